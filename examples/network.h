@@ -1,0 +1,20 @@
+/* A 784-128-10 network with a ReLU between and a cross-entropy loss. It knows nothing of psd. */
+#pragma once
+
+#include "images.h"
+
+enum {
+    HIDDEN = 128
+};
+
+typedef struct {
+    float w1[PIXELS][HIDDEN], b1[HIDDEN];
+    float w2[HIDDEN][CLASSES], b2[CLASSES];
+} Network;
+
+/* Sets `gradient` to that of the mean loss over the chosen images, and returns that loss. */
+float network_gradient(const Network *network, const Images *images, const int *chosen, int count,
+                       Network *gradient);
+
+/* The share of the images that it gets right. */
+double network_accuracy(const Network *network, const Images *images);

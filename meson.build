@@ -1,0 +1,33 @@
+project('psd', 'c', version: '0.1.0', meson_version: '>= 1.0',
+        default_options: ['c_std=gnu11', 'warning_level=2', 'buildtype=debugoptimized', 'b_lundef=false'])
+
+cc = meson.get_compiler('c')
+add_project_arguments(
+  '-D_GNU_SOURCE', '-DPSD_VERSION="@0@"'.format(meson.project_version()),
+  '-Wshadow', '-Wformat=2', '-Wno-format-nonliteral', '-Wvla', '-Wmissing-prototypes',
+  '-Wno-unused-parameter', '-Wno-missing-field-initializers', '-Wno-missing-braces',
+  # The same bits on every machine: nothing is fused. The other two only let loops be vectorised.
+  '-ffp-contract=off', '-fno-math-errno', '-fno-trapping-math',
+  language: 'c')
+
+glib = dependency('glib-2.0', version: '>= 2.72', include_type: 'system')
+grpc = dependency('grpc', include_type: 'system')
+libm = cc.find_library('m')
+basics = [glib, libm, dependency('libprotobuf-c'), dependency('libxxhash'), dependency('threads')]
+grpc_headers = grpc.partial_dependency(compile_args: true, includes: true)
+json_glib = dependency('json-glib-1.0', include_type: 'system')
+
+subdir('protos')
+subdir('src')
+subdir('tools')
+
+# The programs are defined here so that they lie side by side in the build directory, as they do when installed.
+psd = executable('psd', 'src/server/main.c', dependencies: server_inside, install: true)
+psctl = executable('psctl', psctl_sources, dependencies: [client_inside, support, json_glib], install: true)
+psbench = executable('psbench', psbench_sources, c_args: vectorise, dependencies: [psclient, support], install: true)
+fashion_mnist = executable('fashion-mnist', 'examples/fashion_mnist.c', 'examples/images.c', 'examples/network.c',
+                           c_args: vectorise, dependencies: [psclient, libm, dependency('zlib')])
+
+if get_option('tests')
+  subdir('tests')
+endif

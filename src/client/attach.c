@@ -1,0 +1,218 @@
+/* Joining a job and leaving it: ps_connect(), ps_recover(), ps_complete() and ps_close().
+ *
+ * Shards never talk to each other, so a client carries shard 0's decisions to the rest, in three rounds. It
+ * looks at the others, so that a trained one stops an empty shard 0 from making the job anew. It asks shard
+ * 0, which decides the identity, the run and the rank. It tells the others, which create the job only if
+ * shard 0 had not trained it. */
+#include "client/client.h"
+
+static PsStatus ask(PsClient *client, uint32_t first, uint32_t end, const Ps__V1__Attach *request,
+                    PsTime deadline, GPtrArray **answersp, PsError *error)
+{
+    return client_ask(client, call_new_control(OP_ATTACH, first, end, request), deadline,
+                      &ps__v1__attachment__descriptor, answersp, error);
+}
+
+static PsStatus report_empty(const PsClient *client, uint32_t empty, uint32_t trained, PsError *error)
+{
+    return error_set(
+        error, PS_CONFLICT,
+        "shard %u at %s has nothing of job '%s', which shard %u has trained; it will not be filled with "
+        "initial values, so restore the job, or restart all shards",
+        empty, client->config.servers[empty], client->config.job, trained);
+}
+
+/* Returns one of the later shards that has trained the job, or 0. */
+static uint32_t sum_up(const GPtrArray *answers, Ps__V1__Attach *request)
+{
+    uint32_t trained = 0;
+    for (uint32_t shard = 1; shard < answers->len; shard++) {
+        const Ps__V1__Attachment *answer = answers->pdata[shard];
+        request->run = MAX(request->run, answer->run);
+        request->step = MAX(request->step, answer->step);
+        if (answer->trained && answer->identity && !trained) {
+            trained = shard;
+            request->identity = answer->identity;
+            request->create = false;
+        }
+    }
+    return trained;
+}
+
+static void take_place(PsClient *client, const Ps__V1__Attachment *first, const GPtrArray *others,
+                       bool is_trainer)
+{
+    LOCK(&client->lock);
+    client->attached = true;
+    if (!is_trainer)
+        return;
+    PsSchedule *schedule = &client->schedule;
+    client->rank = first->rank;
+    schedule->is_trainer = schedule->fate.status == PS_OK;
+    for (uint32_t shard = 0; shard < others->len; shard++) {
+        const Ps__V1__Attachment *answer = shard ? others->pdata[shard] : first;
+        schedule->step = MAX(schedule->step, answer->step);
+        schedule->barriers = MAX(schedule->barriers, answer->barriers);
+    }
+    driver_submitted(&client->driver, 0, true); /* from now on there is a lease to keep */
+}
+
+/* `request` says who is joining. Finding no job is no failure. */
+static PsStatus attach(PsClient *client, Ps__V1__Attach request, PsTime deadline, PsError *error)
+{
+    uint32_t n_shards = client->n_shards;
+    g_autoptr(GPtrArray) looks = NULL, firsts = NULL, others = NULL;
+    bool create = request.create;
+    TRY(ask(client, 1, n_shards, &(Ps__V1__Attach)PS__V1__ATTACH__INIT, deadline, &looks, error));
+    uint32_t trained = sum_up(looks, &request);
+
+    TRY(ask(client, 0, 1, &request, deadline, &firsts, error));
+    const Ps__V1__Attachment *first = firsts->pdata[0];
+    if (!first->identity)
+        return trained ? report_empty(client, 0, trained, error) : PS_OK;
+
+    request.identity = first->identity;
+    request.create = create && !first->trained;
+    request.rank = first->rank;
+    request.run = first->run;
+    request.step = first->first_step;
+    request.gone = first->gone;
+    request.n_gone = first->n_gone;
+    TRY(ask(client, 1, n_shards, &request, deadline, &others, error));
+    for (uint32_t shard = 1; shard < n_shards; shard++)
+        if (!((const Ps__V1__Attachment *)others->pdata[shard])->identity)
+            return first->trained ? report_empty(client, shard, 0, error) : PS_OK;
+    take_place(client, first, others, request.rules != NULL);
+    return PS_OK;
+}
+
+static bool is_attached(PsClient *client)
+{
+    LOCK(&client->lock);
+    return client->attached;
+}
+
+PsStatus client_attach(PsClient *client, bool create, PsTime deadline, PsError *error)
+{
+    Ps__V1__Attach request = PS__V1__ATTACH__INIT;
+    request.create = create;
+    if (!is_attached(client))
+        TRY(attach(client, request, deadline, error));
+    if (!is_attached(client))
+        return error_set(error, PS_NOT_FOUND, "there is no job '%s'", client->config.job);
+    return PS_OK;
+}
+
+static PsStatus join(PsClient *client, const GArray *gone, PsTime deadline, PsError *error)
+{
+    PsShortText mode;
+    Ps__V1__Rules rules = message_of_rules(&client->config.rules, &mode);
+    Ps__V1__Attach request = PS__V1__ATTACH__INIT;
+    if (!client->config.observer && !client->completed) {
+        request.create = true;
+        request.rules = &rules;
+        request.rank = MAX(client->rank, -1);
+        request.gone = gone ? (uint32_t *)gone->data : NULL;
+        request.n_gone = gone ? gone->len : 0;
+    }
+    return attach(client, request, deadline, error);
+}
+
+PsStatus client_join(PsClient *client, PsError *error)
+{
+    return join(client, NULL, client_deadline(client), error);
+}
+
+static PsStatus connect_client(const PsOptions *options, PsClient **clientp, PsError *error)
+{
+    REQUIRE(clientp);
+    PsClient *client = NULL;
+    TRY(client_new(options, NULL, &client, error));
+    if (client_join(client, error) != PS_OK) {
+        client_free(client);
+        return error->status;
+    }
+    *clientp = client;
+    return PS_OK;
+}
+
+PsStatus ps_connect(const PsOptions *options, PsClient **clientp)
+{
+    PsError error;
+    return api_return(connect_client(options, clientp, &error), &error);
+}
+
+static bool has_left(const void *schedule)
+{
+    return schedule_is_idle(schedule);
+}
+
+/* Returns the ranks that had left the old run, or NULL if there is nothing to recover from. */
+static GArray *start_afresh(PsClient *client)
+{
+    LOCK(&client->lock);
+    if (client->schedule.fate.status == PS_OK)
+        return NULL;
+    client_await(client, has_left, &client->schedule, NEVER);
+    GArray *gone = g_array_copy(client->schedule.links[0].gone);
+    schedule_restart(&client->schedule);
+    client->attached = false;
+    return gone;
+}
+
+static PsStatus recover(PsClient *client, PsRecovery recovery, PsError *error)
+{
+    TRY(client_check_may_wait(client, "ps_recover", error));
+    if (recovery != PS_CONTINUE)
+        return error_set(error, PS_INVALID, "unknown way to recover %d", (int)recovery);
+    client_wait(client, true, error);
+    g_autoptr(GArray) gone = start_afresh(client);
+    if (!gone)
+        return PS_OK;
+    PsTime deadline = client_deadline(client);
+    if (join(client, gone, deadline, error) == PS_OK && client_reopen(client, deadline, error) == PS_OK)
+        return PS_OK;
+    LOCK(&client->lock);
+    g_array_append_vals(g_array_set_size(client->schedule.links[0].gone, 0), gone->data, gone->len);
+    schedule_leave(&client->schedule, error);
+    return error->status;
+}
+
+PsStatus ps_recover(PsClient *client, PsRecovery recovery)
+{
+    PsError error;
+    return api_return(recover(client, recovery, &error), &error);
+}
+
+static PsStatus complete(PsClient *client, PsError *error)
+{
+    TRY(client_check_may_wait(client, "ps_complete", error));
+    PsError earlier;
+    PsStatus waited = client_wait(client, false, &earlier);
+    /* Shard 0 comes last, since the next run may begin once it has heard from everybody. */
+    PsTime deadline = client_deadline(client);
+    TRY(client_run(client, call_new_control(OP_COMPLETE, 1, client->n_shards, NULL), deadline, error));
+    TRY(client_run(client, call_new_control(OP_COMPLETE, 0, 1, NULL), deadline, error));
+    LOCK(&client->lock);
+    client->schedule.is_trainer = false;
+    client->completed = true;
+    return waited == PS_OK ? PS_OK : (*error = earlier).status;
+}
+
+PsStatus ps_complete(PsClient *client)
+{
+    PsError error;
+    return api_return(complete(client, &error), &error);
+}
+
+PsStatus ps_close(PsClient *client)
+{
+    PsError error;
+    if (!client)
+        return PS_OK;
+    if (client_check_may_wait(client, "ps_close", &error) != PS_OK)
+        return api_return(error.status, &error);
+    PsStatus status = client_wait(client, true, &error);
+    client_free(client);
+    return api_return(status, &error);
+}

@@ -1,0 +1,172 @@
+/* The public functions that make calls, and ps_wait(). */
+#include "client/client.h"
+
+/* A call's arguments, of which each kind uses some. */
+typedef struct {
+    PsOp op;
+    PsClient *client;
+    PsVariable *variable;
+    const void *values;
+    size_t count;
+    const int64_t *ids;
+    const char *settings;
+} PsRequest;
+
+static PsStatus build_dense(const PsRequest *request, PsCall **callp, PsError *error)
+{
+    PsVariable *variable = request->variable;
+    if (request->count != variable->n_elements)
+        return error_set(error, PS_INVALID, "it has %zu elements, not %zu", variable->n_elements,
+                         request->count);
+    if (request->op == OP_SEND && !*variable->description->info.optimizer)
+        return error_set(error, PS_INVALID,
+                         "it has no optimizer, so it takes no gradients; assign to it instead");
+    *callp = call_new_dense(request->op, variable, request->client->n_shards, (void *)request->values);
+    return PS_OK;
+}
+
+static PsStatus build_data(const PsRequest *request, PsCall **callp, PsError *error)
+{
+    PsVariable *variable = request->variable;
+    bool rows = ops[request->op].rows;
+    if (rows != (variable->width > 0))
+        return definition_check_kind(&variable->description->definition, rows, error);
+    if (request->count && (!request->values || (rows && !request->ids)))
+        return error_set(error, PS_INVALID, "a buffer is NULL");
+    if (!rows)
+        return build_dense(request, callp, error);
+    PsRowPlan *plan = NULL;
+    TRY(row_plan_new(request->ids, request->count, variable->width, request->client->n_shards, &plan, error));
+    *callp = call_new_rows(request->op, variable, request->client->n_shards, plan, (void *)request->values);
+    return PS_OK;
+}
+
+static PsStatus build_tune(const PsRequest *request, PsCall **callp, PsError *error)
+{
+    if (!request->settings || strlen(request->settings) > MAX_SPEC)
+        return error_set(error, PS_INVALID, "the settings are a text of at most %d bytes", MAX_SPEC);
+    Ps__V1__Tune message = PS__V1__TUNE__INIT;
+    message.settings = (char *)request->settings;
+    *callp = call_new_control(OP_TUNE, 0, request->client->n_shards, &message);
+    (*callp)->variable = request->variable;
+    (*callp)->number = request->variable->number;
+    return PS_OK;
+}
+
+static PsStatus build_step(const PsRequest *request, const PsCallOptions *options, PsCall **callp,
+                           PsError *error)
+{
+    TRY(rules_check_step(options->weight, options->state_size, error));
+    if (options->state_size && !options->state)
+        return error_set(error, PS_INVALID, "the state is NULL");
+    Ps__V1__Step message = PS__V1__STEP__INIT;
+    message.weighted_case = PS__V1__STEP__WEIGHTED_WEIGHT;
+    message.weight = options->weight;
+    if (options->state) {
+        message.stateful_case = PS__V1__STEP__STATEFUL_STATE;
+        message.state = (ProtobufCBinaryData){options->state_size, (uint8_t *)options->state};
+    }
+    *callp = call_new_control(OP_STEP, 0, request->client->n_shards, &message);
+    (*callp)->flags = options->skip ? RECORD_SKIP : 0;
+    return PS_OK;
+}
+
+static PsStatus build(const PsRequest *request, PsCallOptions *options, const PsCallOptions *given,
+                      PsCall **callp, PsError *error)
+{
+    TRY(config_read_struct(options, given, "PsCallOptions", error));
+    if (!(options->timeout >= 0) && options->timeout != PS_FOREVER)
+        return error_set(error, PS_INVALID, "a timeout is a number of seconds, or PS_FOREVER");
+    if (options->detached && !options->future)
+        return error_set(error, PS_INVALID, "a detached call needs a future");
+    if (ops[request->op].data)
+        return build_data(request, callp, error);
+    if (request->op == OP_TUNE)
+        return build_tune(request, callp, error);
+    if (request->op == OP_STEP)
+        return build_step(request, options, callp, error);
+    *callp = call_new_control(request->op, 0, request->client->n_shards, NULL);
+    return PS_OK;
+}
+
+static PsStatus make(PsRequest *request, const PsCallOptions *given, PsError *error)
+{
+    PsVariable *variable = request->variable;
+    if (ops[request->op].on_variable) {
+        REQUIRE(variable);
+        request->client = variable->client;
+    }
+    TRY(client_check(request->client, error));
+
+    PsCallOptions options = PS_CALL_OPTIONS_INIT;
+    PsCall *call = NULL;
+    PsStatus status = build(request, &options, given, &call, error);
+    if (status == PS_OK)
+        status = client_submit(request->client, call, &options, error);
+    else if (variable)
+        error_prefix(error, "%s '%s'", ops[request->op].name, variable->name);
+    if (status != PS_OK)
+        client_refuse(request->client, ops[request->op].gradient ? variable : NULL, error);
+    return status;
+}
+
+static PsStatus make_call(PsRequest request, const PsCallOptions *options)
+{
+    PsError error;
+    return api_return(make(&request, options, &error), &error);
+}
+
+PsStatus ps_get(PsVariable *variable, void *values, size_t count, const PsCallOptions *options)
+{
+    return make_call((PsRequest){OP_GET, NULL, variable, values, count}, options);
+}
+
+PsStatus ps_send(PsVariable *variable, const float *gradient, size_t count, const PsCallOptions *options)
+{
+    return make_call((PsRequest){OP_SEND, NULL, variable, gradient, count}, options);
+}
+
+PsStatus ps_assign(PsVariable *variable, const void *values, size_t count, const PsCallOptions *options)
+{
+    return make_call((PsRequest){OP_ASSIGN, NULL, variable, values, count}, options);
+}
+
+PsStatus ps_prefetch(PsVariable *table, const int64_t *ids, size_t n_ids, float *rows,
+                     const PsCallOptions *options)
+{
+    return make_call((PsRequest){OP_PREFETCH, NULL, table, rows, n_ids, ids}, options);
+}
+
+PsStatus ps_send_rows(PsVariable *table, const int64_t *ids, size_t n_ids, const float *gradients,
+                      const PsCallOptions *options)
+{
+    return make_call((PsRequest){OP_SEND_ROWS, NULL, table, gradients, n_ids, ids}, options);
+}
+
+PsStatus ps_assign_rows(PsVariable *table, const int64_t *ids, size_t n_ids, const float *rows,
+                        const PsCallOptions *options)
+{
+    return make_call((PsRequest){OP_ASSIGN_ROWS, NULL, table, rows, n_ids, ids}, options);
+}
+
+PsStatus ps_tune(PsVariable *variable, const char *settings, const PsCallOptions *options)
+{
+    return make_call((PsRequest){OP_TUNE, NULL, variable, .settings = settings}, options);
+}
+
+PsStatus ps_step(PsClient *client, const PsCallOptions *options)
+{
+    return make_call((PsRequest){OP_STEP, client}, options);
+}
+
+PsStatus ps_barrier(PsClient *client, const PsCallOptions *options)
+{
+    return make_call((PsRequest){OP_BARRIER, client}, options);
+}
+
+PsStatus ps_wait(PsClient *client)
+{
+    PsError error;
+    PsStatus status = client_check_may_wait(client, "ps_wait", &error);
+    return api_return(status == PS_OK ? client_wait(client, false, &error) : status, &error);
+}

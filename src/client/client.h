@@ -1,0 +1,91 @@
+/* The inside of a PsClient: a schedule with a lock, threads, and the count of outstanding calls. For the
+ * files that implement psclient.h, and for psctl and the tests, which link them in. */
+#pragma once
+
+#include "client/driver.h"
+#include "client/pool.h"
+#include "common/message.h"
+
+struct PsClient {
+    PsConfig config;
+    PsTransport *transport;
+    uint32_t n_shards;
+
+    pthread_mutex_t lock; /* guards the rest */
+    PsSchedule schedule;
+    PsDriver driver;
+    PsPool pool;
+    size_t n_outstanding; /* what ps_wait() counts */
+    size_t n_unfinished;  /* also detached calls, and the library's own */
+    size_t n_queued;      /* bytes */
+    PsError first_failure;
+
+    int rank; /* kept for ps_recover(), also while the schedule is no trainer */
+    bool completed;
+    bool attached;        /* the job exists, and every shard has been told */
+    GHashTable *by_name;  /* the numbers of the variables */
+    GPtrArray *variables; /* by number; NULL where declaring failed */
+};
+
+struct PsFuture {
+    atomic_uint n_refs;
+    atomic_bool done;
+    PsClient *client; /* these two are valid until it is done */
+    PsCall *call;     /* NULL once it has an outcome */
+    PsStatus status;
+    char *message;
+    bool counted;
+    PsCallback callback;
+    void *userdata;
+    GList node; /* in the pool's queue */
+};
+
+/* These two make ps_connect(). Given a `transport`, the client starts no thread for its I/O, and frees the
+ * transport in the end. */
+PsStatus client_new(const PsOptions *options, PsTransport *transport, PsClient **clientp, PsError *error);
+PsStatus client_join(PsClient *client, PsError *error);
+/* Leaves the job, and frees the client. No call may be unfinished. */
+void client_free(PsClient *client);
+
+/* Fails for NULL, and in the child of a fork. */
+PsStatus client_check(const PsClient *client, PsError *error);
+/* Also fails in a callback. */
+PsStatus client_check_may_wait(const PsClient *client, const char *function, PsError *error);
+
+/* Makes a call for the library's user, and takes it over. */
+PsStatus client_submit(PsClient *client, PsCall *call, const PsCallOptions *options, PsError *error);
+/* Notes for ps_wait() that a call failed at once. If it was the gradient of a variable, that spoils the step.
+ */
+void client_refuse(PsClient *client, const PsVariable *gradient_of, const PsError *error);
+
+/* Makes a call for the library itself, and waits for it. Takes it over. */
+PsStatus client_run(PsClient *client, PsCall *call, PsTime deadline, PsError *error);
+/* Likewise for a control call. Returns the shards' unpacked answers by shard, NULL where one was not asked.
+ */
+PsStatus client_ask(PsClient *client, PsCall *call, PsTime deadline, const ProtobufCMessageDescriptor *type,
+                    GPtrArray **answersp, PsError *error);
+/* The deadline of something that begins now. */
+PsTime client_deadline(const PsClient *client);
+
+/* As driver_await(), for any thread. The client is locked. */
+bool client_await(PsClient *client, bool (*done)(const void *object), const void *object, PsTime deadline);
+/* Waits for what ps_wait() counts, or with `all` for detached calls too. Returns the first failure. */
+PsStatus client_wait(PsClient *client, bool all, PsError *error);
+
+/* As ps_future_wait(), with a deadline. */
+PsStatus future_wait(PsFuture *future, PsTime deadline, PsError *error);
+
+/* Makes sure that the job exists and that every shard knows this client. See attach.c. */
+PsStatus client_attach(PsClient *client, bool create, PsTime deadline, PsError *error);
+/* Opens every handle again, after a recovery. See declare.c. */
+PsStatus client_reopen(PsClient *client, PsTime deadline, PsError *error);
+
+/* Ends a public function: keeps the message for ps_error_message() if it failed. */
+PsStatus api_return(PsStatus status, const PsError *error);
+
+/* Fails if an argument is NULL. */
+#define REQUIRE(argument)                                                                \
+    do {                                                                                 \
+        if (!(argument))                                                                 \
+            return error_set(error, PS_INVALID, "the argument '" #argument "' is NULL"); \
+    } while (0)

@@ -1,0 +1,26 @@
+/* A client's settings, gathered from its options, the environment and the launcher. They do not change. */
+#pragma once
+
+#include "client/faults.h"
+#include "common/rules.h"
+
+typedef struct {
+    char **servers;
+    char *job;
+    bool observer, resend;
+    int rank; /* negative for any */
+    PsRules rules;
+    PsTime timeout;
+    PsFaults faults;
+    size_t max_queued;
+    unsigned n_callback_threads;
+} PsConfig;
+
+/* Clear the config also after a failure. */
+PsStatus config_init(PsConfig *config, const PsOptions *options, PsError *error);
+void config_clear(PsConfig *config);
+
+/* Copies what the caller's version of a public struct has over `ours`, which holds the defaults. */
+PsStatus config_read_struct(void *ours, const void *theirs, const char *type, PsError *error);
+/* The reverse, for a struct that the library fills. */
+PsStatus config_write_struct(void *theirs, const void *ours, const char *type, PsError *error);

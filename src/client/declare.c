@@ -1,0 +1,268 @@
+/* Declaring, opening and listing variables. src/server/engine/catalog.h explains how one declarer wins. */
+#include "client/client.h"
+
+/* A declare or an open under way. */
+typedef struct {
+    PsClient *client;
+    const char *name;
+    uint32_t number;
+    PsTime deadline;
+    PsDefinition definition; /* shard 0's */
+    uint64_t token;
+    bool held;
+    uint64_t rows, bytes;
+} PsLookup;
+
+static PsStatus read_variable(const Ps__V1__Variable *message, PsDefinition *definition, PsError *error)
+{
+    return message_to_definition(message ? message->definition : NULL, definition, error);
+}
+
+/* Sends a Declaration or an Open to some shards, and adds up their answers. */
+static PsStatus bind(PsLookup *lookup, PsOp op, uint32_t first, uint32_t end, const void *message,
+                     PsError *error)
+{
+    PsCall *call = call_new_control(op, first, end, message);
+    call->number = lookup->number;
+    g_autoptr(GPtrArray) answers = NULL;
+    TRY(client_ask(lookup->client, call, lookup->deadline, &ps__v1__binding__descriptor, &answers, error));
+    for (uint32_t shard = first; shard < end; shard++) {
+        const Ps__V1__Binding *answer = answers->pdata[shard];
+        PsDefinition definition;
+        TRY(read_variable(answer->variable, &definition, error));
+        if (shard == 0) {
+            lookup->definition = definition;
+            lookup->token = answer->token;
+            lookup->held = answer->held;
+            lookup->rows = lookup->bytes = 0;
+        }
+        g_autofree char *here = definition_describe(&definition),
+                        *there = definition_describe(&lookup->definition);
+        if (!g_str_equal(here, there))
+            return error_set(error, PS_CONFLICT, "it is %s on shard 0, but %s on shard %u", there, here,
+                             shard);
+        lookup->rows += answer->variable->rows;
+        lookup->bytes += answer->variable->bytes;
+    }
+    return PS_OK;
+}
+
+static PsStatus open_on(PsLookup *lookup, uint32_t first, uint32_t end, PsError *error)
+{
+    Ps__V1__Open open = PS__V1__OPEN__INIT;
+    open.name = (char *)lookup->name;
+    open.token = lookup->token;
+    return bind(lookup, OP_OPEN, first, end, &open, error);
+}
+
+static PsStatus open_everywhere(PsLookup *lookup, PsError *error)
+{
+    TRY(open_on(lookup, 0, 1, error));
+    return open_on(lookup, 1, lookup->client->n_shards, error);
+}
+
+static PsStatus declare_on(PsLookup *lookup, uint32_t first, uint32_t end, const PsDefinition *definition,
+                           bool hold, PsError *error)
+{
+    Ps__V1__Definition message = message_of_definition(definition);
+    Ps__V1__Declaration declaration = PS__V1__DECLARATION__INIT;
+    declaration.definition = &message;
+    declaration.hold = hold;
+    declaration.token = lookup->token;
+    return bind(lookup, OP_DECLARE, first, end, &declaration, error);
+}
+
+static PsStatus fill(PsLookup *lookup, const void *values, PsError *error)
+{
+    PsClient *client = lookup->client;
+    TRY(declare_on(lookup, 1, client->n_shards, &lookup->definition, true, error));
+    if (values) {
+        g_autoptr(PsVariable) variable =
+            variable_new(client, lookup->number, client->n_shards, &lookup->definition);
+        TRY(client_run(client, call_new_dense(OP_ASSIGN, variable, client->n_shards, (void *)values),
+                       lookup->deadline, error));
+    }
+    return open_everywhere(lookup, error);
+}
+
+static void abandon(const PsLookup *lookup)
+{
+    Ps__V1__Open open = PS__V1__OPEN__INIT;
+    open.abandon = true;
+    PsCall *call = call_new_control(OP_OPEN, 0, lookup->client->n_shards, &open);
+    call->number = lookup->number;
+    PsError ignored; /* it also lapses by itself */
+    client_run(lookup->client, call, driver_now(&lookup->client->driver) + SECOND, &ignored);
+}
+
+static PsStatus declare_everywhere(PsLookup *lookup, const PsDefinition *definition, const void *values,
+                                   PsError *error)
+{
+    uint32_t n_shards = lookup->client->n_shards;
+    TRY(declare_on(lookup, 0, 1, definition, values || n_shards > 1, error));
+    if (!lookup->held)
+        return open_on(lookup, 1, n_shards, error);
+    PsStatus status = fill(lookup, values, error);
+    if (status != PS_OK)
+        abandon(lookup);
+    return status;
+}
+
+/* A name keeps its number, so that old handles stay valid. */
+static uint32_t number_for(PsClient *client, const char *name)
+{
+    LOCK(&client->lock);
+    void *number = NULL;
+    if (g_hash_table_lookup_extended(client->by_name, name, NULL, &number))
+        return GPOINTER_TO_UINT(number);
+    g_hash_table_insert(client->by_name, g_strdup(name), GUINT_TO_POINTER(client->variables->len));
+    g_ptr_array_add(client->variables, NULL);
+    return client->variables->len - 1;
+}
+
+static PsStatus keep_handle(const PsLookup *lookup, PsVariable **variablep, PsError *error)
+{
+    PsClient *client = lookup->client;
+    LOCK(&client->lock);
+    PsVariable **handle = (PsVariable **)&client->variables->pdata[lookup->number];
+    if (*handle && !variable_fits(*handle, &lookup->definition))
+        return error_set(error, PS_CONFLICT,
+                         "this client has a handle on an earlier variable of this name, which "
+                         "was defined otherwise; connect anew");
+    if (!*handle)
+        *handle = variable_new(client, lookup->number, client->n_shards, &lookup->definition);
+    variable_describe(*handle, &lookup->definition, lookup->rows, lookup->bytes);
+    *variablep = *handle;
+    return PS_OK;
+}
+
+/* Opens the variable if `definition` is NULL. */
+static PsStatus look_up(PsClient *client, const char *name, const PsDefinition *definition,
+                        const void *values, PsTime deadline, PsVariable **variablep, PsError *error)
+{
+    REQUIRE(variablep);
+    TRY(client_attach(client, definition != NULL, deadline, error));
+    PsLookup lookup = {client, name, number_for(client, name), deadline};
+    PsStatus status =
+        definition ? declare_everywhere(&lookup, definition, values, error) : open_everywhere(&lookup, error);
+    if (status == PS_OK)
+        status = keep_handle(&lookup, variablep, error);
+    return status == PS_OK || status_is_fatal(status) ? status : error_prefix(error, "variable '%s'", name);
+}
+
+static PsStatus declare(PsClient *client, const char *name, const int64_t *shape, size_t n_dims,
+                        int64_t width, const PsSpec *given, PsVariable **variablep, PsError *error)
+{
+    TRY(client_check(client, error));
+    PsSpec spec = PS_SPEC_INIT;
+    TRY(config_read_struct(&spec, given, "PsSpec", error));
+    PsDefinition definition;
+    TRY(definition_init(&definition, name, shape, n_dims, width, &spec, error));
+    if (width && spec.values)
+        return error_set(error, PS_INVALID, "variable '%s': a table takes no initial values; assign its rows",
+                         name);
+    return look_up(client, name, &definition, spec.values, client_deadline(client), variablep, error);
+}
+
+PsStatus ps_declare_dense(PsClient *client, const char *name, const int64_t *shape, size_t n_dims,
+                          const PsSpec *spec, PsVariable **variablep)
+{
+    PsError error;
+    return api_return(declare(client, name, shape, n_dims, 0, spec, variablep, &error), &error);
+}
+
+PsStatus ps_declare_table(PsClient *client, const char *name, size_t width, const PsSpec *spec,
+                          PsVariable **variablep)
+{
+    PsError error;
+    if (!width)
+        return api_return(error_set(&error, PS_INVALID, "a table's width is 1 to %zu, not 0", MAX_WIDTH),
+                          &error);
+    return api_return(declare(client, name, NULL, 0, (int64_t)width, spec, variablep, &error), &error);
+}
+
+static PsStatus open_variable(PsClient *client, const char *name, PsVariable **variablep, PsError *error)
+{
+    TRY(client_check(client, error));
+    TRY(text_check_name("variable", name, error));
+    return look_up(client, name, NULL, NULL, client_deadline(client), variablep, error);
+}
+
+PsStatus ps_open(PsClient *client, const char *name, PsVariable **variablep)
+{
+    PsError error;
+    return api_return(open_variable(client, name, variablep, &error), &error);
+}
+
+PsStatus client_reopen(PsClient *client, PsTime deadline, PsError *error)
+{
+    for (size_t number = 0; number < client->variables->len; number++) {
+        PsVariable *variable = client->variables->pdata[number];
+        PsStatus status =
+            variable ? look_up(client, variable->name, NULL, NULL, deadline, &variable, error) : PS_OK;
+        if (status != PS_OK && status != PS_NOT_FOUND)
+            return status;
+    }
+    return PS_OK;
+}
+
+const PsInfo *ps_info(const PsVariable *variable)
+{
+    return variable ? &variable->description->info : NULL;
+}
+
+/* Adds one shard's variables to `found`, by name. Only shard 0 says which exist. */
+static PsStatus list_shard(PsClient *client, uint32_t shard, PsTime deadline, GPtrArray *found,
+                           GHashTable *by_name, PsError *error)
+{
+    for (PsDefinition last = {0};;) {
+        Ps__V1__List request = PS__V1__LIST__INIT;
+        request.after = last.name;
+        g_autoptr(GPtrArray) answers = NULL;
+        TRY(client_ask(client, call_new_control(OP_LIST, shard, shard + 1, &request), deadline,
+                       &ps__v1__listing__descriptor, &answers, error));
+        const Ps__V1__Listing *page = answers->pdata[shard];
+        if (!page->n_variables)
+            return PS_OK;
+        for (size_t i = 0; i < page->n_variables; i++) {
+            TRY(read_variable(page->variables[i], &last, error));
+            PsInfo *info = g_hash_table_lookup(by_name, last.name);
+            if (shard == 0) {
+                g_ptr_array_add(found, info = &description_new(&last, 0, 0)->info);
+                g_hash_table_insert(by_name, (char *)info->name, info);
+            }
+            if (info) {
+                info->rows += page->variables[i]->rows;
+                info->bytes += page->variables[i]->bytes;
+            }
+        }
+    }
+}
+
+static PsStatus list(PsClient *client, PsInfo ***listp, PsError *error)
+{
+    TRY(client_check(client, error));
+    REQUIRE(listp);
+    PsTime deadline = client_deadline(client);
+    TRY(client_attach(client, false, deadline, error));
+    g_autoptr(GPtrArray) found = g_ptr_array_new_with_free_func(g_free);
+    g_autoptr(GHashTable) by_name = g_hash_table_new(g_str_hash, g_str_equal);
+    for (uint32_t shard = 0; shard < client->n_shards; shard++)
+        TRY(list_shard(client, shard, deadline, found, by_name, error));
+    g_ptr_array_add(found, NULL);
+    *listp = (PsInfo **)g_ptr_array_steal(found, NULL);
+    return PS_OK;
+}
+
+PsStatus ps_list(PsClient *client, PsInfo ***listp)
+{
+    PsError error;
+    return api_return(list(client, listp, &error), &error);
+}
+
+void ps_list_free(PsInfo **list)
+{
+    for (size_t i = 0; list && list[i]; i++)
+        g_free(list[i]);
+    g_free(list);
+}

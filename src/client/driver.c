@@ -1,0 +1,156 @@
+#include "client/driver.h"
+
+#include "client/thread.h"
+
+#define DOZE MILLISECOND  /* the longest that a call lies unsent if nobody waits for it */
+#define BATCH (128 * KIB) /* a caller that has submitted this much sends it */
+
+PsTime driver_now(const PsDriver *driver)
+{
+    return driver->schedule->transport->ops->now(driver->schedule->transport);
+}
+
+static void sleep_until(PsDriver *driver, pthread_cond_t *condition, PsTime time)
+{
+    struct timespec until = {time / SECOND, time % SECOND * 1000};
+    if (time >= NEVER)
+        pthread_cond_wait(condition, driver->lock);
+    else
+        pthread_cond_timedwait(condition, driver->lock, &until);
+}
+
+static void kick(PsDriver *driver)
+{
+    driver->schedule->transport->ops->kick(driver->schedule->transport);
+}
+
+static PsTime flush(PsDriver *driver, PsTime now)
+{
+    driver->n_unsent = 0;
+    PsTime due = schedule_advance(driver->schedule, now);
+    if (driver->polling && due < driver->polling_until)
+        kick(driver);
+    return due;
+}
+
+/* Waits for one round of events, and handles them. */
+static void poll_once(PsDriver *driver, PsTime now, PsTime until)
+{
+    PsTransport *transport = driver->schedule->transport;
+    driver->polling = true;
+    driver->polling_until = until;
+    pthread_mutex_unlock(driver->lock);
+    transport->ops->wait(transport, until - now);
+    pthread_mutex_lock(driver->lock);
+    driver->polling = false;
+    transport->ops->dispatch(transport);
+}
+
+static void wake_sleepers(PsDriver *driver)
+{
+    if (driver->n_sleepers)
+        pthread_cond_broadcast(&driver->changed);
+}
+
+bool driver_await(PsDriver *driver, bool (*done)(const void *object), const void *object, PsTime deadline)
+{
+    if (done(object))
+        return true;
+    driver->n_waiters++;
+    for (bool tried = false;; tried = true) {
+        PsTime now = driver_now(driver), due = flush(driver, now);
+        if (done(object) || (tried && now >= deadline))
+            break;
+        if (!driver->polling) {
+            poll_once(driver, now, MIN(due, deadline));
+            continue;
+        }
+        driver->n_sleepers++;
+        sleep_until(driver, &driver->changed, deadline);
+        driver->n_sleepers--;
+    }
+    driver->n_waiters--;
+    driver->n_visits++;
+    wake_sleepers(driver); /* one of them drives now */
+    if (driver->thread_asleep)
+        pthread_cond_signal(&driver->needed);
+    return done(object);
+}
+
+void driver_notify(PsDriver *driver)
+{
+    wake_sleepers(driver);
+    if (driver->polling && !driver->thread_polling)
+        kick(driver);
+}
+
+static bool is_only_call(const PsSchedule *schedule)
+{
+    return schedule->ordered.length + schedule->loose.length <= 1;
+}
+
+void driver_submitted(PsDriver *driver, size_t size, bool urgent)
+{
+    driver->n_unsent += size;
+    if (!driver->polling && !urgent && driver->n_unsent < BATCH && !is_only_call(driver->schedule))
+        return;
+    PsTime now = driver_now(driver);
+    flush(driver, now);
+    /* The last frame has most likely left, but the transport learns that only from a poll. */
+    if (!driver->polling && driver->threaded && schedule_has_backlog(driver->schedule)) {
+        poll_once(driver, now, now);
+        flush(driver, now);
+        wake_sleepers(driver);
+    }
+    if (urgent && !driver->polling && !driver->n_waiters)
+        pthread_cond_signal(&driver->needed);
+}
+
+static void *run_thread(void *object)
+{
+    PsDriver *driver = object;
+    LOCK(driver->lock);
+    for (uint64_t n_visits = 0; !driver->stopping;) {
+        bool visited = n_visits != driver->n_visits;
+        n_visits = driver->n_visits;
+        if (visited || driver->polling || driver->n_waiters) {
+            driver->thread_asleep = !visited && driver->n_waiters; /* a long wait needs no ticking */
+            sleep_until(driver, &driver->needed, driver->thread_asleep ? NEVER : driver_now(driver) + DOZE);
+            driver->thread_asleep = false;
+            continue;
+        }
+        PsTime now = driver_now(driver), due = flush(driver, now);
+        driver->thread_polling = true;
+        poll_once(driver, now, due);
+        driver->thread_polling = false;
+        flush(driver, driver_now(driver));
+        wake_sleepers(driver);
+    }
+    return NULL;
+}
+
+bool driver_start(PsDriver *driver, pthread_mutex_t *lock, PsSchedule *schedule, bool threaded)
+{
+    *driver = (PsDriver){.lock = lock, .schedule = schedule, .n_visits = 1};
+    pthread_condattr_t monotonic;
+    pthread_condattr_init(&monotonic);
+    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
+    pthread_cond_init(&driver->changed, &monotonic);
+    pthread_cond_init(&driver->needed, &monotonic);
+    LOCK(lock);
+    driver->threaded = threaded && thread_start(&driver->thread, "ps-io", run_thread, driver);
+    return driver->threaded == threaded;
+}
+
+void driver_stop(PsDriver *driver)
+{
+    {
+        LOCK(driver->lock);
+        driver->stopping = true;
+        pthread_cond_signal(&driver->needed);
+        if (driver->polling)
+            kick(driver);
+    }
+    if (driver->threaded)
+        pthread_join(driver->thread, NULL);
+}

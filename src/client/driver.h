@@ -1,0 +1,38 @@
+/* Who does a client's I/O. Handing work to another thread costs tens of microseconds, so a caller that waits
+ * anyway *drives* the transport itself. The client's own thread dozes while callers come by often, and takes
+ * over when they do not, which also keeps the lease through a long computation.
+ *
+ * All functions but the first two expect the lock to be held. */
+#pragma once
+
+#include "client/schedule.h"
+
+typedef struct {
+    pthread_mutex_t *lock;
+    PsSchedule *schedule;
+    pthread_cond_t changed; /* for callers that wait while another thread drives */
+    pthread_cond_t needed;  /* for the driver's own thread */
+    pthread_t thread;
+    bool threaded, stopping;
+
+    bool polling;        /* some thread is in the transport's wait() */
+    bool thread_polling; /* and it is the driver's own */
+    PsTime polling_until;
+    unsigned n_waiters, n_sleepers;
+    uint64_t n_visits;  /* by callers */
+    bool thread_asleep; /* until a waiter leaves */
+    size_t n_unsent;    /* about how many bytes were submitted since the last flush */
+} PsDriver;
+
+/* Without a thread, nothing happens except in driver_await(). Returns false if the thread cannot start. */
+bool driver_start(PsDriver *driver, pthread_mutex_t *lock, PsSchedule *schedule, bool threaded);
+void driver_stop(PsDriver *driver);
+
+PsTime driver_now(const PsDriver *driver);
+
+/* Lets go of the lock until `done` holds or the deadline passes. Returns whether it holds. */
+bool driver_await(PsDriver *driver, bool (*done)(const void *object), const void *object, PsTime deadline);
+/* Something that a waiter may wait for has changed. */
+void driver_notify(PsDriver *driver);
+/* A call of about so many bytes was submitted. It leaves at once if `urgent`, or if that is cheap. */
+void driver_submitted(PsDriver *driver, size_t size, bool urgent);

@@ -1,0 +1,366 @@
+#include "client/link.h"
+
+#include "common/message.h"
+
+#define MIN_BACKOFF (10 * MILLISECOND)
+#define MAX_BACKOFF (2 * SECOND)
+#define URGENT_SLOTS 256 /* kept from data operations, so that a step or a barrier always finds one */
+
+void link_init(PsLink *link, PsTransport *transport, const PsConfig *config, uint32_t shard, uint64_t client,
+               PsLinkOwner owner)
+{
+    *link = (PsLink){
+        .transport = transport,
+        .config = config,
+        .owner = owner,
+        .shard = shard,
+        .client = client,
+        .resends = g_array_new(false, false, sizeof(PsRecord)),
+        .cancels = g_array_new(false, false, sizeof(PsRecord)),
+        .asked_at = NEVER,
+        .gone = g_array_new(false, false, sizeof(uint32_t)),
+        .stats = {sizeof(PsShardStats), config->servers[shard]},
+    };
+    window_init(&link->window);
+}
+
+static void hang_up(PsLink *link, PsLinkState state)
+{
+    if (link->channel)
+        link->transport->ops->hang_up(link->transport, g_steal_pointer(&link->channel));
+    link->state = state;
+    link->asked_at = NEVER;
+    g_clear_pointer(&link->waiting, g_free);
+}
+
+void link_stop(PsLink *link)
+{
+    hang_up(link, LINK_STOPPED);
+}
+
+void link_clear(PsLink *link)
+{
+    link_stop(link);
+    window_clear(&link->window);
+    g_array_unref(link->resends);
+    g_array_unref(link->cancels);
+    g_array_unref(link->gone);
+}
+
+static void fail(PsLink *link, const PsError *error)
+{
+    link_stop(link);
+    link->owner.failed(link->owner.object, link, error);
+}
+
+/* With resends off, calls fail instead. A step is sent again all the same, so that the shards agree. */
+static void fail_unanswered(PsLink *link, const PsError *why, uint32_t blamed)
+{
+    for (size_t i = 0; i < link->window.slots->len; i++) {
+        PsLeg *leg = ((PsSlot *)link->window.slots->pdata[i])->leg;
+        if (leg && blamed & 1u << leg->call->op)
+            link->owner.answered(link->owner.object, leg, 0, why);
+    }
+}
+
+static void on_broken(void *object, const PsError *why, uint32_t blamed)
+{
+    PsLink *link = object;
+    if (why->status != PS_UNAVAILABLE && why->status != PS_INJECTED) {
+        fail(link, why);
+        return;
+    }
+    bool was_up = link->state == LINK_UP;
+    link->backoff = was_up ? 0 : CLAMP(2 * link->backoff, MIN_BACKOFF, MAX_BACKOFF);
+    link->dial_at = link->transport->ops->now(link->transport) + link->backoff;
+    link->last_break = *why;
+    hang_up(link, LINK_DOWN);
+    if (was_up && !link->config->resend)
+        fail_unanswered(link, why, blamed);
+}
+
+static void *unpack(const ProtobufCMessageDescriptor *type, PsReader payload, PsError *error)
+{
+    size_t size = payload.size;
+    g_autofree uint8_t *bytes = g_malloc(size + 1);
+    reader_read(&payload, bytes, size);
+    return message_unpack(type, bytes, size, error);
+}
+
+static PsStatus read_status(const PsRecord *record, PsReader payload, PsError *error)
+{
+    if (record->status == PS_OK)
+        return PS_OK;
+    char message[sizeof error->message] = "";
+    reader_read(&payload, message, MIN(payload.size, sizeof message - 1));
+    return error_set(error, record->status == PS_PENDING ? PS_PROTOCOL : record->status, "%s", message);
+}
+
+static PsStatus take_welcome(PsLink *link, PsReader payload, PsError *error)
+{
+    UNPACKED(Ps__V1__Welcome) welcome = unpack(&ps__v1__welcome__descriptor, payload, error);
+    if (!welcome)
+        return error->status;
+    if (welcome->protocol != PROTOCOL_VERSION || !welcome->start)
+        return error_set(error, PS_PROTOCOL, "it speaks protocol version %u, and this library %d",
+                         welcome->protocol, PROTOCOL_VERSION);
+    link->stats.reconnects += link->start != 0;
+    link->start = welcome->start;
+    link->credit = welcome->credit;
+    link->state = LINK_UP;
+    link->asked_at = NEVER;
+    g_array_unref(link->resends);
+    link->resends = window_rewind(&link->window);
+    g_array_set_size(link->cancels, 0);
+    return PS_OK;
+}
+
+static PsStatus take_pulse(PsLink *link, PsReader payload, PsError *error)
+{
+    UNPACKED(Ps__V1__Pulse) pulse = unpack(&ps__v1__pulse__descriptor, payload, error);
+    if (!pulse)
+        return error->status;
+    g_free(link->waiting);
+    link->waiting = *pulse->waiting ? g_strdup(pulse->waiting) : NULL;
+    g_array_append_vals(g_array_set_size(link->gone, 0), pulse->gone, (guint)pulse->n_gone);
+    link->asked_at = NEVER;
+    return PS_OK;
+}
+
+/* Fails only for what ends the link. */
+static PsStatus take_answer(PsLink *link, const PsRecord *record, PsReader payload, PsError *error)
+{
+    PsStatus status = read_status(record, payload, error);
+    if (record->op == OP_HELLO && link->state == LINK_GREETING)
+        return status == PS_OK ? take_welcome(link, payload, error) : status;
+    if (status_is_fatal(status))
+        link->owner.failed(link->owner.object, link, error);
+    else if (record->op == OP_PING)
+        return status == PS_OK ? take_pulse(link, payload, error) : status;
+
+    PsSlot *slot = window_find(&link->window, record->slot, record->sequence);
+    if (!slot)
+        return PS_OK;
+    PsLeg *leg = slot->leg;
+    if (leg && status == PS_OK)
+        status = leg_decode(leg, slot->first, slot->count, payload, error);
+    window_close(&link->window, slot);
+    if (leg)
+        link->owner.answered(link->owner.object, leg, record->step, status == PS_OK ? NULL : error);
+    return PS_OK;
+}
+
+static PsStatus take_frame(PsLink *link, PsReader bytes, PsError *error)
+{
+    PsFrameReader frame;
+    TRY(frame_open(&frame, bytes, error));
+    while (link->channel && frame_has_more(&frame)) {
+        PsRecord record;
+        PsReader payload;
+        TRY(frame_next(&frame, &record, &payload, error));
+        TRY(take_answer(link, &record, payload, error));
+    }
+    return PS_OK;
+}
+
+static void on_received(void *object, PsReader frame)
+{
+    PsLink *link = object;
+    link->stats.bytes_received += frame.size;
+    if (link->asked_at != NEVER) /* the pulse may queue behind much data */
+        link->asked_at = link->transport->ops->now(link->transport);
+    PsError error;
+    if (take_frame(link, frame, &error) != PS_OK)
+        fail(link, &error);
+}
+
+static GQueue *queue_of(PsLink *link, const PsLeg *leg)
+{
+    return ops[leg->call->op].on_variable ? &link->data : &link->urgent;
+}
+
+void link_enqueue(PsLink *link, PsLeg *leg)
+{
+    link->stats.calls++;
+    queue_append(queue_of(link, leg), &leg->node, leg);
+}
+
+void link_withdraw(PsLink *link, PsLeg *leg)
+{
+    if (leg->next < leg->end)
+        g_queue_unlink(queue_of(link, leg), &leg->node);
+    leg->end = leg->next;
+    for (PsSlot *slot; (slot = queue_first(&leg->slots)); window_orphan(slot))
+        g_array_append_val(link->cancels,
+                           ((PsRecord){OP_CANCEL, .slot = slot->number, .sequence = slot->sequence}));
+}
+
+void link_probe(PsLink *link)
+{
+    link->wants_ping = true;
+}
+
+static void write_hello(PsLink *link, PsFrameWriter *out)
+{
+    Ps__V1__Hello hello = PS__V1__HELLO__INIT;
+    hello.protocol = PROTOCOL_VERSION;
+    hello.client = link->client;
+    hello.start = link->start;
+    hello.shard = link->shard;
+    hello.shards = g_strv_length(link->config->servers);
+    hello.job = link->config->job;
+    hello.lease = time_to_seconds(link->config->rules.lease);
+    frame_add(out, &(PsRecord){OP_HELLO, .size = (uint32_t)ps__v1__hello__pack(&hello, frame_payload(out))});
+    link->wants_hello = false;
+}
+
+static void write_next(PsLink *link, GQueue *queue, PsLeg *leg, PsFrameWriter *out)
+{
+    PsSlot *slot = window_open(&link->window, leg);
+    PsRecord record = {.slot = slot->number, .sequence = slot->sequence};
+    leg_encode(leg, slot->first, slot->count, &record, out);
+    slot->credit = ops[record.op].data && !ops[record.op].reads ? record.size : 0;
+    link->window.credit_used += slot->credit;
+    if (leg->next == leg->end)
+        g_queue_unlink(queue, &leg->node);
+}
+
+static bool can_send_urgent(const PsLink *link)
+{
+    return link->urgent.length && window_n_busy(&link->window) < MAX_SLOTS;
+}
+
+static bool can_send_data(const PsLink *link)
+{
+    const PsLeg *leg = queue_first(&link->data);
+    return leg && window_n_busy(&link->window) < MAX_SLOTS - URGENT_SLOTS &&
+           (ops[leg->call->op].reads || link->window.credit_used <= link->credit);
+}
+
+/* A get that directly follows a write to its variable keeps pace with it. The server then answers each block
+ * while it is in cache, and the two directions overlap. */
+static PsLeg *follower_of(const PsLeg *leg)
+{
+    PsLeg *next = leg->node.next ? leg->node.next->data : NULL;
+    bool follows = next && next->call->op == OP_GET && next->call->variable == leg->call->variable &&
+                   (leg->call->op == OP_SEND || leg->call->op == OP_ASSIGN);
+    return follows ? next : NULL;
+}
+
+static void write_data(PsLink *link, PsFrameWriter *out)
+{
+    PsLeg *leg = queue_first(&link->data), *follower = follower_of(leg);
+    if (!follower || follower->next == leg->next)
+        write_next(link, &link->data, leg, out);
+    if (follower)
+        write_next(link, &link->data, follower, out);
+}
+
+static PsRecord pop(GArray *records)
+{
+    PsRecord record = g_array_index(records, PsRecord, records->len - 1);
+    g_array_set_size(records, records->len - 1);
+    return record;
+}
+
+static void write_resend(PsLink *link, PsFrameWriter *out)
+{
+    PsRecord record = pop(link->resends);
+    PsSlot *slot = window_find(&link->window, record.slot, record.sequence);
+    if (slot && slot->leg) {
+        leg_encode(slot->leg, slot->first, slot->count, &record, out);
+        link->stats.resends++;
+    } else if (slot) {
+        window_close(&link->window, slot);
+    }
+}
+
+static void write_frame(PsLink *link, PsFrameWriter *out)
+{
+    while (link->cancels->len && !frame_is_full(out)) {
+        PsRecord record = pop(link->cancels);
+        frame_add(out, &record);
+    }
+    while (link->resends->len && !frame_is_full(out))
+        write_resend(link, out);
+    while (can_send_urgent(link) && !frame_is_full(out))
+        write_next(link, &link->urgent, queue_first(&link->urgent), out);
+    while (can_send_data(link) && !frame_is_full(out))
+        write_data(link, out);
+    if (link->wants_ping && out->n_records < FRAME_MAX_RECORDS) {
+        frame_add(out, &(PsRecord){OP_PING});
+        link->wants_ping = false;
+    }
+}
+
+bool link_has_backlog(const PsLink *link)
+{
+    if (link->state != LINK_UP)
+        return link->state == LINK_GREETING && link->wants_hello;
+    return link->wants_ping || link->cancels->len || link->resends->len || can_send_urgent(link) ||
+           can_send_data(link);
+}
+
+static void flush(PsLink *link)
+{
+    const PsTransportOps *transport = link->transport->ops;
+    for (uint8_t *buffer;
+         link_has_backlog(link) && (buffer = transport->reserve(link->transport, link->channel));) {
+        PsFrameWriter out;
+        frame_writer_init(&out, buffer);
+        if (link->state == LINK_GREETING)
+            write_hello(link, &out);
+        else
+            write_frame(link, &out);
+        size_t size = frame_finish(&out);
+        link->stats.bytes_sent += size;
+        transport->send(link->transport, link->channel, size);
+    }
+}
+
+/* A connection can die without closing. Another is tried while there is still time to keep the lease. */
+static PsTime patience(const PsLink *link)
+{
+    return CLAMP(link->config->rules.lease / 2, 2 * SECOND, 30 * SECOND);
+}
+
+PsTime link_advance(PsLink *link, PsTime now, bool alive)
+{
+    if (now - link->asked_at > patience(link)) {
+        PsError why;
+        error_format(&why, PS_UNAVAILABLE, "the server does not answer");
+        on_broken(link, &why, UINT32_MAX);
+    }
+    if (link->state == LINK_DOWN && now >= link->dial_at) {
+        link->channel = link->transport->ops->dial(link->transport, link->config->servers[link->shard],
+                                                   (PsChannelOwner){on_received, on_broken, link});
+        link->state = LINK_GREETING;
+        link->wants_hello = true;
+        link->asked_at = link->pinged_at = now;
+    }
+    PsTime interval = link->config->rules.lease / 4;
+    bool pings = link->state == LINK_UP && alive;
+    if (link->state == LINK_UP && (link->wants_ping || (pings && now - link->pinged_at >= interval))) {
+        link->wants_ping = true;
+        link->pinged_at = now;
+        link->asked_at = MIN(link->asked_at, now);
+    }
+    flush(link);
+    if (link->state == LINK_DOWN)
+        return link->dial_at;
+    return MIN(pings ? link->pinged_at + interval : NEVER, link->asked_at + patience(link) + 1);
+}
+
+char *link_describe(const PsLink *link)
+{
+    return g_strdup_printf("shard %u at %s", link->shard, link->config->servers[link->shard]);
+}
+
+char *link_explain(const PsLink *link)
+{
+    if (link->state != LINK_UP && link->last_break.status != PS_OK)
+        return g_strdup_printf("no connection: %s", link->last_break.message);
+    if (link->state != LINK_UP || (link->asked_at != NEVER && !link->waiting))
+        return g_strdup("the server does not answer");
+    return g_strdup(link->waiting);
+}

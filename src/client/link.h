@@ -1,0 +1,76 @@
+/* A client's way to one shard: it dials, shakes hands, packs operations into frames, pings, and after a break
+ * dials again and resends what has no answer. A state machine that is handed events and the time. The
+ * schedule owns it, and the client's lock guards it. */
+#pragma once
+
+#include "client/config.h"
+#include "client/window.h"
+
+typedef struct PsLink PsLink;
+
+/* What a link tells its owner, who may call back into any link. */
+typedef struct {
+    /* One of the leg's operations has its answer. `error` is NULL on success. */
+    void (*answered)(void *object, PsLeg *leg, int64_t job_step, const PsError *error);
+    /* The client cannot go on with this shard. */
+    void (*failed)(void *object, PsLink *link, const PsError *error);
+    void *object;
+} PsLinkOwner;
+
+typedef enum {
+    LINK_DOWN,
+    LINK_GREETING,
+    LINK_UP,
+    LINK_STOPPED,
+} PsLinkState;
+
+struct PsLink {
+    PsTransport *transport;
+    const PsConfig *config;
+    PsLinkOwner owner;
+    uint32_t shard;
+    uint64_t client;
+    uint64_t start; /* of the server; 0 before the first handshake */
+
+    PsLinkState state;
+    void *channel;
+    PsTime dial_at, backoff;
+    PsError last_break;
+
+    GQueue urgent, data; /* legs with units to send */
+    PsWindow window;
+    size_t credit;
+    GArray *resends, *cancels; /* of PsRecord */
+
+    bool wants_hello, wants_ping;
+    PsTime pinged_at;
+    PsTime asked_at; /* since when it has expected a word from the server; NEVER if it does not */
+    char *waiting;   /* these two are from the last pulse */
+    GArray *gone;
+
+    PsShardStats stats;
+};
+
+void link_init(PsLink *link, PsTransport *transport, const PsConfig *config, uint32_t shard, uint64_t client,
+               PsLinkOwner owner);
+/* After all legs are done or withdrawn. */
+void link_clear(PsLink *link);
+/* Hangs up for good. */
+void link_stop(PsLink *link);
+
+void link_enqueue(PsLink *link, PsLeg *leg);
+/* Nothing more of the leg is sent or delivered. */
+void link_withdraw(PsLink *link, PsLeg *leg);
+/* Asks the server what it is waiting for. */
+void link_probe(PsLink *link);
+
+/* Dials, pings and sends as far as it can, and returns when it next needs to. A trainer's link is `alive`: it
+ * pings even with nothing to wait for. */
+PsTime link_advance(PsLink *link, PsTime now, bool alive);
+/* Whether it has something to send, and is not waiting for the server's word to do so. */
+bool link_has_backlog(const PsLink *link);
+
+/* "shard 1 at 10.0.0.2:7164". */
+char *link_describe(const PsLink *link);
+/* Why operations are not being answered, or NULL if it knows no reason. */
+char *link_explain(const PsLink *link);

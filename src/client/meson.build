@@ -1,0 +1,33 @@
+client_sources = files(
+  'attach.c', 'call.c', 'calls.c', 'client.c', 'config.c', 'declare.c', 'driver.c', 'faults.c',
+  'future.c', 'inquiries.c', 'link.c', 'pool.c', 'schedule.c', 'transport_grpc.c', 'variable.c',
+  'window.c',
+)
+
+client_code = static_library('client', client_sources, dependencies: common, gnu_symbol_visibility: 'hidden')
+# For psctl and the tests, which use its inside too.
+client_inside = declare_dependency(link_with: client_code, dependencies: [common, grpc])
+
+# Two builds of gRPC in one process crash, unless one is linked in and hidden. What it needs stays shared.
+own_grpc = [grpc]
+if get_option('hide_grpc')
+  archives = ['grpc', 'gpr', 'upb', 'address_sorting']
+  flags = []
+  foreach flag : run_command('pkg-config', '--static', '--libs', 'grpc', check: true).stdout().split()
+    hidden = flag.startswith('-l') and flag.substring(2) in archives
+    flags += hidden ? '-l:lib@0@.a'.format(flag.substring(2)) : flag
+  endforeach
+  own_grpc = [declare_dependency(link_args: flags + ['-l:libstdc++.so.6', '-Wl,--no-undefined'])]
+endif
+
+symbols = meson.current_source_dir() / 'psclient.map'
+libpsclient = shared_library(
+  'psclient', link_whole: client_code, dependencies: [common, own_grpc],
+  # Its threads, and gRPC's, may outlive a dlclose().
+  link_args: ['-Wl,--version-script=' + symbols, '-Wl,-Bsymbolic', '-Wl,-z,nodelete'], link_depends: symbols,
+  version: meson.project_version(), soversion: 0, install: true)
+psclient = declare_dependency(link_with: libpsclient, include_directories: include_directories('.'))
+
+install_headers('psclient.h')
+import('pkgconfig').generate(name: 'psclient', description: 'Client of psd, the parameter server',
+                             libraries: ['-L${libdir}', '-lpsclient'])

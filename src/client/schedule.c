@@ -1,0 +1,338 @@
+#include "client/schedule.h"
+
+#include "common/message.h"
+
+#define LEAVE_TIMEOUT (2 * SECOND) /* after that, the lease says it */
+
+static bool is_fence(const PsCall *call)
+{
+    return call->op == OP_STEP || call->op == OP_BARRIER || call->op == OP_COMPLETE;
+}
+
+static bool is_read(const PsCall *call)
+{
+    return !call->loose && ops[call->op].on_variable && ops[call->op].reads;
+}
+
+/* ---- The order ---- */
+
+static void release(PsSchedule *schedule, PsCall *call)
+{
+    call->state = CALL_RELEASED;
+    call->step = call->op == OP_BARRIER ? schedule->barriers + 1 : schedule->step;
+    if (ops[call->op].gradient)
+        schedule->step_begun |= !call->variable->on_arrival;
+    if (call->op == OP_STEP) {
+        schedule->step++;
+        schedule->step_begun = false;
+    }
+    if (is_read(call))
+        call->variable->n_reads++;
+    call->n_open = call->n_legs;
+    for (uint32_t i = 0; i < call->n_legs; i++)
+        link_enqueue(&schedule->links[call->legs[i].shard], &call->legs[i]);
+}
+
+static void release_held(PsSchedule *schedule, PsVariable *variable)
+{
+    for (PsCall *call; (call = queue_first(&variable->held)) && (is_read(call) || !variable->n_reads);)
+        release(schedule, queue_shift(&variable->held));
+}
+
+static void admit(PsSchedule *schedule, PsCall *call)
+{
+    call->state = CALL_ADMITTED;
+    if (ops[call->op].on_variable) {
+        queue_append(&call->variable->held, &call->turn, call);
+        release_held(schedule, call->variable);
+    } else if (!is_fence(call)) {
+        release(schedule, call);
+    }
+}
+
+/* Releases the fence that has come to the front. */
+static void settle(PsSchedule *schedule)
+{
+    PsCall *first = queue_first(&schedule->ordered);
+    if (!first || !is_fence(first) || first->state == CALL_RELEASED || schedule->fate.status != PS_OK)
+        return;
+    release(schedule, first);
+    if (first->op != OP_STEP)
+        return;
+    queue_shift(&schedule->fences);
+    for (GList *node = first->node.next; node && node->data != queue_first(&schedule->fences);
+         node = node->next)
+        admit(schedule, node->data);
+}
+
+/* Shortly before its deadline, a call asks the servers what they are waiting for. */
+static PsTime due_time(const PsCall *call)
+{
+    return call->probed || call->deadline >= NEVER
+               ? call->deadline
+               : call->deadline - MIN(call->timeout / 2, 250 * MILLISECOND);
+}
+
+void schedule_submit(PsSchedule *schedule, PsCall *call)
+{
+    if (!call->n_legs) { /* an empty tensor, or no ids */
+        schedule->report(schedule->object, call, NULL);
+        call_free(call);
+        return;
+    }
+    call->epoch = schedule->epoch;
+    schedule->next_due = MIN(schedule->next_due, due_time(call));
+    queue_append(call->loose ? &schedule->loose : &schedule->ordered, &call->node, call);
+    if (call->loose) {
+        release(schedule, call);
+    } else if (call->op == OP_STEP) {
+        call->flags |= schedule->spoiled ? RECORD_SKIP : 0;
+        schedule->spoiled = false;
+        schedule->epoch++;
+        queue_append(&schedule->fences, &call->turn, call);
+    } else if (!schedule->fences.length) {
+        admit(schedule, call);
+    }
+    settle(schedule);
+}
+
+/* ---- Outcomes ---- */
+
+static void spoil(PsSchedule *schedule, const PsVariable *variable, uint64_t epoch)
+{
+    if (variable->on_arrival)
+        return;
+    schedule->spoiled |= epoch == schedule->epoch;
+    QUEUE_EACH (node, &schedule->fences) {
+        PsCall *step = node->data;
+        step->flags |= step->epoch == epoch ? RECORD_SKIP : 0;
+    }
+}
+
+void schedule_spoil(PsSchedule *schedule, const PsVariable *variable)
+{
+    spoil(schedule, variable, schedule->epoch);
+}
+
+static void report(PsSchedule *schedule, PsCall *call, const PsError *error)
+{
+    if (call->reported)
+        return;
+    call->reported = true;
+    schedule->report(schedule->object, call, error);
+}
+
+static void finish(PsSchedule *schedule, PsCall *call, const PsError *error)
+{
+    for (uint32_t i = 0; error && call->state == CALL_RELEASED && i < call->n_legs; i++)
+        link_withdraw(&schedule->links[call->legs[i].shard], &call->legs[i]);
+    if (error && ops[call->op].gradient)
+        spoil(schedule, call->variable, call->epoch);
+    if (!error && call->op == OP_BARRIER)
+        schedule->barriers = call->step;
+
+    g_queue_unlink(call->loose ? &schedule->loose : &schedule->ordered, &call->node);
+    if (call->op == OP_STEP && call->state != CALL_RELEASED)
+        g_queue_unlink(&schedule->fences, &call->turn);
+    if (ops[call->op].on_variable && !call->loose) {
+        if (call->state == CALL_ADMITTED)
+            g_queue_unlink(&call->variable->held, &call->turn);
+        call->variable->n_reads -= call->state == CALL_RELEASED && is_read(call);
+        release_held(schedule, call->variable);
+    }
+    report(schedule, call, error);
+    call_free(call);
+    settle(schedule);
+}
+
+void schedule_abort(PsSchedule *schedule, PsCall *call, const PsError *error)
+{
+    if (call->op != OP_STEP) {
+        finish(schedule, call, error);
+        return;
+    }
+    report(schedule, call, error); /* but it goes on, since some shards may have it already */
+    call->deadline = NEVER;
+}
+
+static void on_answered(void *object, PsLeg *leg, int64_t job_step, const PsError *error)
+{
+    PsSchedule *schedule = object;
+    PsCall *call = leg->call;
+    PsLink *link = &schedule->links[leg->shard];
+    if (error) {
+        g_autofree char *what = call_describe(call), *where = link_describe(link);
+        PsError named = *error;
+        error_prefix(&named, "%s on %s", what, where);
+        link->stats.errors++;
+        bool broken = error->status == PS_UNAVAILABLE || error->status == PS_INJECTED;
+        (broken ? schedule_abort : finish)(schedule, call, &named);
+        return;
+    }
+    /* A straggler goes on from the newest weights that it has seen. */
+    bool sync = schedule->is_trainer && schedule->config->rules.mode == MODE_SYNC;
+    if (sync && !schedule->step_begun && (is_read(call) || call->op == OP_STEP))
+        schedule->step = MAX(schedule->step, job_step);
+    if (leg_is_done(leg) && --call->n_open == 0)
+        finish(schedule, call, NULL);
+}
+
+static void fail_all(PsSchedule *schedule)
+{
+    /* From the back, so that no failure releases a call behind it. */
+    while (schedule->ordered.tail)
+        finish(schedule, schedule->ordered.tail->data, &schedule->fate);
+    while (schedule->loose.tail)
+        finish(schedule, schedule->loose.tail->data, &schedule->fate);
+}
+
+/* `cause` is what the other shards are to tell the other trainers, or NULL. */
+static void leave(PsSchedule *schedule, const PsError *fate, const PsError *cause)
+{
+    if (schedule->fate.status != PS_OK)
+        return;
+    schedule->fate = *fate;
+    schedule->is_trainer = false;
+    fail_all(schedule);
+
+    Ps__V1__Leave message = PS__V1__LEAVE__INIT;
+    message.cause = cause ? (char *)cause->message : "";
+    message.restarted = cause && cause->status == PS_RESTARTED;
+    for (uint32_t shard = 0; shard < schedule->n_links; shard++) {
+        if (schedule->links[shard].state != LINK_UP) {
+            link_stop(&schedule->links[shard]);
+            continue;
+        }
+        PsCall *call = call_new_control(OP_LEAVE, shard, shard + 1, &message);
+        call->loose = call->probed = call->reported = true;
+        call->deadline = schedule->transport->ops->now(schedule->transport) + LEAVE_TIMEOUT;
+        schedule_submit(schedule, call);
+    }
+}
+
+void schedule_leave(PsSchedule *schedule, const PsError *fate)
+{
+    leave(schedule, fate, NULL);
+}
+
+static void on_failed(void *object, PsLink *link, const PsError *error)
+{
+    PsError fate = *error;
+    g_autofree char *where = link_describe(link);
+    if (error->status != PS_TRAINER_LOST && !g_str_has_prefix(error->message, "shard "))
+        error_prefix(&fate, "%s", where);
+    link->stats.errors++;
+    leave(object, &fate, error->status == PS_TRAINER_LOST || error->status == PS_RESTARTED ? &fate : NULL);
+}
+
+/* ---- Time ---- */
+
+static void time_out(PsSchedule *schedule, PsCall *call)
+{
+    /* Its own open legs know best. A call that is held back waits for whatever the others do. */
+    bool released = call->state == CALL_RELEASED;
+    PsLink *blamed = NULL;
+    g_autofree char *reason = NULL;
+    for (uint32_t i = 0; !reason && i < (released ? call->n_legs : schedule->n_links); i++) {
+        if (released && leg_is_done(&call->legs[i]))
+            continue;
+        blamed = &schedule->links[released ? call->legs[i].shard : i];
+        reason = link_explain(blamed);
+    }
+    g_assert(blamed);
+    blamed->stats.errors++;
+    g_autofree char *what = call_describe(call), *where = link_describe(blamed);
+    PsError error;
+    error_format(&error, PS_TIMEOUT, "%s timed out after %s s: %s: %s", what,
+                 text_of_double(time_to_seconds(call->timeout)).text, where, reason ?: "it had not finished");
+    if (call->op == OP_LEAVE)
+        link_stop(blamed);
+    schedule_abort(schedule, call, &error);
+}
+
+static void check_deadlines(PsSchedule *schedule, GQueue *calls, PsTime now)
+{
+    QUEUE_EACH (node, calls) {
+        PsCall *call = node->data;
+        if (now >= call->deadline) {
+            time_out(schedule, call);
+            continue;
+        }
+        if (now >= due_time(call)) {
+            call->probed = true;
+            for (uint32_t shard = 0; shard < schedule->n_links; shard++)
+                link_probe(&schedule->links[shard]);
+        }
+        schedule->next_due = MIN(schedule->next_due, due_time(call));
+    }
+}
+
+PsTime schedule_advance(PsSchedule *schedule, PsTime now)
+{
+    if (now >= schedule->next_due) {
+        schedule->next_due = NEVER;
+        check_deadlines(schedule, &schedule->ordered, now);
+        check_deadlines(schedule, &schedule->loose, now);
+    }
+    PsTime due = schedule->next_due;
+    bool gone = schedule->fate.status != PS_OK;
+    for (PsLink *link = schedule->links; link < schedule->links + schedule->n_links; link++) {
+        if (gone && schedule_is_idle(schedule))
+            link_stop(link);
+        PsTime link_due =
+            link_advance(link, now, !gone && (schedule->is_trainer || !schedule_is_idle(schedule)));
+        due = MIN(due, link_due);
+    }
+    return due;
+}
+
+bool schedule_has_backlog(const PsSchedule *schedule)
+{
+    for (uint32_t shard = 0; shard < schedule->n_links; shard++)
+        if (link_has_backlog(&schedule->links[shard]))
+            return true;
+    return false;
+}
+
+/* ---- Beginning and end ---- */
+
+static void begin(PsSchedule *schedule)
+{
+    uint64_t client = random_identity();
+    for (uint32_t shard = 0; shard < schedule->n_links; shard++)
+        link_init(&schedule->links[shard], schedule->transport, schedule->config, shard, client,
+                  (PsLinkOwner){on_answered, on_failed, schedule});
+}
+
+void schedule_init(PsSchedule *schedule, PsTransport *transport, const PsConfig *config,
+                   void (*report_call)(void *object, PsCall *call, const PsError *error), void *object)
+{
+    *schedule = (PsSchedule){transport,        config, report_call, object, g_strv_length(config->servers),
+                             .next_due = NEVER};
+    schedule->links = g_new(PsLink, schedule->n_links);
+    begin(schedule);
+}
+
+void schedule_clear(PsSchedule *schedule)
+{
+    fail_all(schedule);
+    for (uint32_t shard = 0; shard < schedule->n_links; shard++)
+        link_clear(&schedule->links[shard]);
+    g_free(schedule->links);
+}
+
+void schedule_restart(PsSchedule *schedule)
+{
+    PsSchedule old = *schedule;
+    fail_all(schedule);
+    g_autofree PsLink *before = g_memdup2(old.links, old.n_links * sizeof *old.links);
+    for (uint32_t shard = 0; shard < old.n_links; shard++)
+        link_clear(&old.links[shard]);
+    *schedule = (PsSchedule){old.transport, old.config, old.report,       old.object,
+                             old.n_links,   old.links,  .next_due = NEVER};
+    begin(schedule);
+    for (uint32_t shard = 0; shard < old.n_links; shard++) {
+        old.links[shard].stats = before[shard].stats;
+        old.links[shard].window.last_sequence = before[shard].window.last_sequence;
+    }
+}

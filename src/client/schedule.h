@@ -1,0 +1,63 @@
+/* A client's calls from submission to outcome: their order, their step numbers and their deadlines. A state
+ * machine that is handed events and the time. The client owns it and locks it.
+ *
+ * The order
+ *   - A read is simply run again after a break, so a write waits until earlier reads of its variable are
+ * done.
+ *   - A step, a barrier and completing wait until all earlier calls are done. So a step knows whether one of
+ * its gradients failed on any shard, and is then skipped on all.
+ *   - Calls after a step wait until it is under way. The server keeps their order from there. */
+#pragma once
+
+#include "client/link.h"
+
+typedef struct {
+    PsTransport *transport;
+    const PsConfig *config;
+    /* Called once for each call, which is freed afterwards. `error` is NULL on success. It must not call
+     * back. */
+    void (*report)(void *object, PsCall *call, const PsError *error);
+    void *object;
+
+    uint32_t n_links;
+    PsLink *links;
+
+    GQueue ordered, loose; /* the calls, as they were submitted */
+    GQueue fences;         /* the steps that are not under way */
+    PsTime next_due;
+
+    bool is_trainer;
+    int64_t step;    /* behind this trainer */
+    bool step_begun; /* a gradient of the next has left, so its number is fixed */
+    int64_t barriers;
+    uint64_t epoch; /* steps submitted */
+    bool spoiled;   /* a gradient has failed since the last of them */
+
+    PsError fate; /* once this is set, every call fails with it */
+} PsSchedule;
+
+void schedule_init(PsSchedule *schedule, PsTransport *transport, const PsConfig *config,
+                   void (*report)(void *object, PsCall *call, const PsError *error), void *object);
+/* After schedule_leave(). */
+void schedule_clear(PsSchedule *schedule);
+/* Likewise. It starts again as a client that the servers have never seen. */
+void schedule_restart(PsSchedule *schedule);
+
+/* Takes over the call, whose deadline is set. The schedule must have no fate. */
+void schedule_submit(PsSchedule *schedule, PsCall *call);
+/* Ends a call early. */
+void schedule_abort(PsSchedule *schedule, PsCall *call, const PsError *error);
+/* A gradient was refused before it became a call. */
+void schedule_spoil(PsSchedule *schedule, const PsVariable *variable);
+
+/* Sets the fate, fails all calls with it and takes leave of the shards. */
+void schedule_leave(PsSchedule *schedule, const PsError *fate);
+
+static inline bool schedule_is_idle(const PsSchedule *schedule)
+{
+    return !schedule->ordered.length && !schedule->loose.length;
+}
+
+/* Ends the calls that are overdue and sends what can be sent. Returns when it next needs to. */
+PsTime schedule_advance(PsSchedule *schedule, PsTime now);
+bool schedule_has_backlog(const PsSchedule *schedule);

@@ -1,0 +1,275 @@
+/* Frames over the Exchange stream. Each dial makes a new gRPC channel, and so a new connection: the link has
+ * its own backoff, and gRPC's would hide why the last attempt failed. */
+#include "client/transport.h"
+
+#include "client/thread.h"
+#include "common/grpc_glue.h"
+
+typedef struct {
+    PsTransport base;
+    grpc_completion_queue *queue;
+    grpc_event event; /* from wait() to dispatch() */
+    unsigned n_batches;
+    /* The C API has no alarm, but an empty batch on any call posts its tag. */
+    grpc_channel *idle_channel;
+    grpc_call *idle_call;
+    PsTag kick_tag;
+    bool kicked;
+} PsGrpc;
+
+typedef struct {
+    PsGrpc *transport;
+    PsChannelOwner owner;
+    bool closed, greeted;
+    unsigned n_holds; /* the owner's, and one for each batch */
+    grpc_channel *channel;
+    grpc_call *call;
+    PsTag metadata_tag, status_tag, sent_tag, received_tag;
+    grpc_metadata_array metadata, trailers;
+    grpc_status_code code;
+    grpc_slice details;
+    PsBuffer *reserved;
+    grpc_byte_buffer *sending, *received;
+    GArray *pieces;
+} PsGrpcChannel;
+
+static PsTag *expect(PsGrpcChannel *channel, PsTag *tag, void (*done)(void *object, bool ok))
+{
+    channel->n_holds++;
+    channel->transport->n_batches++;
+    *tag = (PsTag){done, channel};
+    return tag;
+}
+
+static void release(void *object, bool ok)
+{
+    PsGrpcChannel *channel = object;
+    if (--channel->n_holds)
+        return;
+    grpc_metadata_array_destroy(&channel->metadata);
+    grpc_metadata_array_destroy(&channel->trailers);
+    grpc_slice_unref(channel->details);
+    grpc_call_unref(channel->call);
+    grpc_channel_destroy(channel->channel);
+    g_array_unref(channel->pieces);
+    g_free(channel);
+}
+
+static void report(PsGrpcChannel *channel, const PsError *why)
+{
+    if (channel->closed)
+        return;
+    channel->closed = true;
+    channel->owner.broken(channel->owner.object, why, UINT32_MAX);
+}
+
+static void on_status(void *object, bool ok)
+{
+    PsGrpcChannel *channel = object;
+    char *details = grpc_slice_to_c_string(channel->details);
+    bool final = channel->code == GRPC_STATUS_UNIMPLEMENTED || channel->code == GRPC_STATUS_INVALID_ARGUMENT;
+    PsError why;
+    error_format(&why, final ? PS_PROTOCOL : PS_UNAVAILABLE, "%s%s",
+                 channel->code == GRPC_STATUS_UNIMPLEMENTED ? "this is no psd: " : "",
+                 *details ? details : "the server closed the stream");
+    gpr_free(details);
+    report(channel, &why);
+    release(channel, ok);
+}
+
+static void on_sent(void *object, bool ok)
+{
+    PsGrpcChannel *channel = object;
+    g_clear_pointer(&channel->sending, grpc_byte_buffer_destroy);
+    release(channel, ok);
+}
+
+static void on_received(void *object, bool ok)
+{
+    PsGrpcChannel *channel = object;
+    if (channel->received && !channel->closed) {
+        PsReader frame;
+        PsError why;
+        if (glue_read(channel->received, channel->pieces, &frame, &why) == PS_OK)
+            channel->owner.received(channel->owner.object, frame);
+        else
+            report(channel, &why);
+    }
+    bool more = channel->received && !channel->closed; /* else the status is on its way */
+    g_clear_pointer(&channel->received, grpc_byte_buffer_destroy);
+    if (more)
+        glue_receive(channel->call, &channel->received, expect(channel, &channel->received_tag, on_received));
+    release(channel, ok);
+}
+
+static grpc_call *create_call(PsGrpc *transport, grpc_channel *channel)
+{
+    return grpc_channel_create_call(channel, NULL, GRPC_PROPAGATE_DEFAULTS, transport->queue,
+                                    grpc_slice_from_static_string(SERVICE_PATH "Exchange"), NULL,
+                                    gpr_inf_future(GPR_CLOCK_MONOTONIC), NULL);
+}
+
+static grpc_channel *create_channel(const char *address)
+{
+    PsGrpcArgs args;
+    glue_args_init(&args);
+    glue_args_add(&args, GRPC_ARG_MINIMAL_STACK, 1);
+    glue_args_add(&args, GRPC_ARG_ENABLE_RETRIES, 0);
+    glue_args_add(&args, GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+    glue_args_add(&args, GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
+    glue_args_add(&args, GRPC_ARG_SERVICE_CONFIG_DISABLE_RESOLUTION, 1);
+    /* With its scheme spelled out, a host called "dns" or "xds" is still a host. */
+    g_autofree char *target = g_strconcat(g_str_has_prefix(address, "unix:") ? "" : "dns:///", address, NULL);
+    grpc_channel_credentials *credentials = grpc_insecure_credentials_create();
+    grpc_channel *channel = grpc_channel_create(target, credentials, &args.list);
+    grpc_channel_credentials_release(credentials);
+    return channel;
+}
+
+static void *dial(PsTransport *base, const char *address, PsChannelOwner owner)
+{
+    PsGrpcChannel *channel = g_new(PsGrpcChannel, 1);
+    *channel = (PsGrpcChannel){
+        .transport = (PsGrpc *)base,
+        .owner = owner,
+        .n_holds = 1,
+        .channel = create_channel(address),
+        .details = grpc_empty_slice(),
+        .pieces = g_array_new(false, false, sizeof(struct iovec)),
+    };
+    channel->call = create_call(channel->transport, channel->channel);
+    return channel;
+}
+
+static void listen_on(PsGrpcChannel *channel)
+{
+    grpc_op metadata = {GRPC_OP_RECV_INITIAL_METADATA, .data.recv_initial_metadata = {&channel->metadata}};
+    grpc_op status = {GRPC_OP_RECV_STATUS_ON_CLIENT,
+                      .data.recv_status_on_client = {&channel->trailers, &channel->code, &channel->details}};
+    glue_start(channel->call, &metadata, 1, expect(channel, &channel->metadata_tag, release));
+    glue_start(channel->call, &status, 1, expect(channel, &channel->status_tag, on_status));
+    glue_receive(channel->call, &channel->received, expect(channel, &channel->received_tag, on_received));
+}
+
+static uint8_t *reserve(PsTransport *base, void *object)
+{
+    PsGrpcChannel *channel = object;
+    return channel->sending ? NULL : (channel->reserved = buffer_take());
+}
+
+static void send_frame(PsTransport *base, void *object, size_t size)
+{
+    PsGrpcChannel *channel = object;
+    if (!size) {
+        buffer_give(channel->reserved);
+        return;
+    }
+    channel->sending = glue_send(channel->call, !channel->greeted, channel->reserved, size,
+                                 expect(channel, &channel->sent_tag, on_sent));
+    if (!channel->greeted)
+        listen_on(channel);
+    channel->greeted = true;
+}
+
+static void hang_up(PsTransport *base, void *object)
+{
+    PsGrpcChannel *channel = object;
+    channel->closed = true;
+    grpc_call_cancel(channel->call, NULL);
+    release(channel, true);
+}
+
+static void wait_for_event(PsTransport *base, PsTime timeout)
+{
+    PsGrpc *transport = (PsGrpc *)base;
+    transport->event = glue_next(transport->queue, timeout);
+}
+
+static void dispatch(PsTransport *base)
+{
+    PsGrpc *transport = (PsGrpc *)base;
+    if (transport->event.type != GRPC_OP_COMPLETE)
+        return;
+    PsTag *tag = transport->event.tag;
+    transport->event.type = GRPC_QUEUE_TIMEOUT;
+    transport->n_batches--;
+    tag->done(tag->object, transport->event.success);
+}
+
+static void on_kick(void *object, bool ok)
+{
+    ((PsGrpc *)object)->kicked = false;
+}
+
+static void kick(PsTransport *base)
+{
+    PsGrpc *transport = (PsGrpc *)base;
+    if (transport->kicked)
+        return;
+    transport->kicked = true;
+    transport->n_batches++;
+    glue_start(transport->idle_call, NULL, 0, &transport->kick_tag);
+}
+
+static PsTime now(PsTransport *base)
+{
+    return g_get_monotonic_time();
+}
+
+static void *drain_and_free(void *object)
+{
+    PsGrpc *transport = object;
+    while (transport->n_batches) {
+        wait_for_event(object, NEVER);
+        dispatch(object);
+    }
+    grpc_call_unref(transport->idle_call);
+    grpc_channel_destroy(transport->idle_channel);
+    grpc_completion_queue_shutdown(transport->queue);
+    glue_next(transport->queue, NEVER);
+    grpc_completion_queue_destroy(transport->queue);
+    g_free(transport);
+    return NULL;
+}
+
+/* A send to a peer that has stopped reading outlasts its cancellation, until keepalive gives the peer up.
+ * That is left to a thread, so that closing does not hang. */
+static void free_transport(PsTransport *base)
+{
+    PsGrpc *transport = (PsGrpc *)base;
+    for (PsTime end = now(base) + 200 * MILLISECOND; transport->n_batches && now(base) < end;) {
+        wait_for_event(base, end - now(base));
+        dispatch(base);
+    }
+    pthread_t thread;
+    if (transport->n_batches && thread_start(&thread, "ps-drain", drain_and_free, transport))
+        pthread_detach(thread);
+    else
+        drain_and_free(transport);
+}
+
+/* gRPC stays up for the life of the process, and its threads take none of the program's signals. */
+static void start_grpc(void)
+{
+    sigset_t old = thread_block_signals();
+    grpc_init();
+    pthread_sigmask(SIG_SETMASK, &old, NULL);
+}
+
+PsTransport *transport_grpc_new(void)
+{
+    static const PsTransportOps table = {dial,     reserve, send_frame, hang_up,       wait_for_event,
+                                         dispatch, kick,    now,        free_transport};
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, start_grpc);
+    PsGrpc *transport = g_new(PsGrpc, 1);
+    *transport = (PsGrpc){
+        .base = {&table},
+        .queue = grpc_completion_queue_create_for_next(NULL),
+        .event.type = GRPC_QUEUE_TIMEOUT,
+        .idle_channel = grpc_lame_client_channel_create("idle", GRPC_STATUS_UNAVAILABLE, "idle"),
+        .kick_tag = {on_kick, transport},
+    };
+    transport->idle_call = create_call(transport, transport->idle_channel);
+    return &transport->base;
+}

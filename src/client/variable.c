@@ -1,0 +1,80 @@
+#include "client/variable.h"
+
+PsDescription *description_new(const PsDefinition *definition, uint64_t rows, uint64_t bytes)
+{
+    PsDescription *description = g_new(PsDescription, 1);
+    description->definition = *definition;
+    definition = &description->definition;
+    description->info = (PsInfo){
+        .size = sizeof(PsInfo),
+        .name = definition->name,
+        .init = definition->init,
+        .optimizer = definition->optimizer,
+        .width = definition->width,
+        .n_dims = definition->n_dims,
+        .shape = definition->shape,
+        .n_elements = definition->n_elements,
+        .dtype = definition->dtype,
+        .reduce = definition->reduce,
+        .scale = definition->scale,
+        .seed = definition->seed,
+        .rows = rows,
+        .bytes = bytes,
+        .on_arrival = definition->on_arrival,
+    };
+    return description;
+}
+
+static void place_blocks(PsVariable *variable, uint32_t n_blocks, uint32_t n_shards)
+{
+    uint64_t name_hash = hash_name(variable->name);
+    uint32_t *starts = variable->starts = g_new0(uint32_t, n_shards + 2 + n_blocks);
+    variable->blocks = starts + n_shards + 2;
+    for (uint32_t block = 0; block < n_blocks; block++)
+        starts[placement_of_block(name_hash, block, n_shards) + 2]++;
+    for (uint32_t shard = 0; shard < n_shards; shard++)
+        starts[shard + 2] += starts[shard + 1];
+    for (uint32_t block = 0; block < n_blocks; block++)
+        variable->blocks[starts[placement_of_block(name_hash, block, n_shards) + 1]++] = block;
+}
+
+PsVariable *variable_new(PsClient *client, uint32_t number, uint32_t n_shards, const PsDefinition *definition)
+{
+    PsVariable *variable = g_new(PsVariable, 1);
+    *variable = (PsVariable){
+        .client = client,
+        .number = number,
+        .width = definition->width,
+        .n_elements = definition->n_elements,
+        .element_size = dtypes[definition->dtype].size,
+        .on_arrival = definition->on_arrival,
+        .name = g_strdup(definition->name),
+    };
+    place_blocks(variable, definition_n_blocks(definition), n_shards);
+    return variable;
+}
+
+void variable_free(PsVariable *variable)
+{
+    g_slist_free_full(variable->descriptions, g_free);
+    g_free(variable->starts);
+    g_free(variable->name);
+    g_free(variable);
+}
+
+bool variable_fits(const PsVariable *variable, const PsDefinition *definition)
+{
+    return variable->width == definition->width && variable->n_elements == definition->n_elements &&
+           variable->description->definition.dtype == definition->dtype &&
+           variable->on_arrival == definition->on_arrival;
+}
+
+void variable_describe(PsVariable *variable, const PsDefinition *definition, uint64_t rows, uint64_t bytes)
+{
+    const PsDescription *old = variable->description;
+    if (old && old->info.rows == rows && g_str_equal(old->info.optimizer, definition->optimizer) &&
+        g_str_equal(old->info.init, definition->init))
+        return;
+    variable->description = description_new(definition, rows, bytes);
+    variable->descriptions = g_slist_prepend(variable->descriptions, variable->description);
+}

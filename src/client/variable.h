@@ -1,0 +1,39 @@
+/* A client's handle on a variable. The client owns it. Its first part does not change once it is made. */
+#pragma once
+
+#include "common/definition.h"
+
+/* A PsInfo with all that it points to. */
+typedef struct {
+    PsInfo info;
+    PsDefinition definition;
+} PsDescription;
+
+struct PsVariable {
+    PsClient *client;
+    uint32_t number; /* by which records name it */
+    size_t width, n_elements, element_size;
+    bool on_arrival;
+    uint32_t *blocks; /* sorted by shard */
+    uint32_t *starts; /* shard s has the blocks from starts[s] up to starts[s + 1] */
+    char *name;
+
+    /* Guarded by the client's lock. */
+    unsigned n_reads; /* under way */
+    GQueue held;      /* the calls that wait for those */
+    PsDescription *_Atomic description;
+    GSList *descriptions; /* that callers may still point to */
+};
+
+PsVariable *variable_new(PsClient *client, uint32_t number, uint32_t n_shards,
+                         const PsDefinition *definition);
+void variable_free(PsVariable *variable);
+
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(PsVariable, variable_free)
+
+/* Whether the handle would do for a variable with this definition. */
+bool variable_fits(const PsVariable *variable, const PsDefinition *definition);
+void variable_describe(PsVariable *variable, const PsDefinition *definition, uint64_t rows, uint64_t bytes);
+
+/* Free it with g_free(). */
+PsDescription *description_new(const PsDefinition *definition, uint64_t rows, uint64_t bytes);

@@ -1,0 +1,83 @@
+/* What every file needs: GLib, scoped locks, intrusive queues and units of time.
+ *
+ * Locks are pthread's and atomics are C11's, because ThreadSanitizer cannot see GLib's. The public header
+ * is here for its enums, which are the whole project's vocabulary. */
+#pragma once
+
+#include <glib.h>
+#include <inttypes.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include <psclient.h>
+
+G_STATIC_ASSERT(G_BYTE_ORDER == G_LITTLE_ENDIAN); /* tensors and records travel as they lie in memory */
+
+#define KIB ((size_t)1 << 10)
+#define MIB ((size_t)1 << 20)
+
+/* Microseconds on a monotonic clock. */
+typedef int64_t PsTime;
+
+#define MILLISECOND ((PsTime)1000)
+#define SECOND ((PsTime)1000000)
+#define NEVER (INT64_MAX / 4) /* leaves room to add */
+
+/* PS_FOREVER, and anything else that is negative or beyond reach, is NEVER. */
+static inline PsTime time_from_seconds(double seconds)
+{
+    return seconds >= 0 && seconds < 1e9 ? (PsTime)(seconds * 1e6) : NEVER;
+}
+
+static inline double time_to_seconds(PsTime time)
+{
+    return time >= NEVER ? PS_FOREVER : (double)time / 1e6;
+}
+
+static inline void mutex_unlockp(pthread_mutex_t **mutexp)
+{
+    pthread_mutex_unlock(*mutexp);
+}
+
+/* Holds the mutex until the end of the scope. */
+#define LOCK(mutex)                                                                             \
+    __attribute__((cleanup(mutex_unlockp), unused)) pthread_mutex_t *G_PASTE(guard, __LINE__) = \
+        (pthread_mutex_lock(mutex), (mutex))
+
+/* Returns any status but PS_OK to the caller. */
+#define TRY(expression)                \
+    do {                               \
+        PsStatus tried = (expression); \
+        if (tried != PS_OK)            \
+            return tried;              \
+    } while (0)
+
+/* GQueues hold objects by a GList embedded in them, so queueing allocates nothing. */
+static inline void queue_append(GQueue *queue, GList *node, void *object)
+{
+    *node = (GList){.data = object};
+    g_queue_push_tail_link(queue, node);
+}
+
+static inline void *queue_first(const GQueue *queue)
+{
+    return queue->head ? queue->head->data : NULL;
+}
+
+static inline void *queue_shift(GQueue *queue)
+{
+    return queue->head ? g_queue_pop_head_link(queue)->data : NULL;
+}
+
+/* The body may unlink `node`, and no other. */
+#define QUEUE_EACH(node, queue)                                                                  \
+    for (GList * (node) = (queue)->head, *following; (node) && (following = (node)->next, true); \
+         (node) = following)
+
+/* A random number other than 0, which stands for "none" in identities. */
+static inline uint64_t random_identity(void)
+{
+    return ((uint64_t)g_random_int() << 32 | g_random_int()) | 1;
+}

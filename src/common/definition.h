@@ -1,0 +1,51 @@
+/* What a variable is, apart from its values. A plain value that may be copied. */
+#pragma once
+
+#include "common/dtype.h"
+#include "common/placement.h"
+#include "common/text.h"
+
+#define MAX_WIDTH BLOCK_ELEMENTS
+#define MAX_ELEMENTS ((int64_t)1 << 40)
+#define MAX_VARIABLES (1u << 20)
+#define MAX_SPEC 255
+
+typedef struct {
+    size_t width; /* 0 for a dense variable */
+    size_t n_elements;
+    PsDtype dtype;
+    PsReduce reduce;
+    bool on_arrival;
+    double scale;
+    uint64_t seed;
+    size_t n_dims;
+    int64_t shape[PS_MAX_DIMS];
+    char name[MAX_NAME + 1];
+    char init[MAX_SPEC + 1];
+    char optimizer[MAX_SPEC + 1];
+} PsDefinition;
+
+/* A table if `width` is not 0. Checks all but the initializer and the optimizer, which the server reads. */
+PsStatus definition_init(PsDefinition *definition, const char *name, const int64_t *shape, size_t n_dims,
+                         int64_t width, const PsSpec *spec, PsError *error);
+
+/* "float32 [784, 128]" or "table of width 32". */
+char *definition_describe(const PsDefinition *definition);
+
+static inline uint32_t definition_n_blocks(const PsDefinition *definition)
+{
+    return (uint32_t)((definition->n_elements + BLOCK_ELEMENTS - 1) / BLOCK_ELEMENTS);
+}
+
+static inline size_t definition_block_elements(const PsDefinition *definition, uint32_t block)
+{
+    return MIN(BLOCK_ELEMENTS, definition->n_elements - block * BLOCK_ELEMENTS);
+}
+
+static inline size_t definition_block_size(const PsDefinition *definition, uint32_t block)
+{
+    return definition_block_elements(definition, block) * dtypes[definition->dtype].size;
+}
+
+/* Fails unless the variable is a table if `rows`, and dense if not. */
+PsStatus definition_check_kind(const PsDefinition *definition, bool rows, PsError *error);

@@ -1,0 +1,10 @@
+common_sources = files(
+  'buffer.c', 'definition.c', 'dtype.c', 'error.c', 'frame.c', 'grpc_glue.c', 'id_map.c', 'message.c',
+  'placement.c', 'row_plan.c', 'rules.c', 'text.c',
+)
+
+common = declare_dependency(
+  link_with: static_library('common', common_sources, include_directories: includes, c_args: vectorise,
+                            dependencies: [basics, protos, grpc_headers], gnu_symbol_visibility: 'hidden'),
+  include_directories: includes,
+  dependencies: [basics, protos, grpc_headers])

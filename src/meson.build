@@ -1,0 +1,5 @@
+includes = include_directories('.', 'client')
+vectorise = ['-O3']
+subdir('common')
+subdir('client')
+subdir('server')

@@ -1,0 +1,223 @@
+/* A session's reads and writes: the data path, with every check on what a client sends. */
+#include "server/engine/session_private.h"
+
+/* An access that has been checked against its variable. */
+typedef struct {
+    PsBinding *binding;
+    PsPart *part;
+    uint32_t place;
+    size_t n_elements, size;
+} PsTarget;
+
+static PsStatus resolve(PsSession *session, const PsAccess *access, PsTarget *target, PsError *error)
+{
+    TRY(session_binding(session, access->variable, &target->binding, error));
+    PsPart *part = target->part = target->binding->part;
+    TRY(definition_check_kind(&part->definition, access->rows, error));
+    if (part->dense)
+        TRY(dense_find(part->dense, access->block, &target->place, error));
+    target->n_elements = part->dense ? dense_block_elements(part->dense, target->place)
+                                     : access->n_ids * part->definition.width;
+    target->size = target->n_elements * dtypes[part->definition.dtype].size;
+    return PS_OK;
+}
+
+PsStatus session_read(PsSession *session, const PsAccess *access, void *values, size_t *sizep, PsError *error)
+{
+    PsTarget target;
+    TRY(resolve(session, access, &target, error));
+    if (target.size > *sizep)
+        return error_set(error, PS_INVALID, "the %zu bytes asked for are more than one answer holds",
+                         target.size);
+    if (!(session->mode == MODE_SYNC && target.part->definition.on_arrival))
+        TRY(session_await_step(session, access->step, error));
+    if (target.part->dense)
+        dense_read(target.part->dense, target.place, values);
+    else
+        table_read(target.part->table, access->ids, access->n_ids, values);
+    *sizep = target.size;
+    return PS_OK;
+}
+
+/* Whether a write has to follow the trainer's last step, and precede its next. */
+static bool is_in_step(const PsSession *session, const PsBinding *binding)
+{
+    return session_is_sync(session) && !binding->filling && !binding->part->definition.on_arrival;
+}
+
+static PsStatus check_write(const PsAccess *access, const PsTarget *target, const void *values, size_t size,
+                            PsError *error)
+{
+    if (access->continues && target->binding->refused)
+        return error_set(error, PS_CANCELLED, "an earlier part of this call was refused");
+    if (size != target->size)
+        return error_set(error, PS_INVALID, "%zu bytes of values came where %zu belong", size, target->size);
+    size_t at =
+        target->part->optimizer.kind ? vector_find_fault(values, target->n_elements) : target->n_elements;
+    size_t width = target->part->definition.width;
+    if (at < target->n_elements && width)
+        return error_set(error, PS_NOT_FINITE, "column %zu of id %" PRId64 " is NaN or infinite", at % width,
+                         access->ids[at / width]);
+    if (at < target->n_elements)
+        return error_set(error, PS_NOT_FINITE, "element %zu is NaN or infinite",
+                         access->block * BLOCK_ELEMENTS + at);
+    return width ? table_check_room(target->part->table, access->ids, access->n_ids, error) : PS_OK;
+}
+
+static PsStatus apply_now(PsSession *session, const PsAccess *access, const PsTarget *target, float *gradient,
+                          PsError *error)
+{
+    PsPart *part = target->part;
+    PsOptimizer optimizer = part_optimizer(part);
+    PsUpdater updater;
+    updater_init(&updater, &optimizer);
+    vector_scale(gradient, (float)part->definition.scale, 1, target->n_elements);
+    if (part->dense)
+        dense_update(part->dense, target->place, gradient, &updater);
+    else
+        TRY(table_update(part->table, access->ids, access->n_ids, gradient, &updater, error));
+    job_count_overflows(session->job, updater.n_overflows);
+    if (updater.n_overflows)
+        return error_set(error, PS_NOT_FINITE,
+                         "the update of %zu elements overflowed, so they were left unchanged",
+                         updater.n_overflows);
+    return PS_OK;
+}
+
+static PsStatus keep_for_step(PsSession *session, const PsAccess *access, const PsTarget *target,
+                              const float *gradient, PsError *error)
+{
+    PsBinding *binding = target->binding;
+    if (access->step < session->step) { /* its step is closed */
+        session->job->n_dropped++;
+        return PS_OK;
+    }
+    if (binding->batch != session->batch) {
+        binding->batch = session->batch;
+        gradient_empty(binding->gradient);
+        g_ptr_array_add(session->sent, gradient_ref(binding->gradient));
+    }
+    if (target->part->table)
+        return gradient_add_rows(binding->gradient, access->ids, access->n_ids, gradient, error);
+    gradient_add_block(binding->gradient, target->place, gradient);
+    return PS_OK;
+}
+
+static PsStatus send(PsSession *session, const PsAccess *access, const PsTarget *target, float *gradient,
+                     size_t size, PsError *error)
+{
+    if (!target->part->optimizer.kind)
+        return error_set(error, PS_INVALID,
+                         "it has no optimizer, so it takes no gradients; assign to it instead");
+    bool in_step = is_in_step(session, target->binding) && target->binding->gradient;
+    if (in_step)
+        TRY(session_await_step(session, access->step, error));
+    TRY(check_write(access, target, gradient, size, error));
+    return in_step ? keep_for_step(session, access, target, gradient, error)
+                   : apply_now(session, access, target, gradient, error);
+}
+
+void session_refuse(PsSession *session, int64_t step)
+{
+    session->spoiled |= step == session->step;
+    if (session->job)
+        session->job->n_refused++;
+}
+
+PsStatus session_send(PsSession *session, const PsAccess *access, float *gradient, size_t size,
+                      PsError *error)
+{
+    PsTarget target = {0};
+    PsStatus status = resolve(session, access, &target, error);
+    if (status == PS_OK)
+        status = send(session, access, &target, gradient, size, error);
+    if (status == PS_PENDING)
+        return status;
+    if (target.binding)
+        target.binding->refused = status != PS_OK;
+    bool on_arrival = target.part && target.part->definition.on_arrival;
+    if (status != PS_OK && status != PS_CANCELLED)
+        session_refuse(session, on_arrival ? -1 : access->step);
+    return status;
+}
+
+/* Lets an edit happen between steps. A trainer's edit contends with its peers' in `*scopep`. The job is
+ * locked. */
+static PsStatus begin_edit(PsSession *session, const PsBinding *binding, const void *address, size_t n_units,
+                           PsClaimScope **scopep, PsError *error)
+{
+    PsJob *job = session->job;
+    TRY(presence_check(&session->presence, error));
+    if (job->applying)
+        return session_pend(session);
+    *scopep = NULL;
+    if (is_in_step(session, binding) && job->run->n_members > 1)
+        return claims_open(&job->claims, address, n_units, scopep, error);
+    return PS_OK;
+}
+
+static PsStatus assign_rows(const PsSession *session, const PsAccess *access, PsPart *part,
+                            PsClaimScope *scope, const float *rows, PsError *error)
+{
+    for (size_t first = 0, end = 0; first < access->n_ids; first = ++end) {
+        while (end < access->n_ids && claims_win(scope, access->ids[end], session->rank))
+            end++;
+        TRY(table_write(part->table, access->ids + first, end - first, rows + first * part->definition.width,
+                        error));
+    }
+    return PS_OK;
+}
+
+static PsStatus assign(PsSession *session, const PsAccess *access, const PsTarget *target, const void *values,
+                       size_t size, PsError *error)
+{
+    if (is_in_step(session, target->binding))
+        TRY(session_await_step(session, access->step, error));
+    TRY(check_write(access, target, values, size, error));
+
+    LOCK(&session->job->lock);
+    PsClaimScope *scope = NULL;
+    TRY(begin_edit(session, target->binding, target->part, MAX(access->n_ids, 1), &scope, error));
+    if (target->part->table)
+        return assign_rows(session, access, target->part, scope, values, error);
+    if (claims_win(scope, access->block, session->rank))
+        dense_write(target->part->dense, target->place, values);
+    return PS_OK;
+}
+
+PsStatus session_assign(PsSession *session, const PsAccess *access, const void *values, size_t size,
+                        PsError *error)
+{
+    PsTarget target;
+    TRY(resolve(session, access, &target, error));
+    PsStatus status = assign(session, access, &target, values, size, error);
+    if (status != PS_PENDING)
+        target.binding->refused = status != PS_OK;
+    return status;
+}
+
+PsStatus session_tune(PsSession *session, uint32_t variable, int64_t step, const char *settings,
+                      PsError *error)
+{
+    PsBinding *binding = NULL;
+    TRY(session_binding(session, variable, &binding, error));
+    PsPart *part = binding->part;
+    if (!part->optimizer.kind)
+        return error_set(error, PS_INVALID, "it has no optimizer to tune");
+    if (is_in_step(session, binding))
+        TRY(session_await_step(session, step, error));
+
+    LOCK(&session->job->lock);
+    PsClaimScope *scope = NULL;
+    TRY(begin_edit(session, binding, &part->optimizer, MAX_SETTINGS, &scope, error));
+    PsOptimizer old = part_optimizer(part), tuned = old;
+    unsigned named = 0;
+    TRY(spec_amend(&tuned.kind->form, settings, tuned.settings, &named, error));
+    TRY(optimizer_check(&tuned, error));
+    for (unsigned i = 0; i < MAX_SETTINGS; i++)
+        if (named & 1u << i && !claims_win(scope, i, session->rank))
+            tuned.settings[i] = old.settings[i];
+    TRY(optimizer_check(&tuned, error));
+    part_set_optimizer(part, &tuned);
+    return PS_OK;
+}

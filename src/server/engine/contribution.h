@@ -1,0 +1,19 @@
+/* What one trainer hands over with a sync step. The run keeps it until the step is applied, also if the
+ * trainer leaves meanwhile. */
+#pragma once
+
+#include "server/store/gradient.h"
+
+typedef struct {
+    uint32_t rank;
+    float weight;         /* 0 for a skipped step */
+    GPtrArray *gradients; /* of PsGradient */
+    GBytes *state;        /* or NULL */
+} PsContribution;
+
+/* Takes over the gradients and a reference to the state. */
+PsContribution *contribution_new(uint32_t rank, float weight, GPtrArray *gradients, GBytes *state);
+void contribution_free(PsContribution *contribution);
+
+/* Applies one step. The contributions are in rank order. Returns how many elements overflowed. */
+size_t contributions_apply(const GPtrArray *contributions);

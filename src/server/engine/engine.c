@@ -1,0 +1,63 @@
+#include "server/engine/engine.h"
+
+PsEngine *engine_new(PsShard shard, size_t memory)
+{
+    PsEngine *engine = g_new(PsEngine, 1);
+    *engine = (PsEngine){
+        .shard = shard,
+        .budget = {memory},
+        .start = random_identity(),
+        .lock = PTHREAD_MUTEX_INITIALIZER,
+        .jobs = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, (GDestroyNotify)job_free),
+    };
+    return engine;
+}
+
+void engine_free(PsEngine *engine)
+{
+    g_hash_table_unref(engine->jobs);
+    g_assert(engine->budget.used == 0);
+    g_free(engine);
+}
+
+void engine_tick(PsEngine *engine, PsTime elapsed)
+{
+    engine->now += elapsed;
+    g_autoptr(GList) jobs = engine_list_jobs(engine);
+    for (GList *node = jobs; node; node = node->next) {
+        PsJob *job = node->data;
+        LOCK(&job->lock);
+        job_tick(job);
+    }
+}
+
+PsJob *engine_find_job(PsEngine *engine, const char *name)
+{
+    LOCK(&engine->lock);
+    return g_hash_table_lookup(engine->jobs, name);
+}
+
+PsStatus engine_add_job(PsEngine *engine, const char *name, PsJob **jobp, PsError *error)
+{
+    LOCK(&engine->lock);
+    PsJob *job = g_hash_table_lookup(engine->jobs, name);
+    if (!job && g_hash_table_size(engine->jobs) >= MAX_JOBS)
+        return error_set(error, PS_EXHAUSTED, "a server holds at most %d jobs", MAX_JOBS);
+    if (!job) {
+        job = job_new(name, engine->shard, &engine->budget, &engine->now);
+        g_hash_table_insert(engine->jobs, job->name, job);
+    }
+    *jobp = job;
+    return PS_OK;
+}
+
+static int compare_names(const void *a, const void *b)
+{
+    return strcmp(((const PsJob *)a)->name, ((const PsJob *)b)->name);
+}
+
+GList *engine_list_jobs(PsEngine *engine)
+{
+    LOCK(&engine->lock);
+    return g_list_sort(g_hash_table_get_values(engine->jobs), compare_names);
+}

@@ -1,0 +1,63 @@
+/* A named model: its variables, its step and its current run. The engine owns it, and never frees it before
+ * itself. `lock` guards everything but the counters, and the functions here expect it to be held. Values have
+ * their own locks, so the data path takes this one only once in a step. */
+#pragma once
+
+#include "server/engine/catalog.h"
+#include "server/engine/claims.h"
+#include "server/engine/run.h"
+
+/* The identity of a job that was made on a later shard without shard 0's word. It takes the first that it is
+ * shown. Real identities are odd. */
+#define IDENTITY_UNCLAIMED 2
+
+/* Somebody whose operation is pending. `wake` runs on any thread with the job locked, so it only schedules.
+ */
+typedef struct PsWaiter {
+    void (*wake)(void *object);
+    void *object;
+    bool ticks; /* wake it also when time passes */
+    GList node;
+    bool listed;
+} PsWaiter;
+
+typedef struct {
+    pthread_mutex_t lock;
+    char *name;
+    const _Atomic PsTime *now;
+    uint64_t identity; /* 0 while the job does not exist */
+    PsCatalog catalog;
+    PsClaims claims;
+    GHashTable *states; /* rank to GBytes: the trainers' own */
+
+    int64_t step;
+    bool applying; /* the next step is closed, and a thread is applying it without the lock */
+    PsRun *run;
+    uint64_t last_run;
+    PsError last_failure;
+
+    GQueue waiters;
+    uint64_t n_changes;
+    bool waits_on_time;
+
+    atomic_uint_fast64_t n_dropped, n_refused, n_overflows;
+} PsJob;
+
+PsJob *job_new(const char *name, PsShard shard, PsBudget *budget, const _Atomic PsTime *now);
+void job_free(PsJob *job);
+
+static inline bool job_is_trained(const PsJob *job)
+{
+    return job->catalog.n_visible > 0 || job->step > 0;
+}
+
+void job_begin_run(PsJob *job, uint64_t number, const PsRules *rules, int64_t step, const uint32_t *gone,
+                   size_t n_gone);
+void job_commit_state(PsJob *job, uint32_t rank, GBytes *state);
+/* Counts elements that were left unchanged, and logs the first ones. Needs no lock. */
+void job_count_overflows(PsJob *job, size_t n_overflows);
+
+/* Draws the consequences of any change: applies steps that are complete, passes barriers, ends the run and
+ * wakes the waiters. It lets go of the lock while it applies a step, so the run may be gone afterwards. */
+void job_settle(PsJob *job);
+void job_tick(PsJob *job);

@@ -1,0 +1,265 @@
+#include "server/engine/run.h"
+
+static bool is_awaited(const PsMember *member)
+{
+    return member->state == MEMBER_EXPECTED || member->state == MEMBER_ACTIVE;
+}
+
+PsRun *run_new(uint64_t number, const PsRules *rules, int64_t first_step, const uint32_t *gone, size_t n_gone,
+               PsTime now)
+{
+    PsRun *run = g_new(PsRun, 1);
+    *run = (PsRun){number, *rules, now, first_step, .n_members = rules->n_trainers};
+    run->members = g_new(PsMember, run->n_members);
+    for (uint32_t rank = 0; rank < run->n_members; rank++)
+        run->members[rank] = (PsMember){MEMBER_EXPECTED, first_step};
+    for (size_t i = 0; i < n_gone; i++)
+        if (gone[i] < run->n_members)
+            run->members[gone[i]].state = MEMBER_VACANT;
+    return run;
+}
+
+void run_free(PsRun *run)
+{
+    g_ptr_array_unref(run_take_contributions(run));
+    g_free(run->members);
+    g_free(run);
+}
+
+/* A run with other rules may be one whose trainers were all killed a moment ago. So an applicant is refused
+ * only once there is a sign that the run will go on. */
+static PsStatus check_rules(const PsRun *run, const PsApplicant *applicant, PsError *error)
+{
+    g_autofree char *ours = rules_describe(&run->rules);
+    PsRules rules = applicant->rules;
+    if (rules.elastic && run->rules.elastic)
+        rules.n_trainers = run->rules.n_trainers; /* a later launcher counts those it adds */
+    g_autofree char *theirs = rules_describe(&rules);
+    if (g_str_equal(ours, theirs))
+        return PS_OK;
+
+    bool in_doubt = false;
+    for (uint32_t rank = 0; rank < run->n_members; rank++) {
+        const PsPresence *presence = run->members[rank].presence;
+        in_doubt |= presence != NULL;
+        if (presence && presence->heard_at > applicant->since) {
+            in_doubt = false;
+            break;
+        }
+    }
+    if (in_doubt)
+        return PS_PENDING;
+    return error_set(error, PS_CONFLICT, "the run under way has %s, but this trainer came for %s", ours,
+                     theirs);
+}
+
+static uint32_t first_free_rank(const PsRun *run)
+{
+    uint32_t fallback = run->rules.elastic ? MIN(run->n_members, MAX_TRAINERS - 1) : 0;
+    for (uint32_t rank = run->n_members; rank-- > 0;)
+        if (run->members[rank].state == MEMBER_LOST || run->members[rank].state == MEMBER_VACANT)
+            fallback = rank;
+    for (uint32_t rank = 0; rank < run->n_members; rank++)
+        if (run->members[rank].state == MEMBER_EXPECTED)
+            return rank;
+    return fallback;
+}
+
+PsStatus run_admit(PsRun *run, const PsApplicant *applicant, int64_t job_step, PsTime now, uint32_t *rankp,
+                   PsError *error)
+{
+    TRY(check_rules(run, applicant, error));
+    uint32_t rank = applicant->rank < 0 ? first_free_rank(run) : (uint32_t)applicant->rank;
+    if (rank >= run->n_members)
+        run->members = g_renew(PsMember, run->members, rank + 1);
+    while (rank >= run->n_members)
+        run->members[run->n_members++] = (PsMember){MEMBER_VACANT};
+
+    PsMember *member = &run->members[rank];
+    if (member->state == MEMBER_ACTIVE) {
+        if (now - applicant->since <= member->presence->lease)
+            return PS_PENDING; /* its holder may be dead */
+        if (applicant->rank < 0)
+            return error_set(error, PS_CONFLICT, "all %u ranks of the run are taken", run->n_members);
+        return error_set(error, PS_CONFLICT, "rank %u is taken by a trainer that is still connected", rank);
+    }
+    if (member->state == MEMBER_COMPLETED && !run->rules.elastic)
+        return PS_PENDING; /* it belongs to the next run */
+
+    if (member->state != MEMBER_EXPECTED) {
+        member->barriers = run->barriers;
+        member->step = MAX(member->step, job_step);
+    }
+    member->state = MEMBER_ACTIVE;
+    member->presence = applicant->presence;
+    *rankp = rank;
+    return PS_OK;
+}
+
+void run_complete(PsRun *run, uint32_t rank)
+{
+    run->members[rank].state = MEMBER_COMPLETED;
+    run->members[rank].presence = NULL;
+}
+
+static void eject(PsMember *member, const PsError *fate)
+{
+    if (member->presence)
+        presence_eject(member->presence, fate);
+    member->presence = NULL;
+    member->state = MEMBER_LOST;
+}
+
+void run_lose(PsRun *run, uint32_t rank, const char *why)
+{
+    PsError error;
+    error_format(&error, PS_EXPELLED, "this trainer, rank %u, is no longer in the run: %s", rank, why);
+    eject(&run->members[rank], &error);
+    error_format(&error, PS_TRAINER_LOST, "rank %u was lost: %s", rank, why);
+    if (run->rules.elastic)
+        g_warning("%s; the run goes on without it", error.message);
+    else
+        run_fail(run, &error);
+}
+
+void run_fail(PsRun *run, const PsError *failure)
+{
+    run->failure = *failure;
+    for (uint32_t rank = 0; rank < run->n_members; rank++)
+        if (is_awaited(&run->members[rank]))
+            eject(&run->members[rank], failure);
+}
+
+bool run_tick(PsRun *run, PsTime now)
+{
+    bool changed = false;
+    for (uint32_t rank = 0; rank < run->n_members; rank++) {
+        const PsMember *member = &run->members[rank];
+        g_autofree char *why = NULL;
+        if (member->presence && presence_has_lapsed(member->presence, now))
+            why = g_strdup_printf("it was silent for its lease of %s s",
+                                  text_of_double(time_to_seconds(member->presence->lease)).text);
+        else if (member->state == MEMBER_EXPECTED && now - run->began > run->rules.join_timeout)
+            why = g_strdup_printf("it did not connect within the join timeout of %s s",
+                                  text_of_double(time_to_seconds(run->rules.join_timeout)).text);
+        if (why)
+            run_lose(run, rank, why);
+        changed |= why != NULL;
+    }
+    return changed;
+}
+
+void run_excuse(PsRun *run, PsTime time)
+{
+    for (uint32_t rank = 0; time && rank < run->n_members; rank++)
+        if (run->members[rank].presence)
+            run->members[rank].presence->heard_at += time;
+}
+
+bool run_is_over(const PsRun *run)
+{
+    for (uint32_t rank = 0; rank < run->n_members; rank++)
+        if (is_awaited(&run->members[rank]))
+            return false;
+    return true;
+}
+
+int64_t run_closable_step(const PsRun *run, int64_t job_step)
+{
+    if (run->rules.mode != MODE_SYNC || run->failure.status != PS_OK)
+        return job_step;
+    uint32_t n_ahead = 0, n_behind = 0;
+    int64_t reached = INT64_MAX;
+    for (uint32_t rank = 0; rank < run->n_members; rank++) {
+        const PsMember *member = &run->members[rank];
+        if (member->step > job_step) {
+            n_ahead++;
+            reached = MIN(reached, member->step);
+        } else {
+            n_behind += is_awaited(member);
+        }
+    }
+    bool enough = !n_behind || (run->rules.quorum && n_ahead >= run->rules.quorum);
+    return n_ahead && enough ? reached : job_step;
+}
+
+GPtrArray *run_take_contributions(PsRun *run)
+{
+    GPtrArray *contributions = g_ptr_array_new_with_free_func((GDestroyNotify)contribution_free);
+    for (uint32_t rank = 0; rank < run->n_members; rank++)
+        if (run->members[rank].contribution)
+            g_ptr_array_add(contributions, g_steal_pointer(&run->members[rank].contribution));
+    return contributions;
+}
+
+int64_t run_awaited_step(const PsRun *run, int64_t job_step, int64_t reader_step)
+{
+    if (run->rules.mode == MODE_SYNC)
+        return reader_step > job_step ? job_step + 1 : 0;
+    int64_t needed = reader_step - run->rules.staleness;
+    for (uint32_t rank = 0; run->rules.mode == MODE_STALE && rank < run->n_members; rank++)
+        if (is_awaited(&run->members[rank]) && run->members[rank].step < needed)
+            return needed;
+    return 0;
+}
+
+bool run_pass_barriers(PsRun *run)
+{
+    int64_t reached = INT64_MAX;
+    for (uint32_t rank = 0; rank < run->n_members; rank++)
+        if (is_awaited(&run->members[rank]))
+            reached = MIN(reached, run->members[rank].barriers);
+    if (reached == INT64_MAX || reached <= run->barriers)
+        return false;
+    run->barriers = reached;
+    return true;
+}
+
+static GArray *behind(const PsRun *run, int64_t step, int64_t barrier)
+{
+    GArray *ranks = g_array_new(false, false, sizeof(uint32_t));
+    for (uint32_t rank = 0; rank < run->n_members; rank++) {
+        const PsMember *member = &run->members[rank];
+        if (is_awaited(member) && (member->step < step || member->barriers < barrier))
+            g_array_append_val(ranks, rank);
+    }
+    return ranks;
+}
+
+GArray *run_behind_step(const PsRun *run, int64_t step)
+{
+    return behind(run, step, 0);
+}
+
+GArray *run_behind_barrier(const PsRun *run, int64_t barrier)
+{
+    return behind(run, 0, barrier);
+}
+
+GArray *run_gone(const PsRun *run)
+{
+    GArray *ranks = g_array_new(false, false, sizeof(uint32_t));
+    for (uint32_t rank = 0; rank < run->n_members; rank++)
+        if (!is_awaited(&run->members[rank]))
+            g_array_append_val(ranks, rank);
+    return ranks;
+}
+
+void run_describe_wait(const PsRun *run, const GArray *ranks, const char *goal, GString *text)
+{
+    if (!ranks->len)
+        return;
+    g_string_append(text, text->len ? ", and for " : "waiting for ");
+    text_append_ranks(text, (const uint32_t *)ranks->data, ranks->len);
+    g_string_append_printf(text, " to %s", goal);
+
+    g_autoptr(GArray) absent = g_array_new(false, false, sizeof(uint32_t));
+    for (size_t i = 0; i < ranks->len; i++)
+        if (run->members[g_array_index(ranks, uint32_t, i)].state == MEMBER_EXPECTED)
+            g_array_append_val(absent, g_array_index(ranks, uint32_t, i));
+    if (absent->len) {
+        g_string_append(text, " (");
+        text_append_ranks(text, (const uint32_t *)absent->data, absent->len);
+        g_string_append(text, absent->len == 1 ? " has not connected)" : " have not connected)");
+    }
+}

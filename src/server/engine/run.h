@@ -1,0 +1,77 @@
+/* One group of trainers: who belongs to it, how far each has come, and who waits for whom. A state machine
+ * that is handed events and the time. Its job owns it and locks it. */
+#pragma once
+
+#include "common/rules.h"
+#include "server/engine/contribution.h"
+#include "server/engine/presence.h"
+
+typedef enum {
+    MEMBER_EXPECTED,
+    MEMBER_ACTIVE,
+    MEMBER_COMPLETED,
+    MEMBER_LOST,
+    MEMBER_VACANT, /* a rank that this run never counted on */
+} PsMemberState;
+
+typedef struct {
+    PsMemberState state;
+    int64_t step;                 /* it has nothing more for this step or earlier ones */
+    int64_t barriers;             /* that it has reached */
+    PsPresence *presence;         /* while it is active */
+    PsContribution *contribution; /* to the open step */
+} PsMember;
+
+typedef struct {
+    uint64_t number;
+    PsRules rules;
+    PsTime began;
+    int64_t first_step;
+    int64_t barriers; /* that all have reached */
+    PsError failure;  /* once this is set the run is over */
+    uint32_t n_members;
+    PsMember *members; /* by rank */
+} PsRun;
+
+PsRun *run_new(uint64_t number, const PsRules *rules, int64_t first_step, const uint32_t *gone, size_t n_gone,
+               PsTime now);
+void run_free(PsRun *run);
+
+/* A trainer that asks to join, perhaps many times over. */
+typedef struct {
+    PsRules rules;
+    int64_t rank; /* negative for any */
+    PsTime since;
+    PsPresence *presence;
+} PsApplicant;
+
+/* PS_PENDING means: ask again after the next change or tick. */
+PsStatus run_admit(PsRun *run, const PsApplicant *applicant, int64_t job_step, PsTime now, uint32_t *rankp,
+                   PsError *error);
+void run_complete(PsRun *run, uint32_t rank);
+/* Fails the run unless it is elastic. `why` finishes the sentence "rank N was lost: ...". */
+void run_lose(PsRun *run, uint32_t rank, const char *why);
+/* Ejects all who are active. */
+void run_fail(PsRun *run, const PsError *failure);
+/* Loses those who are overdue, and returns whether there were any. */
+bool run_tick(PsRun *run, PsTime now);
+/* Extends every lease. */
+void run_excuse(PsRun *run, PsTime time);
+bool run_is_over(const PsRun *run);
+
+/* The step up to which a sync run may be applied now; `job_step` if none. */
+int64_t run_closable_step(const PsRun *run, int64_t job_step);
+/* Takes the open step's contributions, in rank order. */
+GPtrArray *run_take_contributions(PsRun *run);
+/* The step that a reader with so many steps behind it waits for, or 0 if it need not wait. */
+int64_t run_awaited_step(const PsRun *run, int64_t job_step, int64_t reader_step);
+/* Raises run->barriers to what all have reached, and returns whether it rose. */
+bool run_pass_barriers(PsRun *run);
+
+/* These return arrays of ranks, as uint32_t. */
+GArray *run_behind_step(const PsRun *run, int64_t step);
+GArray *run_behind_barrier(const PsRun *run, int64_t barrier);
+GArray *run_gone(const PsRun *run);
+
+/* Appends "waiting for ranks 1 and 2 to GOAL", and which of them have not connected. */
+void run_describe_wait(const PsRun *run, const GArray *ranks, const char *goal, GString *text);

@@ -1,0 +1,141 @@
+/* One client's dealings with one job: the operations in which every front end ends. A front end owns the
+ * session and lets one thread at a time use it.
+ *
+ * Nothing here blocks on another client. An operation that has to wait returns PS_PENDING, and the front end
+ * keeps it, calls session_watch(), and tries it again when woken.
+ *
+ * session.c has joining and leaving; steps.c, variables.c and access.c have the rest. */
+#pragma once
+
+#include "server/engine/engine.h"
+
+#define MAX_STEP ((int64_t)1 << 60)
+
+typedef struct PsSession PsSession;
+
+PsStatus session_new(PsEngine *engine, const char *job, PsTime lease, PsSession **sessionp, PsError *error);
+/* A trainer that has not left is lost. No waiter may be watching. */
+void session_free(PsSession *session);
+
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(PsSession, session_free)
+
+/* The client has been heard from. Any thread may call this one. */
+void session_renew(PsSession *session);
+/* For how long it has not been, beyond its lease. Any thread may call this one. */
+PsTime session_overdue(const PsSession *session);
+/* For how long a client that has lost its connection is worth remembering. */
+PsTime session_patience(const PsSession *session);
+/* Fails if the client has been ejected. */
+PsStatus session_check_welcome(const PsSession *session, PsError *error);
+
+/* Wakes the waiter, once, when the operations that were pending since the last watch may have a chance. */
+void session_watch(PsSession *session, PsWaiter *waiter);
+void session_unwatch(PsSession *session, PsWaiter *waiter);
+/* What pending operations wait for, in words; "" if nothing. */
+char *session_describe_wait(PsSession *session);
+
+/* ---- Joining and leaving ---- */
+
+/* As ps.v1.Attach and ps.v1.Attachment. */
+typedef struct {
+    uint64_t identity;
+    bool create;
+    const PsRules *rules; /* NULL for an observer */
+    int64_t rank;
+    bool follows; /* `run` is shard 0's choice */
+    uint64_t run;
+    int64_t step;
+    const uint32_t *gone;
+    size_t n_gone;
+} PsAttach;
+
+typedef struct {
+    uint64_t identity;
+    bool trained;
+    int64_t step;
+    uint64_t run;
+    int32_t rank;
+    int64_t first_step;
+    int64_t barriers;
+} PsAttachment;
+
+PsStatus session_attach(PsSession *session, const PsAttach *attach, PsAttachment *attachment, PsError *error);
+PsStatus session_complete(PsSession *session, PsError *error);
+/* `cause` is NULL, or the PS_TRAINER_LOST or PS_RESTARTED that the client got from another shard. */
+void session_leave(PsSession *session, const PsError *cause);
+
+/* Whether it is in a run: it has joined, and has neither completed nor been ejected. */
+bool session_is_trainer(const PsSession *session);
+/* The ranks, as uint32_t, that have left its run. */
+GArray *session_gone(PsSession *session);
+
+/* ---- Steps ----
+ *
+ * A trainer's operations say how many steps it has behind it. That tells the shard that it has nothing more
+ * for those, even if it never heard of them. */
+
+/* What a front end says for a client that does not count by itself. */
+int64_t session_steps(const PsSession *session);
+int64_t session_barriers(const PsSession *session);
+/* The job's step, as of this session's last wait. */
+int64_t session_job_step(const PsSession *session);
+
+typedef struct {
+    int64_t step; /* behind it, so this is number step + 1 */
+    bool skip;
+    double weight;
+    GBytes *state; /* or NULL */
+} PsStep;
+
+PsStatus session_step(PsSession *session, const PsStep *step, PsError *error);
+PsStatus session_barrier(PsSession *session, int64_t number, PsError *error);
+/* `*statep` is a reference, or NULL. */
+PsStatus session_progress(PsSession *session, int64_t step, uint32_t rank, int64_t *job_stepp,
+                          GBytes **statep, PsError *error);
+
+/* ---- Variables ----
+ *
+ * The client chooses a number for each variable, by which it names the variable from then on. */
+
+typedef struct {
+    PsPart *part; /* valid while the number stays bound */
+    uint64_t token;
+    bool created, held;
+} PsBound;
+
+/* See catalog.h for `hold` and `token`. */
+PsStatus session_declare(PsSession *session, uint32_t number, const PsDefinition *definition, bool hold,
+                         uint64_t token, PsBound *bound, PsError *error);
+PsStatus session_open(PsSession *session, uint32_t number, const char *name, uint64_t token, PsBound *bound,
+                      PsError *error);
+void session_abandon(PsSession *session, uint32_t number);
+/* As catalog_list(). */
+PsStatus session_list(PsSession *session, const char *after, size_t limit, GPtrArray **partsp,
+                      PsError *error);
+
+/* ---- Values ---- */
+
+/* One block, or some rows. */
+typedef struct {
+    uint32_t variable;
+    int64_t step;
+    bool rows;
+    uint32_t block;
+    const int64_t *ids; /* distinct, for a write */
+    size_t n_ids;
+    bool continues; /* the call of the previous write to this variable, and fails if that did */
+} PsAccess;
+
+/* `*sizep` is the room at `values`, and becomes the size of what was read. */
+PsStatus session_read(PsSession *session, const PsAccess *access, void *values, size_t *sizep,
+                      PsError *error);
+/* May spoil the gradient's buffer. */
+PsStatus session_send(PsSession *session, const PsAccess *access, float *gradient, size_t size,
+                      PsError *error);
+PsStatus session_assign(PsSession *session, const PsAccess *access, const void *values, size_t size,
+                        PsError *error);
+PsStatus session_tune(PsSession *session, uint32_t variable, int64_t step, const char *settings,
+                      PsError *error);
+
+/* A gradient was refused before it came this far, so the trainer's step is skipped. */
+void session_refuse(PsSession *session, int64_t step);

@@ -1,0 +1,65 @@
+/* The inside of a session, for the files that implement session.h. */
+#pragma once
+
+#include "server/engine/session.h"
+
+typedef struct {
+    PsPart *part;
+    PsGradient *gradient; /* of a sync trainer, unless the part applies on arrival */
+    uint64_t batch;       /* in which that gradient was last sent */
+    bool filling;         /* this session holds the variable */
+    bool refused;         /* its last write failed */
+} PsBinding;
+
+struct PsSession {
+    PsEngine *engine;
+    char *job_name;
+    PsJob *job; /* NULL until it is attached */
+    PsPresence presence;
+    bool left;
+    PsCharge charge;
+    GArray *bindings; /* by number */
+
+    /* Of a trainer. It is in job->run for as long as it has joined, has not completed and is not ejected. */
+    bool joined, completed;
+    uint32_t rank;
+    uint64_t run;
+    PsMode mode;
+    int64_t step;     /* the highest that it has said is behind it */
+    int64_t cleared;  /* reads need not wait up to this step */
+    int64_t job_step; /* as of then */
+    int64_t barriers; /* passed */
+
+    /* The gradients of its next step. */
+    uint64_t batch; /* counts from 1 */
+    GPtrArray *sent;
+    bool spoiled;
+
+    /* What it waits for. */
+    bool pending;
+    uint64_t n_changes_seen;
+    PsTime applying_since; /* to join; NEVER if it is not */
+    int64_t applying_rank;
+    char *awaited_variable;
+};
+
+/* Returns PS_PENDING, and notes since when. The job is locked. */
+PsStatus session_pend(PsSession *session);
+
+/* Fails if the session is ejected or its job does not exist. */
+PsStatus session_check(const PsSession *session, PsError *error);
+/* Fails unless it is in a run. The job is locked, if there is one. */
+PsStatus session_check_trainer(const PsSession *session, PsError *error);
+
+/* Passes once a read may, for a client with so many steps behind it. */
+PsStatus session_await_step(PsSession *session, int64_t step, PsError *error);
+/* Notes that a trainer has so many steps behind it, without telling the run yet. */
+PsStatus session_move_to(PsSession *session, int64_t step, PsError *error);
+
+PsStatus session_binding(PsSession *session, uint32_t number, PsBinding **bindingp, PsError *error);
+void binding_clear(void *binding);
+
+static inline bool session_is_sync(const PsSession *session)
+{
+    return session->joined && !session->completed && session->mode == MODE_SYNC;
+}

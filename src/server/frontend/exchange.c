@@ -1,0 +1,288 @@
+/* An operation that has to wait is *parked* with a copy of its payload, and tried again, in order, whenever
+ * the job changes. Others pass it, except those on the same variable and those that follow a parked step. */
+#include "server/frontend/exchange.h"
+
+#include "common/buffer.h"
+#include "server/frontend/operations.h"
+
+#define CREDIT (16 * MIB)
+
+typedef struct {
+    GList node;
+    PsRecord record;
+    _Alignas(8) uint8_t payload[];
+} PsParked;
+
+struct PsExchange {
+    PsPeers *peers;
+    PsPeer *peer; /* NULL before the handshake */
+    PsFrameReader input;
+
+    GQueue parked;
+    PsCharge charge;
+    GList *retry;        /* where a pass over them has got to */
+    GHashTable *blocked; /* the variables that have a parked operation, up to there */
+    bool step_blocked;
+
+    PsWaiter waiter;
+    atomic_bool woken;
+    void (*wake)(void *object);
+    void *object;
+};
+
+static void on_change(void *object)
+{
+    PsExchange *exchange = object;
+    exchange->woken = true;
+    exchange->wake(exchange->object);
+}
+
+PsExchange *exchange_new(PsPeers *peers, void (*wake)(void *object), void *object)
+{
+    PsExchange *exchange = g_new(PsExchange, 1);
+    *exchange = (PsExchange){
+        .peers = peers,
+        .charge = {&peers->engine->budget},
+        .blocked = g_hash_table_new(NULL, NULL),
+        .waiter = {on_change, exchange},
+        .wake = wake,
+        .object = object,
+    };
+    return exchange;
+}
+
+static void unwatch(PsExchange *exchange)
+{
+    LOCK(&exchange->peer->lock);
+    session_unwatch(exchange->peer->session, &exchange->waiter);
+}
+
+void exchange_free(PsExchange *exchange)
+{
+    if (exchange->peer) {
+        unwatch(exchange);
+        peers_disconnect(exchange->peers, exchange->peer, exchange);
+    }
+    while (exchange->parked.length)
+        g_free(queue_shift(&exchange->parked));
+    charge_release(&exchange->charge);
+    g_hash_table_unref(exchange->blocked);
+    g_free(exchange);
+}
+
+bool exchange_wants_frame(const PsExchange *exchange)
+{
+    return !frame_has_more(&exchange->input);
+}
+
+PsStatus exchange_take_frame(PsExchange *exchange, PsReader frame, PsError *error)
+{
+    if (exchange->peer)
+        session_renew(exchange->peer->session);
+    return frame_open(&exchange->input, frame, error);
+}
+
+bool exchange_has_work(const PsExchange *exchange)
+{
+    return frame_has_more(&exchange->input) || exchange->retry || exchange->woken;
+}
+
+/* The payload is in place already, unless this is a failure. Returns its size. */
+static size_t add_answer(PsFrameWriter *out, PsRecord record, PsStatus status, size_t size,
+                         const PsError *error)
+{
+    if (status != PS_OK)
+        memcpy(frame_payload(out), error->message, size = strlen(error->message));
+    record.status = (uint16_t)status;
+    record.size = (uint32_t)size;
+    frame_add(out, &record);
+    return size;
+}
+
+static PsReceipt *receipt_of(const PsExchange *exchange, uint32_t slot)
+{
+    return &g_array_index(exchange->peer->receipts, PsReceipt, slot);
+}
+
+static const PsOpInfo *info_of(const PsRecord *record)
+{
+    return &ops[record->op < N_OPS ? record->op : 0];
+}
+
+static void answer(PsExchange *exchange, PsFrameWriter *out, PsRecord record, PsStatus status, size_t size,
+                   const PsError *error)
+{
+    const uint8_t *payload = frame_payload(out);
+    record.step = session_job_step(exchange->peer->session);
+    size = add_answer(out, record, status, size, error);
+    if (record.op != OP_PING && !info_of(&record)->reads)
+        peer_keep_answer(exchange->peer, record.slot, status, record.step, payload, size);
+}
+
+static bool has_to_queue(const PsExchange *exchange, const PsRecord *record)
+{
+    if (!exchange->parked.length)
+        return false;
+    if (record->op == OP_STEP || record->op == OP_PROGRESS)
+        return exchange->step_blocked;
+    return info_of(record)->on_variable &&
+           (exchange->step_blocked ||
+            g_hash_table_contains(exchange->blocked, GUINT_TO_POINTER(record->variable)));
+}
+
+/* Returns whether the operation has been answered. If not, those that must follow it will queue. */
+static bool attempt(PsExchange *exchange, const PsRecord *record, uint8_t *payload, PsFrameWriter *out)
+{
+    PsError error;
+    PsOperation operation = {exchange->peers->engine, exchange->peer, record, payload, frame_payload(out), 0};
+    PsStatus status = has_to_queue(exchange, record) ? PS_PENDING : operation_run(&operation, &error);
+    if (status != PS_PENDING) {
+        answer(exchange, out, *record, status, operation.answer_size, &error);
+        return true;
+    }
+    exchange->step_blocked |= record->op == OP_STEP;
+    if (info_of(record)->on_variable)
+        g_hash_table_add(exchange->blocked, GUINT_TO_POINTER(record->variable));
+    return false;
+}
+
+static void park(PsExchange *exchange, const PsRecord *record, const uint8_t *payload, PsFrameWriter *out)
+{
+    PsError error;
+    if (record->size && budget_check(exchange->charge.budget, record->size, &error) != PS_OK &&
+        info_of(record)->data) {
+        answer(exchange, out, *record, error_prefix(&error, "it has to wait"), 0, &error);
+        exchange->woken = true; /* its variable is not blocked after all */
+        return;
+    }
+    PsParked *parked = g_malloc(sizeof *parked + record->size);
+    charge_force(&exchange->charge, sizeof *parked + record->size);
+    parked->record = *record;
+    memcpy(parked->payload, payload, record->size);
+    queue_append(&exchange->parked, &parked->node, parked);
+    receipt_of(exchange, record->slot)->parked = parked;
+}
+
+static void unpark(PsExchange *exchange, PsParked *parked)
+{
+    receipt_of(exchange, parked->record.slot)->parked = NULL;
+    g_queue_unlink(&exchange->parked, &parked->node);
+    charge_refund(&exchange->charge, sizeof *parked + parked->record.size);
+    g_free(parked);
+}
+
+static void retry_parked(PsExchange *exchange, PsFrameWriter *out)
+{
+    if (!exchange->retry && exchange->woken) {
+        exchange->woken = false;
+        exchange->retry = exchange->parked.head;
+        exchange->step_blocked = false;
+        g_hash_table_remove_all(exchange->blocked);
+    }
+    while (exchange->retry && !frame_is_full(out)) {
+        PsParked *parked = exchange->retry->data;
+        exchange->retry = exchange->retry->next;
+        if (attempt(exchange, &parked->record, parked->payload, out))
+            unpark(exchange, parked);
+    }
+}
+
+static void cancel(PsExchange *exchange, const PsRecord *record, PsFrameWriter *out)
+{
+    PsParked *parked =
+        record->slot < exchange->peer->receipts->len ? receipt_of(exchange, record->slot)->parked : NULL;
+    if (!parked || parked->record.sequence != record->sequence)
+        return;
+    PsError error;
+    answer(exchange, out, parked->record, error_set(&error, PS_CANCELLED, "it was cancelled"), 0, &error);
+    unpark(exchange, parked);
+    exchange->woken = true;
+}
+
+static void repeat_answer(PsFrameWriter *out, PsRecord record, const PsReceipt *receipt)
+{
+    record.status = (uint16_t)receipt->status;
+    record.step = receipt->step;
+    record.size = receipt->payload ? (uint32_t)g_bytes_get_size(receipt->payload) : 0;
+    if (record.size)
+        memcpy(frame_payload(out), g_bytes_get_data(receipt->payload, NULL), record.size);
+    frame_add(out, &record);
+}
+
+/* Everything is checked on a copy, since the frame may lie in memory that the client can write. */
+static PsStatus next_record(PsExchange *exchange, PsRecord *record, uint8_t *copy, PsError *error)
+{
+    PsReader payload;
+    TRY(frame_next(&exchange->input, record, &payload, error));
+    reader_read(&payload, copy, record->size);
+    return PS_OK;
+}
+
+static PsStatus serve_record(PsExchange *exchange, uint8_t *payload, PsFrameWriter *out, PsError *error)
+{
+    PsRecord record;
+    TRY(next_record(exchange, &record, payload, error));
+    if (record.op == OP_CANCEL)
+        cancel(exchange, &record, out);
+    else if (record.op == OP_PING)
+        attempt(exchange, &record, payload, out);
+    if (record.op == OP_CANCEL || record.op == OP_PING || record.op == OP_HELLO)
+        return PS_OK;
+
+    PsReceipt *receipt = NULL;
+    TRY(peer_receipt(exchange->peer, record.slot, record.sequence, &receipt, error));
+    if (!receipt || receipt->parked)
+        return PS_OK;
+    if (receipt->answered)
+        repeat_answer(out, record, receipt);
+    else if (!attempt(exchange, &record, payload, out))
+        park(exchange, &record, payload, out);
+    return PS_OK;
+}
+
+static PsStatus serve(PsExchange *exchange, uint8_t *scratch, PsFrameWriter *out, PsError *error)
+{
+    PsPeer *peer = exchange->peer;
+    LOCK(&peer->lock);
+    if (peer->current != exchange)
+        return error_set(error, PS_UNAVAILABLE, "this client has connected again");
+    retry_parked(exchange, out);
+    while (frame_has_more(&exchange->input) && !frame_is_full(out))
+        TRY(serve_record(exchange, scratch, out, error));
+    if (frame_is_full(out)) /* a client that takes a long answer is alive, though its pings queue behind it */
+        session_renew(peer->session);
+    session_watch(peer->session, &exchange->waiter);
+    return PS_OK;
+}
+
+static PsStatus greet(PsExchange *exchange, uint8_t *payload, PsFrameWriter *out, PsError *error)
+{
+    PsRecord record;
+    TRY(next_record(exchange, &record, payload, error));
+    if (record.op != OP_HELLO)
+        return error_set(error, PS_PROTOCOL, "a connection begins with a hello");
+    UNPACKED(Ps__V1__Hello) hello = message_unpack(&ps__v1__hello__descriptor, payload, record.size, error);
+    if (!hello)
+        return error->status;
+
+    Ps__V1__Welcome welcome = PS__V1__WELCOME__INIT;
+    welcome.protocol = MIN(hello->protocol, PROTOCOL_VERSION);
+    welcome.start = exchange->peers->engine->start;
+    welcome.credit = CREDIT;
+    PsStatus status = peers_connect(exchange->peers, hello, exchange, &exchange->peer, error);
+    add_answer(out, record, status, ps__v1__welcome__pack(&welcome, frame_payload(out)), error);
+    return PS_OK;
+}
+
+PsStatus exchange_run(PsExchange *exchange, uint8_t *out, size_t *sizep, PsError *error)
+{
+    g_autoptr(PsBuffer) scratch = buffer_take();
+    PsFrameWriter writer;
+    frame_writer_init(&writer, out);
+    if (exchange->peer)
+        TRY(serve(exchange, scratch, &writer, error));
+    else if (frame_has_more(&exchange->input))
+        TRY(greet(exchange, scratch, &writer, error));
+    *sizep = frame_finish(&writer);
+    return PS_OK;
+}

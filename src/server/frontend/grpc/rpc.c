@@ -1,0 +1,189 @@
+#include "server/frontend/grpc/rpc.h"
+
+#include "server/frontend/unary.h"
+
+#define RUNNING (1u << N_RPC_EVENTS)
+
+static grpc_status_code code_of(PsStatus status)
+{
+    switch (status) {
+    case PS_INVALID:
+    case PS_NOT_FINITE:
+    case PS_PROTOCOL:
+        return GRPC_STATUS_INVALID_ARGUMENT;
+    case PS_NOT_FOUND:
+        return GRPC_STATUS_NOT_FOUND;
+    case PS_CONFLICT:
+    case PS_MISUSE:
+        return GRPC_STATUS_FAILED_PRECONDITION;
+    case PS_EXHAUSTED:
+        return GRPC_STATUS_RESOURCE_EXHAUSTED;
+    case PS_TIMEOUT:
+        return GRPC_STATUS_DEADLINE_EXCEEDED;
+    case PS_CANCELLED:
+        return GRPC_STATUS_CANCELLED;
+    case PS_UNAVAILABLE:
+        return GRPC_STATUS_UNAVAILABLE;
+    case PS_TRAINER_LOST:
+    case PS_EXPELLED:
+    case PS_RESTARTED:
+        return GRPC_STATUS_ABORTED;
+    case PS_CORRUPT:
+        return GRPC_STATUS_DATA_LOSS;
+    default:
+        return GRPC_STATUS_INTERNAL;
+    }
+}
+
+static PsTag *expect(PsRpc *rpc, PsRpcEvent event)
+{
+    rpc->n_batches++;
+    return &rpc->tags[event].tag;
+}
+
+static void stop(PsRpc *rpc)
+{
+    const PsRpcKind *kind = g_steal_pointer(&rpc->kind);
+    if (kind)
+        kind->stop(rpc);
+}
+
+static void finish(PsRpc *rpc, grpc_status_code code, const char *message, GBytes *reply)
+{
+    grpc_op batch[3];
+    size_t n_ops = 0;
+    if (!rpc->greeted)
+        batch[n_ops++] = (grpc_op){GRPC_OP_SEND_INITIAL_METADATA};
+    if (reply) {
+        size_t size = 0;
+        const char *bytes = g_bytes_get_data(reply, &size);
+        grpc_slice slice = grpc_slice_from_copied_buffer(bytes ?: "", size);
+        rpc->sending = grpc_raw_byte_buffer_create(&slice, 1);
+        grpc_slice_unref(slice);
+        batch[n_ops++] = (grpc_op){GRPC_OP_SEND_MESSAGE, .data.send_message.send_message = rpc->sending};
+    }
+    grpc_slice details = grpc_slice_from_copied_string(message);
+    batch[n_ops++] = (grpc_op){GRPC_OP_SEND_STATUS_FROM_SERVER,
+                               .data.send_status_from_server = {.status = code, .status_details = &details}};
+    glue_start(rpc->call, batch, n_ops, expect(rpc, RPC_FINISHED));
+    grpc_slice_unref(details);
+    stop(rpc);
+}
+
+void rpc_finish(PsRpc *rpc, const PsError *error, GBytes *reply)
+{
+    finish(rpc, error ? code_of(error->status) : GRPC_STATUS_OK, error ? error->message : "", reply);
+}
+
+void rpc_receive(PsRpc *rpc)
+{
+    g_clear_pointer(&rpc->received, grpc_byte_buffer_destroy);
+    glue_receive(rpc->call, &rpc->received, expect(rpc, RPC_RECEIVED));
+}
+
+PsStatus rpc_read(PsRpc *rpc, PsReader *reader, PsError *error)
+{
+    return glue_read(rpc->received, rpc->pieces, reader, error);
+}
+
+void rpc_send(PsRpc *rpc, PsBuffer *buffer, size_t size)
+{
+    rpc->sending = glue_send(rpc->call, !rpc->greeted, buffer, size, expect(rpc, RPC_SENT));
+    rpc->greeted = true;
+}
+
+void rpc_wake(void *object)
+{
+    PsRpc *rpc = object;
+    if (!atomic_exchange(&rpc->waking, true))
+        glue_start(rpc->call, NULL, 0, &rpc->tags[RPC_WOKEN].tag);
+}
+
+static void free_rpc(PsRpc *rpc)
+{
+    g_clear_pointer(&rpc->received, grpc_byte_buffer_destroy);
+    g_clear_pointer(&rpc->sending, grpc_byte_buffer_destroy);
+    g_array_unref(rpc->pieces);
+    gpr_free(rpc->method);
+    grpc_call_unref(rpc->call);
+    rpc->freed(rpc->object);
+    g_free(rpc);
+}
+
+/* Returns whether the call lives on. */
+static bool handle(PsRpc *rpc, unsigned events)
+{
+    rpc->n_batches -= (unsigned)__builtin_popcount(events & ~(1u << RPC_BEGUN | 1u << RPC_WOKEN));
+    if (events & 1u << RPC_WOKEN)
+        rpc->waking = false;
+    if (events & 1u << RPC_SENT)
+        g_clear_pointer(&rpc->sending, grpc_byte_buffer_destroy);
+    if (events & 1u << RPC_CLOSED)
+        stop(rpc);
+    if (rpc->kind)
+        rpc->kind->advance(rpc, events);
+    if (rpc->n_batches || rpc->waking)
+        return true;
+    free_rpc(rpc);
+    return false;
+}
+
+/* This thread has set RUNNING. */
+static void run(PsRpc *rpc)
+{
+    for (unsigned idle = RUNNING; handle(rpc, atomic_exchange(&rpc->events, RUNNING) & ~RUNNING);
+         idle = RUNNING)
+        if (atomic_compare_exchange_strong(&rpc->events, &idle, 0))
+            return;
+}
+
+static void on_tag(void *object, bool ok)
+{
+    struct PsRpcTag *tag = object;
+    PsRpc *rpc = tag->rpc;
+    if (!(atomic_fetch_or(&rpc->events, 1u << (tag - rpc->tags) | RUNNING) & RUNNING))
+        run(rpc);
+}
+
+static void refuse(PsRpc *rpc, unsigned events)
+{
+    finish(rpc, GRPC_STATUS_UNIMPLEMENTED, "psd has no such method", NULL);
+}
+
+static void stop_nothing(PsRpc *rpc)
+{
+}
+
+static const PsRpcKind *kind_of(const char *method)
+{
+    static const PsRpcKind unknown = {refuse, stop_nothing};
+    if (g_str_equal(method, SERVICE_PATH "Exchange"))
+        return &rpc_kind_exchange;
+    bool unary = g_str_has_prefix(method, SERVICE_PATH) && unary_find_method(method + strlen(SERVICE_PATH));
+    return unary ? &rpc_kind_unary : &unknown;
+}
+
+void rpc_begin(PsService *service, grpc_call *call, grpc_call_details *details, void (*freed)(void *object),
+               void *object)
+{
+    PsRpc *rpc = g_new(PsRpc, 1);
+    *rpc = (PsRpc){
+        .service = service,
+        .method = grpc_slice_to_c_string(details->method),
+        .deadline = details->deadline,
+        .call = call,
+        .pieces = g_array_new(false, false, sizeof(struct iovec)),
+        .events = RUNNING | 1u << RPC_BEGUN,
+        .freed = freed,
+        .object = object,
+    };
+    rpc->kind = kind_of(rpc->method);
+    grpc_call_details_destroy(details);
+    for (size_t event = 0; event < N_RPC_EVENTS; event++)
+        rpc->tags[event] = (struct PsRpcTag){{on_tag, &rpc->tags[event]}, rpc};
+    glue_start(
+        call,
+        &(grpc_op){GRPC_OP_RECV_CLOSE_ON_SERVER, .data.recv_close_on_server.cancelled = &rpc->cancelled}, 1,
+        expect(rpc, RPC_CLOSED));
+    run(rpc);
+}

@@ -1,0 +1,14 @@
+/* The gRPC server: its port, its completion queues and the threads that serve them. An operation is applied
+ * on the thread that received it. The main thread starts and stops it. */
+#pragma once
+
+#include "server/frontend/service.h"
+
+typedef struct PsServer PsServer;
+
+PsStatus server_start(PsService *service, const char *address, unsigned n_threads, PsServer **serverp,
+                      PsError *error);
+/* Where it listens, with the port that was picked. */
+const char *server_address(const PsServer *server);
+/* Ends every call, and frees the server. */
+void server_stop(PsServer *server);

@@ -1,0 +1,228 @@
+#include "server/frontend/operations.h"
+
+#include "server/frontend/report.h"
+
+#define LIST_PAGE 512 /* so many of the longest definitions fit one answer */
+
+PsStatus operation_answer(PsOperation *operation, const void *message, PsError *error)
+{
+    if (protobuf_c_message_get_packed_size(message) > FRAME_MAX_PAYLOAD)
+        return error_set(error, PS_EXHAUSTED, "the answer does not fit a frame");
+    operation->answer_size = protobuf_c_message_pack(message, operation->answer);
+    return PS_OK;
+}
+
+/* The payload is the ids, if any, and then the values. */
+static PsStatus serve_data(PsOperation *operation, const void *unused, PsError *error)
+{
+    const PsRecord *record = operation->record;
+    const PsOpInfo *op = &ops[record->op];
+    PsAccess access = {
+        .variable = record->variable,
+        .step = record->step,
+        .rows = op->rows,
+        .block = op->rows ? 0 : record->index,
+        .ids = (const int64_t *)operation->payload,
+        .n_ids = op->rows ? record->index : 0,
+        .continues = record->flags & RECORD_CONTINUES,
+    };
+    size_t ids_size = access.n_ids * sizeof(int64_t);
+    if (ids_size > record->size)
+        return error_set(error, PS_PROTOCOL, "%u bytes cannot hold %u ids", record->size, record->index);
+
+    PsSession *session = operation->peer->session;
+    void *values = operation->payload + ids_size;
+    if (op->gradient)
+        return session_send(session, &access, values, record->size - ids_size, error);
+    if (!op->reads)
+        return session_assign(session, &access, values, record->size - ids_size, error);
+    operation->answer_size = FRAME_MAX_PAYLOAD;
+    return session_read(session, &access, operation->answer, &operation->answer_size, error);
+}
+
+static PsStatus serve_tune(PsOperation *operation, const void *request, PsError *error)
+{
+    return session_tune(operation->peer->session, operation->record->variable, operation->record->step,
+                        ((const Ps__V1__Tune *)request)->settings, error);
+}
+
+static PsStatus serve_step(PsOperation *operation, const void *request, PsError *error)
+{
+    g_autoptr(GBytes) state = message_step_state(request);
+    PsStep step = {operation->record->step, operation->record->flags & RECORD_SKIP,
+                   message_step_weight(request), state};
+    return session_step(operation->peer->session, &step, error);
+}
+
+static PsStatus serve_barrier(PsOperation *operation, const void *unused, PsError *error)
+{
+    return session_barrier(operation->peer->session, operation->record->step, error);
+}
+
+static PsStatus serve_complete(PsOperation *operation, const void *unused, PsError *error)
+{
+    return session_complete(operation->peer->session, error);
+}
+
+static PsStatus serve_attach(PsOperation *operation, const void *message, PsError *error)
+{
+    const Ps__V1__Attach *request = message;
+    PsRules rules;
+    if (request->rules)
+        TRY(message_to_rules(request->rules, &rules, error));
+    PsAttach attach = {
+        .identity = request->identity,
+        .create = request->create,
+        .rules = request->rules ? &rules : NULL,
+        .rank = request->rank,
+        .follows = operation->engine->shard.index > 0,
+        .run = request->run,
+        .step = request->step,
+        .gone = request->gone,
+        .n_gone = request->n_gone,
+    };
+    PsAttachment attachment;
+    TRY(session_attach(operation->peer->session, &attach, &attachment, error));
+
+    g_autoptr(GArray) gone = session_gone(operation->peer->session);
+    Ps__V1__Attachment answer = PS__V1__ATTACHMENT__INIT;
+    answer.identity = attachment.identity == IDENTITY_UNCLAIMED ? 0 : attachment.identity;
+    answer.trained = attachment.trained;
+    answer.step = attachment.step;
+    answer.run = attachment.run;
+    answer.rank = attachment.rank;
+    answer.first_step = attachment.first_step;
+    answer.barriers = attachment.barriers;
+    answer.gone = (uint32_t *)gone->data;
+    answer.n_gone = gone->len;
+    return operation_answer(operation, &answer, error);
+}
+
+static PsStatus serve_leave(PsOperation *operation, const void *message, PsError *error)
+{
+    const Ps__V1__Leave *request = message;
+    g_autofree char *line =
+        g_strdelimit(g_strdup(request->cause), "\n\r\033", ' '); /* it goes into the log */
+    PsError cause;
+    error_format(&cause, request->restarted ? PS_RESTARTED : PS_TRAINER_LOST, "%s", line);
+    session_leave(operation->peer->session, *line ? &cause : NULL);
+    return PS_OK;
+}
+
+static PsStatus answer_binding(PsOperation *operation, const PsBound *bound, PsError *error)
+{
+    PsVariableReport report;
+    Ps__V1__Binding answer = PS__V1__BINDING__INIT;
+    answer.variable = report_variable(&report, bound->part);
+    answer.token = bound->token;
+    answer.held = bound->held;
+    return operation_answer(operation, &answer, error);
+}
+
+static PsStatus serve_declare(PsOperation *operation, const void *message, PsError *error)
+{
+    const Ps__V1__Declaration *request = message;
+    PsDefinition definition;
+    TRY(message_to_definition(request->definition, &definition, error));
+    PsBound bound;
+    TRY(session_declare(operation->peer->session, operation->record->variable, &definition, request->hold,
+                        request->token, &bound, error));
+    return answer_binding(operation, &bound, error);
+}
+
+static PsStatus serve_open(PsOperation *operation, const void *message, PsError *error)
+{
+    const Ps__V1__Open *request = message;
+    if (request->abandon) {
+        session_abandon(operation->peer->session, operation->record->variable);
+        return PS_OK;
+    }
+    PsBound bound;
+    TRY(session_open(operation->peer->session, operation->record->variable, request->name, request->token,
+                     &bound, error));
+    return answer_binding(operation, &bound, error);
+}
+
+static PsStatus serve_list(PsOperation *operation, const void *request, PsError *error)
+{
+    g_autoptr(GPtrArray) parts = NULL;
+    TRY(session_list(operation->peer->session, ((const Ps__V1__List *)request)->after, LIST_PAGE, &parts,
+                     error));
+    g_autofree PsVariableReport *reports = g_new(PsVariableReport, parts->len);
+    Ps__V1__Variable *variables[LIST_PAGE];
+    for (size_t i = 0; i < parts->len; i++)
+        variables[i] = report_variable(&reports[i], parts->pdata[i]);
+    Ps__V1__Listing answer = PS__V1__LISTING__INIT;
+    answer.variables = variables;
+    answer.n_variables = parts->len;
+    return operation_answer(operation, &answer, error);
+}
+
+static PsStatus serve_progress(PsOperation *operation, const void *unused, PsError *error)
+{
+    g_autoptr(GBytes) state = NULL;
+    Ps__V1__Progress answer = PS__V1__PROGRESS__INIT;
+    TRY(session_progress(operation->peer->session, operation->record->step, operation->record->index,
+                         &answer.step, &state, error));
+    if (state)
+        answer.state.data = (uint8_t *)g_bytes_get_data(state, &answer.state.len);
+    return operation_answer(operation, &answer, error);
+}
+
+static PsStatus serve_status(PsOperation *operation, const void *unused, PsError *error)
+{
+    g_autoptr(GBytes) status = report_status(operation->engine, operation->peer->job);
+    if (g_bytes_get_size(status) > FRAME_MAX_PAYLOAD)
+        return error_set(error, PS_EXHAUSTED, "the status does not fit a frame");
+    operation->answer_size = g_bytes_get_size(status);
+    memcpy(operation->answer, g_bytes_get_data(status, NULL), operation->answer_size);
+    return PS_OK;
+}
+
+static PsStatus serve_ping(PsOperation *operation, const void *unused, PsError *error)
+{
+    TRY(session_check_welcome(operation->peer->session, error));
+    g_autofree char *waiting = session_describe_wait(operation->peer->session);
+    g_autoptr(GArray) gone = session_gone(operation->peer->session);
+    Ps__V1__Pulse answer = PS__V1__PULSE__INIT;
+    answer.waiting = waiting;
+    answer.gone = (uint32_t *)gone->data;
+    answer.n_gone = gone->len;
+    return operation_answer(operation, &answer, error);
+}
+
+static const struct {
+    PsStatus (*run)(PsOperation *operation, const void *message, PsError *error);
+    const ProtobufCMessageDescriptor *type; /* of its payload, if that is a message */
+} handlers[N_OPS] = {
+    [OP_PING] = {serve_ping},
+    [OP_GET] = {serve_data},
+    [OP_SEND] = {serve_data},
+    [OP_ASSIGN] = {serve_data},
+    [OP_PREFETCH] = {serve_data},
+    [OP_SEND_ROWS] = {serve_data},
+    [OP_ASSIGN_ROWS] = {serve_data},
+    [OP_TUNE] = {serve_tune, &ps__v1__tune__descriptor},
+    [OP_STEP] = {serve_step, &ps__v1__step__descriptor},
+    [OP_BARRIER] = {serve_barrier},
+    [OP_COMPLETE] = {serve_complete},
+    [OP_ATTACH] = {serve_attach, &ps__v1__attach__descriptor},
+    [OP_LEAVE] = {serve_leave, &ps__v1__leave__descriptor},
+    [OP_DECLARE] = {serve_declare, &ps__v1__declaration__descriptor},
+    [OP_OPEN] = {serve_open, &ps__v1__open__descriptor},
+    [OP_LIST] = {serve_list, &ps__v1__list__descriptor},
+    [OP_PROGRESS] = {serve_progress},
+    [OP_STATUS] = {serve_status},
+};
+
+PsStatus operation_run(PsOperation *operation, PsError *error)
+{
+    const PsRecord *record = operation->record;
+    if (record->op >= N_OPS || !handlers[record->op].run)
+        return error_set(error, PS_PROTOCOL, "this server does not know operation %u", record->op);
+    if (!handlers[record->op].type)
+        return handlers[record->op].run(operation, NULL, error);
+    UNPACKED(void)
+    message = message_unpack(handlers[record->op].type, operation->payload, record->size, error);
+    return message ? handlers[record->op].run(operation, message, error) : error->status;
+}

@@ -1,0 +1,17 @@
+/* The engine's state as protobuf messages, for every front end. Any thread. */
+#pragma once
+
+#include "common/message.h"
+#include "server/engine/engine.h"
+
+/* A ps.v1.Variable, with all that it points to. It must not be moved. */
+typedef struct {
+    Ps__V1__Variable message;
+    Ps__V1__Definition definition;
+    PsPartInfo info;
+} PsVariableReport;
+
+Ps__V1__Variable *report_variable(PsVariableReport *report, PsPart *part);
+
+/* A packed ps.v1.StatusReply. */
+GBytes *report_status(PsEngine *engine, const char *job);

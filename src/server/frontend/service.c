@@ -1,0 +1,26 @@
+#include "server/frontend/service.h"
+
+PsService *service_new(PsShard shard, size_t memory)
+{
+    PsEngine *engine = engine_new(shard, memory);
+    PsService *service = g_new(PsService, 1);
+    *service = (PsService){engine, peers_new(engine), seats_new(engine), outcomes_new(&engine->budget)};
+    return service;
+}
+
+void service_free(PsService *service)
+{
+    outcomes_free(service->outcomes);
+    seats_free(service->seats);
+    peers_free(service->peers);
+    engine_free(service->engine);
+    g_free(service);
+}
+
+void service_tick(PsService *service, PsTime elapsed)
+{
+    engine_tick(service->engine, MIN(elapsed, 2 * TICK));
+    peers_tick(service->peers);
+    seats_tick(service->seats);
+    outcomes_tick(service->outcomes, service->engine->now);
+}

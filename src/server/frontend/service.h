@@ -1,0 +1,24 @@
+/* The engine with all that its front ends remember: everything of a server but its sockets and its clock. */
+#pragma once
+
+#include "server/frontend/outcomes.h"
+#include "server/frontend/peers.h"
+#include "server/frontend/seats.h"
+
+#define TICK (100 * MILLISECOND)
+
+typedef struct {
+    PsEngine *engine;
+    PsPeers *peers;
+    PsSeats *seats;
+    PsOutcomes *outcomes;
+} PsService;
+
+PsService *service_new(PsShard shard, size_t memory);
+/* After all connections and calls. */
+void service_free(PsService *service);
+
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(PsService, service_free)
+
+/* Call it every TICK. A longer gap means that the server itself stood still, and is held against no lease. */
+void service_tick(PsService *service, PsTime elapsed);

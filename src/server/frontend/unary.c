@@ -1,0 +1,80 @@
+#include "server/frontend/unary_methods.h"
+
+const PsUnaryMethod *unary_find_method(const char *name)
+{
+    for (const PsUnaryMethod *method = unary_methods; method->name; method++)
+        if (g_str_equal(method->name, name))
+            return method;
+    return NULL;
+}
+
+/* The requests share some fields by name. NULL if this one lacks it. */
+static void *field_of(const ProtobufCMessage *request, const char *name)
+{
+    const ProtobufCFieldDescriptor *field =
+        protobuf_c_message_descriptor_get_field_by_name(request->descriptor, name);
+    return field ? G_STRUCT_MEMBER(void *, request, field->offset) : NULL;
+}
+
+PsStatus unary_read_request(PsUnary *unary, PsReader bytes, PsError *error)
+{
+    size_t size = bytes.size;
+    g_autofree uint8_t *packed = g_try_malloc(size + 1);
+    if (!packed)
+        return error_no_memory(error, size);
+    reader_read(&bytes, packed, size);
+    unary->request = message_unpack(unary->method->request, packed, size, error);
+    if (!unary->request)
+        return error->status;
+    return seats_take(unary->seats, field_of(unary->request, "job"), field_of(unary->request, "trainer"),
+                      &unary->seat, error);
+}
+
+static PsStatus attempt(void *object, PsError *error)
+{
+    PsUnary *unary = object;
+    PsSeat *seat = unary->seat;
+    LOCK(&seat->lock);
+    PsStatus status = seat_attach(seat, unary->method->creates_job, error);
+    if (status == PS_OK)
+        status = unary->method->run(unary, error);
+    session_watch(seat->session, &unary->waiter);
+    unary->vacate |= status_is_fatal(status); /* the trainer has been told, and may join again */
+    if (status == PS_OK || status == PS_PENDING)
+        return status;
+    const char *variable = field_of(unary->request, "name");
+    return variable && text_check_name("variable", variable, &(PsError){0}) == PS_OK
+               ? error_prefix(error, "variable '%s'", variable)
+               : status;
+}
+
+PsStatus unary_attempt(PsUnary *unary, PsError *error)
+{
+    const char *id = field_of(unary->request, "request_id"), *job = field_of(unary->request, "job");
+    if (!id || !*id)
+        return attempt(unary, error);
+    TRY(text_check_name("request id", id, error));
+    g_autofree char *key = g_strdup_printf("%s\n%s", *job ? job : DEFAULT_JOB, id);
+    return outcomes_once(unary->outcomes, key, unary->seats->engine->now, attempt, unary, error);
+}
+
+PsStatus unary_time_out(PsUnary *unary, PsError *error)
+{
+    LOCK(&unary->seat->lock);
+    g_autofree char *waiting = session_describe_wait(unary->seat->session);
+    return error_set(error, PS_TIMEOUT, "timed out %s", waiting);
+}
+
+void unary_clear(PsUnary *unary)
+{
+    PsSeat *seat = g_steal_pointer(&unary->seat);
+    if (seat) {
+        pthread_mutex_lock(&seat->lock);
+        session_unwatch(seat->session, &unary->waiter);
+        bool vacate = unary->vacate || !seat->attached;
+        pthread_mutex_unlock(&seat->lock);
+        seats_give(unary->seats, seat, vacate);
+    }
+    g_clear_pointer(&unary->request, message_free);
+    g_clear_pointer(&unary->reply, g_bytes_unref);
+}

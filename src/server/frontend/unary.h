@@ -1,0 +1,33 @@
+/* One call of a unary method of ps.v1.ParameterServer, from its request's bytes to its reply's, with no
+ * socket. Its transport owns it, and lets one thread at a time use it. */
+#pragma once
+
+#include "common/reader.h"
+#include "server/frontend/outcomes.h"
+#include "server/frontend/seats.h"
+
+typedef struct PsUnaryMethod PsUnaryMethod;
+
+typedef struct {
+    const PsUnaryMethod *method;
+    PsSeats *seats;
+    PsOutcomes *outcomes;
+    void *request;
+    PsSeat *seat;
+    PsWaiter waiter;
+    bool vacate;     /* the seat, at the end */
+    size_t progress; /* the method's own, kept while the call is pending */
+    GBytes *reply;   /* NULL stands for an empty message */
+} PsUnary;
+
+/* `name` is "Send" and so on. NULL if there is none. */
+const PsUnaryMethod *unary_find_method(const char *name);
+
+/* Fill in the method, the seats, the outcomes and the waiter first. */
+PsStatus unary_read_request(PsUnary *unary, PsReader bytes, PsError *error);
+/* After PS_PENDING, call it again when the waiter is woken. */
+PsStatus unary_attempt(PsUnary *unary, PsError *error);
+/* The PS_TIMEOUT with which a pending call ends. */
+PsStatus unary_time_out(PsUnary *unary, PsError *error);
+/* The waiter is not woken after this. May be called again. */
+void unary_clear(PsUnary *unary);

@@ -1,0 +1,15 @@
+/* The unary methods, for unary.c. */
+#pragma once
+
+#include "server/frontend/unary.h"
+
+struct PsUnaryMethod {
+    const char *name;
+    const ProtobufCMessageDescriptor *request;
+    /* Called with the seat locked and attached. */
+    PsStatus (*run)(PsUnary *unary, PsError *error);
+    bool creates_job;
+};
+
+/* Ended by one without a name. */
+extern const PsUnaryMethod unary_methods[];

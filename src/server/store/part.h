@@ -1,0 +1,39 @@
+/* One shard's part of a variable: its definition, its optimizer and its blocks or rows. Counted references;
+ * any thread may use it. */
+#pragma once
+
+#include "server/store/dense.h"
+#include "server/store/table.h"
+
+typedef struct {
+    atomic_uint n_refs;
+    PsDense *dense; /* one of these two */
+    PsTable *table;
+    pthread_mutex_t lock; /* guards the optimizer's settings */
+    PsOptimizer optimizer;
+    PsDefinition definition; /* as declared, with defaults spelled out */
+    PsInitializer initializer;
+    PsShard shard;
+    PsCharge charge;
+} PsPart;
+
+PsStatus part_new(const PsDefinition *definition, PsShard shard, PsBudget *budget, PsPart **partp,
+                  PsError *error);
+PsPart *part_ref(PsPart *part);
+void part_unref(PsPart *part);
+
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(PsPart, part_unref)
+
+/* Fails unless the other definition has the same shape, width, dtype and kind of optimizer. */
+PsStatus part_check_same(const PsPart *part, const PsDefinition *other, PsError *error);
+
+/* With the settings as last tuned. */
+PsOptimizer part_optimizer(PsPart *part);
+void part_set_optimizer(PsPart *part, const PsOptimizer *optimizer);
+
+typedef struct {
+    PsDefinition definition; /* with the settings as last tuned */
+    uint64_t n_rows, bytes;
+} PsPartInfo;
+
+void part_describe(PsPart *part, PsPartInfo *info);

@@ -1,0 +1,50 @@
+#include "server/store/vector.h"
+
+PsIsa isa_best(void)
+{
+#ifdef __x86_64__
+    if (__builtin_cpu_supports("avx512f"))
+        return ISA_AVX512;
+    if (__builtin_cpu_supports("avx2"))
+        return ISA_AVX2;
+#endif
+    return ISA_BASE;
+}
+
+FOR_EACH_ISA(bool, has_fault, (const float *values, size_t count), {
+    int32_t fault = 0;
+    for (size_t i = 0; i < count; i++)
+        fault |= float_fault(values[i]);
+    return fault;
+});
+
+FOR_EACH_ISA(void, add, (float *restrict sum, const float *restrict values, float weight, size_t count), {
+    for (size_t i = 0; i < count; i++)
+        sum[i] += weight * values[i];
+});
+
+FOR_EACH_ISA(void, scale, (float *values, float factor, float divisor, size_t count), {
+    for (size_t i = 0; i < count; i++)
+        values[i] = values[i] * factor / divisor;
+});
+
+size_t vector_find_fault(const float *values, size_t count)
+{
+    if (!has_fault[isa_best()](values, count))
+        return count;
+    size_t position = 0;
+    while (!float_fault(values[position]))
+        position++;
+    return position;
+}
+
+void vector_add(float *sum, const float *values, float weight, size_t count)
+{
+    add[isa_best()](sum, values, weight, count);
+}
+
+void vector_scale(float *values, float factor, float divisor, size_t count)
+{
+    if (factor != 1 || divisor != 1)
+        scale[isa_best()](values, factor, divisor, count);
+}

@@ -1,0 +1,116 @@
+"""Starts the built programs, and ends whatever a test leaves running."""
+
+import json
+import os
+import signal
+import subprocess
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("PSD_BUILD", ROOT / "build"))
+SANITIZED = BUILD.name in ("build-address", "build-thread")
+TIMEOUT = 900 if SANITIZED else 180  # turns a hang into a failure
+
+
+def environment(**variables):
+    clean = {name: value for name, value in os.environ.items() if not name.startswith("PS_")}
+    return clean | {name: str(value) for name, value in variables.items()}
+
+
+def run(program, *arguments, status=0, stdin=None, **variables):
+    """Runs a built program to its end, and checks its exit status. Keywords in capitals go into its environment."""
+    done = subprocess.run(
+        [BUILD / program, *map(str, arguments)],
+        env=environment(**variables),
+        input=stdin,
+        capture_output=True,
+        text=True,
+        timeout=TIMEOUT,
+    )
+    assert done.returncode == status, done.stderr
+    return done
+
+
+class Shard:
+    """One psd. `log` has what it wrote to standard error before it was ready, and everything once it is stopped."""
+
+    def __init__(self, processes, flags, address="127.0.0.1:0", **variables):
+        self.processes, self.flags, self.address = processes, flags, address
+        self.start(**variables)
+
+    def start(self, **variables):
+        """Also starts it again after stop(), at the same address."""
+        self.process = self.processes.start("psd", "--listen", self.address, *self.flags, **variables)
+        self.log = ""
+        for line in self.process.stderr:
+            self.log += line
+            if line.startswith("listening on "):
+                self.address = line.removeprefix("listening on ").strip()
+                return
+        raise AssertionError(f"psd did not start: {self.log}")
+
+    def stop(self, how=signal.SIGTERM):
+        self.process.send_signal(how)
+        self.process.send_signal(signal.SIGCONT)
+        self.log += self.process.stderr.read()
+        status = self.process.wait(TIMEOUT)
+        assert how != signal.SIGTERM or status == 0, self.log
+
+
+class Cluster:
+    def __init__(self, shards):
+        self.shards = shards
+        self.servers = ",".join(shard.address for shard in shards)
+
+    def psctl(self, *arguments, **options):
+        return run("psctl", "--servers", self.servers, *arguments, **options)
+
+    def json(self, *arguments, **options):
+        return json.loads(self.psctl("--json", *arguments, **options).stdout)
+
+
+class Processes:
+    """At its end, each psd that still runs must stop cleanly, which brings out what a sanitizer found in it."""
+
+    def __init__(self, directory):
+        self.directory, self.started, self.shards = directory, [], []
+
+    def start(self, program, *arguments, **variables):
+        process = subprocess.Popen(
+            [BUILD / program, *map(str, arguments)],
+            env=environment(**variables),
+            cwd=self.directory,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+        )
+        self.started.append(process)
+        return process
+
+    def shard(self, *flags, **options):
+        self.shards.append(Shard(self, flags, **options))
+        return self.shards[-1]
+
+    def cluster(self, n_shards=1, *flags):
+        """In a flag, {} stands for the shard's number."""
+        return Cluster(
+            [
+                self.shard("--shard", f"{i}/{n_shards}", *(str(flag).replace("{}", str(i)) for flag in flags))
+                for i in range(n_shards)
+            ]
+        )
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *failure):
+        try:
+            for shard in self.shards:
+                if shard.process.returncode is None:
+                    shard.stop()
+        finally:
+            for process in self.started:
+                process.kill()
+                with process:
+                    pass

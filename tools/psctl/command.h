@@ -1,0 +1,37 @@
+/* psctl's commands. A new one is a file that defines a PsCommand, and a line in main.c's table. */
+#pragma once
+
+#include <json-glib/json-glib.h>
+
+#include "client/client.h"
+
+typedef struct {
+    char **arguments; /* what follows the command and its flags */
+    size_t n_arguments;
+    bool json;
+    bool misused;    /* the failure is one of usage, so psctl exits with 2 */
+    bool unattached; /* connect without looking at the job, whose shards may disagree */
+    PsOptions options;
+    PsClient *client; /* once it is connected */
+} PsInvocation;
+
+typedef struct {
+    const char *name, *usage, *summary;
+    size_t min_arguments, max_arguments;
+    const GOptionEntry *flags;
+    PsStatus (*run)(PsInvocation *invocation, PsError *error);
+    bool ends_flags; /* its first argument begins another program's */
+} PsCommand;
+
+/* Connects as an observer, once. */
+PsStatus invocation_connect(PsInvocation *invocation, PsError *error);
+PsStatus invocation_open(PsInvocation *invocation, const char *name, PsVariable **variablep, PsError *error);
+
+#define usage_error(invocation, error, ...) \
+    ((invocation)->misused = true, error_set(error, PS_INVALID, __VA_ARGS__))
+
+/* Turns the outcome of a public function into ours. */
+static inline PsStatus checked(PsStatus status, PsError *error)
+{
+    return status == PS_OK ? PS_OK : error_set(error, status, "%s", ps_error_message());
+}

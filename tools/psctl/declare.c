@@ -1,0 +1,76 @@
+/* psctl declare and tune */
+#include "psctl/command.h"
+#include "psctl/numbers.h"
+
+static char *shape_text, *init, *optimizer, *dtype_name, *reduce_name;
+static gint64 width = -1, seed;
+static double scale = 1;
+static gboolean on_arrival;
+
+static const GOptionEntry flags[] = {
+    {"shape", 0, 0, G_OPTION_ARG_FILENAME, &shape_text, "Of a dense variable; '' for a scalar", "2,3"},
+    {"width", 0, 0, G_OPTION_ARG_INT64, &width, "Of a table", "N"},
+    {"init", 0, 0, G_OPTION_ARG_FILENAME, &init, "Such as 'normal(std=0.01)' (zeros)", "SPEC"},
+    {"optimizer", 0, 0, G_OPTION_ARG_FILENAME, &optimizer, "Such as 'adam(lr=1e-3)' (none: plain storage)",
+     "SPEC"},
+    {"dtype", 0, 0, G_OPTION_ARG_FILENAME, &dtype_name, "Of plain storage (float32)", "NAME"},
+    {"seed", 0, 0, G_OPTION_ARG_INT64, &seed, "Of the initial values (0)", "N"},
+    {"reduce", 0, 0, G_OPTION_ARG_FILENAME, &reduce_name, "How a sync step combines gradients", "mean|sum"},
+    {"scale", 0, 0, G_OPTION_ARG_DOUBLE, &scale, "Multiplies the sum (1)", "X"},
+    {"on-arrival", 0, 0, G_OPTION_ARG_NONE, &on_arrival, "Apply gradients as they come, also in a sync run"},
+    {NULL},
+};
+
+static PsStatus read_spec(PsInvocation *invocation, PsSpec *spec, PsError *error)
+{
+    spec->init = init;
+    spec->optimizer = optimizer;
+    spec->seed = (uint64_t)seed;
+    spec->scale = scale;
+    spec->on_arrival = on_arrival;
+    if (reduce_name && !g_str_equal(reduce_name, "mean") && !g_str_equal(reduce_name, "sum"))
+        return usage_error(invocation, error, "--reduce takes mean or sum, not '%s'", reduce_name);
+    if (reduce_name)
+        spec->reduce = g_str_equal(reduce_name, "sum") ? PS_REDUCE_SUM : PS_REDUCE_MEAN;
+    g_autoptr(GString) known = g_string_new(NULL);
+    for (spec->dtype = PS_FLOAT32; spec->dtype < N_DTYPES; spec->dtype++) {
+        if (!dtype_name || g_str_equal(dtypes[spec->dtype].name, dtype_name))
+            return PS_OK;
+        g_string_append_printf(known, "%s%s", known->len ? ", " : "", dtypes[spec->dtype].name);
+    }
+    return usage_error(invocation, error, "unknown dtype '%s'; there are %s", dtype_name, known->str);
+}
+
+static PsStatus declare(PsInvocation *invocation, PsError *error)
+{
+    if ((shape_text != NULL) == (width != -1))
+        return usage_error(invocation, error, "declare needs either --shape or --width");
+    PsSpec spec = PS_SPEC_INIT;
+    TRY(read_spec(invocation, &spec, error));
+    g_autoptr(GArray) shape = NULL;
+    invocation->misused = true;
+    if (shape_text)
+        TRY(numbers_parse_integers("--shape", shape_text, &shape, error));
+    TRY(invocation_connect(invocation, error));
+
+    const char *name = invocation->arguments[0];
+    PsVariable *variable = NULL;
+    return checked(shape ? ps_declare_dense(invocation->client, name, (int64_t *)shape->data, shape->len,
+                                            &spec, &variable)
+                         : ps_declare_table(invocation->client, name, (size_t)width, &spec, &variable),
+                   error);
+}
+
+static PsStatus tune(PsInvocation *invocation, PsError *error)
+{
+    PsVariable *variable = NULL;
+    TRY(invocation_open(invocation, invocation->arguments[0], &variable, error));
+    g_autofree char *settings = g_strjoinv(",", invocation->arguments + 1);
+    ps_tune(variable, settings, NULL);
+    return checked(ps_wait(invocation->client), error);
+}
+
+const PsCommand command_declare = {
+    "declare", "NAME (--shape 2,3 | --width 8)", "Create a variable, unless it exists", 1, 1, flags, declare};
+const PsCommand command_tune = {
+    "tune", "NAME KEY=VALUE...", "Change settings of a variable's optimizer", 2, SIZE_MAX, NULL, tune};

@@ -1,0 +1,101 @@
+#include "psctl/numbers.h"
+
+#include <math.h>
+#include <stdio.h>
+
+#include "common/text.h"
+
+PsStatus numbers_parse_integers(const char *flag, const char *text, GArray **integersp, PsError *error)
+{
+    g_autoptr(GArray) integers = g_array_new(false, false, sizeof(int64_t));
+    g_auto(GStrv) words = g_strsplit(text, ",", -1);
+    for (char **word = words; *word; word++) {
+        gint64 value = 0;
+        if (!g_ascii_string_to_signed(g_strstrip(*word), 10, INT64_MIN, INT64_MAX, &value, NULL) &&
+            !g_ascii_string_to_unsigned(*word, 10, 0, UINT64_MAX, (guint64 *)&value, NULL))
+            return error_set(error, PS_INVALID, "%s takes 64-bit integers between commas, not '%s'", flag,
+                             *word);
+        g_array_append_val(integers, value);
+    }
+    *integersp = g_steal_pointer(&integers);
+    return PS_OK;
+}
+
+/* Each number is read for its dtype. A JSON library would round an int64, or clamp a long float. */
+static bool parse_element(const char *word, PsDtype dtype, void *element)
+{
+    if (dtypes[dtype].integer) {
+        gint64 value = g_str_equal(word, "true");
+        bool flag = dtype == PS_BOOL && (value || g_str_equal(word, "false"));
+        if (!flag && !g_ascii_string_to_signed(word, 10, dtypes[dtype].min, dtypes[dtype].max, &value, NULL))
+            return false;
+        dtype_store_integer(dtype, element, value);
+        return true;
+    }
+    char *end = NULL;
+    double value = g_ascii_strtod(word, &end);
+    dtype_store_float(dtype, element, value);
+    bool overflowed = isinf(dtype_load_float(dtype, element)) && strpbrk(word, "0123456789");
+    return end != word && !*end && !overflowed;
+}
+
+static PsStatus read_text(const char *argument, char **textp, PsError *error)
+{
+    g_autoptr(GError) failure = NULL;
+    g_autoptr(GIOChannel) input = g_io_channel_unix_new(0);
+    if (!g_str_equal(argument, "-"))
+        *textp = g_strdup(argument);
+    else if (g_io_channel_read_to_end(input, textp, NULL, &failure) != G_IO_STATUS_NORMAL)
+        return error_set(error, PS_INVALID, "cannot read standard input as UTF-8: %s", failure->message);
+    return PS_OK;
+}
+
+PsStatus numbers_parse_values(const char *text, PsDtype dtype, GArray **valuesp, PsError *error)
+{
+    g_autofree char *whole = NULL;
+    TRY(read_text(text, &whole, error));
+    char *list = g_strstrip(whole + (g_str_has_prefix(whole, "\ufeff") ? strlen("\ufeff") : 0));
+    if (*list != '[' || !g_str_has_suffix(list, "]") || strchr(list + 1, '['))
+        return error_set(error, PS_INVALID, "the values are a flat JSON array, such as [1, 2.5]");
+    list[strlen(list) - 1] = '\0';
+    list = *g_strstrip(list + 1) ? list + 1 : NULL;
+
+    g_autoptr(GArray) values = g_array_new(false, false, (guint)dtypes[dtype].size);
+    for (char *word; (word = strsep(&list, ","));) {
+        uint64_t element = 0;
+        if (!parse_element(g_strstrip(word), dtype, &element))
+            return error_set(error, PS_INVALID, "value %u, '%.40s', is no %s", values->len, word,
+                             dtypes[dtype].name);
+        g_array_append_vals(values, &element, 1);
+    }
+    *valuesp = g_steal_pointer(&values);
+    return PS_OK;
+}
+
+static void print_float(double value, PsDtype dtype)
+{
+    if (isnan(value))
+        fputs("NaN", stdout); /* as Python's json module has them */
+    else if (isinf(value))
+        fputs(value < 0 ? "-Infinity" : "Infinity", stdout);
+    else if (value == 0 && signbit(value))
+        fputs("-0.0", stdout);
+    else
+        fputs((dtype == PS_FLOAT64 ? text_of_double(value) : text_of_float((float)value)).text, stdout);
+}
+
+void numbers_print(const void *values, size_t count, PsDtype dtype)
+{
+    putchar('[');
+    for (size_t i = 0; i < count; i++) {
+        const void *element = (const uint8_t *)values + i * dtypes[dtype].size;
+        fputs(i ? ", " : "", stdout);
+        if (dtype == PS_BOOL)
+            fputs(dtype_load_integer(dtype, element) ? "true" : "false", stdout);
+        else if (dtypes[dtype].integer)
+            printf("%" PRId64, dtype_load_integer(dtype, element));
+        else
+            print_float(dtype_load_float(dtype, element), dtype);
+    }
+    puts("]");
+}

@@ -1,0 +1,52 @@
+#include "psctl/output.h"
+
+#include <stdio.h>
+
+static void print_node(JsonNode *node)
+{
+    g_autofree char *text = json_to_string(node, TRUE);
+    puts(text);
+    json_node_unref(node);
+}
+
+void output_object(JsonObject *object)
+{
+    print_node(json_node_init_object(json_node_alloc(), object));
+    json_object_unref(object);
+}
+
+void output_array(JsonArray *array)
+{
+    print_node(json_node_init_array(json_node_alloc(), array));
+    json_array_unref(array);
+}
+
+JsonArray *output_ranks(const uint32_t *ranks, size_t n_ranks)
+{
+    JsonArray *array = json_array_new();
+    for (size_t i = 0; i < n_ranks; i++)
+        json_array_add_int_element(array, ranks[i]);
+    return array;
+}
+
+void output_columns(const char *lines)
+{
+    enum {
+        MAX_COLUMNS = 16
+    };
+    long widths[MAX_COLUMNS] = {0};
+    g_auto(GStrv) rows = g_strsplit(lines, "\n", -1);
+    for (int printing = 0; printing < 2; printing++) {
+        for (char **row = rows; *row && **row; row++) {
+            g_auto(GStrv) cells = g_strsplit(g_strchomp(*row), "\t", MAX_COLUMNS);
+            for (size_t i = 0; cells[i]; i++) {
+                long width = g_utf8_strlen(cells[i], -1);
+                widths[i] = MAX(widths[i], width);
+                if (printing && cells[i + 1])
+                    printf("%s%*s", cells[i], (int)(widths[i] - width + 2), "");
+                else if (printing)
+                    puts(cells[i]);
+            }
+        }
+    }
+}

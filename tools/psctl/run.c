@@ -1,0 +1,152 @@
+/* psctl run: local shards on private sockets, and trainers, which all end together. */
+#include <glib/gstdio.h>
+#include <signal.h>
+#include <sys/wait.h>
+
+#include "psctl/command.h"
+#include "support/daemon.h"
+
+#define GRACE_SECONDS 5 /* between SIGTERM and SIGKILL */
+
+static int n_trainers = 1, n_shards = 1;
+
+static const GOptionEntry flags[] = {
+    {"trainers", 'n', 0, G_OPTION_ARG_INT, &n_trainers, "How many copies of PROGRAM (1)", "N"},
+    {"shards", 's', 0, G_OPTION_ARG_INT, &n_shards, "How many servers (1)", "N"},
+    {NULL},
+};
+
+typedef struct {
+    char *directory;
+    PsDaemon *shards;
+    GPid *trainers; /* 0 once ended */
+    int n_running;
+    sigset_t signals;
+} PsCluster;
+
+static PsStatus start_shards(PsCluster *cluster, GString *servers, PsError *error)
+{
+    for (int i = 0; i < n_shards; i++) {
+        g_autofree char *listen = g_strdup_printf("--listen=unix:%s/%d", cluster->directory, i);
+        g_autofree char *shard = g_strdup_printf("--shard=%d/%d", i, n_shards);
+        TRY(daemon_start(&cluster->shards[i], (const char *[]){listen, shard, "--log-level=warning", NULL},
+                         error));
+        g_string_append_printf(servers, "%s%s", i ? "," : "", cluster->shards[i].address);
+    }
+    return PS_OK;
+}
+
+static PsStatus start_trainers(PsCluster *cluster, const PsInvocation *invocation, const char *servers,
+                               PsError *error)
+{
+    g_auto(GStrv) environment = g_environ_setenv(g_get_environ(), "PS_SERVERS", servers, true);
+    environment = g_environ_setenv(environment, "PS_TRAINERS", text_of_double(n_trainers).text, true);
+    if (invocation->options.job)
+        environment = g_environ_setenv(environment, "PS_JOB", invocation->options.job, true);
+    for (int rank = 0; rank < n_trainers; rank++) {
+        environment = g_environ_setenv(environment, "PS_RANK", text_of_double(rank).text, true);
+        GSpawnFlags spawn =
+            G_SPAWN_DO_NOT_REAP_CHILD | G_SPAWN_SEARCH_PATH | (rank ? 0 : G_SPAWN_CHILD_INHERITS_STDIN);
+        g_autoptr(GError) failure = NULL;
+        if (!g_spawn_async(NULL, invocation->arguments, environment, spawn, child_prepare, NULL,
+                           &cluster->trainers[rank], &failure))
+            return error_set(error, PS_IO, "%s", failure->message);
+        cluster->n_running++;
+    }
+    return PS_OK;
+}
+
+/* Collects the trainers that have ended, and fails for the first that did not exit with 0. */
+static PsStatus reap(PsCluster *cluster, PsError *error)
+{
+    PsStatus result = PS_OK;
+    for (int rank = 0, status = 0; rank < n_trainers; rank++) {
+        if (!cluster->trainers[rank] || waitpid(cluster->trainers[rank], &status, WNOHANG) <= 0)
+            continue;
+        cluster->trainers[rank] = 0;
+        cluster->n_running--;
+        if (result == PS_OK && WIFSIGNALED(status))
+            result =
+                error_set(error, PS_TRAINER_LOST, "rank %d was ended by signal %d", rank, WTERMSIG(status));
+        else if (result == PS_OK && status)
+            result =
+                error_set(error, PS_TRAINER_LOST, "rank %d exited with status %d", rank, WEXITSTATUS(status));
+    }
+    return result;
+}
+
+static PsStatus supervise(PsCluster *cluster, PsError *error)
+{
+    bool elastic = g_strcmp0(g_getenv("PS_ELASTIC"), "1") == 0; /* the others then go on */
+    PsStatus result = PS_OK;
+    while (cluster->n_running && (result == PS_OK || elastic)) {
+        int signal = sigwaitinfo(&cluster->signals, NULL);
+        if (signal > 0 && signal != SIGCHLD)
+            return error_set(error, PS_CANCELLED, "stopped by signal %d", signal);
+        result = reap(cluster, error) ?: result;
+        for (int i = 0; i < n_shards; i++) {
+            siginfo_t ended = {0};
+            if (waitid(P_PID, (id_t)cluster->shards[i].pid, &ended, WEXITED | WNOHANG | WNOWAIT) == 0 &&
+                ended.si_pid)
+                return error_set(error, PS_UNAVAILABLE, "shard %d ended", i);
+        }
+    }
+    return result;
+}
+
+static void signal_trainers(const PsCluster *cluster, int signal)
+{
+    for (int rank = 0; rank < n_trainers; rank++)
+        if (cluster->trainers[rank])
+            kill(cluster->trainers[rank], signal);
+}
+
+static void stop(PsCluster *cluster)
+{
+    signal_trainers(cluster, SIGTERM);
+    for (PsError ignored; reap(cluster, &ignored), cluster->n_running;)
+        if (sigtimedwait(&cluster->signals, NULL, &(struct timespec){GRACE_SECONDS}) < 0)
+            signal_trainers(cluster, SIGKILL);
+    for (int i = 0; i < n_shards; i++)
+        daemon_stop(&cluster->shards[i], SIGTERM);
+
+    g_autoptr(GDir) left = g_dir_open(cluster->directory, 0, NULL);
+    for (const char *name; left && (name = g_dir_read_name(left));) {
+        g_autofree char *path = g_build_filename(cluster->directory, name, NULL);
+        g_unlink(path);
+    }
+    g_rmdir(cluster->directory);
+}
+
+static PsStatus run(PsInvocation *invocation, PsError *error)
+{
+    if (n_trainers < 1 || n_trainers > MAX_TRAINERS || n_shards < 1 || n_shards > MAX_SHARDS)
+        return usage_error(invocation, error, "there are 1 to %d trainers and 1 to %d shards", MAX_TRAINERS,
+                           MAX_SHARDS);
+    g_autoptr(GError) failure = NULL;
+    g_autofree char *directory = g_dir_make_tmp("psctl-XXXXXX", &failure);
+    if (!directory)
+        return error_set(error, PS_IO, "%s", failure->message);
+    g_autofree PsDaemon *shards = g_new0(PsDaemon, n_shards);
+    g_autofree GPid *trainers = g_new0(GPid, n_trainers);
+    PsCluster cluster = {directory, shards, trainers};
+    sigemptyset(&cluster.signals);
+    for (const int *signal = (const int[]){SIGCHLD, SIGINT, SIGTERM, SIGHUP, 0}; *signal; signal++)
+        sigaddset(&cluster.signals, *signal);
+    pthread_sigmask(SIG_BLOCK, &cluster.signals, NULL);
+
+    g_autoptr(GString) servers = g_string_new(NULL);
+    PsStatus status = start_shards(&cluster, servers, error) ?: start_trainers(&cluster, invocation, servers->str, error)
+                                                             ?: supervise(&cluster, error);
+    stop(&cluster);
+    return status;
+}
+
+const PsCommand command_run = {"run",
+                               "[-n TRAINERS] [-s SHARDS] -- PROGRAM...",
+                               "Run trainers against local shards, and end them all together",
+                               1,
+                               SIZE_MAX,
+                               flags,
+                               run,
+                               true};

@@ -1,0 +1,147 @@
+/* psctl status. It asks each shard by itself and joins nothing, so it also works when the shards disagree. */
+#include <stdio.h>
+
+#include "psctl/command.h"
+#include "psctl/output.h"
+
+static const char *state_name(const Ps__V1__Member *member)
+{
+    static const char *const names[] = {"expected", "active", "completed", "lost"};
+    return (size_t)member->state < G_N_ELEMENTS(names) ? names[member->state] : "unknown";
+}
+
+/* The ranks that a trainer waits for, as uint32_t. */
+static GArray *holders_of(const Ps__V1__Run *run, const Ps__V1__Member *member)
+{
+    GArray *ranks = g_array_new(false, false, sizeof(uint32_t));
+    if (member->waits_at_barrier)
+        g_array_append_vals(ranks, run->barrier_holders, (guint)run->n_barrier_holders);
+    else if (member->waits_at_step)
+        g_array_append_vals(ranks, run->step_holders, (guint)run->n_step_holders);
+    return ranks;
+}
+
+static JsonObject *run_to_json(const Ps__V1__Run *run)
+{
+    JsonArray *members = json_array_new();
+    for (size_t i = 0; i < run->n_members; i++) {
+        const Ps__V1__Member *member = run->members[i];
+        g_autoptr(GArray) holders = holders_of(run, member);
+        JsonObject *object = json_object_new();
+        json_object_set_int_member(object, "rank", member->rank);
+        json_object_set_string_member(object, "state", state_name(member));
+        json_object_set_int_member(object, "step", member->step);
+        json_object_set_int_member(object, "barriers", member->barriers);
+        json_object_set_double_member(object, "silent", member->silent);
+        json_object_set_array_member(object, "waits_for",
+                                     output_ranks((uint32_t *)holders->data, holders->len));
+        json_array_add_object_element(members, object);
+    }
+    JsonObject *object = json_object_new();
+    json_object_set_int_member(object, "trainers", run->rules->trainers);
+    json_object_set_string_member(object, "mode", run->rules->mode);
+    json_object_set_int_member(object, "quorum", run->rules->quorum);
+    json_object_set_boolean_member(object, "elastic", run->rules->elastic);
+    json_object_set_array_member(object, "members", members);
+    return object;
+}
+
+static JsonObject *job_to_json(const Ps__V1__Job *job)
+{
+    JsonObject *object = json_object_new();
+    json_object_set_string_member(object, "name", job->name);
+    json_object_set_int_member(object, "step", job->step);
+    json_object_set_int_member(object, "variables", job->variables);
+    json_object_set_int_member(object, "dropped_gradients", (gint64)job->dropped_gradients);
+    json_object_set_int_member(object, "refused_gradients", (gint64)job->refused_gradients);
+    json_object_set_int_member(object, "overflows", (gint64)job->overflows);
+    json_object_set_string_member(object, "last_failure", *job->last_failure ? job->last_failure : NULL);
+    json_object_set_object_member(object, "run", job->run && job->run->rules ? run_to_json(job->run) : NULL);
+    return object;
+}
+
+static JsonObject *shard_to_json(const char *address, const Ps__V1__StatusReply *reply)
+{
+    JsonArray *jobs = json_array_new();
+    for (size_t i = 0; i < reply->n_jobs; i++)
+        json_array_add_string_element(jobs, reply->jobs[i]);
+    JsonObject *object = json_object_new();
+    json_object_set_int_member(object, "shard", reply->shard);
+    json_object_set_string_member(object, "address", address);
+    json_object_set_string_member(object, "version", reply->version);
+    json_object_set_int_member(object, "memory_used", (gint64)reply->memory_used);
+    json_object_set_int_member(object, "memory_budget", (gint64)reply->memory_budget);
+    json_object_set_array_member(object, "jobs", jobs);
+    json_object_set_object_member(object, "job", reply->job ? job_to_json(reply->job) : NULL);
+    return object;
+}
+
+static void print_run(const Ps__V1__Run *run)
+{
+    PsRules rules = {0};
+    PsError ignored;
+    message_to_rules(run->rules, &rules, &ignored);
+    g_autofree char *description = rules_describe(&rules);
+    printf("  run: %s\n", description);
+    g_autoptr(GString) lines = g_string_new("  RANK\tSTATE\tSTEP\tSILENT\tWAITS FOR\n");
+    for (size_t i = 0; i < run->n_members; i++) {
+        const Ps__V1__Member *member = run->members[i];
+        g_string_append_printf(lines, "  %u\t%s\t%" PRId64 "\t", member->rank, state_name(member),
+                               member->step);
+        if (member->state == PS__V1__MEMBER__STATE__STATE_ACTIVE)
+            g_string_append_printf(lines, "%.1f s\t", member->silent);
+        g_autoptr(GArray) holders = holders_of(run, member);
+        if (holders->len) {
+            text_append_ranks(lines, (uint32_t *)holders->data, holders->len);
+            g_string_append(lines, member->waits_at_barrier ? " to reach the barrier" : " to take a step");
+        }
+        g_string_append_c(lines, '\n');
+    }
+    output_columns(lines->str);
+}
+
+static void print_shard(const char *address, const char *job_name, const Ps__V1__StatusReply *reply)
+{
+    printf("shard %u/%u at %s: psd %s, %s of %s used\n", reply->shard, reply->shards, address, reply->version,
+           text_of_size(reply->memory_used).text, text_of_size(reply->memory_budget).text);
+    for (size_t i = 0; i < reply->n_jobs; i++)
+        if (!g_str_equal(reply->jobs[i], job_name))
+            printf("  other job: '%s'\n", reply->jobs[i]);
+    const Ps__V1__Job *job = reply->job;
+    if (!job) {
+        printf("  no job '%s'\n", job_name);
+        return;
+    }
+    printf("  job '%s': step %" PRId64 ", %u variables; gradients: %" PRIu64 " dropped, %" PRIu64
+           " refused; %" PRIu64 " overflows\n",
+           job->name, job->step, job->variables, job->dropped_gradients, job->refused_gradients,
+           job->overflows);
+    if (*job->last_failure)
+        printf("  the last run failed: %s\n", job->last_failure);
+    if (job->run)
+        print_run(job->run);
+}
+
+static PsStatus status(PsInvocation *invocation, PsError *error)
+{
+    invocation->unattached = true;
+    TRY(invocation_connect(invocation, error));
+    PsClient *client = invocation->client;
+    g_autoptr(GPtrArray) replies = NULL;
+    TRY(client_ask(client, call_new_control(OP_STATUS, 0, client->n_shards, NULL), client_deadline(client),
+                   &ps__v1__status_reply__descriptor, &replies, error));
+    if (!invocation->json) {
+        for (size_t shard = 0; shard < replies->len; shard++)
+            print_shard(client->config.servers[shard], client->config.job, replies->pdata[shard]);
+        return PS_OK;
+    }
+    JsonArray *shards = json_array_new();
+    for (size_t shard = 0; shard < replies->len; shard++)
+        json_array_add_object_element(shards,
+                                      shard_to_json(client->config.servers[shard], replies->pdata[shard]));
+    output_array(shards);
+    return PS_OK;
+}
+
+const PsCommand command_status = {
+    "status", "", "Show each shard, each trainer's step, and who waits for whom", 0, 0, NULL, status};

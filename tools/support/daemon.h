@@ -1,0 +1,23 @@
+/* A psd that is started as a child process, for psctl run, psbench and the tests. It dies with its parent.
+ * One thread at a time. */
+#pragma once
+
+#include <stdio.h>
+
+#include "common/error.h"
+
+typedef struct {
+    GPid pid;
+    char *address;
+    FILE *log; /* its standard error, which a thread copies to ours */
+    pthread_t copier;
+} PsDaemon;
+
+/* Returns once psd listens. `flags` end with NULL. The program is $PSD, or the one beside ours, or on the
+ * PATH. */
+PsStatus daemon_start(PsDaemon *daemon, const char *const *flags, PsError *error);
+/* Sends the signal and waits. Returns the wait status; 0 if it was not running. */
+int daemon_stop(PsDaemon *daemon, int signal);
+
+/* A GSpawnChildSetupFunc: the child takes signals again, and is killed when its parent dies. */
+void child_prepare(void *unused);
