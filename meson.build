@@ -23,7 +23,7 @@ subdir('tools')
 
 # The programs are defined here so that they lie side by side in the build directory, as they do when installed.
 psd = executable('psd', 'src/server/main.c', dependencies: server_inside, install: true)
-psctl = executable('psctl', psctl_sources, dependencies: [client_inside, support, json_glib], install: true)
+psctl = executable('psctl', psctl_sources, dependencies: [client_inside, checkpoint_files, support], install: true)
 psbench = executable('psbench', psbench_sources, c_args: vectorise, dependencies: [psclient, support], install: true)
 fashion_mnist = executable('fashion-mnist', 'examples/fashion_mnist.c', 'examples/images.c', 'examples/network.c',
                            c_args: vectorise, dependencies: [psclient, libm, dependency('zlib')])

@@ -1,6 +1,7 @@
 /* The tutorial: any number of trainers learn Fashion-MNIST through any number of shards.
  *
- *     psctl run -n 2 -s 2 -- fashion-mnist [--epochs 5] [--decay] [--data DIRECTORY]
+ *     psctl run -n 2 -s 2 -- fashion-mnist [--epochs 5] [--decay] [--recover continue|roll-back] [--data
+ * DIRECTORY]
  *
  * A step's images follow from its number alone. So a trainer keeps no state of its own, and one that is
  * started again carries on where the weights are. */
@@ -35,8 +36,9 @@ static struct {
 static struct {
     int epochs;
     bool decay; /* lower the learning rate at every step */
+    PsRecovery recovery;
     const char *data;
-} flags = {5, false, IMAGES_DIRECTORY};
+} flags = {5, false, PS_UNDECIDED, IMAGES_DIRECTORY};
 
 static void check(PsStatus status)
 {
@@ -61,9 +63,17 @@ static void declare(PsClient *ps)
 /* Calls return at once. The wait covers these, and also the sends and the step before them. */
 static void fetch_weights(PsClient *ps)
 {
-    for (int i = 0; i < N_LAYERS; i++)
-        ps_get(layers[i].variable, layers[i].weights, ps_info(layers[i].variable)->n_elements, NULL);
-    check(ps_wait(ps));
+    for (;;) {
+        for (int i = 0; i < N_LAYERS; i++)
+            ps_get(layers[i].variable, layers[i].weights, ps_info(layers[i].variable)->n_elements, NULL);
+        PsStatus status = ps_wait(ps);
+        if (status != PS_RESTARTED || flags.recovery == PS_UNDECIDED) {
+            check(status);
+            return;
+        }
+        fprintf(stderr, "fashion-mnist: %s; recovering\n", ps_error_message());
+        check(ps_recover(ps, flags.recovery));
+    }
 }
 
 static void set_rate(double rate)
@@ -117,11 +127,17 @@ static void read_flags(char **argv)
         char *end = NULL;
         if (strcmp(*argv, "--decay") == 0) {
             flags.decay = true;
+        } else if (strcmp(*argv, "--recover") == 0 && argv[1] && strcmp(argv[1], "continue") == 0) {
+            flags.recovery = PS_CONTINUE, argv++;
+        } else if (strcmp(*argv, "--recover") == 0 && argv[1] && strcmp(argv[1], "roll-back") == 0) {
+            flags.recovery = PS_ROLL_BACK, argv++;
         } else if (strcmp(*argv, "--data") == 0 && argv[1]) {
             flags.data = *++argv;
         } else if (strcmp(*argv, "--epochs") != 0 || !argv[1] ||
                    (flags.epochs = (int)strtol(*++argv, &end, 10)) < 1 || *end) {
-            fputs("usage: fashion-mnist [--epochs N] [--decay] [--data DIRECTORY]\n", stderr);
+            fputs("usage: fashion-mnist [--epochs N] [--decay] [--recover continue|roll-back] [--data "
+                  "DIRECTORY]\n",
+                  stderr);
             exit(2);
         }
     }

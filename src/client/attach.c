@@ -4,7 +4,7 @@
  * looks at the others, so that a trained one stops an empty shard 0 from making the job anew. It asks shard
  * 0, which decides the identity, the run and the rank. It tells the others, which create the job only if
  * shard 0 had not trained it. */
-#include "client/client.h"
+#include "client/checkpoint.h"
 
 static PsStatus ask(PsClient *client, uint32_t first, uint32_t end, const Ps__V1__Attach *request,
                     PsTime deadline, GPtrArray **answersp, PsError *error)
@@ -54,23 +54,60 @@ static void take_place(PsClient *client, const Ps__V1__Attachment *first, const 
         schedule->step = MAX(schedule->step, answer->step);
         schedule->barriers = MAX(schedule->barriers, answer->barriers);
     }
+    client->checkpoint_step = schedule->step;
+    client->checkpoint_time = driver_now(&client->driver);
     driver_submitted(&client->driver, 0, true); /* from now on there is a lease to keep */
 }
 
+/* A shard that came back from the disk behind the others makes a new run choose. */
+static PsStatus choose_recovery(const PsClient *client, const GPtrArray *looks, PsRecovery *recoveryp,
+                                PsError *error)
+{
+    int64_t highest = 0;
+    for (uint32_t shard = 0; shard < looks->len; shard++)
+        highest = MAX(highest, ((const Ps__V1__Attachment *)looks->pdata[shard])->step);
+    for (uint32_t shard = 0; shard < looks->len && !*recoveryp; shard++) {
+        const Ps__V1__Attachment *look = looks->pdata[shard];
+        if (!look->restarted || !look->trained || look->step == highest)
+            continue;
+        *recoveryp = client->config.recovery;
+        if (!*recoveryp)
+            return error_set(error, PS_RESTARTED,
+                             "shard %u at %s restarted and went back to step %" PRId64
+                             ", while another is at step %" PRId64
+                             "; set PS_RECOVERY to continue or roll-back",
+                             shard, client->config.servers[shard], look->step, highest);
+    }
+    return PS_OK;
+}
+
 /* `request` says who is joining. Finding no job is no failure. */
-static PsStatus attach(PsClient *client, Ps__V1__Attach request, PsTime deadline, PsError *error)
+static PsStatus attach(PsClient *client, Ps__V1__Attach request, PsRecovery recovery, PsTime deadline,
+                       PsError *error)
 {
     uint32_t n_shards = client->n_shards;
     g_autoptr(GPtrArray) looks = NULL, firsts = NULL, others = NULL;
     bool create = request.create;
-    TRY(ask(client, 1, n_shards, &(Ps__V1__Attach)PS__V1__ATTACH__INIT, deadline, &looks, error));
+    Ps__V1__Attach look = PS__V1__ATTACH__INIT;
+    look.look = true;
+    TRY(ask(client, 0, n_shards, &look, deadline, &looks, error));
     uint32_t trained = sum_up(looks, &request);
+    if (request.rules)
+        TRY(choose_recovery(client, looks, &recovery, error));
+    if (request.rules && recovery == PS_ROLL_BACK) {
+        TRY(checkpoint_find(client, NULL, deadline, &request.roll_back, error));
+        request.step = 0;
+    }
 
     TRY(ask(client, 0, 1, &request, deadline, &firsts, error));
     const Ps__V1__Attachment *first = firsts->pdata[0];
     if (!first->identity)
         return trained ? report_empty(client, 0, trained, error) : PS_OK;
 
+    if (recovery && request.rules && !request.roll_back != !first->rolled_back)
+        return error_set(error, PS_CONFLICT, "another trainer has chosen to %s",
+                         first->rolled_back ? "roll back" : "continue");
+    request.roll_back = first->rolled_back;
     request.identity = first->identity;
     request.create = create && !first->trained;
     request.rank = first->rank;
@@ -97,13 +134,14 @@ PsStatus client_attach(PsClient *client, bool create, PsTime deadline, PsError *
     Ps__V1__Attach request = PS__V1__ATTACH__INIT;
     request.create = create;
     if (!is_attached(client))
-        TRY(attach(client, request, deadline, error));
+        TRY(attach(client, request, PS_UNDECIDED, deadline, error));
     if (!is_attached(client))
         return error_set(error, PS_NOT_FOUND, "there is no job '%s'", client->config.job);
     return PS_OK;
 }
 
-static PsStatus join(PsClient *client, const GArray *gone, PsTime deadline, PsError *error)
+static PsStatus join(PsClient *client, const GArray *gone, PsRecovery recovery, PsTime deadline,
+                     PsError *error)
 {
     PsShortText mode;
     Ps__V1__Rules rules = message_of_rules(&client->config.rules, &mode);
@@ -115,12 +153,12 @@ static PsStatus join(PsClient *client, const GArray *gone, PsTime deadline, PsEr
         request.gone = gone ? (uint32_t *)gone->data : NULL;
         request.n_gone = gone ? gone->len : 0;
     }
-    return attach(client, request, deadline, error);
+    return attach(client, request, recovery, deadline, error);
 }
 
 PsStatus client_join(PsClient *client, PsError *error)
 {
-    return join(client, NULL, client_deadline(client), error);
+    return join(client, NULL, PS_UNDECIDED, client_deadline(client), error);
 }
 
 static PsStatus connect_client(const PsOptions *options, PsClient **clientp, PsError *error)
@@ -163,14 +201,15 @@ static GArray *start_afresh(PsClient *client)
 static PsStatus recover(PsClient *client, PsRecovery recovery, PsError *error)
 {
     TRY(client_check_may_wait(client, "ps_recover", error));
-    if (recovery != PS_CONTINUE)
-        return error_set(error, PS_INVALID, "unknown way to recover %d", (int)recovery);
+    if (recovery != PS_CONTINUE && recovery != PS_ROLL_BACK)
+        return error_set(error, PS_INVALID, "recover with PS_CONTINUE or PS_ROLL_BACK");
     client_wait(client, true, error);
     g_autoptr(GArray) gone = start_afresh(client);
     if (!gone)
         return PS_OK;
     PsTime deadline = client_deadline(client);
-    if (join(client, gone, deadline, error) == PS_OK && client_reopen(client, deadline, error) == PS_OK)
+    if (join(client, gone, recovery, deadline, error) == PS_OK &&
+        client_reopen(client, deadline, error) == PS_OK)
         return PS_OK;
     LOCK(&client->lock);
     g_array_append_vals(g_array_set_size(client->schedule.links[0].gone, 0), gone->data, gone->len);

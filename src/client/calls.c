@@ -1,5 +1,5 @@
 /* The public functions that make calls, and ps_wait(). */
-#include "client/client.h"
+#include "client/checkpoint.h"
 
 /* A call's arguments, of which each kind uses some. */
 typedef struct {
@@ -71,14 +71,20 @@ static PsStatus build_step(const PsRequest *request, const PsCallOptions *option
     return PS_OK;
 }
 
-static PsStatus build(const PsRequest *request, PsCallOptions *options, const PsCallOptions *given,
-                      PsCall **callp, PsError *error)
+PsStatus client_read_options(PsCallOptions *options, const PsCallOptions *given, PsError *error)
 {
     TRY(config_read_struct(options, given, "PsCallOptions", error));
     if (!(options->timeout >= 0) && options->timeout != PS_FOREVER)
         return error_set(error, PS_INVALID, "a timeout is a number of seconds, or PS_FOREVER");
     if (options->detached && !options->future)
         return error_set(error, PS_INVALID, "a detached call needs a future");
+    return PS_OK;
+}
+
+static PsStatus build(const PsRequest *request, PsCallOptions *options, const PsCallOptions *given,
+                      PsCall **callp, PsError *error)
+{
+    TRY(client_read_options(options, given, error));
     if (ops[request->op].data)
         return build_data(request, callp, error);
     if (request->op == OP_TUNE)
@@ -156,7 +162,10 @@ PsStatus ps_tune(PsVariable *variable, const char *settings, const PsCallOptions
 
 PsStatus ps_step(PsClient *client, const PsCallOptions *options)
 {
-    return make_call((PsRequest){OP_STEP, client}, options);
+    PsStatus status = make_call((PsRequest){OP_STEP, client}, options);
+    if (status == PS_OK)
+        checkpoint_if_due(client);
+    return status;
 }
 
 PsStatus ps_barrier(PsClient *client, const PsCallOptions *options)

@@ -87,18 +87,12 @@ static void run_callback(void *task)
     resolve(future);
 }
 
-static void on_report(void *object, PsCall *call, const PsError *error)
+static void conclude(PsClient *client, PsFuture *future, bool counted, const PsError *error)
 {
-    PsClient *client = object;
-    if (client->n_queued >= client->config.max_queued)
-        driver_notify(&client->driver);
-    client->n_queued -= call->weight;
-    if (error && call->counted && client->first_failure.status == PS_OK)
+    if (error && counted && client->first_failure.status == PS_OK)
         client->first_failure = *error;
-
-    PsFuture *future = call->future;
     if (!future) {
-        count_down(client, call->counted);
+        count_down(client, counted);
         return;
     }
     future->call = NULL;
@@ -108,6 +102,15 @@ static void on_report(void *object, PsCall *call, const PsError *error)
         pool_push(&client->pool, &future->node, future);
     else
         resolve(future);
+}
+
+static void on_report(void *object, PsCall *call, const PsError *error)
+{
+    PsClient *client = object;
+    if (client->n_queued >= client->config.max_queued)
+        driver_notify(&client->driver);
+    client->n_queued -= call->weight;
+    conclude(client, call->future, call->counted, error);
 }
 
 /* ---- Beginning and end ---- */
@@ -290,27 +293,53 @@ void client_refuse(PsClient *client, const PsVariable *gradient_of, const PsErro
         schedule_spoil(&client->schedule, gradient_of);
 }
 
+static PsStatus start_own(PsClient *client, PsCall *call, PsTime deadline, PsFuture **futurep, PsError *error)
+{
+    call->timeout = call->timeout ?: client->config.timeout;
+    call->deadline = deadline;
+    *futurep = attach_future(client, call);
+    PsStatus status = start(client, call, error);
+    if (status != PS_OK)
+        g_clear_pointer(futurep, ps_future_free);
+    return status;
+}
+
+static void loosen(PsCall *call)
+{
+    call->loose = call->op != OP_COMPLETE && call->op != OP_PROGRESS;
+}
+
 PsStatus client_run(PsClient *client, PsCall *call, PsTime deadline, PsError *error)
 {
-    call->timeout = client->config.timeout;
-    call->deadline = deadline;
-    call->loose = call->op != OP_COMPLETE && call->op != OP_PROGRESS;
-    PsFuture *future = attach_future(client, call);
-    PsStatus status = start(client, call, error);
-    if (status == PS_OK)
-        status = future_wait(future, NEVER, error);
+    PsFuture *future = NULL;
+    loosen(call);
+    TRY(start_own(client, call, deadline, &future, error));
+    PsStatus status = future_wait(future, NEVER, error);
     ps_future_free(future);
     return status;
 }
 
-PsStatus client_ask(PsClient *client, PsCall *call, PsTime deadline, const ProtobufCMessageDescriptor *type,
-                    GPtrArray **answersp, PsError *error)
+PsStatus client_pose(PsClient *client, PsCall *call, PsTime deadline, PsQuestion *question, PsError *error)
 {
     g_autoptr(GPtrArray) packed = g_ptr_array_new_with_free_func((GDestroyNotify)g_bytes_unref);
     g_ptr_array_set_size(packed, (int)client->n_shards);
     call->answers = (GBytes **)packed->pdata;
-    TRY(client_run(client, call, deadline, error));
+    TRY(start_own(client, call, deadline, &question->future, error));
+    question->packed = g_steal_pointer(&packed);
+    return PS_OK;
+}
 
+PsStatus client_hear(PsClient *client, PsQuestion *question, const ProtobufCMessageDescriptor *type,
+                     GPtrArray **answersp, PsError *error)
+{
+    g_autoptr(GPtrArray) packed = question->packed;
+    PsStatus status = future_wait(question->future, NEVER, error);
+    ps_future_free(question->future);
+    TRY(status);
+    if (!type) {
+        *answersp = g_steal_pointer(&packed);
+        return PS_OK;
+    }
     g_autoptr(GPtrArray) answers = g_ptr_array_new_with_free_func(message_free);
     g_ptr_array_set_size(answers, (int)client->n_shards);
     for (uint32_t shard = 0; shard < client->n_shards; shard++) {
@@ -321,4 +350,36 @@ PsStatus client_ask(PsClient *client, PsCall *call, PsTime deadline, const Proto
     }
     *answersp = g_steal_pointer(&answers);
     return PS_OK;
+}
+
+PsStatus client_ask(PsClient *client, PsCall *call, PsTime deadline, const ProtobufCMessageDescriptor *type,
+                    GPtrArray **answersp, PsError *error)
+{
+    PsQuestion question;
+    loosen(call);
+    TRY(client_pose(client, call, deadline, &question, error));
+    return client_hear(client, &question, type, answersp, error);
+}
+
+PsFuture *client_begin_task(PsClient *client, const PsCallOptions *options)
+{
+    PsFuture *future = g_new(PsFuture, 1);
+    *future = (PsFuture){.n_refs = options->future ? 2 : 1,
+                         .client = client,
+                         .counted = !options->detached,
+                         .callback = options->callback,
+                         .userdata = options->userdata};
+    if (options->future)
+        *options->future = future;
+    LOCK(&client->lock);
+    client->n_unfinished++;
+    client->n_outstanding += future->counted;
+    return future;
+}
+
+void client_end_task(PsFuture *future, const PsError *error)
+{
+    PsClient *client = future->client;
+    LOCK(&client->lock);
+    conclude(client, future, future->counted, error);
 }

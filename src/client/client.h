@@ -22,6 +22,9 @@ struct PsClient {
 
     int rank; /* kept for ps_recover(), also while the schedule is no trainer */
     bool completed;
+    bool checkpointing;      /* a periodic checkpoint is under way */
+    int64_t checkpoint_step; /* of the last periodic one, or of joining */
+    PsTime checkpoint_time;
     bool attached;        /* the job exists, and every shard has been told */
     GHashTable *by_name;  /* the numbers of the variables */
     GPtrArray *variables; /* by number; NULL where declaring failed */
@@ -54,16 +57,32 @@ PsStatus client_check_may_wait(const PsClient *client, const char *function, PsE
 
 /* Makes a call for the library's user, and takes it over. */
 PsStatus client_submit(PsClient *client, PsCall *call, const PsCallOptions *options, PsError *error);
-/* Notes for ps_wait() that a call failed at once. If it was the gradient of a variable, that spoils the step.
+/* Notes a failure for ps_wait(), such as that of a call that failed at once. If it was the gradient of a
+ * variable, that spoils the step.
  */
 void client_refuse(PsClient *client, const PsVariable *gradient_of, const PsError *error);
 
 /* Makes a call for the library itself, and waits for it. Takes it over. */
 PsStatus client_run(PsClient *client, PsCall *call, PsTime deadline, PsError *error);
 /* Likewise for a control call. Returns the shards' unpacked answers by shard, NULL where one was not asked.
- */
+ * Without a `type` they are GBytes. */
 PsStatus client_ask(PsClient *client, PsCall *call, PsTime deadline, const ProtobufCMessageDescriptor *type,
                     GPtrArray **answersp, PsError *error);
+/* The two halves of client_ask(), for a call that keeps its place among the user's. */
+typedef struct {
+    PsFuture *future;
+    GPtrArray *packed;
+} PsQuestion;
+
+PsStatus client_pose(PsClient *client, PsCall *call, PsTime deadline, PsQuestion *question, PsError *error);
+PsStatus client_hear(PsClient *client, PsQuestion *question, const ProtobufCMessageDescriptor *type,
+                     GPtrArray **answersp, PsError *error);
+
+/* A call of the user's that takes several of the library's own. It is outstanding from the one to the other.
+ * `error` is NULL on success. */
+PsFuture *client_begin_task(PsClient *client, const PsCallOptions *options);
+void client_end_task(PsFuture *future, const PsError *error);
+
 /* The deadline of something that begins now. */
 PsTime client_deadline(const PsClient *client);
 
@@ -77,8 +96,14 @@ PsStatus future_wait(PsFuture *future, PsTime deadline, PsError *error);
 
 /* Makes sure that the job exists and that every shard knows this client. See attach.c. */
 PsStatus client_attach(PsClient *client, bool create, PsTime deadline, PsError *error);
+/* As ps_declare_dense() or ps_declare_table(). See declare.c. */
+PsStatus client_declare(PsClient *client, const PsDefinition *definition, PsVariable **variablep,
+                        PsError *error);
 /* Opens every handle again, after a recovery. See declare.c. */
 PsStatus client_reopen(PsClient *client, PsTime deadline, PsError *error);
+
+/* Checks the caller's options, and copies them over `options`, which holds the defaults. See calls.c. */
+PsStatus client_read_options(PsCallOptions *options, const PsCallOptions *given, PsError *error);
 
 /* Ends a public function: keeps the message for ps_error_message() if it failed. */
 PsStatus api_return(PsStatus status, const PsError *error);

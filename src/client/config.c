@@ -116,6 +116,21 @@ static PsStatus read_rules(PsConfig *config, PsOptions *options, PsError *error)
     return rules_check(&config->rules, config->rank, error);
 }
 
+static PsStatus read_checkpointing(PsConfig *config, PsOptions *options, PsError *error)
+{
+    static const char *const recoveries[] = {
+        [PS_UNDECIDED] = "", [PS_CONTINUE] = "continue", [PS_ROLL_BACK] = "roll-back"};
+    TRY(read_integer(&options->checkpoint_steps, 0, "PS_CHECKPOINT_STEPS", 0, INT_MAX, error));
+    TRY(read_seconds(&config->checkpoint_interval, options->checkpoint_seconds, "PS_CHECKPOINT_SECONDS",
+                     PS_FOREVER, error));
+    config->checkpoint_steps = options->checkpoint_steps;
+    for (config->recovery = PS_UNDECIDED; config->recovery <= PS_ROLL_BACK; config->recovery++)
+        if (options->recovery ? options->recovery == config->recovery
+                              : g_str_equal(text_or(NULL, "PS_RECOVERY", ""), recoveries[config->recovery]))
+            return PS_OK;
+    return error_set(error, PS_INVALID, "PS_RECOVERY is continue or roll-back");
+}
+
 static PsStatus read_servers(PsConfig *config, const char *list, PsError *error)
 {
     config->servers = g_strsplit(list, ",", -1);
@@ -153,6 +168,7 @@ PsStatus config_init(PsConfig *config, const PsOptions *given, PsError *error)
     if (!max_queued && !text_to_size(text_or(NULL, "PS_MAX_QUEUED", "64M"), &max_queued))
         return error_set(error, PS_INVALID, "PS_MAX_QUEUED is a size such as 64M, not '%s'",
                          environment("PS_MAX_QUEUED"));
+    TRY(read_checkpointing(config, &options, error));
     config->max_queued = max_queued;
     config->observer = options.observer == 1;
     config->resend = options.resend != 0;

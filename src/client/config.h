@@ -11,6 +11,9 @@ typedef struct {
     int rank; /* negative for any */
     PsRules rules;
     PsTime timeout;
+    PsRecovery recovery;
+    int checkpoint_steps;
+    PsTime checkpoint_interval;
     PsFaults faults;
     size_t max_queued;
     unsigned n_callback_threads;

@@ -150,6 +150,12 @@ static PsStatus look_up(PsClient *client, const char *name, const PsDefinition *
     return status == PS_OK || status_is_fatal(status) ? status : error_prefix(error, "variable '%s'", name);
 }
 
+PsStatus client_declare(PsClient *client, const PsDefinition *definition, PsVariable **variablep,
+                        PsError *error)
+{
+    return look_up(client, definition->name, definition, NULL, client_deadline(client), variablep, error);
+}
+
 static PsStatus declare(PsClient *client, const char *name, const int64_t *shape, size_t n_dims,
                         int64_t width, const PsSpec *given, PsVariable **variablep, PsError *error)
 {

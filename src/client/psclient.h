@@ -61,6 +61,7 @@ typedef enum {
     PS_PROTOCOL = 15,     /* the peer sent something malformed, or is no psd */
     PS_IO = 16,           /* the operating system refused: a full disk, a port in use */
     PS_CORRUPT = 17,      /* stored data is damaged */
+    PS_BUSY = 18,         /* another checkpoint is under way */
 } PsStatus;
 
 /* The message of this thread's last failure, valid until its next one. */
@@ -73,6 +74,13 @@ PS_EXPORT const char *ps_version(void);
 
 #define PS_FOREVER (-1.0) /* as a timeout */
 #define PS_ANY_RANK (-2)  /* as a rank: the server hands one out */
+
+/* What a trainer does about a shard that has gone back. All trainers of a run must choose the same. */
+typedef enum {
+    PS_UNDECIDED = 0, /* fail with PS_RESTARTED */
+    PS_CONTINUE = 1,  /* every shard keeps what it has, and takes up the highest step */
+    PS_ROLL_BACK = 2, /* all shards return to the newest committed checkpoint */
+} PsRecovery;
 
 /* A field left at its default is read from the environment variable beside it. */
 typedef struct {
@@ -92,11 +100,15 @@ typedef struct {
     const char *faults;   /* PS_FAULTS: such as "send:fail=2,step:drop=1,get:delay=0.05" */
     size_t max_queued;    /* PS_MAX_QUEUED: bytes of bookkeeping and ids past which a call blocks; 64 MiB */
     int callback_threads; /* PS_CALLBACK_THREADS: 4 */
+    PsRecovery recovery;  /* PS_RECOVERY: "continue" or "roll-back", if connecting finds a shard gone back */
+    int checkpoint_steps; /* PS_CHECKPOINT_STEPS: the lowest live rank takes a checkpoint every so many steps
+                           */
+    double checkpoint_seconds; /* PS_CHECKPOINT_SECONDS: or at its first step after so long */
 } PsOptions;
 
-#define PS_OPTIONS_INIT                                                                \
-    {                                                                                  \
-        sizeof(PsOptions), NULL, NULL, -1, 0, NULL, 0, -1, -1, -1, 0, 0, 0, NULL, 0, 0 \
+#define PS_OPTIONS_INIT                                                                                    \
+    {                                                                                                      \
+        sizeof(PsOptions), NULL, NULL, -1, 0, NULL, 0, -1, -1, -1, 0, 0, 0, NULL, 0, 0, PS_UNDECIDED, 0, 0 \
     }
 
 /* Connects to every shard, waiting for those that are not up yet, and joins the job's run. `options` may
@@ -110,10 +122,6 @@ PS_EXPORT PsStatus ps_complete(PsClient *client);
 /* Lets outstanding calls finish and frees the client. A trainer that has not completed counts as lost.
  * Returns what ps_wait() would. Accepts NULL. */
 PS_EXPORT PsStatus ps_close(PsClient *client);
-
-typedef enum {
-    PS_CONTINUE = 1, /* every shard keeps what it has, and takes up the highest step */
-} PsRecovery;
 
 /* After PS_TRAINER_LOST, PS_EXPELLED or PS_RESTARTED every call fails until this succeeds. It drops the
  * unfinished step and joins again. Handles stay valid; one whose variable is gone gives PS_NOT_FOUND until
@@ -256,6 +264,11 @@ PS_EXPORT PsStatus ps_step(PsClient *client, const PsCallOptions *options);
 /* Completes once every trainer has reached it. After a timeout, the next ps_barrier() waits for the same
  * barrier again. */
 PS_EXPORT PsStatus ps_barrier(PsClient *client, const PsCallOptions *options);
+
+/* Saves the job, with all that this client's earlier calls did, while training goes on. Completes once every
+ * shard has it on disk and committed. `name` may be NULL; a named checkpoint stays until it is dropped. It
+ * cannot be cancelled. If a periodic checkpoint fails, the next ps_wait() reports that. */
+PS_EXPORT PsStatus ps_checkpoint(PsClient *client, const char *name, const PsCallOptions *options);
 
 /* Waits until no call is outstanding. Returns the first failure since the last wait. */
 PS_EXPORT PsStatus ps_wait(PsClient *client);

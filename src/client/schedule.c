@@ -6,7 +6,8 @@
 
 static bool is_fence(const PsCall *call)
 {
-    return call->op == OP_STEP || call->op == OP_BARRIER || call->op == OP_COMPLETE;
+    return call->op == OP_STEP || call->op == OP_BARRIER || call->op == OP_COMPLETE ||
+           call->op == OP_CHECKPOINT;
 }
 
 static bool is_read(const PsCall *call)

@@ -4,8 +4,8 @@
  * The order
  *   - A read is simply run again after a break, so a write waits until earlier reads of its variable are
  * done.
- *   - A step, a barrier and completing wait until all earlier calls are done. So a step knows whether one of
- * its gradients failed on any shard, and is then skipped on all.
+ *   - A step, a barrier, a checkpoint and completing wait until all earlier calls are done. So a step knows
+ * whether one of its gradients failed on any shard, and is then skipped on all.
  *   - Calls after a step wait until it is under way. The server keeps their order from there. */
 #pragma once
 

@@ -15,6 +15,14 @@ const PsDtypeInfo dtypes[N_DTYPES] = {
     [PS_BOOL] = {"bool", "BOOL", 1, true, 0, 1},
 };
 
+PsDtype dtype_named(const char *name)
+{
+    PsDtype dtype = 0;
+    while (dtype < N_DTYPES && !g_str_equal(dtypes[dtype].name, name))
+        dtype++;
+    return dtype;
+}
+
 /* The two 16-bit floats differ only in where the exponent ends. */
 static int fraction_bits(PsDtype dtype)
 {

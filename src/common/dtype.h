@@ -15,6 +15,9 @@ typedef struct {
 
 extern const PsDtypeInfo dtypes[N_DTYPES];
 
+/* N_DTYPES if there is none. */
+PsDtype dtype_named(const char *name);
+
 /* One element, at any alignment. Floats round to nearest even; an integer must be within its range. */
 double dtype_load_float(PsDtype dtype, const void *element);
 void dtype_store_float(PsDtype dtype, void *element, double value);

@@ -32,7 +32,7 @@ const char *status_name(PsStatus status)
         NAME(PS_CONFLICT),  NAME(PS_NOT_FINITE),  NAME(PS_EXHAUSTED), NAME(PS_TIMEOUT),
         NAME(PS_CANCELLED), NAME(PS_UNAVAILABLE), NAME(PS_INJECTED),  NAME(PS_TRAINER_LOST),
         NAME(PS_EXPELLED),  NAME(PS_RESTARTED),   NAME(PS_MISUSE),    NAME(PS_PROTOCOL),
-        NAME(PS_IO),        NAME(PS_CORRUPT),
+        NAME(PS_IO),        NAME(PS_CORRUPT),     NAME(PS_BUSY),
     };
     return (size_t)status < G_N_ELEMENTS(names) ? names[status] : "PS_UNKNOWN";
 }

@@ -21,6 +21,12 @@ const PsOpInfo ops[N_OPS] = {
     [OP_LIST] = {"list", .reads = true},
     [OP_PROGRESS] = {"progress", .reads = true},
     [OP_STATUS] = {"status", .reads = true},
+    [OP_CHECKPOINT] = {"checkpoint"},
+    [OP_DROP] = {"drop"},
+    [OP_FETCH] = {"fetch", .reads = true},
+    [OP_LOAD] = {"load"},
+    [OP_SCAN] = {"scan", .reads = true},
+    [OP_REPLACE] = {"replace"},
 };
 
 /* Protobuf's tags: the field's number times 8, plus its wire type. */

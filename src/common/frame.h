@@ -11,7 +11,7 @@
 #define PROTOCOL_VERSION 1
 
 #define FRAME_TARGET (256 * KIB)      /* a frame takes operations until it has this size */
-#define FRAME_MAX_PAYLOAD (512 * KIB) /* of one operation: a block of 8-byte elements */
+#define FRAME_MAX_PAYLOAD (516 * KIB) /* of one operation: a block of 8-byte elements, in a message */
 #define FRAME_CAPACITY (FRAME_TARGET + FRAME_MAX_PAYLOAD + 4 * KIB)
 #define FRAME_MAX_RECORDS 1024
 #define MAX_SLOTS 65536
@@ -40,6 +40,12 @@ typedef enum {
     OP_LIST = 18,
     OP_PROGRESS = 19,
     OP_STATUS = 20,
+    OP_CHECKPOINT = 21,
+    OP_DROP = 22,
+    OP_FETCH = 23,
+    OP_LOAD = 24,
+    OP_SCAN = 25,
+    OP_REPLACE = 26,
     N_OPS,
 } PsOp;
 

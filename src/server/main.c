@@ -4,6 +4,7 @@
 #include <signal.h>
 #include <stdio.h>
 
+#include "server/engine/storage.h"
 #include "server/frontend/grpc/server.h"
 #include "server/settings.h"
 
@@ -32,17 +33,20 @@ static PsStatus serve(const PsSettings *settings, PsError *error)
     sigaddset(&stops, SIGINT);
     pthread_sigmask(SIG_BLOCK, &stops, NULL);
     signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN); /* a limit on file size is then an error like a full disk */
     /* gRPC allocates what it receives. Memory that malloc gave back would fault in again for each frame. */
     mallopt(M_MMAP_THRESHOLD, 4 * MIB);
     mallopt(M_TRIM_THRESHOLD, 64 * MIB);
 
     g_autoptr(PsService) service = service_new(settings->shard, settings->memory);
+    service->engine->storage = (PsStorage){settings->data_directory, settings->n_kept, settings->full_every};
+    TRY(storage_open(service->engine, error));
     PsServer *server = NULL;
     TRY(server_start(service, settings->listen, settings->n_threads, &server, error));
     fprintf(stderr, "listening on %s\n", server_address(server));
     tick_until(service, &stops);
     server_stop(server);
-    return PS_OK;
+    return storage_save_finals(service->engine, error);
 }
 
 int main(int argc, char **argv)

@@ -1,18 +1,28 @@
 server_sources = files(
   'settings.c',
-  'engine/access.c', 'engine/catalog.c', 'engine/claims.c', 'engine/contribution.c', 'engine/engine.c',
-  'engine/job.c', 'engine/run.c', 'engine/session.c', 'engine/steps.c', 'engine/variables.c',
+  'engine/access.c', 'engine/catalog.c', 'engine/checkpoints.c', 'engine/claims.c',
+  'engine/contribution.c', 'engine/engine.c', 'engine/job.c', 'engine/keeper.c', 'engine/run.c',
+  'engine/session.c', 'engine/steps.c', 'engine/storage.c', 'engine/tasks.c', 'engine/variables.c',
   'frontend/exchange.c', 'frontend/operations.c', 'frontend/outcomes.c', 'frontend/peers.c',
-  'frontend/report.c', 'frontend/seats.c', 'frontend/service.c', 'frontend/unary.c',
-  'frontend/unary_methods.c',
+  'frontend/report.c', 'frontend/seats.c', 'frontend/service.c', 'frontend/transfer.c',
+  'frontend/unary.c', 'frontend/unary_methods.c',
   'frontend/grpc/listener.c', 'frontend/grpc/rpc.c', 'frontend/grpc/rpc_exchange.c',
   'frontend/grpc/rpc_unary.c', 'frontend/grpc/server.c',
-  'store/budget.c', 'store/dense.c', 'store/gradient.c', 'store/initializer.c', 'store/optimizer.c',
-  'store/part.c', 'store/segment.c', 'store/slabs.c', 'store/spec.c', 'store/table.c', 'store/vector.c',
+  'store/budget.c', 'store/dense.c', 'store/gradient.c', 'store/initializer.c', 'store/journal.c',
+  'store/optimizer.c', 'store/part.c', 'store/segment.c', 'store/slabs.c', 'store/snapshot.c',
+  'store/spec.c', 'store/table.c', 'store/vector.c',
   'store/optimizers/adagrad.c', 'store/optimizers/adam.c', 'store/optimizers/add.c',
   'store/optimizers/ftrl.c', 'store/optimizers/rmsprop.c', 'store/optimizers/sgd.c',
 )
 
+# The format of checkpoints, which psctl also reads and writes.
+checkpoint_sources = files(
+  'checkpoint/archive.c', 'checkpoint/batch.c', 'checkpoint/chain.c', 'checkpoint/files.c', 'checkpoint/json.c',
+  'checkpoint/manifest.c', 'checkpoint/safetensors.c', 'checkpoint/shelf.c')
+checkpoint_files = declare_dependency(
+  link_with: static_library('checkpoint', checkpoint_sources, dependencies: [common, json_glib]),
+  dependencies: [common, json_glib])
+
 server_inside = declare_dependency(
-  link_with: static_library('server', server_sources, dependencies: [common, json_glib], c_args: vectorise),
-  dependencies: [common, grpc, json_glib])
+  link_with: static_library('server', server_sources, dependencies: checkpoint_files, c_args: vectorise),
+  dependencies: [checkpoint_files, grpc])

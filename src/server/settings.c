@@ -22,6 +22,30 @@ static bool read_shard(PsSettings *settings, const char *text)
     return true;
 }
 
+static bool read_data_directory(PsSettings *settings, const char *text)
+{
+    settings->data_directory = g_canonicalize_filename(text, NULL);
+    return *text;
+}
+
+static bool read_count(unsigned *countp, const char *text, unsigned max)
+{
+    guint64 count = 0;
+    bool valid = g_ascii_string_to_unsigned(text, 10, 1, max, &count, NULL);
+    *countp = (unsigned)count;
+    return valid;
+}
+
+static bool read_keep(PsSettings *settings, const char *text)
+{
+    return read_count(&settings->n_kept, text, 1000);
+}
+
+static bool read_full_every(PsSettings *settings, const char *text)
+{
+    return read_count(&settings->full_every, text, 100);
+}
+
 static bool read_memory(PsSettings *settings, const char *text)
 {
     if (!g_str_has_suffix(text, "%"))
@@ -37,11 +61,9 @@ static bool read_memory(PsSettings *settings, const char *text)
 
 static bool read_threads(PsSettings *settings, const char *text)
 {
-    guint64 count = MAX(g_get_num_processors(), 2); /* one goes on serving while another applies a step */
-    if (!g_str_equal(text, "cores") && !g_ascii_string_to_unsigned(text, 10, 1, 1024, &count, NULL))
-        return false;
-    settings->n_threads = (unsigned)count;
-    return true;
+    settings->n_threads =
+        MAX(g_get_num_processors(), 2); /* one goes on serving while another applies a step */
+    return g_str_equal(text, "cores") || read_count(&settings->n_threads, text, 1024);
 }
 
 static bool read_log_level(PsSettings *settings, const char *text)
@@ -57,6 +79,11 @@ static const struct {
     {"listen", "ADDR", "127.0.0.1:7164", "Listen on HOST:PORT or unix:PATH; port 0 picks a free one", "",
      read_listen},
     {"shard", "I/N", "0/1", "Be shard I of N", "I/N, with I from 0 to N-1 and N up to 4096", read_shard},
+    {"data-dir", "DIR", NULL, "Keep checkpoints there, and start from the newest", "a directory",
+     read_data_directory},
+    {"keep", "K", "3", "Keep the last K checkpoints, beside the named ones", "1 to 1000", read_keep},
+    {"full-every", "N", "8", "Make every Nth checkpoint a full one, and the rest incremental", "1 to 100",
+     read_full_every},
     {"memory", "SIZE", "80%", "The memory budget, such as 8G, or a share of the machine's",
      "a size from 1M, such as 8G, or a share such as 50%", read_memory},
     {"threads", "N", "cores", "Serve with so many threads", "1 to 1024, or cores", read_threads},
@@ -112,4 +139,5 @@ PsStatus settings_parse(PsSettings *settings, char **argv, PsError *error)
 void settings_clear(PsSettings *settings)
 {
     g_free(settings->listen);
+    g_free(settings->data_directory);
 }

@@ -7,6 +7,8 @@
 typedef struct {
     char *listen;
     PsShard shard;
+    char *data_directory; /* or NULL */
+    unsigned n_kept, full_every;
     uint64_t memory;
     unsigned n_threads;
     GLogLevelFlags log_level;

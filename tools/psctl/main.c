@@ -9,23 +9,25 @@
 #define CALL_TIMEOUT (3600 * SECOND)
 
 extern const PsCommand command_run, command_declare, command_send, command_assign, command_get,
-    command_prefetch, command_tune, command_ls, command_status;
+    command_prefetch, command_tune, command_ls, command_status, command_checkpoint, command_checkpoints,
+    command_restore, command_backup, command_verify, command_export, command_import, command_drop;
 
 static const PsCommand *const commands[] = {
-    &command_run,      &command_declare, &command_send, &command_assign, &command_get,
-    &command_prefetch, &command_tune,    &command_ls,   &command_status,
+    &command_run,         &command_declare, &command_send,   &command_assign, &command_get,
+    &command_prefetch,    &command_tune,    &command_ls,     &command_status, &command_checkpoint,
+    &command_checkpoints, &command_restore, &command_backup, &command_verify, &command_export,
+    &command_import,      &command_drop,
 };
 
-static char *servers, *job;
+static char *servers, *job, *timeout;
 static gboolean json, version;
-static double timeout;
 
 static const GOptionEntry common_flags[] = {
     {"servers", 0, 0, G_OPTION_ARG_FILENAME, &servers,
      "The shards, in order ($PS_SERVERS, or 127.0.0.1:7164)", "A,B,..."},
     {"job", 0, 0, G_OPTION_ARG_FILENAME, &job, "The job ($PS_JOB, or default)", "NAME"},
     {"json", 0, 0, G_OPTION_ARG_NONE, &json, "Print JSON"},
-    {"timeout", 0, 0, G_OPTION_ARG_DOUBLE, &timeout,
+    {"timeout", 0, 0, G_OPTION_ARG_FILENAME, &timeout,
      "For each wait ($PS_TIMEOUT, or 10 to connect and 3600 after)", "SECONDS"},
     {"version", 0, 0, G_OPTION_ARG_NONE, &version, "Print the version and exit"},
     {NULL},
@@ -35,8 +37,8 @@ PsStatus invocation_connect(PsInvocation *invocation, PsError *error)
 {
     if (invocation->client)
         return PS_OK;
-    bool chosen = timeout != 0 || g_getenv("PS_TIMEOUT");
-    invocation->options.timeout = chosen ? timeout : CONNECT_TIMEOUT;
+    bool chosen = g_getenv("PS_TIMEOUT") != NULL;
+    invocation->options.timeout = chosen ? 0 : CONNECT_TIMEOUT;
     PsStatus status = client_new(&invocation->options, NULL, &invocation->client, error);
     invocation->misused = status == PS_INVALID;
     TRY(status);
@@ -118,6 +120,8 @@ int main(int argc, char **argv)
         return 0;
     }
 
+    if (timeout)
+        g_setenv("PS_TIMEOUT", timeout, true);
     invocation.json = json;
     invocation.options.servers = servers;
     invocation.options.job = job;

@@ -1,3 +1,4 @@
 psctl_sources = files(
-  'declare.c', 'ls.c', 'main.c', 'numbers.c', 'output.c', 'run.c', 'status.c', 'values.c',
+  'backup.c', 'checkpoints.c', 'declare.c', 'export.c', 'import.c', 'loader.c', 'ls.c', 'main.c',
+  'numbers.c', 'output.c', 'progress.c', 'restore.c', 'run.c', 'source.c', 'status.c', 'values.c',
 )

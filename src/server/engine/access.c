@@ -9,10 +9,26 @@ typedef struct {
     size_t n_elements, size;
 } PsTarget;
 
+static void target_clear(PsTarget *target)
+{
+    g_clear_pointer(&target->part, part_leave);
+}
+
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(PsTarget, target_clear)
+
+static PsStatus enter(PsSession *session, uint32_t variable, PsTarget *target, PsError *error)
+{
+    TRY(session_binding(session, variable, &target->binding, error));
+    if (part_enter(target->binding->part, error) != PS_OK)
+        return presence_check(&session->presence, error) ?: PS_NOT_FOUND; /* a restore may have just begun */
+    target->part = target->binding->part;
+    return PS_OK;
+}
+
 static PsStatus resolve(PsSession *session, const PsAccess *access, PsTarget *target, PsError *error)
 {
-    TRY(session_binding(session, access->variable, &target->binding, error));
-    PsPart *part = target->part = target->binding->part;
+    TRY(enter(session, access->variable, target, error));
+    PsPart *part = target->part;
     TRY(definition_check_kind(&part->definition, access->rows, error));
     if (part->dense)
         TRY(dense_find(part->dense, access->block, &target->place, error));
@@ -24,7 +40,7 @@ static PsStatus resolve(PsSession *session, const PsAccess *access, PsTarget *ta
 
 PsStatus session_read(PsSession *session, const PsAccess *access, void *values, size_t *sizep, PsError *error)
 {
-    PsTarget target;
+    g_auto(PsTarget) target = {0};
     TRY(resolve(session, access, &target, error));
     if (target.size > *sizep)
         return error_set(error, PS_INVALID, "the %zu bytes asked for are more than one answer holds",
@@ -127,7 +143,7 @@ void session_refuse(PsSession *session, int64_t step)
 PsStatus session_send(PsSession *session, const PsAccess *access, float *gradient, size_t size,
                       PsError *error)
 {
-    PsTarget target = {0};
+    g_auto(PsTarget) target = {0};
     PsStatus status = resolve(session, access, &target, error);
     if (status == PS_OK)
         status = send(session, access, &target, gradient, size, error);
@@ -162,8 +178,11 @@ static PsStatus assign_rows(const PsSession *session, const PsAccess *access, Ps
     for (size_t first = 0, end = 0; first < access->n_ids; first = ++end) {
         while (end < access->n_ids && claims_win(scope, access->ids[end], session->rank))
             end++;
-        TRY(table_write(part->table, access->ids + first, end - first, rows + first * part->definition.width,
-                        error));
+        PsBatch batch = {end - first,
+                         (int64_t *)access->ids + first,
+                         NULL,
+                         {(uint8_t *)(rows + first * part->definition.width)}};
+        TRY(table_write(part->table, &batch, error));
     }
     return PS_OK;
 }
@@ -181,19 +200,51 @@ static PsStatus assign(PsSession *session, const PsAccess *access, const PsTarge
     if (target->part->table)
         return assign_rows(session, access, target->part, scope, values, error);
     if (claims_win(scope, access->block, session->rank))
-        dense_write(target->part->dense, target->place, values);
+        dense_write(target->part->dense, target->place,
+                    &(PsBatch){.planes = {(uint8_t *)values}, .plane_size = size});
     return PS_OK;
 }
 
 PsStatus session_assign(PsSession *session, const PsAccess *access, const void *values, size_t size,
                         PsError *error)
 {
-    PsTarget target;
+    g_auto(PsTarget) target = {0};
     TRY(resolve(session, access, &target, error));
     PsStatus status = assign(session, access, &target, values, size, error);
     if (status != PS_PENDING)
         target.binding->refused = status != PS_OK;
     return status;
+}
+
+PsStatus session_load(PsSession *session, uint32_t variable, const PsBatch *batch, PsError *error)
+{
+    g_auto(PsTarget) target = {0};
+    TRY(enter(session, variable, &target, error));
+    size_t count = batch->plane_size / sizeof(float);
+    for (size_t i = 0; target.part->optimizer.kind && i < MAX_PLANES; i++)
+        if (batch->planes[i] && vector_find_fault((const float *)batch->planes[i], count) < count)
+            return error_set(error, PS_NOT_FINITE, "a value is NaN or infinite");
+    LOCK(&session->job->lock);
+    return session->job->applying ? session_pend(session) : part_write(target.part, batch, error);
+}
+
+PsStatus session_scan(PsSession *session, uint32_t variable, uint32_t position, PsBatch **batchp,
+                      PsError *error)
+{
+    g_auto(PsTarget) target = {0};
+    TRY(enter(session, variable, &target, error));
+    PsPart *part = target.part;
+    if (part->dense)
+        TRY(dense_find(part->dense, position, &target.place, error));
+    PsBatch *batch = *batchp = batch_new(&part->definition, 1);
+    if (part->table) {
+        table_scan(part->table, position, batch);
+        return PS_OK;
+    }
+    dense_read(part->dense, target.place, batch->planes[0]);
+    batch->keys[batch->n_keys++] = position;
+    batch->plane_size = definition_block_size(&part->definition, position);
+    return PS_OK;
 }
 
 PsStatus session_tune(PsSession *session, uint32_t variable, int64_t step, const char *settings,
@@ -202,6 +253,8 @@ PsStatus session_tune(PsSession *session, uint32_t variable, int64_t step, const
     PsBinding *binding = NULL;
     TRY(session_binding(session, variable, &binding, error));
     PsPart *part = binding->part;
+    if (part->discarded)
+        return error_set(error, PS_NOT_FOUND, "it has been dropped");
     if (!part->optimizer.kind)
         return error_set(error, PS_INVALID, "it has no optimizer to tune");
     if (is_in_step(session, binding))

@@ -12,10 +12,10 @@ static void free_entry(void *data)
     g_free(entry);
 }
 
-void catalog_init(PsCatalog *catalog, PsShard shard, PsBudget *budget)
+void catalog_init(PsCatalog *catalog, PsShard shard, PsJournal *journal)
 {
-    *catalog =
-        (PsCatalog){shard, budget, g_tree_new_full(compare_names, NULL, NULL, free_entry), g_ptr_array_new()};
+    *catalog = (PsCatalog){shard, journal, g_tree_new_full(compare_names, NULL, NULL, free_entry),
+                           g_ptr_array_new()};
 }
 
 void catalog_clear(PsCatalog *catalog)
@@ -30,6 +30,38 @@ static void forget_holder(PsCatalog *catalog, PsEntry *entry)
     g_ptr_array_remove_fast(catalog->held, entry);
 }
 
+static PsEntry *add_entry(PsCatalog *catalog, const char *name)
+{
+    size_t name_size = strlen(name) + 1;
+    PsEntry *entry = g_malloc0(sizeof *entry + name_size);
+    memcpy(entry->name, name, name_size);
+    g_tree_replace(catalog->entries, entry->name, entry);
+    return entry;
+}
+
+void catalog_add(PsCatalog *catalog, PsPart *part)
+{
+    PsEntry *entry = add_entry(catalog, part->definition.name);
+    entry->part = part_ref(part);
+    entry->token = 1;
+    catalog->n_visible++;
+}
+
+GPtrArray *catalog_remove(PsCatalog *catalog, const char *name)
+{
+    GPtrArray *parts = g_ptr_array_new_with_free_func((GDestroyNotify)part_unref);
+    for (GTreeNode *node;
+         (node = name ? g_tree_lookup_node(catalog->entries, name) : g_tree_node_first(catalog->entries));) {
+        PsEntry *entry = g_tree_node_value(node);
+        if (entry->part)
+            g_ptr_array_add(parts, g_steal_pointer(&entry->part));
+        catalog->n_visible -= !entry->held;
+        forget_holder(catalog, entry);
+        g_tree_remove(catalog->entries, entry->name);
+    }
+    return parts;
+}
+
 static PsStatus create(PsCatalog *catalog, const PsDefinition *definition, PsEntry **entryp, PsError *error)
 {
     PsEntry *entry = *entryp;
@@ -40,14 +72,9 @@ static PsStatus create(PsCatalog *catalog, const PsDefinition *definition, PsEnt
         return error_set(error, PS_EXHAUSTED, "a job has at most %u variables", MAX_VARIABLES);
     }
     PsPart *part = NULL;
-    TRY(part_new(definition, catalog->shard, catalog->budget, &part, error));
-    if (!entry) {
-        size_t name_size = strlen(definition->name) + 1;
-        entry = *entryp = g_malloc0(sizeof *entry + name_size);
-        memcpy(entry->name, definition->name, name_size);
-        g_tree_insert(catalog->entries, entry->name, entry);
-    }
-    entry->part = part;
+    TRY(part_new(definition, catalog->shard, catalog->journal, &part, error));
+    *entryp = entry ?: add_entry(catalog, definition->name);
+    (*entryp)->part = part;
     return PS_OK;
 }
 
@@ -56,14 +83,14 @@ PsStatus catalog_declare(PsCatalog *catalog, const PsDefinition *definition, uin
 {
     PsEntry *entry = *entryp = g_tree_lookup(catalog->entries, definition->name);
     *createdp = false;
+    if (entry && token && token < entry->token)
+        return error_set(error, PS_TIMEOUT, "this declarer was too slow, and another has taken over");
     if (entry && !entry->held && token)
         return error_set(error, PS_CONFLICT, "it exists on this shard but not on shard 0");
     if (entry && !entry->held)
         return part_check_same(entry->part, definition, error);
     if (entry && entry->holder && !token)
         return PS_PENDING;
-    if (entry && entry->holder && token < entry->token)
-        return error_set(error, PS_TIMEOUT, "this declarer was too slow, and another has taken over");
 
     TRY(create(catalog, definition, &entry, error));
     entry->token = token ?: entry->token + 1;

@@ -19,13 +19,13 @@ typedef struct {
 
 typedef struct {
     PsShard shard;
-    PsBudget *budget;
+    PsJournal *journal;
     GTree *entries;
     GPtrArray *held;    /* the entries that have a holder */
     uint32_t n_visible; /* entries that are not held */
 } PsCatalog;
 
-void catalog_init(PsCatalog *catalog, PsShard shard, PsBudget *budget);
+void catalog_init(PsCatalog *catalog, PsShard shard, PsJournal *journal);
 void catalog_clear(PsCatalog *catalog);
 
 /* Without a token, finds the variable or creates it, held if there is a `holder`. With shard 0's token,
@@ -39,6 +39,11 @@ PsStatus catalog_open(PsCatalog *catalog, const char *name, uint64_t token, PsEn
 void catalog_abandon(PsCatalog *catalog, const PsPresence *holder, const char *name);
 /* Lets others take over from holders that have fallen silent, and returns whether there were any. */
 bool catalog_tick(PsCatalog *catalog, PsTime now);
+
+/* Adds a part that is complete, under a name that is free. */
+void catalog_add(PsCatalog *catalog, PsPart *part);
+/* Removes the variable with this name, or all if that is NULL, and returns references to their parts. */
+GPtrArray *catalog_remove(PsCatalog *catalog, const char *name);
 
 /* References to at most `limit` parts, by name, beginning after `after`. */
 GPtrArray *catalog_list(const PsCatalog *catalog, const char *after, size_t limit);

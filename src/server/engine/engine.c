@@ -1,5 +1,7 @@
 #include "server/engine/engine.h"
 
+#include "server/engine/keeper.h"
+
 PsEngine *engine_new(PsShard shard, size_t memory)
 {
     PsEngine *engine = g_new(PsEngine, 1);
@@ -15,6 +17,9 @@ PsEngine *engine_new(PsShard shard, size_t memory)
 
 void engine_free(PsEngine *engine)
 {
+    g_autoptr(GList) jobs = engine_list_jobs(engine);
+    for (GList *node = jobs; node; node = node->next)
+        keeper_finish(node->data);
     g_hash_table_unref(engine->jobs);
     g_assert(engine->budget.used == 0);
     g_free(engine);
@@ -44,7 +49,7 @@ PsStatus engine_add_job(PsEngine *engine, const char *name, PsJob **jobp, PsErro
     if (!job && g_hash_table_size(engine->jobs) >= MAX_JOBS)
         return error_set(error, PS_EXHAUSTED, "a server holds at most %d jobs", MAX_JOBS);
     if (!job) {
-        job = job_new(name, engine->shard, &engine->budget, &engine->now);
+        job = job_new(name, engine->shard, &engine->budget, &engine->storage, &engine->now);
         g_hash_table_insert(engine->jobs, job->name, job);
     }
     *jobp = job;

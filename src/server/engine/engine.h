@@ -10,7 +10,8 @@
 typedef struct {
     PsShard shard;
     PsBudget budget;
-    uint64_t start; /* tells this start of the server from every other */
+    PsStorage storage; /* set before the first job, if at all */
+    uint64_t start;    /* tells this start of the server from every other */
     _Atomic PsTime now;
     pthread_mutex_t lock; /* guards `jobs` */
     GHashTable *jobs;

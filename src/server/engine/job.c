@@ -1,13 +1,17 @@
 #include "server/engine/job.h"
 
-PsJob *job_new(const char *name, PsShard shard, PsBudget *budget, const _Atomic PsTime *now)
+PsJob *job_new(const char *name, PsShard shard, PsBudget *budget, const PsStorage *storage,
+               const _Atomic PsTime *now)
 {
     PsJob *job = g_new0(PsJob, 1);
     pthread_mutex_init(&job->lock, NULL);
     job->name = g_strdup(name);
     job->now = now;
     job->states = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_bytes_unref);
-    catalog_init(&job->catalog, shard, budget);
+    job->storage = storage;
+    job->keeping.listing = g_array_new(false, false, sizeof(PsCheckpointInfo));
+    journal_init(&job->journal, budget);
+    catalog_init(&job->catalog, shard, &job->journal);
     claims_init(&job->claims, budget);
     return job;
 }
@@ -18,6 +22,7 @@ void job_free(PsJob *job)
     claims_clear(&job->claims);
     catalog_clear(&job->catalog);
     g_hash_table_unref(job->states);
+    g_array_unref(job->keeping.listing);
     g_free(job->name);
     g_free(job);
 }
@@ -28,6 +33,7 @@ void job_begin_run(PsJob *job, uint64_t number, const PsRules *rules, int64_t st
     job->step = MAX(job->step, step);
     job->run = run_new(number, rules, job->step, gone, n_gone, *job->now);
     job->last_run = number;
+    job->keeping.restarted = false;
     g_autofree char *description = rules_describe(rules);
     g_info("job '%s': a run begins after step %" PRId64 ": %s", job->name, job->step, description);
 }
@@ -42,6 +48,36 @@ static void end_run(PsJob *job)
         g_info("job '%s': the run ended after step %" PRId64, job->name, job->step);
     g_clear_pointer(&job->run, run_free);
     claims_empty(&job->claims);
+    job->keeping.restored = 0;
+}
+
+void job_empty(PsJob *job, const void *loader, const char *notice)
+{
+    PsError fate;
+    error_format(&fate, PS_RESTARTED, "%s", notice);
+    pthread_mutex_lock(&job->lock);
+    job->keeping.loader = loader;
+    job->keeping.incomplete = true;
+    job->keeping.base = job->keeping.saved = (PsBase){0};
+    job->keeping.restarted = false;
+    job->keeping.restored = 0;
+    QUEUE_EACH (node, &job->attached)
+        presence_eject(node->data, &fate);
+    if (job->run)
+        run_fail(job->run, &fate);
+    while (job->applying) { /* the last step, since the run is over */
+        pthread_mutex_unlock(&job->lock);
+        sched_yield();
+        pthread_mutex_lock(&job->lock);
+    }
+    job_settle(job);
+    job->identity = 0;
+    job->step = 0;
+    g_hash_table_remove_all(job->states);
+    g_autoptr(GPtrArray) parts = catalog_remove(&job->catalog, NULL);
+    pthread_mutex_unlock(&job->lock);
+    for (size_t i = 0; i < parts->len; i++)
+        part_discard(parts->pdata[i]);
 }
 
 void job_commit_state(PsJob *job, uint32_t rank, GBytes *state)
@@ -63,6 +99,7 @@ static void apply_step(PsJob *job, int64_t step)
     g_autoptr(GPtrArray) contributions = run_take_contributions(job->run);
     PsTime began = *job->now;
     job->applying = true;
+    job->applying_step = step;
     pthread_mutex_unlock(&job->lock);
     job_count_overflows(job, contributions_apply(contributions));
     pthread_mutex_lock(&job->lock);
@@ -86,15 +123,21 @@ static void wake_all(PsJob *job)
     }
 }
 
+static int64_t next_step(const PsJob *job)
+{
+    int64_t step = run_closable_step(job->run, job->step);
+    return job->keeping.holds ? MIN(step, job->keeping.hold_step) : step;
+}
+
 void job_settle(PsJob *job)
 {
     if (job->applying)
         return; /* that thread settles when it is done */
-    for (int64_t step; job->run && (step = run_closable_step(job->run, job->step)) > job->step;)
+    for (int64_t step; job->run && (step = next_step(job)) > job->step;)
         apply_step(job, step);
     if (job->run && run_pass_barriers(job->run))
         claims_empty(&job->claims);
-    if (job->run && run_is_over(job->run))
+    if (job->run && run_is_over(job->run) && run_closable_step(job->run, job->step) == job->step)
         end_run(job);
     wake_all(job);
 }
@@ -102,6 +145,10 @@ void job_settle(PsJob *job)
 void job_tick(PsJob *job)
 {
     bool changed = job->run && !job->applying && run_tick(job->run, *job->now);
+    if (job->keeping.holds && *job->now > job->keeping.hold_until) {
+        job->keeping.holds = false;
+        changed = true;
+    }
     if (catalog_tick(&job->catalog, *job->now) || changed || job->waits_on_time)
         job_settle(job);
 }

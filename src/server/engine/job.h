@@ -5,6 +5,7 @@
 
 #include "server/engine/catalog.h"
 #include "server/engine/claims.h"
+#include "server/engine/keeping.h"
 #include "server/engine/run.h"
 
 /* The identity of a job that was made on a later shard without shard 0's word. It takes the first that it is
@@ -26,12 +27,17 @@ typedef struct {
     char *name;
     const _Atomic PsTime *now;
     uint64_t identity; /* 0 while the job does not exist */
+    const PsStorage *storage;
+    PsJournal journal;
+    PsKeeping keeping;
+    GQueue attached; /* the clients' presences */
     PsCatalog catalog;
     PsClaims claims;
     GHashTable *states; /* rank to GBytes: the trainers' own */
 
     int64_t step;
     bool applying; /* the next step is closed, and a thread is applying it without the lock */
+    int64_t applying_step;
     PsRun *run;
     uint64_t last_run;
     PsError last_failure;
@@ -43,7 +49,8 @@ typedef struct {
     atomic_uint_fast64_t n_dropped, n_refused, n_overflows;
 } PsJob;
 
-PsJob *job_new(const char *name, PsShard shard, PsBudget *budget, const _Atomic PsTime *now);
+PsJob *job_new(const char *name, PsShard shard, PsBudget *budget, const PsStorage *storage,
+               const _Atomic PsTime *now);
 void job_free(PsJob *job);
 
 static inline bool job_is_trained(const PsJob *job)
@@ -53,6 +60,10 @@ static inline bool job_is_trained(const PsJob *job)
 
 void job_begin_run(PsJob *job, uint64_t number, const PsRules *rules, int64_t step, const uint32_t *gone,
                    size_t n_gone);
+/* Ejects every client with PS_RESTARTED and these words, and frees all that the job has. It is then
+ * incomplete, and `loader` is to fill it. This one is called with the job unlocked, while no snapshot can be
+ * taken. */
+void job_empty(PsJob *job, const void *loader, const char *notice);
 void job_commit_state(PsJob *job, uint32_t rank, GBytes *state);
 /* Counts elements that were left unchanged, and logs the first ones. Needs no lock. */
 void job_count_overflows(PsJob *job, size_t n_overflows);

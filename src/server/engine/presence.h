@@ -8,6 +8,7 @@
 typedef struct {
     _Atomic PsTime heard_at;
     PsTime lease;
+    GList node; /* among those attached to the job */
     atomic_bool ejected;
     PsError fate; /* written once, before `ejected` is set */
 } PsPresence;

@@ -27,8 +27,9 @@ typedef struct {
     PsRules rules;
     PsTime began;
     int64_t first_step;
-    int64_t barriers; /* that all have reached */
-    PsError failure;  /* once this is set the run is over */
+    uint64_t rolled_back; /* the checkpoint that it chose to begin from, or 0 */
+    int64_t barriers;     /* that all have reached */
+    PsError failure;      /* once this is set the run is over */
     uint32_t n_members;
     PsMember *members; /* by rank */
 } PsRun;

@@ -62,7 +62,7 @@ bool session_is_trainer(const PsSession *session)
 PsStatus session_check(const PsSession *session, PsError *error)
 {
     TRY(presence_check(&session->presence, error));
-    if (!session->job)
+    if (!session->attached)
         return error_set(error, PS_NOT_FOUND, "there is no job '%s'", session->job_name);
     return PS_OK;
 }
@@ -188,6 +188,7 @@ static PsStatus choose_run(PsSession *session, const PsAttach *attach, PsError *
     }
     job_begin_run(job, attach->follows ? attach->run : MAX(attach->run, job->last_run) + 1, attach->rules,
                   attach->step, attach->gone, attach->n_gone);
+    job->run->rolled_back = attach->roll_back;
     return PS_OK;
 }
 
@@ -218,6 +219,32 @@ static PsStatus join(PsSession *session, const PsAttach *attach, PsError *error)
     return PS_OK;
 }
 
+/* The first trainer of a run that chose to roll back restores the job, once, for all of them. */
+static PsStatus roll_back(PsSession *session, const PsAttach *attach, PsError *error)
+{
+    PsJob *job = session->job;
+    if (job->keeping.restored == attach->roll_back ||
+        (job->run && (!attach->follows || attach->run <= job->run->number)))
+        return PS_OK;
+    session->ticket = session->ticket ?: random_identity();
+    PsCheckpointRequest request = {PHASE_RESTORE, session->ticket, "", attach->roll_back};
+    PsStatus status = keeper_serve(job, &request, error);
+    return status == PS_PENDING ? session_pend(session) : status;
+}
+
+static PsStatus await_whole(PsSession *session, const PsAttach *attach, PsError *error)
+{
+    const PsKeeping *keeping = &session->job->keeping;
+    if (keeping->loader)
+        return keeping->loader == &session->presence ? PS_OK : session_pend(session);
+    if (attach->roll_back && attach->rules)
+        TRY(roll_back(session, attach, error));
+    if (keeping->incomplete && !attach->look)
+        return error_set(error, PS_CONFLICT, "a restore of job '%s' stopped half way; restore it again",
+                         session->job_name);
+    return PS_OK;
+}
+
 static PsStatus check_attach(const PsSession *session, const PsAttach *attach, PsError *error)
 {
     TRY(presence_check(&session->presence, error));
@@ -239,15 +266,29 @@ PsStatus session_attach(PsSession *session, const PsAttach *attach, PsAttachment
         TRY(engine_add_job(session->engine, session->job_name, &job, error));
 
     LOCK(&job->lock);
+    session->job = job;
+    TRY(await_whole(session, attach, error));
+    *attachment = (PsAttachment){job->identity,
+                                 job_is_trained(job),
+                                 job->step,
+                                 job->last_run,
+                                 -1,
+                                 .restarted = job->keeping.restarted};
+    if (attach->look)
+        return PS_OK;
     bool exists = false;
     TRY(identify(session, job, attach, &exists, error));
+    attachment->identity = exists ? job->identity : 0;
     if (!exists)
         return PS_OK;
-    session->job = job;
     if (attach->rules)
         TRY(join(session, attach, error));
-    *attachment = (PsAttachment){job->identity, job_is_trained(job), job->step, job->last_run, -1};
+    if (!session->attached)
+        queue_append(&job->attached, &session->presence.node, &session->presence);
+    session->attached = true;
     if (attach->rules) {
+        attachment->run = job->run->number;
+        attachment->rolled_back = job->run->rolled_back;
         attachment->rank = (int32_t)session->rank;
         attachment->step = session->step;
         attachment->first_step = job->run->first_step;
@@ -271,6 +312,7 @@ void session_leave(PsSession *session, const PsError *cause)
 {
     PsJob *job = session->job;
     session->left = true;
+    g_array_set_size(session->bindings, 0); /* its room for gradients */
     if (!job)
         return;
     LOCK(&job->lock);
@@ -283,6 +325,13 @@ void session_leave(PsSession *session, const PsError *cause)
     error_format(&error, PS_EXPELLED, "this client has left");
     presence_eject(&session->presence, &error);
     catalog_abandon(&job->catalog, &session->presence, NULL);
+    if (session->attached)
+        g_queue_unlink(&job->attached, &session->presence.node);
+    session->attached = false;
+    if (job->keeping.loader == &session->presence) {
+        job->keeping.loader = NULL;
+        changed = true;
+    }
     if (changed)
         job_settle(job);
 }

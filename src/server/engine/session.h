@@ -4,10 +4,11 @@
  * Nothing here blocks on another client. An operation that has to wait returns PS_PENDING, and the front end
  * keeps it, calls session_watch(), and tries it again when woken.
  *
- * session.c has joining and leaving; steps.c, variables.c and access.c have the rest. */
+ * session.c has joining and leaving; steps.c, variables.c, access.c and checkpoints.c have the rest. */
 #pragma once
 
 #include "server/engine/engine.h"
+#include "server/engine/keeper.h"
 
 #define MAX_STEP ((int64_t)1 << 60)
 
@@ -47,6 +48,8 @@ typedef struct {
     int64_t step;
     const uint32_t *gone;
     size_t n_gone;
+    bool look;
+    uint64_t roll_back;
 } PsAttach;
 
 typedef struct {
@@ -57,6 +60,8 @@ typedef struct {
     int32_t rank;
     int64_t first_step;
     int64_t barriers;
+    bool restarted;
+    uint64_t rolled_back;
 } PsAttachment;
 
 PsStatus session_attach(PsSession *session, const PsAttach *attach, PsAttachment *attachment, PsError *error);
@@ -109,6 +114,8 @@ PsStatus session_declare(PsSession *session, uint32_t number, const PsDefinition
 PsStatus session_open(PsSession *session, uint32_t number, const char *name, uint64_t token, PsBound *bound,
                       PsError *error);
 void session_abandon(PsSession *session, uint32_t number);
+/* Having no such variable is no failure. */
+PsStatus session_drop(PsSession *session, const char *name, PsError *error);
 /* As catalog_list(). */
 PsStatus session_list(PsSession *session, const char *after, size_t limit, GPtrArray **partsp,
                       PsError *error);
@@ -137,5 +144,25 @@ PsStatus session_assign(PsSession *session, const PsAccess *access, const void *
 PsStatus session_tune(PsSession *session, uint32_t variable, int64_t step, const char *settings,
                       PsError *error);
 
+/* An observer's write of values and optimizer state, for a restore or an import. */
+PsStatus session_load(PsSession *session, uint32_t variable, const PsBatch *batch, PsError *error);
+/* An observer's read of one block, or of the rows that follow the first `position`. Free the batch with
+ * g_free(). */
+PsStatus session_scan(PsSession *session, uint32_t variable, uint32_t position, PsBatch **batchp,
+                      PsError *error);
+
 /* A gradient was refused before it came this far, so the trainer's step is skipped. */
 void session_refuse(PsSession *session, int64_t step);
+
+/* ---- The job as a whole ---- */
+
+/* PHASE_LIST sets `*listingp` to an array of PsCheckpointInfo, if there is a job. */
+PsStatus session_checkpoint(PsSession *session, int64_t step, PsCheckpointRequest *request, GArray **listingp,
+                            PsError *error);
+/* Reads from a checkpoint's manifest or data file. `*sizep` is the room, and becomes what was read. */
+PsStatus session_fetch(PsSession *session, uint64_t id, bool manifest, uint64_t offset, void *bytes,
+                       size_t *sizep, PsError *error);
+/* Empties the job. Until it is finished, only this session can attach to it. */
+PsStatus session_begin_replacing(PsSession *session, uint64_t identity, PsError *error);
+/* Sets one rank's state; or, without a state, sets the step and finishes. */
+PsStatus session_replace(PsSession *session, uint32_t rank, GBytes *state, int64_t step, PsError *error);

@@ -14,7 +14,9 @@ typedef struct {
 struct PsSession {
     PsEngine *engine;
     char *job_name;
-    PsJob *job; /* NULL until it is attached */
+    PsJob *job; /* NULL until it is found */
+    bool attached;
+    uint64_t ticket; /* of its rolling back */
     PsPresence presence;
     bool left;
     PsCharge charge;

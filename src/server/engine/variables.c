@@ -98,6 +98,22 @@ void session_abandon(PsSession *session, uint32_t number)
     job_settle(session->job);
 }
 
+PsStatus session_drop(PsSession *session, const char *name, PsError *error)
+{
+    TRY(session_check(session, error));
+    g_autoptr(GPtrArray) parts = NULL;
+    {
+        LOCK(&session->job->lock);
+        if (session->job->keeping.busy) /* a snapshot may have it */
+            return session_pend(session);
+        parts = catalog_remove(&session->job->catalog, name);
+        job_settle(session->job);
+    }
+    if (parts->len)
+        part_discard(parts->pdata[0]);
+    return PS_OK;
+}
+
 PsStatus session_list(PsSession *session, const char *after, size_t limit, GPtrArray **partsp, PsError *error)
 {
     TRY(session_check(session, error));

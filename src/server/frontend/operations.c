@@ -1,6 +1,7 @@
 #include "server/frontend/operations.h"
 
 #include "server/frontend/report.h"
+#include "server/frontend/transfer.h"
 
 #define LIST_PAGE 512 /* so many of the longest definitions fit one answer */
 
@@ -9,6 +10,15 @@ PsStatus operation_answer(PsOperation *operation, const void *message, PsError *
     if (protobuf_c_message_get_packed_size(message) > FRAME_MAX_PAYLOAD)
         return error_set(error, PS_EXHAUSTED, "the answer does not fit a frame");
     operation->answer_size = protobuf_c_message_pack(message, operation->answer);
+    return PS_OK;
+}
+
+PsStatus operation_answer_packed(PsOperation *operation, GBytes *message, PsError *error)
+{
+    if (g_bytes_get_size(message) > FRAME_MAX_PAYLOAD)
+        return error_set(error, PS_EXHAUSTED, "the answer does not fit a frame");
+    operation->answer_size = g_bytes_get_size(message);
+    memcpy(operation->answer, g_bytes_get_data(message, NULL), operation->answer_size);
     return PS_OK;
 }
 
@@ -80,6 +90,8 @@ static PsStatus serve_attach(PsOperation *operation, const void *message, PsErro
         .step = request->step,
         .gone = request->gone,
         .n_gone = request->n_gone,
+        .look = request->look,
+        .roll_back = request->roll_back,
     };
     PsAttachment attachment;
     TRY(session_attach(operation->peer->session, &attach, &attachment, error));
@@ -93,6 +105,8 @@ static PsStatus serve_attach(PsOperation *operation, const void *message, PsErro
     answer.rank = attachment.rank;
     answer.first_step = attachment.first_step;
     answer.barriers = attachment.barriers;
+    answer.restarted = attachment.restarted;
+    answer.rolled_back = attachment.rolled_back;
     answer.gone = (uint32_t *)gone->data;
     answer.n_gone = gone->len;
     return operation_answer(operation, &answer, error);
@@ -143,6 +157,11 @@ static PsStatus serve_open(PsOperation *operation, const void *message, PsError 
     return answer_binding(operation, &bound, error);
 }
 
+static PsStatus serve_drop(PsOperation *operation, const void *request, PsError *error)
+{
+    return session_drop(operation->peer->session, ((const Ps__V1__Drop *)request)->name, error);
+}
+
 static PsStatus serve_list(PsOperation *operation, const void *request, PsError *error)
 {
     g_autoptr(GPtrArray) parts = NULL;
@@ -172,11 +191,7 @@ static PsStatus serve_progress(PsOperation *operation, const void *unused, PsErr
 static PsStatus serve_status(PsOperation *operation, const void *unused, PsError *error)
 {
     g_autoptr(GBytes) status = report_status(operation->engine, operation->peer->job);
-    if (g_bytes_get_size(status) > FRAME_MAX_PAYLOAD)
-        return error_set(error, PS_EXHAUSTED, "the status does not fit a frame");
-    operation->answer_size = g_bytes_get_size(status);
-    memcpy(operation->answer, g_bytes_get_data(status, NULL), operation->answer_size);
-    return PS_OK;
+    return operation_answer_packed(operation, status, error);
 }
 
 static PsStatus serve_ping(PsOperation *operation, const void *unused, PsError *error)
@@ -213,6 +228,12 @@ static const struct {
     [OP_LIST] = {serve_list, &ps__v1__list__descriptor},
     [OP_PROGRESS] = {serve_progress},
     [OP_STATUS] = {serve_status},
+    [OP_CHECKPOINT] = {transfer_checkpoint, &ps__v1__checkpoint_request__descriptor},
+    [OP_DROP] = {serve_drop, &ps__v1__drop__descriptor},
+    [OP_FETCH] = {transfer_fetch, &ps__v1__fetch__descriptor},
+    [OP_LOAD] = {transfer_load, &ps__v1__batch__descriptor},
+    [OP_SCAN] = {transfer_scan},
+    [OP_REPLACE] = {transfer_replace, &ps__v1__replace__descriptor},
 };
 
 PsStatus operation_run(PsOperation *operation, PsError *error)

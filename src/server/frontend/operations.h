@@ -18,3 +18,4 @@ PsStatus operation_run(PsOperation *operation, PsError *error);
 
 /* Makes a protobuf message the answer. */
 PsStatus operation_answer(PsOperation *operation, const void *message, PsError *error);
+PsStatus operation_answer_packed(PsOperation *operation, GBytes *message, PsError *error);

@@ -35,7 +35,8 @@ static PsStatus attempt(void *object, PsError *error)
     PsUnary *unary = object;
     PsSeat *seat = unary->seat;
     LOCK(&seat->lock);
-    PsStatus status = seat_attach(seat, unary->method->creates_job, error);
+    PsStatus status =
+        unary->method->unattached ? PS_OK : seat_attach(seat, unary->method->creates_job, error);
     if (status == PS_OK)
         status = unary->method->run(unary, error);
     session_watch(seat->session, &unary->waiter);

@@ -2,6 +2,7 @@
 
 #include "common/row_plan.h"
 #include "server/frontend/report.h"
+#include "server/frontend/transfer.h"
 
 #define MAX_REPLY (64 * MIB)
 
@@ -205,6 +206,14 @@ static PsStatus serve_barrier(PsUnary *unary, PsError *error)
     return session_complete(session, error);
 }
 
+static PsStatus serve_checkpoint(PsUnary *unary, PsError *error)
+{
+    Ps__V1__CheckpointRequest *request = unary->request;
+    request->ticket = request->ticket ?: random_identity();
+    return transfer_serve_checkpoint(unary->seats->engine, unary->seat->session, 0, request, &unary->reply,
+                                     error);
+}
+
 static PsStatus serve_status(PsUnary *unary, PsError *error)
 {
     unary->reply = report_status(unary->seats->engine, ((Ps__V1__StatusRequest *)unary->request)->job);
@@ -217,6 +226,7 @@ const PsUnaryMethod unary_methods[] = {
     {"Get", &ps__v1__get_request__descriptor, serve_get},
     {"Prefetch", &ps__v1__prefetch_request__descriptor, serve_prefetch},
     {"Barrier", &ps__v1__barrier_request__descriptor, serve_barrier},
-    {"Status", &ps__v1__status_request__descriptor, serve_status},
+    {"Checkpoint", &ps__v1__checkpoint_request__descriptor, serve_checkpoint, .unattached = true},
+    {"Status", &ps__v1__status_request__descriptor, serve_status, .unattached = true},
     {NULL},
 };

@@ -9,6 +9,7 @@ struct PsUnaryMethod {
     /* Called with the seat locked and attached. */
     PsStatus (*run)(PsUnary *unary, PsError *error);
     bool creates_job;
+    bool unattached; /* it also works on a job that nobody can attach to */
 };
 
 /* Ended by one without a name. */

@@ -1,9 +1,10 @@
 #include "server/store/dense.h"
 
-PsStatus dense_new(const PsDefinition *definition, const PsInitializer *initializer, size_t n_planes,
-                   PsShard shard, PsBudget *budget, PsDense **densep, PsError *error)
+PsStatus dense_new(PsTracker *tracker, const PsInitializer *initializer, PsShard shard, PsBudget *budget,
+                   PsDense **densep, PsError *error)
 {
-    size_t element_size = dtypes[definition->dtype].size;
+    const PsDefinition *definition = tracker->definition;
+    size_t n_planes = tracker->n_planes, element_size = dtypes[definition->dtype].size;
     uint32_t n_blocks = definition_n_blocks(definition);
     /* Refuse what is far too large before placing its millions of blocks. */
     if (n_blocks / shard.count > 1000)
@@ -18,7 +19,8 @@ PsStatus dense_new(const PsDefinition *definition, const PsInitializer *initiali
 
     size_t own_size = sizeof(PsDense) + numbers->len * sizeof(PsBlock);
     g_autoptr(PsDense) dense = g_malloc0(own_size);
-    *dense = (PsDense){definition, initializer, {budget}, .n_planes = n_planes, .n_blocks = numbers->len};
+    *dense =
+        (PsDense){definition, initializer, tracker, {budget}, .n_planes = n_planes, .n_blocks = numbers->len};
     for (uint32_t place = 0; place < dense->n_blocks; place++) {
         dense->blocks[place] = (PsBlock){PTHREAD_MUTEX_INITIALIZER, g_array_index(numbers, uint32_t, place)};
         dense->n_elements += dense_block_elements(dense, place);
@@ -34,10 +36,15 @@ PsStatus dense_new(const PsDefinition *definition, const PsInitializer *initiali
     return PS_OK;
 }
 
+void dense_discard(PsDense *dense)
+{
+    pages_free(g_steal_pointer(&dense->planes), dense->plane_size * dense->n_planes);
+    charge_release(&dense->charge);
+}
+
 void dense_free(PsDense *dense)
 {
-    pages_free(dense->planes, dense->plane_size * dense->n_planes);
-    charge_release(&dense->charge);
+    dense_discard(dense);
     g_free(dense);
 }
 
@@ -78,18 +85,66 @@ void dense_read(PsDense *dense, uint32_t place, void *values)
     memcpy(values, filled_values_of(dense, place), definition_block_size(dense->definition, block->number));
 }
 
-void dense_write(PsDense *dense, uint32_t place, const void *values)
+static PsUnit unit_of(PsDense *dense, uint32_t place)
+{
+    const PsBlock *block = &dense->blocks[place];
+    return (PsUnit){place,
+                    block->number,
+                    block->n_updates,
+                    values_of(dense, place),
+                    dense->plane_size,
+                    dense_block_elements(dense, place)};
+}
+
+/* Before a write, with the block locked. */
+static void stamp(PsDense *dense, uint32_t place)
+{
+    uint32_t now = dense->tracker->journal->epoch;
+    if (tracker_needs(dense->tracker, dense->blocks[place].epoch, now)) {
+        filled_values_of(dense, place);
+        PsUnit unit = unit_of(dense, place);
+        tracker_keep(dense->tracker, &unit);
+    }
+    dense->blocks[place].epoch = now;
+}
+
+void dense_write(PsDense *dense, uint32_t place, const PsBatch *batch)
 {
     PsBlock *block = &dense->blocks[place];
+    journal_throttle(dense->tracker->journal);
     LOCK(&block->lock);
-    memcpy(values_of(dense, place), values, definition_block_size(dense->definition, block->number));
-    block->filled = true;
+    stamp(dense, place);
+    for (size_t i = 0; i < dense->n_planes; i++)
+        if (batch->planes[i])
+            memcpy(values_of(dense, place) + i * dense->plane_size, batch->planes[i], batch->plane_size);
+    block->filled |= batch->planes[0] != NULL;
+    if (batch->updates)
+        block->n_updates = batch->updates[0];
 }
 
 void dense_update(PsDense *dense, uint32_t place, const float *gradient, PsUpdater *updater)
 {
     PsBlock *block = &dense->blocks[place];
+    journal_throttle(dense->tracker->journal);
     LOCK(&block->lock);
+    stamp(dense, place);
     updater_apply(updater, &block->n_updates, (float *)filled_values_of(dense, place),
                   dense->plane_size / sizeof(float), gradient, dense_block_elements(dense, place));
+}
+
+bool dense_walk(PsDense *dense, PsBatch *batch)
+{
+    _Atomic uint32_t *cursor = batch ? &dense->tracker->taken : &dense->tracker->counted;
+    uint32_t place = *cursor;
+    if (place == dense->n_blocks)
+        return false;
+    LOCK(&dense->blocks[place].lock);
+    if (tracker_wants(dense->tracker, dense->blocks[place].epoch)) {
+        if (batch)
+            filled_values_of(dense, place);
+        PsUnit unit = unit_of(dense, place);
+        tracker_visit(dense->tracker, &unit, batch);
+    }
+    *cursor = place + 1;
+    return true;
 }

@@ -4,20 +4,22 @@
  * A *place* is a block's position among those held here. */
 #pragma once
 
-#include "server/store/budget.h"
 #include "server/store/initializer.h"
+#include "server/store/journal.h"
 #include "server/store/optimizer.h"
 
 typedef struct {
     pthread_mutex_t lock;
     uint32_t number;
     uint32_t n_updates;
+    uint32_t epoch; /* of its last write */
     bool filled;
 } PsBlock;
 
 typedef struct {
     const PsDefinition *definition;
     const PsInitializer *initializer;
+    PsTracker *tracker;
     PsCharge charge;
     size_t n_elements; /* held here */
     size_t n_planes;
@@ -27,10 +29,12 @@ typedef struct {
     PsBlock blocks[]; /* by rising number */
 } PsDense;
 
-/* The definition and the initializer must outlive the result. */
-PsStatus dense_new(const PsDefinition *definition, const PsInitializer *initializer, size_t n_planes,
-                   PsShard shard, PsBudget *budget, PsDense **densep, PsError *error);
+/* The tracker and the initializer must outlive the result. */
+PsStatus dense_new(PsTracker *tracker, const PsInitializer *initializer, PsShard shard, PsBudget *budget,
+                   PsDense **densep, PsError *error);
 void dense_free(PsDense *dense);
+/* Frees the values early. Nothing may touch them any more. */
+void dense_discard(PsDense *dense);
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(PsDense, dense_free)
 
@@ -42,5 +46,9 @@ static inline size_t dense_block_elements(const PsDense *dense, uint32_t place)
 }
 
 void dense_read(PsDense *dense, uint32_t place, void *values);
-void dense_write(PsDense *dense, uint32_t place, const void *values);
+/* Overwrites what the batch gives. */
+void dense_write(PsDense *dense, uint32_t place, const PsBatch *batch);
 void dense_update(PsDense *dense, uint32_t place, const float *gradient, PsUpdater *updater);
+
+/* Takes a snapshot one block further: see tracker_visit(). Returns false at the end. */
+bool dense_walk(PsDense *dense, PsBatch *batch);

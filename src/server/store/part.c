@@ -14,21 +14,24 @@ static PsStatus fill(PsPart *part, PsBudget *budget, PsError *error)
                          "a scale goes with the sum of the gradients, not with their mean");
 
     TRY(charge_add(&part->charge, sizeof *part, error));
-    size_t n_planes = optimizer_n_planes(&part->optimizer);
+    part->tracker.definition = definition;
+    part->tracker.n_planes = optimizer_n_planes(&part->optimizer);
     if (definition->width)
-        return table_new(definition->width, &part->initializer, n_planes, budget, &part->table, error);
-    return dense_new(definition, &part->initializer, n_planes, part->shard, budget, &part->dense, error);
+        return table_new(&part->tracker, &part->initializer, budget, &part->table, error);
+    return dense_new(&part->tracker, &part->initializer, part->shard, budget, &part->dense, error);
 }
 
-PsStatus part_new(const PsDefinition *definition, PsShard shard, PsBudget *budget, PsPart **partp,
+PsStatus part_new(const PsDefinition *definition, PsShard shard, PsJournal *journal, PsPart **partp,
                   PsError *error)
 {
+    PsBudget *budget = journal->charge.budget;
     g_autoptr(PsPart) part = g_new(PsPart, 1);
     *part = (PsPart){.n_refs = 1,
                      .lock = PTHREAD_MUTEX_INITIALIZER,
                      .definition = *definition,
                      .shard = shard,
-                     .charge = {budget}};
+                     .charge = {budget},
+                     .tracker = {journal}};
     TRY(fill(part, budget, error));
     *partp = g_steal_pointer(&part);
     return PS_OK;
@@ -48,6 +51,54 @@ void part_unref(PsPart *part)
     g_clear_pointer(&part->table, table_free);
     charge_release(&part->charge);
     g_free(part);
+}
+
+PsStatus part_enter(PsPart *part, PsError *error)
+{
+    part->n_visitors++;
+    if (!part->discarded)
+        return PS_OK;
+    part_leave(part);
+    return error_set(error, PS_NOT_FOUND, "it has been dropped");
+}
+
+void part_leave(PsPart *part)
+{
+    part->n_visitors--;
+}
+
+void part_discard(PsPart *part)
+{
+    part->discarded = true;
+    while (part->n_visitors)
+        sched_yield();
+    if (part->dense)
+        dense_discard(part->dense);
+    else
+        table_discard(part->table);
+}
+
+PsStatus part_write(PsPart *part, const PsBatch *batch, PsError *error)
+{
+    for (size_t i = part->tracker.n_planes; i < MAX_PLANES; i++)
+        if (batch->planes[i])
+            return error_set(error, PS_INVALID, "its optimizer has no state %zu", i);
+    uint32_t place = 0;
+    if (part->dense && (batch->n_keys != 1 || (uint64_t)batch->keys[0] > UINT32_MAX))
+        return error_set(error, PS_INVALID, "a dense variable is written one block at a time");
+    if (part->dense)
+        TRY(dense_find(part->dense, (uint32_t)batch->keys[0], &place, error));
+    size_t size = part->dense ? definition_block_size(&part->definition, (uint32_t)batch->keys[0])
+                              : batch->n_keys * part->definition.width * sizeof(float);
+    if (batch->plane_size != size)
+        return error_set(error, PS_INVALID, "%zu bytes of values came where %zu belong", batch->plane_size,
+                         size);
+    if (part->dense) {
+        dense_write(part->dense, place, batch);
+        return PS_OK;
+    }
+    TRY(table_check_room(part->table, batch->keys, batch->n_keys, error));
+    return table_write(part->table, batch, error);
 }
 
 static char *outline(const PsDefinition *definition, const PsOptimizerKind *kind)

@@ -15,14 +15,31 @@ typedef struct {
     PsInitializer initializer;
     PsShard shard;
     PsCharge charge;
+    PsTracker tracker;
+    uint32_t first_saved; /* the epoch of the first snapshot that had it; 0 before */
+    atomic_uint n_visitors;
+    atomic_bool discarded;
 } PsPart;
 
-PsStatus part_new(const PsDefinition *definition, PsShard shard, PsBudget *budget, PsPart **partp,
+PsStatus part_new(const PsDefinition *definition, PsShard shard, PsJournal *journal, PsPart **partp,
                   PsError *error);
 PsPart *part_ref(PsPart *part);
 void part_unref(PsPart *part);
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(PsPart, part_unref)
+
+/* A part that is dropped gives its memory back at once, though clients may still refer to it. So whoever
+ * touches its values enters it first, and leaves soon. Entering fails once it is discarded. */
+PsStatus part_enter(PsPart *part, PsError *error);
+void part_leave(PsPart *part);
+/* Waits for those inside. No snapshot may have the part. */
+void part_discard(PsPart *part);
+
+typedef PsPart PsEntered;
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(PsEntered, part_leave)
+
+/* Checks the batch against the part, and overwrites what it gives. */
+PsStatus part_write(PsPart *part, const PsBatch *batch, PsError *error);
 
 /* Fails unless the other definition has the same shape, width, dtype and kind of optimizer. */
 PsStatus part_check_same(const PsPart *part, const PsDefinition *other, PsError *error);

@@ -10,15 +10,15 @@ void slabs_init(PsSlabs *slabs, size_t row_size, PsCharge *charge)
     *slabs = (PsSlabs){PTHREAD_MUTEX_INITIALIZER, charge, .row_size = (row_size + 7) / 8 * 8};
     slabs->shift = g_bit_storage(MAX_SLAB / slabs->row_size) - 1;
     /* The list of slabs never moves, so it is made for as many rows as could ever fit. */
-    slabs->max_rows = (uint32_t)MIN(2 * (charge->budget->limit / slabs->row_size) + MIB, UINT32_MAX);
+    slabs->max_rows = (uint32_t)MIN(2 * (charge->budget->limit / slabs->row_size) + MIB, UINT32_MAX - 1);
     slabs->slabs = g_new0(uint8_t *, (slabs->max_rows >> slabs->shift) + 1);
 }
 
 void slabs_clear(PsSlabs *slabs)
 {
-    for (size_t i = 0; i <= slabs->max_rows >> slabs->shift; i++)
+    for (size_t i = 0; slabs->slabs && i <= slabs->max_rows >> slabs->shift; i++)
         pages_free(slabs->slabs[i], slabs->row_size << slabs->shift);
-    g_free(slabs->slabs);
+    g_clear_pointer(&slabs->slabs, g_free);
 }
 
 PsStatus slabs_add(PsSlabs *slabs, uint32_t *numberp, PsError *error)

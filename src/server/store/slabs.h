@@ -7,7 +7,7 @@
 typedef struct {
     int64_t id;
     uint32_t n_updates;
-    uint32_t epoch;
+    uint32_t epoch; /* of its last write */
     float planes[]; /* the values, then each state */
 } PsRow;
 

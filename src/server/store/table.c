@@ -21,6 +21,7 @@ typedef struct {
 struct PsTable {
     size_t width, n_planes;
     const PsInitializer *initializer;
+    PsTracker *tracker;
     uint64_t salt; /* keeps a peer from choosing ids that collide */
     PsCharge charge;
     PsSlabs slabs;
@@ -34,21 +35,23 @@ typedef struct {
     uint16_t segment;  /* counted across the stripes */
 } PsProbe;
 
-/* What a call does with each id. `row` is NULL if there is none and the call creates none. */
+/* What a call does with each id. `row` is NULL if there is none and the call does not write. */
 typedef struct PsVisit {
     void (*visit)(PsTable *table, const struct PsVisit *call, size_t position, PsRow *row);
-    bool creates;
+    bool writes;
     size_t n_planes; /* that it touches */
     const int64_t *ids;
     const float *in;
     void *out;
+    bool overwrites; /* the values, so that a new row needs no initial ones */
 } PsVisit;
 
-PsStatus table_new(size_t width, const PsInitializer *initializer, size_t n_planes, PsBudget *budget,
-                   PsTable **tablep, PsError *error)
+PsStatus table_new(PsTracker *tracker, const PsInitializer *initializer, PsBudget *budget, PsTable **tablep,
+                   PsError *error)
 {
+    size_t width = tracker->definition->width, n_planes = tracker->n_planes;
     g_autofree PsTable *table = g_new(PsTable, 1);
-    *table = (PsTable){width, n_planes, initializer, random_identity(), {budget}};
+    *table = (PsTable){width, n_planes, initializer, tracker, random_identity(), {budget}};
     TRY(charge_add(&table->charge, sizeof *table, error));
     slabs_init(&table->slabs, sizeof(PsRow) + n_planes * width * sizeof(float), &table->charge);
     for (size_t i = 0; i < N_STRIPES; i++)
@@ -57,13 +60,18 @@ PsStatus table_new(size_t width, const PsInitializer *initializer, size_t n_plan
     return PS_OK;
 }
 
-void table_free(PsTable *table)
+void table_discard(PsTable *table)
 {
     for (size_t i = 0; i < N_STRIPES; i++)
         for (size_t j = 0; j < N_SEGMENTS; j++)
             segment_clear(&table->stripes[i].segments[j]);
     slabs_clear(&table->slabs);
     charge_release(&table->charge);
+}
+
+void table_free(PsTable *table)
+{
+    table_discard(table);
     g_free(table);
 }
 
@@ -82,13 +90,14 @@ static PsSegment *segment_of(PsTable *table, PsProbe probe)
     return &table->stripes[probe.segment / N_SEGMENTS].segments[probe.segment % N_SEGMENTS];
 }
 
-static PsRow *find(PsTable *table, PsProbe probe, int64_t id)
+static PsRow *find(PsTable *table, PsProbe probe, int64_t id, uint32_t *numberp)
 {
     PsSegment *segment = segment_of(table, probe);
     if (!segment->n_cells)
         return NULL;
     for (PsCell *cell = segment_home(segment, probe.tag);; cell = segment_after(segment, cell)) {
         cell = segment_seek(segment, cell, probe.tag);
+        *numberp = cell->row;
         PsRow *row = cell->row ? slabs_row(&table->slabs, cell->row) : NULL;
         if (!row || row->id == id)
             return row;
@@ -103,7 +112,30 @@ static PsStatus create(PsTable *table, PsProbe probe, int64_t id, PsRow **rowp, 
     segment_insert(segment_of(table, probe), cell);
     *rowp = slabs_row(&table->slabs, cell.row);
     (*rowp)->id = id;
-    initializer_fill(table->initializer, id, (*rowp)->planes, table->width);
+    return PS_OK;
+}
+
+static PsUnit unit_of(const PsTable *table, uint32_t number)
+{
+    const PsRow *row = slabs_row(&table->slabs, number);
+    return (PsUnit){number, row->id, row->n_updates, row->planes, table->width * sizeof(float), table->width};
+}
+
+/* Finds the row of an id that is about to be written in epoch `now`, or makes it. */
+ALWAYS_INLINE PsStatus claim(PsTable *table, const PsVisit *call, PsProbe probe, int64_t id, uint32_t now,
+                             PsRow **rowp, PsError *error)
+{
+    uint32_t number = 0;
+    *rowp = find(table, probe, id, &number);
+    if (!*rowp) {
+        TRY(create(table, probe, id, rowp, error));
+        if (!call->overwrites)
+            initializer_fill(table->initializer, id, (*rowp)->planes, table->width);
+    } else if (G_UNLIKELY(tracker_needs(table->tracker, (*rowp)->epoch, now))) {
+        PsUnit unit = unit_of(table, number);
+        tracker_keep(table->tracker, &unit);
+    }
+    (*rowp)->epoch = now;
     return PS_OK;
 }
 
@@ -125,6 +157,7 @@ ALWAYS_INLINE PsStatus visit_stripe(PsTable *table, const PsVisit *call, size_t 
 {
     size_t size = MIN(sizeof(PsRow) + call->n_planes * table->width * sizeof(float), KIB);
     LOCK(&table->stripes[probes->segment / N_SEGMENTS].lock);
+    uint32_t now = table->tracker->journal->epoch, number = 0;
     for (size_t i = 0; i < n_probes; i++)
         if (segment_of(table, probes[i])->n_cells)
             __builtin_prefetch(segment_home(segment_of(table, probes[i]), probes[i].tag));
@@ -134,9 +167,11 @@ ALWAYS_INLINE PsStatus visit_stripe(PsTable *table, const PsVisit *call, size_t 
         if (i + AHEAD < n_probes)
             prefetch_row(table, probes[i + AHEAD], size);
         size_t position = base + probes[i].position;
-        PsRow *row = find(table, probes[i], call->ids[position]);
-        if (!row && call->creates)
-            TRY(create(table, probes[i], call->ids[position], &row, error));
+        PsRow *row = NULL;
+        if (call->writes)
+            TRY(claim(table, call, probes[i], call->ids[position], now, &row, error));
+        else
+            row = find(table, probes[i], call->ids[position], &number);
         call->visit(table, call, position, row);
     }
     return PS_OK;
@@ -162,6 +197,8 @@ static void sort_by_stripe(const PsTable *table, const int64_t *ids, size_t n_id
 ALWAYS_INLINE PsStatus visit_all(PsTable *table, PsVisit call, size_t n_ids, PsError *error)
 {
     for (size_t base = 0; base < n_ids; base += BATCH) {
+        if (call.writes)
+            journal_throttle(table->tracker->journal);
         PsProbe probes[BATCH];
         size_t ends[N_STRIPES + 2];
         sort_by_stripe(table, call.ids + base, MIN(n_ids - base, BATCH), probes, ends);
@@ -208,12 +245,19 @@ PsStatus table_check_room(PsTable *table, const int64_t *ids, size_t n_ids, PsEr
 
 static void write_row(PsTable *table, const PsVisit *call, size_t position, PsRow *row)
 {
-    memcpy(row->planes, call->in + position * table->width, table->width * sizeof(float));
+    const PsBatch *batch = call->out;
+    size_t size = table->width * sizeof(float);
+    for (size_t i = 0; i < table->n_planes; i++)
+        if (batch->planes[i])
+            memcpy(row->planes + i * table->width, batch->planes[i] + position * size, size);
+    if (batch->updates)
+        row->n_updates = batch->updates[position];
 }
 
-PsStatus table_write(PsTable *table, const int64_t *ids, size_t n_ids, const float *rows, PsError *error)
+PsStatus table_write(PsTable *table, const PsBatch *batch, PsError *error)
 {
-    return visit_all(table, (PsVisit){write_row, true, 1, ids, rows, NULL}, n_ids, error);
+    PsVisit call = {write_row, true, 1, batch->keys, NULL, (void *)batch, batch->planes[0] != NULL};
+    return visit_all(table, call, batch->n_keys, error);
 }
 
 static void update_row(PsTable *table, const PsVisit *call, size_t position, PsRow *row)
@@ -227,4 +271,44 @@ PsStatus table_update(PsTable *table, const int64_t *ids, size_t n_ids, const fl
 {
     return visit_all(table, (PsVisit){update_row, true, table->n_planes, ids, gradients, updater}, n_ids,
                      error);
+}
+
+/* Rows that are next to each other belong to any stripes, so a walk takes all locks, for a short stretch. */
+static void lock_all(PsTable *table, int (*change)(pthread_mutex_t *lock))
+{
+    for (size_t i = 0; i < N_STRIPES; i++)
+        change(&table->stripes[i].lock);
+}
+
+bool table_walk(PsTable *table, PsBatch *batch)
+{
+    PsTracker *tracker = table->tracker;
+    _Atomic uint32_t *cursor = batch ? &tracker->taken : &tracker->counted;
+    lock_all(table, pthread_mutex_lock);
+    /* Rows made after the count are not wanted. */
+    uint32_t number = MAX(*cursor, 1), end = batch ? tracker->counted : table->slabs.n_rows + 1;
+    for (uint32_t stop = number + MIN(end - number, BATCH); number < stop; number++) {
+        if (batch && batch->n_keys == batch->capacity)
+            break;
+        if (number + AHEAD < end)
+            __builtin_prefetch(slabs_row(&table->slabs, number + AHEAD));
+        PsUnit unit = unit_of(table, number);
+        if (tracker_wants(tracker, slabs_row(&table->slabs, number)->epoch))
+            tracker_visit(tracker, &unit, batch);
+    }
+    *cursor = number;
+    lock_all(table, pthread_mutex_unlock);
+    sched_yield(); /* mutexes are not fair, and a writer may be waiting */
+    return number < end;
+}
+
+void table_scan(PsTable *table, uint64_t n_skipped, PsBatch *batch)
+{
+    lock_all(table, pthread_mutex_lock);
+    for (uint64_t number = n_skipped; number < table->slabs.n_rows && batch->n_keys < batch->capacity;
+         number++) {
+        PsUnit unit = unit_of(table, (uint32_t)number + 1);
+        tracker_visit(table->tracker, &unit, batch);
+    }
+    lock_all(table, pthread_mutex_unlock);
 }

@@ -4,16 +4,18 @@
  * The ids of one call should be distinct: a repeated one is visited twice. */
 #pragma once
 
-#include "server/store/budget.h"
 #include "server/store/initializer.h"
+#include "server/store/journal.h"
 #include "server/store/optimizer.h"
 
 typedef struct PsTable PsTable;
 
-/* The initializer must outlive the table. */
-PsStatus table_new(size_t width, const PsInitializer *initializer, size_t n_planes, PsBudget *budget,
-                   PsTable **tablep, PsError *error);
+/* The tracker and the initializer must outlive the table. */
+PsStatus table_new(PsTracker *tracker, const PsInitializer *initializer, PsBudget *budget, PsTable **tablep,
+                   PsError *error);
 void table_free(PsTable *table);
+/* Frees the rows early. Nothing may touch them any more. */
+void table_discard(PsTable *table);
 
 uint64_t table_n_rows(const PsTable *table);
 uint64_t table_bytes(const PsTable *table);
@@ -23,6 +25,12 @@ void table_read(PsTable *table, const int64_t *ids, size_t n_ids, float *rows);
 /* Fails if the rows that these ids lack would not fit the budget. The writes below do not ask again, so that
  * a batch or a step is never cut in half; they fail only if the system has no memory. */
 PsStatus table_check_room(PsTable *table, const int64_t *ids, size_t n_ids, PsError *error);
-PsStatus table_write(PsTable *table, const int64_t *ids, size_t n_ids, const float *rows, PsError *error);
+/* Overwrites what the batch gives. */
+PsStatus table_write(PsTable *table, const PsBatch *batch, PsError *error);
 PsStatus table_update(PsTable *table, const int64_t *ids, size_t n_ids, const float *gradients,
                       PsUpdater *updater, PsError *error);
+
+/* Takes a snapshot some rows further: see tracker_visit(). Returns false at the end. */
+bool table_walk(PsTable *table, PsBatch *batch);
+/* Fills the batch with the rows that follow the first `n_skipped`, in the order in which they were made. */
+void table_scan(PsTable *table, uint64_t n_skipped, PsBatch *batch);

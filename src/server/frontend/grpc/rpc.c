@@ -23,6 +23,7 @@ static grpc_status_code code_of(PsStatus status)
     case PS_CANCELLED:
         return GRPC_STATUS_CANCELLED;
     case PS_UNAVAILABLE:
+    case PS_BUSY:
         return GRPC_STATUS_UNAVAILABLE;
     case PS_TRAINER_LOST:
     case PS_EXPELLED:

@@ -1,0 +1,229 @@
+#include "client/checkpoint.h"
+
+#include "client/thread.h"
+
+/* A checkpoint that is being taken. */
+typedef struct {
+    PsClient *client;
+    Ps__V1__CheckpointRequest request;
+    char name[MAX_NAME + 1];
+    PsTime timeout, deadline;
+    PsQuestion prepared;
+    PsFuture *future;
+    bool periodic;
+} PsTaking;
+
+static PsCall *call_for(const PsClient *client, const Ps__V1__CheckpointRequest *request)
+{
+    return call_new_control(OP_CHECKPOINT, 0, client->n_shards, request);
+}
+
+PsStatus checkpoint_ask(PsClient *client, Ps__V1__CheckpointRequest__Phase phase, uint64_t id,
+                        PsTime deadline, GPtrArray **repliesp, PsError *error)
+{
+    Ps__V1__CheckpointRequest request = PS__V1__CHECKPOINT_REQUEST__INIT;
+    request.phase = phase;
+    request.id = id;
+    request.ticket = random_identity();
+    return client_ask(client, call_for(client, &request), deadline, &ps__v1__checkpoint_reply__descriptor,
+                      repliesp, error);
+}
+
+static PsCall *call_of_phase(PsTaking *taking, Ps__V1__CheckpointRequest__Phase phase)
+{
+    taking->request.phase = phase;
+    PsCall *call = call_for(taking->client, &taking->request);
+    call->timeout = taking->timeout;
+    return call;
+}
+
+/* Prepares in the caller's thread, so that the checkpoint has its place among the caller's calls. */
+static PsStatus begin(PsTaking *taking, PsClient *client, const char *name, double timeout, PsError *error)
+{
+    *taking = (PsTaking){client, PS__V1__CHECKPOINT_REQUEST__INIT};
+    if (name)
+        TRY(text_check_name("checkpoint", name, error));
+    g_strlcpy(taking->request.name = taking->name, name ?: "", sizeof taking->name);
+    taking->request.ticket = random_identity();
+    taking->timeout = timeout == 0 ? client->config.timeout : time_from_seconds(timeout);
+    taking->deadline = MIN(driver_now(&client->driver) + taking->timeout, NEVER);
+    return client_pose(client, call_of_phase(taking, PHASE(PREPARE)), taking->deadline, &taking->prepared,
+                       error);
+}
+
+static PsStatus save_and_commit(PsTaking *taking, PsError *error)
+{
+    g_autoptr(GPtrArray) replies = NULL;
+    TRY(client_hear(taking->client, &taking->prepared, &ps__v1__checkpoint_reply__descriptor, &replies,
+                    error));
+    for (size_t shard = 0; shard < replies->len; shard++) {
+        const Ps__V1__CheckpointReply *reply = replies->pdata[shard];
+        taking->request.id = MAX(taking->request.id, reply->id);
+        taking->request.step = MAX(taking->request.step, reply->step);
+    }
+    TRY(client_run(taking->client, call_of_phase(taking, PHASE(SAVE)), taking->deadline, error));
+    return client_run(taking->client, call_of_phase(taking, PHASE(COMMIT)), taking->deadline, error);
+}
+
+static bool never(const void *unused)
+{
+    return false;
+}
+
+/* A random while, so that two clients do not keep meeting. Returns whether there is time for another try. */
+static bool back_off(const PsTaking *taking)
+{
+    PsClient *client = taking->client;
+    PsTime until = driver_now(&client->driver) + g_random_int_range(20, 200) * MILLISECOND;
+    LOCK(&client->lock);
+    return until < taking->deadline && !client_await(client, never, NULL, until);
+}
+
+static PsStatus finish(PsTaking *taking, PsError *error)
+{
+    PsClient *client = taking->client;
+    while (save_and_commit(taking, error) != PS_OK) {
+        PsError ignored; /* the hold also lapses by itself */
+        client_run(client, call_of_phase(taking, PHASE(ABORT)), driver_now(&client->driver) + SECOND,
+                   &ignored);
+        if (error->status != PS_BUSY || !back_off(taking))
+            return error->status;
+        PsCall *call = call_of_phase(taking, PHASE(PREPARE));
+        call->loose = true;
+        TRY(client_pose(client, call, taking->deadline, &taking->prepared, error));
+    }
+    return PS_OK;
+}
+
+PsStatus checkpoint_take(PsClient *client, const char *name, uint64_t *idp, PsError *error)
+{
+    PsTaking taking;
+    TRY(begin(&taking, client, name, 0, error));
+    TRY(finish(&taking, error));
+    *idp = taking.request.id;
+    return PS_OK;
+}
+
+static void end_periodic(PsClient *client, PsStatus status, const PsError *error)
+{
+    if (status != PS_OK)
+        client_refuse(client, NULL, error);
+    LOCK(&client->lock);
+    client->checkpointing = false;
+}
+
+static void *finish_in_background(void *object)
+{
+    g_autofree PsTaking *taking = object;
+    PsError error;
+    PsStatus status = finish(taking, &error);
+    if (taking->periodic)
+        end_periodic(taking->client, status, &error);
+    client_end_task(taking->future, status == PS_OK ? NULL : &error);
+    return NULL;
+}
+
+static PsStatus start(PsClient *client, const char *name, const PsCallOptions *options, bool periodic,
+                      PsError *error)
+{
+    g_autofree PsTaking *taking = g_new(PsTaking, 1);
+    TRY(begin(taking, client, name, options->timeout, error));
+    taking->periodic = periodic;
+    taking->future = client_begin_task(client, options);
+    pthread_t thread;
+    if (thread_start(&thread, "ps-checkpoint", finish_in_background, taking))
+        pthread_detach(thread);
+    else
+        finish_in_background(taking);
+    taking = NULL;
+    return PS_OK;
+}
+
+PsStatus ps_checkpoint(PsClient *client, const char *name, const PsCallOptions *given)
+{
+    PsError error;
+    PsCallOptions options = PS_CALL_OPTIONS_INIT;
+    if (client_check(client, &error) != PS_OK)
+        return api_return(error.status, &error);
+    PsStatus status =
+        client_read_options(&options, given, &error) ?: start(client, name, &options, false, &error);
+    if (status != PS_OK)
+        client_refuse(client, NULL, &error);
+    return api_return(status, &error);
+}
+
+static bool claim_turn(PsClient *client)
+{
+    const PsConfig *config = &client->config;
+    if (!config->checkpoint_steps && config->checkpoint_interval >= NEVER)
+        return false;
+    LOCK(&client->lock);
+    const GArray *gone = client->schedule.links[0].gone; /* sorted */
+    uint32_t lowest = 0;
+    while (lowest < gone->len && g_array_index(gone, uint32_t, lowest) == lowest)
+        lowest++;
+    int64_t step = client->schedule.step + client->schedule.fences.length, every = config->checkpoint_steps;
+    PsTime now = driver_now(&client->driver);
+    bool due = (every && step / every > client->checkpoint_step / every) ||
+               now - client->checkpoint_time >= config->checkpoint_interval;
+    if (!due || client->checkpointing || (uint32_t)client->rank > lowest)
+        return false;
+    client->checkpoint_step = step;
+    client->checkpoint_time = now;
+    return client->checkpointing = true;
+}
+
+void checkpoint_if_due(PsClient *client)
+{
+    if (!claim_turn(client))
+        return;
+    PsError error;
+    PsCallOptions options = PS_CALL_OPTIONS_INIT;
+    options.detached = true;
+    if (start(client, NULL, &options, true, &error) != PS_OK)
+        end_periodic(client, error.status, &error);
+}
+
+const Ps__V1__CheckpointInfo *checkpoint_entry(const GPtrArray *listings, uint32_t shard, uint64_t id)
+{
+    const Ps__V1__CheckpointReply *listing = listings->pdata[shard];
+    for (size_t i = 0; i < listing->n_checkpoints; i++)
+        if (listing->checkpoints[i]->id == id)
+            return listing->checkpoints[i];
+    return NULL;
+}
+
+bool checkpoint_counts(const GPtrArray *listings, uint64_t id)
+{
+    bool committed = false;
+    for (uint32_t shard = 0; shard < listings->len; shard++) {
+        const Ps__V1__CheckpointInfo *entry = checkpoint_entry(listings, shard, id);
+        if (!entry || entry->state == PS__V1__CHECKPOINT_INFO__STATE__STATE_FINAL)
+            return false;
+        committed |= entry->state == PS__V1__CHECKPOINT_INFO__STATE__STATE_COMMITTED;
+    }
+    return committed;
+}
+
+PsStatus checkpoint_find(PsClient *client, const char *name, PsTime deadline, uint64_t *idp, PsError *error)
+{
+    g_autoptr(GPtrArray) listings = NULL;
+    TRY(checkpoint_ask(client, PHASE(LIST), 0, deadline, &listings, error));
+    guint64 id = 0;
+    if (name)
+        g_ascii_string_to_unsigned(name, 10, 1, UINT64_MAX, &id, NULL);
+    const Ps__V1__CheckpointReply *first = listings->pdata[0];
+    for (size_t i = 0; i < first->n_checkpoints; i++) {
+        const Ps__V1__CheckpointInfo *entry = first->checkpoints[i];
+        bool wanted = name ? entry->id == id || (*name && g_str_equal(entry->name, name)) : !entry->abandoned;
+        if (wanted && checkpoint_counts(listings, entry->id)) {
+            *idp = entry->id;
+            return PS_OK;
+        }
+    }
+    if (name)
+        return error_set(error, PS_NOT_FOUND, "job '%s' has no checkpoint '%s' that all shards hold",
+                         client->config.job, name);
+    return error_set(error, PS_NOT_FOUND, "job '%s' has no checkpoint that all shards hold",
+                     client->config.job);
+}

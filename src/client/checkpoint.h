@@ -1,0 +1,22 @@
+/* The client's side of checkpoints: it drives the phases over all shards. Any thread. */
+#pragma once
+
+#include "client/client.h"
+
+#define PHASE(name) PS__V1__CHECKPOINT_REQUEST__PHASE__PHASE_##name
+
+/* One phase on every shard, under a ticket of its own. `repliesp` gets their ps.v1.CheckpointReply. */
+PsStatus checkpoint_ask(PsClient *client, Ps__V1__CheckpointRequest__Phase phase, uint64_t id,
+                        PsTime deadline, GPtrArray **repliesp, PsError *error);
+
+/* Takes a checkpoint and waits for it. */
+PsStatus checkpoint_take(PsClient *client, const char *name, uint64_t *idp, PsError *error);
+/* After a step: begins a periodic checkpoint if it is time, and this trainer's turn. */
+void checkpoint_if_due(PsClient *client);
+
+/* From the replies to a listing: one shard's entry, or NULL. */
+const Ps__V1__CheckpointInfo *checkpoint_entry(const GPtrArray *listings, uint32_t shard, uint64_t id);
+/* A checkpoint counts if every shard has saved it and one has committed it. */
+bool checkpoint_counts(const GPtrArray *listings, uint64_t id);
+/* Finds one that counts, by name or by id. With NULL, the newest that is not abandoned. */
+PsStatus checkpoint_find(PsClient *client, const char *name, PsTime deadline, uint64_t *idp, PsError *error);

@@ -1,0 +1,199 @@
+#include "server/checkpoint/archive.h"
+
+#include <sys/uio.h>
+#include <xxhash.h>
+
+#include "server/checkpoint/safetensors.h"
+
+/* A tensor that is being written or read, from front to back. */
+typedef struct {
+    uint64_t offset, left;
+    XXH3_state_t *hash; /* from its first byte to its last */
+    uint64_t checksum;
+} PsCursor;
+
+struct PsArchive {
+    PsManifest *manifest;
+    PsFile file;
+    GArray *tensors;
+    PsCursor (*cursors)[MAX_TENSORS]; /* by variable */
+};
+
+static PsSavedVariable *variable_at(const PsArchive *archive, size_t index)
+{
+    return &g_array_index(archive->manifest->variables, PsSavedVariable, index);
+}
+
+static PsArchive *archive_new(const PsManifest *manifest)
+{
+    PsArchive *archive = g_new(PsArchive, 1);
+    *archive = (PsArchive){(PsManifest *)manifest, FILE_CLOSED, tensors_new(),
+                           g_malloc0_n(manifest->variables->len, sizeof *archive->cursors)};
+    for (size_t i = 0; i < manifest->variables->len; i++) {
+        const PsSavedVariable *variable = variable_at(archive, i);
+        const PsDefinition *definition = &variable->definition;
+        const int64_t rows[] = {(int64_t)variable->n_keys, (int64_t)definition->width};
+        const int64_t flat[] = {(int64_t)variable->n_elements};
+        for (size_t t = 0; t < variable->n_tensors; t++) {
+            char *name = g_strconcat(definition->name, "/", variable->tensors[t], NULL);
+            if (t < TENSOR_VALUES)
+                tensors_add(archive->tensors, name, t == TENSOR_KEYS ? PS_INT64 : PS_INT32, rows, 1);
+            else
+                tensors_add(archive->tensors, name, definition->dtype, definition->width ? rows : flat,
+                            definition->width ? 2 : 1);
+        }
+    }
+    return archive;
+}
+
+static void start_cursors(PsArchive *archive)
+{
+    const PsTensor *tensor = (PsTensor *)archive->tensors->data;
+    for (size_t i = 0; i < archive->manifest->variables->len; i++)
+        for (size_t t = 0; t < variable_at(archive, i)->n_tensors; t++, tensor++)
+            archive->cursors[i][t] = (PsCursor){archive->manifest->header_size + tensor->offset, tensor->size,
+                                                NULL, XXH3_64bits("", 0)};
+}
+
+void archive_free(PsArchive *archive)
+{
+    for (size_t i = 0; i < archive->manifest->variables->len; i++)
+        for (size_t t = 0; t < MAX_TENSORS; t++)
+            XXH3_freeState(archive->cursors[i][t].hash);
+    file_close(&archive->file);
+    g_array_unref(archive->tensors);
+    g_free(archive->cursors);
+    g_free(archive);
+}
+
+static void advance(PsCursor *cursor, const void *bytes, size_t size)
+{
+    if (!cursor->hash)
+        XXH3_64bits_reset(cursor->hash = XXH3_createState());
+    XXH3_64bits_update(cursor->hash, bytes, size);
+    cursor->offset += size;
+    cursor->left -= size;
+    if (cursor->left)
+        return;
+    cursor->checksum = XXH3_64bits_digest(cursor->hash);
+    XXH3_freeState(g_steal_pointer(&cursor->hash));
+}
+
+static struct iovec piece_of(const PsBatch *batch, size_t tensor)
+{
+    if (tensor == TENSOR_KEYS)
+        return (struct iovec){batch->keys, batch->n_keys * sizeof *batch->keys};
+    if (tensor == TENSOR_UPDATES)
+        return (struct iovec){batch->updates, batch->n_keys * sizeof *batch->updates};
+    return (struct iovec){batch->planes[tensor - TENSOR_VALUES], batch->plane_size};
+}
+
+/* ---- Writing ---- */
+
+PsStatus archive_create(PsManifest *manifest, PsArchive **archivep, PsError *error)
+{
+    g_autoptr(PsArchive) archive = archive_new(manifest);
+    uint64_t data_size = tensors_place(archive->tensors);
+    g_autoptr(GBytes) header = safetensors_header(archive->tensors, NULL);
+    manifest->header_size = g_bytes_get_size(header);
+    manifest->header_checksum = XXH3_64bits(g_bytes_get_data(header, NULL), manifest->header_size);
+    manifest->file_size = manifest->header_size + data_size;
+    start_cursors(archive);
+
+    g_autofree char *path = g_build_filename(manifest->directory, DATA_FILE, NULL);
+    TRY(file_create(&archive->file, path, error));
+    TRY(file_write(&archive->file, 0, g_bytes_get_data(header, NULL), manifest->header_size, error));
+    *archivep = g_steal_pointer(&archive);
+    return PS_OK;
+}
+
+PsStatus archive_append(PsArchive *archive, size_t variable, const PsBatch *batch, PsError *error)
+{
+    for (size_t t = 0; batch->n_keys && t < variable_at(archive, variable)->n_tensors; t++) {
+        PsCursor *cursor = &archive->cursors[variable][t];
+        struct iovec piece = piece_of(batch, t);
+        g_assert(piece.iov_len <= cursor->left);
+        TRY(file_write(&archive->file, cursor->offset, piece.iov_base, piece.iov_len, error));
+        advance(cursor, piece.iov_base, piece.iov_len);
+    }
+    return PS_OK;
+}
+
+PsStatus archive_finish(PsArchive *archive, PsError *error)
+{
+    for (size_t i = 0; i < archive->manifest->variables->len; i++) {
+        for (size_t t = 0; t < variable_at(archive, i)->n_tensors; t++) {
+            g_assert(!archive->cursors[i][t].left);
+            variable_at(archive, i)->checksums[t] = archive->cursors[i][t].checksum;
+        }
+    }
+    TRY(file_sync(&archive->file, error));
+    return manifest_write(archive->manifest, error);
+}
+
+/* ---- Reading ---- */
+
+PsStatus archive_open(const PsManifest *manifest, PsArchive **archivep, PsError *error)
+{
+    g_autoptr(PsArchive) archive = archive_new(manifest);
+    g_autofree char *path = g_build_filename(manifest->directory, DATA_FILE, NULL);
+    TRY(file_open(&archive->file, path, error));
+    if (archive->file.size != manifest->file_size)
+        return error_set(error, PS_CORRUPT, "%s has %" PRIu64 " bytes instead of %" PRIu64, path,
+                         archive->file.size, manifest->file_size);
+    if (manifest->header_size > MIN(manifest->file_size, 1024 * MIB) ||
+        tensors_place(archive->tensors) != manifest->file_size - manifest->header_size)
+        return error_set(error, PS_CORRUPT, "%s does not match its manifest", path);
+    g_autofree void *header = g_malloc(manifest->header_size + 1);
+    TRY(file_read(&archive->file, 0, header, manifest->header_size, error));
+    if (XXH3_64bits(header, manifest->header_size) != manifest->header_checksum)
+        return error_set(error, PS_CORRUPT, "%s is damaged: its header does not match its checksum", path);
+    start_cursors(archive);
+    *archivep = g_steal_pointer(&archive);
+    return PS_OK;
+}
+
+static PsStatus damaged(const PsArchive *archive, const PsSavedVariable *variable, size_t tensor,
+                        PsError *error)
+{
+    return error_set(error, PS_CORRUPT, "%s is damaged: tensor '%s/%s' does not match its checksum",
+                     archive->file.path, variable->definition.name, variable->tensors[tensor]);
+}
+
+static PsStatus read_batch(PsArchive *archive, size_t index, PsBatch *batch, PsError *error)
+{
+    const PsSavedVariable *variable = variable_at(archive, index);
+    const PsDefinition *definition = &variable->definition;
+    PsCursor *cursors = archive->cursors[index];
+    batch->n_keys = MIN(batch->capacity, cursors[TENSOR_KEYS].left / sizeof(int64_t));
+    batch->plane_size = batch->n_keys * definition->width * sizeof(float);
+    for (size_t t = 0; t < variable->n_tensors; t++) {
+        if (t == TENSOR_VALUES && !definition->width) {
+            if ((uint64_t)batch->keys[0] >= definition_n_blocks(definition))
+                return damaged(archive, variable, TENSOR_KEYS, error);
+            batch->plane_size = definition_block_size(definition, (uint32_t)batch->keys[0]);
+        }
+        struct iovec piece = piece_of(batch, t);
+        if (piece.iov_len > cursors[t].left)
+            return damaged(archive, variable, TENSOR_KEYS, error);
+        TRY(file_read(&archive->file, cursors[t].offset, piece.iov_base, piece.iov_len, error));
+        advance(&cursors[t], piece.iov_base, piece.iov_len);
+    }
+    return PS_OK;
+}
+
+PsStatus archive_read(PsArchive *archive, size_t index, PsBatchSink *sink, void *object, PsError *error)
+{
+    const PsSavedVariable *variable = variable_at(archive, index);
+    const PsCursor *cursors = archive->cursors[index];
+    g_autofree PsBatch *batch = batch_new(&variable->definition, variable->n_tensors - TENSOR_VALUES);
+    while (cursors[TENSOR_KEYS].left) {
+        TRY(read_batch(archive, index, batch, error));
+        if (sink && sink(object, batch, error) != PS_OK)
+            return error_prefix(error, "%s: variable '%s'", archive->file.path, variable->definition.name);
+    }
+    for (size_t t = 0; t < variable->n_tensors; t++)
+        if (cursors[t].left || cursors[t].checksum != variable->checksums[t])
+            return damaged(archive, variable, t, error);
+    return PS_OK;
+}

@@ -1,0 +1,233 @@
+#include "server/checkpoint/manifest.h"
+
+#include <xxhash.h>
+
+#include "common/rules.h"
+#include "server/checkpoint/files.h"
+#include "server/checkpoint/json.h"
+
+#define MAX_MANIFEST (1024 * MIB)
+#define NO_CHECKSUM "0000000000000000"
+
+PsManifest *manifest_new(const char *job, const char *name)
+{
+    PsManifest *manifest = g_new(PsManifest, 1);
+    *manifest = (PsManifest){
+        .job = g_strdup(job),
+        .name = g_strdup(name),
+        .states = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_bytes_unref),
+        .variables = g_array_new(false, true, sizeof(PsSavedVariable)),
+    };
+    return manifest;
+}
+
+void manifest_free(PsManifest *manifest)
+{
+    if (!manifest)
+        return;
+    g_free(manifest->directory);
+    g_free(manifest->job);
+    g_free(manifest->name);
+    g_hash_table_unref(manifest->states);
+    g_array_unref(manifest->variables);
+    g_free(manifest);
+}
+
+PsSavedVariable *manifest_add_variable(PsManifest *manifest, const PsDefinition *definition,
+                                       const char *const *states, size_t n_states)
+{
+    PsSavedVariable variable = {*definition, .n_tensors = TENSOR_VALUES + 1,
+                                .tensors = {"keys", "updates", "values"}};
+    for (size_t i = 0; i < n_states; i++)
+        g_strlcpy(variable.tensors[variable.n_tensors++], states[i], sizeof variable.tensors[0]);
+    g_array_append_val(manifest->variables, variable);
+    return &g_array_index(manifest->variables, PsSavedVariable, manifest->variables->len - 1);
+}
+
+/* The manifest's own checksum is the first in it, and is taken while its digits are zeros. */
+static char *own_checksum(char *text)
+{
+    char *key = strstr(text, "\"checksum\""), *quote = key ? strchr(key + strlen("\"checksum\""), '"') : NULL;
+    return quote && strnlen(quote + 1, 16) == 16 ? quote + 1 : NULL;
+}
+
+/* ---- Writing ---- */
+
+static JsonObject *write_variable(const PsSavedVariable *variable)
+{
+    const PsDefinition *definition = &variable->definition;
+    JsonObject *object = json_object_new();
+    json_object_set_string_member(object, "name", definition->name);
+    json_put_counts(object, "shape", definition->shape, definition->n_dims);
+    json_object_set_int_member(object, "width", (gint64)definition->width);
+    json_object_set_string_member(object, "dtype", dtypes[definition->dtype].name);
+    json_object_set_string_member(object, "init", definition->init);
+    json_put_bits(object, "seed", definition->seed);
+    json_object_set_string_member(object, "optimizer", definition->optimizer);
+    json_object_set_string_member(object, "tuned", variable->tuned);
+    json_object_set_boolean_member(object, "sum", definition->reduce == PS_REDUCE_SUM);
+    json_object_set_double_member(object, "scale", definition->scale);
+    json_object_set_boolean_member(object, "on_arrival", definition->on_arrival);
+    json_object_set_boolean_member(object, "whole", variable->whole);
+    json_object_set_int_member(object, "keys", (gint64)variable->n_keys);
+    json_object_set_int_member(object, "elements", (gint64)variable->n_elements);
+    JsonArray *tensors = json_array_new();
+    for (size_t i = 0; i < variable->n_tensors; i++) {
+        JsonObject *tensor = json_object_new();
+        json_object_set_string_member(tensor, "name", variable->tensors[i]);
+        json_put_bits(tensor, "checksum", variable->checksums[i]);
+        json_array_add_object_element(tensors, tensor);
+    }
+    json_object_set_array_member(object, "tensors", tensors);
+    return object;
+}
+
+static void write_state(void *rank, void *state, void *array)
+{
+    g_autofree char *text = g_base64_encode(g_bytes_get_data(state, NULL) ?: "", g_bytes_get_size(state));
+    JsonObject *object = json_object_new();
+    json_object_set_int_member(object, "rank", GPOINTER_TO_UINT(rank));
+    json_object_set_string_member(object, "state", text);
+    json_array_add_object_element(array, object);
+}
+
+PsStatus manifest_write(const PsManifest *manifest, PsError *error)
+{
+    JsonObject *root = json_object_new();
+    json_object_set_int_member(root, "format", CHECKPOINT_FORMAT);
+    json_object_set_string_member(root, "checksum", NO_CHECKSUM);
+    json_object_set_string_member(root, "job", manifest->job);
+    json_put_bits(root, "identity", manifest->identity);
+    json_object_set_int_member(root, "shard", manifest->shard.index);
+    json_object_set_int_member(root, "shards", manifest->shard.count);
+    json_object_set_int_member(root, "id", (gint64)manifest->id);
+    json_object_set_int_member(root, "parent", (gint64)manifest->parent);
+    json_object_set_string_member(root, "name", manifest->name);
+    json_object_set_int_member(root, "step", manifest->step);
+    json_object_set_int_member(root, "time", manifest->time);
+    json_object_set_int_member(root, "file_size", (gint64)manifest->file_size);
+    json_object_set_int_member(root, "header_size", (gint64)manifest->header_size);
+    json_put_bits(root, "header_checksum", manifest->header_checksum);
+    JsonArray *trainers = json_array_new(), *variables = json_array_new();
+    g_hash_table_foreach(manifest->states, write_state, trainers);
+    for (size_t i = 0; i < manifest->variables->len; i++)
+        json_array_add_object_element(
+            variables, write_variable(&g_array_index(manifest->variables, PsSavedVariable, i)));
+    json_object_set_array_member(root, "trainers", trainers);
+    json_object_set_array_member(root, "variables", variables);
+
+    g_autofree char *text = json_write(root, true);
+    g_autofree char *digits = g_strdup_printf("%016" PRIx64, XXH3_64bits(text, strlen(text)));
+    memcpy(own_checksum(text), digits, 16);
+    g_autofree char *path = g_build_filename(manifest->directory, MANIFEST_FILE, NULL);
+    return files_put(path, text, strlen(text), error);
+}
+
+/* ---- Reading ---- */
+
+static PsStatus read_definition(PsJson *json, JsonObject *object, PsDefinition *definition, PsError *error)
+{
+    PsSpec spec = PS_SPEC_INIT;
+    spec.dtype = dtype_named(json_text(json, object, "dtype"));
+    spec.init = json_text(json, object, "init");
+    spec.seed = json_bits(json, object, "seed");
+    spec.optimizer = json_text(json, object, "optimizer");
+    spec.reduce = json_flag(json, object, "sum") ? PS_REDUCE_SUM : PS_REDUCE_MEAN;
+    spec.scale = json_number(json, object, "scale");
+    spec.on_arrival = json_flag(json, object, "on_arrival");
+    int64_t shape[PS_MAX_DIMS], width = json_count(json, object, "width");
+    size_t n_dims = json_counts(json, object, "shape", shape, PS_MAX_DIMS);
+    const char *name = json_text(json, object, "name");
+    TRY(json_check(json, error));
+    return definition_init(definition, name, shape, n_dims, width, &spec, error);
+}
+
+static PsStatus read_variable(PsJson *json, JsonObject *object, PsManifest *manifest, PsError *error)
+{
+    PsDefinition definition;
+    TRY(read_definition(json, object, &definition, error));
+    PsSavedVariable *variable = manifest_add_variable(manifest, &definition, NULL, 0);
+    g_strlcpy(variable->tuned, json_text(json, object, "tuned"), sizeof variable->tuned);
+    variable->whole = json_flag(json, object, "whole");
+    variable->n_keys = (uint64_t)json_count(json, object, "keys");
+    variable->n_elements = (uint64_t)json_count(json, object, "elements");
+    g_autoptr(GList) tensors = json_objects(json, object, "tensors");
+    if (g_list_length(tensors) <= TENSOR_VALUES || g_list_length(tensors) > MAX_TENSORS)
+        return error_set(error, PS_CORRUPT, "variable '%s' has %u tensors", definition.name,
+                         g_list_length(tensors));
+    variable->n_tensors = 0;
+    for (GList *tensor = tensors; tensor; tensor = tensor->next, variable->n_tensors++) {
+        g_strlcpy(variable->tensors[variable->n_tensors], json_text(json, tensor->data, "name"),
+                  sizeof variable->tensors[0]);
+        variable->checksums[variable->n_tensors] = json_bits(json, tensor->data, "checksum");
+    }
+    return PS_OK;
+}
+
+static PsStatus read_content(PsJson *json, PsManifest *manifest, PsError *error)
+{
+    JsonObject *root = json->root;
+    int64_t shard = json_count(json, root, "shard"), n_shards = json_count(json, root, "shards");
+    manifest->shard = (PsShard){(uint32_t)shard, (uint32_t)n_shards};
+    manifest->identity = json_bits(json, root, "identity");
+    manifest->id = (uint64_t)json_count(json, root, "id");
+    manifest->parent = (uint64_t)json_count(json, root, "parent");
+    manifest->step = json_count(json, root, "step");
+    manifest->time = json_count(json, root, "time");
+    manifest->file_size = (uint64_t)json_count(json, root, "file_size");
+    manifest->header_size = (uint64_t)json_count(json, root, "header_size");
+    manifest->header_checksum = json_bits(json, root, "header_checksum");
+    g_autoptr(GList) trainers = json_objects(json, root, "trainers"),
+                     variables = json_objects(json, root, "variables");
+    for (GList *trainer = trainers; trainer; trainer = trainer->next) {
+        gsize size = 0;
+        guchar *state = g_base64_decode(json_text(json, trainer->data, "state"), &size);
+        g_hash_table_insert(manifest->states, GUINT_TO_POINTER(json_count(json, trainer->data, "rank")),
+                            g_bytes_new_take(state, size));
+    }
+    for (GList *variable = variables; variable; variable = variable->next)
+        TRY(read_variable(json, variable->data, manifest, error));
+    TRY(json_check(json, error));
+    if (shard >= n_shards || n_shards > MAX_SHARDS || manifest->parent >= manifest->id || !manifest->identity)
+        return error_set(error, PS_CORRUPT, "its numbers make no sense");
+    return text_check_name("job", manifest->job, error);
+}
+
+static PsStatus parse(char *text, size_t size, PsManifest **manifestp, PsError *error)
+{
+    g_auto(PsJson) json = {0};
+    TRY(json_read(&json, text, size, error));
+    int64_t format = json_count(&json, json.root, "format");
+    if (format > CHECKPOINT_FORMAT)
+        return error_set(error, PS_PROTOCOL,
+                         "its format version, %" PRId64 ", is newer than the %d of psd " PSD_VERSION
+                         "; use a newer psd",
+                         format, CHECKPOINT_FORMAT);
+    char *digits = own_checksum(text);
+    if (digits)
+        memcpy(digits, NO_CHECKSUM, 16); // NOLINT(bugprone-not-null-terminated-result)
+    if (!digits || XXH3_64bits(text, size) != json_bits(&json, json.root, "checksum"))
+        return error_set(error, PS_CORRUPT, "it does not match its checksum");
+
+    g_autoptr(PsManifest) manifest =
+        manifest_new(json_text(&json, json.root, "job"), json_text(&json, json.root, "name"));
+    if (read_content(&json, manifest, error) != PS_OK)
+        return error->status = PS_CORRUPT;
+    *manifestp = g_steal_pointer(&manifest);
+    return PS_OK;
+}
+
+PsStatus manifest_read(const char *directory, PsManifest **manifestp, PsError *error)
+{
+    g_autofree char *path = g_build_filename(directory, MANIFEST_FILE, NULL);
+    g_auto(PsFile) file = FILE_CLOSED;
+    TRY(file_open(&file, path, error));
+    if (file.size > MAX_MANIFEST)
+        return error_set(error, PS_CORRUPT, "%s is too large for a manifest", path);
+    g_autofree char *text = g_malloc0(file.size + 1);
+    TRY(file_read(&file, 0, text, file.size, error));
+    if (parse(text, file.size, manifestp, error) != PS_OK)
+        return error_prefix(error, "%s", path);
+    (*manifestp)->directory = g_strdup(directory);
+    return PS_OK;
+}

@@ -1,0 +1,54 @@
+/* What one shard's part of a checkpoint holds, as its manifest.json says (docs/checkpoint-format.md). */
+#pragma once
+
+#include "server/checkpoint/batch.h"
+
+#define CHECKPOINT_FORMAT 1
+#define MANIFEST_FILE "manifest.json"
+#define DATA_FILE "data.safetensors"
+
+/* A variable's tensors in the data file. */
+enum {
+    TENSOR_KEYS,
+    TENSOR_UPDATES,
+    TENSOR_VALUES,
+    MAX_TENSORS = TENSOR_VALUES + MAX_PLANES
+};
+
+typedef struct {
+    PsDefinition definition;  /* as declared */
+    char tuned[MAX_SPEC + 1]; /* the optimizer with its settings at the time */
+    bool whole;               /* or only what changed since the parent */
+    uint64_t n_keys, n_elements;
+    size_t n_tensors;
+    char tensors[MAX_TENSORS][32]; /* the last parts of their names */
+    uint64_t checksums[MAX_TENSORS];
+} PsSavedVariable;
+
+typedef struct {
+    char *directory; /* that it was read from, or is written to */
+    char *job;
+    uint64_t identity;
+    PsShard shard;
+    uint64_t id;
+    uint64_t parent; /* 0 for a full checkpoint */
+    char *name;      /* "" if it has none */
+    int64_t step;
+    int64_t time;       /* seconds since 1970 */
+    GHashTable *states; /* rank to GBytes */
+    GArray *variables;  /* of PsSavedVariable */
+    uint64_t file_size, header_size, header_checksum;
+} PsManifest;
+
+PsManifest *manifest_new(const char *job, const char *name);
+void manifest_free(PsManifest *manifest);
+
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(PsManifest, manifest_free)
+
+/* `states` names the planes after the first. The result is valid until the next is added. */
+PsSavedVariable *manifest_add_variable(PsManifest *manifest, const PsDefinition *definition,
+                                       const char *const *states, size_t n_states);
+
+/* A newer format is PS_PROTOCOL, and damage is PS_CORRUPT or PS_IO. */
+PsStatus manifest_read(const char *directory, PsManifest **manifestp, PsError *error);
+PsStatus manifest_write(const PsManifest *manifest, PsError *error);

@@ -1,0 +1,180 @@
+#include "server/checkpoint/shelf.h"
+
+#include "server/checkpoint/files.h"
+
+#define ABANDONED_FILE "abandoned"
+
+static const char *const endings[] = {[SHELVED_COMMITTED] = "",
+                                      [SHELVED_SAVED] = ".saved",
+                                      [SHELVED_FINAL] = ".final",
+                                      [SHELVED_PARTIAL] = ".partial"};
+
+char *shelf_job_name(const char *job)
+{
+    g_autofree char *safe = g_strcanon(g_strndup(job, 64), G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "-_", '_');
+    return g_str_equal(safe, job) ? g_strdup(job) : g_strdup_printf("%s.%016" PRIx64, safe, hash_name(job));
+}
+
+char *shelf_path(const char *data_directory, const char *job, PsShard shard)
+{
+    g_autofree char *name = shelf_job_name(job);
+    return g_strdup_printf("%s/%s/shard-%u-of-%u", data_directory, name, shard.index, shard.count);
+}
+
+bool shelf_parse_name(const char *name, PsShard *shardp)
+{
+    g_auto(GStrv) words = g_strsplit(name, "-", -1);
+    guint64 index = 0, count = 0;
+    bool valid = g_strv_length(words) == 4 && g_str_equal(words[0], "shard") && g_str_equal(words[2], "of") &&
+                 g_ascii_string_to_unsigned(words[3], 10, 1, MAX_SHARDS, &count, NULL) &&
+                 g_ascii_string_to_unsigned(words[1], 10, 0, count - 1, &index, NULL);
+    *shardp = (PsShard){(uint32_t)index, (uint32_t)count};
+    return valid;
+}
+
+char *shelf_entry_path(const char *shelf, uint64_t id, PsShelvedState state)
+{
+    return g_strdup_printf("%s/%010" PRIu64 "%s", shelf, id, endings[state]);
+}
+
+static void free_entry(void *data)
+{
+    PsShelved *entry = data;
+    manifest_free(entry->manifest);
+    g_free(entry->directory);
+    g_free(entry);
+}
+
+static void read_entry(PsShelf *shelf, uint64_t id, PsShelvedState state)
+{
+    PsShelved *entry = g_new(PsShelved, 1);
+    *entry = (PsShelved){id, state, .directory = shelf_entry_path(shelf->directory, id, state)};
+    g_ptr_array_add(shelf->entries, entry);
+    g_autofree char *marker = g_build_filename(entry->directory, ABANDONED_FILE, NULL);
+    entry->abandoned = g_file_test(marker, G_FILE_TEST_EXISTS);
+    if (state == SHELVED_PARTIAL ||
+        manifest_read(entry->directory, &entry->manifest, &entry->problem) != PS_OK)
+        return;
+    PsShard shard;
+    g_autofree char *name = g_path_get_basename(shelf->directory);
+    shelf_parse_name(name, &shard);
+    if (entry->manifest->id != id || memcmp(&entry->manifest->shard, &shard, sizeof shard) != 0) {
+        error_format(&entry->problem, PS_CORRUPT,
+                     "%s/" MANIFEST_FILE " is that of another checkpoint or shard", entry->directory);
+        g_clear_pointer(&entry->manifest, manifest_free);
+    }
+}
+
+PsStatus shelf_read(PsShelf *shelf, const char *directory, PsError *error)
+{
+    *shelf = (PsShelf){g_strdup(directory), g_ptr_array_new_with_free_func(free_entry)};
+    g_autoptr(GPtrArray) names = NULL;
+    TRY(files_list(directory, &names, error));
+    for (size_t i = names->len; i-- > 0;) {
+        const char *name = names->pdata[i];
+        for (PsShelvedState state = 0; strspn(name, G_CSET_DIGITS) == 10 && state <= SHELVED_PARTIAL; state++)
+            if (g_str_equal(name + 10, endings[state]))
+                read_entry(shelf, g_ascii_strtoull(name, NULL, 10), state);
+    }
+    return PS_OK;
+}
+
+void shelf_clear(PsShelf *shelf)
+{
+    g_clear_pointer(&shelf->entries, g_ptr_array_unref);
+    g_clear_pointer(&shelf->directory, g_free);
+}
+
+PsStatus shelf_find(const PsShelf *shelf, uint64_t id, PsShelved **entryp, PsError *error)
+{
+    for (size_t i = 0; i < shelf->entries->len; i++) {
+        *entryp = shelf->entries->pdata[i];
+        if ((*entryp)->id == id && (*entryp)->state != SHELVED_PARTIAL)
+            return PS_OK;
+    }
+    g_autofree char *path = shelf_entry_path(shelf->directory, id, SHELVED_COMMITTED);
+    return error_set(error, PS_NOT_FOUND, "%s is missing", path);
+}
+
+PsStatus shelf_chain(const PsShelf *shelf, uint64_t id, GPtrArray **chainp, PsError *error)
+{
+    g_autoptr(GPtrArray) chain = g_ptr_array_new();
+    do {
+        PsShelved *entry = NULL;
+        TRY(shelf_find(shelf, id, &entry, error));
+        if (!entry->manifest)
+            return (*error = entry->problem).status;
+        g_ptr_array_add(chain, entry->manifest);
+        id = entry->manifest->parent;
+    } while (id);
+    *chainp = g_steal_pointer(&chain);
+    return PS_OK;
+}
+
+PsStatus shelf_move(PsShelf *shelf, PsShelved *entry, PsShelvedState state, PsError *error)
+{
+    if (entry->state == state)
+        return PS_OK;
+    g_autofree char *moved = shelf_entry_path(shelf->directory, entry->id, state);
+    TRY(files_rename(entry->directory, moved, error));
+    entry->state = state;
+    g_free(entry->directory);
+    entry->directory = g_steal_pointer(&moved);
+    if (entry->manifest) {
+        g_free(entry->manifest->directory);
+        entry->manifest->directory = g_strdup(entry->directory);
+    }
+    return PS_OK;
+}
+
+PsStatus shelf_remove(PsShelf *shelf, PsShelved *entry, PsError *error)
+{
+    TRY(shelf_move(shelf, entry, SHELVED_PARTIAL, error));
+    TRY(files_remove(entry->directory, error));
+    g_ptr_array_remove(shelf->entries, entry);
+    return PS_OK;
+}
+
+PsStatus shelf_go_back_to(PsShelf *shelf, PsShelved *chosen, PsError *error)
+{
+    TRY(shelf_move(shelf, chosen, SHELVED_COMMITTED, error));
+    /* The newest is marked last, so that a crash on the way changes nothing. */
+    for (size_t i = shelf->entries->len; i-- > 0;) {
+        PsShelved *entry = shelf->entries->pdata[i];
+        if (entry->id < chosen->id || entry->abandoned == (entry != chosen))
+            continue;
+        g_autofree char *marker = g_build_filename(entry->directory, ABANDONED_FILE, NULL);
+        TRY(entry == chosen ? files_remove(marker, error) : files_put(marker, "", 0, error));
+        entry->abandoned = entry != chosen;
+    }
+    return PS_OK;
+}
+
+PsStatus shelf_prune(PsShelf *shelf, unsigned n_kept, PsError *error)
+{
+    g_autoptr(GHashTable) parents = g_hash_table_new(NULL, NULL);
+    unsigned n_committed = 0, n_unnamed = 0;
+    bool has_head = false;
+    for (size_t i = 0; i < shelf->entries->len;) {
+        PsShelved *entry = shelf->entries->pdata[i];
+        const PsManifest *manifest = entry->manifest;
+        bool keep = entry->state != SHELVED_PARTIAL;
+        if (keep && manifest) { /* what cannot be read is left for a person to look at */
+            bool committed = entry->state == SHELVED_COMMITTED;
+            bool head = !has_head && !entry->abandoned && entry->state != SHELVED_SAVED;
+            /* A saved one may be committed on other shards, or be about to. */
+            keep = committed ? *manifest->name || n_unnamed++ < n_kept
+                             : entry->state == SHELVED_SAVED && n_committed < 2;
+            keep |= head || g_hash_table_contains(parents, GSIZE_TO_POINTER(entry->id));
+            has_head |= head;
+            n_committed += committed;
+        }
+        if (keep && manifest)
+            g_hash_table_add(parents, GSIZE_TO_POINTER(manifest->parent));
+        if (keep)
+            i++;
+        else
+            TRY(shelf_remove(shelf, entry, error));
+    }
+    return PS_OK;
+}

@@ -1,0 +1,55 @@
+/* One shard's checkpoints of one job: the directory DATA/JOB/shard-I-of-N, with a directory for each. The
+ * ending of that directory's name is the checkpoint's state, so one rename changes it. Only that shard's psd
+ * writes there, from one thread at a time. */
+#pragma once
+
+#include "server/checkpoint/chain.h"
+
+typedef enum {
+    SHELVED_COMMITTED, /* all shards have written it */
+    SHELVED_SAVED,     /* this shard has */
+    SHELVED_FINAL,     /* written by this shard alone, as it stopped */
+    SHELVED_PARTIAL,   /* being written or removed; never read */
+} PsShelvedState;
+
+typedef struct {
+    uint64_t id;
+    PsShelvedState state;
+    bool abandoned; /* a restore went back behind it */
+    char *directory;
+    PsManifest *manifest; /* NULL if it cannot be read */
+    PsError problem;      /* and why */
+} PsShelved;
+
+typedef struct {
+    char *directory;
+    GPtrArray *entries; /* of PsShelved, the newest first */
+} PsShelf;
+
+/* The name of a job's directory, which is safe whatever the job is called. */
+char *shelf_job_name(const char *job);
+char *shelf_path(const char *data_directory, const char *job, PsShard shard);
+/* Reads "shard-I-of-N". */
+bool shelf_parse_name(const char *name, PsShard *shardp);
+char *shelf_entry_path(const char *shelf, uint64_t id, PsShelvedState state);
+
+/* Reads what is there now; a directory that is not there is empty. Clear the shelf also after a failure. */
+PsStatus shelf_read(PsShelf *shelf, const char *directory, PsError *error);
+void shelf_clear(PsShelf *shelf);
+
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(PsShelf, shelf_clear)
+
+/* Any but a partial one. */
+PsStatus shelf_find(const PsShelf *shelf, uint64_t id, PsShelved **entryp, PsError *error);
+
+/* The manifests that make up a checkpoint: its own and then its ancestors'. They belong to the shelf. */
+PsStatus shelf_chain(const PsShelf *shelf, uint64_t id, GPtrArray **chainp, PsError *error);
+
+/* These change the directory, and the shelf with it. */
+PsStatus shelf_move(PsShelf *shelf, PsShelved *entry, PsShelvedState state, PsError *error);
+PsStatus shelf_remove(PsShelf *shelf, PsShelved *entry, PsError *error);
+/* Records that the job goes on from this checkpoint, and not from a newer one. */
+PsStatus shelf_go_back_to(PsShelf *shelf, PsShelved *entry, PsError *error);
+/* Keeps the named checkpoints, the newest `n_kept` others, what a start would load, and all that these build
+ * on. */
+PsStatus shelf_prune(PsShelf *shelf, unsigned n_kept, PsError *error);

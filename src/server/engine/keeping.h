@@ -1,0 +1,70 @@
+/* What a job knows of its checkpoints. It lies in the job, whose lock guards it; keeper.h has the rules. */
+#pragma once
+
+#include "server/checkpoint/shelf.h"
+
+/* Where and how a server keeps checkpoints. It does not change. */
+typedef struct {
+    const char *directory; /* NULL if it keeps none */
+    unsigned n_kept;
+    unsigned full_every;
+} PsStorage;
+
+/* As ps.v1.CheckpointRequest.Phase. */
+typedef enum {
+    PHASE_ALL,
+    PHASE_PREPARE,
+    PHASE_SAVE,
+    PHASE_COMMIT,
+    PHASE_ABORT,
+    PHASE_LIST,
+    PHASE_VERIFY,
+    PHASE_RESTORE,
+    PHASE_DROP,
+    PHASE_ERASE,
+    N_PHASES,
+} PsPhase;
+
+typedef struct {
+    uint64_t id, parent, bytes;
+    int64_t step, time;
+    PsShelvedState state;
+    bool abandoned, readable;
+    char name[MAX_NAME + 1];
+} PsCheckpointInfo;
+
+/* A checkpoint that the next may build on. */
+typedef struct {
+    uint64_t id; /* 0 if there is none */
+    uint32_t epoch;
+    unsigned length; /* of its chain */
+} PsBase;
+
+typedef struct {
+    uint64_t ticket;
+    PsPhase phase;
+    uint64_t id;
+    int64_t step;
+    PsError error;
+} PsTaskOutcome;
+
+typedef struct {
+    GArray *listing; /* of PsCheckpointInfo, the newest first, as of the last task */
+    uint64_t last_id;
+    PsBase base, saved; /* the latter becomes the former when it is committed */
+
+    uint64_t ticket; /* of the checkpoint that holds the step, or of the task that runs */
+    bool holds;
+    int64_t hold_step; /* no later one is applied */
+    PsTime hold_until;
+
+    bool busy, joinable;
+    pthread_t thread;
+    PsTaskOutcome outcomes[8]; /* of the last tasks */
+    size_t n_outcomes;
+
+    uint64_t restored;  /* the checkpoint that it was just rolled back to, until a run ends */
+    bool restarted;     /* it was loaded at the start, and no run has begun since */
+    bool incomplete;    /* it is not whole, so nobody may attach */
+    const void *loader; /* who is making it whole */
+} PsKeeping;

@@ -1,0 +1,122 @@
+#include "server/engine/storage.h"
+
+#include <errno.h>
+#include <sys/file.h>
+
+#include "server/checkpoint/files.h"
+#include "server/engine/keeper.h"
+#include "server/engine/tasks.h"
+
+static PsStatus claim(const PsEngine *engine, PsError *error)
+{
+    static PsFile lock;
+    const char *directory = engine->storage.directory;
+    TRY(files_make_directory(directory, error));
+    g_autofree char *path = g_strdup_printf("%s/shard-%u.lock", directory, engine->shard.index);
+    TRY(file_create(&lock, path, error));
+    if (flock(lock.fd, LOCK_EX | LOCK_NB) == 0)
+        return PS_OK;
+    if (errno == EWOULDBLOCK)
+        return error_set(error, PS_CONFLICT, "another psd is shard %u in %s", engine->shard.index, directory);
+    return error_set(error, PS_IO, "cannot lock %s: %s", path, g_strerror(errno));
+}
+
+static PsStatus load_shelf(PsEngine *engine, const char *path, PsError *error)
+{
+    g_auto(PsShelf) shelf = {0};
+    TRY(shelf_read(&shelf, path, error));
+    const char *name = NULL;
+    const PsError *problem = NULL;
+    for (size_t i = 0; i < shelf.entries->len; i++) {
+        const PsShelved *entry = shelf.entries->pdata[i];
+        if (entry->problem.status == PS_PROTOCOL) /* a newer format is no reason to fall back */
+            return (*error = entry->problem).status;
+        name = entry->manifest ? entry->manifest->job : name;
+        problem = problem
+                      ?: entry->problem.status != PS_OK && entry->state != SHELVED_SAVED ? &entry->problem
+                                                                                         : NULL;
+    }
+    if (!name && problem)
+        return error_set(error, problem->status, "no checkpoint loads: %s", problem->message);
+    if (!name)
+        return shelf_prune(&shelf, 0, error); /* only what a crash left half written */
+
+    g_autofree char *expected = shelf_path(engine->storage.directory, name, engine->shard);
+    if (!g_str_equal(expected, path))
+        return error_set(error, PS_CONFLICT, "%s holds job '%s', which belongs in %s", path, name, expected);
+    PsJob *job = NULL;
+    TRY(engine_add_job(engine, name, &job, error));
+    return task_start_up(job, &shelf, error) == PS_OK ? PS_OK : error_prefix(error, "job '%s'", name);
+}
+
+static PsStatus load_job(PsEngine *engine, const char *directory, PsError *error)
+{
+    g_autoptr(GPtrArray) names = NULL;
+    TRY(files_list(directory, &names, error));
+    uint32_t other_count = 0;
+    for (size_t i = 0; i < names->len; i++) {
+        PsShard shard;
+        if (!shelf_parse_name(names->pdata[i], &shard))
+            continue;
+        g_autofree char *path = g_strdup_printf("%s/%s", directory, (char *)names->pdata[i]);
+        if (memcmp(&shard, &engine->shard, sizeof shard) == 0)
+            return load_shelf(engine, path, error);
+        other_count = shard.count != engine->shard.count ? shard.count : other_count;
+    }
+    if (!other_count)
+        return PS_OK;
+    return error_set(
+        error, PS_CONFLICT,
+        "%s has checkpoints for %u shards, not %u; start with an empty data directory, and move the job "
+        "with psctl restore --from %s",
+        directory, other_count, engine->shard.count, engine->storage.directory);
+}
+
+PsStatus storage_open(PsEngine *engine, PsError *error)
+{
+    if (!engine->storage.directory)
+        return PS_OK;
+    TRY(claim(engine, error));
+    g_autoptr(GPtrArray) names = NULL;
+    TRY(files_list(engine->storage.directory, &names, error));
+    for (size_t i = 0; i < names->len; i++) {
+        g_autofree char *path = g_strdup_printf("%s/%s", engine->storage.directory, (char *)names->pdata[i]);
+        if (g_file_test(path, G_FILE_TEST_IS_DIR) && !g_str_equal(names->pdata[i], "lost+found"))
+            TRY(load_job(engine, path, error));
+    }
+    return PS_OK;
+}
+
+static PsSnapshot *take_final(PsJob *job, bool full)
+{
+    LOCK(&job->lock);
+    if (full)
+        job->keeping.base = (PsBase){0};
+    bool worth_it =
+        (job_is_trained(job) || job->keeping.listing->len) && job->identity && !job->keeping.incomplete;
+    return worth_it ? task_snapshot(job, job->keeping.last_id + 1, "") : NULL;
+}
+
+static PsStatus save_final(PsJob *job, PsError *error)
+{
+    keeper_finish(job);
+    PsSnapshot *snapshot = take_final(job, false);
+    bool incremental = snapshot && snapshot->manifest->parent;
+    if (!snapshot || task_save(job, snapshot, SHELVED_FINAL, error) == PS_OK)
+        return PS_OK;
+    /* This is the last chance, and a full one needs no other. */
+    return incremental ? task_save(job, take_final(job, true), SHELVED_FINAL, error) : error->status;
+}
+
+PsStatus storage_save_finals(PsEngine *engine, PsError *error)
+{
+    PsStatus status = PS_OK;
+    g_autoptr(GList) jobs = engine->storage.directory ? engine_list_jobs(engine) : NULL;
+    for (GList *node = jobs; node; node = node->next) {
+        PsError failure;
+        if (save_final(node->data, &failure) != PS_OK)
+            status = error_set(error, failure.status, "job '%s' was not saved: %s",
+                               ((PsJob *)node->data)->name, failure.message);
+    }
+    return status;
+}

@@ -1,0 +1,265 @@
+#include "server/engine/tasks.h"
+
+#include "server/checkpoint/files.h"
+
+static PsStatus read_shelf(const PsJob *job, PsShelf *shelf, PsError *error)
+{
+    g_autofree char *path = shelf_path(job->storage->directory, job->name, job->catalog.shard);
+    return shelf_read(shelf, path, error);
+}
+
+static void publish(PsJob *job, const PsShelf *shelf)
+{
+    LOCK(&job->lock);
+    g_array_set_size(job->keeping.listing, 0);
+    for (size_t i = 0; i < shelf->entries->len; i++) {
+        const PsShelved *entry = shelf->entries->pdata[i];
+        const PsManifest *manifest = entry->manifest;
+        PsCheckpointInfo info = {entry->id, .state = entry->state, .abandoned = entry->abandoned,
+                                 .readable = manifest};
+        job->keeping.last_id = MAX(job->keeping.last_id, entry->id);
+        if (manifest) {
+            info.parent = manifest->parent;
+            info.bytes = manifest->file_size;
+            info.step = manifest->step;
+            info.time = manifest->time;
+            g_strlcpy(info.name, manifest->name, sizeof info.name);
+        }
+        if (entry->state != SHELVED_PARTIAL)
+            g_array_append_val(job->keeping.listing, info);
+    }
+}
+
+/* What is left behind does no harm, and the next checkpoint tries again. */
+static void prune(const PsJob *job, PsShelf *shelf)
+{
+    PsError error;
+    if (shelf_prune(shelf, job->storage->n_kept, &error) != PS_OK)
+        g_warning("job '%s': an old checkpoint stays: %s", job->name, error.message);
+}
+
+/* ---- Saving ---- */
+
+static void copy_state(void *rank, void *state, void *states)
+{
+    g_hash_table_insert(states, rank, g_bytes_ref(state));
+}
+
+PsSnapshot *task_snapshot(PsJob *job, uint64_t id, const char *name)
+{
+    PsKeeping *keeping = &job->keeping;
+    /* A named checkpoint stands alone, so that it can outlive the others and be dropped at any time. */
+    bool incremental = keeping->base.id && !*name && keeping->base.length < job->storage->full_every;
+    PsBase base = incremental ? keeping->base : (PsBase){0};
+    PsManifest *manifest = manifest_new(job->name, name);
+    manifest->identity = job->identity;
+    manifest->shard = job->catalog.shard;
+    manifest->id = keeping->last_id = id;
+    manifest->parent = base.id;
+    manifest->step = job->step;
+    manifest->time = g_get_real_time() / SECOND;
+    g_hash_table_foreach(job->states, copy_state, manifest->states);
+    PsSnapshot *snapshot =
+        snapshot_take(&job->journal, catalog_list(&job->catalog, "", SIZE_MAX), manifest, base.epoch);
+    keeping->saved = (PsBase){*name ? 0 : id, snapshot->epoch, base.length + 1};
+    return snapshot;
+}
+
+static PsStatus write_entry(PsSnapshot *snapshot, const char *shelf, PsShelvedState state, PsError *error)
+{
+    PsManifest *manifest = snapshot->manifest;
+    manifest->directory = shelf_entry_path(shelf, manifest->id, SHELVED_PARTIAL);
+    g_autofree char *done = shelf_entry_path(shelf, manifest->id, state);
+    PsStatus status = files_make_directory(manifest->directory, error) ?: snapshot_write(snapshot, error)
+                                                                       ?: files_rename(manifest->directory, done, error);
+    if (status != PS_OK)
+        files_remove(manifest->directory, &(PsError){0}); /* the disk may be full */
+    return status;
+}
+
+PsStatus task_save(PsJob *job, PsSnapshot *snapshot, PsShelvedState state, PsError *error)
+{
+    g_autofree char *path = shelf_path(job->storage->directory, job->name, job->catalog.shard);
+    uint64_t id = snapshot->manifest->id;
+    PsStatus status = write_entry(snapshot, path, state, error);
+    snapshot_free(snapshot);
+    TRY(status);
+
+    g_auto(PsShelf) shelf = {0};
+    g_autoptr(GPtrArray) chain = NULL;
+    TRY(read_shelf(job, &shelf, error));
+    publish(job, &shelf);
+    if (shelf_chain(&shelf, id, &chain, error) != PS_OK || chain_check_files(chain, error) != PS_OK) {
+        LOCK(&job->lock);
+        job->keeping.base = (PsBase){0};
+        return error_prefix(error, "it builds on a checkpoint that is lost, so the next will be a full one");
+    }
+    if (state == SHELVED_FINAL)
+        prune(job, &shelf);
+    return PS_OK;
+}
+
+static PsStatus commit(PsJob *job, PsShelf *shelf, PsShelved *entry, PsError *error)
+{
+    if (entry->state == SHELVED_FINAL || entry->abandoned || !entry->manifest)
+        return error_set(error, PS_CONFLICT, "checkpoint %" PRIu64 " is not one that waits to be committed",
+                         entry->id);
+    TRY(shelf_move(shelf, entry, SHELVED_COMMITTED, error));
+    g_info("job '%s': checkpoint %" PRIu64 " has step %" PRId64, job->name, entry->id, entry->manifest->step);
+    {
+        LOCK(&job->lock);
+        if (job->keeping.saved.id == entry->id)
+            job->keeping.base = job->keeping.saved;
+    }
+    prune(job, shelf);
+    return PS_OK;
+}
+
+/* ---- Loading ---- */
+
+typedef struct {
+    PsJob *job;
+    GPtrArray *parts;
+} PsLoading;
+
+static PsStatus begin_variable(void *object, const PsSavedVariable *variable, PsError *error)
+{
+    PsLoading *loading = object;
+    PsPart *part = NULL;
+    if (part_new(&variable->definition, loading->job->catalog.shard, &loading->job->journal, &part, error) !=
+        PS_OK)
+        return error_prefix(error, "variable '%s'", variable->definition.name);
+    g_ptr_array_add(loading->parts, part);
+    PsOptimizer tuned;
+    TRY(optimizer_parse(&tuned, variable->tuned, error));
+    if (tuned.kind != part->optimizer.kind || variable->n_tensors - TENSOR_VALUES != part->tracker.n_planes)
+        return error_set(error, PS_CORRUPT, "variable '%s' does not match its optimizer",
+                         variable->definition.name);
+    part_set_optimizer(part, &tuned);
+    return PS_OK;
+}
+
+static PsStatus take_batch(void *object, const PsBatch *batch, PsError *error)
+{
+    GPtrArray *parts = ((PsLoading *)object)->parts;
+    return part_write(parts->pdata[parts->len - 1], batch, error);
+}
+
+/* Into a job that is empty. It gets all of the checkpoint, or none of it. */
+static PsStatus load(PsJob *job, const GPtrArray *chain, PsError *error)
+{
+    g_autoptr(GPtrArray) parts = g_ptr_array_new_with_free_func((GDestroyNotify)part_unref);
+    PsLoading loading = {job, parts};
+    TRY(chain_read(chain, &(PsChainReader){begin_variable, take_batch, &loading}, error));
+
+    const PsManifest *manifest = chain->pdata[0];
+    LOCK(&job->lock);
+    uint32_t epoch = job->journal.epoch++;
+    for (size_t i = 0; i < parts->len; i++) {
+        ((PsPart *)parts->pdata[i])->first_saved = epoch;
+        catalog_add(&job->catalog, parts->pdata[i]);
+    }
+    g_hash_table_foreach(manifest->states, copy_state, job->states);
+    job->identity = manifest->identity;
+    job->step = manifest->step;
+    job->keeping.base = (PsBase){*manifest->name ? 0 : manifest->id, epoch, chain->len};
+    job->keeping.incomplete = false;
+    g_info("job '%s': loaded checkpoint %" PRIu64 ", at step %" PRId64, job->name, manifest->id, job->step);
+    return PS_OK;
+}
+
+static PsStatus load_checked(PsJob *job, const PsShelf *shelf, uint64_t id, PsError *error)
+{
+    g_autoptr(GPtrArray) chain = NULL;
+    TRY(shelf_chain(shelf, id, &chain, error));
+    return load(job, chain, error);
+}
+
+PsStatus task_start_up(PsJob *job, const PsShelf *shelf, PsError *error)
+{
+    publish(job, shelf);
+    job->keeping.restarted = true;
+    PsStatus status = PS_OK;
+    for (size_t i = 0; i < shelf->entries->len; i++) {
+        const PsShelved *entry = shelf->entries->pdata[i];
+        if (entry->abandoned || (entry->state != SHELVED_COMMITTED && entry->state != SHELVED_FINAL))
+            continue;
+        bool fell_back = status != PS_OK;
+        status = load_checked(job, shelf, entry->id, error);
+        if (status == PS_OK && fell_back)
+            g_warning("job '%s': FELL BACK to the older checkpoint %" PRIu64 ", at step %" PRId64, job->name,
+                      entry->id, job->step);
+        if (status == PS_OK || status == PS_EXHAUSTED) /* too little memory is no reason to lose training */
+            return status;
+        g_warning("job '%s': checkpoint %" PRIu64 " does not load: %s", job->name, entry->id, error->message);
+    }
+    return status == PS_OK ? PS_OK : error_prefix(error, "no checkpoint loads");
+}
+
+static PsStatus verify(PsJob *job, PsShelf *shelf, PsShelved *entry, PsError *error)
+{
+    g_autoptr(GPtrArray) chain = NULL;
+    TRY(shelf_chain(shelf, entry->id, &chain, error));
+    return chain_verify(chain, error);
+}
+
+static PsStatus restore(PsJob *job, PsShelf *shelf, PsShelved *entry, PsError *error)
+{
+    TRY(verify(job, shelf, entry, error));
+    TRY(shelf_go_back_to(shelf, entry, error));
+    g_autofree char *notice = g_strdup_printf(
+        "the job was restored to checkpoint %" PRIu64 ", at step %" PRId64, entry->id, entry->manifest->step);
+    job_empty(job, shelf, notice);
+    PsStatus status = load_checked(job, shelf, entry->id, error);
+    LOCK(&job->lock);
+    job->keeping.loader = NULL;
+    job->keeping.restored = status == PS_OK ? entry->id : 0;
+    return status;
+}
+
+/* ---- Removing ---- */
+
+static PsStatus drop(PsJob *job, PsShelf *shelf, PsShelved *entry, PsError *error)
+{
+    for (size_t i = 0; i < shelf->entries->len; i++) {
+        const PsShelved *other = shelf->entries->pdata[i];
+        if (other->manifest && other->manifest->parent == entry->id)
+            return error_set(error, PS_CONFLICT, "checkpoint %" PRIu64 " builds on it", other->id);
+    }
+    {
+        LOCK(&job->lock);
+        if (job->keeping.base.id == entry->id)
+            job->keeping.base = (PsBase){0};
+    }
+    return shelf_remove(shelf, entry, error);
+}
+
+static PsStatus erase(PsJob *job, PsShelf *shelf, PsError *error)
+{
+    /* The oldest first, so that a crash on the way never brings an older state back. */
+    while (shelf->entries && shelf->entries->len)
+        TRY(shelf_remove(shelf, shelf->entries->pdata[shelf->entries->len - 1], error));
+    if (shelf->directory)
+        TRY(files_remove(shelf->directory, error));
+    job_empty(job, shelf, "the job was dropped");
+    LOCK(&job->lock);
+    job->keeping.loader = NULL;
+    job->keeping.incomplete = false;
+    return PS_OK;
+}
+
+PsStatus task_run(PsJob *job, PsPhase phase, uint64_t id, PsError *error)
+{
+    static PsStatus (*const tasks[N_PHASES])(PsJob * job, PsShelf * shelf, PsShelved * entry,
+                                             PsError * error) = {
+        [PHASE_COMMIT] = commit, [PHASE_VERIFY] = verify, [PHASE_RESTORE] = restore, [PHASE_DROP] = drop};
+    g_auto(PsShelf) shelf = {0};
+    if (!job->storage->directory)
+        return erase(job, &shelf, error);
+    TRY(read_shelf(job, &shelf, error));
+    PsShelved *entry = NULL;
+    PsStatus status = phase == PHASE_ERASE ? erase(job, &shelf, error)
+                                           : shelf_find(&shelf, id, &entry, error) ?: tasks[phase](job, &shelf, entry, error);
+    publish(job, &shelf);
+    return status;
+}

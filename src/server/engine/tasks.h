@@ -1,0 +1,18 @@
+/* The work on a job's checkpoints that touches the disk. One task at a time for each job. Unless it says
+ * otherwise, a function here is called with the job unlocked, and locks it briefly. */
+#pragma once
+
+#include "server/engine/job.h"
+#include "server/store/snapshot.h"
+
+#define MAX_CHECKPOINT_ID UINT64_C(9999999999)
+
+/* The job is locked, and is not applying a step. The checkpoint is incremental if it can be. */
+PsSnapshot *task_snapshot(PsJob *job, uint64_t id, const char *name);
+/* Takes over the snapshot. `state` is SHELVED_SAVED or SHELVED_FINAL. */
+PsStatus task_save(PsJob *job, PsSnapshot *snapshot, PsShelvedState state, PsError *error);
+/* Commits, verifies, restores or drops a checkpoint, or erases the job. */
+PsStatus task_run(PsJob *job, PsPhase phase, uint64_t id, PsError *error);
+/* Loads the newest good checkpoint into a job that has nothing yet. Fails if there are some and none loads.
+ */
+PsStatus task_start_up(PsJob *job, const PsShelf *shelf, PsError *error);

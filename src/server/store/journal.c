@@ -1,0 +1,84 @@
+#include "server/store/journal.h"
+
+void journal_init(PsJournal *journal, PsBudget *budget)
+{
+    *journal = (PsJournal){1, PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, .charge = {budget}};
+}
+
+static bool is_overdrawn(const PsJournal *journal)
+{
+    return journal->charge.bytes && journal->charge.budget->used > journal->charge.budget->limit;
+}
+
+void journal_throttle(PsJournal *journal)
+{
+    if (G_LIKELY(!is_overdrawn(journal)))
+        return;
+    LOCK(&journal->lock);
+    while (is_overdrawn(journal))
+        pthread_cond_wait(&journal->drained, &journal->lock);
+}
+
+PsCopies *journal_take(PsJournal *journal)
+{
+    LOCK(&journal->lock);
+    PsCopies *copies = queue_shift(&journal->copies);
+    if (copies && copies->tracker->open == copies)
+        copies->tracker->open = NULL;
+    return copies;
+}
+
+void journal_release(PsJournal *journal, PsCopies *copies)
+{
+    size_t size = copies->batch->allocated;
+    g_free(copies->batch);
+    g_free(copies);
+    LOCK(&journal->lock);
+    charge_refund(&journal->charge, size);
+    pthread_cond_broadcast(&journal->drained);
+}
+
+void tracker_start(PsTracker *tracker, size_t index, uint32_t since)
+{
+    LOCK(&tracker->journal->lock);
+    tracker->index = index;
+    tracker->since = since;
+    tracker->counted = tracker->taken = 0;
+    tracker->n_keys = tracker->n_elements = 0;
+    tracker->epoch = tracker->journal->epoch;
+}
+
+void tracker_stop(PsTracker *tracker)
+{
+    LOCK(&tracker->journal->lock);
+    tracker->epoch = 0;
+}
+
+void tracker_visit(PsTracker *tracker, const PsUnit *unit, PsBatch *batch)
+{
+    if (batch) {
+        batch_add(batch, unit->key, unit->n_updates, unit->planes, unit->stride,
+                  unit->n_elements * dtypes[tracker->definition->dtype].size);
+    } else {
+        tracker->n_keys++;
+        tracker->n_elements += unit->n_elements;
+    }
+}
+
+void tracker_keep(PsTracker *tracker, const PsUnit *unit)
+{
+    PsJournal *journal = tracker->journal;
+    LOCK(&journal->lock);
+    if (!tracker->epoch || unit->number < tracker->taken)
+        return;
+    if (unit->number >= tracker->counted)
+        tracker_visit(tracker, unit, NULL);
+    if (!tracker->open || tracker->open->batch->n_keys == tracker->open->batch->capacity) {
+        tracker->open = g_new(PsCopies, 1);
+        *tracker->open =
+            (PsCopies){.tracker = tracker, .batch = batch_new(tracker->definition, tracker->n_planes)};
+        charge_force(&journal->charge, tracker->open->batch->allocated);
+        queue_append(&journal->copies, &tracker->open->node, tracker->open);
+    }
+    tracker_visit(tracker, unit, tracker->open->batch);
+}

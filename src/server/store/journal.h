@@ -1,0 +1,78 @@
+/* How a job's values are saved while they change.
+ *
+ * Time is cut into *epochs*, and every block and row, here a *unit*, bears the epoch of its last write. A
+ * snapshot is the end of an epoch. It wants the units of that epoch and, unless it is incremental, of all
+ * earlier ones. Its thread walks each part twice, to count and then to take. A writer that comes first does
+ * that work for its unit: it counts it, and leaves a copy here.
+ *
+ * The job owns the journal. A tracker's fields change only before its `epoch` is set, or under the unit's
+ * lock. */
+#pragma once
+
+#include "server/checkpoint/batch.h"
+#include "server/store/budget.h"
+
+typedef struct {
+    _Atomic uint32_t epoch; /* from 1 */
+    pthread_mutex_t lock;
+    pthread_cond_t drained;
+    GQueue copies; /* of PsCopies */
+    PsCharge charge;
+} PsJournal;
+
+/* One part's share of the snapshot that is being taken. */
+typedef struct {
+    PsJournal *journal;
+    const PsDefinition *definition;
+    size_t n_planes;
+
+    _Atomic uint32_t epoch;          /* that the snapshot ends; 0 if there is none */
+    _Atomic uint32_t since;          /* it wants the epochs from this one on */
+    _Atomic uint32_t counted, taken; /* its thread has passed the units below these */
+    _Atomic uint64_t n_keys, n_elements;
+    size_t index;          /* among the snapshot's parts */
+    struct PsCopies *open; /* these two are guarded by the journal's lock */
+} PsTracker;
+
+typedef struct PsCopies {
+    GList node;
+    PsTracker *tracker;
+    PsBatch *batch;
+} PsCopies;
+
+typedef struct {
+    uint32_t number; /* a place, or a row's number */
+    int64_t key;
+    uint32_t n_updates;
+    const void *planes;
+    size_t stride, n_elements;
+} PsUnit;
+
+void journal_init(PsJournal *journal, PsBudget *budget);
+
+/* Before a write, with no lock of the store held: while the budget is spent, waits for the copies to be
+ * saved. */
+void journal_throttle(PsJournal *journal);
+/* The oldest copies, or NULL. */
+PsCopies *journal_take(PsJournal *journal);
+void journal_release(PsJournal *journal, PsCopies *copies);
+
+void tracker_start(PsTracker *tracker, size_t index, uint32_t since);
+/* No copy is left for it after this. */
+void tracker_stop(PsTracker *tracker);
+
+static inline bool tracker_wants(const PsTracker *tracker, uint32_t stamp)
+{
+    uint32_t epoch = tracker->epoch;
+    return epoch && stamp <= epoch && stamp >= tracker->since;
+}
+
+/* Whether a unit with this stamp, which is about to be written in epoch `now`, needs tracker_keep() first. */
+static inline bool tracker_needs(const PsTracker *tracker, uint32_t stamp, uint32_t now)
+{
+    return tracker_wants(tracker, stamp) && now > tracker->epoch;
+}
+
+void tracker_keep(PsTracker *tracker, const PsUnit *unit);
+/* The snapshot's thread counts a wanted unit if `batch` is NULL, and else adds it to the batch. */
+void tracker_visit(PsTracker *tracker, const PsUnit *unit, PsBatch *batch);

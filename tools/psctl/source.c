@@ -1,0 +1,123 @@
+#include "psctl/source.h"
+
+#include <stdio.h>
+
+#include "server/checkpoint/files.h"
+
+static PsStatus add_shelf(PsSource *source, const char *path, PsShard shard, PsError *error)
+{
+    if (!source->shelves) {
+        source->n_shards = shard.count;
+        source->shelves = g_new0(PsShelf, shard.count);
+    }
+    if (shard.count != source->n_shards)
+        return error_set(error, PS_CONFLICT, "%s is one of %u shards, but others are of %u", path,
+                         shard.count, source->n_shards);
+    const char *earlier = source->shelves[shard.index].directory;
+    if (earlier && !g_str_equal(earlier, path))
+        return error_set(error, PS_CONFLICT, "%s and %s are the same shard", earlier, path);
+    return earlier ? PS_OK : shelf_read(&source->shelves[shard.index], path, error);
+}
+
+PsStatus source_open(PsSource *source, char **directories, const char *job, PsError *error)
+{
+    *source = (PsSource){0};
+    g_autofree char *job_name = shelf_job_name(job);
+    for (char **directory = directories; *directory; directory++) {
+        g_autofree char *path = g_build_filename(*directory, job_name, NULL);
+        g_autoptr(GPtrArray) names = NULL;
+        TRY(files_list(path, &names, error));
+        bool found = false;
+        for (size_t i = 0; i < names->len; i++) {
+            PsShard shard;
+            if (!shelf_parse_name(names->pdata[i], &shard))
+                continue;
+            g_autofree char *shelf = g_build_filename(path, names->pdata[i], NULL);
+            TRY(add_shelf(source, shelf, shard, error));
+            found = true;
+        }
+        if (!found)
+            return error_set(error, PS_NOT_FOUND, "%s has no checkpoint of job '%s'", *directory, job);
+    }
+    for (uint32_t shard = 0; shard < source->n_shards; shard++)
+        if (!source->shelves[shard].directory)
+            return error_set(error, PS_NOT_FOUND, "%s/shard-%u-of-%u is in none of the directories", job_name,
+                             shard, source->n_shards);
+    return PS_OK;
+}
+
+void source_clear(PsSource *source)
+{
+    for (uint32_t shard = 0; shard < source->n_shards; shard++)
+        shelf_clear(&source->shelves[shard]);
+    g_free(source->shelves);
+}
+
+/* What this shard's psd would load, if it saved that as it stopped. */
+static const PsShelved *final_of(const PsShelf *shelf)
+{
+    for (size_t i = 0; i < shelf->entries->len; i++) {
+        const PsShelved *entry = shelf->entries->pdata[i];
+        if (!entry->abandoned && (entry->state == SHELVED_COMMITTED || entry->state == SHELVED_FINAL))
+            return entry->state == SHELVED_FINAL ? entry : NULL;
+    }
+    return NULL;
+}
+
+static bool stopped_together(const PsSource *source)
+{
+    const PsShelved *first = final_of(&source->shelves[0]);
+    uint32_t n_finals = 0, n_agreeing = 0;
+    for (uint32_t shard = 0; shard < source->n_shards; shard++) {
+        const PsShelved *final = final_of(&source->shelves[shard]);
+        n_finals += final != NULL;
+        /* One that cannot be read is chosen, so that it is named. */
+        n_agreeing +=
+            first && final &&
+            (!first->manifest || !final->manifest || first->manifest->step == final->manifest->step);
+    }
+    if (n_finals && n_agreeing < source->n_shards)
+        fputs(
+            "psctl: warning: the shards did not all stop at one step, so what they saved then is left out\n",
+            stderr);
+    return n_agreeing == source->n_shards;
+}
+
+/* The highest id that is committed on any shard and is wanted, or 0. */
+static uint64_t find_committed(const PsSource *source, const char *name)
+{
+    guint64 named = 0, best = 0;
+    if (name)
+        g_ascii_string_to_unsigned(name, 10, 1, UINT64_MAX, &named, NULL);
+    for (const PsShelf *shelf = source->shelves; shelf < source->shelves + source->n_shards; shelf++) {
+        for (size_t i = 0; i < shelf->entries->len; i++) {
+            const PsShelved *entry = shelf->entries->pdata[i];
+            bool wanted = !name ? !entry->abandoned
+                                : entry->id == named ||
+                                      (entry->manifest && *name && g_str_equal(entry->manifest->name, name));
+            best = wanted && entry->state == SHELVED_COMMITTED ? MAX(best, entry->id) : best;
+        }
+    }
+    return best;
+}
+
+PsStatus source_choose(const PsSource *source, const char *name, GPtrArray **chainsp, PsError *error)
+{
+    bool finals = !name && stopped_together(source);
+    uint64_t id = find_committed(source, name);
+    if (!finals && !id)
+        return error_set(error, PS_NOT_FOUND, "%s has no committed checkpoint%s%s",
+                         source->shelves[0].directory, name ? " called " : "", name ?: "");
+    g_autoptr(GPtrArray) chains = g_ptr_array_new_with_free_func((GDestroyNotify)g_ptr_array_unref);
+    for (const PsShelf *shelf = source->shelves; shelf < source->shelves + source->n_shards; shelf++) {
+        GPtrArray *chain = NULL;
+        TRY(shelf_chain(shelf, finals ? final_of(shelf)->id : id, &chain, error));
+        g_ptr_array_add(chains, chain);
+        const PsManifest *first = ((GPtrArray *)chains->pdata[0])->pdata[0], *manifest = chain->pdata[0];
+        if (manifest->identity != first->identity && first->identity % 2 && manifest->identity % 2)
+            return error_set(error, PS_CONFLICT, "%s and %s are of different jobs", first->directory,
+                             manifest->directory);
+    }
+    *chainsp = g_steal_pointer(&chains);
+    return PS_OK;
+}
