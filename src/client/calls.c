@@ -43,8 +43,9 @@ static PsStatus build_data(const PsRequest *request, PsCall **callp, PsError *er
 
 static PsStatus build_tune(const PsRequest *request, PsCall **callp, PsError *error)
 {
-    if (!request->settings || strlen(request->settings) > MAX_SPEC)
-        return error_set(error, PS_INVALID, "the settings are a text of at most %d bytes", MAX_SPEC);
+    if (!request->settings || strlen(request->settings) > MAX_SPEC ||
+        !g_utf8_validate(request->settings, -1, NULL))
+        return error_set(error, PS_INVALID, "the settings are at most %d bytes of UTF-8", MAX_SPEC);
     Ps__V1__Tune message = PS__V1__TUNE__INIT;
     message.settings = (char *)request->settings;
     *callp = call_new_control(OP_TUNE, 0, request->client->n_shards, &message);

@@ -109,6 +109,9 @@ static PsStatus read_rules(PsConfig *config, PsOptions *options, PsError *error)
     TRY(read_integer(&options->elastic, -1, "PS_ELASTIC", 0, 1, error));
     TRY(read_seconds(&config->rules.join_timeout, options->join_timeout, "PS_JOIN_TIMEOUT", 300, error));
     TRY(rules_parse_mode(&config->rules, text_or(options->mode, "PS_MODE", "sync"), error));
+    if (options->rank > 0 && !options->trainers && options->elastic != 1)
+        return error_set(error, PS_INVALID, "this is rank %d, but of how many trainers? Set PS_TRAINERS",
+                         options->rank);
     config->rank = options->rank;
     config->rules.n_trainers = (uint32_t)MAX(options->trainers, 1);
     config->rules.quorum = (uint32_t)options->quorum;
@@ -150,8 +153,8 @@ PsStatus config_init(PsConfig *config, const PsOptions *given, PsError *error)
     if (faults_parse(&config->faults, text_or(options.faults, "PS_FAULTS", ""), error) != PS_OK)
         return error_prefix(error, "PS_FAULTS");
     uint64_t max_queued = options.max_queued;
-    if (!max_queued && !text_to_size(text_or(NULL, "PS_MAX_QUEUED", "64M"), &max_queued))
-        return error_set(error, PS_INVALID, "PS_MAX_QUEUED is a size such as 64M, not '%s'",
+    if (!max_queued && (!text_to_size(text_or(NULL, "PS_MAX_QUEUED", "64M"), &max_queued) || !max_queued))
+        return error_set(error, PS_INVALID, "PS_MAX_QUEUED is a size above 0, such as 64M, not '%s'",
                          environment("PS_MAX_QUEUED"));
     config->max_queued = max_queued;
     config->observer = options.observer == 1;

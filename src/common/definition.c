@@ -40,6 +40,8 @@ static PsStatus set_spec(PsDefinition *definition, const PsSpec *spec, PsError *
     if (g_strlcpy(definition->init, spec->init ?: "", MAX_SPEC + 1) > MAX_SPEC ||
         g_strlcpy(definition->optimizer, spec->optimizer ?: "", MAX_SPEC + 1) > MAX_SPEC)
         return error_set(error, PS_INVALID, "an initializer or optimizer has at most %d bytes", MAX_SPEC);
+    if (!g_utf8_validate(definition->init, -1, NULL) || !g_utf8_validate(definition->optimizer, -1, NULL))
+        return error_set(error, PS_INVALID, "an initializer or optimizer must be UTF-8");
     if ((unsigned)spec->dtype >= N_DTYPES)
         return error_set(error, PS_INVALID, "unknown dtype %d", (int)spec->dtype);
     if (spec->dtype != PS_FLOAT32 && (definition->width || *definition->optimizer))

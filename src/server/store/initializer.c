@@ -62,15 +62,23 @@ static const PsInitializerKind normal = {
 
 static const PsForm *const forms[] = {&zeros.form, &constant.form, &uniform.form, &normal.form, NULL};
 
+static bool fits(PsDtype dtype, double value)
+{
+    double element = 0;
+    dtype_store_float(dtype, &element, value);
+    return isfinite(dtype_load_float(dtype, &element));
+}
+
 static PsStatus check(const PsInitializer *initializer, PsError *error)
 {
     const PsDtypeInfo *dtype = &dtypes[initializer->dtype];
     double first = initializer->settings[0], second = initializer->settings[1];
     if (initializer->kind == &uniform && first > second)
         return error_set(error, PS_INVALID, "uniform: a must not be above b");
-    if (fabs(first) + initializer->kind->reach * second > FLT_MAX)
-        return error_set(error, PS_INVALID, "%s: its values would not fit float32",
-                         initializer->kind->form.name);
+    double largest = MAX(fabs(first) + initializer->kind->reach * second, fabs(second));
+    if (!dtype->integer && !fits(initializer->dtype, largest))
+        return error_set(error, PS_INVALID, "%s: its values would not fit %s", initializer->kind->form.name,
+                         dtype->name);
     if (dtype->integer && initializer->kind->draw)
         return error_set(error, PS_INVALID, "%s values start as zeros or a constant", dtype->name);
     if (dtype->integer &&
