@@ -1,0 +1,141 @@
+/* The vectorised loops: every instruction set that this processor has gives the scalar loop's bits. */
+#include <math.h>
+
+#include "server/store/optimizer.h"
+#include "support/harness.h"
+
+enum {
+    STRIDE = 203, /* odd, so that the planes are not aligned */
+    N_FLOATS = (1 + MAX_STATES) * STRIDE,
+};
+
+/* Between them they have every layout of every kind. */
+static const char *const optimizers[] = {
+    "add",
+    "sgd(lr=0.1, weight_decay=0.01)",
+    "sgd(lr=0.1, momentum=0.9, dampening=0.1)",
+    "sgd(lr=0.1, momentum=0.9, nesterov=true)",
+    "adagrad(lr_decay=0.1, initial_accumulator_value=0.1, weight_decay=0.01)",
+    "rmsprop",
+    "rmsprop(momentum=0.9)",
+    "rmsprop(centered=true, eps=0)",
+    "rmsprop(momentum=0.9, centered=true, weight_decay=0.01)",
+    "adam(weight_decay=0.01)",
+    "adam(amsgrad=true, beta2=0.5)",
+    "adamw",
+    "ftrl(l1=0.5, l2=0.1)",
+    "ftrl(beta=0)",
+};
+
+/* Mostly ordinary, but also zeros, subnormals and numbers whose square overflows. */
+static float draw(GRand *random)
+{
+    static const float corners[] = {0, -0.0f, 1e-42f, -1e-20f, 1e20f, FLT_MAX, -FLT_MAX};
+    int corner = g_rand_int_range(random, 0, 8 * G_N_ELEMENTS(corners));
+    return corner < (int)G_N_ELEMENTS(corners) ? corners[corner] : (float)g_rand_double_range(random, -2, 2);
+}
+
+static bool same_bits(const float *a, const float *b, size_t count)
+{
+    return memcmp((const void *)a, (const void *)b, count * sizeof(float)) == 0;
+}
+
+/* Returns how many elements the kernel left as they were. */
+static size_t train(const PsOptimizer *optimizer, PsIsa isa, size_t count, float planes[N_FLOATS])
+{
+    g_autoptr(GRand) random = g_rand_new_with_seed((guint32)count);
+    for (size_t i = 0; i < N_FLOATS; i++)
+        planes[i] = i < STRIDE ? draw(random) : 0;
+    PsUpdater updater;
+    updater_init(&updater, optimizer);
+    updater.kernel = optimizer->kind->kernels[isa];
+    for (uint32_t n_updates = 0; n_updates < 8;) {
+        float gradient[STRIDE];
+        for (size_t i = 0; i < STRIDE; i++)
+            gradient[i] = draw(random);
+        updater_apply(&updater, &n_updates, planes, STRIDE, gradient, count);
+    }
+    return updater.n_overflows;
+}
+
+TEST(every_instruction_set_gives_the_scalar_kernels_bits_and_nothing_infinite)
+{
+    for (size_t i = 0; i < G_N_ELEMENTS(optimizers); i++) {
+        PsOptimizer optimizer;
+        PsError error;
+        CHECK_INT(optimizer_parse(&optimizer, optimizers[i], &error), PS_OK);
+        size_t n_overflows = 0;
+        for (size_t count = 0; count <= STRIDE; count += count < 70 ? 1 : 19) {
+            float expected[N_FLOATS], actual[N_FLOATS];
+            size_t n_left = train(&optimizer, ISA_SCALAR, count, expected);
+            for (PsIsa isa = ISA_BASE; isa <= isa_best(); isa++)
+                if (train(&optimizer, isa, count, actual) != n_left || !same_bits(actual, expected, N_FLOATS))
+                    FAIL("%s differs on instruction set %d for %zu elements", optimizers[i], isa, count);
+            for (size_t at = 0; at < N_FLOATS; at++)
+                if (!isfinite(expected[at]) || (at >= STRIDE && at % STRIDE >= count && expected[at] != 0))
+                    FAIL("%s wrote %g at %zu for %zu elements", optimizers[i], expected[at], at, count);
+            n_overflows += n_left;
+        }
+        CHECK(n_overflows > 0);
+    }
+}
+
+TEST(adding_and_scaling_round_after_each_operation)
+{
+    g_autoptr(GRand) random = g_rand_new_with_seed(1);
+    for (size_t count = 0; count < 100; count++) {
+        float sum[100], values[100], expected[100];
+        for (size_t i = 0; i < 100; i++) {
+            sum[i] = (float)g_rand_double(random);
+            values[i] = (float)g_rand_double(random);
+            volatile float product = 0.3f * values[i], total = sum[i] + product, scaled = total * 0.7f;
+            expected[i] = i < count ? scaled / 3 : sum[i];
+        }
+        vector_add(sum, values, 0.3f, count);
+        vector_scale(sum, 0.7f, 3, count);
+        CHECK(same_bits(sum, expected, 100));
+    }
+}
+
+TEST(a_fault_is_found_at_every_position_and_no_finite_number_is_one)
+{
+    const float faults[] = {NAN, -NAN, INFINITY, -INFINITY}, finite[] = {FLT_MAX, -FLT_MAX, 1e-45f, -0.0f};
+    float values[100];
+    for (size_t at = 0; at < 100; at++) {
+        for (size_t i = 0; i < 100; i++)
+            values[i] = finite[i % 4];
+        values[at] = faults[at / 4 % 4];
+        CHECK_INT(vector_find_fault(values, 100), at);
+        CHECK_INT(vector_find_fault(values, at), at);
+    }
+}
+
+TEST(adam_still_works_when_its_step_count_is_at_its_limit)
+{
+    PsOptimizer optimizer;
+    PsError error;
+    CHECK_INT(optimizer_parse(&optimizer, "adam(lr=1, beta1=0.5, beta2=0.75, eps=0)", &error), PS_OK);
+    PsUpdater updater;
+    updater_init(&updater, &optimizer);
+    uint32_t n_updates = UINT32_MAX;
+    float planes[3] = {0};
+    updater_apply(&updater, &n_updates, planes, 1, &(float){4}, 1);
+    CHECK_INT(n_updates, UINT32_MAX);
+    CHECK_NEAR(planes[0], -(0.5 * 4) / sqrt(0.25 * 16), 0);
+}
+
+TEST(settings_are_spelled_so_that_they_read_back_exactly)
+{
+    const char *digits = "1.2345678901234567e-300";
+    g_autofree char *longest =
+        g_strdup_printf("adagrad(lr=%s, lr_decay=%s, weight_decay=%s, initial_accumulator_value=%s, eps=%s)",
+                        digits, digits, digits, digits, "0.30000000000000004");
+    PsOptimizer first, second;
+    PsError error;
+    char text[MAX_SPEC + 1];
+    CHECK_INT(optimizer_parse(&first, longest, &error), PS_OK);
+    optimizer_format(&first, text);
+    CHECK_INT(optimizer_parse(&second, text, &error), PS_OK);
+    for (size_t i = 0; i < 5; i++)
+        CHECK_NEAR(second.settings[i], i < 4 ? 1.2345678901234567e-300 : 0.1 + 0.2, 0);
+}
