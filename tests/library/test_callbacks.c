@@ -197,3 +197,26 @@ TEST(a_callback_may_declare_and_read_the_progress)
     CHECK_OK(ps_wait(scene->ps));
     CHECK_INT(scene->n_good, 2);
 }
+
+static void call_many(PsStatus status, const char *message, void *userdata)
+{
+    for (int i = 0; i < 20; i++)
+        count_then(expect_success, userdata);
+}
+
+TEST(a_callback_that_blocks_on_a_full_queue_goes_on_when_there_is_room)
+{
+    g_autoptr(PsCluster) cluster = cluster_start(1, NULL);
+    PsOptions options = cluster_options(cluster, -1, 0);
+    options.callback_threads = 1;
+    options.max_queued = 1;
+    PsScene scene = {0};
+    CHECK_OK(ps_connect(&options, &scene.ps));
+    scene.counter = declare_vector(scene.ps, "counter", 1, "add");
+    for (int i = 0; i < 10; i++)
+        count_then(call_many, &scene);
+    CHECK_OK(ps_wait(scene.ps));
+    CHECK_INT(scene.n_good, 200);
+    CHECK_NEAR(read_one(scene.counter), 210, 0);
+    leave(scene.ps);
+}

@@ -251,3 +251,23 @@ TEST(threads_share_a_client_and_each_reads_its_own_writes)
         CHECK_INT(workers[i].n_good_rounds, N_ROUNDS);
     CHECK_NEAR(read_row(table, -1), N_THREADS * N_ROUNDS, 0);
 }
+
+TEST(each_shards_statistics_count_its_calls_bytes_and_errors)
+{
+    g_autoptr(PsTeam) team = team_start(1, 1, NULL);
+    PsVariable *v = declare_vector(team->ps[0], "v", 3 * BLOCK, NULL);
+    g_autofree float *values = floats_new(3 * BLOCK, 0);
+    PsShardStats before = PS_SHARD_STATS_INIT, after = PS_SHARD_STATS_INIT;
+    CHECK_OK(ps_shard_stats(team->ps[0], 0, &before));
+    ps_assign(v, values, 3 * BLOCK, NULL);
+    read_all(v, values);
+    read_all(v, values);
+    ps_tune(v, "lr=1", NULL);
+    CHECK_FAILS(ps_wait(team->ps[0]), PS_INVALID, "no optimizer");
+    CHECK_OK(ps_shard_stats(team->ps[0], 0, &after));
+    CHECK_CONTAINS(after.address, team->cluster->addresses[0]);
+    CHECK(after.calls - before.calls == 4 && after.errors - before.errors == 1 && after.resends == 0);
+    CHECK_NEAR(after.bytes_sent - before.bytes_sent, 3 * BLOCK * sizeof(float), 4096);
+    CHECK_NEAR(after.bytes_received - before.bytes_received, 6 * BLOCK * sizeof(float), 4096);
+    CHECK_FAILS(ps_shard_stats(team->ps[0], 1, &after), PS_INVALID, "no shard 1");
+}
