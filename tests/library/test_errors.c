@@ -296,3 +296,29 @@ TEST(a_full_table_refuses_new_rows_and_goes_on_training_its_old_ones)
     CHECK(floats_unlike(rows, WIDTH, 2) == 0 && floats_unlike(rows + WIDTH, WIDTH, 0) == 0);
     leave(ps);
 }
+
+TEST(a_step_whose_new_rows_fit_the_budget_batch_by_batch_but_not_together_is_skipped)
+{
+    enum {
+        N_ROWS = 2000, /* 8 MB of gradients, but 24 MB with Adam's states */
+        WIDTH = 1024
+    };
+    g_autoptr(PsCluster) cluster = cluster_start(1, "--memory=16M");
+    PsClient *ps = cluster_connect(cluster, 0, 1);
+    PsVariable *table = declare_table(ps, "table", WIDTH, "adam");
+    g_autofree float *rows = floats_new((size_t)N_ROWS * WIDTH, 1);
+    int64_t ids[N_ROWS];
+    for (int i = 0; i < N_ROWS; i++)
+        ids[i] = i;
+    ps_send_rows(table, ids, N_ROWS, rows, NULL);
+    ps_step(ps, NULL);
+    CHECK_FAILS(ps_wait(ps), PS_EXHAUSTED, "new rows");
+
+    ps_send_rows(table, ids, 100, rows, NULL);
+    ps_step(ps, NULL);
+    ps_prefetch(table, ids, 1, rows, NULL);
+    CHECK_OK(ps_wait(ps));
+    CHECK_OK(ps_open(ps, "table", &table));
+    CHECK_INT(ps_info(table)->rows, 100);
+    leave(ps);
+}

@@ -129,10 +129,10 @@ TEST(later_runs_of_other_sizes_and_modes_go_on_from_the_trained_values)
 {
     g_autoptr(PsCluster) cluster = cluster_start(2, NULL);
     const struct {
-        int size;
         const char *mode;
+        int size;
         float after;
-    } runs[] = {{2, "sync", -1}, {2, "sync", -2}, {3, "async", -5}, {1, "sync", -6}};
+    } runs[] = {{"sync", 2, -1}, {"sync", 2, -2}, {"async", 3, -5}, {"sync", 1, -6}};
     for (size_t run = 0; run < G_N_ELEMENTS(runs); run++) {
         PsClient *ps[3] = {0};
         PsVariable *w = NULL;

@@ -51,7 +51,7 @@ TEST(a_plan_has_each_id_once_on_its_shard_and_sums_its_rows_by_position)
         uint32_t n_shards = (uint32_t)g_rand_int_range(random, 1, 10);
         int n_keys = g_rand_int_range(random, 1, 300);
         int64_t ids[200];
-        float rows[200 * WIDTH];
+        float rows[200 * WIDTH] = {0};
         for (size_t i = 0; i < n_ids; i++)
             ids[i] = id_of(g_rand_int_range(random, 0, n_keys));
         for (size_t i = 0; i < n_ids * WIDTH; i++)

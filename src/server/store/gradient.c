@@ -45,6 +45,7 @@ void gradient_empty(PsGradient *gradient)
     if (gradient->part->dense)
         memset(gradient->sent, 0, gradient->part->dense->n_blocks);
     id_map_empty(&gradient->ids);
+    gradient->n_checked = 0;
 }
 
 static void accumulate(float *sum, bool first, const float *values, size_t count)
@@ -95,6 +96,12 @@ PsStatus gradient_add_rows(PsGradient *gradient, const int64_t *ids, size_t n_id
 {
     TRY(reserve_rows(gradient, n_ids, false, error));
     add_rows(gradient, ids, n_ids, rows);
+    /* Batches that fit one by one may not fit together. In a nearly full table the check looks every id up,
+     * so it is repeated only when they have grown by an eighth. */
+    if (gradient->ids.n_ids <= gradient->n_checked + gradient->n_checked / 8)
+        return PS_OK;
+    TRY(table_check_room(gradient->part->table, gradient->ids.ids, gradient->ids.n_ids, error));
+    gradient->n_checked = gradient->ids.n_ids;
     return PS_OK;
 }
 

@@ -12,6 +12,7 @@ typedef struct {
     float *values; /* by place, or by the number of the id */
     bool *sent;    /* by place */
     PsIdMap ids;
+    size_t n_checked; /* how many ids it had when the table last had room for them all */
 } PsGradient;
 
 PsStatus gradient_new(PsPart *part, PsGradient **gradientp, PsError *error);
@@ -20,6 +21,7 @@ void gradient_unref(PsGradient *gradient);
 
 void gradient_empty(PsGradient *gradient);
 void gradient_add_block(PsGradient *gradient, uint32_t place, const float *values);
+/* Fails if the gradient, or the rows that applying it would create, do not fit. The step is then spoiled. */
 PsStatus gradient_add_rows(PsGradient *gradient, const int64_t *ids, size_t n_ids, const float *rows,
                            PsError *error);
 
