@@ -80,10 +80,8 @@ static PsStatus build(const PsRequest *request, PsCallOptions *options, const Ps
         return error_set(error, PS_INVALID, "a timeout is a number of seconds, or PS_FOREVER");
     if (options->detached && !options->future)
         return error_set(error, PS_INVALID, "a detached call needs a future");
-    if (ops[request->op].data)
-        return build_data(request, callp, error);
-    if (request->op == OP_TUNE)
-        return build_tune(request, callp, error);
+    if (request->variable)
+        return (request->op == OP_TUNE ? build_tune : build_data)(request, callp, error);
     if (request->op == OP_STEP)
         return build_step(request, options, callp, error);
     *callp = call_new_control(request->op, 0, request->client->n_shards, NULL);
@@ -97,17 +95,19 @@ static PsStatus make(PsRequest *request, const PsCallOptions *given, PsError *er
         REQUIRE(variable);
         request->client = variable->client;
     }
-    TRY(client_check(request->client, error));
+    PsClient *client = request->client;
+    REQUIRE(client);
+    TRY(client_check(client, error));
 
     PsCallOptions options = PS_CALL_OPTIONS_INIT;
     PsCall *call = NULL;
     PsStatus status = build(request, &options, given, &call, error);
     if (status == PS_OK)
-        status = client_submit(request->client, call, &options, error);
+        status = client_submit(client, call, &options, error);
     else if (variable)
         error_prefix(error, "%s '%s'", ops[request->op].name, variable->name);
     if (status != PS_OK)
-        client_refuse(request->client, ops[request->op].gradient ? variable : NULL, error);
+        client_refuse(client, ops[request->op].gradient ? variable : NULL, error);
     return status;
 }
 

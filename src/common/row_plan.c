@@ -26,7 +26,7 @@ PsStatus row_plan_new(const int64_t *ids, size_t n_ids, size_t width, uint32_t n
     g_autofree PsRowPlan *plan = allocate(n_ids, width, n_shards);
     g_autofree struct {
         uint32_t first, last, shard;
-    } *seen = g_try_malloc_n(n_ids + 1, sizeof *seen);
+    } *seen = g_try_malloc0_n(n_ids + 1, sizeof *seen);
     if (!plan || !seen || !id_map_reserve(&distinct, n_ids))
         return error_set(error, PS_EXHAUSTED, "no memory for %zu ids", n_ids);
 

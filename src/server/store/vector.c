@@ -11,6 +11,7 @@ PsIsa isa_best(void)
     return ISA_BASE;
 }
 
+/* NOLINTBEGIN(bugprone-macro-repeated-side-effects): each repetition is a function of its own */
 FOR_EACH_ISA(bool, has_fault, (const float *values, size_t count), {
     int32_t fault = 0;
     for (size_t i = 0; i < count; i++)
@@ -27,6 +28,7 @@ FOR_EACH_ISA(void, scale, (float *values, float factor, float divisor, size_t co
     for (size_t i = 0; i < count; i++)
         values[i] = values[i] * factor / divisor;
 });
+/* NOLINTEND(bugprone-macro-repeated-side-effects) */
 
 size_t vector_find_fault(const float *values, size_t count)
 {
