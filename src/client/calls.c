@@ -43,8 +43,9 @@ static PsStatus build_data(const PsRequest *request, PsCall **callp, PsError *er
 
 static PsStatus build_tune(const PsRequest *request, PsCall **callp, PsError *error)
 {
-    if (!request->settings || strlen(request->settings) > MAX_SPEC)
-        return error_set(error, PS_INVALID, "the settings are a text of at most %d bytes", MAX_SPEC);
+    if (!request->settings || strlen(request->settings) > MAX_SPEC ||
+        !g_utf8_validate(request->settings, -1, NULL))
+        return error_set(error, PS_INVALID, "the settings are at most %d bytes of UTF-8", MAX_SPEC);
     Ps__V1__Tune message = PS__V1__TUNE__INIT;
     message.settings = (char *)request->settings;
     *callp = call_new_control(OP_TUNE, 0, request->client->n_shards, &message);
@@ -85,10 +86,8 @@ static PsStatus build(const PsRequest *request, PsCallOptions *options, const Ps
                       PsCall **callp, PsError *error)
 {
     TRY(client_read_options(options, given, error));
-    if (ops[request->op].data)
-        return build_data(request, callp, error);
-    if (request->op == OP_TUNE)
-        return build_tune(request, callp, error);
+    if (request->variable)
+        return (request->op == OP_TUNE ? build_tune : build_data)(request, callp, error);
     if (request->op == OP_STEP)
         return build_step(request, options, callp, error);
     *callp = call_new_control(request->op, 0, request->client->n_shards, NULL);
@@ -102,17 +101,19 @@ static PsStatus make(PsRequest *request, const PsCallOptions *given, PsError *er
         REQUIRE(variable);
         request->client = variable->client;
     }
-    TRY(client_check(request->client, error));
+    PsClient *client = request->client;
+    REQUIRE(client);
+    TRY(client_check(client, error));
 
     PsCallOptions options = PS_CALL_OPTIONS_INIT;
     PsCall *call = NULL;
     PsStatus status = build(request, &options, given, &call, error);
     if (status == PS_OK)
-        status = client_submit(request->client, call, &options, error);
+        status = client_submit(client, call, &options, error);
     else if (variable)
         error_prefix(error, "%s '%s'", ops[request->op].name, variable->name);
     if (status != PS_OK)
-        client_refuse(request->client, ops[request->op].gradient ? variable : NULL, error);
+        client_refuse(client, ops[request->op].gradient ? variable : NULL, error);
     return status;
 }
 
