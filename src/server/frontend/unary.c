@@ -30,6 +30,14 @@ PsStatus unary_read_request(PsUnary *unary, PsReader bytes, PsError *error)
                       &unary->seat, error);
 }
 
+static PsStatus name_variable(const PsUnary *unary, PsError *error)
+{
+    const char *variable = field_of(unary->request, "name");
+    return variable && text_check_name("variable", variable, &(PsError){0}) == PS_OK
+               ? error_prefix(error, "variable '%s'", variable)
+               : error->status;
+}
+
 static PsStatus attempt(void *object, PsError *error)
 {
     PsUnary *unary = object;
@@ -40,12 +48,7 @@ static PsStatus attempt(void *object, PsError *error)
         status = unary->method->run(unary, error);
     session_watch(seat->session, &unary->waiter);
     unary->vacate |= status_is_fatal(status); /* the trainer has been told, and may join again */
-    if (status == PS_OK || status == PS_PENDING)
-        return status;
-    const char *variable = field_of(unary->request, "name");
-    return variable && text_check_name("variable", variable, &(PsError){0}) == PS_OK
-               ? error_prefix(error, "variable '%s'", variable)
-               : status;
+    return status == PS_OK || status == PS_PENDING ? status : name_variable(unary, error);
 }
 
 PsStatus unary_attempt(PsUnary *unary, PsError *error)
@@ -54,7 +57,10 @@ PsStatus unary_attempt(PsUnary *unary, PsError *error)
     if (!id || !*id)
         return attempt(unary, error);
     TRY(text_check_name("request id", id, error));
-    g_autofree char *key = g_strdup_printf("%s\n%s", *job ? job : DEFAULT_JOB, id);
+    /* Trainers run the same code, so they are likely to count their requests alike. */
+    int rank = unary->seat->is_trainer ? (int)unary->seat->rank : -1;
+    g_autofree char *key =
+        g_strdup_printf("%s %d %s\n%s", unary->method->name, rank, *job ? job : DEFAULT_JOB, id);
     return outcomes_once(unary->outcomes, key, unary->seats->engine->now, attempt, unary, error);
 }
 
@@ -62,7 +68,8 @@ PsStatus unary_time_out(PsUnary *unary, PsError *error)
 {
     LOCK(&unary->seat->lock);
     g_autofree char *waiting = session_describe_wait(unary->seat->session);
-    return error_set(error, PS_TIMEOUT, "timed out %s", waiting);
+    error_format(error, PS_TIMEOUT, "timed out%s%s", *waiting ? " " : "", waiting);
+    return name_variable(unary, error);
 }
 
 void unary_clear(PsUnary *unary)

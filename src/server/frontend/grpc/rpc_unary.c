@@ -2,12 +2,18 @@
 #include "server/frontend/grpc/rpc.h"
 #include "server/frontend/unary.h"
 
-/* A pending call is answered just before its deadline, so that the caller learns who held it up. */
-static bool is_nearly_due(const PsRpc *rpc)
+/* A pending call is answered shortly before its deadline, so that the caller learns who held it up. The
+ * margin covers a tick, a busy machine and the way back. */
+static void bring_deadline_forward(PsRpc *rpc)
 {
-    gpr_timespec soon =
-        gpr_time_add(gpr_now(rpc->deadline.clock_type), gpr_time_from_micros(2 * TICK, GPR_TIMESPAN));
-    return gpr_time_cmp(soon, rpc->deadline) >= 0;
+    PsTime left = gpr_time_to_millis(gpr_time_sub(rpc->deadline, gpr_now(rpc->deadline.clock_type)));
+    PsTime margin = CLAMP(left * MILLISECOND / 8, 2 * TICK, SECOND);
+    rpc->deadline = gpr_time_sub(rpc->deadline, gpr_time_from_micros(margin, GPR_TIMESPAN));
+}
+
+static bool is_due(const PsRpc *rpc)
+{
+    return gpr_time_cmp(gpr_now(rpc->deadline.clock_type), rpc->deadline) >= 0;
 }
 
 static PsStatus begin(PsRpc *rpc, PsError *error)
@@ -31,6 +37,7 @@ static PsStatus begin(PsRpc *rpc, PsError *error)
 static void advance(PsRpc *rpc, unsigned events)
 {
     if (events & 1u << RPC_BEGUN) {
+        bring_deadline_forward(rpc);
         rpc_receive(rpc);
         return;
     }
@@ -38,7 +45,7 @@ static void advance(PsRpc *rpc, unsigned events)
     bool first = !rpc->state;
     PsStatus status = first ? begin(rpc, &error) : unary_attempt(rpc->state, &error);
     PsUnary *unary = rpc->state;
-    if (status == PS_PENDING && !first && is_nearly_due(rpc))
+    if (status == PS_PENDING && !first && is_due(rpc))
         status = unary_time_out(unary, &error);
     if (status == PS_PENDING)
         return;
