@@ -2,6 +2,7 @@
 
 import pytest
 from support.processes import Processes
+from support.stock import stock  # noqa: F401 (a fixture)
 
 
 def pytest_configure(config):
