@@ -31,7 +31,7 @@ static void add_line(GString *lines, const PsInfo *info)
     g_autofree char *kind = definition_describe(&((const PsDescription *)info)->definition);
     g_string_append_printf(lines, "%s\t%s", info->name, kind);
     if (info->width)
-        g_string_append_printf(lines, ", %" PRIu64 " rows", info->rows);
+        g_string_append_printf(lines, ", %" PRIu64 " row%s", info->rows, info->rows == 1 ? "" : "s");
     g_string_append_printf(lines, "\t%s\t%s\n", text_of_size(info->bytes).text,
                            *info->optimizer ? info->optimizer : "-");
 }

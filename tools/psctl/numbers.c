@@ -1,5 +1,6 @@
 #include "psctl/numbers.h"
 
+#include <errno.h>
 #include <math.h>
 #include <stdio.h>
 
@@ -39,21 +40,32 @@ static bool parse_element(const char *word, PsDtype dtype, void *element)
     return end != word && !*end && !overflowed;
 }
 
-static PsStatus read_text(const char *argument, char **textp, PsError *error)
+static PsStatus read_input(char **textp, PsError *error)
 {
-    g_autoptr(GError) failure = NULL;
-    g_autoptr(GIOChannel) input = g_io_channel_unix_new(0);
-    if (!g_str_equal(argument, "-"))
-        *textp = g_strdup(argument);
-    else if (g_io_channel_read_to_end(input, textp, NULL, &failure) != G_IO_STATUS_NORMAL)
-        return error_set(error, PS_INVALID, "cannot read standard input as UTF-8: %s", failure->message);
+    g_autoptr(GString) bytes = g_string_new(NULL);
+    char piece[64 * KIB];
+    while (!feof(stdin) && !ferror(stdin))
+        g_string_append_len(bytes, piece, (gssize)fread(piece, 1, sizeof piece, stdin));
+    if (ferror(stdin))
+        return error_set(error, PS_IO, "cannot read standard input: %s", g_strerror(errno));
+
+    /* Windows PowerShell saves UTF-16, with a byte order mark. */
+    bool wide = g_str_has_prefix(bytes->str, "\xff\xfe") || g_str_has_prefix(bytes->str, "\xfe\xff");
+    size_t size = bytes->len;
+    *textp = wide ? g_convert(bytes->str, (gssize)size, "UTF-8", "UTF-16", NULL, &size, NULL)
+                  : g_string_free(g_steal_pointer(&bytes), false);
+    if (!*textp || !g_utf8_validate_len(*textp, size, NULL))
+        return error_set(error, PS_INVALID, "standard input is not text; it must be a flat JSON array");
     return PS_OK;
 }
 
 PsStatus numbers_parse_values(const char *text, PsDtype dtype, GArray **valuesp, PsError *error)
 {
     g_autofree char *whole = NULL;
-    TRY(read_text(text, &whole, error));
+    if (g_str_equal(text, "-"))
+        TRY(read_input(&whole, error));
+    else
+        whole = g_strdup(text);
     char *list = g_strstrip(whole + (g_str_has_prefix(whole, "\ufeff") ? strlen("\ufeff") : 0));
     if (*list != '[' || !g_str_has_suffix(list, "]") || strchr(list + 1, '['))
         return error_set(error, PS_INVALID, "the values are a flat JSON array, such as [1, 2.5]");
@@ -64,7 +76,7 @@ PsStatus numbers_parse_values(const char *text, PsDtype dtype, GArray **valuesp,
     for (char *word; (word = strsep(&list, ","));) {
         uint64_t element = 0;
         if (!parse_element(g_strstrip(word), dtype, &element))
-            return error_set(error, PS_INVALID, "value %u, '%.40s', is no %s", values->len, word,
+            return error_set(error, PS_INVALID, "element %u, '%.40s', is not a valid %s", values->len, word,
                              dtypes[dtype].name);
         g_array_append_vals(values, &element, 1);
     }

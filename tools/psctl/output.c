@@ -29,6 +29,16 @@ JsonArray *output_ranks(const uint32_t *ranks, size_t n_ranks)
     return array;
 }
 
+static long display_width(const char *text)
+{
+    long width = 0;
+    for (; *text; text = g_utf8_next_char(text)) {
+        gunichar character = g_utf8_get_char(text);
+        width += g_unichar_iszerowidth(character) ? 0 : g_unichar_iswide(character) ? 2 : 1;
+    }
+    return width;
+}
+
 void output_columns(const char *lines)
 {
     enum {
@@ -40,7 +50,7 @@ void output_columns(const char *lines)
         for (char **row = rows; *row && **row; row++) {
             g_auto(GStrv) cells = g_strsplit(g_strchomp(*row), "\t", MAX_COLUMNS);
             for (size_t i = 0; cells[i]; i++) {
-                long width = g_utf8_strlen(cells[i], -1);
+                long width = display_width(cells[i]);
                 widths[i] = MAX(widths[i], width);
                 if (printing && cells[i + 1])
                     printf("%s%*s", cells[i], (int)(widths[i] - width + 2), "");

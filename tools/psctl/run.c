@@ -1,7 +1,12 @@
-/* psctl run: local shards on private sockets, and trainers, which all end together. */
+/* psctl run: local shards on private sockets, and trainers, which all end together.
+ *
+ * Each trainer leads a session, and psctl adopts its orphans. So a program that a wrapper script has started
+ * is signalled and waited for like the script itself. */
 #include <glib/gstdio.h>
 #include <signal.h>
+#include <sys/prctl.h>
 #include <sys/wait.h>
+#include <unistd.h>
 
 #include "psctl/command.h"
 #include "support/daemon.h"
@@ -19,8 +24,9 @@ static const GOptionEntry flags[] = {
 typedef struct {
     char *directory;
     PsDaemon *shards;
-    GPid *trainers; /* 0 once ended */
-    int n_running;
+    GPid *trainers; /* their process groups; 0 once empty */
+    int n_running;  /* trainers */
+    int n_groups;
     sigset_t signals;
 } PsCluster;
 
@@ -36,6 +42,12 @@ static PsStatus start_shards(PsCluster *cluster, GString *servers, PsError *erro
     return PS_OK;
 }
 
+static void prepare_trainer(void *unused)
+{
+    child_prepare(NULL);
+    setsid(); /* a mere process group would be stopped when it reads from the terminal */
+}
+
 static PsStatus start_trainers(PsCluster *cluster, const PsInvocation *invocation, const char *servers,
                                PsError *error)
 {
@@ -48,23 +60,37 @@ static PsStatus start_trainers(PsCluster *cluster, const PsInvocation *invocatio
         GSpawnFlags spawn =
             G_SPAWN_DO_NOT_REAP_CHILD | G_SPAWN_SEARCH_PATH | (rank ? 0 : G_SPAWN_CHILD_INHERITS_STDIN);
         g_autoptr(GError) failure = NULL;
-        if (!g_spawn_async(NULL, invocation->arguments, environment, spawn, child_prepare, NULL,
+        if (!g_spawn_async(NULL, invocation->arguments, environment, spawn, prepare_trainer, NULL,
                            &cluster->trainers[rank], &failure))
             return error_set(error, PS_IO, "%s", failure->message);
         cluster->n_running++;
+        cluster->n_groups++;
     }
     return PS_OK;
+}
+
+/* Collects what has ended of a trainer's group. Returns its wait status if it is among those, else 0. */
+static int reap_group(PsCluster *cluster, GPid *groupp)
+{
+    int result = 0, status = 0;
+    for (GPid pid; *groupp && (pid = waitpid(-*groupp, &status, WNOHANG));) {
+        if (pid == *groupp) {
+            cluster->n_running--;
+            result = status;
+        } else if (pid < 0) {
+            cluster->n_groups--;
+            *groupp = 0;
+        }
+    }
+    return result;
 }
 
 /* Collects the trainers that have ended, and fails for the first that did not exit with 0. */
 static PsStatus reap(PsCluster *cluster, PsError *error)
 {
     PsStatus result = PS_OK;
-    for (int rank = 0, status = 0; rank < n_trainers; rank++) {
-        if (!cluster->trainers[rank] || waitpid(cluster->trainers[rank], &status, WNOHANG) <= 0)
-            continue;
-        cluster->trainers[rank] = 0;
-        cluster->n_running--;
+    for (int rank = 0; rank < n_trainers; rank++) {
+        int status = reap_group(cluster, &cluster->trainers[rank]);
         if (result == PS_OK && WIFSIGNALED(status))
             result =
                 error_set(error, PS_TRAINER_LOST, "rank %d was ended by signal %d", rank, WTERMSIG(status));
@@ -98,13 +124,14 @@ static void signal_trainers(const PsCluster *cluster, int signal)
 {
     for (int rank = 0; rank < n_trainers; rank++)
         if (cluster->trainers[rank])
-            kill(cluster->trainers[rank], signal);
+            kill(-cluster->trainers[rank], signal);
 }
 
 static void stop(PsCluster *cluster)
 {
     signal_trainers(cluster, SIGTERM);
-    for (PsError ignored; reap(cluster, &ignored), cluster->n_running;)
+    signal_trainers(cluster, SIGCONT);
+    for (PsError ignored; reap(cluster, &ignored), cluster->n_groups;)
         if (sigtimedwait(&cluster->signals, NULL, &(struct timespec){GRACE_SECONDS}) < 0)
             signal_trainers(cluster, SIGKILL);
     for (int i = 0; i < n_shards; i++)
@@ -131,9 +158,11 @@ static PsStatus run(PsInvocation *invocation, PsError *error)
     g_autofree GPid *trainers = g_new0(GPid, n_trainers);
     PsCluster cluster = {directory, shards, trainers};
     sigemptyset(&cluster.signals);
-    for (const int *signal = (const int[]){SIGCHLD, SIGINT, SIGTERM, SIGHUP, 0}; *signal; signal++)
+    for (const int *signal = (const int[]){SIGCHLD, SIGINT, SIGTERM, SIGHUP, SIGQUIT, 0}; *signal; signal++)
         sigaddset(&cluster.signals, *signal);
     pthread_sigmask(SIG_BLOCK, &cluster.signals, NULL);
+    signal(SIGCHLD, SIG_DFL); /* a parent that ignores it passes that on, and no status would be kept */
+    prctl(PR_SET_CHILD_SUBREAPER, 1);
 
     g_autoptr(GString) servers = g_string_new(NULL);
     PsStatus status = start_shards(&cluster, servers, error) ?: start_trainers(&cluster, invocation, servers->str, error)

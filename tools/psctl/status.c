@@ -10,6 +10,21 @@ static const char *state_name(const Ps__V1__Member *member)
     return (size_t)member->state < G_N_ELEMENTS(names) ? names[member->state] : "unknown";
 }
 
+/* The run lists all who hold up anybody. In a stale run, only some of them may be too far behind this one. */
+static void append_step_holders(GArray *ranks, const Ps__V1__Run *run, const Ps__V1__Member *member)
+{
+    PsRules rules = {0};
+    PsError ignored;
+    message_to_rules(run->rules, &rules, &ignored);
+    for (size_t i = 0, held = 0; i < run->n_members && held < run->n_step_holders; i++) {
+        if (run->members[i]->rank != run->step_holders[held])
+            continue;
+        if (run->members[i]->step < member->step - rules.staleness)
+            g_array_append_val(ranks, run->step_holders[held]);
+        held++;
+    }
+}
+
 /* The ranks that a trainer waits for, as uint32_t. */
 static GArray *holders_of(const Ps__V1__Run *run, const Ps__V1__Member *member)
 {
@@ -17,7 +32,7 @@ static GArray *holders_of(const Ps__V1__Run *run, const Ps__V1__Member *member)
     if (member->waits_at_barrier)
         g_array_append_vals(ranks, run->barrier_holders, (guint)run->n_barrier_holders);
     else if (member->waits_at_step)
-        g_array_append_vals(ranks, run->step_holders, (guint)run->n_step_holders);
+        append_step_holders(ranks, run, member);
     return ranks;
 }
 
@@ -112,10 +127,10 @@ static void print_shard(const char *address, const char *job_name, const Ps__V1_
         printf("  no job '%s'\n", job_name);
         return;
     }
-    printf("  job '%s': step %" PRId64 ", %u variables; gradients: %" PRIu64 " dropped, %" PRIu64
+    printf("  job '%s': step %" PRId64 ", %u variable%s; gradients: %" PRIu64 " dropped, %" PRIu64
            " refused; %" PRIu64 " overflows\n",
-           job->name, job->step, job->variables, job->dropped_gradients, job->refused_gradients,
-           job->overflows);
+           job->name, job->step, job->variables, job->variables == 1 ? "" : "s", job->dropped_gradients,
+           job->refused_gradients, job->overflows);
     if (*job->last_failure)
         printf("  the last run failed: %s\n", job->last_failure);
     if (job->run)

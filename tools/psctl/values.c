@@ -16,8 +16,13 @@ static PsStatus open_with_ids(PsInvocation *invocation, PsVariable **variablep, 
     if (ids_text)
         TRY(numbers_parse_integers("--ids", ids_text, idsp, error));
     TRY(invocation_open(invocation, invocation->arguments[0], variablep, error));
-    if (definition_check_kind(&(*variablep)->description->definition, *idsp != NULL, error) != PS_OK)
-        return error_prefix(error, "variable '%s'", invocation->arguments[0]);
+    const PsInfo *info = ps_info(*variablep);
+    if (info->width && !*idsp)
+        return error_set(error, PS_INVALID,
+                         "variable '%s' is a table; use prefetch, send or assign with --ids", info->name);
+    if (!info->width && *idsp)
+        return error_set(error, PS_INVALID, "variable '%s' is dense; use get, send or assign without --ids",
+                         info->name);
     return PS_OK;
 }
 
@@ -27,10 +32,11 @@ static PsStatus write_values(PsInvocation *invocation, bool gradient, PsError *e
     g_autoptr(GArray) ids = NULL, values = NULL;
     TRY(open_with_ids(invocation, &variable, &ids, error));
     const PsInfo *info = ps_info(variable);
-    TRY(numbers_parse_values(invocation->arguments[1], info->dtype, &values, error));
+    TRY(numbers_parse_values(invocation->arguments[1], gradient ? PS_FLOAT32 : info->dtype, &values, error));
     if (ids && values->len != ids->len * info->width)
-        return error_set(error, PS_INVALID, "variable '%s': %u rows of width %zu have %zu values, not %u",
-                         info->name, ids->len, info->width, ids->len * info->width, values->len);
+        return error_set(error, PS_INVALID,
+                         "variable '%s' has width %zu, so these ids need %zu values, not %u", info->name,
+                         info->width, ids->len * info->width, values->len);
     if (ids)
         (gradient ? ps_send_rows : ps_assign_rows)(variable, (int64_t *)ids->data, ids->len,
                                                    (float *)values->data, NULL);
@@ -82,9 +88,14 @@ const PsCommand command_send = {"send",
                                 2,
                                 flags,
                                 send_values};
-const PsCommand command_assign = {
-    "assign", "NAME [--ids 1,2] VALUES", "Overwrite values, given likewise", 2, 2, flags, assign_values};
+const PsCommand command_assign = {"assign",
+                                  "NAME [--ids 1,2] VALUES",
+                                  "Overwrite values: a flat JSON array, or - for standard input",
+                                  2,
+                                  2,
+                                  flags,
+                                  assign_values};
 const PsCommand command_get = {"get", "NAME",     "Print a dense variable as a flat JSON array", 1, 1,
                                NULL,  read_values};
-const PsCommand command_prefetch = {"prefetch", "NAME --ids 1,2", "Print rows of a table likewise", 1, 1,
-                                    flags,      read_rows};
+const PsCommand command_prefetch = {
+    "prefetch", "NAME --ids 1,2", "Print rows of a table as a flat JSON array", 1, 1, flags, read_rows};
