@@ -79,7 +79,8 @@ static PsStatus claim_port(PsListener *listener, const char *address, PsError *e
 
 PsStatus listener_claim(PsListener *listener, const char *address, PsError *error)
 {
-    *listener = (PsListener){.address = g_strdup(address), .lock = -1};
+    /* gRPC would decode a % in the path, and bind another than the one that is claimed. */
+    *listener = (PsListener){.address = g_uri_escape_string(address, ":/[]", false), .lock = -1};
     if (g_str_has_prefix(address, "unix:"))
         return claim_path(listener, address + strlen("unix:"), error);
     return claim_port(listener, address, error);
@@ -98,5 +99,6 @@ void listener_clear(PsListener *listener)
 
 char *listener_describe(const PsListener *listener, int port)
 {
-    return listener->host ? g_strdup_printf("%s:%d", listener->host, port) : g_strdup(listener->address);
+    return listener->host ? g_strdup_printf("%s:%d", listener->host, port)
+                          : g_uri_unescape_string(listener->address, NULL);
 }
