@@ -8,7 +8,6 @@ import grpc
 import numpy as np
 import pytest
 from grpc_tools import protoc
-
 from support.processes import ROOT, TIMEOUT
 
 
@@ -43,7 +42,7 @@ def refusal(call, *arguments, **keywords):
 
 
 class Client:
-    """Calls one shard. Keywords are fields of the request; those given here go into every one that has them."""
+    """Calls one shard. Keywords are fields of a request; those given here go into all that have them."""
 
     def __init__(self, address, **fields):
         options = [("grpc.enable_http_proxy", 0), ("grpc.max_receive_message_length", -1)]
