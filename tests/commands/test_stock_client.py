@@ -203,6 +203,16 @@ def test_a_trainer_that_stops_calling_is_named_to_the_one_that_waits(stock, shar
     assert "rank 1 was lost" in message
 
 
+def test_a_run_with_other_rules_may_follow_one_that_was_abandoned(stock, shard):
+    abandoned, _ = trainers(stock, shard, 2, lease=0.5)
+    abandoned.step()
+    observer = stock(shard)
+    until(lambda: observer.call("Status").job.last_failure)
+    (successor,) = trainers(stock, shard, 1)
+    successor.step()
+    assert successor.call("Status").job.step == 1
+
+
 def test_psd_stops_cleanly_while_a_call_waits(stock, shard):
     first, _ = trainers(stock, shard, 2)
     waiting = first.start("Barrier")

@@ -66,9 +66,14 @@ PsStatus seats_take(PsSeats *seats, const char *job, const Ps__V1__Trainer *trai
 
     LOCK(&seats->lock);
     PsSeat *seat = key ? g_hash_table_lookup(seats->by_key, key) : NULL;
-    if (seat) {
-        TRY(check_same_rules(seat, &rules, error));
-    } else {
+    if (seat && check_same_rules(seat, &rules, error) != PS_OK) {
+        if (seat->n_users || session_check_welcome(seat->session, &(PsError){0}) == PS_OK)
+            return error->status;
+        /* Its trainer is out of the run, and this is another, who need not be told so. */
+        g_hash_table_remove(seats->by_key, key);
+        free_seat(g_steal_pointer(&seat));
+    }
+    if (!seat) {
         if (key && g_hash_table_size(seats->by_key) >= MAX_SEATS)
             return error_set(error, PS_EXHAUSTED, "a server has at most %d unary trainers", MAX_SEATS);
         PsSession *session = NULL;
