@@ -19,9 +19,11 @@ def start(processes):
     """Returns psctl once each of two trainers has printed a line. It must leave no file behind."""
     with tempfile.TemporaryDirectory() as directory:
 
-        def start(script, **variables):
+        def start(script, on_hangup=signal.SIG_DFL):
             command = ["run", "-n", 2, "-s", 2, "--", "sh", "-c", script]
-            psctl = processes.start("psctl", *command, TMPDIR=directory, **variables)
+            ours = signal.signal(signal.SIGHUP, on_hangup)
+            psctl = processes.start("psctl", *command, TMPDIR=directory)
+            signal.signal(signal.SIGHUP, ours)
             return psctl, [psctl.stdout.readline().strip() for _ in range(2)]
 
         yield start
@@ -88,6 +90,12 @@ def test_a_signal_ends_everything(start, how):
     assert psctl.wait(TIMEOUT) == 1
     assert survivors([*family, *programs]) == []
     assert f"stopped by signal {how.value}" in psctl.stderr.read()
+
+
+def test_under_nohup_a_hangup_ends_nothing(start):
+    psctl, _ = start(WRAPPER, on_hangup=signal.SIG_IGN)
+    psctl.send_signal(signal.SIGHUP)
+    assert psctl.communicate("\n", TIMEOUT)[1] == "psctl: rank 0 exited with status 3\n"
 
 
 def test_a_shard_that_dies_ends_everything(start):

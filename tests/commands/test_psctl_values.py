@@ -158,6 +158,7 @@ def test_a_failure_exits_with_1_says_why_and_changes_nothing(cluster):
         (["declare", "w", "--shape", 3, "--optimizer", "sgd"], "[3]"),
         (["declare", "new", "--shape", 3, "--optimizer", "adm"], "unknown optimizer 'adm'"),
         (["declare", "new", "--width", 0], "width is 1 to 65536"),
+        (["declare", "new", "--width", -1], "width is 1 to 65536, not -1"),
     ]:
         done = cluster.psctl(*arguments, status=1, stdin="")
         assert (done.stdout, done.stderr.count("\n"), words in done.stderr) == ("", 1, True), done.stderr

@@ -18,7 +18,7 @@ def environment(**variables):
 
 
 def run(program, *arguments, status=0, stdin=None, **variables):
-    """Runs a built program to its end, and checks its exit status. Keywords in capitals go into its environment."""
+    """Runs a built program, and checks its exit status. Keywords in capitals go into its environment."""
     done = subprocess.run(
         [BUILD / program, *map(str, arguments)],
         env=environment(**variables),
@@ -32,7 +32,7 @@ def run(program, *arguments, status=0, stdin=None, **variables):
 
 
 class Shard:
-    """One psd. `log` has what it wrote to standard error before it was ready, and everything once it is stopped."""
+    """One psd. `log` has its standard error until it was ready, and all of it once it is stopped."""
 
     def __init__(self, processes, flags, address="127.0.0.1:0", **variables):
         self.processes, self.flags, self.address = processes, flags, address
@@ -70,7 +70,7 @@ class Cluster:
 
 
 class Processes:
-    """At its end, each psd that still runs must stop cleanly, which brings out what a sanitizer found in it."""
+    """At its end, each psd that still runs must stop cleanly, which brings out what a sanitizer found."""
 
     def __init__(self, directory):
         self.directory, self.started, self.shards = directory, [], []

@@ -3,7 +3,7 @@
 #include "psctl/numbers.h"
 
 static char *shape_text, *init, *optimizer, *dtype_name, *reduce_name;
-static gint64 width = -1, seed;
+static gint64 width = G_MININT64, seed;
 static double scale = 1;
 static gboolean on_arrival;
 
@@ -43,7 +43,7 @@ static PsStatus read_spec(PsInvocation *invocation, PsSpec *spec, PsError *error
 
 static PsStatus declare(PsInvocation *invocation, PsError *error)
 {
-    if ((shape_text != NULL) == (width != -1))
+    if ((shape_text != NULL) == (width != G_MININT64))
         return usage_error(invocation, error, "declare needs either --shape or --width");
     PsSpec spec = PS_SPEC_INIT;
     TRY(read_spec(invocation, &spec, error));

@@ -158,8 +158,11 @@ static PsStatus run(PsInvocation *invocation, PsError *error)
     g_autofree GPid *trainers = g_new0(GPid, n_trainers);
     PsCluster cluster = {directory, shards, trainers};
     sigemptyset(&cluster.signals);
-    for (const int *signal = (const int[]){SIGCHLD, SIGINT, SIGTERM, SIGHUP, SIGQUIT, 0}; *signal; signal++)
+    for (const int *signal = (const int[]){SIGCHLD, SIGINT, SIGTERM, SIGQUIT, 0}; *signal; signal++)
         sigaddset(&cluster.signals, *signal);
+    struct sigaction hangup;
+    if (sigaction(SIGHUP, NULL, &hangup) == 0 && hangup.sa_handler != SIG_IGN) /* as nohup has it */
+        sigaddset(&cluster.signals, SIGHUP);
     pthread_sigmask(SIG_BLOCK, &cluster.signals, NULL);
     signal(SIGCHLD, SIG_DFL); /* a parent that ignores it passes that on, and no status would be kept */
     prctl(PR_SET_CHILD_SUBREAPER, 1);
