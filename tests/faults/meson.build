@@ -1,0 +1,8 @@
+fault_support = static_library('fault_support', 'outage.c', 'relay.c', 'trainer.c', dependencies: through_library)
+executable('cutter', 'cutter.c', link_with: fault_support, dependencies: support,
+  include_directories: include_directories('..'))
+
+foreach name : ['injection', 'membership', 'modes', 'partition', 'resends', 'restarts', 'statistics', 'stopped_server']
+  program = executable('test_' + name, 'test_@0@.c'.format(name), link_with: fault_support, dependencies: through_library)
+  test(name, program, kwargs: test_setup)
+endforeach
