@@ -1,9 +1,10 @@
 #include "client/faults.h"
 
 #include "common/buffer.h"
-#include "common/text.h"
+#include "common/rules.h"
 
 #define MAX_DELAYED 64 /* frames on one channel */
+#define PING_INTERVAL (MIN_LEASE / 4)
 
 static PsStatus find_op(const char *name, PsOp *opp, PsError *error)
 {
@@ -85,6 +86,7 @@ typedef struct {
     GArray *history;
     PsBuffer *reserved;
     GQueue delayed;
+    PsTime sent_at;  /* when the server was last sent anything */
     uint32_t doomed; /* the operations whose failure is yet to be reported */
     bool closed;
 } PsFaultyChannel;
@@ -173,18 +175,40 @@ static void drop_first(PsFaultyChannel *channel)
     buffer_give(frame->buffer);
 }
 
+/* The link's own pings lie behind the delayed frame. These stand in for them, so that a delay makes a slow
+ * trainer, and neither a lost one nor a broken link. Returns when the next is due. */
+static PsTime keep_alive(PsFaultyChannel *channel, PsTime now)
+{
+    PsTransport *inner = channel->transport->inner;
+    if (now - channel->sent_at < PING_INTERVAL)
+        return channel->sent_at + PING_INTERVAL;
+    uint8_t *buffer = inner->ops->reserve(inner, channel->inner);
+    if (!buffer)
+        return NEVER;
+    PsFrameWriter out;
+    frame_writer_init(&out, buffer);
+    frame_add(&out, &(PsRecord){OP_PING});
+    inner->ops->send(inner, channel->inner, frame_finish(&out));
+    channel->sent_at = now;
+    return now + PING_INTERVAL;
+}
+
 /* Passes on the frames that are due, and returns when the channel next needs attention. */
 static PsTime forward(PsFaultyChannel *channel)
 {
     PsTransport *inner = channel->transport->inner;
     for (PsDelayed *frame; (frame = queue_first(&channel->delayed)); drop_first(channel)) {
-        if (frame->due > inner->ops->now(inner))
-            return frame->due;
+        PsTime now = inner->ops->now(inner);
+        if (frame->due > now) {
+            PsTime ping_at = keep_alive(channel, now);
+            return MIN(frame->due, ping_at);
+        }
         uint8_t *out = inner->ops->reserve(inner, channel->inner);
         if (!out)
             return NEVER;
         memcpy(out, frame->buffer, frame->size);
         inner->ops->send(inner, channel->inner, frame->size);
+        channel->sent_at = now;
     }
     return channel->doomed && !channel->closed ? 0 : NEVER;
 }

@@ -1,5 +1,6 @@
 /* Fault injection: a transport around another, which is there only if faults are asked for. A failure or a
- * lost answer breaks the channel, exactly as a real one does. */
+ * lost answer breaks the channel, exactly as a real one does. A delay also holds back what follows on that
+ * channel, so that the order is kept, but not the lease. */
 #pragma once
 
 #include "client/transport.h"

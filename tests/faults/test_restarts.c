@@ -74,9 +74,12 @@ TEST(handles_stay_valid_when_trainers_recover_from_a_restart_of_all_shards)
 TEST(an_observer_notices_a_restart_and_its_handle_finds_the_variable_declared_anew)
 {
     g_autoptr(PsCluster) cluster = cluster_start(1, NULL);
-    PsTrainer observer = trainer_join(cluster_options(cluster, 0, 0));
+    g_autoptr(PsRelay) relay = relay_start(cluster->servers);
+    PsTrainer observer = trainer_join_through(cluster_options(cluster, 0, 0), &relay, 1);
+    relay_set_mode(relay, RELAY_CLOSED);
     restart(cluster, 0);
     PsTrainer trainer = train_alone(cluster);
+    relay_set_mode(relay, RELAY_OPEN);
     CHECK_FAILS(trainer_send(&observer, 100), PS_RESTARTED, "step 3");
     CHECK_OK(ps_recover(observer.client, PS_CONTINUE));
     CHECK_NEAR(trainer_read(&observer), 3, 0);
