@@ -1,6 +1,7 @@
 fault_support = static_library('fault_support', 'outage.c', 'relay.c', 'trainer.c', dependencies: through_library)
 executable('cutter', 'cutter.c', link_with: fault_support, dependencies: support,
   include_directories: include_directories('..'))
+executable('puppet', 'puppet.c', dependencies: psclient)
 
 foreach name : ['injection', 'membership', 'modes', 'partition', 'resends', 'restarts', 'statistics', 'stopped_server']
   program = executable('test_' + name, 'test_@0@.c'.format(name), link_with: fault_support, dependencies: through_library)

@@ -102,6 +102,7 @@ void outage_check_closing(PsCluster *cluster, PsOutage outage)
     PsTime began = g_get_monotonic_time();
     PsCallOptions brief = with_deadline(NULL);
     CHECK_OK(ps_send(sent, ones, LENGTH, &brief));
+    CHECK_OK(ps_step(client, &brief));
     CHECK_FAILS(ps_close(client), PS_TIMEOUT, "send 'sent'");
     buffer_forbid(ones);
     CHECK(seconds_since(began) < DEADLINE + 2 + GRACE); /* it tries to take its leave for 2 s */

@@ -143,6 +143,66 @@ TEST(a_trainer_expelled_by_one_shard_leaves_the_others)
     scene_finish(&scene);
 }
 
+TEST(a_barrier_of_an_elastic_run_opens_when_the_missing_trainer_is_lost)
+{
+    PsScene scene = scene_start(true);
+    scene_set_relays(&scene, RELAY_SILENT);
+    ps_barrier(scene.steady.client, NULL);
+    CHECK_OK(ps_wait(scene.steady.client));
+
+    scene_set_relays(&scene, RELAY_OPEN);
+    CHECK_FAILS(trainer_fetch(&scene.shaky, 0), PS_EXPELLED, "lease");
+    CHECK_OK(ps_recover(scene.shaky.client, PS_CONTINUE));
+    ps_barrier(scene.shaky.client, NULL);
+    ps_barrier(scene.steady.client, NULL);
+    CHECK_OK(ps_wait(scene.shaky.client));
+    CHECK_OK(ps_wait(scene.steady.client));
+    scene_finish(&scene);
+}
+
+TEST(a_replacement_that_comes_before_the_lease_has_lapsed_waits_for_the_rank)
+{
+    for (int elastic = 0; elastic <= 1; elastic++) {
+        PsScene scene = scene_start(elastic);
+        scene_set_relays(&scene, RELAY_CLOSED);
+        CHECK_OK(ps_close(scene.shaky.client));
+        PsOptions options = cluster_options(scene.cluster, 1, 2);
+        options.elastic = elastic;
+        scene.shaky = trainer_join(options);
+        if (!elastic) {
+            CHECK_FAILS(trainer_fetch(&scene.steady, 0), PS_TRAINER_LOST, "rank 1 was lost");
+            CHECK_OK(ps_recover(scene.steady.client, PS_CONTINUE));
+        }
+        scene_check_next_step(&scene, 2, 22);
+        scene_finish(&scene);
+    }
+}
+
+TEST(a_recovered_run_does_not_wait_for_a_trainer_that_had_completed)
+{
+    for (int replacement_first = 0; replacement_first <= 1; replacement_first++) {
+        g_autoptr(PsCluster) cluster = cluster_start(2, NULL);
+        PsTrainer trainers[3];
+        for (int rank = 0; rank < 3; rank++)
+            trainers[rank] = trainer_join(cluster_options(cluster, rank, 3));
+        trainer_finish(&trainers[2]);
+        CHECK_OK(ps_close(trainers[1].client));
+        CHECK_FAILS(trainer_fetch(&trainers[0], 0), PS_TRAINER_LOST, "rank 1 was lost");
+
+        if (replacement_first)
+            trainers[1] = trainer_join(cluster_options(cluster, 1, 3));
+        CHECK_OK(ps_recover(trainers[0].client, PS_CONTINUE));
+        if (!replacement_first)
+            trainers[1] = trainer_join(cluster_options(cluster, 1, 3));
+        CHECK_OK(trainer_step(&trainers[0], 1));
+        CHECK_OK(trainer_step(&trainers[1], 10));
+        CHECK_OK(trainer_fetch(&trainers[0], 10));
+        CHECK_NEAR(trainer_value(&trainers[0]), 11, 0);
+        trainer_finish(&trainers[0]);
+        trainer_finish(&trainers[1]);
+    }
+}
+
 TEST(closing_without_completing_is_a_loss_at_once)
 {
     g_autoptr(PsCluster) cluster = cluster_start(2, NULL);
