@@ -83,8 +83,8 @@ void outage_check_calls(PsCluster *cluster, PsOutage outage)
     for (size_t i = 0; i < LENGTH; i++)
         if (sums[i] != 1 && sums[i] != 2)
             FAIL("after one send and one that timed out, element %zu is %g", i, sums[i]);
-    CHECK_INT(ps_steps(client), 1);
     CHECK_OK(ps_complete(client));
+    CHECK_INT(status_number(cluster, 0, "step"), 1);
     CHECK_OK(ps_close(client));
     munmap(ones, SIZE);
     munmap(values, SIZE);

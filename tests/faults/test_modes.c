@@ -3,9 +3,9 @@
 
 #define BRIEFLY 1.0 /* the timeout of a call that must not succeed */
 
-static void join_all(PsTrainer *trainers, PsOptions options)
+static void join_all(PsTrainer *trainers, int n_trainers, PsOptions options)
 {
-    for (options.rank = 0; options.rank < options.trainers; options.rank++)
+    for (options.rank = 0; options.rank < n_trainers; options.rank++)
         trainers[options.rank] = trainer_join(options);
 }
 
@@ -19,7 +19,7 @@ TEST(a_sync_read_that_times_out_names_the_ranks_that_have_not_stepped)
 {
     g_autoptr(PsCluster) cluster = cluster_start(2, NULL);
     PsTrainer trainers[4];
-    join_all(trainers, cluster_options(cluster, 0, 4));
+    join_all(trainers, G_N_ELEMENTS(trainers), cluster_options(cluster, 0, 4));
     CHECK_OK(trainer_step(&trainers[0], 1));
     CHECK_OK(trainer_step(&trainers[2], 100));
     CHECK_FAILS(trainer_fetch(&trainers[0], BRIEFLY), PS_TIMEOUT, "waiting for ranks 1 and 3 to take step 1");
@@ -57,7 +57,7 @@ TEST(a_stale_reader_runs_ahead_by_the_bound_and_no_further)
     PsOptions options = cluster_options(cluster, 0, 2);
     options.mode = "stale:2";
     PsTrainer trainers[2], *fast = &trainers[0], *slow = &trainers[1];
-    join_all(trainers, options);
+    join_all(trainers, G_N_ELEMENTS(trainers), options);
     for (int step = 1; step <= 2; step++) {
         CHECK_OK(trainer_step(fast, 1));
         CHECK_NEAR(trainer_read(fast), step, 0);
@@ -81,7 +81,7 @@ TEST(a_stale_reader_does_not_wait_for_a_trainer_that_has_completed)
     PsOptions options = cluster_options(cluster, 0, 2);
     options.mode = "stale:0";
     PsTrainer trainers[2];
-    join_all(trainers, options);
+    join_all(trainers, G_N_ELEMENTS(trainers), options);
     CHECK_OK(trainer_step(&trainers[0], 1));
     PsFuture *fetch = trainer_start_fetch(&trainers[0]);
     CHECK_FAILS(ps_future_wait(fetch, 0.2), PS_PENDING, "");
@@ -97,7 +97,7 @@ TEST(an_async_trainer_waits_for_nobody_and_needs_no_step)
     PsOptions options = cluster_options(cluster, 0, 2);
     options.mode = "async";
     PsTrainer trainers[2];
-    join_all(trainers, options);
+    join_all(trainers, G_N_ELEMENTS(trainers), options);
     for (int step = 1; step <= 20; step++) {
         CHECK_OK(trainer_step(&trainers[0], 1));
         CHECK_NEAR(trainer_read(&trainers[0]), step, 0);
@@ -114,7 +114,7 @@ TEST(a_gradient_too_late_for_the_quorum_is_dropped_and_counted_and_its_sender_mo
     PsOptions options = cluster_options(cluster, 0, 3);
     options.quorum = 2;
     PsTrainer trainers[3], *straggler = &trainers[2];
-    join_all(trainers, options);
+    join_all(trainers, G_N_ELEMENTS(trainers), options);
     for (int step = 1; step <= 5; step++) {
         CHECK_OK(trainer_step(&trainers[0], 1));
         CHECK_OK(trainer_step(&trainers[1], 10));
@@ -140,7 +140,7 @@ TEST(a_quorum_step_is_the_mean_over_those_who_made_it)
     PsOptions options = cluster_options(cluster, 0, 3);
     options.quorum = 2;
     PsTrainer trainers[3];
-    join_all(trainers, options);
+    join_all(trainers, G_N_ELEMENTS(trainers), options);
     const float gradients[] = {2, 6, 1000};
     PsVariable *v = NULL;
     for (int rank = 0; rank < 3; rank++) {
@@ -159,7 +159,7 @@ TEST(a_variable_applied_on_arrival_waits_for_no_step_of_a_sync_run)
 {
     g_autoptr(PsCluster) cluster = cluster_start(2, NULL);
     PsTrainer trainers[2];
-    join_all(trainers, cluster_options(cluster, 0, 2));
+    join_all(trainers, G_N_ELEMENTS(trainers), cluster_options(cluster, 0, 2));
     PsSpec spec = PS_SPEC_INIT;
     spec.optimizer = "sgd(lr=1)";
     spec.on_arrival = true;
