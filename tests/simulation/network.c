@@ -1,0 +1,344 @@
+#include "simulation/network.h"
+
+#include "server/frontend/exchange.h"
+
+typedef struct {
+    PsTime busy_until; /* when its last frame arrives */
+    bool cut;
+} PsDirection;
+
+typedef struct {
+    PsHost *host;
+    PsNetwork *network;
+    uint32_t shard;
+    PsChannelOwner owner;
+    PsExchange *exchange; /* NULL once the server has closed it */
+    bool hung_up;         /* the owner hears no more */
+    PsDirection up, down;
+} PsConnection;
+
+/* A frame, or with no bytes the news that the connection has ended. */
+typedef struct {
+    PsConnection *connection;
+    PsStatus status; /* with which it has */
+    struct iovec bytes;
+} PsPacket;
+
+static _Alignas(8) uint8_t outgoing[FRAME_CAPACITY];
+
+/* ---- The wire ---- */
+
+static void reach_server(void *packet);
+static void reach_client(void *packet);
+
+static PsTime draw_delay(PsNetwork *network)
+{
+    bool stalls = !network->healed && world_chance(network->world, network->plan->stalls);
+    return world_between(network->world, 10, stalls ? network->plan->longest_stall : network->plan->latency);
+}
+
+static PsPacket *post(PsConnection *connection, PsDirection *direction, size_t size, PsTime delay)
+{
+    PsWorld *world = connection->network->world;
+    PsPacket *packet = world_allocate(world, sizeof *packet + size);
+    *packet = (PsPacket){connection, PS_UNAVAILABLE, {memcpy(packet + 1, outgoing, size), size}};
+    direction->busy_until = MAX(direction->busy_until, world->now + delay);
+    world_at(world, direction->busy_until, direction == &connection->up ? reach_server : reach_client,
+             packet);
+    return packet;
+}
+
+static void drop(PsConnection *connection)
+{
+    PsNetwork *network = connection->network;
+    bool silent = network->n_silent_drops && world_chance(network->world, 30);
+    world_trace(network->world, "    the frame is dropped%s", silent ? " silently" : "");
+    network->counts.drops++;
+    network->n_silent_drops -= silent;
+    connection->up.cut = connection->down.cut = true;
+    post(connection, &connection->up, 0, silent ? 20 * SECOND : draw_delay(network));
+    if (!silent)
+        post(connection, &connection->down, 0, draw_delay(network));
+}
+
+/* Sends what is in `outgoing`. */
+static void transmit(PsConnection *connection, PsDirection *direction, size_t size)
+{
+    PsNetwork *network = connection->network;
+    if (direction->cut)
+        return;
+    if (!network->healed && world_chance(network->world, network->plan->drops)) {
+        drop(connection);
+        return;
+    }
+    post(connection, direction, size, draw_delay(network));
+    if (!network->healed && world_chance(network->world, network->plan->duplicates)) {
+        network->counts.duplicates++;
+        post(connection, direction, size, draw_delay(network));
+    }
+}
+
+/* Traces the frame's records, and returns whether one is a step. */
+static bool inspect(const PsConnection *connection, const struct iovec *bytes, const char *way)
+{
+    PsWorld *world = connection->network->world;
+    PsFrameReader frame;
+    PsRecord record;
+    PsReader payload;
+    PsError error;
+    bool has_step = false;
+    frame_open(&frame, reader_of_piece(bytes), &error);
+    while (frame_has_more(&frame) && frame_next(&frame, &record, &payload, &error) == PS_OK) {
+        has_step |= record.op == OP_STEP;
+        world_trace(world, "  %s %s shard %u: %s #%" PRIu64 ", step %" PRId64 " %s",
+                    connection->host->process->name, way, connection->shard, ops[record.op].name,
+                    record.sequence, record.step, record.status ? status_name(record.status) : "");
+    }
+    return has_step;
+}
+
+/* ---- The servers' end ---- */
+
+static void close_exchange(PsConnection *connection, PsStatus status)
+{
+    if (!connection->exchange)
+        return;
+    exchange_free(g_steal_pointer(&connection->exchange));
+    if (!connection->down.cut)
+        post(connection, &connection->down, 0, draw_delay(connection->network))->status = status;
+}
+
+static void serve(void *object)
+{
+    PsConnection *connection = object;
+    while (connection->exchange && exchange_has_work(connection->exchange)) {
+        PsError error;
+        size_t size = 0;
+        if (exchange_run(connection->exchange, outgoing, &size, &error) != PS_OK) {
+            if (error.status != PS_UNAVAILABLE)
+                world_fail(connection->network->world, "shard %u closed a connection of %s: %s",
+                           connection->shard, connection->host->process->name, error.message);
+            close_exchange(connection, error.status);
+        } else if (size) {
+            transmit(connection, &connection->down, size);
+        }
+    }
+}
+
+static void wake_exchange(void *object)
+{
+    PsWorld *world = ((PsConnection *)object)->network->world;
+    world_at(world, world->now + world_between(world, 0, MILLISECOND), serve, object);
+}
+
+static bool is_superseded(const PsConnection *connection)
+{
+    const GPtrArray *all = connection->network->connections;
+    for (size_t i = all->len; all->pdata[--i] != connection;) {
+        const PsConnection *later = all->pdata[i];
+        if (later->host == connection->host && later->shard == connection->shard && later->down.busy_until)
+            return true;
+    }
+    return false;
+}
+
+static void reach_server(void *object)
+{
+    PsPacket *packet = object;
+    PsConnection *connection = packet->connection;
+    if (!connection->exchange || !packet->bytes.iov_len) {
+        close_exchange(connection, PS_UNAVAILABLE);
+        return;
+    }
+    if (connection->network->world->traced)
+        inspect(connection, &packet->bytes, "reaches");
+    connection->network->counts.late_frames += connection->hung_up && is_superseded(connection);
+    PsError error;
+    if (exchange_take_frame(connection->exchange, reader_of_piece(&packet->bytes), &error) != PS_OK)
+        world_fail(connection->network->world, "shard %u refused a frame: %s", connection->shard,
+                   error.message);
+    serve(connection);
+}
+
+static void tick(void *object)
+{
+    PsNetwork *network = object;
+    for (uint32_t shard = 0; shard < network->plan->n_shards; shard++)
+        service_tick(network->shards[shard], TICK);
+    world_at(network->world, network->world->now + TICK, tick, network);
+}
+
+static void start_shard(PsNetwork *network, uint32_t shard)
+{
+    network->shards[shard] = service_new((PsShard){shard, network->plan->n_shards}, 256 * MIB);
+    network->n_starts[shard]++;
+}
+
+static void stop_shard(PsNetwork *network, uint32_t shard)
+{
+    for (size_t i = 0; i < network->connections->len; i++) {
+        PsConnection *connection = network->connections->pdata[i];
+        if (connection->shard == shard)
+            close_exchange(connection, PS_UNAVAILABLE);
+    }
+    service_free(network->shards[shard]);
+}
+
+void network_init(PsNetwork *network, PsWorld *world, const PsPlan *plan)
+{
+    *network =
+        (PsNetwork){world, plan, .connections = g_ptr_array_new(), .n_silent_drops = plan->n_silent_drops};
+    for (uint32_t shard = 0; shard < plan->n_shards; shard++)
+        start_shard(network, shard);
+    world_at(world, TICK, tick, network);
+}
+
+void network_clear(PsNetwork *network)
+{
+    for (uint32_t shard = 0; shard < network->plan->n_shards; shard++)
+        stop_shard(network, shard);
+    g_ptr_array_unref(network->connections);
+}
+
+void network_restart(PsNetwork *network, uint32_t shard)
+{
+    world_trace(network->world, "shard %u restarts", shard);
+    stop_shard(network, shard);
+    start_shard(network, shard);
+}
+
+PsJob *network_job(const PsNetwork *network, uint32_t shard)
+{
+    return engine_find_job(network->shards[shard]->engine, DEFAULT_JOB);
+}
+
+const char *network_servers(const PsNetwork *network)
+{
+    static const char *const lists[MAX_SIMULATED_SHARDS] = {"0.invalid:1", "0.invalid:1,1.invalid:1",
+                                                            "0.invalid:1,1.invalid:1,2.invalid:1"};
+    return lists[network->plan->n_shards - 1];
+}
+
+/* ---- The clients' end ---- */
+
+static void reach_client(void *object)
+{
+    PsPacket *packet = object;
+    PsHost *host = packet->connection->host;
+    if (packet->connection->hung_up)
+        return;
+    g_queue_push_tail(&host->inbox, packet);
+    process_wake(host->process);
+}
+
+static void *host_dial(PsTransport *transport, const char *address, PsChannelOwner owner)
+{
+    PsHost *host = (PsHost *)transport;
+    PsNetwork *network = host->network;
+    PsConnection *connection = world_allocate(network->world, sizeof *connection);
+    *connection = (PsConnection){host, network, (uint32_t)g_ascii_digit_value(*address), owner};
+    connection->exchange = exchange_new(network->shards[connection->shard]->peers, wake_exchange, connection);
+    g_ptr_array_add(network->connections, connection);
+    return connection;
+}
+
+static uint8_t *host_reserve(PsTransport *transport, void *channel)
+{
+    return outgoing;
+}
+
+static void host_send(PsTransport *transport, void *channel, size_t size)
+{
+    PsHost *host = (PsHost *)transport;
+    PsConnection *connection = channel;
+    if (!size || host->process->killed)
+        return;
+    bool has_step = inspect(connection, &(struct iovec){outgoing, size}, "sends to");
+    bool dies = --host->frame_fuse == 0 || (has_step && --host->step_fuse == 0);
+    if (dies) {
+        host->network->counts.split_steps += has_step && host->n_steps_sent % host->network->plan->n_shards;
+        host_kill(host);
+        return;
+    }
+    host->n_steps_sent += has_step;
+    transmit(connection, &connection->up, size);
+}
+
+static void host_hang_up(PsTransport *transport, void *channel)
+{
+    PsConnection *connection = channel;
+    connection->hung_up = true;
+    if (!connection->up.cut)
+        post(connection, &connection->up, 0, draw_delay(connection->network));
+    connection->up.cut = true;
+}
+
+static PsTime host_now(PsTransport *transport)
+{
+    return ((PsHost *)transport)->network->world->now;
+}
+
+static void host_wait(PsTransport *transport, PsTime timeout)
+{
+    PsHost *host = (PsHost *)transport;
+    bool dying = host->process->killed && host->client->schedule.fate.status == PS_OK;
+    process_sleep(host->process, host_now(transport) + (host->inbox.length || dying ? 0 : MAX(timeout, 0)));
+}
+
+static void host_dispatch(PsTransport *transport)
+{
+    PsHost *host = (PsHost *)transport;
+    for (PsPacket *packet; (packet = g_queue_pop_head(&host->inbox));) {
+        PsConnection *connection = packet->connection;
+        if (connection->hung_up)
+            continue;
+        if (packet->bytes.iov_len) {
+            if (host->network->world->traced)
+                inspect(connection, &packet->bytes, "hears from");
+            connection->owner.received(connection->owner.object, reader_of_piece(&packet->bytes));
+        } else {
+            world_trace(host->network->world, "  %s loses shard %u", host->process->name, connection->shard);
+            connection->hung_up = true;
+            connection->owner.broken(connection->owner.object, &(PsError){packet->status, "it broke"},
+                                     UINT32_MAX);
+        }
+    }
+    if (host->process->killed)
+        schedule_leave(&host->client->schedule, &(PsError){PS_MISUSE, "killed"});
+}
+
+/* Only another thread would need to. */
+static void host_kick(PsTransport *transport)
+{
+}
+
+static void host_free(PsTransport *transport)
+{
+    g_queue_clear(&((PsHost *)transport)->inbox);
+}
+
+void host_init(PsHost *host, PsNetwork *network, PsProcess *process)
+{
+    static const PsTransportOps table = {
+        .dial = host_dial,
+        .reserve = host_reserve,
+        .send = host_send,
+        .hang_up = host_hang_up,
+        .wait = host_wait,
+        .dispatch = host_dispatch,
+        .kick = host_kick,
+        .now = host_now,
+        .free = host_free,
+    };
+    *host = (PsHost){{&table}, network, process};
+}
+
+void host_kill(PsHost *host)
+{
+    process_kill(host->process);
+    for (size_t i = 0; i < host->network->connections->len; i++) {
+        PsConnection *connection = host->network->connections->pdata[i];
+        if (connection->host == host)
+            host_hang_up(&host->transport, connection);
+    }
+}

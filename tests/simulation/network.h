@@ -1,0 +1,50 @@
+/* The shards, which are real services, and the faulty network between them and the processes.
+ *
+ * A connection delivers frames in order, late, and some of them twice. A dropped frame breaks it. Each end
+ * learns that in its own time, or never, so frames of an old connection may arrive when the next is up. */
+#pragma once
+
+#include "client/client.h"
+#include "server/frontend/service.h"
+#include "simulation/plan.h"
+#include "simulation/process.h"
+
+/* How often something happened, to show that the schedules reach it. */
+typedef struct {
+    uint64_t drops, duplicates, late_frames, split_steps;
+} PsNetworkCounts;
+
+typedef struct {
+    PsWorld *world;
+    const PsPlan *plan;
+    PsService *shards[MAX_SIMULATED_SHARDS];
+    unsigned n_starts[MAX_SIMULATED_SHARDS];
+    GPtrArray *connections;
+    bool healed; /* no more faults */
+    unsigned n_silent_drops;
+    PsNetworkCounts counts;
+} PsNetwork;
+
+/* A process's transport. */
+typedef struct {
+    PsTransport transport;
+    PsNetwork *network;
+    PsProcess *process;
+    PsClient *client;
+    GQueue inbox;
+    /* If above 0, the process is killed in place of sending so many-th frame, or frame with a step. */
+    int64_t frame_fuse, step_fuse;
+    unsigned n_steps_sent;
+} PsHost;
+
+void network_init(PsNetwork *network, PsWorld *world, const PsPlan *plan);
+void network_clear(PsNetwork *network);
+/* The shard comes back empty. */
+void network_restart(PsNetwork *network, uint32_t shard);
+/* NULL if the shard does not have it. */
+PsJob *network_job(const PsNetwork *network, uint32_t shard);
+/* For PsOptions. */
+const char *network_servers(const PsNetwork *network);
+
+void host_init(PsHost *host, PsNetwork *network, PsProcess *process);
+void host_kill(PsHost *host);
