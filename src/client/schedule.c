@@ -23,7 +23,7 @@ static void release(PsSchedule *schedule, PsCall *call)
     if (ops[call->op].gradient)
         schedule->step_begun |= !call->variable->on_arrival;
     if (call->op == OP_STEP) {
-        schedule->step++;
+        schedule->step_told = ++schedule->step;
         schedule->step_begun = false;
     }
     if (is_read(call))
@@ -50,12 +50,26 @@ static void admit(PsSchedule *schedule, PsCall *call)
     }
 }
 
+/* A joiner or a straggler has moved up to a step that some shards may still expect from it. A barrier and
+ * completing carry no step, so a read whose answer nobody needs goes ahead of them to say it. */
+static void tell_step(PsSchedule *schedule, const PsCall *fence)
+{
+    uint32_t first = fence->legs[0].shard;
+    PsCall *call = call_new_control(OP_PROGRESS, first, first + fence->n_legs, NULL);
+    call->loose = call->probed = call->reported = true;
+    call->deadline = fence->deadline;
+    queue_append(&schedule->loose, &call->node, call);
+    release(schedule, call);
+}
+
 /* Releases the fence that has come to the front. */
 static void settle(PsSchedule *schedule)
 {
     PsCall *first = queue_first(&schedule->ordered);
     if (!first || !is_fence(first) || first->state == CALL_RELEASED || schedule->fate.status != PS_OK)
         return;
+    if (first->op != OP_STEP && schedule->step > schedule->step_told)
+        tell_step(schedule, first);
     release(schedule, first);
     if (first->op != OP_STEP)
         return;

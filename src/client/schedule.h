@@ -27,8 +27,9 @@ typedef struct {
     PsTime next_due;
 
     bool is_trainer;
-    int64_t step;    /* behind this trainer */
-    bool step_begun; /* a gradient of the next has left, so its number is fixed */
+    int64_t step;      /* behind this trainer */
+    int64_t step_told; /* to every shard, by its last step */
+    bool step_begun;   /* a gradient of the next has left, so its number is fixed */
     int64_t barriers;
     uint64_t epoch; /* steps submitted */
     bool spoiled;   /* a gradient has failed since the last of them */
