@@ -209,6 +209,25 @@ static void take_success(PsLedger *ledger, PsNote *call)
         check_barrier(ledger, call->tenure);
 }
 
+static bool has_cause(const PsLedger *ledger, const PsProcess *process, PsStatus status, const char *message)
+{
+    const PsPlan *plan = ledger->plan;
+    switch (status) {
+    case PS_RESTARTED:
+        return ledger->restarted;
+    case PS_UNAVAILABLE:
+        return !plan->resend;
+    case PS_EXPELLED:
+        return !plan->steady && (process->stopped_until || plan->drops || plan->stalls);
+    case PS_TRAINER_LOST:
+        /* An elastic run goes on, but a joiner may find that it has ended. */
+        return !plan->steady &&
+               (strstr(message, "the run has ended") || (!plan->rules.elastic && strstr(message, "rank")));
+    default:
+        return false;
+    }
+}
+
 void ledger_explain(PsLedger *ledger, const PsProcess *process, PsStatus status, const char *message)
 {
     if (status == PS_OK || process->killed)
@@ -217,10 +236,7 @@ void ledger_explain(PsLedger *ledger, const PsProcess *process, PsStatus status,
     ledger->counts.lost += status == PS_TRAINER_LOST;
     ledger->counts.expelled += status == PS_EXPELLED;
     ledger->counts.restarted += status == PS_RESTARTED;
-    bool expected = status == PS_RESTARTED     ? ledger->restarted
-                    : status == PS_UNAVAILABLE ? !ledger->plan->resend
-                                               : status_is_fatal(status) && !ledger->plan->steady;
-    if (!expected)
+    if (!has_cause(ledger, process, status, message))
         world_fail(ledger->world, "%s: %s got %s: %s",
                    status == PS_TIMEOUT ? "a wait without end" : "a failure without cause", process->name,
                    status_name(status), message);

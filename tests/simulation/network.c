@@ -42,7 +42,9 @@ static PsPacket *post(PsConnection *connection, PsDirection *direction, size_t s
     PsWorld *world = connection->network->world;
     PsPacket *packet = world_allocate(world, sizeof *packet + size);
     *packet = (PsPacket){connection, PS_UNAVAILABLE, {memcpy(packet + 1, outgoing, size), size}};
-    direction->busy_until = MAX(direction->busy_until, world->now + delay);
+    PsTime sent_at =
+        MAX(world->now, direction == &connection->up ? connection->host->process->stopped_until : 0);
+    direction->busy_until = MAX(direction->busy_until, sent_at + delay);
     world_at(world, direction->busy_until, direction == &connection->up ? reach_server : reach_client,
              packet);
     return packet;
@@ -244,7 +246,9 @@ static void *host_dial(PsTransport *transport, const char *address, PsChannelOwn
 
 static uint8_t *host_reserve(PsTransport *transport, void *channel)
 {
-    return outgoing;
+    PsHost *host = (PsHost *)transport;
+    host->congested = host->congested || world_chance(host->network->world, host->network->plan->congestion);
+    return host->congested ? NULL : outgoing;
 }
 
 static void host_send(PsTransport *transport, void *channel, size_t size)
@@ -254,8 +258,10 @@ static void host_send(PsTransport *transport, void *channel, size_t size)
     if (!size || host->process->killed)
         return;
     bool has_step = inspect(connection, &(struct iovec){outgoing, size}, "sends to");
-    bool dies = --host->frame_fuse == 0 || (has_step && --host->step_fuse == 0);
-    if (dies) {
+    bool struck = --host->frame_fuse == 0 || (has_step && --host->step_fuse == 0);
+    if (struck && host->pause) {
+        process_stop(host->process, host->pause);
+    } else if (struck) {
         host->network->counts.split_steps += has_step && host->n_steps_sent % host->network->plan->n_shards;
         host_kill(host);
         return;
@@ -281,6 +287,8 @@ static PsTime host_now(PsTransport *transport)
 static void host_wait(PsTransport *transport, PsTime timeout)
 {
     PsHost *host = (PsHost *)transport;
+    if (host->congested)
+        timeout = MIN(timeout, host->network->plan->latency);
     bool dying = host->process->killed && host->client->schedule.fate.status == PS_OK;
     process_sleep(host->process, host_now(transport) + (host->inbox.length || dying ? 0 : MAX(timeout, 0)));
 }
@@ -288,6 +296,7 @@ static void host_wait(PsTransport *transport, PsTime timeout)
 static void host_dispatch(PsTransport *transport)
 {
     PsHost *host = (PsHost *)transport;
+    host->congested = false;
     for (PsPacket *packet; (packet = g_queue_pop_head(&host->inbox));) {
         PsConnection *connection = packet->connection;
         if (connection->hung_up)

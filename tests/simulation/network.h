@@ -32,8 +32,13 @@ typedef struct {
     PsProcess *process;
     PsClient *client;
     GQueue inbox;
-    /* If above 0, the process is killed in place of sending so many-th frame, or frame with a step. */
+    bool congested; /* until the next dispatch */
+
+    /* These count down the frames that it sends, and those with a step. The frame that brings one to 0 meets
+     * a fault: it is held up while the process is stopped for `pause`, or with no pause the process is
+     * killed. */
     int64_t frame_fuse, step_fuse;
+    PsTime pause;
     unsigned n_steps_sent;
 } PsHost;
 

@@ -29,7 +29,7 @@ PsPlan plan_draw(PsWorld *world)
     PsPlan plan = {.steady = world_chance(world, 35)};
     plan.rules = draw_rules(world, plan.steady);
     plan.n_shards = (uint32_t)world_between(world, 1, MAX_SIMULATED_SHARDS);
-    plan.n_steps = world_between(world, 3, 9);
+    plan.n_steps = world_between(world, 1, 9);
     plan.any_rank = world_chance(world, 25);
     plan.resend = plan.steady || world_chance(world, 90);
     plan.computation = world_chance(world, 15) ? 2 * SECOND : 100 * MILLISECOND;
@@ -39,6 +39,7 @@ PsPlan plan_draw(PsWorld *world)
     plan.drops = sometimes(world, 10);
     plan.duplicates = sometimes(world, 20);
     plan.stalls = sometimes(world, 3);
+    plan.congestion = sometimes(world, 30);
     plan.n_silent_drops = sometimes(world, plan.steady ? 1 : 4);
     plan.haste = sometimes(world, 25);
     if (plan.steady)

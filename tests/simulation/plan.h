@@ -21,6 +21,7 @@ typedef struct {
     /* The network. The chances are in percent, for each frame. */
     PsTime latency, longest_stall;
     unsigned drops, duplicates, stalls;
+    unsigned congestion;     /* that a transport has no room for it */
     unsigned n_silent_drops; /* of which neither end is told */
 
     /* The trainers. In a steady plan none of them has reason to leave the run. */

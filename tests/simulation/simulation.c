@@ -36,27 +36,38 @@ static PsTrainer *draw_victim(PsSimulation *simulation)
     return trainer->host.client && !trainer->process.killed ? trainer : NULL;
 }
 
-/* At once, or between two frames, as between telling one shard of a step and the next. */
-static void kill_one(void *object)
+/* Stops a trainer for `pause`, or with none kills it: at once, or between two frames, as between telling one
+ * shard of a step and the next. */
+static void strike(PsSimulation *simulation, PsTime pause)
 {
-    PsSimulation *simulation = object;
     PsWorld *world = &simulation->world;
+    const PsPlan *plan = &simulation->plan;
     PsTrainer *victim = draw_victim(simulation);
-    if (victim && world_chance(world, 50))
-        victim->host.step_fuse = world_between(world, 1, 2 * simulation->plan.n_shards);
-    else if (victim && world_chance(world, 50))
+    if (!victim)
+        return;
+    victim->host.pause = pause;
+    int64_t n_steps_left = MAX(plan->n_steps - (victim->tenure ? victim->tenure->steps : 0), 1);
+    if (world_chance(world, 50)) {
+        int64_t n_whole = world_chance(world, 30) ? n_steps_left - 1 : 0;
+        victim->host.step_fuse = n_whole * plan->n_shards + world_between(world, 1, plan->n_shards);
+    } else if (world_chance(world, 60)) {
         victim->host.frame_fuse = world_between(world, 1, 20);
-    else if (victim)
+    } else if (pause) {
+        process_stop(&victim->process, pause);
+    } else {
         host_kill(&victim->host);
+    }
+}
+
+static void kill_one(void *simulation)
+{
+    strike(simulation, 0);
 }
 
 static void stop_one(void *object)
 {
     PsSimulation *simulation = object;
-    PsTrainer *victim = draw_victim(simulation);
-    if (victim)
-        process_stop(&victim->process,
-                     world_between(&simulation->world, 0, 3 * simulation->plan.rules.lease));
+    strike(simulation, world_between(&simulation->world, 1, 3 * simulation->plan.rules.lease));
 }
 
 static void restart_one(void *object)
@@ -77,9 +88,14 @@ static void heal(void *network)
 /* Some time while the trainers are likely to be at work. */
 static PsTime draw_moment(PsSimulation *simulation)
 {
+    PsWorld *world = &simulation->world;
     const PsPlan *plan = &simulation->plan;
-    return world_between(&simulation->world, 0,
-                         20 * plan->latency + plan->n_steps * (4 * plan->latency + plan->computation / 2));
+    PsTime joining = 20 * plan->latency,
+           training = plan->n_steps * (4 * plan->latency + plan->computation / 2);
+    if (world_chance(world, 25))
+        return world_between(world, 0, joining);
+    PsTime aftermath = world_chance(world, 25) ? 2 * plan->rules.lease : 0; /* of an earlier fault */
+    return world_between(world, 0, joining + training + aftermath);
 }
 
 static void set_stage(PsSimulation *simulation)
@@ -163,6 +179,18 @@ static void check_agreement(PsSimulation *simulation, int64_t least)
                        shard, shards[shard].step, shards[0].step, least);
 }
 
+/* Whether a trainer has completed, and the last run did not fail. */
+static bool has_ended_well(const PsSimulation *simulation)
+{
+    bool completed = false;
+    for (size_t i = 0; i < simulation->trainers->len; i++)
+        completed |= ((const PsTrainer *)simulation->trainers->pdata[i])->completed;
+    for (uint32_t shard = 0; completed && shard < simulation->plan.n_shards; shard++)
+        if (network_job(&simulation->network, shard)->last_failure.status != PS_OK)
+            return false;
+    return completed;
+}
+
 /* A run that fails may leave the shards a step apart, and so may the last trainer to die. The next run
  * evens that out. */
 static void play(PsSimulation *simulation)
@@ -170,15 +198,9 @@ static void play(PsSimulation *simulation)
     const PsPlan *plan = &simulation->plan;
     set_stage(simulation);
     come_to_rest(simulation);
-    bool all_completed = true, one_completed = false;
-    for (size_t i = 0; i < simulation->trainers->len; i++) {
-        const PsTrainer *trainer = simulation->trainers->pdata[i];
-        all_completed &= trainer->completed;
-        one_completed |= trainer->completed;
-    }
     if (simulation->world.failure || simulation->ledger.restarted)
         return;
-    if (all_completed || (one_completed && plan->rules.elastic && !plan->rules.quorum))
+    if (has_ended_well(simulation))
         check_agreement(simulation, plan->n_steps);
 
     PsTrainer *closer = launch(simulation, 0, 0);
