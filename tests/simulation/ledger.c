@@ -1,6 +1,5 @@
-#include "simulation/ledger.h"
-
-#define POISON 1000.0f /* fills a buffer once its call has completed */
+/* The entries, and the checks that a call gets when it completes. audit.c has those of the shards. */
+#include "simulation/cells.h"
 
 const char *const variable_names[N_VARIABLES] = {"dense", "table", "on_arrival"};
 
@@ -30,64 +29,6 @@ void ledger_clear(PsLedger *ledger)
     g_ptr_array_unref(ledger->outstanding);
 }
 
-static PsCells only(int cell)
-{
-    return (PsCells)1 << cell;
-}
-
-static bool holds(const PsLedger *ledger, uint32_t shard, int variable)
-{
-    return variable != DENSE || shard == ledger->dense_shard;
-}
-
-static bool waits_for_step(const PsLedger *ledger, int variable)
-{
-    return ledger->plan->rules.mode == MODE_SYNC && variable != ON_ARRIVAL;
-}
-
-static bool is_bounded(const PsLedger *ledger, int variable)
-{
-    return ledger->plan->rules.mode == MODE_STALE || waits_for_step(ledger, variable);
-}
-
-/* Fails if there are any `cells`, and names the first. */
-static void forbid(PsLedger *ledger, PsCells cells, int variable, uint32_t shard, const char *what)
-{
-    if (!cells)
-        return;
-    int cell = 0;
-    while (!(cells & only(cell)))
-        cell++;
-    const PsNote *send = ledger->sends[variable][cell];
-    world_fail(ledger->world, "%s: send %d to '%s' on shard %u, which %s made after step %" PRId64, what,
-               cell, variable_names[variable], shard, send ? send->tenure->process->name : "nobody",
-               send ? send->steps : 0);
-}
-
-static PsCells cells_of(PsLedger *ledger, const float *values, int variable, uint32_t shard)
-{
-    PsCells once = 0, otherwise = 0;
-    for (int cell = 0; cell < N_CELLS; cell++)
-        if (values[cell] != 0)
-            *(values[cell] == 1 && ledger->sends[variable][cell] ? &once : &otherwise) |= only(cell);
-    forbid(ledger, otherwise, variable, shard, "applied twice");
-    return once;
-}
-
-/* The sends that belong to the first so many steps. */
-static PsCells sent_before(const PsLedger *ledger, int variable, int64_t steps)
-{
-    PsCells cells = 0;
-    for (int cell = 0; cell < ledger->n_sends[variable]; cell++) {
-        const PsNote *send = ledger->sends[variable][cell];
-        if ((send->completed || !send->future ? send->steps : send->future->call->step) < steps)
-            cells |= only(cell);
-    }
-    return cells;
-}
-
-/* ---- Calls ---- */
-
 static void begin_batch(PsLedger *ledger, PsTenure *tenure)
 {
     tenure->batch = world_allocate(ledger->world, sizeof(PsBatch));
@@ -110,9 +51,9 @@ static void open_send(PsLedger *ledger, PsNote *send)
 {
     send->cell = ledger->n_sends[send->variable]++;
     ledger->sends[send->variable][send->cell] = send;
-    send->tenure->sent[send->variable] |= only(send->cell);
-    if (waits_for_step(ledger, send->variable))
-        send->batch->cells[send->variable] |= only(send->cell);
+    send->tenure->sent[send->variable] |= cells_only(send->cell);
+    if (ledger_waits_for_step(ledger, send->variable))
+        send->batch->cells[send->variable] |= cells_only(send->cell);
     for (size_t row = 0; row < MAX_SIMULATED_SHARDS; row++)
         send->values[row * N_CELLS + send->cell] = 1;
 }
@@ -156,21 +97,22 @@ static void check_read(PsLedger *ledger, const PsNote *read, uint32_t shard)
     int variable = read->variable;
     PsShardView *view = &ledger->shards[shard];
     PsCells seen =
-        cells_of(ledger, read->values + (variable == DENSE ? 0 : shard * N_CELLS), variable, shard);
+        ledger_cells_of(ledger, read->values + (variable == DENSE ? 0 : shard * N_CELLS), variable, shard);
     PsCells missed = view->applied[variable] & ~seen;
-    forbid(ledger, seen & ~view->applied[variable], variable, shard, "a read saw what was not applied");
-    forbid(ledger, missed & read->applied[shard], variable, shard,
-           "a read missed what was applied before it");
-    forbid(ledger, seen & read->tenure->sent[variable] & ~read->own, variable, shard,
-           "a read saw a later call of its own client");
-    if (!waits_for_step(ledger, variable))
-        forbid(ledger, missed & read->own, variable, shard,
-               "a read missed an earlier call of its own client");
-    if (!is_bounded(ledger, variable))
+    ledger_forbid(ledger, seen & ~view->applied[variable], variable, shard,
+                  "a read saw what was not applied");
+    ledger_forbid(ledger, missed & read->applied[shard], variable, shard,
+                  "a read missed what was applied before it");
+    ledger_forbid(ledger, seen & read->tenure->sent[variable] & ~read->own, variable, shard,
+                  "a read saw a later call of its own client");
+    if (!ledger_waits_for_step(ledger, variable))
+        ledger_forbid(ledger, missed & read->own, variable, shard,
+                      "a read missed an earlier call of its own client");
+    if (!ledger_is_bounded(ledger, variable))
         return;
     int64_t promised = read->steps - ledger->plan->rules.staleness;
-    forbid(ledger, missed & sent_before(ledger, variable, promised), variable, shard,
-           "a read was staler than the bound, for it missed");
+    ledger_forbid(ledger, missed & ledger_sent_before(ledger, variable, promised), variable, shard,
+                  "a read was staler than the bound, for it missed");
     view->read_through = MAX(view->read_through, promised);
 }
 
@@ -189,7 +131,7 @@ static void take_success(PsLedger *ledger, PsNote *call)
 {
     bool current = true;
     for (uint32_t shard = 0; shard < ledger->plan->n_shards; shard++) {
-        if (ops[call->op].data && !holds(ledger, shard, call->variable))
+        if (ops[call->op].data && !ledger_holds(ledger, shard, call->variable))
             continue;
         if (call->n_starts[shard] != call->tenure->n_starts[shard])
             world_fail(ledger->world, "a restart was silent: a %s of %s succeeded on the new shard %u",
@@ -201,8 +143,8 @@ static void take_success(PsLedger *ledger, PsNote *call)
     }
     ledger->counts.reads += ops[call->op].reads;
     ledger->counts.sends += ops[call->op].gradient;
-    if (ops[call->op].gradient && !waits_for_step(ledger, call->variable) && current)
-        ledger->acknowledged[call->variable] |= only(call->cell);
+    if (ops[call->op].gradient && !ledger_waits_for_step(ledger, call->variable) && current)
+        ledger->acknowledged[call->variable] |= cells_only(call->cell);
     if (call->op == OP_STEP && current)
         call->batch->step = call->steps + 1;
     if (call->op == OP_BARRIER)
@@ -266,7 +208,7 @@ void ledger_complete(PsLedger *ledger, PsNote *call, int64_t steps, PsStatus sta
         ledger->counts.cancels++;
     else
         ledger_explain(ledger, process, status, message);
-    if (status != PS_OK && ops[call->op].gradient && waits_for_step(ledger, call->variable))
+    if (status != PS_OK && ops[call->op].gradient && ledger_waits_for_step(ledger, call->variable))
         call->batch->spoiled = true;
     for (size_t i = 0; i < G_N_ELEMENTS(call->values); i++)
         call->values[i] = POISON;
@@ -281,100 +223,4 @@ void ledger_restart(PsLedger *ledger, uint32_t shard)
     memset(ledger->acknowledged, 0, sizeof ledger->acknowledged);
     for (size_t i = 0; i < ledger->batches->len; i++)
         ((PsBatch *)ledger->batches->pdata[i])->step = 0;
-}
-
-/* ---- After every event ---- */
-
-static void check_values(PsLedger *ledger, const PsJob *job, uint32_t shard, int variable)
-{
-    PsShardView *view = &ledger->shards[shard];
-    const PsEntry *entry = job ? g_tree_lookup(job->catalog.entries, variable_names[variable]) : NULL;
-    float values[N_CELLS] = {0};
-    if (entry && !entry->held && view->emptied)
-        world_fail(ledger->world, "the restarted shard %u was filled anew beside trained ones", shard);
-    if (entry && !entry->held && variable == DENSE)
-        dense_read(entry->part->dense, 0, values);
-    else if (entry && !entry->held)
-        table_read(entry->part->table, &ledger->ids[shard], 1, values);
-
-    if (memcmp((const void *)values, (const void *)view->values[variable], sizeof values) != 0) {
-        PsCells applied = cells_of(ledger, values, variable, shard),
-                fresh = applied & ~view->applied[variable];
-        forbid(ledger, view->applied[variable] & ~applied, variable, shard, "applied, and then lost");
-        if (is_bounded(ledger, variable))
-            forbid(ledger, fresh & sent_before(ledger, variable, view->read_through), variable, shard,
-                   "a read was staler than the bound, for it did not wait for");
-        view->applied[variable] = applied;
-        memcpy(view->values[variable], values, sizeof values);
-    }
-    forbid(ledger, ledger->acknowledged[variable] & ~view->applied[variable], variable, shard,
-           "acknowledged, but lost");
-}
-
-/* Returns whether the shard has passed the batch's step without it, as a quorum allows. */
-static bool check_batch(PsLedger *ledger, const PsJob *job, uint32_t shard, const PsBatch *batch)
-{
-    const PsCells *applied = ledger->shards[shard].applied;
-    bool begun = batch->cells[DENSE] & applied[DENSE] || batch->cells[TABLE] & applied[TABLE];
-    bool due =
-        batch->step && !batch->spoiled && job->last_run == batch->runs[shard] && job->step >= batch->step;
-    bool dropped = false;
-    for (int variable = DENSE; variable <= TABLE; variable++) {
-        PsCells cells = holds(ledger, shard, variable) ? batch->cells[variable] : 0;
-        PsCells missing = cells & ~applied[variable];
-        if (!batch->closed || batch->spoiled)
-            forbid(ledger, cells & ~missing, variable, shard, "applied, though its step was not taken");
-        if (begun)
-            forbid(ledger, missing, variable, shard, "a step was applied in part, without");
-        if (due && !ledger->plan->rules.quorum)
-            forbid(ledger, missing, variable, shard, "acknowledged, but missing from its step");
-        dropped |= due && missing;
-    }
-    return dropped;
-}
-
-static void check_shard(PsLedger *ledger, uint32_t shard)
-{
-    const PsJob *job = network_job(ledger->network, shard);
-    for (int variable = 0; variable < N_VARIABLES; variable++)
-        if (holds(ledger, shard, variable))
-            check_values(ledger, job, shard, variable);
-    if (!job)
-        return;
-    if (job->step < ledger->shards[shard].step)
-        world_fail(ledger->world, "shard %u went back to step %" PRId64, shard, job->step);
-    ledger->shards[shard].step = job->step;
-
-    uint64_t n_dropped = 0;
-    for (size_t i = 0; i < ledger->batches->len; i++)
-        n_dropped += check_batch(ledger, job, shard, ledger->batches->pdata[i]);
-    if (n_dropped > job->n_dropped)
-        world_fail(ledger->world, "shard %u dropped late gradients without counting them", shard);
-    ledger->counts.dropped_batches = MAX(ledger->counts.dropped_batches, n_dropped);
-}
-
-void ledger_check(PsLedger *ledger)
-{
-    for (uint32_t shard = 0; shard < ledger->plan->n_shards; shard++)
-        check_shard(ledger, shard);
-    for (size_t i = 0; i < ledger->outstanding->len; i++) {
-        const PsNote *call = ledger->outstanding->pdata[i];
-        const PsProcess *process = call->tenure->process;
-        if (!process->killed && ledger->world->now > MAX(call->deadline, process->stopped_until))
-            world_fail(ledger->world, "a %s of %s has outlived its deadline", ops[call->op].name,
-                       process->name);
-    }
-}
-
-void ledger_close(PsLedger *ledger)
-{
-    for (size_t i = 0; i < ledger->calls->len; i++) {
-        const PsNote *call = ledger->calls->pdata[i];
-        bool untouched = true;
-        for (size_t j = 0; j < G_N_ELEMENTS(call->values); j++)
-            untouched &= call->values[j] == POISON;
-        if (!untouched)
-            world_fail(ledger->world, "a %s of %s %s", ops[call->op].name, call->tenure->process->name,
-                       call->completed ? "wrote to its buffer after it had completed" : "never completed");
-    }
 }

@@ -1,4 +1,5 @@
 simulation_sources = files(
-  'ledger.c', 'network.c', 'plan.c', 'process.c', 'simulation.c', 'test_simulation.c', 'trainer.c', 'world.c',
+  'audit.c', 'cells.c', 'ledger.c', 'network.c', 'plan.c', 'process.c', 'simulation.c',
+  'test_simulation.c', 'trainer.c', 'world.c',
 )
 test('simulation', executable('test_simulation', simulation_sources, dependencies: from_inside), kwargs: test_setup)

@@ -15,6 +15,8 @@ typedef struct {
     PsExchange *exchange; /* NULL once the server has closed it */
     bool hung_up;         /* the owner hears no more */
     PsDirection up, down;
+    uint64_t client;
+    PsTime heard_at; /* by the server */
 } PsConnection;
 
 /* A frame, or with no bytes the news that the connection has ended. */
@@ -154,6 +156,7 @@ static void reach_server(void *object)
     }
     if (connection->network->world->traced)
         inspect(connection, &packet->bytes, "reaches");
+    connection->heard_at = connection->network->world->now;
     connection->network->counts.late_frames += connection->hung_up && is_superseded(connection);
     PsError error;
     if (exchange_take_frame(connection->exchange, reader_of_piece(&packet->bytes), &error) != PS_OK)
@@ -214,6 +217,16 @@ PsJob *network_job(const PsNetwork *network, uint32_t shard)
     return engine_find_job(network->shards[shard]->engine, DEFAULT_JOB);
 }
 
+bool network_has_heard(const PsNetwork *network, uint32_t shard, uint64_t client, PsTime since)
+{
+    for (size_t i = network->connections->len; i-- > 0;) {
+        const PsConnection *connection = network->connections->pdata[i];
+        if (connection->shard == shard && connection->client == client && connection->heard_at >= since)
+            return true;
+    }
+    return false;
+}
+
 const char *network_servers(const PsNetwork *network)
 {
     static const char *const lists[MAX_SIMULATED_SHARDS] = {"0.invalid:1", "0.invalid:1,1.invalid:1",
@@ -239,6 +252,7 @@ static void *host_dial(PsTransport *transport, const char *address, PsChannelOwn
     PsNetwork *network = host->network;
     PsConnection *connection = world_allocate(network->world, sizeof *connection);
     *connection = (PsConnection){host, network, (uint32_t)g_ascii_digit_value(*address), owner};
+    connection->client = host->client->schedule.links[0].client;
     connection->exchange = exchange_new(network->shards[connection->shard]->peers, wake_exchange, connection);
     g_ptr_array_add(network->connections, connection);
     return connection;

@@ -48,6 +48,8 @@ void network_clear(PsNetwork *network);
 void network_restart(PsNetwork *network, uint32_t shard);
 /* NULL if the shard does not have it. */
 PsJob *network_job(const PsNetwork *network, uint32_t shard);
+/* Whether a frame of the client with this identity has reached the shard since then. */
+bool network_has_heard(const PsNetwork *network, uint32_t shard, uint64_t client, PsTime since);
 /* For PsOptions. */
 const char *network_servers(const PsNetwork *network);
 
