@@ -179,20 +179,25 @@ static void check_agreement(PsSimulation *simulation, int64_t least)
                        shard, shards[shard].step, shards[0].step, least);
 }
 
-/* Whether a trainer has completed, and the last run did not fail. */
+/* Whether the last run did not fail, and a trainer completed that had come as far as any. */
 static bool has_ended_well(const PsSimulation *simulation)
 {
+    int64_t farthest = 0;
+    for (size_t i = 0; i < simulation->ledger.tenures->len; i++)
+        farthest = MAX(farthest, ((const PsTenure *)simulation->ledger.tenures->pdata[i])->steps);
     bool completed = false;
-    for (size_t i = 0; i < simulation->trainers->len; i++)
-        completed |= ((const PsTrainer *)simulation->trainers->pdata[i])->completed;
+    for (size_t i = 0; i < simulation->trainers->len; i++) {
+        const PsTrainer *trainer = simulation->trainers->pdata[i];
+        completed |= trainer->completed && trainer->tenure->steps == farthest;
+    }
     for (uint32_t shard = 0; completed && shard < simulation->plan.n_shards; shard++)
         if (network_job(&simulation->network, shard)->last_failure.status != PS_OK)
             return false;
     return completed;
 }
 
-/* A run that fails may leave the shards a step apart, and so may the last trainer to die. The next run
- * evens that out. */
+/* A run that fails may leave the shards a step apart, and so may a trainer that dies in a step which no other
+ * takes. The next run evens that out. */
 static void play(PsSimulation *simulation)
 {
     const PsPlan *plan = &simulation->plan;
