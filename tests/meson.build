@@ -16,4 +16,5 @@ test_setup = {
 subdir('unit')
 subdir('library')
 subdir('faults')
+subdir('checkpoints')
 subdir('simulation')

@@ -152,6 +152,7 @@ static PsStatus join(PsClient *client, const GArray *gone, PsRecovery recovery, 
         request.rank = MAX(client->rank, -1);
         request.gone = gone ? (uint32_t *)gone->data : NULL;
         request.n_gone = gone ? gone->len : 0;
+        request.recovers = gone != NULL;
     }
     return attach(client, request, recovery, deadline, error);
 }

@@ -28,7 +28,7 @@ static void check_values(PsLedger *ledger, const PsJob *job, uint32_t shard, int
 }
 
 /* Returns whether the shard has passed the batch's step without it, as a quorum allows. */
-static bool check_batch(PsLedger *ledger, const PsJob *job, uint32_t shard, const PsBatch *batch)
+static bool check_batch(PsLedger *ledger, const PsJob *job, uint32_t shard, const PsStepSends *batch)
 {
     const PsCells *applied = ledger->shards[shard].applied;
     bool begun = batch->cells[DENSE] & applied[DENSE] || batch->cells[TABLE] & applied[TABLE];

@@ -31,7 +31,7 @@ void ledger_clear(PsLedger *ledger)
 
 static void begin_batch(PsLedger *ledger, PsTenure *tenure)
 {
-    tenure->batch = world_allocate(ledger->world, sizeof(PsBatch));
+    tenure->batch = world_allocate(ledger->world, sizeof(PsStepSends));
     tenure->batch->tenure = tenure;
     if (ledger->plan->rules.mode == MODE_SYNC)
         g_ptr_array_add(ledger->batches, tenure->batch);
@@ -222,5 +222,5 @@ void ledger_restart(PsLedger *ledger, uint32_t shard)
         ledger->shards[shard].emptied |= ledger->shards[other].step > 0;
     memset(ledger->acknowledged, 0, sizeof ledger->acknowledged);
     for (size_t i = 0; i < ledger->batches->len; i++)
-        ((PsBatch *)ledger->batches->pdata[i])->step = 0;
+        ((PsStepSends *)ledger->batches->pdata[i])->step = 0;
 }

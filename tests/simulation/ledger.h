@@ -25,18 +25,18 @@ typedef struct {
     int64_t steps, barriers;                 /* behind it, by its own count */
     int64_t barrier_called;
     PsCells sent[N_VARIABLES];
-    struct PsBatch *batch;
+    struct PsStepSends *batch;
 } PsTenure;
 
 /* A sync trainer's gradients for one step. */
-typedef struct PsBatch {
+typedef struct PsStepSends {
     const PsTenure *tenure;
     PsCells cells[N_VARIABLES];
     bool closed;  /* by a step */
     bool spoiled; /* that step skips it, or one of its sends failed */
     int64_t step; /* its number, once that has been acknowledged */
     uint64_t runs[MAX_SIMULATED_SHARDS];
-} PsBatch;
+} PsStepSends;
 
 /* What is known of one call. */
 typedef struct {
@@ -48,7 +48,7 @@ typedef struct {
     PsFuture *future;
     float values[MAX_SIMULATED_SHARDS * N_CELLS];
 
-    PsBatch *batch;
+    PsStepSends *batch;
     int64_t steps; /* behind its trainer */
     unsigned n_starts[MAX_SIMULATED_SHARDS];
     PsCells own, applied[MAX_SIMULATED_SHARDS]; /* when it was made */

@@ -8,6 +8,7 @@ PsJob *job_new(const char *name, PsShard shard, PsBudget *budget, const PsStorag
     job->name = g_strdup(name);
     job->now = now;
     job->states = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_bytes_unref);
+    job->retired = g_array_new(false, false, sizeof(uint32_t));
     job->storage = storage;
     job->keeping.listing = g_array_new(false, false, sizeof(PsCheckpointInfo));
     journal_init(&job->journal, budget);
@@ -23,6 +24,7 @@ void job_free(PsJob *job)
     catalog_clear(&job->catalog);
     g_hash_table_unref(job->states);
     g_array_unref(job->keeping.listing);
+    g_array_unref(job->retired);
     g_free(job->name);
     g_free(job);
 }
@@ -40,6 +42,8 @@ void job_begin_run(PsJob *job, uint64_t number, const PsRules *rules, int64_t st
 
 static void end_run(PsJob *job)
 {
+    g_array_unref(job->retired);
+    job->retired = run_retired(job->run);
     job->last_failure = job->run->failure;
     if (job->last_failure.status != PS_OK)
         g_warning("job '%s': the run failed after step %" PRId64 ": %s", job->name, job->step,

@@ -41,6 +41,7 @@ typedef struct {
     PsRun *run;
     uint64_t last_run;
     PsError last_failure;
+    GArray *retired; /* the ranks that had completed when the last run ended, or were never counted on */
 
     GQueue waiters;
     uint64_t n_changes;

@@ -13,10 +13,15 @@ PsRun *run_new(uint64_t number, const PsRules *rules, int64_t first_step, const 
     run->members = g_new(PsMember, run->n_members);
     for (uint32_t rank = 0; rank < run->n_members; rank++)
         run->members[rank] = (PsMember){MEMBER_EXPECTED, first_step};
-    for (size_t i = 0; i < n_gone; i++)
-        if (gone[i] < run->n_members)
-            run->members[gone[i]].state = MEMBER_VACANT;
+    run_write_off(run, gone, n_gone);
     return run;
+}
+
+void run_write_off(PsRun *run, const uint32_t *ranks, size_t n_ranks)
+{
+    for (size_t i = 0; i < n_ranks; i++)
+        if (ranks[i] < run->n_members && run->members[ranks[i]].state == MEMBER_EXPECTED)
+            run->members[ranks[i]].state = MEMBER_VACANT;
 }
 
 void run_free(PsRun *run)
@@ -241,6 +246,15 @@ GArray *run_gone(const PsRun *run)
     GArray *ranks = g_array_new(false, false, sizeof(uint32_t));
     for (uint32_t rank = 0; rank < run->n_members; rank++)
         if (!is_awaited(&run->members[rank]))
+            g_array_append_val(ranks, rank);
+    return ranks;
+}
+
+GArray *run_retired(const PsRun *run)
+{
+    GArray *ranks = g_array_new(false, false, sizeof(uint32_t));
+    for (uint32_t rank = 0; rank < run->n_members; rank++)
+        if (run->members[rank].state == MEMBER_COMPLETED || run->members[rank].state == MEMBER_VACANT)
             g_array_append_val(ranks, rank);
     return ranks;
 }

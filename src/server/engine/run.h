@@ -37,6 +37,8 @@ typedef struct {
 PsRun *run_new(uint64_t number, const PsRules *rules, int64_t first_step, const uint32_t *gone, size_t n_gone,
                PsTime now);
 void run_free(PsRun *run);
+/* Stops expecting those of the ranks that have not come. They may still join. */
+void run_write_off(PsRun *run, const uint32_t *ranks, size_t n_ranks);
 
 /* A trainer that asks to join, perhaps many times over. */
 typedef struct {
@@ -73,6 +75,7 @@ bool run_pass_barriers(PsRun *run);
 GArray *run_behind_step(const PsRun *run, int64_t step);
 GArray *run_behind_barrier(const PsRun *run, int64_t barrier);
 GArray *run_gone(const PsRun *run);
+GArray *run_retired(const PsRun *run); /* gone, but not lost */
 
 /* Appends "waiting for ranks 1 and 2 to GOAL", and which of them have not connected. */
 void run_describe_wait(const PsRun *run, const GArray *ranks, const char *goal, GString *text);

@@ -209,6 +209,11 @@ static PsStatus join(PsSession *session, const PsAttach *attach, PsError *error)
     }
     session->applying_since = NEVER;
     TRY(status);
+    /* The run may have been begun by a new process, which knows nothing of the last one. */
+    if (attach->follows)
+        run_write_off(job->run, attach->gone, attach->n_gone);
+    else if (attach->recovers)
+        run_write_off(job->run, (const uint32_t *)job->retired->data, job->retired->len);
 
     session->joined = true;
     session->run = job->run->number;

@@ -48,6 +48,7 @@ typedef struct {
     int64_t step;
     const uint32_t *gone;
     size_t n_gone;
+    bool recovers;
     bool look;
     uint64_t roll_back;
 } PsAttach;

@@ -90,6 +90,7 @@ static PsStatus serve_attach(PsOperation *operation, const void *message, PsErro
         .step = request->step,
         .gone = request->gone,
         .n_gone = request->n_gone,
+        .recovers = request->recovers,
         .look = request->look,
         .roll_back = request->roll_back,
     };
