@@ -72,6 +72,9 @@ TEST(a_plan_has_each_id_once_on_its_shard_and_sums_its_rows_by_position)
 
 typedef struct {
     PsBudget budget;
+    PsDefinition definition;
+    PsJournal journal;
+    PsTracker tracker;
     PsInitializer initializer;
     PsOptimizer optimizer;
     PsTable *table;
@@ -82,11 +85,13 @@ static PsFixture *fixture_new(const char *optimizer)
     PsFixture *fixture = g_new0(PsFixture, 1);
     fixture->budget.limit = 1024 * MIB;
     PsError error;
-    PsDefinition definition = {.name = "table", .init = "constant(val=5)"};
-    CHECK_INT(initializer_init(&fixture->initializer, &definition, &error), PS_OK);
+    fixture->definition = (PsDefinition){.width = WIDTH, .name = "table", .init = "constant(val=5)"};
+    CHECK_INT(initializer_init(&fixture->initializer, &fixture->definition, &error), PS_OK);
     CHECK_INT(optimizer_parse(&fixture->optimizer, optimizer, &error), PS_OK);
-    CHECK_INT(table_new(WIDTH, &fixture->initializer, optimizer_n_planes(&fixture->optimizer),
-                        &fixture->budget, &fixture->table, &error),
+    journal_init(&fixture->journal, &fixture->budget);
+    fixture->tracker =
+        (PsTracker){&fixture->journal, &fixture->definition, optimizer_n_planes(&fixture->optimizer)};
+    CHECK_INT(table_new(&fixture->tracker, &fixture->initializer, &fixture->budget, &fixture->table, &error),
               PS_OK);
     return fixture;
 }
@@ -150,7 +155,8 @@ TEST(a_growing_table_agrees_with_an_array)
         if (action == READ)
             table_read(fixture->table, ids, n_ids, values);
         else if (action == WRITE)
-            CHECK_INT(table_write(fixture->table, ids, n_ids, values, &error), PS_OK);
+            CHECK_INT(table_write(fixture->table, &(PsBatch){n_ids, ids, NULL, {(uint8_t *)values}}, &error),
+                      PS_OK);
         else
             CHECK_INT(update(fixture, ids, n_ids, values), PS_OK);
 

@@ -41,3 +41,4 @@ PsClient *bench_connect(const PsDaemon *daemon, const char *mode);
 void suite_floor(void);
 void suite_workloads(void);
 void suite_stragglers(void);
+void suite_checkpoints(void);

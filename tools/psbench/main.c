@@ -12,6 +12,7 @@ static const struct {
 } suites[] = {
     {"workloads", suite_workloads},
     {"stragglers", suite_stragglers},
+    {"checkpoints", suite_checkpoints},
 };
 
 void bench_report(const char *name, double value, const char *unit)
@@ -19,7 +20,7 @@ void bench_report(const char *name, double value, const char *unit)
     if (json)
         printf("%s\"%s\": %.*f", n_reported++ ? ", " : "{", name, value < 100 ? 3 : 1, value);
     else
-        printf("%-24s %14.*f %s\n", name, value < 100 ? 3 : 1, value, unit);
+        printf("%-32s %14.*f %s\n", name, value < 100 ? 3 : 1, value, unit);
     fflush(stdout);
 }
 

@@ -1,3 +1,3 @@
 psbench_sources = files(
-  'bench.c', 'floor.c', 'main.c', 'stragglers.c', 'workloads.c',
+  'bench.c', 'checkpoints.c', 'floor.c', 'main.c', 'stragglers.c', 'workloads.c',
 )
