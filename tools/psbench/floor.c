@@ -185,10 +185,12 @@ void suite_floor(void)
         if (server == 0)
             serve(floor, workloads[i].n_weights, workloads[i].server);
 
-        g_autofree float *gradient = floor.gradient = bench_floats(floor.size, 1);
-        g_autofree float *values = floor.values = bench_floats(floor.size, 1);
+        floor.gradient = bench_floats(floor.size, 1);
+        floor.values = bench_floats(floor.size, 1);
         size_t n_steps = 0;
         bench_report(workloads[i].name, bench_time(workloads[i].client, &floor, &n_steps), "us a step");
+        g_free(floor.gradient);
+        g_free(floor.values);
         close(floor.socket);
         waitpid(server, NULL, 0);
     }

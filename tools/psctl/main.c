@@ -39,10 +39,11 @@ PsStatus invocation_connect(PsInvocation *invocation, PsError *error)
         return PS_OK;
     bool chosen = g_getenv("PS_TIMEOUT") != NULL;
     invocation->options.timeout = chosen ? 0 : CONNECT_TIMEOUT;
-    PsStatus status = client_new(&invocation->options, NULL, &invocation->client, error);
+    PsClient *client = NULL;
+    PsStatus status = client_new(&invocation->options, NULL, &client, error);
     invocation->misused = status == PS_INVALID;
     TRY(status);
-    PsClient *client = invocation->client;
+    invocation->client = client;
     TRY(invocation->unattached ? client_run(client, call_new_control(OP_STATUS, 0, client->n_shards, NULL),
                                             client_deadline(client), error)
                                : client_join(client, error));

@@ -70,7 +70,7 @@ static GBytes *pack_with_job(Ps__V1__StatusReply reply, PsJob *job, PsTime now)
     message.refused_gradients = job->n_refused;
     message.overflows = job->n_overflows;
     reply.job = job->identity ? &message : NULL;
-    return job->run ? pack_with_run(&reply, job, now) : message_pack(&reply);
+    return job->identity && job->run ? pack_with_run(&reply, job, now) : message_pack(&reply);
 }
 
 GBytes *report_status(PsEngine *engine, const char *job_name)

@@ -159,7 +159,7 @@ PsStatus gradient_apply(const PsTerm *terms, size_t n_terms, float total_weight,
     bool mean = part->definition.reduce == PS_REDUCE_MEAN;
     if ((mean && total_weight == 0) || part_enter(part, error) != PS_OK)
         return PS_OK;
-    g_autoptr(PsEntered) entered = part;
+    G_GNUC_UNUSED g_autoptr(PsEntered) entered = part;
     PsMerge merge = {terms, n_terms, mean, (float)part->definition.scale, mean ? total_weight : 1};
     PsOptimizer optimizer = part_optimizer(part);
     updater_init(&merge.updater, &optimizer);
