@@ -50,8 +50,8 @@ class Shard:
         raise AssertionError(f"psd did not start: {self.log}")
 
     def stop(self, how=signal.SIGTERM):
+        self.process.send_signal(signal.SIGCONT)  # first, or it could cancel the stop that LeakSanitizer needs
         self.process.send_signal(how)
-        self.process.send_signal(signal.SIGCONT)
         self.log += self.process.stderr.read()
         status = self.process.wait(TIMEOUT)
         assert how != signal.SIGTERM or status == 0, self.log

@@ -127,7 +127,7 @@ static PsStatus has_variable(PsClient *client, const char *name, bool *foundp, P
     PsInfo **infos = NULL;
     TRY(checked(ps_list(client, &infos), error));
     for (PsInfo **info = infos; *info; info++)
-        *foundp |= g_str_equal((*info)->name, name);
+        *foundp |= g_strcmp0((*info)->name, name) == 0;
     ps_list_free(infos);
     return PS_OK;
 }
