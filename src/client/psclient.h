@@ -61,7 +61,7 @@ typedef enum {
     PS_PROTOCOL = 15,     /* the peer sent something malformed, or is no psd */
     PS_IO = 16,           /* the operating system refused: a full disk, a port in use */
     PS_CORRUPT = 17,      /* stored data is damaged */
-    PS_BUSY = 18,         /* another checkpoint is under way */
+    PS_BUSY = 18,         /* a checkpoint found no turn among others, or among declarations */
 } PsStatus;
 
 /* The message of this thread's last failure, valid until its next one. */

@@ -141,7 +141,7 @@ def test_a_malformed_frame_ends_its_stream_with_the_reason_and_no_other(dial):
     bystander = dial()
     enter(bystander, "w")
     send = frame_of(Record(Op.SEND, sequence=99, payload=floats([1, 2, 3])))
-    huge = Record(Op.SEND, sequence=99, payload=bytes((512 << 10) + 8))
+    huge = Record(Op.SEND, sequence=99, payload=bytes((516 << 10) + 8))
     for frame, words in [
         (b"\xff", "not a protobuf message"),
         (send.SerializeToString()[:-5], "not a protobuf message"),
@@ -149,7 +149,7 @@ def test_a_malformed_frame_ends_its_stream_with_the_reason_and_no_other(dial):
         (pb.Frame(records=send.records, payload=send.payload, record_size=8), "records of size 8"),
         (pb.Frame(records=send.records + b"x", payload=send.payload, record_size=40), "41 bytes of records"),
         (pb.Frame(records=send.records, payload=send.payload[:12], record_size=40), "claims 12 bytes"),
-        (frame_of(huge), "524288 allowed"),
+        (frame_of(huge), "528384 allowed"),
         (frame_of(Record(Op.GET, slot=65536, sequence=99)), "slot 65536"),
         (frame_of(Record(Op.GET)), "sequence number 0"),
     ]:

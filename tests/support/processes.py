@@ -50,7 +50,9 @@ class Shard:
         raise AssertionError(f"psd did not start: {self.log}")
 
     def stop(self, how=signal.SIGTERM):
-        self.process.send_signal(signal.SIGCONT)  # first, or it could cancel the stop that LeakSanitizer needs
+        self.process.send_signal(
+            signal.SIGCONT
+        )  # first, or it could cancel the stop that LeakSanitizer needs
         self.process.send_signal(how)
         self.log += self.process.stderr.read()
         status = self.process.wait(TIMEOUT)

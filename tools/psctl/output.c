@@ -5,7 +5,10 @@
 static void print_node(JsonNode *node)
 {
     g_autofree char *text = json_to_string(node, TRUE);
-    puts(text);
+    /* json-glib 1.6 writes 1e+20 as 1e+20.0. A number stands last on its line, so no string matches. */
+    g_autoptr(GRegex) broken = g_regex_new("(e[-+]\\d+)\\.0(,?)$", G_REGEX_MULTILINE, 0, NULL);
+    g_autofree char *mended = g_regex_replace(broken, text, -1, 0, "\\1\\2", 0, NULL);
+    puts(mended);
     json_node_unref(node);
 }
 

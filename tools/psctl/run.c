@@ -129,8 +129,8 @@ static void signal_trainers(const PsCluster *cluster, int signal)
 
 static void stop(PsCluster *cluster)
 {
-    signal_trainers(cluster, SIGTERM);
     signal_trainers(cluster, SIGCONT);
+    signal_trainers(cluster, SIGTERM);
     for (PsError ignored; reap(cluster, &ignored), cluster->n_groups;)
         if (sigtimedwait(&cluster->signals, NULL, &(struct timespec){GRACE_SECONDS}) < 0)
             signal_trainers(cluster, SIGKILL);

@@ -64,7 +64,8 @@ int daemon_stop(PsDaemon *daemon, int signal)
     int status = 0;
     if (!daemon->pid)
         return status;
-    kill(daemon->pid, SIGCONT); /* first: a later one would cancel the stop with which LeakSanitizer ends it */
+    kill(daemon->pid,
+         SIGCONT); /* first: a later one would cancel the stop with which LeakSanitizer ends it */
     kill(daemon->pid, signal);
     waitpid(daemon->pid, &status, 0);
     pthread_join(daemon->copier, NULL);

@@ -100,6 +100,8 @@ static PsStatus prepare(PsJob *job, PsCheckpointRequest *request, PsError *error
     /* No waiting here: two clients could each hold one shard. */
     if (is_taken(keeping))
         return error_set(error, PS_BUSY, "another checkpoint or a restore is under way");
+    if (job->catalog.held->len)
+        return error_set(error, PS_BUSY, "a variable is being declared");
     if (!job->identity || keeping->incomplete)
         return error_set(error, PS_NOT_FOUND, "there is no job '%s' to save", job->name);
     TRY(check_name(keeping, request->name, error));
@@ -171,7 +173,7 @@ static PsStatus serve_all(PsJob *job, PsCheckpointRequest *request, PsError *err
                          "with several shards, a checkpoint is prepared, saved and committed on "
                          "each; psctl checkpoint does that");
     if (keeping->ticket != request->ticket && !find_outcome(keeping, request->ticket, PHASE_SAVE)) {
-        if (is_taken(keeping))
+        if (is_taken(keeping) || job->catalog.held->len)
             return PS_PENDING;
         TRY(prepare(job, request, error));
     }

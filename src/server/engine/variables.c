@@ -60,6 +60,8 @@ PsStatus session_declare(PsSession *session, uint32_t number, const PsDefinition
     TRY(reserve(session, number, error));
     PsCatalog *catalog = &session->job->catalog;
     LOCK(&session->job->lock);
+    if (session->job->keeping.holds) /* a checkpoint has a variable on all shards, or on none */
+        return session_pend(session);
     PsEntry *entry = NULL;
     PsStatus status = catalog_declare(catalog, definition, token, hold ? &session->presence : NULL, &entry,
                                       &bound->created, error);
@@ -104,7 +106,7 @@ PsStatus session_drop(PsSession *session, const char *name, PsError *error)
     g_autoptr(GPtrArray) parts = NULL;
     {
         LOCK(&session->job->lock);
-        if (session->job->keeping.busy) /* a snapshot may have it */
+        if (session->job->keeping.busy || session->job->keeping.holds) /* a snapshot may have it */
             return session_pend(session);
         parts = catalog_remove(&session->job->catalog, name);
         job_settle(session->job);
