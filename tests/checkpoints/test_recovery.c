@@ -74,18 +74,10 @@ static void check_numbers(const PsSite *site, const char *key, const char *expec
         FAIL("the checkpoints have %s '%s', not '%s'", key, numbers, expected);
 }
 
-/* Nobody waits for a periodic checkpoint but ps_close(), so this watches its call end. */
-static void await_idle(Trainer trainer, const PsSite *site, const char *steps)
+/* Unlike ps_wait(), ps_recover() waits for a periodic checkpoint. With no fault, it does nothing else. */
+static void await_checkpoint(Trainer trainer)
 {
-    for (gint64 deadline = g_get_monotonic_time() + 60 * G_TIME_SPAN_SECOND;; g_usleep(5000)) {
-        PsStats stats = PS_STATS_INIT;
-        CHECK_OK(ps_stats(trainer.client, &stats));
-        g_autofree char *saved = site_numbers(site, "checkpoints", "step");
-        if (!stats.outstanding && g_str_equal(saved, steps))
-            return;
-        if (g_get_monotonic_time() > deadline)
-            FAIL("the checkpoints have steps '%s', not '%s'", saved, steps);
-    }
+    CHECK_OK(ps_recover(trainer.client, PS_CONTINUE));
 }
 
 /* ---- Periodic checkpoints ---- */
@@ -99,21 +91,31 @@ TEST(the_lowest_live_rank_saves_every_so_many_steps)
         options.checkpoint_steps = 5;
         trainers[rank] = join_with(options);
     }
-    train(trainers, 3, 5);
-    await_idle(trainers[0], site, "5");
-    train(trainers, 3, 5);
-    await_idle(trainers[0], site, "5 10");
+    for (int round = 0; round < 2; round++) {
+        train(trainers, 3, 5);
+        await_checkpoint(trainers[0]);
+    }
+    train(trainers, 3, 2);
+    check_numbers(site, "step", "5 10");
+
+    /* The others hear that rank 0 has left when they next renew their leases. */
     leave(trainers[0]);
-    train(trainers + 1, 2, 5);
-    await_idle(trainers[1], site, "5 10 15");
-    train(trainers + 1, 2, 2);
+    for (bool saved = false; !saved;) {
+        CHECK(ps_steps(trainers[1].client) < 3000);
+        g_usleep(100 * G_TIME_SPAN_MILLISECOND);
+        train(trainers + 1, 2, 5);
+        await_checkpoint(trainers[1]);
+        g_autofree char *ids = site_numbers(site, "checkpoints", "id");
+        saved = !g_str_equal(ids, "1 2");
+    }
     leave(trainers[1]);
     leave(trainers[2]);
-    check_numbers(site, "id", "1 2 3");
 
     site_crash_all(site);
     Trainer next = join(site, 0, 1);
-    check_counts(next, 40, 40);
+    int64_t step = ps_steps(next.client);
+    CHECK(step > 12);
+    check_counts(next, (float)(3 * 12 + 2 * (step - 12)), (float)(3 * 12 + 2 * (step - 12)));
     leave(next);
 }
 

@@ -4,7 +4,8 @@ import json
 import signal
 
 import pytest
-from support.stock import refusal, trainer
+from support.frames import Op, Stream
+from support.stock import control, pb, refusal, trainer
 
 N_ROWS = 32  # enough for some on every shard
 IDS = ",".join(map(str, range(N_ROWS)))
@@ -162,3 +163,32 @@ def test_training_goes_on_when_a_client_gives_up_after_prepare(processes, stock,
     late = stock(cluster.shards[0], ticket=TICKET)
     assert "not prepared" in refusal(late.call, "Checkpoint", phase="PHASE_SAVE", id=1)[1]
     assert cluster.json("checkpoint")["step"] == 1
+
+
+def test_a_roll_back_reaches_a_shard_on_which_the_last_rolled_back_run_still_stands(processes, stock):
+    cluster = counting(processes, 2)
+    add(cluster, 1)
+    saved = cluster.json("checkpoint")["id"]
+    for run in (1, 2):  # the first run's trainer vanishes, and its lease has not lapsed
+        add(cluster, 1)
+        for number, shard in enumerate(cluster.shards):
+            if run == 2 and number == 0:
+                shard.stop(signal.SIGKILL)
+                shard.start()
+            stream = Stream(stock(shard))
+            stream.hello(run, shard=number, shards=2)
+            rules = pb.Rules(trainers=1)
+            stream.do(Op.ATTACH, control.Attach(rules=rules, run=run if number else 0, roll_back=saved))
+            stream.finish()
+        assert counts(cluster) == {1}
+
+
+def test_a_restart_elsewhere_ends_the_hold_of_a_checkpoint_that_cannot_finish(processes, stock):
+    cluster = counting(processes, 1)
+    stream, saver = Stream(stock(cluster.shards[0])), stock(cluster.shards[0], ticket=TICKET)
+    stream.hello(1)
+    stream.do(Op.ATTACH, control.Attach(rules=pb.Rules(trainers=1)))
+    saver.call("Checkpoint", phase="PHASE_PREPARE")
+    stream.do(Op.LEAVE, control.Leave(cause="another shard restarted", restarted=True))
+    stream.finish()
+    assert saver.call("Checkpoint", phase="PHASE_PREPARE", ticket=TICKET + 1).id == 1
