@@ -306,7 +306,7 @@ TEST(a_roll_back_after_a_restore_also_drops_what_an_observer_wrote_since)
     leave(trainer);
 }
 
-TEST(trainers_that_choose_differently_are_refused)
+TEST(a_trainer_that_chooses_differently_is_refused_and_both_can_choose_again)
 {
     g_autoptr(PsSite) site = site_start(2);
     Trainer trainers[2] = {join(site, 0, 2), join(site, 1, 2)};
@@ -319,7 +319,12 @@ TEST(trainers_that_choose_differently_are_refused)
         CHECK_FAILS(try_read(trainers[rank], rows), PS_RESTARTED, "");
     CHECK_OK(ps_recover(trainers[0].client, PS_ROLL_BACK));
     CHECK_FAILS(ps_recover(trainers[1].client, PS_CONTINUE), PS_CONFLICT, "chosen to roll back");
-    CHECK_OK(ps_recover(trainers[1].client, PS_ROLL_BACK));
+    PsStatus status = PS_OK;
+    while (status == PS_OK) /* its second step waits until the other has left */
+        status = try_step(trainers[0]);
+    CHECK_INT(status, PS_TRAINER_LOST);
+    for (int rank = 0; rank < 2; rank++)
+        CHECK_OK(ps_recover(trainers[rank].client, PS_ROLL_BACK));
     train(trainers, 2, 1);
     check_counts(trainers[1], 4, 4);
     leave(trainers[0]);

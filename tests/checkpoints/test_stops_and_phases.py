@@ -136,17 +136,21 @@ def test_a_stock_client_saves_several_shards_by_phases(processes, stock):
 def test_a_shard_that_is_behind_goes_on_to_the_agreed_step_and_no_further(processes, stock):
     cluster = counting(processes, 2)
     ahead, behind = (stock(shard, trainer=trainer(0, 1), ticket=TICKET) for shard in cluster.shards)
+    behind.step()
     ahead.step()
-    assert [client.call("Checkpoint", phase="PHASE_PREPARE").step for client in (ahead, behind)] == [1, 0]
-    saving = behind.start("Checkpoint", phase="PHASE_SAVE", id=1, step=1)
+    ahead.step()
+    assert [client.call("Checkpoint", phase="PHASE_PREPARE").step for client in (ahead, behind)] == [2, 1]
+    saving = behind.start("Checkpoint", phase="PHASE_SAVE", id=1, step=2)
     ahead.step()
     behind.step()
     behind.step()
-    assert saving.result().step == 1
-    assert ahead.call("Checkpoint", phase="PHASE_SAVE", id=1, step=1).step == 1
+    assert saving.result().step == 2
+    assert ahead.call("Checkpoint", phase="PHASE_SAVE", id=1, step=2).step == 2
 
 
-@pytest.mark.parametrize("aborts", [True, pytest.param(False, marks=pytest.mark.slow)], ids=["aborts", "dies"])
+@pytest.mark.parametrize(
+    "aborts", [True, pytest.param(False, marks=pytest.mark.slow)], ids=["aborts", "dies"]
+)
 def test_training_goes_on_when_a_client_gives_up_after_prepare(processes, stock, aborts):
     cluster = processes.cluster(1, "--data-dir", "data")
     worker, saver = stock(cluster.shards[0], trainer=trainer(0, 1)), stock(cluster.shards[0], ticket=TICKET)

@@ -36,6 +36,7 @@ void job_begin_run(PsJob *job, uint64_t number, const PsRules *rules, int64_t st
     job->run = run_new(number, rules, job->step, gone, n_gone, *job->now);
     job->last_run = number;
     job->keeping.restarted = false;
+    job->keeping.restored = 0;
     g_autofree char *description = rules_describe(rules);
     g_info("job '%s': a run begins after step %" PRId64 ": %s", job->name, job->step, description);
 }
@@ -52,7 +53,9 @@ static void end_run(PsJob *job)
         g_info("job '%s': the run ended after step %" PRId64, job->name, job->step);
     g_clear_pointer(&job->run, run_free);
     claims_empty(&job->claims);
-    job->keeping.restored = 0;
+    /* A checkpoint that was prepared before a shard restarted cannot be finished. */
+    if (job->last_failure.status == PS_RESTARTED)
+        job->keeping.holds = false;
 }
 
 void job_empty(PsJob *job, const void *loader, const char *notice)

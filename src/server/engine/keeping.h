@@ -63,7 +63,7 @@ typedef struct {
     PsTaskOutcome outcomes[8]; /* of the last tasks */
     size_t n_outcomes;
 
-    uint64_t restored;  /* the checkpoint that it was just rolled back to, until a run ends */
+    uint64_t restored;  /* the checkpoint that it was just rolled back to, until a run begins */
     bool restarted;     /* it was loaded at the start, and no run has begun since */
     bool incomplete;    /* it is not whole, so nobody may attach */
     const void *loader; /* who is making it whole */
