@@ -242,6 +242,24 @@ TEST(a_new_run_that_finds_a_shard_gone_back_may_roll_back)
     check_choice(2, PS_ROLL_BACK, 3);
 }
 
+TEST(a_checkpoint_between_a_crash_and_the_recovery_is_refused)
+{
+    g_autoptr(PsSite) site = site_start(2);
+    Trainer trainer = train_past_a_checkpoint(site);
+    site_crash(site, 1);
+    PsClient *observer = cluster_connect(site->cluster, 0, 0);
+    ps_checkpoint(observer, NULL, NULL);
+    CHECK_FAILS(ps_close(observer), PS_CONFLICT, "went back to step 3");
+
+    CHECK_FAILS(try_step(trainer), PS_RESTARTED, "step 3");
+    CHECK_OK(ps_recover(trainer.client, PS_ROLL_BACK));
+    check_counts(trainer, 3, 3);
+    train(&trainer, 1, 1);
+    take_checkpoint(trainer.client, NULL);
+    leave(trainer);
+    check_numbers(site, "step", "3 4");
+}
+
 TEST(a_restore_tells_connected_clients_and_their_handles_survive_recovery)
 {
     g_autoptr(PsSite) site = site_start(2);

@@ -117,6 +117,17 @@ static void let_go(PsJob *job)
     job_settle(job);
 }
 
+/* Whether it came back from a checkpoint, and not from what it saved as it stopped, and has had no run. */
+static bool has_crashed(const PsKeeping *keeping)
+{
+    for (size_t i = 0; keeping->restarted && i < keeping->listing->len; i++) {
+        const PsCheckpointInfo *info = &g_array_index(keeping->listing, PsCheckpointInfo, i);
+        if (!info->abandoned && info->state != SHELVED_SAVED)
+            return info->state == SHELVED_COMMITTED;
+    }
+    return false;
+}
+
 static PsStatus save(PsJob *job, PsCheckpointRequest *request, PsError *error)
 {
     PsKeeping *keeping = &job->keeping;
@@ -128,6 +139,13 @@ static PsStatus save(PsJob *job, PsCheckpointRequest *request, PsError *error)
         return error_set(error, PS_INVALID, "checkpoint %" PRIu64 " cannot follow %" PRIu64, request->id,
                          keeping->last_id);
     TRY(check_name(keeping, request->name, error));
+    /* A mixture of steps must not become the checkpoint that the trainers roll back to. */
+    if (job->step < request->step && has_crashed(keeping))
+        return error_set(error, PS_CONFLICT,
+                         "it crashed and went back to step %" PRId64
+                         ", while another shard is at step %" PRId64
+                         "; let the trainers continue or roll back first, or restore the job",
+                         job->step, request->step);
 
     keeping->hold_until = *job->now + HOLD;
     if (request->step > keeping->hold_step) {
