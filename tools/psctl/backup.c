@@ -109,10 +109,14 @@ static PsStatus backup(PsInvocation *invocation, PsError *error)
 
 static PsStatus verify_entry(const PsShelf *shelf, const PsShelved *entry, PsError *error)
 {
-    g_autoptr(GPtrArray) chain = NULL;
-    TRY(shelf_chain(shelf, entry->id, &chain, error));
-    g_ptr_array_set_size(chain, 1); /* its ancestors have their own turn */
-    return chain_verify(chain, error);
+    if (!entry->manifest)
+        return (*error = entry->problem).status;
+    PsShelved *parent = NULL; /* which has its own turn */
+    if (entry->manifest->parent)
+        TRY(shelf_find(shelf, entry->manifest->parent, &parent, error));
+    g_autoptr(GPtrArray) link = g_ptr_array_new();
+    g_ptr_array_add(link, entry->manifest);
+    return chain_verify(link, error);
 }
 
 static void verify_shelf(const PsShelf *shelf, JsonArray *problems, int64_t *n_partsp)

@@ -41,7 +41,7 @@ static PsStatus begin_variable(void *object, const PsSavedVariable *saved, PsErr
     PsRestoring *restoring = object;
     PsClient *client = restoring->client;
     TRY(client_declare(client, &saved->definition, &restoring->variable, error));
-    if (*saved->tuned)
+    if (strchr(saved->tuned, '=')) /* not every optimizer has settings */
         ps_tune(restoring->variable, saved->tuned, NULL);
     return checked(ps_wait(client), error);
 }

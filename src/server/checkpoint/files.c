@@ -102,7 +102,10 @@ PsStatus files_make_directory(const char *path, PsError *error) // NOLINT(misc-n
         TRY(files_make_directory(parent, error));
     if (mkdir(path, 0777) != 0 && (errno != EEXIST || !g_file_test(path, G_FILE_TEST_IS_DIR)))
         return failure("create the directory", path, error);
-    return sync_parent(path, error);
+    PsStatus status = sync_parent(path, error);
+    if (status != PS_OK)
+        rmdir(path); /* or the next call would take it to be on the disk */
+    return status;
 }
 
 PsStatus files_rename(const char *from, const char *to, PsError *error)
@@ -110,19 +113,33 @@ PsStatus files_rename(const char *from, const char *to, PsError *error)
     return rename(from, to) == 0 ? sync_parent(to, error) : failure("rename", from, error);
 }
 
-PsStatus files_remove(const char *path, PsError *error)
+static PsStatus remove_tree(const char *path, PsError *error) // NOLINT(misc-no-recursion)
 {
+    struct stat found;
+    if (lstat(path, &found) != 0)
+        return errno == ENOENT ? PS_OK : failure("remove", path, error);
     g_autoptr(GPtrArray) names = NULL;
-    if (g_file_test(path, G_FILE_TEST_IS_DIR))
+    if (S_ISDIR(found.st_mode))
         TRY(files_list(path, &names, error));
     for (size_t i = 0; names && i < names->len; i++) {
         g_autofree char *inside = g_build_filename(path, names->pdata[i], NULL);
-        if (unlink(inside) != 0)
-            return failure("remove", inside, error);
+        TRY(remove_tree(inside, error));
     }
-    if ((names ? rmdir(path) : unlink(path)) == 0)
-        return sync_parent(path, error);
-    return errno == ENOENT ? PS_OK : failure("remove", path, error);
+    return (names ? rmdir(path) : unlink(path)) == 0 ? PS_OK : failure("remove", path, error);
+}
+
+bool files_exist(const char *path)
+{
+    struct stat found;
+    return lstat(path, &found) == 0 || errno != ENOENT;
+}
+
+PsStatus files_remove(const char *path, PsError *error)
+{
+    if (!files_exist(path))
+        return PS_OK;
+    TRY(remove_tree(path, error));
+    return sync_parent(path, error);
 }
 
 static int compare_names(const void *a, const void *b)

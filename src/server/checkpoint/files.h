@@ -29,8 +29,11 @@ PsStatus files_put(const char *path, const void *bytes, size_t size, PsError *er
 PsStatus files_make_directory(const char *path, PsError *error); /* and its parents */
 PsStatus files_sync_directory(const char *path, PsError *error);
 PsStatus files_rename(const char *from, const char *to, PsError *error);
-/* A file, or a directory of files. One that is not there is no failure. */
+/* A file, or a directory with all that is in it; links are not followed. One that is not there is no failure.
+ */
 PsStatus files_remove(const char *path, PsError *error);
 
+/* False only if it is known not to be there. */
+bool files_exist(const char *path);
 /* The names in a directory, sorted; none if it is not there. */
 PsStatus files_list(const char *path, GPtrArray **namesp, PsError *error);

@@ -1,5 +1,7 @@
 #include "server/checkpoint/json.h"
 
+#include "common/text.h"
+
 #define MAX_DEPTH 32 /* the parser recurses without a limit */
 
 static bool is_shallow(const char *text, size_t size)
@@ -52,8 +54,7 @@ static bool has_type(JsonNode *node, GType type)
 static JsonNode *member(PsJson *json, JsonObject *object, const char *key, GType type)
 {
     JsonNode *node = object ? json_object_get_member(object, key) : NULL;
-    bool fits = has_type(node, type) || (type == G_TYPE_DOUBLE && has_type(node, G_TYPE_INT64));
-    return require(json, key, fits) ? node : NULL;
+    return require(json, key, has_type(node, type)) ? node : NULL;
 }
 
 static int64_t count_of(PsJson *json, const char *key, JsonNode *node)
@@ -70,8 +71,9 @@ int64_t json_count(PsJson *json, JsonObject *object, const char *key)
 
 double json_number(PsJson *json, JsonObject *object, const char *key)
 {
-    JsonNode *node = member(json, object, key, G_TYPE_DOUBLE);
-    return node ? json_node_get_double(node) : 0;
+    double number = 0;
+    require(json, key, text_to_number(json_text(json, object, key), &number));
+    return number;
 }
 
 bool json_flag(PsJson *json, JsonObject *object, const char *key)
@@ -119,6 +121,12 @@ GList *json_objects(PsJson *json, JsonObject *object, const char *key)
 PsStatus json_check(const PsJson *json, PsError *error)
 {
     return json->missing ? error_set(error, PS_CORRUPT, "\"%s\" is missing or wrong", json->missing) : PS_OK;
+}
+
+void json_put_number(JsonObject *object, const char *key, double number)
+{
+    char digits[G_ASCII_DTOSTR_BUF_SIZE];
+    json_object_set_string_member(object, key, g_ascii_dtostr(digits, sizeof digits, number));
 }
 
 void json_put_bits(JsonObject *object, const char *key, uint64_t bits)

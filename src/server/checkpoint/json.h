@@ -20,6 +20,7 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(PsJson, json_reader_clear)
 
 /* `object` may be NULL in all of these. Counts are not negative. */
 int64_t json_count(PsJson *json, JsonObject *object, const char *key);
+/* In a string, since json-glib writes 1e20 as 1e+20.0, which is not JSON. */
 double json_number(PsJson *json, JsonObject *object, const char *key);
 bool json_flag(PsJson *json, JsonObject *object, const char *key);
 const char *json_text(PsJson *json, JsonObject *object, const char *key);
@@ -32,6 +33,7 @@ GList *json_objects(PsJson *json, JsonObject *object, const char *key);
 
 PsStatus json_check(const PsJson *json, PsError *error);
 
+void json_put_number(JsonObject *object, const char *key, double number);
 void json_put_bits(JsonObject *object, const char *key, uint64_t bits);
 void json_put_counts(JsonObject *object, const char *key, const int64_t *counts, size_t n_counts);
 /* Takes over the object. */

@@ -66,7 +66,7 @@ static JsonObject *write_variable(const PsSavedVariable *variable)
     json_object_set_string_member(object, "optimizer", definition->optimizer);
     json_object_set_string_member(object, "tuned", variable->tuned);
     json_object_set_boolean_member(object, "sum", definition->reduce == PS_REDUCE_SUM);
-    json_object_set_double_member(object, "scale", definition->scale);
+    json_put_number(object, "scale", definition->scale);
     json_object_set_boolean_member(object, "on_arrival", definition->on_arrival);
     json_object_set_boolean_member(object, "whole", variable->whole);
     json_object_set_int_member(object, "keys", (gint64)variable->n_keys);

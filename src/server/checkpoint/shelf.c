@@ -3,6 +3,7 @@
 #include "server/checkpoint/files.h"
 
 #define ABANDONED_FILE "abandoned"
+#define DROPPED_ENDING ".dropped"
 
 static const char *const endings[] = {[SHELVED_COMMITTED] = "",
                                       [SHELVED_SAVED] = ".saved",
@@ -15,10 +16,16 @@ char *shelf_job_name(const char *job)
     return g_str_equal(safe, job) ? g_strdup(job) : g_strdup_printf("%s.%016" PRIx64, safe, hash_name(job));
 }
 
+char *shelf_path_in(const char *job_directory, PsShard shard)
+{
+    return g_strdup_printf("%s/shard-%u-of-%u", job_directory, shard.index, shard.count);
+}
+
 char *shelf_path(const char *data_directory, const char *job, PsShard shard)
 {
-    g_autofree char *name = shelf_job_name(job);
-    return g_strdup_printf("%s/%s/shard-%u-of-%u", data_directory, name, shard.index, shard.count);
+    g_autofree char *name = shelf_job_name(job),
+                    *job_directory = g_strdup_printf("%s/%s", data_directory, name);
+    return shelf_path_in(job_directory, shard);
 }
 
 bool shelf_parse_name(const char *name, PsShard *shardp)
@@ -116,7 +123,9 @@ PsStatus shelf_move(PsShelf *shelf, PsShelved *entry, PsShelvedState state, PsEr
     if (entry->state == state)
         return PS_OK;
     g_autofree char *moved = shelf_entry_path(shelf->directory, entry->id, state);
-    TRY(files_rename(entry->directory, moved, error));
+    PsStatus status = files_rename(entry->directory, moved, error);
+    if (status != PS_OK && files_exist(entry->directory)) /* otherwise only the fsync failed */
+        return status;
     entry->state = state;
     g_free(entry->directory);
     entry->directory = g_steal_pointer(&moved);
@@ -124,7 +133,7 @@ PsStatus shelf_move(PsShelf *shelf, PsShelved *entry, PsShelvedState state, PsEr
         g_free(entry->manifest->directory);
         entry->manifest->directory = g_strdup(entry->directory);
     }
-    return PS_OK;
+    return status;
 }
 
 PsStatus shelf_remove(PsShelf *shelf, PsShelved *entry, PsError *error)
@@ -133,6 +142,22 @@ PsStatus shelf_remove(PsShelf *shelf, PsShelved *entry, PsError *error)
     TRY(files_remove(entry->directory, error));
     g_ptr_array_remove(shelf->entries, entry);
     return PS_OK;
+}
+
+PsStatus shelf_finish_erasing(const char *directory, PsError *error)
+{
+    g_autofree char *dropped = g_strconcat(directory, DROPPED_ENDING, NULL);
+    return files_remove(dropped, error);
+}
+
+PsStatus shelf_erase(PsShelf *shelf, PsError *error)
+{
+    g_autofree char *dropped = g_strconcat(shelf->directory, DROPPED_ENDING, NULL);
+    TRY(shelf_finish_erasing(shelf->directory, error));
+    PsStatus status = files_exist(shelf->directory) ? files_rename(shelf->directory, dropped, error) : PS_OK;
+    if (!files_exist(shelf->directory))
+        g_ptr_array_set_size(shelf->entries, 0);
+    return status ?: shelf_finish_erasing(shelf->directory, error);
 }
 
 PsStatus shelf_go_back_to(PsShelf *shelf, PsShelved *chosen, PsError *error)

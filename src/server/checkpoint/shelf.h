@@ -28,6 +28,7 @@ typedef struct {
 
 /* The name of a job's directory, which is safe whatever the job is called. */
 char *shelf_job_name(const char *job);
+char *shelf_path_in(const char *job_directory, PsShard shard);
 char *shelf_path(const char *data_directory, const char *job, PsShard shard);
 /* Reads "shard-I-of-N". */
 bool shelf_parse_name(const char *name, PsShard *shardp);
@@ -48,6 +49,10 @@ PsStatus shelf_chain(const PsShelf *shelf, uint64_t id, GPtrArray **chainp, PsEr
 /* These change the directory, and the shelf with it. */
 PsStatus shelf_move(PsShelf *shelf, PsShelved *entry, PsShelvedState state, PsError *error);
 PsStatus shelf_remove(PsShelf *shelf, PsShelved *entry, PsError *error);
+/* Removes all checkpoints with one rename, and then their files. */
+PsStatus shelf_erase(PsShelf *shelf, PsError *error);
+/* Removes the files that an interrupted shelf_erase() of that directory left. */
+PsStatus shelf_finish_erasing(const char *directory, PsError *error);
 /* Records that the job goes on from this checkpoint, and not from a newer one. */
 PsStatus shelf_go_back_to(PsShelf *shelf, PsShelved *entry, PsError *error);
 /* Keeps the named checkpoints, the newest `n_kept` others, what a start would load, and all that these build

@@ -51,6 +51,8 @@ static PsStatus load_shelf(PsEngine *engine, const char *path, PsError *error)
 
 static PsStatus load_job(PsEngine *engine, const char *directory, PsError *error)
 {
+    g_autofree char *own = shelf_path_in(directory, engine->shard);
+    TRY(shelf_finish_erasing(own, error));
     g_autoptr(GPtrArray) names = NULL;
     TRY(files_list(directory, &names, error));
     uint32_t other_count = 0;
@@ -58,9 +60,8 @@ static PsStatus load_job(PsEngine *engine, const char *directory, PsError *error
         PsShard shard;
         if (!shelf_parse_name(names->pdata[i], &shard))
             continue;
-        g_autofree char *path = g_strdup_printf("%s/%s", directory, (char *)names->pdata[i]);
         if (memcmp(&shard, &engine->shard, sizeof shard) == 0)
-            return load_shelf(engine, path, error);
+            return load_shelf(engine, own, error);
         other_count = shard.count != engine->shard.count ? shard.count : other_count;
     }
     if (!other_count)

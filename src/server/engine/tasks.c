@@ -38,6 +38,13 @@ static void prune(const PsJob *job, PsShelf *shelf)
         g_warning("job '%s': an old checkpoint stays: %s", job->name, error.message);
 }
 
+/* The next checkpoint will be a full one. */
+static void forget_base(PsJob *job)
+{
+    LOCK(&job->lock);
+    job->keeping.base = (PsBase){0};
+}
+
 /* ---- Saving ---- */
 
 static void copy_state(void *rank, void *state, void *states)
@@ -90,8 +97,7 @@ PsStatus task_save(PsJob *job, PsSnapshot *snapshot, PsShelvedState state, PsErr
     TRY(read_shelf(job, &shelf, error));
     publish(job, &shelf);
     if (shelf_chain(&shelf, id, &chain, error) != PS_OK || chain_check_files(chain, error) != PS_OK) {
-        LOCK(&job->lock);
-        job->keeping.base = (PsBase){0};
+        forget_base(job);
         return error_prefix(error, "it builds on a checkpoint that is lost, so the next will be a full one");
     }
     if (state == SHELVED_FINAL)
@@ -199,8 +205,10 @@ PsStatus task_start_up(PsJob *job, const PsShelf *shelf, PsError *error)
 static PsStatus verify(PsJob *job, PsShelf *shelf, PsShelved *entry, PsError *error)
 {
     g_autoptr(GPtrArray) chain = NULL;
-    TRY(shelf_chain(shelf, entry->id, &chain, error));
-    return chain_verify(chain, error);
+    PsStatus status = shelf_chain(shelf, entry->id, &chain, error) ?: chain_verify(chain, error);
+    if (status != PS_OK)
+        forget_base(job);
+    return status;
 }
 
 static PsStatus restore(PsJob *job, PsShelf *shelf, PsShelved *entry, PsError *error)
@@ -236,11 +244,9 @@ static PsStatus drop(PsJob *job, PsShelf *shelf, PsShelved *entry, PsError *erro
 
 static PsStatus erase(PsJob *job, PsShelf *shelf, PsError *error)
 {
-    /* The oldest first, so that a crash on the way never brings an older state back. */
-    while (shelf->entries && shelf->entries->len)
-        TRY(shelf_remove(shelf, shelf->entries->pdata[shelf->entries->len - 1], error));
+    forget_base(job);
     if (shelf->directory)
-        TRY(files_remove(shelf->directory, error));
+        TRY(shelf_erase(shelf, error));
     job_empty(job, shelf, "the job was dropped");
     LOCK(&job->lock);
     job->keeping.loader = NULL;
