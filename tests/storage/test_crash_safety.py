@@ -163,7 +163,9 @@ def test_a_save_writes_then_syncs_then_renames_then_syncs_the_directory_and_prun
 def test_killed_at_every_file_operation_psd_comes_back_with_the_previous_or_the_new(processes, scene, action):
     stage = Stage(processes, SCENES[scene])
     operations = stage.rehearse(ACTIONS[action])
-    assert scene == "first" or any(line.startswith("rmdir") for line in operations.values())
+    # A save at SIGTERM does not count among the last K, so it pushes no committed checkpoint out.
+    prunes = scene == "incremental" or (scene, action) == ("full", "checkpoint")
+    assert any(line.startswith("rmdir") for line in operations.values()) == prunes
     for number, line in operations.items():
         cluster = stage.set(fault=number)
         assert ACTIONS[action](cluster).returncode != 0, line
