@@ -191,6 +191,10 @@ static void run_round(bool rows, double figures[N_FIGURES][N_ROUNDS], size_t tur
     figures[INCREMENT][turn] = 100.0 * (double)increment_size / (double)size;
     figures[STALL][turn] = 1000 * longest_call_during_checkpoint(&round);
     crash(&round);
+    fprintf(stderr,
+            "round %zu, %s: write %.2f s, save %.2f s, read %.2f s, load %.2f s, longest call %.1f ms\n",
+            turn + 1, rows ? "table" : "dense", figures[WRITE][turn], figures[SAVE][turn],
+            figures[READ][turn], figures[LOAD][turn], figures[STALL][turn]);
     nftw(directory, remove_entry, 16, FTW_DEPTH | FTW_PHYS);
 }
 
