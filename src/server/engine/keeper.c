@@ -8,6 +8,7 @@ typedef struct {
     PsJob *job;
     PsTaskOutcome outcome;
     PsSnapshot *snapshot;
+    bool commits;
 } PsTask;
 
 static void *run_task(void *object)
@@ -19,6 +20,8 @@ static void *run_task(void *object)
     PsError error;
     PsStatus status = task->snapshot ? task_save(job, task->snapshot, SHELVED_SAVED, &error)
                                      : task_run(job, outcome->phase, outcome->id, &error);
+    if (status == PS_OK && task->commits)
+        status = task_run(job, PHASE_COMMIT, outcome->id, &error);
     if (status != PS_OK) {
         outcome->error = error;
         g_warning("job '%s': checkpoint %" PRIu64 ": %s", job->name, outcome->id, error.message);
@@ -46,7 +49,8 @@ static PsStatus start_task(PsJob *job, const PsCheckpointRequest *request, PsSna
     if (keeping->joinable)
         pthread_detach(keeping->thread);
     PsTask *task = g_new(PsTask, 1);
-    *task = (PsTask){job, {request->ticket, request->phase, request->id, job->step}, snapshot};
+    *task =
+        (PsTask){job, {request->ticket, request->phase, request->id, job->step}, snapshot, request->commits};
     keeping->ticket = request->ticket;
     keeping->busy = keeping->joinable = pthread_create(&keeping->thread, NULL, run_task, task) == 0;
     if (keeping->busy)
@@ -198,12 +202,8 @@ static PsStatus serve_all(PsJob *job, PsCheckpointRequest *request, PsError *err
     request->phase = PHASE_SAVE;
     request->id = keeping->last_id + 1;
     request->step = keeping->hold_step;
-    TRY(serve_phase(job, request, error));
-    int64_t step = request->step;
-    request->phase = PHASE_COMMIT;
-    TRY(serve_phase(job, request, error));
-    request->step = step;
-    return PS_OK;
+    request->commits = true;
+    return serve_phase(job, request, error);
 }
 
 PsStatus keeper_serve(PsJob *job, PsCheckpointRequest *request, PsError *error)

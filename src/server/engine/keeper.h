@@ -14,6 +14,7 @@ typedef struct {
     const char *name; /* "" for none */
     uint64_t id;      /* these two are also the answer */
     int64_t step;
+    bool commits; /* a save, in the same task, so that no other checkpoint comes between */
 } PsCheckpointRequest;
 
 /* The job is locked. After PS_PENDING, ask again when it changes. */

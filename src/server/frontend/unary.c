@@ -32,7 +32,7 @@ PsStatus unary_read_request(PsUnary *unary, PsReader bytes, PsError *error)
 
 static PsStatus name_variable(const PsUnary *unary, PsError *error)
 {
-    const char *variable = field_of(unary->request, "name");
+    const char *variable = unary->method->unattached ? NULL : field_of(unary->request, "name");
     return variable && text_check_name("variable", variable, &(PsError){0}) == PS_OK
                ? error_prefix(error, "variable '%s'", variable)
                : error->status;
