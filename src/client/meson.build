@@ -1,6 +1,6 @@
 client_sources = files(
   'attach.c', 'call.c', 'calls.c', 'checkpoint.c', 'client.c', 'config.c', 'declare.c', 'driver.c',
-  'faults.c', 'future.c', 'inquiries.c', 'link.c', 'pool.c', 'schedule.c', 'transport_grpc.c',
+  'faults.c', 'future.c', 'inquiries.c', 'link.c', 'pool.c', 'scan.c', 'schedule.c', 'transport_grpc.c',
   'variable.c', 'window.c',
 )
 

@@ -254,6 +254,12 @@ PS_EXPORT PsStatus ps_send_rows(PsVariable *table, const int64_t *ids, size_t n_
 PS_EXPORT PsStatus ps_assign_rows(PsVariable *table, const int64_t *ids, size_t n_ids, const float *rows,
                                   const PsCallOptions *options);
 
+/* Reads the rows that a table holds, a page at a time and in no order, without waiting for calls or steps.
+ * Begin with a cursor of 0. Each page has 1 to `capacity` rows, and then `*n_idsp` is 0. `rows` may be NULL.
+ * A row that is there throughout comes exactly once. */
+PS_EXPORT PsStatus ps_scan(PsVariable *table, uint64_t *cursorp, int64_t *ids, float *rows, size_t capacity,
+                           size_t *n_idsp);
+
 /* Changes the optimizer settings that it names, and no others: "lr=0.01", or "adam(lr=0.01)". */
 PS_EXPORT PsStatus ps_tune(PsVariable *variable, const char *settings, const PsCallOptions *options);
 

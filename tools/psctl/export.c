@@ -10,15 +10,18 @@ typedef struct {
     PsFile file;
     uint64_t header_size;
     PsProgressBar bar;
+    PsFile ids; /* of every table, one after the other, since the header needs their numbers first */
+    uint64_t n_listed, n_done;
 } PsExport;
 
-static PsStatus scan(PsVariable *variable, uint32_t shard, uint32_t position, GPtrArray **answersp,
+static PsStatus scan(PsVariable *variable, uint32_t shard, uint32_t block, GPtrArray **answersp,
                      PsError *error)
 {
-    PsCall *call = call_new_control(OP_SCAN, shard, shard + 1, NULL);
+    Ps__V1__Scan request = PS__V1__SCAN__INIT;
+    request.position = block;
+    PsCall *call = call_new_control(OP_SCAN, shard, shard + 1, &request);
     call->variable = variable;
     call->number = variable->number;
-    call->index = position;
     return client_ask(variable->client, call, client_deadline(variable->client), &ps__v1__batch__descriptor,
                       answersp, error);
 }
@@ -47,51 +50,36 @@ static PsStatus export_dense(PsExport *export, PsVariable *variable, const PsTen
     return PS_OK;
 }
 
-/* `counts` are the shards' rows as the export began. Rows that were made since then come later, and are left
- * out. */
-static PsStatus export_table(PsExport *export, PsVariable *variable, const PsTensor *tensors,
-                             const uint64_t *counts, PsError *error)
+/* The rows that were listed as the export began, with the values that they have now. */
+static PsStatus export_table(PsExport *export, PsVariable *table, const PsTensor *tensors, PsError *error)
 {
-    size_t row_size = variable->width * sizeof(float);
-    uint64_t n_written = 0;
-    for (uint32_t shard = 0; shard < export->client->n_shards; shard++) {
-        for (uint64_t position = 0, count = 0; position < counts[shard];
-             position += count, n_written += count) {
-            g_autoptr(GPtrArray) answers = NULL;
-            TRY(scan(variable, shard, (uint32_t)position, &answers, error));
-            const Ps__V1__Batch *batch = answers->pdata[shard];
-            if (!batch->n_keys || batch->values.len != batch->n_keys * row_size)
-                return error_set(error, PS_CONFLICT, "table '%s' lost rows during the export",
-                                 variable->name);
-            count = MIN(batch->n_keys, counts[shard] - position);
-            TRY(put(export, &tensors[0], n_written * sizeof(int64_t), batch->keys, count * sizeof(int64_t),
-                    error));
-            TRY(put(export, &tensors[1], n_written * row_size, batch->values.data, count * row_size, error));
-        }
+    size_t row_size = table->width * sizeof(float), page = 4 * MIB / (row_size + sizeof(int64_t));
+    g_autofree int64_t *ids = g_new(int64_t, page);
+    g_autofree float *rows = g_malloc_n(page, row_size);
+    for (uint64_t done = 0, count = 0; done < (uint64_t)tensors->shape[0]; done += count) {
+        count = MIN(page, (uint64_t)tensors->shape[0] - done);
+        TRY(file_read(&export->ids, export->n_done * sizeof *ids, ids, count * sizeof *ids, error));
+        export->n_done += count;
+        ps_prefetch(table, ids, count, rows, NULL);
+        TRY(checked(ps_wait(export->client), error));
+        TRY(put(export, &tensors[0], done * sizeof *ids, ids, count * sizeof *ids, error));
+        TRY(put(export, &tensors[1], done * row_size, rows, count * row_size, error));
     }
     return PS_OK;
 }
 
-/* Appends the shards' numbers of rows to `counts`, and returns their sum in `*totalp`. */
-static PsStatus count_rows(PsVariable *table, GArray *counts, int64_t *totalp, PsError *error)
+static PsStatus list_ids(PsExport *export, PsVariable *table, int64_t *n_idsp, PsError *error)
 {
-    PsClient *client = table->client;
-    Ps__V1__Open request = PS__V1__OPEN__INIT;
-    request.name = table->name;
-    PsCall *call = call_new_control(OP_OPEN, 0, client->n_shards, &request);
-    call->number = table->number;
-    g_autoptr(GPtrArray) answers = NULL;
-    TRY(client_ask(client, call, client_deadline(client), &ps__v1__binding__descriptor, &answers, error));
-    for (size_t shard = 0; shard < answers->len; shard++) {
-        const Ps__V1__Variable *part = ((const Ps__V1__Binding *)answers->pdata[shard])->variable;
-        uint64_t n_rows = part ? part->rows : 0;
-        g_array_append_val(counts, n_rows);
-        *totalp += (int64_t)n_rows;
+    int64_t ids[16384];
+    uint64_t cursor = 0;
+    for (size_t count = 1; count; *n_idsp += (int64_t)count, export->n_listed += count) {
+        TRY(checked(ps_scan(table, &cursor, ids, NULL, G_N_ELEMENTS(ids), &count), error));
+        TRY(file_write(&export->ids, export->n_listed * sizeof *ids, ids, count * sizeof *ids, error));
     }
     return PS_OK;
 }
 
-static PsStatus describe(PsVariable *variable, GArray *tensors, GHashTable *metadata, GArray *counts,
+static PsStatus describe(PsExport *export, PsVariable *variable, GArray *tensors, GHashTable *metadata,
                          PsError *error)
 {
     const PsInfo *info = ps_info(variable);
@@ -104,7 +92,7 @@ static PsStatus describe(PsVariable *variable, GArray *tensors, GHashTable *meta
     g_hash_table_insert(metadata, model_key("init", info->name), g_strdup(info->init));
     g_hash_table_insert(metadata, model_key("seed", info->name), g_strdup_printf("%" PRIu64, info->seed));
     int64_t shape[] = {0, (int64_t)info->width};
-    TRY(count_rows(variable, counts, &shape[0], error));
+    TRY(list_ids(export, variable, &shape[0], error));
     tensors_add(tensors, g_strconcat(info->name, IDS_SUFFIX, NULL), PS_INT64, shape, 1);
     tensors_add(tensors, g_strconcat(info->name, VALUES_SUFFIX, NULL), PS_FLOAT32, shape, 2);
     return PS_OK;
@@ -123,11 +111,13 @@ static PsStatus check_names(const GArray *tensors, PsError *error)
 
 static PsStatus write_file(PsExport *export, const GPtrArray *variables, const char *path, PsError *error)
 {
-    g_autoptr(GArray) tensors = tensors_new(), counts = g_array_new(false, false, sizeof(uint64_t));
+    g_autoptr(GArray) tensors = tensors_new();
+    TRY(file_create(&export->ids, path, error));
+    remove(path); /* it lives on without a name */
     g_autoptr(GHashTable) metadata = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
     g_hash_table_insert(metadata, g_strdup("format"), g_strdup("pt"));
     for (size_t i = 0; i < variables->len; i++)
-        TRY(describe(variables->pdata[i], tensors, metadata, counts, error));
+        TRY(describe(export, variables->pdata[i], tensors, metadata, error));
     TRY(check_names(tensors, error));
     export->bar.total = tensors_place(tensors);
     g_autoptr(GBytes) header = safetensors_header(tensors, metadata);
@@ -136,13 +126,11 @@ static PsStatus write_file(PsExport *export, const GPtrArray *variables, const c
     TRY(file_write(&export->file, 0, g_bytes_get_data(header, NULL), export->header_size, error));
 
     const PsTensor *tensor = (const PsTensor *)tensors->data;
-    const uint64_t *count = (const uint64_t *)counts->data;
     for (size_t i = 0; i < variables->len; i++) {
         PsVariable *variable = variables->pdata[i];
-        TRY(variable->width ? export_table(export, variable, tensor, count, error)
+        TRY(variable->width ? export_table(export, variable, tensor, error)
                             : export_dense(export, variable, tensor, error));
         tensor += variable->width ? 2 : 1;
-        count += variable->width ? export->client->n_shards : 0;
     }
     return file_sync(&export->file, error);
 }
@@ -168,10 +156,11 @@ static PsStatus run(PsInvocation *invocation, PsError *error)
 
     const char *path = invocation->arguments[0];
     g_autofree char *partial = g_strconcat(path, ".partial", NULL);
-    PsExport export = {invocation->client, FILE_CLOSED, .bar = {"export"}};
+    PsExport export = {invocation->client, FILE_CLOSED, .bar = {"export"}, .ids = FILE_CLOSED};
     PsStatus status = write_file(&export, variables, partial, error) ?: files_rename(partial, path, error);
     progress_end(&export.bar);
     file_close(&export.file);
+    file_close(&export.ids);
     if (status != PS_OK)
         remove(partial);
     else if (invocation->json)

@@ -94,7 +94,7 @@ static PsStatus send_all(PsClient *client, const GPtrArray *chains, int64_t *ste
     TRY(replace(client, &begin, error));
     PsRestoring restoring = {client, NULL, &bar};
     for (size_t shard = 0; shard < chains->len; shard++)
-        TRY(chain_read(chains->pdata[shard], &(PsChainReader){begin_variable, take_batch, &restoring},
+        TRY(chain_read(chains->pdata[shard], &(PsChainReader){begin_variable, {take_batch, &restoring}},
                        error));
     return finish(client, first, *stepp, error);
 }

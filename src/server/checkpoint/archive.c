@@ -5,6 +5,9 @@
 
 #include "server/checkpoint/safetensors.h"
 
+#define MAX_HELPERS 7 /* threads beside the caller's that read one variable */
+#define ROWS_A_HELPER 100000
+
 /* A tensor that is being written or read, from front to back. */
 typedef struct {
     uint64_t offset, left;
@@ -182,16 +185,54 @@ static PsStatus read_batch(PsArchive *archive, size_t index, PsBatch *batch, PsE
     return PS_OK;
 }
 
-PsStatus archive_read(PsArchive *archive, size_t index, PsBatchSink *sink, void *object, PsError *error)
+/* One variable's way out of the file. Its threads take turns at reading, and run the sink side by side. */
+typedef struct {
+    PsArchive *archive;
+    size_t index;
+    const PsBatchSink *sink;
+    pthread_mutex_t lock; /* guards the archive and `error` */
+    PsError error;
+} PsReading;
+
+/* Notes how the last batch fared, and returns whether there is another. */
+static bool read_next(PsReading *reading, PsBatch *batch, const PsError *last)
+{
+    LOCK(&reading->lock);
+    if (reading->error.status == PS_OK && last->status != PS_OK) {
+        reading->error = *last;
+        error_prefix(&reading->error, "%s: variable '%s'", reading->archive->file.path,
+                     variable_at(reading->archive, reading->index)->definition.name);
+    }
+    return reading->error.status == PS_OK && reading->archive->cursors[reading->index][TENSOR_KEYS].left &&
+           read_batch(reading->archive, reading->index, batch, &reading->error) == PS_OK;
+}
+
+static void *read_batches(void *object)
+{
+    PsReading *reading = object;
+    const PsSavedVariable *variable = variable_at(reading->archive, reading->index);
+    g_autofree PsBatch *batch = batch_new(&variable->definition, variable->n_tensors - TENSOR_VALUES);
+    for (PsError error = {0}; read_next(reading, batch, &error);)
+        error.status = reading->sink ? reading->sink->take(reading->sink->object, batch, &error) : PS_OK;
+    return NULL;
+}
+
+PsStatus archive_read(PsArchive *archive, size_t index, const PsBatchSink *sink, PsError *error)
 {
     const PsSavedVariable *variable = variable_at(archive, index);
+    PsReading reading = {archive, index, sink, PTHREAD_MUTEX_INITIALIZER};
+    pthread_t helpers[MAX_HELPERS];
+    size_t n_helpers = 0, n_wanted = MIN(variable->n_keys / ROWS_A_HELPER, g_get_num_processors() - 1);
+    while (sink && sink->concurrent && n_helpers < MIN(n_wanted, MAX_HELPERS) &&
+           pthread_create(&helpers[n_helpers], NULL, read_batches, &reading) == 0)
+        n_helpers++;
+    read_batches(&reading);
+    while (n_helpers)
+        pthread_join(helpers[--n_helpers], NULL);
+    if (reading.error.status != PS_OK)
+        return (*error = reading.error).status;
+
     const PsCursor *cursors = archive->cursors[index];
-    g_autofree PsBatch *batch = batch_new(&variable->definition, variable->n_tensors - TENSOR_VALUES);
-    while (cursors[TENSOR_KEYS].left) {
-        TRY(read_batch(archive, index, batch, error));
-        if (sink && sink(object, batch, error) != PS_OK)
-            return error_prefix(error, "%s: variable '%s'", archive->file.path, variable->definition.name);
-    }
     for (size_t t = 0; t < variable->n_tensors; t++)
         if (cursors[t].left || cursors[t].checksum != variable->checksums[t])
             return damaged(archive, variable, t, error);

@@ -17,10 +17,14 @@ PsStatus archive_finish(PsArchive *archive, PsError *error);
 /* Checks the file's size and header. */
 PsStatus archive_open(const PsManifest *manifest, PsArchive **archivep, PsError *error);
 
-typedef PsStatus PsBatchSink(void *object, const PsBatch *batch, PsError *error);
+typedef struct {
+    PsStatus (*take)(void *object, const PsBatch *batch, PsError *error);
+    void *object;
+    bool concurrent; /* it may be run by several threads at once */
+} PsBatchSink;
 
 /* Hands each of a variable's batches to `sink`, if that is not NULL. Damage may show only after the last. */
-PsStatus archive_read(PsArchive *archive, size_t variable, PsBatchSink *sink, void *object, PsError *error);
+PsStatus archive_read(PsArchive *archive, size_t variable, const PsBatchSink *sink, PsError *error);
 
 void archive_free(PsArchive *archive);
 

@@ -16,7 +16,7 @@ PsStatus chain_verify(const GPtrArray *chain, PsError *error)
         g_autoptr(PsArchive) archive = NULL;
         TRY(archive_open(manifest, &archive, error));
         for (size_t i = 0; i < manifest->variables->len; i++)
-            TRY(archive_read(archive, i, NULL, NULL, error));
+            TRY(archive_read(archive, i, NULL, error));
     }
     return PS_OK;
 }
@@ -44,9 +44,9 @@ static PsStatus read_variable(const GPtrArray *chain, const GPtrArray *archives,
         indexes[n_links] = (size_t)(found - all);
         whole = found->whole;
     }
-    TRY(reader->begin(reader->object, newest, error));
+    TRY(reader->begin(reader->sink.object, newest, error));
     while (n_links-- > 0)
-        TRY(archive_read(archives->pdata[n_links], indexes[n_links], reader->take, reader->object, error));
+        TRY(archive_read(archives->pdata[n_links], indexes[n_links], &reader->sink, error));
     return PS_OK;
 }
 

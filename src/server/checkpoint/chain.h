@@ -12,8 +12,7 @@ PsStatus chain_verify(const GPtrArray *chain, PsError *error);
 typedef struct {
     /* Called once for each of the checkpoint's variables, in order, before its batches. */
     PsStatus (*begin)(void *object, const PsSavedVariable *variable, PsError *error);
-    PsBatchSink *take; /* later batches overwrite earlier ones */
-    void *object;
+    PsBatchSink sink; /* whose object begin() gets too. A later link's batches overwrite an earlier one's. */
 } PsChainReader;
 
 PsStatus chain_read(const GPtrArray *chain, const PsChainReader *reader, PsError *error);

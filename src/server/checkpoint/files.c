@@ -6,6 +6,18 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+/* Files pass through the page cache a stretch at a time and leave it again. Its pages are then used over and
+ * over, where fresh ones would cost more than the disk does, and would take memory that the model needs. */
+#define STRETCH (4 * MIB)
+#define MAX_UNWRITTEN (8 * STRETCH) /* behind each place that is being written */
+
+/* Where the last stretch that these bytes complete begins; negative if they complete none. */
+static off_t completed_stretch(uint64_t offset, size_t size)
+{
+    uint64_t end = (offset + size) / STRETCH * STRETCH;
+    return end > offset ? (off_t)(end - STRETCH) : -1;
+}
+
 static PsStatus failure(const char *action, const char *path, PsError *error)
 {
     return error_set(error, PS_IO, "cannot %s %s: %s", action, path, g_strerror(errno));
@@ -26,7 +38,7 @@ PsStatus file_open(PsFile *file, const char *path, PsError *error)
 PsStatus file_create(PsFile *file, const char *path, PsError *error)
 {
     *file = (PsFile){.path = g_strdup(path)};
-    file->fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+    file->fd = open(path, O_RDWR | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
     return file->fd < 0 ? failure("create", path, error) : PS_OK;
 }
 
@@ -48,6 +60,9 @@ PsStatus file_read(const PsFile *file, uint64_t offset, void *bytes, size_t size
             return error_set(error, PS_CORRUPT, "%s is cut short", file->path);
         done += (size_t)n_read;
     }
+    off_t stretch = completed_stretch(offset, size);
+    if (stretch >= 0)
+        posix_fadvise(file->fd, stretch, STRETCH, POSIX_FADV_DONTNEED);
     return PS_OK;
 }
 
@@ -60,9 +75,15 @@ PsStatus file_write(const PsFile *file, uint64_t offset, const void *bytes, size
             return failure("write", file->path, error);
         done += (size_t)n_written;
     }
-    const uint64_t stretch = 8 * MIB, end = (offset + size) / stretch * stretch;
-    if (end > offset)
-        sync_file_range(file->fd, (off_t)(end - stretch), (off_t)stretch, SYNC_FILE_RANGE_WRITE);
+    off_t stretch = completed_stretch(offset, size), old = stretch - (off_t)MAX_UNWRITTEN;
+    if (stretch >= 0)
+        sync_file_range(file->fd, stretch, STRETCH, SYNC_FILE_RANGE_WRITE);
+    if (old < 0)
+        return PS_OK;
+    /* An error that this wait reports is not reported again by fsync(). */
+    if (sync_file_range(file->fd, old, STRETCH, SYNC_FILE_RANGE_WRITE | SYNC_FILE_RANGE_WAIT_AFTER) != 0)
+        return failure("write", file->path, error);
+    posix_fadvise(file->fd, old, STRETCH, POSIX_FADV_DONTNEED);
     return PS_OK;
 }
 

@@ -228,17 +228,19 @@ PsStatus session_load(PsSession *session, uint32_t variable, const PsBatch *batc
     return session->job->applying ? session_pend(session) : part_write(target.part, batch, error);
 }
 
-PsStatus session_scan(PsSession *session, uint32_t variable, uint32_t position, PsBatch **batchp,
-                      PsError *error)
+PsStatus session_scan(PsSession *session, uint32_t variable, uint32_t *positionp, size_t limit,
+                      PsBatch **batchp, PsError *error)
 {
     g_auto(PsTarget) target = {0};
     TRY(enter(session, variable, &target, error));
     PsPart *part = target.part;
+    uint32_t position = *positionp;
     if (part->dense)
         TRY(dense_find(part->dense, position, &target.place, error));
     PsBatch *batch = *batchp = batch_new(&part->definition, 1);
     if (part->table) {
-        table_scan(part->table, position, batch);
+        batch->capacity = MIN(batch->capacity, limit);
+        *positionp = table_scan(part->table, position, batch);
         return PS_OK;
     }
     dense_read(part->dense, target.place, batch->planes[0]);

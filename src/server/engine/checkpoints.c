@@ -62,7 +62,7 @@ PsStatus session_begin_replacing(PsSession *session, uint64_t identity, PsError 
     PsJob *job = session->job;
     {
         LOCK(&job->lock);
-        if (job->keeping.busy || job->keeping.holds || job->keeping.loader)
+        if (keeping_is_taken(&job->keeping))
             return session_pend(session);
         job->keeping.busy = true; /* no snapshot begins while the parts are discarded */
     }

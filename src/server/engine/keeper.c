@@ -93,16 +93,11 @@ static PsStatus check_name(const PsKeeping *keeping, const char *name, PsError *
     return PS_OK;
 }
 
-static bool is_taken(const PsKeeping *keeping)
-{
-    return keeping->busy || keeping->holds || keeping->loader;
-}
-
 static PsStatus prepare(PsJob *job, PsCheckpointRequest *request, PsError *error)
 {
     PsKeeping *keeping = &job->keeping;
     /* No waiting here: two clients could each hold one shard. */
-    if (is_taken(keeping))
+    if (keeping_is_taken(keeping))
         return error_set(error, PS_BUSY, "another checkpoint or a restore is under way");
     if (job->catalog.held->len)
         return error_set(error, PS_BUSY, "a variable is being declared");
@@ -195,7 +190,7 @@ static PsStatus serve_all(PsJob *job, PsCheckpointRequest *request, PsError *err
                          "with several shards, a checkpoint is prepared, saved and committed on "
                          "each; psctl checkpoint does that");
     if (keeping->ticket != request->ticket && !find_outcome(keeping, request->ticket, PHASE_SAVE)) {
-        if (is_taken(keeping) || job->catalog.held->len)
+        if (keeping_is_taken(keeping) || job->catalog.held->len)
             return PS_PENDING;
         TRY(prepare(job, request, error));
     }

@@ -68,3 +68,9 @@ typedef struct {
     bool incomplete;    /* it is not whole, so nobody may attach */
     const void *loader; /* who is making it whole */
 } PsKeeping;
+
+/* Whether a checkpoint or a restore is under way. */
+static inline bool keeping_is_taken(const PsKeeping *keeping)
+{
+    return keeping->busy || keeping->holds || keeping->loader;
+}

@@ -147,10 +147,10 @@ PsStatus session_tune(PsSession *session, uint32_t variable, int64_t step, const
 
 /* An observer's write of values and optimizer state, for a restore or an import. */
 PsStatus session_load(PsSession *session, uint32_t variable, const PsBatch *batch, PsError *error);
-/* An observer's read of one block, or of the rows that follow the first `position`. Free the batch with
- * g_free(). */
-PsStatus session_scan(PsSession *session, uint32_t variable, uint32_t position, PsBatch **batchp,
-                      PsError *error);
+/* An observer's read of one block, or of at most `limit` rows; see table_scan() for their position. Free the
+ * batch with g_free(). */
+PsStatus session_scan(PsSession *session, uint32_t variable, uint32_t *positionp, size_t limit,
+                      PsBatch **batchp, PsError *error);
 
 /* A gradient was refused before it came this far, so the trainer's step is skipped. */
 void session_refuse(PsSession *session, int64_t step);

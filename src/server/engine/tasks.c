@@ -142,6 +142,8 @@ static PsStatus begin_variable(void *object, const PsSavedVariable *variable, Ps
         return error_set(error, PS_CORRUPT, "variable '%s' does not match its optimizer",
                          variable->definition.name);
     part_set_optimizer(part, &tuned);
+    if (part->table && table_expect(part->table, variable->n_keys, error) != PS_OK)
+        return error_prefix(error, "variable '%s'", variable->definition.name);
     return PS_OK;
 }
 
@@ -156,7 +158,8 @@ static PsStatus load(PsJob *job, const GPtrArray *chain, PsError *error)
 {
     g_autoptr(GPtrArray) parts = g_ptr_array_new_with_free_func((GDestroyNotify)part_unref);
     PsLoading loading = {job, parts};
-    TRY(chain_read(chain, &(PsChainReader){begin_variable, take_batch, &loading}, error));
+    TRY(chain_read(chain, &(PsChainReader){begin_variable, {take_batch, &loading, .concurrent = true}},
+                   error));
 
     const PsManifest *manifest = chain->pdata[0];
     LOCK(&job->lock);

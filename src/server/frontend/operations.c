@@ -233,7 +233,7 @@ static const struct {
     [OP_DROP] = {serve_drop, &ps__v1__drop__descriptor},
     [OP_FETCH] = {transfer_fetch, &ps__v1__fetch__descriptor},
     [OP_LOAD] = {transfer_load, &ps__v1__batch__descriptor},
-    [OP_SCAN] = {transfer_scan},
+    [OP_SCAN] = {transfer_scan, &ps__v1__scan__descriptor},
     [OP_REPLACE] = {transfer_replace, &ps__v1__replace__descriptor},
 };
 

@@ -67,15 +67,17 @@ PsStatus transfer_load(PsOperation *operation, const void *message, PsError *err
     return session_load(operation->peer->session, operation->record->variable, &batch, error);
 }
 
-PsStatus transfer_scan(PsOperation *operation, const void *unused, PsError *error)
+PsStatus transfer_scan(PsOperation *operation, const void *message, PsError *error)
 {
+    const Ps__V1__Scan *request = message;
     g_autofree PsBatch *batch = NULL;
-    TRY(session_scan(operation->peer->session, operation->record->variable, operation->record->index, &batch,
-                     error));
     Ps__V1__Batch answer = PS__V1__BATCH__INIT;
+    answer.next = request->position;
+    TRY(session_scan(operation->peer->session, operation->record->variable, &answer.next,
+                     request->limit ?: SIZE_MAX, &batch, error));
     answer.keys = batch->keys;
     answer.n_keys = batch->n_keys;
-    answer.values = (ProtobufCBinaryData){batch->plane_size, batch->planes[0]};
+    answer.values = (ProtobufCBinaryData){request->keys_only ? 0 : batch->plane_size, batch->planes[0]};
     return operation_answer(operation, &answer, error);
 }
 

@@ -11,5 +11,5 @@ PsStatus transfer_serve_checkpoint(const PsEngine *engine, PsSession *session, i
 PsStatus transfer_checkpoint(PsOperation *operation, const void *message, PsError *error);
 PsStatus transfer_fetch(PsOperation *operation, const void *message, PsError *error);
 PsStatus transfer_load(PsOperation *operation, const void *message, PsError *error);
-PsStatus transfer_scan(PsOperation *operation, const void *unused, PsError *error);
+PsStatus transfer_scan(PsOperation *operation, const void *message, PsError *error);
 PsStatus transfer_replace(PsOperation *operation, const void *message, PsError *error);

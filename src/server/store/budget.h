@@ -23,8 +23,10 @@ void charge_force(PsCharge *charge, size_t bytes);
 void charge_refund(PsCharge *charge, size_t bytes);
 void charge_release(PsCharge *charge);
 
-/* Zeroed memory for values, on huge pages if `huge` and it is large. NULL if the system has none. */
-void *pages_new(size_t size, bool huge);
+#define HUGE_PAGE (2 * MIB)
+
+/* Zeroed memory for values, on huge pages if it is large. NULL if the system has none. */
+void *pages_new(size_t size);
 void pages_free(void *pages, size_t size);
 
 static inline PsStatus error_no_memory(PsError *error, size_t size)

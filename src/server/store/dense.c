@@ -29,7 +29,7 @@ PsStatus dense_new(PsTracker *tracker, const PsInitializer *initializer, PsShard
     dense->plane_size = ((dense->n_elements * element_size + 63) / 64 | (n_planes > 1)) * 64;
     size_t size = dense->plane_size * n_planes;
     TRY(charge_add(&dense->charge, own_size + size, error));
-    dense->planes = pages_new(size, true);
+    dense->planes = pages_new(size);
     if (!dense->planes)
         return error_no_memory(error, size);
     *densep = g_steal_pointer(&dense);

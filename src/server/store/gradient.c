@@ -8,7 +8,7 @@ PsStatus gradient_new(PsPart *part, PsGradient **gradientp, PsError *error)
     PsStatus status = charge_add(&gradient->charge, sizeof *gradient + size, error);
     if (status == PS_OK && part->dense) {
         gradient->sent = g_new0(bool, part->dense->n_blocks + 1);
-        gradient->values = pages_new(size, true);
+        gradient->values = pages_new(size);
         status = gradient->values ? PS_OK : error_no_memory(error, size);
     }
     if (status != PS_OK) {

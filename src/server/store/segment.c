@@ -9,15 +9,25 @@ void segment_insert(PsSegment *segment, PsCell cell)
     segment->n_used++;
 }
 
-PsStatus segment_reserve(PsSegment *segment, unsigned stagger, PsCharge *charge, PsError *error)
+static bool has_room(uint32_t n_cells, uint64_t n_used)
 {
-    if ((segment->n_used + 1) * UINT64_C(5) <= segment->n_cells * UINT64_C(4))
+    return n_used * 5 <= n_cells * UINT64_C(4);
+}
+
+static uint32_t next_size(uint32_t n_cells, unsigned stagger)
+{
+    return (n_cells < 64 ? n_cells * 2 + 4 : n_cells / 5 * 7) + (n_cells == 124 ? stagger % 64 : 0);
+}
+
+PsStatus segment_reserve(PsSegment *segment, uint32_t n_more, unsigned stagger, PsArena *arena,
+                         PsCharge *charge, PsError *error)
+{
+    PsSegment grown = {.n_cells = segment->n_cells};
+    while (!has_room(grown.n_cells, segment->n_used + n_more))
+        grown.n_cells = next_size(grown.n_cells, stagger);
+    if (grown.n_cells == segment->n_cells)
         return PS_OK;
-    PsSegment grown = {.n_cells =
-                           segment->n_cells < 64 ? segment->n_cells * 2 + 4 : segment->n_cells / 5 * 7};
-    if (segment->n_cells == 124)
-        grown.n_cells += stagger % 64;
-    grown.cells = g_try_new0(PsCell, grown.n_cells);
+    grown.cells = arena_take(arena, grown.n_cells * sizeof(PsCell));
     if (!grown.cells)
         return error_no_memory(error, grown.n_cells * sizeof(PsCell));
     for (uint32_t i = 0; i < segment->n_cells; i++)
@@ -31,6 +41,6 @@ PsStatus segment_reserve(PsSegment *segment, unsigned stagger, PsCharge *charge,
 
 void segment_clear(PsSegment *segment)
 {
-    g_free(segment->cells);
+    arena_give(segment->cells);
     *segment = (PsSegment){0};
 }

@@ -3,7 +3,7 @@
  * looking at rows, which keeps every pause short. Start from all zeros; the table's stripe locks it. */
 #pragma once
 
-#include "server/store/budget.h"
+#include "server/store/arena.h"
 
 typedef struct {
     uint32_t tag;
@@ -38,7 +38,8 @@ static inline PsCell *segment_seek(const PsSegment *segment, PsCell *cell, uint3
     return cell;
 }
 
-/* Makes room for one more cell. Segments with different `stagger` grow at different sizes. */
-PsStatus segment_reserve(PsSegment *segment, unsigned stagger, PsCharge *charge, PsError *error);
+/* Makes room for more cells. Segments with different `stagger` grow at different sizes. */
+PsStatus segment_reserve(PsSegment *segment, uint32_t n_more, unsigned stagger, PsArena *arena,
+                         PsCharge *charge, PsError *error);
 void segment_insert(PsSegment *segment, PsCell cell);
 void segment_clear(PsSegment *segment);

@@ -7,14 +7,16 @@
 #include "server/store/slabs.h"
 
 enum {
-    N_STRIPES = 32,
-    N_SEGMENTS = 32, /* in a stripe */
-    BATCH = 2048,    /* ids sorted at a time */
-    AHEAD = 8,       /* rows prefetched ahead of the work */
+    N_SEGMENTS = 32,     /* in a stripe */
+    BATCH = 2048,        /* ids sorted at a time */
+    MAX_SCANNED = 65536, /* numbers that one page of a scan looks at */
+    AHEAD = 8,           /* rows prefetched ahead of the work */
 };
 
 typedef struct {
-    pthread_mutex_t lock;
+    _Alignas(64) pthread_mutex_t lock;
+    uint32_t n_taken; /* from the slabs */
+    uint32_t n_added; /* rows that the table has yet to count */
     PsSegment segments[N_SEGMENTS];
 } PsStripe;
 
@@ -24,7 +26,9 @@ struct PsTable {
     PsTracker *tracker;
     uint64_t salt; /* keeps a peer from choosing ids that collide */
     PsCharge charge;
+    _Atomic uint64_t n_rows;
     PsSlabs slabs;
+    PsArena arena;
     PsStripe stripes[N_STRIPES];
 };
 
@@ -50,14 +54,14 @@ PsStatus table_new(PsTracker *tracker, const PsInitializer *initializer, PsBudge
                    PsError *error)
 {
     size_t width = tracker->definition->width, n_planes = tracker->n_planes;
-    g_autofree PsTable *table = g_new(PsTable, 1);
-    *table = (PsTable){width, n_planes, initializer, tracker, random_identity(), {budget}};
-    TRY(charge_add(&table->charge, sizeof *table, error));
-    slabs_init(&table->slabs, sizeof(PsRow) + n_planes * width * sizeof(float), &table->charge);
+    PsTable *table = g_aligned_alloc(1, sizeof *table, _Alignof(PsTable));
+    *table =
+        (PsTable){width, n_planes, initializer, tracker, random_identity(), {budget}, .arena = ARENA_INIT};
+    slabs_init(&table->slabs, sizeof(PsRow) + n_planes * width * sizeof(float), budget->limit);
     for (size_t i = 0; i < N_STRIPES; i++)
         pthread_mutex_init(&table->stripes[i].lock, NULL);
-    *tablep = g_steal_pointer(&table);
-    return PS_OK;
+    *tablep = table;
+    return charge_add(&table->charge, sizeof *table, error);
 }
 
 void table_discard(PsTable *table)
@@ -66,18 +70,19 @@ void table_discard(PsTable *table)
         for (size_t j = 0; j < N_SEGMENTS; j++)
             segment_clear(&table->stripes[i].segments[j]);
     slabs_clear(&table->slabs);
+    arena_clear(&table->arena);
     charge_release(&table->charge);
 }
 
 void table_free(PsTable *table)
 {
     table_discard(table);
-    g_free(table);
+    g_aligned_free(table);
 }
 
 uint64_t table_n_rows(const PsTable *table)
 {
-    return table->slabs.n_rows;
+    return table->n_rows;
 }
 
 uint64_t table_bytes(const PsTable *table)
@@ -88,6 +93,17 @@ uint64_t table_bytes(const PsTable *table)
 static PsSegment *segment_of(PsTable *table, PsProbe probe)
 {
     return &table->stripes[probe.segment / N_SEGMENTS].segments[probe.segment % N_SEGMENTS];
+}
+
+PsStatus table_expect(PsTable *table, uint64_t n_rows, PsError *error)
+{
+    n_rows = MIN(n_rows, table->slabs.max_rows);
+    TRY(budget_check(table->charge.budget, n_rows * table->slabs.row_size, error));
+    for (uint16_t i = 0; i < N_STRIPES * N_SEGMENTS; i++)
+        TRY(segment_reserve(segment_of(table, (PsProbe){.segment = i}),
+                            (uint32_t)(n_rows / N_STRIPES / N_SEGMENTS), i, &table->arena, &table->charge,
+                            error));
+    return PS_OK;
 }
 
 static PsRow *find(PsTable *table, PsProbe probe, int64_t id, uint32_t *numberp)
@@ -107,8 +123,10 @@ static PsRow *find(PsTable *table, PsProbe probe, int64_t id, uint32_t *numberp)
 static PsStatus create(PsTable *table, PsProbe probe, int64_t id, PsRow **rowp, PsError *error)
 {
     PsCell cell = {.tag = probe.tag};
-    TRY(segment_reserve(segment_of(table, probe), probe.segment, &table->charge, error));
-    TRY(slabs_add(&table->slabs, &cell.row, error));
+    TRY(segment_reserve(segment_of(table, probe), 1, probe.segment, &table->arena, &table->charge, error));
+    PsStripe *stripe = &table->stripes[probe.segment / N_SEGMENTS];
+    TRY(slabs_add(&table->slabs, probe.segment / N_SEGMENTS, &stripe->n_taken, &cell.row, error));
+    stripe->n_added++;
     segment_insert(segment_of(table, probe), cell);
     *rowp = slabs_row(&table->slabs, cell.row);
     (*rowp)->id = id;
@@ -152,11 +170,32 @@ ALWAYS_INLINE void prefetch_row(PsTable *table, PsProbe probe, size_t size)
     __builtin_prefetch(row + size - 1);
 }
 
+/* Counts the stripe's new rows, all at once, since threads would fight over the counters. */
+static void unlock(PsTable *table, PsStripe *stripe)
+{
+    if (stripe->n_added) {
+        table->n_rows += stripe->n_added;
+        charge_force(&table->charge, stripe->n_added * table->slabs.row_size);
+    }
+    stripe->n_added = 0;
+    pthread_mutex_unlock(&stripe->lock);
+}
+
+/* Locks one of the stripes that have a bit in `wanted`, if it can one that is free, and returns its number.
+ */
+static unsigned lock_any(PsTable *table, uint32_t wanted)
+{
+    for (uint32_t left = wanted; left; left &= left - 1)
+        if (pthread_mutex_trylock(&table->stripes[__builtin_ctz(left)].lock) == 0)
+            return (unsigned)__builtin_ctz(left);
+    pthread_mutex_lock(&table->stripes[__builtin_ctz(wanted)].lock);
+    return (unsigned)__builtin_ctz(wanted);
+}
+
 ALWAYS_INLINE PsStatus visit_stripe(PsTable *table, const PsVisit *call, size_t base, const PsProbe *probes,
                                     size_t n_probes, PsError *error)
 {
     size_t size = MIN(sizeof(PsRow) + call->n_planes * table->width * sizeof(float), KIB);
-    LOCK(&table->stripes[probes->segment / N_SEGMENTS].lock);
     uint32_t now = table->tracker->journal->epoch, number = 0;
     for (size_t i = 0; i < n_probes; i++)
         if (segment_of(table, probes[i])->n_cells)
@@ -202,13 +241,19 @@ ALWAYS_INLINE PsStatus visit_all(PsTable *table, PsVisit call, size_t n_ids, PsE
         PsProbe probes[BATCH];
         size_t ends[N_STRIPES + 2];
         sort_by_stripe(table, call.ids + base, MIN(n_ids - base, BATCH), probes, ends);
-        /* Calls begin at different stripes, so that they do not queue up behind each other. */
-        for (size_t i = 0, first = hash_mix((uint64_t)call.ids[base]) % N_STRIPES; i < N_STRIPES; i++) {
-            size_t stripe = (first + i) % N_STRIPES;
-            if (ends[stripe] < ends[stripe + 1])
-                TRY(visit_stripe(table, &call, base, probes + ends[stripe], ends[stripe + 1] - ends[stripe],
-                                 error));
+        uint32_t left = 0;
+        for (unsigned stripe = 0; stripe < N_STRIPES; stripe++)
+            left |= (uint32_t)(ends[stripe] < ends[stripe + 1]) << stripe;
+        while (left) {
+            unsigned stripe = lock_any(table, left);
+            PsStatus status = visit_stripe(table, &call, base, probes + ends[stripe],
+                                           ends[stripe + 1] - ends[stripe], error);
+            unlock(table, &table->stripes[stripe]);
+            TRY(status);
+            left &= ~(1u << stripe);
         }
+        if (call.writes)
+            slabs_populate(&table->slabs);
     }
     return PS_OK;
 }
@@ -273,42 +318,40 @@ PsStatus table_update(PsTable *table, const int64_t *ids, size_t n_ids, const fl
                      error);
 }
 
-/* Rows that are next to each other belong to any stripes, so a walk takes all locks, for a short stretch. */
-static void lock_all(PsTable *table, int (*change)(pthread_mutex_t *lock))
+/* Visits the rows from `*cursor` to the end of its run, or until the batch is full. With `all`, they need not
+ * be wanted by the snapshot. */
+static void walk_run(PsTable *table, _Atomic uint32_t *cursor, bool all, PsBatch *batch)
 {
-    for (size_t i = 0; i < N_STRIPES; i++)
-        change(&table->stripes[i].lock);
+    uint32_t number = *cursor, end = slabs_run_end(&table->slabs, number);
+    LOCK(&table->stripes[slabs_stripe_of(&table->slabs, number)].lock);
+    for (; number < end && !(batch && batch->n_keys == batch->capacity); number++) {
+        uint32_t epoch = slabs_row(&table->slabs, number)->epoch;
+        PsUnit unit = unit_of(table, number);
+        if (epoch && (all || tracker_wants(table->tracker, epoch)))
+            tracker_visit(table->tracker, &unit, batch);
+    }
+    *cursor = number;
 }
 
 bool table_walk(PsTable *table, PsBatch *batch)
 {
     PsTracker *tracker = table->tracker;
     _Atomic uint32_t *cursor = batch ? &tracker->taken : &tracker->counted;
-    lock_all(table, pthread_mutex_lock);
-    /* Rows made after the count are not wanted. */
-    uint32_t number = MAX(*cursor, 1), end = batch ? tracker->counted : table->slabs.n_rows + 1;
-    for (uint32_t stop = number + MIN(end - number, BATCH); number < stop; number++) {
-        if (batch && batch->n_keys == batch->capacity)
-            break;
-        if (number + AHEAD < end)
-            __builtin_prefetch(slabs_row(&table->slabs, number + AHEAD));
-        PsUnit unit = unit_of(table, number);
-        if (tracker_wants(tracker, slabs_row(&table->slabs, number)->epoch))
-            tracker_visit(tracker, &unit, batch);
+    /* A writer may still be adding rows to the epoch that has ended. Later rows are not wanted. */
+    for (size_t i = 0; !batch && !*cursor && i < N_STRIPES; i++) {
+        LOCK(&table->stripes[i].lock);
     }
-    *cursor = number;
-    lock_all(table, pthread_mutex_unlock);
-    sched_yield(); /* mutexes are not fair, and a writer may be waiting */
-    return number < end;
+    uint32_t end = batch ? tracker->counted : table->slabs.end, stop = MIN(end, *cursor + BATCH);
+    while (*cursor < stop && !(batch && batch->n_keys == batch->capacity))
+        walk_run(table, cursor, false, batch);
+    return *cursor < end;
 }
 
-void table_scan(PsTable *table, uint64_t n_skipped, PsBatch *batch)
+uint32_t table_scan(PsTable *table, uint32_t position, PsBatch *batch)
 {
-    lock_all(table, pthread_mutex_lock);
-    for (uint64_t number = n_skipped; number < table->slabs.n_rows && batch->n_keys < batch->capacity;
-         number++) {
-        PsUnit unit = unit_of(table, (uint32_t)number + 1);
-        tracker_visit(table->tracker, &unit, batch);
-    }
-    lock_all(table, pthread_mutex_unlock);
+    _Atomic uint32_t cursor = position;
+    uint32_t end = table->slabs.end;
+    while (cursor < end && cursor - position < MAX_SCANNED && batch->n_keys < batch->capacity)
+        walk_run(table, &cursor, true, batch);
+    return cursor < end ? cursor : 0;
 }

@@ -10,7 +10,7 @@
 
 typedef struct PsTable PsTable;
 
-/* The tracker and the initializer must outlive the table. */
+/* The tracker and the initializer must outlive the table. Free it also after a failure. */
 PsStatus table_new(PsTracker *tracker, const PsInitializer *initializer, PsBudget *budget, PsTable **tablep,
                    PsError *error);
 void table_free(PsTable *table);
@@ -19,6 +19,9 @@ void table_discard(PsTable *table);
 
 uint64_t table_n_rows(const PsTable *table);
 uint64_t table_bytes(const PsTable *table);
+
+/* Makes the index of a new table large enough at once, before any other thread has it. */
+PsStatus table_expect(PsTable *table, uint64_t n_rows, PsError *error);
 
 void table_read(PsTable *table, const int64_t *ids, size_t n_ids, float *rows);
 
@@ -32,5 +35,5 @@ PsStatus table_update(PsTable *table, const int64_t *ids, size_t n_ids, const fl
 
 /* Takes a snapshot some rows further: see tracker_visit(). Returns false at the end. */
 bool table_walk(PsTable *table, PsBatch *batch);
-/* Fills the batch with the rows that follow the first `n_skipped`, in the order in which they were made. */
-void table_scan(PsTable *table, uint64_t n_skipped, PsBatch *batch);
+/* Adds some rows to the batch. Begin at position 0; the result is the next position, or 0 at the end. */
+uint32_t table_scan(PsTable *table, uint32_t position, PsBatch *batch);
