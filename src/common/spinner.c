@@ -1,0 +1,30 @@
+#include "common/spinner.h"
+
+#define SPIN ((PsTime)150)
+#define MAX_PENALTY 127
+
+static void relax(void)
+{
+#ifdef __x86_64__
+    __builtin_ia32_pause();
+#endif
+}
+
+bool spinner_wait(PsSpinner *spinner, bool (*has_come)(void *object), void *object, PsTime timeout)
+{
+    if (has_come(object))
+        return true;
+    if (spinner->n_skips || timeout <= 0) {
+        spinner->n_skips -= timeout > 0;
+        return false;
+    }
+    for (PsTime end = g_get_monotonic_time() + MIN(timeout, SPIN); g_get_monotonic_time() < end; relax()) {
+        if (has_come(object)) {
+            spinner->penalty /= 2;
+            return true;
+        }
+    }
+    spinner->n_skips = spinner->penalty;
+    spinner->penalty = MIN(2 * spinner->penalty + 1, MAX_PENALTY);
+    return false;
+}
