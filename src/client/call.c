@@ -1,6 +1,8 @@
 #include "client/call.h"
 
+#include "common/buffer.h"
 #include "common/message.h"
+#include "common/vector.h"
 
 static PsCall *allocate(PsOp op, uint32_t n_legs)
 {
@@ -10,32 +12,39 @@ static PsCall *allocate(PsOp op, uint32_t n_legs)
     return call;
 }
 
-static void add_leg(PsCall *call, uint32_t shard, uint32_t first, uint32_t end)
+static void add_leg(PsCall *call, uint32_t link, uint32_t first, uint32_t end)
 {
-    call->legs[call->n_legs++] = (PsLeg){call, shard, first, first, end};
+    if (first < end)
+        call->legs[call->n_legs++] = (PsLeg){call, link, first, first, end};
 }
 
-static PsCall *new_data(PsOp op, PsVariable *variable, uint32_t n_shards, const uint32_t *starts,
-                        void *values)
+static PsCall *new_data(PsOp op, PsVariable *variable, uint32_t n_legs, void *values)
 {
-    PsCall *call = allocate(op, MIN(n_shards, starts[n_shards]));
+    PsCall *call = allocate(op, n_legs);
     call->variable = variable;
     call->number = variable->number;
     call->values = values;
-    for (uint32_t shard = 0; shard < n_shards; shard++)
-        if (starts[shard] < starts[shard + 1])
-            add_leg(call, shard, starts[shard], starts[shard + 1]);
+    call->flags = variable->narrow && (ops[op].reads || ops[op].gradient) ? RECORD_BFLOAT16 : 0;
     return call;
 }
 
-PsCall *call_new_dense(PsOp op, PsVariable *variable, uint32_t n_shards, void *values)
+PsCall *call_new_dense(PsOp op, PsVariable *variable, void *values)
 {
-    return new_data(op, variable, n_shards, variable->starts, values);
+    const uint32_t *start = variable->starts;
+    uint32_t n_links = variable->n_shards * variable->n_lanes;
+    PsCall *call = new_data(op, variable, MIN(n_links, start[n_links]), values);
+    for (uint32_t shard = 0; shard < variable->n_shards; shard++)
+        for (uint32_t link = shard; link < n_links; link += variable->n_shards, start++)
+            add_leg(call, link, start[0], start[1]);
+    return call;
 }
 
-PsCall *call_new_rows(PsOp op, PsVariable *variable, uint32_t n_shards, PsRowPlan *plan, void *rows)
+PsCall *call_new_rows(PsOp op, PsVariable *variable, PsRowPlan *plan, void *rows)
 {
-    PsCall *call = new_data(op, variable, n_shards, plan->starts, rows);
+    uint32_t n_shards = variable->n_shards, lane = variable->number % variable->n_lanes;
+    PsCall *call = new_data(op, variable, MIN(n_shards, plan->starts[n_shards]), rows);
+    for (uint32_t shard = 0; shard < n_shards; shard++)
+        add_leg(call, lane * n_shards + shard, plan->starts[shard], plan->starts[shard + 1]);
     call->plan = plan;
     call->weight += plan->size;
     return call;
@@ -81,15 +90,27 @@ static uint8_t *block_of(const PsCall *call, uint32_t unit, size_t *sizep)
     return (uint8_t *)call->values + offset * variable->element_size;
 }
 
+/* Puts values on the wire, and returns their size there. */
+static size_t encode_values(const PsCall *call, const void *values, size_t size, uint8_t *payload)
+{
+    if (!(call->flags & RECORD_BFLOAT16)) {
+        memcpy(payload, values, size);
+        return size;
+    }
+    vector_narrow((uint16_t *)payload, values, size / sizeof(float));
+    return size / 2;
+}
+
 static size_t encode_rows(const PsCall *call, uint32_t first, uint32_t count, uint8_t *payload)
 {
-    size_t ids_size = count * sizeof(int64_t);
+    size_t ids_size = count * sizeof(int64_t), size = count * call->plan->width * sizeof(float);
     memcpy(payload, call->plan->ids + first, ids_size);
     if (ops[call->op].reads)
         return ids_size;
+    g_autoptr(PsBuffer) wide = call->flags & RECORD_BFLOAT16 ? buffer_take() : NULL;
     row_plan_gather(call->plan, first, count, call->values, ops[call->op].gradient,
-                    (float *)(payload + ids_size));
-    return ids_size + count * call->plan->width * sizeof(float);
+                    (float *)(wide ?: payload + ids_size));
+    return ids_size + (wide ? encode_values(call, wide, size, payload + ids_size) : size);
 }
 
 void leg_encode(const PsLeg *leg, uint32_t first, uint32_t count, PsRecord *record, PsFrameWriter *out)
@@ -110,16 +131,32 @@ void leg_encode(const PsLeg *leg, uint32_t first, uint32_t count, PsRecord *reco
     else if (call->message)
         source = g_bytes_get_data(call->message, &size);
     if (source)
-        memcpy(frame_payload(out), source, size);
+        size = encode_values(call, source, size, frame_payload(out));
     record->size = (uint32_t)size;
     frame_add(out, record);
 }
 
-static PsStatus check_size(PsReader payload, size_t size, PsError *error)
+/* Fails unless the payload has values that take `size` bytes in the caller's memory. */
+static PsStatus check_size(const PsCall *call, PsReader payload, size_t size, PsError *error)
 {
+    size /= call->flags & RECORD_BFLOAT16 ? 2 : 1;
     if (payload.size == size)
         return PS_OK;
     return error_set(error, PS_PROTOCOL, "the answer has %zu bytes where %zu belong", payload.size, size);
+}
+
+static void decode_values(const PsCall *call, PsReader *payload, void *values, size_t size)
+{
+    if (!(call->flags & RECORD_BFLOAT16)) {
+        reader_read(payload, values, size);
+        return;
+    }
+    uint16_t narrow[2048];
+    for (size_t done = 0, count = 0; done < size / sizeof(float); done += count) {
+        count = MIN(G_N_ELEMENTS(narrow), size / sizeof(float) - done);
+        reader_read(payload, narrow, count * sizeof *narrow);
+        vector_widen((float *)values + done, narrow, count);
+    }
 }
 
 PsStatus leg_decode(const PsLeg *leg, uint32_t first, uint32_t count, PsReader payload, PsError *error)
@@ -129,17 +166,17 @@ PsStatus leg_decode(const PsLeg *leg, uint32_t first, uint32_t count, PsReader p
     if (call->answers) {
         void *bytes = g_malloc(size + 1);
         reader_read(&payload, bytes, size);
-        call->answers[leg->shard] = g_bytes_new_take(bytes, size);
+        call->answers[leg->link] = g_bytes_new_take(bytes, size);
     } else if (call->op == OP_GET) {
         uint8_t *block = block_of(call, first, &size);
-        TRY(check_size(payload, size, error));
-        reader_read(&payload, block, size);
+        TRY(check_size(call, payload, size, error));
+        decode_values(call, &payload, block, size);
     } else if (call->op == OP_PREFETCH) {
         const PsRowPlan *plan = call->plan;
-        TRY(check_size(payload, count * plan->width * sizeof(float), error));
+        TRY(check_size(call, payload, count * plan->width * sizeof(float), error));
         for (uint32_t entry = first; entry < first + count; entry++) {
-            reader_read(&payload, (float *)call->values + plan->position[entry] * plan->width,
-                        plan->width * sizeof(float));
+            decode_values(call, &payload, (float *)call->values + plan->position[entry] * plan->width,
+                          plan->width * sizeof(float));
             row_plan_repeat(plan, entry, call->values);
         }
     }

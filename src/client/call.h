@@ -1,5 +1,5 @@
-/* One call, and how it turns into operations and their answers into values. A call has a *leg* for each shard
- * that it concerns, and a leg is a range of *units*: blocks, distinct ids, or one message. The schedule owns
+/* One call, and how it turns into operations and their answers into values. A call has a *leg* for each link
+ * that it takes, and a leg is a range of *units*: blocks, distinct ids, or one message. The schedule owns
  * a call once it is submitted, and the client's lock guards it. */
 #pragma once
 
@@ -11,7 +11,7 @@ typedef struct PsCall PsCall;
 
 typedef struct {
     PsCall *call;
-    uint32_t shard;
+    uint32_t link;             /* for a first lane, the shard */
     uint32_t first, next, end; /* units; those before `next` have been sent */
     GQueue slots;              /* its operations that have no answer yet */
     GList node;                /* in a link's queue, while next < end */
@@ -52,9 +52,9 @@ struct PsCall {
     PsLeg legs[];
 };
 
-PsCall *call_new_dense(PsOp op, PsVariable *variable, uint32_t n_shards, void *values);
+PsCall *call_new_dense(PsOp op, PsVariable *variable, void *values);
 /* Takes over the plan. */
-PsCall *call_new_rows(PsOp op, PsVariable *variable, uint32_t n_shards, PsRowPlan *plan, void *rows);
+PsCall *call_new_rows(PsOp op, PsVariable *variable, PsRowPlan *plan, void *rows);
 /* For the shards from `first` up to `end`. `message` is a protobuf message, or NULL. */
 PsCall *call_new_control(PsOp op, uint32_t first, uint32_t end, const void *message);
 void call_free(PsCall *call);

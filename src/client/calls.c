@@ -21,7 +21,7 @@ static PsStatus build_dense(const PsRequest *request, PsCall **callp, PsError *e
     if (request->op == OP_SEND && !*variable->description->info.optimizer)
         return error_set(error, PS_INVALID,
                          "it has no optimizer, so it takes no gradients; assign to it instead");
-    *callp = call_new_dense(request->op, variable, request->client->n_shards, (void *)request->values);
+    *callp = call_new_dense(request->op, variable, (void *)request->values);
     return PS_OK;
 }
 
@@ -37,7 +37,7 @@ static PsStatus build_data(const PsRequest *request, PsCall **callp, PsError *er
         return build_dense(request, callp, error);
     PsRowPlan *plan = NULL;
     TRY(row_plan_new(request->ids, request->count, variable->width, request->client->n_shards, &plan, error));
-    *callp = call_new_rows(request->op, variable, request->client->n_shards, plan, (void *)request->values);
+    *callp = call_new_rows(request->op, variable, plan, (void *)request->values);
     return PS_OK;
 }
 

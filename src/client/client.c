@@ -131,11 +131,16 @@ PsStatus client_new(const PsOptions *options, PsTransport *transport, PsClient *
         return error->status;
     }
     pthread_once(&once, watch_forks);
+    PsTransport *own = transport ? NULL : switchboard_new();
+    if (!transport && !own) {
+        config_clear(&config);
+        return error_set(error, PS_EXHAUSTED, "the system refused a file or a thread");
+    }
 
     PsClient *client = g_new(PsClient, 1);
     *client = (PsClient){
         .config = config,
-        .transport = transport ?: transport_grpc_new(),
+        .transport = transport ?: own,
         .n_shards = g_strv_length(config.servers),
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .rank = config.rank,

@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "common/mpi_module.h"
 #include "common/placement.h"
 
 static PsStatus check_size(const void *theirs, const char *type, PsError *error)
@@ -84,7 +85,8 @@ static const struct {
     {"JOB_COMPLETION_INDEX", NULL},
 };
 
-static PsStatus read_place(PsOptions *options, PsError *error)
+/* `mpi` is NULL unless the shards are in this MPI job, whose own variables then count them too. */
+static PsStatus read_place(PsOptions *options, const PsMpiPlace *mpi, PsError *error)
 {
     if (options->rank != PS_ANY_RANK && g_strcmp0(environment("PS_RANK"), "any") == 0 && options->rank == -1)
         options->rank = PS_ANY_RANK;
@@ -92,6 +94,11 @@ static PsStatus read_place(PsOptions *options, PsError *error)
     if (!any)
         TRY(read_integer(&options->rank, -1, "PS_RANK", 0, MAX_TRAINERS - 1, error));
     TRY(read_integer(&options->trainers, 0, "PS_TRAINERS", 1, MAX_TRAINERS, error));
+    if (mpi) {
+        options->rank = options->rank == -1 ? (int)mpi->index : options->rank;
+        options->trainers = options->trainers ?: (int)mpi->n_trainers;
+        return PS_OK;
+    }
     for (size_t i = 0; i < G_N_ELEMENTS(launchers); i++) {
         if (!environment(launchers[i].rank) || (launchers[i].size && !environment(launchers[i].size)))
             continue;
@@ -102,9 +109,9 @@ static PsStatus read_place(PsOptions *options, PsError *error)
     return PS_OK;
 }
 
-static PsStatus read_rules(PsConfig *config, PsOptions *options, PsError *error)
+static PsStatus read_rules(PsConfig *config, PsOptions *options, const PsMpiPlace *mpi, PsError *error)
 {
-    TRY(read_place(options, error));
+    TRY(read_place(options, mpi, error));
     TRY(read_integer(&options->quorum, 0, "PS_QUORUM", 0, MAX_TRAINERS, error));
     TRY(read_integer(&options->elastic, -1, "PS_ELASTIC", 0, 1, error));
     TRY(read_seconds(&config->rules.join_timeout, options->join_timeout, "PS_JOIN_TIMEOUT", 300, error));
@@ -152,12 +159,40 @@ static PsStatus read_servers(PsConfig *config, const char *list, PsError *error)
     return PS_OK;
 }
 
+static PsStatus join_mpi(PsConfig *config, PsMpiPlace *place, PsError *error)
+{
+    const PsMpiModule *module = NULL;
+    TRY(mpi_module_load(&module, error));
+    TRY(module->join(false, place, error));
+    config->over_mpi = true;
+    config->servers = g_new0(char *, place->n_shards + 1);
+    for (uint32_t shard = 0; shard < place->n_shards; shard++)
+        config->servers[shard] = g_strdup_printf(MPI_PREFIX "%u", shard);
+    return PS_OK;
+}
+
+static PsStatus read_transports(PsConfig *config, PsOptions *options, PsMpiPlace *place, PsError *error)
+{
+    TRY(read_integer(&options->lanes, 0, "PS_LANES", 1, MAX_LANES, error));
+    config->n_lanes = (uint32_t)MAX(options->lanes, 1);
+    PsTransports *list = &config->transports;
+    if (transports_parse(list, text_or(options->transports, "PS_TRANSPORTS", DEFAULT_TRANSPORTS), error) !=
+            PS_OK ||
+        (transports_prefer(list, TRANSPORT_MPI, TRANSPORT_GRPC) && join_mpi(config, place, error) != PS_OK &&
+         !list->places[TRANSPORT_GRPC] && !list->places[TRANSPORT_SHM]))
+        return error_prefix(error, "PS_TRANSPORTS");
+    return PS_OK;
+}
+
 PsStatus config_init(PsConfig *config, const PsOptions *given, PsError *error)
 {
     *config = (PsConfig){.rank = -1};
     PsOptions options = PS_OPTIONS_INIT;
     TRY(config_read_struct(&options, given, "PsOptions", error));
-    TRY(read_servers(config, text_or(options.servers, "PS_SERVERS", "127.0.0.1:7164"), error));
+    PsMpiPlace place;
+    TRY(read_transports(config, &options, &place, error));
+    if (!config->over_mpi)
+        TRY(read_servers(config, text_or(options.servers, "PS_SERVERS", "127.0.0.1:7164"), error));
     config->job = g_strdup(text_or(options.job, "PS_JOB", "default"));
     TRY(text_check_name("job", config->job, error));
     TRY(read_integer(&options.observer, -1, "PS_OBSERVER", 0, 1, error));
@@ -177,7 +212,7 @@ PsStatus config_init(PsConfig *config, const PsOptions *given, PsError *error)
     config->resend = options.resend != 0;
     config->n_callback_threads = options.callback_threads ? (unsigned)options.callback_threads : 4;
     if (!config->observer)
-        return read_rules(config, &options, error);
+        return read_rules(config, &options, config->over_mpi ? &place : NULL, error);
     config->rules.lease = CLAMP(config->rules.lease, MIN_LEASE, MAX_LEASE);
     return PS_OK;
 }

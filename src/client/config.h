@@ -3,9 +3,13 @@
 
 #include "client/faults.h"
 #include "common/rules.h"
+#include "common/transports.h"
 
 typedef struct {
     char **servers;
+    PsTransports transports;
+    bool over_mpi; /* then MPI has named the servers */
+    uint32_t n_lanes;
     char *job;
     bool observer, resend;
     int rank; /* negative for any */

@@ -77,10 +77,9 @@ static PsStatus fill(PsLookup *lookup, const void *values, PsError *error)
     PsClient *client = lookup->client;
     TRY(declare_on(lookup, 1, client->n_shards, &lookup->definition, true, error));
     if (values) {
-        g_autoptr(PsVariable) variable =
-            variable_new(client, lookup->number, client->n_shards, &lookup->definition);
-        TRY(client_run(client, call_new_dense(OP_ASSIGN, variable, client->n_shards, (void *)values),
-                       lookup->deadline, error));
+        g_autoptr(PsVariable) variable = variable_new(client, lookup->number, client->n_shards,
+                                                      client->config.n_lanes, &lookup->definition);
+        TRY(client_run(client, call_new_dense(OP_ASSIGN, variable, (void *)values), lookup->deadline, error));
     }
     return open_everywhere(lookup, error);
 }
@@ -130,7 +129,8 @@ static PsStatus keep_handle(const PsLookup *lookup, PsVariable **variablep, PsEr
                          "this client has a handle on an earlier variable of this name, which "
                          "was defined otherwise; connect anew");
     if (!*handle)
-        *handle = variable_new(client, lookup->number, client->n_shards, &lookup->definition);
+        *handle = variable_new(client, lookup->number, client->n_shards, client->config.n_lanes,
+                               &lookup->definition);
     variable_describe(*handle, &lookup->definition, lookup->rows, lookup->bytes);
     *variablep = *handle;
     return PS_OK;
@@ -167,7 +167,12 @@ static PsStatus declare(PsClient *client, const char *name, const int64_t *shape
     if (width && spec.values)
         return error_set(error, PS_INVALID, "variable '%s': a table takes no initial values; assign its rows",
                          name);
-    return look_up(client, name, &definition, spec.values, client_deadline(client), variablep, error);
+    if (spec.wire != PS_FLOAT32 && (spec.wire != PS_BFLOAT16 || spec.dtype != PS_FLOAT32))
+        return error_set(error, PS_INVALID,
+                         "variable '%s': only float32 can travel as another dtype, bfloat16", name);
+    TRY(look_up(client, name, &definition, spec.values, client_deadline(client), variablep, error));
+    (*variablep)->narrow = spec.wire == PS_BFLOAT16;
+    return PS_OK;
 }
 
 PsStatus ps_declare_dense(PsClient *client, const char *name, const int64_t *shape, size_t n_dims,

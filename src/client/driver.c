@@ -39,8 +39,9 @@ static void poll_once(PsDriver *driver, PsTime now, PsTime until)
     PsTransport *transport = driver->schedule->transport;
     driver->polling = true;
     driver->polling_until = until;
+    bool eager = !driver->thread_polling;
     pthread_mutex_unlock(driver->lock);
-    transport->ops->wait(transport, until - now);
+    transport->ops->wait(transport, until - now, eager);
     pthread_mutex_lock(driver->lock);
     driver->polling = false;
     transport->ops->dispatch(transport);

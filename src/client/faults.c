@@ -87,18 +87,18 @@ typedef struct {
     PsBuffer *reserved;
     GQueue delayed;
     PsTime sent_at;  /* when the server was last sent anything */
-    uint32_t doomed; /* the operations whose failure is yet to be reported */
+    uint64_t doomed; /* the operations whose failure is yet to be reported */
     bool closed;
 } PsFaultyChannel;
 
 /* Returns one bit for each kind of operation in the frame that is to be lost, and adds up their delay. */
-static uint32_t inspect(PsFaultyChannel *channel, PsReader bytes, bool answers, PsTime *delayp)
+static uint64_t inspect(PsFaultyChannel *channel, PsReader bytes, bool answers, PsTime *delayp)
 {
     PsFrameReader frame;
     PsRecord record;
     PsReader payload;
     PsError error;
-    uint32_t lost = 0;
+    uint64_t lost = 0;
     frame_open(&frame, bytes, &error); /* the link reports a malformed one */
     while (frame_has_more(&frame) && frame_next(&frame, &record, &payload, &error) == PS_OK) {
         if (record.op < OP_GET || record.op >= N_OPS || record.slot >= MAX_SLOTS)
@@ -111,7 +111,7 @@ static uint32_t inspect(PsFaultyChannel *channel, PsReader bytes, bool answers, 
         const PsFault *fault = &channel->transport->faults.by_op[record.op];
         PsFault *suffered = &history->suffered;
         if (answers ? suffered->n_drops++ < fault->n_drops : suffered->n_failures++ < fault->n_failures) {
-            lost |= 1u << record.op;
+            lost |= UINT64_C(1) << record.op;
         } else if (!answers && !suffered->delay) {
             suffered->delay = fault->delay;
             *delayp = MAX(*delayp, fault->delay);
@@ -120,7 +120,7 @@ static uint32_t inspect(PsFaultyChannel *channel, PsReader bytes, bool answers, 
     return lost;
 }
 
-static void on_broken(void *object, const PsError *why, uint32_t blamed)
+static void on_broken(void *object, const PsError *why, uint64_t blamed)
 {
     PsFaultyChannel *channel = object;
     if (channel->closed)
@@ -129,7 +129,7 @@ static void on_broken(void *object, const PsError *why, uint32_t blamed)
     channel->owner.broken(channel->owner.object, why, blamed);
 }
 
-static void inject(PsFaultyChannel *channel, uint32_t blamed, const char *what)
+static void inject(PsFaultyChannel *channel, uint64_t blamed, const char *what)
 {
     PsError why;
     error_format(&why, PS_INJECTED, "injected fault: %s", what);
@@ -139,7 +139,7 @@ static void inject(PsFaultyChannel *channel, uint32_t blamed, const char *what)
 static void on_received(void *object, PsReader frame)
 {
     PsFaultyChannel *channel = object;
-    uint32_t lost = channel->closed ? 0 : inspect(channel, frame, true, NULL);
+    uint64_t lost = channel->closed ? 0 : inspect(channel, frame, true, NULL);
     if (lost)
         inject(channel, lost, "the answer was dropped");
     else if (!channel->closed)
@@ -250,10 +250,10 @@ static PsTime now(PsTransport *base)
     return inner->ops->now(inner);
 }
 
-static void wait_for_event(PsTransport *base, PsTime timeout)
+static void wait_for_event(PsTransport *base, PsTime timeout, bool eager)
 {
     PsFaulty *transport = (PsFaulty *)base;
-    transport->inner->ops->wait(transport->inner, MIN(timeout, transport->due - now(base)));
+    transport->inner->ops->wait(transport->inner, MIN(timeout, transport->due - now(base)), eager);
 }
 
 static void dispatch(PsTransport *base)

@@ -77,7 +77,7 @@ static PsStatus read_shard_stats(PsClient *client, int shard, PsShardStats *stat
     if ((uint32_t)shard >= client->n_shards)
         return error_set(error, PS_INVALID, "there is no shard %d among %u", shard, client->n_shards);
     LOCK(&client->lock);
-    return config_write_struct(stats, &client->schedule.links[shard].stats, "PsShardStats", error);
+    return config_write_struct(stats, &client->schedule.stats[shard], "PsShardStats", error);
 }
 
 PsStatus ps_shard_stats(PsClient *client, int shard, PsShardStats *stats)

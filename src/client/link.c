@@ -6,28 +6,9 @@
 #define MAX_BACKOFF (2 * SECOND)
 #define URGENT_SLOTS 256 /* kept from data operations, so that a step or a barrier always finds one */
 
-void link_init(PsLink *link, PsTransport *transport, const PsConfig *config, uint32_t shard, uint64_t client,
-               PsLinkOwner owner)
-{
-    *link = (PsLink){
-        .transport = transport,
-        .config = config,
-        .owner = owner,
-        .shard = shard,
-        .client = client,
-        .resends = g_array_new(false, false, sizeof(PsRecord)),
-        .cancels = g_array_new(false, false, sizeof(PsRecord)),
-        .asked_at = NEVER,
-        .gone = g_array_new(false, false, sizeof(uint32_t)),
-        .stats = {sizeof(PsShardStats), config->servers[shard]},
-    };
-    window_init(&link->window);
-}
-
 static void hang_up(PsLink *link, PsLinkState state)
 {
-    if (link->channel)
-        link->transport->ops->hang_up(link->transport, g_steal_pointer(&link->channel));
+    route_close(&link->route);
     link->state = state;
     link->asked_at = NEVER;
     g_clear_pointer(&link->waiting, g_free);
@@ -54,16 +35,16 @@ static void fail(PsLink *link, const PsError *error)
 }
 
 /* With resends off, calls fail instead. A step is sent again all the same, so that the shards agree. */
-static void fail_unanswered(PsLink *link, const PsError *why, uint32_t blamed)
+static void fail_unanswered(PsLink *link, const PsError *why, uint64_t blamed)
 {
     for (size_t i = 0; i < link->window.slots->len; i++) {
         PsLeg *leg = ((PsSlot *)link->window.slots->pdata[i])->leg;
-        if (leg && blamed & 1u << leg->call->op)
+        if (leg && blamed & UINT64_C(1) << leg->call->op)
             link->owner.answered(link->owner.object, leg, 0, why);
     }
 }
 
-static void on_broken(void *object, const PsError *why, uint32_t blamed)
+static void on_broken(void *object, const PsError *why, uint64_t blamed)
 {
     PsLink *link = object;
     if (why->status != PS_UNAVAILABLE && why->status != PS_INJECTED) {
@@ -79,45 +60,23 @@ static void on_broken(void *object, const PsError *why, uint32_t blamed)
         fail_unanswered(link, why, blamed);
 }
 
-static void *unpack(const ProtobufCMessageDescriptor *type, PsReader payload, PsError *error)
+static void on_opened(void *object, size_t credit)
 {
-    size_t size = payload.size;
-    g_autofree uint8_t *bytes = g_malloc(size + 1);
-    reader_read(&payload, bytes, size);
-    return message_unpack(type, bytes, size, error);
-}
-
-static PsStatus read_status(const PsRecord *record, PsReader payload, PsError *error)
-{
-    if (record->status == PS_OK)
-        return PS_OK;
-    char message[sizeof error->message] = "";
-    reader_read(&payload, message, MIN(payload.size, sizeof message - 1));
-    return error_set(error, record->status == PS_PENDING ? PS_PROTOCOL : record->status, "%s", message);
-}
-
-static PsStatus take_welcome(PsLink *link, PsReader payload, PsError *error)
-{
-    UNPACKED(Ps__V1__Welcome) welcome = unpack(&ps__v1__welcome__descriptor, payload, error);
-    if (!welcome)
-        return error->status;
-    if (welcome->protocol != PROTOCOL_VERSION || !welcome->start)
-        return error_set(error, PS_PROTOCOL, "it speaks protocol version %u, and this library %d",
-                         welcome->protocol, PROTOCOL_VERSION);
-    link->stats.reconnects += link->start != 0;
-    link->start = welcome->start;
-    link->credit = welcome->credit;
+    PsLink *link = object;
+    link->stats->reconnects += link->has_been_up;
+    link->stats->transport = transport_names[link->route.kind];
+    link->has_been_up = true;
+    link->credit = credit;
     link->state = LINK_UP;
     link->asked_at = NEVER;
     g_array_unref(link->resends);
     link->resends = window_rewind(&link->window);
     g_array_set_size(link->cancels, 0);
-    return PS_OK;
 }
 
 static PsStatus take_pulse(PsLink *link, PsReader payload, PsError *error)
 {
-    UNPACKED(Ps__V1__Pulse) pulse = unpack(&ps__v1__pulse__descriptor, payload, error);
+    UNPACKED(Ps__V1__Pulse) pulse = answer_unpack(&ps__v1__pulse__descriptor, payload, error);
     if (!pulse)
         return error->status;
     g_free(link->waiting);
@@ -130,9 +89,7 @@ static PsStatus take_pulse(PsLink *link, PsReader payload, PsError *error)
 /* Fails only for what ends the link. */
 static PsStatus take_answer(PsLink *link, const PsRecord *record, PsReader payload, PsError *error)
 {
-    PsStatus status = read_status(record, payload, error);
-    if (record->op == OP_HELLO && link->state == LINK_GREETING)
-        return status == PS_OK ? take_welcome(link, payload, error) : status;
+    PsStatus status = answer_status(record, payload, error);
     if (status_is_fatal(status))
         link->owner.failed(link->owner.object, link, error);
     else if (record->op == OP_PING)
@@ -154,7 +111,7 @@ static PsStatus take_frame(PsLink *link, PsReader bytes, PsError *error)
 {
     PsFrameReader frame;
     TRY(frame_open(&frame, bytes, error));
-    while (link->channel && frame_has_more(&frame)) {
+    while (link->state == LINK_UP && frame_has_more(&frame)) {
         PsRecord record;
         PsReader payload;
         TRY(frame_next(&frame, &record, &payload, error));
@@ -166,12 +123,29 @@ static PsStatus take_frame(PsLink *link, PsReader bytes, PsError *error)
 static void on_received(void *object, PsReader frame)
 {
     PsLink *link = object;
-    link->stats.bytes_received += frame.size;
+    link->stats->bytes_received += frame.size;
     if (link->asked_at != NEVER) /* the pulse may queue behind much data */
         link->asked_at = link->transport->ops->now(link->transport);
     PsError error;
     if (take_frame(link, frame, &error) != PS_OK)
         fail(link, &error);
+}
+
+void link_init(PsLink *link, PsTransport *transport, const PsConfig *config, PsCaller *caller, uint32_t lane,
+               PsShardStats *stats, PsLinkOwner owner)
+{
+    *link = (PsLink){
+        .transport = transport,
+        .config = config,
+        .owner = owner,
+        .stats = stats,
+        .route = {transport, config, {on_opened, {on_received, on_broken, link}}, caller, lane},
+        .resends = g_array_new(false, false, sizeof(PsRecord)),
+        .cancels = g_array_new(false, false, sizeof(PsRecord)),
+        .asked_at = NEVER,
+        .gone = g_array_new(false, false, sizeof(uint32_t)),
+    };
+    window_init(&link->window);
 }
 
 static GQueue *queue_of(PsLink *link, const PsLeg *leg)
@@ -181,7 +155,6 @@ static GQueue *queue_of(PsLink *link, const PsLeg *leg)
 
 void link_enqueue(PsLink *link, PsLeg *leg)
 {
-    link->stats.calls++;
     queue_append(queue_of(link, leg), &leg->node, leg);
 }
 
@@ -198,20 +171,6 @@ void link_withdraw(PsLink *link, PsLeg *leg)
 void link_probe(PsLink *link)
 {
     link->wants_ping = true;
-}
-
-static void write_hello(PsLink *link, PsFrameWriter *out)
-{
-    Ps__V1__Hello hello = PS__V1__HELLO__INIT;
-    hello.protocol = PROTOCOL_VERSION;
-    hello.client = link->client;
-    hello.start = link->start;
-    hello.shard = link->shard;
-    hello.shards = g_strv_length(link->config->servers);
-    hello.job = link->config->job;
-    hello.lease = time_to_seconds(link->config->rules.lease);
-    frame_add(out, &(PsRecord){OP_HELLO, .size = (uint32_t)ps__v1__hello__pack(&hello, frame_payload(out))});
-    link->wants_hello = false;
 }
 
 static void write_next(PsLink *link, GQueue *queue, PsLeg *leg, PsFrameWriter *out)
@@ -269,7 +228,7 @@ static void write_resend(PsLink *link, PsFrameWriter *out)
     PsSlot *slot = window_find(&link->window, record.slot, record.sequence);
     if (slot && slot->leg) {
         leg_encode(slot->leg, slot->first, slot->count, &record, out);
-        link->stats.resends++;
+        link->stats->resends++;
     } else if (slot) {
         window_close(&link->window, slot);
     }
@@ -296,7 +255,7 @@ static void write_frame(PsLink *link, PsFrameWriter *out)
 bool link_has_backlog(const PsLink *link)
 {
     if (link->state != LINK_UP)
-        return link->state == LINK_GREETING && link->wants_hello;
+        return link->route.wants_hello;
     return link->wants_ping || link->cancels->len || link->resends->len || can_send_urgent(link) ||
            can_send_data(link);
 }
@@ -305,16 +264,13 @@ static void flush(PsLink *link)
 {
     const PsTransportOps *transport = link->transport->ops;
     for (uint8_t *buffer;
-         link_has_backlog(link) && (buffer = transport->reserve(link->transport, link->channel));) {
+         link_has_backlog(link) && (buffer = transport->reserve(link->transport, link->route.channel));) {
         PsFrameWriter out;
         frame_writer_init(&out, buffer);
-        if (link->state == LINK_GREETING)
-            write_hello(link, &out);
-        else
-            write_frame(link, &out);
+        write_frame(link, &out);
         size_t size = frame_finish(&out);
-        link->stats.bytes_sent += size;
-        transport->send(link->transport, link->channel, size);
+        link->stats->bytes_sent += size;
+        transport->send(link->transport, link->route.channel, size);
     }
 }
 
@@ -329,13 +285,15 @@ PsTime link_advance(PsLink *link, PsTime now, bool alive)
     if (now - link->asked_at > patience(link)) {
         PsError why;
         error_format(&why, PS_UNAVAILABLE, "the server does not answer");
-        on_broken(link, &why, UINT32_MAX);
+        on_broken(link, &why, BLAME_ALL);
     }
+    /* Only the first lane may meet a server that it does not know, so that all talk to the same start of it.
+     */
+    if (link->route.lane && !link->route.caller->start)
+        return NEVER;
     if (link->state == LINK_DOWN && now >= link->dial_at) {
-        link->channel = link->transport->ops->dial(link->transport, link->config->servers[link->shard],
-                                                   (PsChannelOwner){on_received, on_broken, link});
+        route_dial(&link->route);
         link->state = LINK_GREETING;
-        link->wants_hello = true;
         link->asked_at = link->pinged_at = now;
     }
     PsTime interval = link->config->rules.lease / 4;
@@ -345,7 +303,10 @@ PsTime link_advance(PsLink *link, PsTime now, bool alive)
         link->pinged_at = now;
         link->asked_at = MIN(link->asked_at, now);
     }
-    flush(link);
+    if (link->state == LINK_UP)
+        flush(link);
+    else
+        route_greet(&link->route);
     if (link->state == LINK_DOWN)
         return link->dial_at;
     return MIN(pings ? link->pinged_at + interval : NEVER, link->asked_at + patience(link) + 1);
@@ -353,7 +314,7 @@ PsTime link_advance(PsLink *link, PsTime now, bool alive)
 
 char *link_describe(const PsLink *link)
 {
-    return g_strdup_printf("shard %u at %s", link->shard, link->config->servers[link->shard]);
+    return g_strdup_printf("shard %u at %s", link->route.caller->shard, link->stats->address);
 }
 
 char *link_explain(const PsLink *link)

@@ -1,9 +1,9 @@
-/* A client's way to one shard: it dials, shakes hands, packs operations into frames, pings, and after a break
- * dials again and resends what has no answer. A state machine that is handed events and the time. The
+/* One lane of a client's way to one shard: it packs operations into frames, pings, and after a break dials
+ * again and resends what has no answer. A state machine that is handed events and the time. The
  * schedule owns it, and the client's lock guards it. */
 #pragma once
 
-#include "client/config.h"
+#include "client/route.h"
 #include "client/window.h"
 
 typedef struct PsLink PsLink;
@@ -28,12 +28,11 @@ struct PsLink {
     PsTransport *transport;
     const PsConfig *config;
     PsLinkOwner owner;
-    uint32_t shard;
-    uint64_t client;
-    uint64_t start; /* of the server; 0 before the first handshake */
+    PsShardStats *stats;
 
     PsLinkState state;
-    void *channel;
+    PsRoute route;
+    bool has_been_up;
     PsTime dial_at, backoff;
     PsError last_break;
 
@@ -42,17 +41,16 @@ struct PsLink {
     size_t credit;
     GArray *resends, *cancels; /* of PsRecord */
 
-    bool wants_hello, wants_ping;
+    bool wants_ping;
     PsTime pinged_at;
     PsTime asked_at; /* since when it has expected a word from the server; NEVER if it does not */
     char *waiting;   /* these two are from the last pulse */
     GArray *gone;
-
-    PsShardStats stats;
 };
 
-void link_init(PsLink *link, PsTransport *transport, const PsConfig *config, uint32_t shard, uint64_t client,
-               PsLinkOwner owner);
+/* The lanes to one shard share the caller and the statistics. */
+void link_init(PsLink *link, PsTransport *transport, const PsConfig *config, PsCaller *caller, uint32_t lane,
+               PsShardStats *stats, PsLinkOwner owner);
 /* After all legs are done or withdrawn. */
 void link_clear(PsLink *link);
 /* Hangs up for good. */

@@ -104,11 +104,14 @@ typedef struct {
     int checkpoint_steps; /* PS_CHECKPOINT_STEPS: the lowest live rank takes a checkpoint every so many steps
                            */
     double checkpoint_seconds; /* PS_CHECKPOINT_SECONDS: or at its first step after so long */
+    const char *transports;    /* PS_TRANSPORTS: of grpc, shm and mpi, the first that works; "shm,grpc" */
+    int lanes;                 /* PS_LANES: connections to each shard, over which variables are spread; 1 */
 } PsOptions;
 
-#define PS_OPTIONS_INIT                                                                                    \
-    {                                                                                                      \
-        sizeof(PsOptions), NULL, NULL, -1, 0, NULL, 0, -1, -1, -1, 0, 0, 0, NULL, 0, 0, PS_UNDECIDED, 0, 0 \
+#define PS_OPTIONS_INIT                                                                                     \
+    {                                                                                                       \
+        sizeof(PsOptions), NULL, NULL, -1, 0, NULL, 0, -1, -1, -1, 0, 0, 0, NULL, 0, 0, PS_UNDECIDED, 0, 0, \
+            NULL, 0                                                                                         \
     }
 
 /* Connects to every shard, waiting for those that are not up yet, and joins the job's run. `options` may
@@ -166,11 +169,14 @@ typedef struct {
     PsReduce reduce;       /* how a sync step combines the trainers' gradients */
     double scale;
     bool on_arrival; /* apply gradients as they come, also in a sync run */
+    /* With PS_BFLOAT16, this client's gradients and reads travel in half the bytes, rounded to nearest even.
+     * Buffers, assignments and the values on the server stay float32. */
+    PsDtype wire;
 } PsSpec;
 
-#define PS_SPEC_INIT                                                                   \
-    {                                                                                  \
-        sizeof(PsSpec), NULL, NULL, NULL, 0, PS_FLOAT32, PS_REDUCE_DEFAULT, 1.0, false \
+#define PS_SPEC_INIT                                                                               \
+    {                                                                                              \
+        sizeof(PsSpec), NULL, NULL, NULL, 0, PS_FLOAT32, PS_REDUCE_DEFAULT, 1.0, false, PS_FLOAT32 \
     }
 
 /* Create the variable, or find it as it was trained so far. Another shape, width, dtype or kind of
@@ -331,11 +337,12 @@ typedef struct {
     uint64_t bytes_received;
     uint64_t resends; /* of operations: a block, a batch of rows, a step */
     uint64_t reconnects;
+    const char *transport; /* "grpc", "shm" or "mpi" */
 } PsShardStats;
 
-#define PS_SHARD_STATS_INIT                          \
-    {                                                \
-        sizeof(PsShardStats), NULL, 0, 0, 0, 0, 0, 0 \
+#define PS_SHARD_STATS_INIT                                \
+    {                                                      \
+        sizeof(PsShardStats), NULL, 0, 0, 0, 0, 0, 0, NULL \
     }
 
 PS_EXPORT PsStatus ps_stats(PsClient *client, PsStats *stats);

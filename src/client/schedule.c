@@ -10,9 +10,15 @@ static bool is_fence(const PsCall *call)
            call->op == OP_CHECKPOINT;
 }
 
+/* Whether it takes its turn among the calls on a variable. */
+static bool is_in_line(const PsCall *call)
+{
+    return !call->loose && ops[call->op].on_variable;
+}
+
 static bool is_read(const PsCall *call)
 {
-    return !call->loose && ops[call->op].on_variable && ops[call->op].reads;
+    return is_in_line(call) && ops[call->op].reads;
 }
 
 /* ---- The order ---- */
@@ -27,16 +33,35 @@ static void release(PsSchedule *schedule, PsCall *call)
         schedule->step_told = ++schedule->step;
         schedule->step_begun = false;
     }
-    if (is_read(call))
-        call->variable->n_reads++;
+    if (is_in_line(call)) {
+        call->variable->n_released++;
+        call->variable->n_reads += is_read(call);
+        call->variable->tuning = call->op == OP_TUNE;
+    }
     call->n_open = call->n_legs;
-    for (uint32_t i = 0; i < call->n_legs; i++)
-        link_enqueue(&schedule->links[call->legs[i].shard], &call->legs[i]);
+    for (PsLeg *leg = call->legs; leg < call->legs + call->n_legs; leg++) {
+        PsLink *link = &schedule->links[leg->link];
+        link->stats->calls += leg == call->legs || link->stats != schedule->links[leg[-1].link].stats;
+        link_enqueue(link, leg);
+    }
+}
+
+static bool has_lanes(const PsSchedule *schedule)
+{
+    return schedule->n_links > schedule->n_shards;
+}
+
+static bool has_its_turn(const PsSchedule *schedule, const PsCall *call)
+{
+    const PsVariable *variable = call->variable;
+    if (has_lanes(schedule) && (call->op == OP_TUNE || variable->tuning))
+        return !variable->n_released;
+    return is_read(call) || !variable->n_reads;
 }
 
 static void release_held(PsSchedule *schedule, PsVariable *variable)
 {
-    for (PsCall *call; (call = queue_first(&variable->held)) && (is_read(call) || !variable->n_reads);)
+    for (PsCall *call; (call = queue_first(&variable->held)) && has_its_turn(schedule, call);)
         release(schedule, queue_shift(&variable->held));
 }
 
@@ -55,12 +80,21 @@ static void admit(PsSchedule *schedule, PsCall *call)
  * completing carry no step, so a read whose answer nobody needs goes ahead of them to say it. */
 static void tell_step(PsSchedule *schedule, const PsCall *fence)
 {
-    uint32_t first = fence->legs[0].shard;
+    uint32_t first = fence->legs[0].link;
     PsCall *call = call_new_control(OP_PROGRESS, first, first + fence->n_legs, NULL);
     call->loose = call->probed = call->reported = true;
     call->deadline = fence->deadline;
     queue_append(&schedule->loose, &call->node, call);
     release(schedule, call);
+}
+
+/* Lets the calls behind the first step go on. */
+static void lift(PsSchedule *schedule)
+{
+    PsCall *step = queue_shift(&schedule->fences);
+    for (GList *node = step->node.next; node && node->data != queue_first(&schedule->fences);
+         node = node->next)
+        admit(schedule, node->data);
 }
 
 /* Releases the fence that has come to the front. */
@@ -72,12 +106,8 @@ static void settle(PsSchedule *schedule)
     if (first->op != OP_STEP && schedule->step > schedule->step_told)
         tell_step(schedule, first);
     release(schedule, first);
-    if (first->op != OP_STEP)
-        return;
-    queue_shift(&schedule->fences);
-    for (GList *node = first->node.next; node && node->data != queue_first(&schedule->fences);
-         node = node->next)
-        admit(schedule, node->data);
+    if (first->op == OP_STEP && !has_lanes(schedule))
+        lift(schedule);
 }
 
 /* Shortly before its deadline, a call asks the servers what they are waiting for. */
@@ -140,18 +170,21 @@ static void report(PsSchedule *schedule, PsCall *call, const PsError *error)
 static void finish(PsSchedule *schedule, PsCall *call, const PsError *error)
 {
     for (uint32_t i = 0; error && call->state == CALL_RELEASED && i < call->n_legs; i++)
-        link_withdraw(&schedule->links[call->legs[i].shard], &call->legs[i]);
+        link_withdraw(&schedule->links[call->legs[i].link], &call->legs[i]);
     if (error && ops[call->op].gradient)
         spoil(schedule, call->variable, call->epoch);
     if (!error && call->op == OP_BARRIER)
         schedule->barriers = call->step;
 
-    g_queue_unlink(call->loose ? &schedule->loose : &schedule->ordered, &call->node);
     if (call->op == OP_STEP && call->state != CALL_RELEASED)
         g_queue_unlink(&schedule->fences, &call->turn);
-    if (ops[call->op].on_variable && !call->loose) {
+    else if (call == queue_first(&schedule->fences))
+        lift(schedule);
+    g_queue_unlink(call->loose ? &schedule->loose : &schedule->ordered, &call->node);
+    if (is_in_line(call)) {
         if (call->state == CALL_ADMITTED)
             g_queue_unlink(&call->variable->held, &call->turn);
+        call->variable->n_released -= call->state == CALL_RELEASED;
         call->variable->n_reads -= call->state == CALL_RELEASED && is_read(call);
         release_held(schedule, call->variable);
     }
@@ -174,12 +207,12 @@ static void on_answered(void *object, PsLeg *leg, int64_t job_step, const PsErro
 {
     PsSchedule *schedule = object;
     PsCall *call = leg->call;
-    PsLink *link = &schedule->links[leg->shard];
+    PsLink *link = &schedule->links[leg->link];
     if (error) {
         g_autofree char *what = call_describe(call), *where = link_describe(link);
         PsError named = *error;
         error_prefix(&named, "%s on %s", what, where);
-        link->stats.errors++;
+        link->stats->errors++;
         bool broken = error->status == PS_UNAVAILABLE || error->status == PS_INJECTED;
         (broken ? schedule_abort : finish)(schedule, call, &named);
         return;
@@ -213,12 +246,12 @@ static void leave(PsSchedule *schedule, const PsError *fate, const PsError *caus
     Ps__V1__Leave message = PS__V1__LEAVE__INIT;
     message.cause = cause ? (char *)cause->message : "";
     message.restarted = cause && cause->status == PS_RESTARTED;
-    for (uint32_t shard = 0; shard < schedule->n_links; shard++) {
-        if (schedule->links[shard].state != LINK_UP) {
-            link_stop(&schedule->links[shard]);
+    for (uint32_t link = 0; link < schedule->n_links; link++) {
+        if (link >= schedule->n_shards || schedule->links[link].state != LINK_UP) {
+            link_stop(&schedule->links[link]);
             continue;
         }
-        PsCall *call = call_new_control(OP_LEAVE, shard, shard + 1, &message);
+        PsCall *call = call_new_control(OP_LEAVE, link, link + 1, &message);
         call->loose = call->probed = call->reported = true;
         call->deadline = schedule->transport->ops->now(schedule->transport) + LEAVE_TIMEOUT;
         schedule_submit(schedule, call);
@@ -236,7 +269,7 @@ static void on_failed(void *object, PsLink *link, const PsError *error)
     g_autofree char *where = link_describe(link);
     if (error->status != PS_TRAINER_LOST && !g_str_has_prefix(error->message, "shard "))
         error_prefix(&fate, "%s", where);
-    link->stats.errors++;
+    link->stats->errors++;
     leave(object, &fate, error->status == PS_TRAINER_LOST || error->status == PS_RESTARTED ? &fate : NULL);
 }
 
@@ -251,11 +284,11 @@ static void time_out(PsSchedule *schedule, PsCall *call)
     for (uint32_t i = 0; !reason && i < (released ? call->n_legs : schedule->n_links); i++) {
         if (released && leg_is_done(&call->legs[i]))
             continue;
-        blamed = &schedule->links[released ? call->legs[i].shard : i];
+        blamed = &schedule->links[released ? call->legs[i].link : i];
         reason = link_explain(blamed);
     }
     g_assert(blamed);
-    blamed->stats.errors++;
+    blamed->stats->errors++;
     g_autofree char *what = call_describe(call), *where = link_describe(blamed);
     PsError error;
     error_format(&error, PS_TIMEOUT, "%s timed out after %s s: %s: %s", what,
@@ -275,8 +308,8 @@ static void check_deadlines(PsSchedule *schedule, GQueue *calls, PsTime now)
         }
         if (now >= due_time(call)) {
             call->probed = true;
-            for (uint32_t shard = 0; shard < schedule->n_links; shard++)
-                link_probe(&schedule->links[shard]);
+            for (uint32_t link = 0; link < schedule->n_links; link++)
+                link_probe(&schedule->links[link]);
         }
         schedule->next_due = MIN(schedule->next_due, due_time(call));
     }
@@ -303,8 +336,8 @@ PsTime schedule_advance(PsSchedule *schedule, PsTime now)
 
 bool schedule_has_backlog(const PsSchedule *schedule)
 {
-    for (uint32_t shard = 0; shard < schedule->n_links; shard++)
-        if (link_has_backlog(&schedule->links[shard]))
+    for (uint32_t link = 0; link < schedule->n_links; link++)
+        if (link_has_backlog(&schedule->links[link]))
             return true;
     return false;
 }
@@ -314,40 +347,60 @@ bool schedule_has_backlog(const PsSchedule *schedule)
 static void begin(PsSchedule *schedule)
 {
     uint64_t client = random_identity();
-    for (uint32_t shard = 0; shard < schedule->n_links; shard++)
-        link_init(&schedule->links[shard], schedule->transport, schedule->config, shard, client,
+    for (uint32_t link = 0; link < schedule->n_links; link++) {
+        uint32_t shard = link % schedule->n_shards;
+        schedule->callers[shard] = (PsCaller){shard, client};
+        link_init(&schedule->links[link], schedule->transport, schedule->config, &schedule->callers[shard],
+                  link / schedule->n_shards, &schedule->stats[shard],
                   (PsLinkOwner){on_answered, on_failed, schedule});
+    }
+}
+
+static void end(PsSchedule *schedule)
+{
+    fail_all(schedule);
+    for (uint32_t link = 0; link < schedule->n_links; link++)
+        link_clear(&schedule->links[link]);
 }
 
 void schedule_init(PsSchedule *schedule, PsTransport *transport, const PsConfig *config,
                    void (*report_call)(void *object, PsCall *call, const PsError *error), void *object)
 {
-    *schedule = (PsSchedule){transport,        config, report_call, object, g_strv_length(config->servers),
+    uint32_t n_shards = g_strv_length(config->servers), n_links = n_shards * config->n_lanes;
+    *schedule = (PsSchedule){transport,
+                             config,
+                             report_call,
+                             object,
+                             n_shards,
+                             n_links,
+                             g_new(PsLink, n_links),
+                             g_new(PsCaller, n_shards),
+                             g_new(PsShardStats, n_shards),
                              .next_due = NEVER};
-    schedule->links = g_new(PsLink, schedule->n_links);
+    for (uint32_t shard = 0; shard < n_shards; shard++)
+        schedule->stats[shard] =
+            (PsShardStats){sizeof(PsShardStats), config->servers[shard], .transport = ""};
     begin(schedule);
 }
 
 void schedule_clear(PsSchedule *schedule)
 {
-    fail_all(schedule);
-    for (uint32_t shard = 0; shard < schedule->n_links; shard++)
-        link_clear(&schedule->links[shard]);
+    end(schedule);
     g_free(schedule->links);
+    g_free(schedule->callers);
+    g_free(schedule->stats);
 }
 
 void schedule_restart(PsSchedule *schedule)
 {
     PsSchedule old = *schedule;
-    fail_all(schedule);
-    g_autofree PsLink *before = g_memdup2(old.links, old.n_links * sizeof *old.links);
-    for (uint32_t shard = 0; shard < old.n_links; shard++)
-        link_clear(&old.links[shard]);
-    *schedule = (PsSchedule){old.transport, old.config, old.report,       old.object,
-                             old.n_links,   old.links,  .next_due = NEVER};
+    uint64_t last_sequence = 0; /* injected faults tell operations apart by it */
+    for (uint32_t link = 0; link < old.n_links; link++)
+        last_sequence = MAX(last_sequence, old.links[link].window.last_sequence);
+    end(schedule);
+    *schedule = (PsSchedule){old.transport, old.config, old.report,  old.object, old.n_shards,
+                             old.n_links,   old.links,  old.callers, old.stats,  .next_due = NEVER};
     begin(schedule);
-    for (uint32_t shard = 0; shard < old.n_links; shard++) {
-        old.links[shard].stats = before[shard].stats;
-        old.links[shard].window.last_sequence = before[shard].window.last_sequence;
-    }
+    for (uint32_t link = 0; link < old.n_links; link++)
+        old.links[link].window.last_sequence = last_sequence;
 }

@@ -6,7 +6,9 @@
  * done.
  *   - A step, a barrier, a checkpoint and completing wait until all earlier calls are done. So a step knows
  * whether one of its gradients failed on any shard, and is then skipped on all.
- *   - Calls after a step wait until it is under way. The server keeps their order from there. */
+ *   - Calls after a step wait until it is under way. The server keeps their order from there.
+ *   - A block, or a table's part on a shard, always takes one lane, and other operations take the first.
+ * Lanes overtake each other, so with several, calls wait until the step or the tune before them is done. */
 #pragma once
 
 #include "client/link.h"
@@ -19,11 +21,13 @@ typedef struct {
     void (*report)(void *object, PsCall *call, const PsError *error);
     void *object;
 
-    uint32_t n_links;
-    PsLink *links;
+    uint32_t n_shards, n_links;
+    PsLink *links;     /* every shard's first lane, then every shard's second, and so on */
+    PsCaller *callers; /* these two are by shard */
+    PsShardStats *stats;
 
     GQueue ordered, loose; /* the calls, as they were submitted */
-    GQueue fences;         /* the steps that are not under way */
+    GQueue fences;         /* the steps that later calls wait for */
     PsTime next_due;
 
     bool is_trainer;

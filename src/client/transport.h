@@ -1,4 +1,5 @@
-/* What carries frames between a client and its shards. A client has one transport, with one channel a shard.
+/* What carries frames between a client and its shards. A client has one transport, with a channel for each of
+ * its links. tests/transports holds every transport to this.
  *
  * The contract
  *   - A channel delivers whole frames, in order, until it breaks. What was sent last may then be lost.
@@ -16,34 +17,50 @@ typedef struct {
     void (*received)(void *object, PsReader frame);
     /* PS_UNAVAILABLE or PS_INJECTED if it is worth dialling again. `blamed` has a bit for each kind of
      * operation that fails if resends are off. */
-    void (*broken)(void *object, const PsError *why, uint32_t blamed);
+    void (*broken)(void *object, const PsError *why, uint64_t blamed);
     void *object;
 } PsChannelOwner;
+
+#define BLAME_ALL UINT64_MAX
 
 typedef struct PsTransport PsTransport;
 
 typedef struct {
     /* Returns a channel at once. A failure to connect is a `broken` event. */
     void *(*dial)(PsTransport *transport, const char *address, PsChannelOwner owner);
-    /* FRAME_CAPACITY bytes for the next frame; NULL if there is no room before the next dispatch(). */
+    /* FRAME_CAPACITY bytes for the next frame. After NULL, wait() ends once there may be room. */
     uint8_t *(*reserve)(PsTransport *transport, void *channel);
     /* Follows every successful reserve(). A size of 0 sends nothing. */
     void (*send)(PsTransport *transport, void *channel, size_t size);
     void (*hang_up)(PsTransport *transport, void *channel);
 
-    /* Sleeps until there is something to dispatch, or until kicked. One thread at a time calls wait() and
-     * then dispatch(). */
-    void (*wait)(PsTransport *transport, PsTime timeout);
+    /* Sleeps until there is something to dispatch, or until kicked; it may also end early. One thread at a
+     * time calls wait() and then dispatch(). It is `eager` if a caller waits for an answer. */
+    void (*wait)(PsTransport *transport, PsTime timeout, bool eager);
     void (*dispatch)(PsTransport *transport);
-    /* Ends the current wait(), or else the next. Called with the client locked. */
+    /* Ends the current wait(), or else the next. Any thread may call it. */
     void (*kick)(PsTransport *transport);
     PsTime (*now)(PsTransport *transport);
     /* After all channels have been hung up. */
     void (*free)(PsTransport *transport);
+    /* For the switchboard: whether nothing is left of any channel, so that it needs no more wait(). */
+    bool (*is_idle)(PsTransport *transport);
 } PsTransportOps;
 
 struct PsTransport {
     const PsTransportOps *ops;
 };
 
+static inline PsTime transport_clock(PsTransport *transport)
+{
+    return g_get_monotonic_time();
+}
+
+/* It dials HOST:PORT and unix:PATH. */
 PsTransport *transport_grpc_new(void);
+/* It dials a server's offer of shm, and a shard in an MPI job. NULL if the system refuses it a file. */
+PsTransport *transport_rings_new(void);
+/* It dials any of these. Likewise. */
+PsTransport *switchboard_new(void);
+
+bool transport_rings_dials(const char *address);

@@ -9,12 +9,12 @@ typedef struct {
     PsTransport base;
     grpc_completion_queue *queue;
     grpc_event event; /* from wait() to dispatch() */
-    unsigned n_batches;
+    unsigned n_batches, n_channels;
     /* The C API has no alarm, but an empty batch on any call posts its tag. */
     grpc_channel *idle_channel;
     grpc_call *idle_call;
     PsTag kick_tag;
-    bool kicked;
+    atomic_bool kicked; /* its tag is not among the batches */
 } PsGrpc;
 
 typedef struct {
@@ -46,6 +46,7 @@ static void release(void *object, bool ok)
     PsGrpcChannel *channel = object;
     if (--channel->n_holds)
         return;
+    channel->transport->n_channels--;
     grpc_metadata_array_destroy(&channel->metadata);
     grpc_metadata_array_destroy(&channel->trailers);
     grpc_slice_unref(channel->details);
@@ -60,7 +61,7 @@ static void report(PsGrpcChannel *channel, const PsError *why)
     if (channel->closed)
         return;
     channel->closed = true;
-    channel->owner.broken(channel->owner.object, why, UINT32_MAX);
+    channel->owner.broken(channel->owner.object, why, BLAME_ALL);
 }
 
 static void on_status(void *object, bool ok)
@@ -138,6 +139,7 @@ static void *dial(PsTransport *base, const char *address, PsChannelOwner owner)
         .details = grpc_empty_slice(),
         .pieces = g_array_new(false, false, sizeof(struct iovec)),
     };
+    channel->transport->n_channels++;
     channel->call = create_call(channel->transport, channel->channel);
     return channel;
 }
@@ -180,7 +182,7 @@ static void hang_up(PsTransport *base, void *object)
     release(channel, true);
 }
 
-static void wait_for_event(PsTransport *base, PsTime timeout)
+static void wait_for_event(PsTransport *base, PsTime timeout, bool eager)
 {
     PsGrpc *transport = (PsGrpc *)base;
     transport->event = glue_next(transport->queue, timeout);
@@ -193,7 +195,7 @@ static void dispatch(PsTransport *base)
         return;
     PsTag *tag = transport->event.tag;
     transport->event.type = GRPC_QUEUE_TIMEOUT;
-    transport->n_batches--;
+    transport->n_batches -= tag != &transport->kick_tag;
     tag->done(tag->object, transport->event.success);
 }
 
@@ -205,23 +207,20 @@ static void on_kick(void *object, bool ok)
 static void kick(PsTransport *base)
 {
     PsGrpc *transport = (PsGrpc *)base;
-    if (transport->kicked)
-        return;
-    transport->kicked = true;
-    transport->n_batches++;
-    glue_start(transport->idle_call, NULL, 0, &transport->kick_tag);
+    if (!atomic_exchange(&transport->kicked, true))
+        glue_start(transport->idle_call, NULL, 0, &transport->kick_tag);
 }
 
-static PsTime now(PsTransport *base)
+static bool is_idle(PsTransport *base)
 {
-    return g_get_monotonic_time();
+    return !((PsGrpc *)base)->n_channels;
 }
 
 static void *drain_and_free(void *object)
 {
     PsGrpc *transport = object;
-    while (transport->n_batches) {
-        wait_for_event(object, NEVER);
+    while (transport->n_batches || transport->kicked) {
+        wait_for_event(object, NEVER, false);
         dispatch(object);
     }
     grpc_call_unref(transport->idle_call);
@@ -238,8 +237,9 @@ static void *drain_and_free(void *object)
 static void free_transport(PsTransport *base)
 {
     PsGrpc *transport = (PsGrpc *)base;
-    for (PsTime end = now(base) + 200 * MILLISECOND; transport->n_batches && now(base) < end;) {
-        wait_for_event(base, end - now(base));
+    for (PsTime end = transport_clock(base) + 200 * MILLISECOND;
+         transport->n_batches && transport_clock(base) < end;) {
+        wait_for_event(base, end - transport_clock(base), false);
         dispatch(base);
     }
     pthread_t thread;
@@ -259,8 +259,8 @@ static void start_grpc(void)
 
 PsTransport *transport_grpc_new(void)
 {
-    static const PsTransportOps table = {dial,     reserve, send_frame, hang_up,       wait_for_event,
-                                         dispatch, kick,    now,        free_transport};
+    static const PsTransportOps table = {dial,     reserve, send_frame,      hang_up,        wait_for_event,
+                                         dispatch, kick,    transport_clock, free_transport, is_idle};
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, start_grpc);
     PsGrpc *transport = g_new(PsGrpc, 1);

@@ -25,20 +25,26 @@ PsDescription *description_new(const PsDefinition *definition, uint64_t rows, ui
     return description;
 }
 
-static void place_blocks(PsVariable *variable, uint32_t n_blocks, uint32_t n_shards)
+static void place_blocks(PsVariable *variable, uint32_t n_blocks)
 {
     uint64_t name_hash = hash_name(variable->name);
-    uint32_t *starts = variable->starts = g_new0(uint32_t, n_shards + 2 + n_blocks);
-    variable->blocks = starts + n_shards + 2;
+    uint32_t n_ways = variable->n_shards * variable->n_lanes;
+    uint32_t *starts = variable->starts = g_new0(uint32_t, n_ways + 2 + n_blocks);
+    g_autofree uint32_t *ways = g_new(uint32_t, n_blocks);
+    variable->blocks = starts + n_ways + 2;
+    for (uint32_t block = 0; block < n_blocks; block++) {
+        ways[block] = placement_of_block(name_hash, block, variable->n_shards) * variable->n_lanes +
+                      (variable->number + block) % variable->n_lanes;
+        starts[ways[block] + 2]++;
+    }
+    for (uint32_t way = 0; way < n_ways; way++)
+        starts[way + 2] += starts[way + 1];
     for (uint32_t block = 0; block < n_blocks; block++)
-        starts[placement_of_block(name_hash, block, n_shards) + 2]++;
-    for (uint32_t shard = 0; shard < n_shards; shard++)
-        starts[shard + 2] += starts[shard + 1];
-    for (uint32_t block = 0; block < n_blocks; block++)
-        variable->blocks[starts[placement_of_block(name_hash, block, n_shards) + 1]++] = block;
+        variable->blocks[starts[ways[block] + 1]++] = block;
 }
 
-PsVariable *variable_new(PsClient *client, uint32_t number, uint32_t n_shards, const PsDefinition *definition)
+PsVariable *variable_new(PsClient *client, uint32_t number, uint32_t n_shards, uint32_t n_lanes,
+                         const PsDefinition *definition)
 {
     PsVariable *variable = g_new(PsVariable, 1);
     *variable = (PsVariable){
@@ -48,9 +54,11 @@ PsVariable *variable_new(PsClient *client, uint32_t number, uint32_t n_shards, c
         .n_elements = definition->n_elements,
         .element_size = dtypes[definition->dtype].size,
         .on_arrival = definition->on_arrival,
+        .n_shards = n_shards,
+        .n_lanes = n_lanes,
         .name = g_strdup(definition->name),
     };
-    place_blocks(variable, definition_n_blocks(definition), n_shards);
+    place_blocks(variable, definition_n_blocks(definition));
     return variable;
 }
 

@@ -14,18 +14,21 @@ struct PsVariable {
     uint32_t number; /* by which records name it */
     size_t width, n_elements, element_size;
     bool on_arrival;
-    uint32_t *blocks; /* sorted by shard */
-    uint32_t *starts; /* shard s has the blocks from starts[s] up to starts[s + 1] */
+    uint32_t n_shards, n_lanes;
+    uint32_t *blocks; /* sorted by shard, and then by lane */
+    uint32_t *starts; /* lane l of shard s has the blocks from starts[s * n_lanes + l] up to the next start */
     char *name;
 
     /* Guarded by the client's lock. */
-    unsigned n_reads; /* under way */
-    GQueue held;      /* the calls that wait for those */
+    unsigned n_released, n_reads; /* the calls under way, and the reads among them */
+    bool tuning;                  /* the last of them is a tune */
+    GQueue held;                  /* the calls that wait for those */
+    atomic_bool narrow;           /* it travels as bfloat16 */
     PsDescription *_Atomic description;
     GSList *descriptions; /* that callers may still point to */
 };
 
-PsVariable *variable_new(PsClient *client, uint32_t number, uint32_t n_shards,
+PsVariable *variable_new(PsClient *client, uint32_t number, uint32_t n_shards, uint32_t n_lanes,
                          const PsDefinition *definition);
 void variable_free(PsVariable *variable);
 

@@ -63,6 +63,7 @@ extern const PsOpInfo ops[N_OPS];
 enum {
     RECORD_CONTINUES = 1 << 0, /* of the same call as the previous write to this variable */
     RECORD_SKIP = 1 << 1,      /* a step whose gradients are to be dropped */
+    RECORD_BFLOAT16 = 1 << 2,  /* float32 values travel rounded, in it or in its answer */
 };
 
 /* An answer repeats its operation's record, with its own status, step and size. */
@@ -80,6 +81,7 @@ typedef struct {
 } PsRecord;
 
 G_STATIC_ASSERT(sizeof(PsRecord) == 40);
+G_STATIC_ASSERT(N_OPS <= 64); /* sets of them are bits */
 
 typedef struct {
     uint8_t *buffer; /* FRAME_CAPACITY bytes, aligned to 8 */

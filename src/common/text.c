@@ -17,6 +17,17 @@ PsStatus text_check_name(const char *what, const char *name, PsError *error)
     return PS_OK;
 }
 
+bool text_is_secret(const char *guess, const char *secret)
+{
+    size_t length = strlen(secret);
+    if (strlen(guess) != length)
+        return false;
+    volatile unsigned char difference = 0;
+    for (size_t i = 0; i < length; i++)
+        difference |= (unsigned char)(guess[i] ^ secret[i]);
+    return !difference;
+}
+
 bool text_to_number(const char *text, double *numberp)
 {
     char *end = NULL;

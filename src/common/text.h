@@ -8,6 +8,9 @@
 /* `what` is "variable", "job" and so on. */
 PsStatus text_check_name(const char *what, const char *name, PsError *error);
 
+/* Compares in a time that tells nothing of the secret but its length. */
+bool text_is_secret(const char *guess, const char *secret);
+
 /* A finite number, with nothing after it. */
 bool text_to_number(const char *text, double *numberp);
 /* A count of bytes, such as "4096", "64K" or "1.5G", in powers of 1024. */

@@ -8,9 +8,10 @@ server_sources = files(
   'frontend/unary.c', 'frontend/unary_methods.c',
   'frontend/grpc/listener.c', 'frontend/grpc/rpc.c', 'frontend/grpc/rpc_exchange.c',
   'frontend/grpc/rpc_unary.c', 'frontend/grpc/server.c',
+  'frontend/rings/connection.c', 'frontend/rings/ring_server.c',
   'store/arena.c', 'store/budget.c', 'store/dense.c', 'store/gradient.c', 'store/initializer.c',
   'store/journal.c', 'store/optimizer.c', 'store/part.c', 'store/segment.c', 'store/slabs.c',
-  'store/snapshot.c', 'store/spec.c', 'store/table.c', 'store/vector.c',
+  'store/snapshot.c', 'store/spec.c', 'store/table.c',
   'store/optimizers/adagrad.c', 'store/optimizers/adam.c', 'store/optimizers/add.c',
   'store/optimizers/ftrl.c', 'store/optimizers/rmsprop.c', 'store/optimizers/sgd.c',
 )

@@ -59,6 +59,16 @@ static bool read_memory(PsSettings *settings, const char *text)
     return true;
 }
 
+static bool read_transport_memory(PsSettings *settings, const char *text)
+{
+    return text_to_size(text, &settings->transport_memory) && settings->transport_memory >= 16 * MIB;
+}
+
+static bool read_transports(PsSettings *settings, const char *text)
+{
+    return transports_parse(&settings->transports, text, &(PsError){0}) == PS_OK;
+}
+
 static bool read_threads(PsSettings *settings, const char *text)
 {
     settings->n_threads =
@@ -76,8 +86,8 @@ static const struct {
     const char *key, *placeholder, *fallback, *help, *expected;
     bool (*read)(PsSettings *settings, const char *text);
 } table[] = {
-    {"listen", "ADDR", "127.0.0.1:7164", "Listen on HOST:PORT or unix:PATH; port 0 picks a free one", "",
-     read_listen},
+    {"listen", "ADDR", "127.0.0.1:7164",
+     "Listen on HOST:PORT, INTERFACE:PORT or unix:PATH; port 0 picks a free one", "", read_listen},
     {"shard", "I/N", "0/1", "Be shard I of N", "I/N, with I from 0 to N-1 and N up to 4096", read_shard},
     {"data-dir", "DIR", NULL, "Keep checkpoints there, and start from the newest", "a directory",
      read_data_directory},
@@ -86,6 +96,10 @@ static const struct {
      read_full_every},
     {"memory", "SIZE", "80%", "The memory budget, such as 8G, or a share of the machine's",
      "a size from 1M, such as 8G, or a share such as 50%", read_memory},
+    {"transport-memory", "SIZE", "256M", "What gRPC may hold for all connections, beside the budget",
+     "a size from 16M", read_transport_memory},
+    {"transports", "LIST", DEFAULT_TRANSPORTS, "Also serve these, of shm and mpi, beside grpc",
+     "a list of grpc, shm and mpi", read_transports},
     {"threads", "N", "cores", "Serve with so many threads", "1 to 1024, or cores", read_threads},
     {"log-level", "LEVEL", "info", "Log info, or only warning", "info or warning", read_log_level},
 };
@@ -121,13 +135,27 @@ static PsStatus read_flags(char **argv, char **values, bool *versionp, PsError *
     return PS_OK;
 }
 
+/* An MPI job gives all its processes one environment, so the trainers' choice is the shards' too. */
+static bool wants_mpi(void)
+{
+    PsTransports list;
+    return transports_parse(&list, g_getenv("PS_TRANSPORTS") ?: "", &(PsError){0}) == PS_OK &&
+           list.places[TRANSPORT_MPI] &&
+           (!list.places[TRANSPORT_GRPC] || g_getenv("OMPI_COMM_WORLD_SIZE") || g_getenv("PMI_SIZE")) &&
+           transports_prefer(&list, TRANSPORT_MPI, TRANSPORT_GRPC);
+}
+
 PsStatus settings_parse(PsSettings *settings, char **argv, PsError *error)
 {
     *settings = (PsSettings){0};
     char *values[N_SETTINGS] = {0};
     PsStatus status = read_flags(argv, values, &settings->version, error);
     for (size_t i = 0; i < N_SETTINGS; i++) {
-        const char *text = values[i] ?: table[i].fallback;
+        settings->names_listen |= values[i] && table[i].read == read_listen;
+        settings->names_shard |= values[i] && table[i].read == read_shard;
+        const char *text = values[i]
+                               ?: table[i].read == read_transports && wants_mpi() ? "mpi," DEFAULT_TRANSPORTS
+                                                                                  : table[i].fallback;
         if (status == PS_OK && text && !table[i].read(settings, text))
             status = error_set(error, PS_INVALID, "--%s takes %s, not '%s'", table[i].key, table[i].expected,
                                text);

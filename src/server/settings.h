@@ -3,13 +3,16 @@
 
 #include "common/error.h"
 #include "common/placement.h"
+#include "common/transports.h"
 
 typedef struct {
     char *listen;
     PsShard shard;
-    char *data_directory; /* or NULL */
+    PsTransports transports;
+    bool names_listen, names_shard; /* or else they are the defaults */
+    char *data_directory;           /* or NULL */
     unsigned n_kept, full_every;
-    uint64_t memory;
+    uint64_t memory, transport_memory;
     unsigned n_threads;
     GLogLevelFlags log_level;
     bool version; /* print it and exit */

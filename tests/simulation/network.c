@@ -252,8 +252,9 @@ static void *host_dial(PsTransport *transport, const char *address, PsChannelOwn
     PsNetwork *network = host->network;
     PsConnection *connection = world_allocate(network->world, sizeof *connection);
     *connection = (PsConnection){host, network, (uint32_t)g_ascii_digit_value(*address), owner};
-    connection->client = host->client->schedule.links[0].client;
-    connection->exchange = exchange_new(network->shards[connection->shard]->peers, wake_exchange, connection);
+    connection->client = host->client->schedule.callers[0].client;
+    connection->exchange = exchange_new(network->shards[connection->shard]->peers, (PsOrigin){TRANSPORT_GRPC},
+                                        wake_exchange, connection);
     g_ptr_array_add(network->connections, connection);
     return connection;
 }
@@ -298,7 +299,7 @@ static PsTime host_now(PsTransport *transport)
     return ((PsHost *)transport)->network->world->now;
 }
 
-static void host_wait(PsTransport *transport, PsTime timeout)
+static void host_wait(PsTransport *transport, PsTime timeout, bool eager)
 {
     PsHost *host = (PsHost *)transport;
     if (host->congested)
@@ -323,7 +324,7 @@ static void host_dispatch(PsTransport *transport)
             world_trace(host->network->world, "  %s loses shard %u", host->process->name, connection->shard);
             connection->hung_up = true;
             connection->owner.broken(connection->owner.object, &(PsError){packet->status, "it broke"},
-                                     UINT32_MAX);
+                                     BLAME_ALL);
         }
     }
     if (host->process->killed)

@@ -75,6 +75,19 @@ static JsonObject *job_to_json(const Ps__V1__Job *job)
     return object;
 }
 
+static JsonArray *clients_to_json(const Ps__V1__StatusReply *reply)
+{
+    JsonArray *clients = json_array_new();
+    for (size_t i = 0; i < reply->n_clients; i++) {
+        JsonObject *object = json_object_new();
+        json_object_set_int_member(object, "rank", reply->clients[i]->rank);
+        json_object_set_string_member(object, "transport", reply->clients[i]->transport);
+        json_object_set_int_member(object, "lanes", reply->clients[i]->lanes);
+        json_array_add_object_element(clients, object);
+    }
+    return clients;
+}
+
 static JsonObject *shard_to_json(const char *address, const Ps__V1__StatusReply *reply)
 {
     JsonArray *jobs = json_array_new();
@@ -87,6 +100,7 @@ static JsonObject *shard_to_json(const char *address, const Ps__V1__StatusReply 
     json_object_set_int_member(object, "memory_used", (gint64)reply->memory_used);
     json_object_set_int_member(object, "memory_budget", (gint64)reply->memory_budget);
     json_object_set_array_member(object, "jobs", jobs);
+    json_object_set_array_member(object, "clients", clients_to_json(reply));
     json_object_set_object_member(object, "job", reply->job ? job_to_json(reply->job) : NULL);
     return object;
 }
@@ -115,6 +129,43 @@ static void print_run(const Ps__V1__Run *run)
     output_columns(lines->str);
 }
 
+static bool travel_alike(const Ps__V1__Client *a, const Ps__V1__Client *b)
+{
+    return a->lanes == b->lanes && g_str_equal(a->transport, b->transport);
+}
+
+/* One line for each way of travelling, such as "over shm: ranks 0 and 1; 2 observers". */
+static void print_clients(const Ps__V1__StatusReply *reply)
+{
+    g_autofree bool *shown = g_new0(bool, reply->n_clients);
+    for (size_t first = 0; first < reply->n_clients; first++) {
+        const Ps__V1__Client *way = reply->clients[first];
+        if (shown[first])
+            continue;
+        g_autoptr(GArray) ranks = g_array_new(false, false, sizeof(uint32_t));
+        size_t n_observers = 0;
+        for (size_t i = first; i < reply->n_clients; i++) {
+            if (!travel_alike(way, reply->clients[i]))
+                continue;
+            shown[i] = true;
+            if (reply->clients[i]->rank < 0)
+                n_observers++;
+            else
+                g_array_append_val(ranks, reply->clients[i]->rank);
+        }
+        g_autoptr(GString) line = g_string_new(NULL);
+        if (way->lanes > 1)
+            g_string_printf(line, " in %u lanes", way->lanes);
+        g_string_append(line, ": ");
+        if (ranks->len)
+            text_append_ranks(line, (uint32_t *)ranks->data, ranks->len);
+        if (n_observers)
+            g_string_append_printf(line, "%s%zu observer%s", ranks->len ? "; " : "", n_observers,
+                                   n_observers == 1 ? "" : "s");
+        printf("  over %s%s\n", way->transport, line->str);
+    }
+}
+
 static void print_shard(const char *address, const char *job_name, const Ps__V1__StatusReply *reply)
 {
     printf("shard %u/%u at %s: psd %s, %s of %s used\n", reply->shard, reply->shards, address, reply->version,
@@ -131,6 +182,7 @@ static void print_shard(const char *address, const char *job_name, const Ps__V1_
            " refused; %" PRIu64 " overflows\n",
            job->name, job->step, job->variables, job->variables == 1 ? "" : "s", job->dropped_gradients,
            job->refused_gradients, job->overflows);
+    print_clients(reply);
     if (*job->last_failure)
         printf("  the last run failed: %s\n", job->last_failure);
     if (job->run)

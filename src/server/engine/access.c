@@ -38,6 +38,31 @@ static PsStatus resolve(PsSession *session, const PsAccess *access, PsTarget *ta
     return PS_OK;
 }
 
+#define MIN_ASIDE (16 * KIB)
+
+/* Lets the client's other lanes have the session, if that is worth it, until step_back(). They may change its
+ * bindings meanwhile. */
+static pthread_mutex_t *step_aside(PsSession *session, PsTarget *target)
+{
+    pthread_mutex_t *lock = target->size >= MIN_ASIDE ? session->lock : NULL;
+    if (lock) {
+        part_ref(target->part);
+        pthread_mutex_unlock(lock);
+    }
+    return lock;
+}
+
+/* It leaves the part first, since the lane that has the session may be waiting to drop it. */
+static void step_back(PsTarget *target, pthread_mutex_t *lock)
+{
+    if (!lock)
+        return;
+    g_autoptr(PsPart) part = g_steal_pointer(&target->part);
+    part_leave(part);
+    target->binding = NULL;
+    pthread_mutex_lock(lock);
+}
+
 PsStatus session_read(PsSession *session, const PsAccess *access, void *values, size_t *sizep, PsError *error)
 {
     g_auto(PsTarget) target = {0};
@@ -45,12 +70,16 @@ PsStatus session_read(PsSession *session, const PsAccess *access, void *values, 
     if (target.size > *sizep)
         return error_set(error, PS_INVALID, "the %zu bytes asked for are more than one answer holds",
                          target.size);
+    if (access->float32 && target.part->definition.dtype != PS_FLOAT32)
+        return error_set(error, PS_INVALID, "only float32 can travel as bfloat16");
     if (!(session->mode == MODE_SYNC && target.part->definition.on_arrival))
         TRY(session_await_step(session, access->step, error));
+    pthread_mutex_t *lock = step_aside(session, &target);
     if (target.part->dense)
         dense_read(target.part->dense, target.place, values);
     else
         table_read(target.part->table, access->ids, access->n_ids, values);
+    step_back(&target, lock);
     *sizep = target.size;
     return PS_OK;
 }
@@ -61,10 +90,18 @@ static bool is_in_step(const PsSession *session, const PsBinding *binding)
     return session_is_sync(session) && !binding->filling && !binding->part->definition.on_arrival;
 }
 
+static void note_outcome(PsSession *session, const PsAccess *access, PsStatus status)
+{
+    if (access->variable >= session->bindings->len)
+        return;
+    uint32_t *refused = &g_array_index(session->bindings, PsBinding, access->variable).refused;
+    *refused = (*refused & ~(1u << access->lane)) | (uint32_t)(status != PS_OK) << access->lane;
+}
+
 static PsStatus check_write(const PsAccess *access, const PsTarget *target, const void *values, size_t size,
                             PsError *error)
 {
-    if (access->continues && target->binding->refused)
+    if (access->continues && target->binding->refused >> access->lane & 1)
         return error_set(error, PS_CANCELLED, "an earlier part of this call was refused");
     if (size != target->size)
         return error_set(error, PS_INVALID, "%zu bytes of values came where %zu belong", size, target->size);
@@ -80,7 +117,7 @@ static PsStatus check_write(const PsAccess *access, const PsTarget *target, cons
     return width ? table_check_room(target->part->table, access->ids, access->n_ids, error) : PS_OK;
 }
 
-static PsStatus apply_now(PsSession *session, const PsAccess *access, const PsTarget *target, float *gradient,
+static PsStatus apply_now(PsJob *job, const PsAccess *access, const PsTarget *target, float *gradient,
                           PsError *error)
 {
     PsPart *part = target->part;
@@ -92,7 +129,7 @@ static PsStatus apply_now(PsSession *session, const PsAccess *access, const PsTa
         dense_update(part->dense, target->place, gradient, &updater);
     else
         TRY(table_update(part->table, access->ids, access->n_ids, gradient, &updater, error));
-    job_count_overflows(session->job, updater.n_overflows);
+    job_count_overflows(job, updater.n_overflows);
     if (updater.n_overflows)
         return error_set(error, PS_NOT_FINITE,
                          "the update of %zu elements overflowed, so they were left unchanged",
@@ -119,7 +156,7 @@ static PsStatus keep_for_step(PsSession *session, const PsAccess *access, const 
     return PS_OK;
 }
 
-static PsStatus send(PsSession *session, const PsAccess *access, const PsTarget *target, float *gradient,
+static PsStatus send(PsSession *session, const PsAccess *access, PsTarget *target, float *gradient,
                      size_t size, PsError *error)
 {
     if (!target->part->optimizer.kind)
@@ -129,8 +166,13 @@ static PsStatus send(PsSession *session, const PsAccess *access, const PsTarget 
     if (in_step)
         TRY(session_await_step(session, access->step, error));
     TRY(check_write(access, target, gradient, size, error));
-    return in_step ? keep_for_step(session, access, target, gradient, error)
-                   : apply_now(session, access, target, gradient, error);
+    if (in_step)
+        return keep_for_step(session, access, target, gradient, error);
+    PsJob *job = session->job;
+    pthread_mutex_t *lock = step_aside(session, target);
+    PsStatus status = apply_now(job, access, target, gradient, error);
+    step_back(target, lock);
+    return status;
 }
 
 void session_refuse(PsSession *session, int64_t step)
@@ -145,13 +187,12 @@ PsStatus session_send(PsSession *session, const PsAccess *access, float *gradien
 {
     g_auto(PsTarget) target = {0};
     PsStatus status = resolve(session, access, &target, error);
+    bool on_arrival = target.part && target.part->definition.on_arrival;
     if (status == PS_OK)
         status = send(session, access, &target, gradient, size, error);
     if (status == PS_PENDING)
         return status;
-    if (target.binding)
-        target.binding->refused = status != PS_OK;
-    bool on_arrival = target.part && target.part->definition.on_arrival;
+    note_outcome(session, access, status);
     if (status != PS_OK && status != PS_CANCELLED)
         session_refuse(session, on_arrival ? -1 : access->step);
     return status;
@@ -212,7 +253,7 @@ PsStatus session_assign(PsSession *session, const PsAccess *access, const void *
     TRY(resolve(session, access, &target, error));
     PsStatus status = assign(session, access, &target, values, size, error);
     if (status != PS_PENDING)
-        target.binding->refused = status != PS_OK;
+        note_outcome(session, access, status);
     return status;
 }
 

@@ -31,6 +31,11 @@ void session_free(PsSession *session)
     g_free(session);
 }
 
+void session_share(PsSession *session, pthread_mutex_t *lock)
+{
+    session->lock = lock;
+}
+
 void session_renew(PsSession *session)
 {
     atomic_store_explicit(&session->presence.heard_at, session->engine->now, memory_order_relaxed);

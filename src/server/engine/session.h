@@ -20,6 +20,10 @@ void session_free(PsSession *session);
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(PsSession, session_free)
 
+/* Several threads take turns at the session under this lock. From now on it lets go of the lock while it
+ * reads or updates many values, so that those threads work side by side. */
+void session_share(PsSession *session, pthread_mutex_t *lock);
+
 /* The client has been heard from. Any thread may call this one. */
 void session_renew(PsSession *session);
 /* For how long it has not been, beyond its lease. Any thread may call this one. */
@@ -131,7 +135,9 @@ typedef struct {
     uint32_t block;
     const int64_t *ids; /* distinct, for a write */
     size_t n_ids;
-    bool continues; /* the call of the previous write to this variable, and fails if that did */
+    uint32_t lane;
+    bool continues; /* the call of this lane's previous write to the variable, and fails if that did */
+    bool float32;   /* a read that makes sense of no other dtype */
 } PsAccess;
 
 /* `*sizep` is the room at `values`, and becomes the size of what was read. */

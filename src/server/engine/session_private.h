@@ -8,13 +8,14 @@ typedef struct {
     PsGradient *gradient; /* of a sync trainer, unless the part applies on arrival */
     uint64_t batch;       /* in which that gradient was last sent */
     bool filling;         /* this session holds the variable */
-    bool refused;         /* its last write failed */
+    uint32_t refused;     /* a bit for each lane whose last write failed */
 } PsBinding;
 
 struct PsSession {
     PsEngine *engine;
     char *job_name;
-    PsJob *job; /* NULL until it is found */
+    PsJob *job;            /* NULL until it is found */
+    pthread_mutex_t *lock; /* NULL unless it is shared */
     bool attached;
     uint64_t ticket; /* of its rolling back */
     PsPresence presence;

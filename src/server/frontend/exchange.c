@@ -15,7 +15,10 @@ typedef struct {
 
 struct PsExchange {
     PsPeers *peers;
-    PsPeer *peer; /* NULL before the handshake */
+    PsOrigin origin;
+    PsPeer *peer; /* these two are NULL before the handshake */
+    PsLane *lane;
+    int64_t job_step; /* as of its last operation */
     PsFrameReader input;
 
     GQueue parked;
@@ -37,11 +40,12 @@ static void on_change(void *object)
     exchange->wake(exchange->object);
 }
 
-PsExchange *exchange_new(PsPeers *peers, void (*wake)(void *object), void *object)
+PsExchange *exchange_new(PsPeers *peers, PsOrigin origin, void (*wake)(void *object), void *object)
 {
     PsExchange *exchange = g_new(PsExchange, 1);
     *exchange = (PsExchange){
         .peers = peers,
+        .origin = origin,
         .charge = {&peers->engine->budget},
         .blocked = g_hash_table_new(NULL, NULL),
         .waiter = {on_change, exchange},
@@ -61,7 +65,7 @@ void exchange_free(PsExchange *exchange)
 {
     if (exchange->peer) {
         unwatch(exchange);
-        peers_disconnect(exchange->peers, exchange->peer, exchange);
+        peers_disconnect(exchange->peers, exchange->peer, exchange->lane, exchange);
     }
     while (exchange->parked.length)
         g_free(queue_shift(&exchange->parked));
@@ -101,7 +105,7 @@ static size_t add_answer(PsFrameWriter *out, PsRecord record, PsStatus status, s
 
 static PsReceipt *receipt_of(const PsExchange *exchange, uint32_t slot)
 {
-    return &g_array_index(exchange->peer->receipts, PsReceipt, slot);
+    return &g_array_index(exchange->lane->receipts, PsReceipt, slot);
 }
 
 static const PsOpInfo *info_of(const PsRecord *record)
@@ -113,10 +117,10 @@ static void answer(PsExchange *exchange, PsFrameWriter *out, PsRecord record, Ps
                    const PsError *error)
 {
     const uint8_t *payload = frame_payload(out);
-    record.step = session_job_step(exchange->peer->session);
+    record.step = exchange->job_step;
     size = add_answer(out, record, status, size, error);
     if (record.op != OP_PING && !info_of(&record)->reads)
-        peer_keep_answer(exchange->peer, record.slot, status, record.step, payload, size);
+        lane_keep_answer(exchange->lane, record.slot, status, record.step, payload, size);
 }
 
 static bool has_to_queue(const PsExchange *exchange, const PsRecord *record)
@@ -130,12 +134,24 @@ static bool has_to_queue(const PsExchange *exchange, const PsRecord *record)
             g_hash_table_contains(exchange->blocked, GUINT_TO_POINTER(record->variable)));
 }
 
+static PsStatus run(PsExchange *exchange, PsOperation *operation, PsError *error)
+{
+    PsSession *session = exchange->peer->session;
+    LOCK(&exchange->peer->lock);
+    PsStatus status = operation_run(operation, error);
+    exchange->job_step = session_job_step(session);
+    if (status == PS_PENDING)
+        session_watch(session, &exchange->waiter);
+    return status;
+}
+
 /* Returns whether the operation has been answered. If not, those that must follow it will queue. */
 static bool attempt(PsExchange *exchange, const PsRecord *record, uint8_t *payload, PsFrameWriter *out)
 {
     PsError error;
-    PsOperation operation = {exchange->peers->engine, exchange->peer, record, payload, frame_payload(out), 0};
-    PsStatus status = has_to_queue(exchange, record) ? PS_PENDING : operation_run(&operation, &error);
+    PsOperation operation = {
+        exchange->peers, exchange->peer, exchange->lane->number, record, payload, frame_payload(out), 0};
+    PsStatus status = has_to_queue(exchange, record) ? PS_PENDING : run(exchange, &operation, &error);
     if (status != PS_PENDING) {
         answer(exchange, out, *record, status, operation.answer_size, &error);
         return true;
@@ -190,7 +206,7 @@ static void retry_parked(PsExchange *exchange, PsFrameWriter *out)
 static void cancel(PsExchange *exchange, const PsRecord *record, PsFrameWriter *out)
 {
     PsParked *parked =
-        record->slot < exchange->peer->receipts->len ? receipt_of(exchange, record->slot)->parked : NULL;
+        record->slot < exchange->lane->receipts->len ? receipt_of(exchange, record->slot)->parked : NULL;
     if (!parked || parked->record.sequence != record->sequence)
         return;
     PsError error;
@@ -230,7 +246,7 @@ static PsStatus serve_record(PsExchange *exchange, uint8_t *payload, PsFrameWrit
         return PS_OK;
 
     PsReceipt *receipt = NULL;
-    TRY(peer_receipt(exchange->peer, record.slot, record.sequence, &receipt, error));
+    TRY(lane_receipt(exchange->lane, record.slot, record.sequence, &receipt, error));
     if (!receipt || receipt->parked)
         return PS_OK;
     if (receipt->answered)
@@ -242,16 +258,14 @@ static PsStatus serve_record(PsExchange *exchange, uint8_t *payload, PsFrameWrit
 
 static PsStatus serve(PsExchange *exchange, uint8_t *scratch, PsFrameWriter *out, PsError *error)
 {
-    PsPeer *peer = exchange->peer;
-    LOCK(&peer->lock);
-    if (peer->current != exchange)
+    LOCK(&exchange->lane->lock);
+    if (exchange->lane->current != exchange)
         return error_set(error, PS_UNAVAILABLE, "this client has connected again");
     retry_parked(exchange, out);
     while (frame_has_more(&exchange->input) && !frame_is_full(out))
         TRY(serve_record(exchange, scratch, out, error));
     if (frame_is_full(out)) /* a client that takes a long answer is alive, though its pings queue behind it */
-        session_renew(peer->session);
-    session_watch(peer->session, &exchange->waiter);
+        session_renew(exchange->peer->session);
     return PS_OK;
 }
 
@@ -269,7 +283,14 @@ static PsStatus greet(PsExchange *exchange, uint8_t *payload, PsFrameWriter *out
     welcome.protocol = MIN(hello->protocol, PROTOCOL_VERSION);
     welcome.start = exchange->peers->engine->start;
     welcome.credit = CREDIT;
-    PsStatus status = peers_connect(exchange->peers, hello, exchange, &exchange->peer, error);
+    PsStatus status = peers_connect(exchange->peers, hello, exchange->origin, exchange, &exchange->peer,
+                                    &exchange->lane, error);
+    g_autofree char *offer = NULL;
+    for (size_t i = 0; status == PS_OK && !offer && i < hello->n_transports; i++)
+        if (g_str_equal(hello->transports[i], transport_names[TRANSPORT_SHM]))
+            offer = peers_offer_shm(exchange->peers, exchange->peer, exchange->lane);
+    welcome.offers = &offer;
+    welcome.n_offers = offer != NULL;
     add_answer(out, record, status, ps__v1__welcome__pack(&welcome, frame_payload(out)), error);
     return PS_OK;
 }

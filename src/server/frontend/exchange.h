@@ -12,7 +12,7 @@ typedef struct PsExchange PsExchange;
 
 /* `wake` says that exchange_has_work() may have become true. It runs on any thread, with locks held, and
  * never after exchange_free(). */
-PsExchange *exchange_new(PsPeers *peers, void (*wake)(void *object), void *object);
+PsExchange *exchange_new(PsPeers *peers, PsOrigin origin, void (*wake)(void *object), void *object);
 void exchange_free(PsExchange *exchange);
 
 /* Whether the last frame is used up, so that its bytes may go and the next may come. */

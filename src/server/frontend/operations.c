@@ -1,5 +1,6 @@
 #include "server/frontend/operations.h"
 
+#include "common/buffer.h"
 #include "server/frontend/report.h"
 #include "server/frontend/transfer.h"
 
@@ -22,6 +23,29 @@ PsStatus operation_answer_packed(PsOperation *operation, GBytes *message, PsErro
     return PS_OK;
 }
 
+static PsStatus read_narrow(PsOperation *operation, PsAccess *access, PsError *error)
+{
+    g_autoptr(PsBuffer) wide = buffer_take();
+    size_t size = FRAME_MAX_PAYLOAD;
+    access->float32 = true;
+    TRY(session_read(operation->peer->session, access, wide, &size, error));
+    vector_narrow((uint16_t *)operation->answer, (const float *)wide, size / sizeof(float));
+    operation->answer_size = size / 2;
+    return PS_OK;
+}
+
+static PsStatus send_narrow(PsOperation *operation, const PsAccess *access, const void *values, size_t size,
+                            PsError *error)
+{
+    if (!ops[operation->record->op].gradient || size % 2 || 2 * size > FRAME_MAX_PAYLOAD) {
+        session_refuse(operation->peer->session, access->step);
+        return error_set(error, PS_PROTOCOL, "these %zu bytes cannot be a gradient in bfloat16", size);
+    }
+    g_autoptr(PsBuffer) wide = buffer_take();
+    vector_widen((float *)wide, values, size / 2);
+    return session_send(operation->peer->session, access, (float *)wide, 2 * size, error);
+}
+
 /* The payload is the ids, if any, and then the values. */
 static PsStatus serve_data(PsOperation *operation, const void *unused, PsError *error)
 {
@@ -34,6 +58,7 @@ static PsStatus serve_data(PsOperation *operation, const void *unused, PsError *
         .block = op->rows ? 0 : record->index,
         .ids = (const int64_t *)operation->payload,
         .n_ids = op->rows ? record->index : 0,
+        .lane = operation->lane,
         .continues = record->flags & RECORD_CONTINUES,
     };
     size_t ids_size = access.n_ids * sizeof(int64_t);
@@ -42,6 +67,9 @@ static PsStatus serve_data(PsOperation *operation, const void *unused, PsError *
 
     PsSession *session = operation->peer->session;
     void *values = operation->payload + ids_size;
+    if (record->flags & RECORD_BFLOAT16)
+        return op->reads ? read_narrow(operation, &access, error)
+                         : send_narrow(operation, &access, values, record->size - ids_size, error);
     if (op->gradient)
         return session_send(session, &access, values, record->size - ids_size, error);
     if (!op->reads)
@@ -85,7 +113,7 @@ static PsStatus serve_attach(PsOperation *operation, const void *message, PsErro
         .create = request->create,
         .rules = request->rules ? &rules : NULL,
         .rank = request->rank,
-        .follows = operation->engine->shard.index > 0,
+        .follows = operation->peers->engine->shard.index > 0,
         .run = request->run,
         .step = request->step,
         .gone = request->gone,
@@ -97,6 +125,8 @@ static PsStatus serve_attach(PsOperation *operation, const void *message, PsErro
     PsAttachment attachment;
     TRY(session_attach(operation->peer->session, &attach, &attachment, error));
 
+    if (request->rules)
+        operation->peer->rank = attachment.rank;
     g_autoptr(GArray) gone = session_gone(operation->peer->session);
     Ps__V1__Attachment answer = PS__V1__ATTACHMENT__INIT;
     answer.identity = attachment.identity == IDENTITY_UNCLAIMED ? 0 : attachment.identity;
@@ -191,7 +221,7 @@ static PsStatus serve_progress(PsOperation *operation, const void *unused, PsErr
 
 static PsStatus serve_status(PsOperation *operation, const void *unused, PsError *error)
 {
-    g_autoptr(GBytes) status = report_status(operation->engine, operation->peer->job);
+    g_autoptr(GBytes) status = report_status(operation->peers, operation->peer->job);
     return operation_answer_packed(operation, status, error);
 }
 

@@ -5,8 +5,9 @@
 #include "server/frontend/peers.h"
 
 typedef struct {
-    PsEngine *engine;
+    PsPeers *peers;
     PsPeer *peer; /* locked */
+    uint32_t lane;
     const PsRecord *record;
     uint8_t *payload;   /* the record's own copy, aligned to 8 */
     uint8_t *answer;    /* room for FRAME_MAX_PAYLOAD bytes, aligned to 8 */

@@ -1,5 +1,7 @@
 #include "server/frontend/peers.h"
 
+#include <sys/random.h>
+
 #include "common/frame.h"
 
 static void clear_receipt(void *receipt)
@@ -7,12 +9,28 @@ static void clear_receipt(void *receipt)
     g_bytes_unref(((PsReceipt *)receipt)->payload);
 }
 
+static PsLane *new_lane(PsEngine *engine, uint32_t number)
+{
+    PsLane *lane = g_new(PsLane, 1);
+    *lane = (PsLane){
+        PTHREAD_MUTEX_INITIALIZER, number, g_array_new(false, true, sizeof(PsReceipt)), {&engine->budget}};
+    g_array_set_clear_func(lane->receipts, clear_receipt);
+    return lane;
+}
+
+static void free_lane(PsLane *lane)
+{
+    g_array_unref(lane->receipts);
+    charge_release(&lane->charge);
+    g_free(lane);
+}
+
 static void free_peer(void *data)
 {
     PsPeer *peer = data;
     session_free(peer->session);
-    g_array_unref(peer->receipts);
-    charge_release(&peer->charge);
+    for (size_t i = 0; i < MAX_LANES; i++)
+        g_clear_pointer(&peer->lanes[i], free_lane);
     g_free(peer->job);
     g_free(peer);
 }
@@ -20,7 +38,8 @@ static void free_peer(void *data)
 PsPeers *peers_new(PsEngine *engine)
 {
     PsPeers *peers = g_new(PsPeers, 1);
-    *peers = (PsPeers){engine, PTHREAD_MUTEX_INITIALIZER, g_hash_table_new(g_int64_hash, g_int64_equal)};
+    *peers =
+        (PsPeers){engine, NULL, PTHREAD_MUTEX_INITIALIZER, g_hash_table_new(g_int64_hash, g_int64_equal)};
     return peers;
 }
 
@@ -45,6 +64,7 @@ void peers_free(PsPeers *peers)
 {
     forget_until(peers, INT64_MAX);
     g_hash_table_unref(peers->by_id);
+    g_free(peers->shm_offer);
     g_free(peers);
 }
 
@@ -64,10 +84,14 @@ static PsStatus report_restart(PsEngine *engine, const char *job_name, PsError *
     return error_set(error, PS_RESTARTED, "the server restarted without the job, so it went back to step 0");
 }
 
-static PsStatus check_hello(PsEngine *engine, const Ps__V1__Hello *hello, PsError *error)
+static PsStatus check_hello(PsEngine *engine, const Ps__V1__Hello *hello, PsOrigin origin, PsError *error)
 {
     if (hello->protocol < 1 || !hello->client)
         return error_set(error, PS_PROTOCOL, "the handshake lacks a protocol version or the client's id");
+    if (origin.client && origin.client != hello->client)
+        return error_set(error, PS_PROTOCOL, "the ticket was another client's");
+    if (hello->lane >= MAX_LANES)
+        return error_set(error, PS_PROTOCOL, "a client has at most %d lanes", MAX_LANES);
     if (hello->shard != engine->shard.index || hello->shards != engine->shard.count)
         return error_set(
             error, PS_CONFLICT,
@@ -79,7 +103,8 @@ static PsStatus check_hello(PsEngine *engine, const Ps__V1__Hello *hello, PsErro
     return PS_OK;
 }
 
-static PsStatus find_or_add(PsPeers *peers, const Ps__V1__Hello *hello, PsPeer **peerp, PsError *error)
+static PsStatus find_or_add(PsPeers *peers, const Ps__V1__Hello *hello, PsOrigin origin, PsPeer **peerp,
+                            PsLane **lanep, PsError *error)
 {
     LOCK(&peers->lock);
     PsPeer *peer = g_hash_table_lookup(peers->by_id, &hello->client);
@@ -95,62 +120,124 @@ static PsStatus find_or_add(PsPeers *peers, const Ps__V1__Hello *hello, PsPeer *
         *peer = (PsPeer){
             .lock = PTHREAD_MUTEX_INITIALIZER,
             .session = session,
-            .receipts = g_array_new(false, true, sizeof(PsReceipt)),
-            .charge = {&peers->engine->budget},
-            .job = g_strdup(hello->job),
+            .job = g_strdup(*hello->job ? hello->job : DEFAULT_JOB),
+            .rank = -1,
             .id = hello->client,
         };
-        g_array_set_clear_func(peer->receipts, clear_receipt);
         g_hash_table_insert(peers->by_id, &peer->id, peer);
     }
+    PsLane *lane = *lanep = peer->lanes[hello->lane] =
+        peer->lanes[hello->lane] ?: new_lane(peers->engine, hello->lane);
+    lane->transport = origin.transport;
+    lane->n_connections++;
     peer->n_connections++;
     *peerp = peer;
     return PS_OK;
 }
 
-PsStatus peers_connect(PsPeers *peers, const Ps__V1__Hello *hello, const void *connection, PsPeer **peerp,
-                       PsError *error)
+PsStatus peers_connect(PsPeers *peers, const Ps__V1__Hello *hello, PsOrigin origin, const void *connection,
+                       PsPeer **peerp, PsLane **lanep, PsError *error)
 {
-    TRY(check_hello(peers->engine, hello, error));
-    TRY(find_or_add(peers, hello, peerp, error));
+    TRY(check_hello(peers->engine, hello, origin, error));
+    TRY(find_or_add(peers, hello, origin, peerp, lanep, error));
     PsPeer *peer = *peerp;
+    PsLane *lane = *lanep;
+    LOCK(&lane->lock);
+    lane->current = connection;
+    for (size_t slot = 0; slot < lane->receipts->len; slot++)
+        g_array_index(lane->receipts, PsReceipt, slot).parked = NULL; /* it is resent, and waits anew */
     LOCK(&peer->lock);
-    peer->current = connection;
-    for (size_t slot = 0; slot < peer->receipts->len; slot++)
-        g_array_index(peer->receipts, PsReceipt, slot).parked = NULL; /* it is resent, and waits anew */
+    if (lane->number)
+        session_share(peer->session, &peer->lock);
     session_renew(peer->session);
     return PS_OK;
 }
 
-void peers_disconnect(PsPeers *peers, PsPeer *peer, const void *connection)
+void peers_disconnect(PsPeers *peers, PsPeer *peer, PsLane *lane, const void *connection)
 {
     PsTime patience = 0;
     {
+        LOCK(&lane->lock);
+        if (lane->current == connection)
+            lane->current = NULL;
         LOCK(&peer->lock);
-        if (peer->current == connection)
-            peer->current = NULL;
         patience = session_patience(peer->session);
     }
     LOCK(&peers->lock);
+    lane->n_connections--;
     peer->n_connections--;
     peer->forget_at = peers->engine->now + patience;
 }
 
-PsStatus peer_receipt(PsPeer *peer, uint32_t slot, uint64_t sequence, PsReceipt **receiptp, PsError *error)
+/* A ticket is the client's id and a secret, in hexadecimal. */
+char *peers_offer_shm(PsPeers *peers, const PsPeer *peer, PsLane *lane)
+{
+    uint64_t secret[3];
+    if (!peers->shm_offer || getrandom(secret, sizeof secret, 0) != sizeof secret)
+        return NULL;
+    LOCK(&peers->lock);
+    g_snprintf(lane->ticket, sizeof lane->ticket, "%016" PRIx64 "%016" PRIx64 "%016" PRIx64 "%016" PRIx64,
+               peer->id, secret[0], secret[1], secret[2]);
+    return g_strjoin("/", peers->shm_offer, lane->ticket, NULL);
+}
+
+PsStatus peers_redeem(PsPeers *peers, const char *ticket, uint64_t *clientp, PsError *error)
+{
+    g_autofree char *id = g_strndup(ticket, 16);
+    *clientp = g_ascii_strtoull(id, NULL, 16);
+    LOCK(&peers->lock);
+    PsPeer *peer = g_hash_table_lookup(peers->by_id, clientp);
+    for (size_t i = 0; peer && i < MAX_LANES; i++) {
+        if (peer->lanes[i] && *peer->lanes[i]->ticket && text_is_secret(ticket, peer->lanes[i]->ticket)) {
+            *peer->lanes[i]->ticket = '\0';
+            return PS_OK;
+        }
+    }
+    return error_set(error, PS_UNAVAILABLE, "no handshake has given out this ticket");
+}
+
+static int compare_ranks(const void *a, const void *b)
+{
+    return ((const Ps__V1__Client *)a)->rank - ((const Ps__V1__Client *)b)->rank;
+}
+
+GArray *peers_list(PsPeers *peers, const char *job, size_t limit)
+{
+    GArray *clients = g_array_new(false, false, sizeof(Ps__V1__Client));
+    LOCK(&peers->lock);
+    GHashTableIter iterator;
+    g_hash_table_iter_init(&iterator, peers->by_id);
+    for (PsPeer *peer; clients->len < limit && g_hash_table_iter_next(&iterator, NULL, (void **)&peer);) {
+        Ps__V1__Client client = PS__V1__CLIENT__INIT;
+        client.rank = peer->rank;
+        for (size_t i = MAX_LANES; i-- > 0;) {
+            if (peer->lanes[i] && peer->lanes[i]->n_connections) {
+                client.lanes++;
+                client.transport = (char *)transport_names[peer->lanes[i]->transport];
+            }
+        }
+        if (client.lanes && g_str_equal(peer->job, job))
+            g_array_append_val(clients, client);
+    }
+    g_array_sort(clients, compare_ranks);
+    return clients;
+}
+
+PsStatus lane_receipt(PsLane *lane, uint32_t slot, uint64_t sequence, PsReceipt **receiptp, PsError *error)
 {
     if (slot >= MAX_SLOTS || !sequence)
         return error_set(error, PS_PROTOCOL, "an operation has slot %u and sequence number %" PRIu64, slot,
                          sequence);
-    if (slot >= peer->receipts->len) {
-        charge_force(&peer->charge, (slot + 1 - peer->receipts->len) * sizeof(PsReceipt));
-        g_array_set_size(peer->receipts, slot + 1);
+    if (slot >= lane->receipts->len) {
+        charge_force(&lane->charge, (slot + 1 - lane->receipts->len) * sizeof(PsReceipt));
+        g_array_set_size(lane->receipts, slot + 1);
     }
-    PsReceipt *receipt = &g_array_index(peer->receipts, PsReceipt, slot);
+    PsReceipt *receipt = &g_array_index(lane->receipts, PsReceipt, slot);
     if (sequence > receipt->sequence) {
         if (receipt->parked)
             return error_set(error, PS_PROTOCOL, "slot %u is used again before its answer", slot);
         if (receipt->payload) {
-            charge_refund(&peer->charge, g_bytes_get_size(receipt->payload));
+            charge_refund(&lane->charge, g_bytes_get_size(receipt->payload));
             clear_receipt(receipt);
         }
         *receipt = (PsReceipt){sequence};
@@ -159,12 +246,12 @@ PsStatus peer_receipt(PsPeer *peer, uint32_t slot, uint64_t sequence, PsReceipt 
     return PS_OK;
 }
 
-void peer_keep_answer(PsPeer *peer, uint32_t slot, PsStatus status, int64_t step, const void *payload,
+void lane_keep_answer(PsLane *lane, uint32_t slot, PsStatus status, int64_t step, const void *payload,
                       size_t size)
 {
-    PsReceipt *receipt = &g_array_index(peer->receipts, PsReceipt, slot);
+    PsReceipt *receipt = &g_array_index(lane->receipts, PsReceipt, slot);
     *receipt =
         (PsReceipt){receipt->sequence, NULL, true, status, step, size ? g_bytes_new(payload, size) : NULL};
     if (size)
-        charge_force(&peer->charge, size);
+        charge_force(&lane->charge, size);
 }

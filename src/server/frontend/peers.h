@@ -6,6 +6,7 @@
 #pragma once
 
 #include "common/message.h"
+#include "common/transports.h"
 #include "server/engine/session.h"
 
 #define MAX_PEERS 65536
@@ -19,24 +20,45 @@ typedef struct {
     GBytes *payload;
 } PsReceipt;
 
+/* One of a client's connections, and those that came before it. Lanes have slots of their own. */
 typedef struct {
-    pthread_mutex_t lock; /* guards the session, the receipts and `current` */
-    PsSession *session;
+    pthread_mutex_t lock; /* held while it is served, and taken before its peer's */
+    uint32_t number;
     GArray *receipts; /* by slot */
     PsCharge charge;
     const void *current; /* the connection that speaks for it; earlier ones are fenced off */
-    char *job;
 
+    /* Guarded by the lock of PsPeers. */
+    unsigned n_connections;
+    PsTransportKind transport;
+    char ticket[TICKET_LENGTH + 1]; /* to shared memory, until it is used */
+} PsLane;
+
+typedef struct {
+    pthread_mutex_t lock; /* guards the session */
+    PsSession *session;
+    char *job;
     uint64_t id;
-    unsigned n_connections; /* these two are guarded by the lock of PsPeers */
+    atomic_int rank; /* -1 until it has joined a run */
+
+    /* Guarded by the lock of PsPeers. */
+    PsLane *lanes[MAX_LANES];
+    unsigned n_connections;
     PsTime forget_at;
 } PsPeer;
 
 typedef struct {
     PsEngine *engine;
+    char *shm_offer; /* without its ticket; NULL if there is none. It is set before any client comes. */
     pthread_mutex_t lock;
     GHashTable *by_id;
 } PsPeers;
+
+/* What is known of a connection before it says anything. */
+typedef struct {
+    PsTransportKind transport;
+    uint64_t client; /* whose ticket it has shown, or 0 */
+} PsOrigin;
 
 PsPeers *peers_new(PsEngine *engine);
 /* After all connections. */
@@ -44,13 +66,21 @@ void peers_free(PsPeers *peers);
 /* Forgets the clients that have been away for too long. */
 void peers_tick(PsPeers *peers);
 
-/* Checks a handshake, and makes `connection` the client's current one. */
-PsStatus peers_connect(PsPeers *peers, const Ps__V1__Hello *hello, const void *connection, PsPeer **peerp,
-                       PsError *error);
-void peers_disconnect(PsPeers *peers, PsPeer *peer, const void *connection);
+/* Checks a handshake, and makes `connection` the current one of the client's lane. */
+PsStatus peers_connect(PsPeers *peers, const Ps__V1__Hello *hello, PsOrigin origin, const void *connection,
+                       PsPeer **peerp, PsLane **lanep, PsError *error);
+void peers_disconnect(PsPeers *peers, PsPeer *peer, PsLane *lane, const void *connection);
 
-/* These two expect the peer to be locked. `*receiptp` is NULL for a late copy of an acknowledged operation.
+/* An address that admits this client to shared memory, once. NULL if the server has none. */
+char *peers_offer_shm(PsPeers *peers, const PsPeer *peer, PsLane *lane);
+/* `ticket` has TICKET_LENGTH bytes of any kind, and then a NUL. */
+PsStatus peers_redeem(PsPeers *peers, const char *ticket, uint64_t *clientp, PsError *error);
+
+/* An array of Ps__V1__Client, by rank: at most `limit` of those who are connected for this job. */
+GArray *peers_list(PsPeers *peers, const char *job, size_t limit);
+
+/* These two expect the lane to be locked. `*receiptp` is NULL for a late copy of an acknowledged operation.
  */
-PsStatus peer_receipt(PsPeer *peer, uint32_t slot, uint64_t sequence, PsReceipt **receiptp, PsError *error);
-void peer_keep_answer(PsPeer *peer, uint32_t slot, PsStatus status, int64_t step, const void *payload,
+PsStatus lane_receipt(PsLane *lane, uint32_t slot, uint64_t sequence, PsReceipt **receiptp, PsError *error);
+void lane_keep_answer(PsLane *lane, uint32_t slot, PsStatus status, int64_t step, const void *payload,
                       size_t size);

@@ -1,5 +1,7 @@
 #include "server/frontend/report.h"
 
+#define MAX_LISTED_CLIENTS 8192
+
 Ps__V1__Variable *report_variable(PsVariableReport *report, PsPart *part)
 {
     part_describe(part, &report->info);
@@ -73,8 +75,14 @@ static GBytes *pack_with_job(Ps__V1__StatusReply reply, PsJob *job, PsTime now)
     return job->identity && job->run ? pack_with_run(&reply, job, now) : message_pack(&reply);
 }
 
-GBytes *report_status(PsEngine *engine, const char *job_name)
+GBytes *report_status(PsPeers *peers, const char *job_name)
 {
+    PsEngine *engine = peers->engine;
+    job_name = *job_name ? job_name : DEFAULT_JOB;
+    g_autoptr(GArray) clients = peers_list(peers, job_name, MAX_LISTED_CLIENTS);
+    g_autofree Ps__V1__Client **listed = g_new(Ps__V1__Client *, clients->len);
+    for (size_t i = 0; i < clients->len; i++)
+        listed[i] = &g_array_index(clients, Ps__V1__Client, i);
     g_autoptr(GList) jobs = engine_list_jobs(engine);
     g_autoptr(GPtrArray) names = g_ptr_array_new();
     for (GList *node = jobs; node; node = node->next) {
@@ -90,8 +98,10 @@ GBytes *report_status(PsEngine *engine, const char *job_name)
     reply.shards = engine->shard.count;
     reply.memory_used = engine->budget.used;
     reply.memory_budget = engine->budget.limit;
+    reply.clients = listed;
+    reply.n_clients = clients->len;
     reply.jobs = (char **)names->pdata;
     reply.n_jobs = names->len;
-    PsJob *job = engine_find_job(engine, *job_name ? job_name : DEFAULT_JOB);
+    PsJob *job = engine_find_job(engine, job_name);
     return job ? pack_with_job(reply, job, engine->now) : message_pack(&reply);
 }

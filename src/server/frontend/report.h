@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/message.h"
-#include "server/engine/engine.h"
+#include "server/frontend/peers.h"
 
 /* A ps.v1.Variable, with all that it points to. It must not be moved. */
 typedef struct {
@@ -14,4 +14,4 @@ typedef struct {
 Ps__V1__Variable *report_variable(PsVariableReport *report, PsPart *part);
 
 /* A packed ps.v1.StatusReply. */
-GBytes *report_status(PsEngine *engine, const char *job);
+GBytes *report_status(PsPeers *peers, const char *job);

@@ -42,7 +42,7 @@ PsStatus transfer_serve_checkpoint(const PsEngine *engine, PsSession *session, i
 PsStatus transfer_checkpoint(PsOperation *operation, const void *message, PsError *error)
 {
     g_autoptr(GBytes) reply = NULL;
-    TRY(transfer_serve_checkpoint(operation->engine, operation->peer->session, operation->record->step,
+    TRY(transfer_serve_checkpoint(operation->peers->engine, operation->peer->session, operation->record->step,
                                   message, &reply, error));
     return operation_answer_packed(operation, reply, error);
 }

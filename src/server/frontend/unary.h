@@ -4,12 +4,14 @@
 
 #include "common/reader.h"
 #include "server/frontend/outcomes.h"
+#include "server/frontend/peers.h"
 #include "server/frontend/seats.h"
 
 typedef struct PsUnaryMethod PsUnaryMethod;
 
 typedef struct {
     const PsUnaryMethod *method;
+    PsPeers *peers;
     PsSeats *seats;
     PsOutcomes *outcomes;
     void *request;

@@ -216,7 +216,7 @@ static PsStatus serve_checkpoint(PsUnary *unary, PsError *error)
 
 static PsStatus serve_status(PsUnary *unary, PsError *error)
 {
-    unary->reply = report_status(unary->seats->engine, ((Ps__V1__StatusRequest *)unary->request)->job);
+    unary->reply = report_status(unary->peers, ((Ps__V1__StatusRequest *)unary->request)->job);
     return PS_OK;
 }
 

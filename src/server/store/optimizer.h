@@ -4,8 +4,8 @@
  * values. All states start at 0. A new kind is one file in optimizers/ and one name in optimizer.c. */
 #pragma once
 
+#include "common/vector.h"
 #include "server/store/spec.h"
-#include "server/store/vector.h"
 
 #define MAX_STATES 3
 

@@ -38,7 +38,8 @@ static void advance(PsRpc *rpc, unsigned events)
 {
     if (!rpc->state) {
         rpc->state = g_new0(PsStream, 1);
-        ((PsStream *)rpc->state)->exchange = exchange_new(rpc->service->peers, rpc_wake, rpc);
+        ((PsStream *)rpc->state)->exchange =
+            exchange_new(rpc->service->peers, (PsOrigin){TRANSPORT_GRPC}, rpc_wake, rpc);
     }
     PsStream *stream = rpc->state;
     PsError error;

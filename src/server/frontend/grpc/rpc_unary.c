@@ -21,6 +21,7 @@ static PsStatus begin(PsRpc *rpc, PsError *error)
     PsUnary *unary = rpc->state = g_new(PsUnary, 1);
     *unary = (PsUnary){
         .method = unary_find_method(rpc->method + strlen(SERVICE_PATH)),
+        .peers = rpc->service->peers,
         .seats = rpc->service->seats,
         .outcomes = rpc->service->outcomes,
         .waiter = {rpc_wake, rpc, .ticks = true},

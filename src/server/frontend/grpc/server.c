@@ -18,6 +18,7 @@ typedef struct {
 
 struct PsServer {
     PsService *service;
+    const PsSettings *settings;
     PsListener listener;
     char *address;
     grpc_server *grpc;
@@ -80,7 +81,7 @@ static void *serve(void *queue)
     return NULL;
 }
 
-static grpc_server *create_grpc_server(void)
+static grpc_server *create_grpc_server(const PsSettings *settings)
 {
     PsGrpcArgs args;
     glue_args_init(&args);
@@ -88,7 +89,14 @@ static grpc_server *create_grpc_server(void)
     glue_args_add(&args, GRPC_ARG_MAX_CONCURRENT_STREAMS, 4096);
     glue_args_add(&args, GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, 5000);
     glue_args_add(&args, GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);
-    return grpc_server_create(&args.list, NULL);
+    /* gRPC keeps a connection's largest buffers until a quota makes it give them back. */
+    grpc_resource_quota *quota = grpc_resource_quota_create("psd");
+    grpc_resource_quota_resize(quota, settings->transport_memory);
+    args.items[args.list.num_args++] = (grpc_arg){
+        GRPC_ARG_POINTER, GRPC_ARG_RESOURCE_QUOTA, {.pointer = {quota, grpc_resource_quota_arg_vtable()}}};
+    grpc_server *server = grpc_server_create(&args.list, NULL);
+    grpc_resource_quota_unref(quota);
+    return server;
 }
 
 static void start_threads(PsServer *server)
@@ -123,7 +131,7 @@ static PsStatus bind_port(PsServer *server, const char *address, PsError *error)
 {
     TRY(listener_claim(&server->listener, address, error));
     grpc_init();
-    server->grpc = create_grpc_server();
+    server->grpc = create_grpc_server(server->settings);
     grpc_server_credentials *credentials = grpc_insecure_server_credentials_create();
     int port = grpc_server_add_http2_port(server->grpc, server->listener.address, credentials);
     grpc_server_credentials_release(credentials);
@@ -133,12 +141,14 @@ static PsStatus bind_port(PsServer *server, const char *address, PsError *error)
     return PS_OK;
 }
 
-PsStatus server_start(PsService *service, const char *address, unsigned n_threads, PsServer **serverp,
-                      PsError *error)
+PsStatus server_start(PsService *service, const PsSettings *settings, PsServer **serverp, PsError *error)
 {
+    unsigned n_threads = settings->n_threads;
+    const char *address = settings->listen;
     PsServer *server = g_new(PsServer, 1);
     *server = (PsServer){
         .service = service,
+        .settings = settings,
         .queues = g_ptr_array_new_with_free_func((GDestroyNotify)grpc_completion_queue_destroy),
         .n_threads = n_threads,
         .threads = g_new(pthread_t, n_threads),

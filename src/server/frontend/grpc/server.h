@@ -3,11 +3,11 @@
 #pragma once
 
 #include "server/frontend/service.h"
+#include "server/settings.h"
 
 typedef struct PsServer PsServer;
 
-PsStatus server_start(PsService *service, const char *address, unsigned n_threads, PsServer **serverp,
-                      PsError *error);
+PsStatus server_start(PsService *service, const PsSettings *settings, PsServer **serverp, PsError *error);
 /* Where it listens, with the port that was picked. */
 const char *server_address(const PsServer *server);
 /* Ends every call, and frees the server. */

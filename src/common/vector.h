@@ -59,6 +59,9 @@ ALWAYS_INLINE int32_t float_fault(float value)
 
 /* The position of the first NaN or infinity, or `count` if there is none. */
 size_t vector_find_fault(const float *values, size_t count);
+/* To bfloat16, rounded to nearest even, and back. A NaN stays one. */
+void vector_narrow(uint16_t *out, const float *values, size_t count);
+void vector_widen(float *out, const uint16_t *values, size_t count);
 /* sum += weight * values */
 void vector_add(float *sum, const float *values, float weight, size_t count);
 /* values = values * factor / divisor */

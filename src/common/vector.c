@@ -1,4 +1,4 @@
-#include "server/store/vector.h"
+#include "common/vector.h"
 
 PsIsa isa_best(void)
 {
@@ -28,6 +28,21 @@ FOR_EACH_ISA(void, scale, (float *values, float factor, float divisor, size_t co
     for (size_t i = 0; i < count; i++)
         values[i] = values[i] * factor / divisor;
 });
+
+FOR_EACH_ISA(void, narrow, (uint16_t *restrict out, const float *restrict values, size_t count), {
+    for (size_t i = 0; i < count; i++) {
+        uint32_t bits = (uint32_t)float_bits(values[i]);
+        bool nan = (int32_t)(bits & 0x7fffffff) > 0x7f800000;
+        out[i] = (uint16_t)((nan ? bits | 0x400000 : bits + 0x7fff + (bits >> 16 & 1)) >> 16);
+    }
+});
+
+FOR_EACH_ISA(void, widen, (float *restrict out, const uint16_t *restrict values, size_t count), {
+    for (size_t i = 0; i < count; i++) {
+        uint32_t bits = (uint32_t)values[i] << 16;
+        __builtin_memcpy(&out[i], &bits, sizeof bits);
+    }
+});
 /* NOLINTEND(bugprone-macro-repeated-side-effects) */
 
 size_t vector_find_fault(const float *values, size_t count)
@@ -38,6 +53,16 @@ size_t vector_find_fault(const float *values, size_t count)
     while (!float_fault(values[position]))
         position++;
     return position;
+}
+
+void vector_narrow(uint16_t *out, const float *values, size_t count)
+{
+    narrow[isa_best()](out, values, count);
+}
+
+void vector_widen(float *out, const uint16_t *values, size_t count)
+{
+    widen[isa_best()](out, values, count);
 }
 
 void vector_add(float *sum, const float *values, float weight, size_t count)

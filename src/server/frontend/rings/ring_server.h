@@ -1,0 +1,21 @@
+/* Serves the clients that come through rings: from this host, by an abstract Unix socket that the handshake
+ * names, or from the mpi module. The main thread starts and stops it. */
+#pragma once
+
+#include "common/ring.h"
+#include "server/frontend/peers.h"
+
+typedef struct PsRingServer PsRingServer;
+
+/* Stop the server also after a failure. */
+PsStatus ring_server_start(PsPeers *peers, unsigned n_threads, PsRingServer **serverp, PsError *error);
+/* Makes the handshake offer shared memory. Call it before there is any client. */
+PsStatus ring_server_listen(PsRingServer *server, PsError *error);
+/* Takes over a ring that has its memory and needs no ticket. Any thread may call this one. */
+void ring_server_adopt(void *server, PsRing *ring);
+/* Call it a few times a second. */
+void ring_server_tick(PsRingServer *server);
+/* Closes every connection, and frees the server. */
+void ring_server_stop(PsRingServer *server);
+
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(PsRingServer, ring_server_stop)
