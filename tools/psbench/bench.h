@@ -18,6 +18,8 @@ enum {
 
 /* Prints "name": value as the next member of the one JSON object, or as a line with its unit. */
 void bench_report(const char *name, double value, const char *unit);
+/* Whether the user asked for this one of the four workloads. */
+bool bench_wants(const char *workload);
 G_NORETURN void bench_fail(const char *format, ...) G_GNUC_PRINTF(1, 2);
 void bench_check(PsStatus status);
 

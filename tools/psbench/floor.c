@@ -176,6 +176,8 @@ void suite_floor(void)
     cpu_set_t allowed;
     sched_getaffinity(0, sizeof allowed, &allowed);
     for (size_t i = 0; i < G_N_ELEMENTS(workloads); i++) {
+        if (!bench_wants(workloads[i].name))
+            continue;
         int ends[2];
         connect_pair(ends);
         pid_t server = fork();

@@ -5,6 +5,7 @@
 
 static gboolean json;
 static size_t n_reported;
+static GStrv chosen;
 
 static const struct {
     const char *name;
@@ -24,6 +25,21 @@ void bench_report(const char *name, double value, const char *unit)
     fflush(stdout);
 }
 
+bool bench_wants(const char *workload)
+{
+    return !chosen || g_strv_contains((const char *const *)chosen, workload);
+}
+
+static bool choose_workloads(const char *list)
+{
+    static const char *const names[] = {"ping", "many", "dense", "sparse", NULL};
+    chosen = g_strsplit(list, ",", -1);
+    for (char **name = chosen; *name; name++)
+        if (!g_strv_contains(names, *name))
+            return false;
+    return *chosen;
+}
+
 static int usage_error(const char *message)
 {
     fprintf(stderr, "psbench: %s; see psbench --help\n", message);
@@ -33,10 +49,11 @@ static int usage_error(const char *message)
 int main(int argc, char **argv)
 {
     setlocale(LC_CTYPE, "");
-    g_autofree char *transport = NULL;
+    g_autofree char *transport = NULL, *only = NULL;
     const GOptionEntry flags[] = {
-        {"transport", 0, 0, G_OPTION_ARG_STRING, &transport, "grpc, or floor: the workloads over bare TCP",
-         "NAME"},
+        {"transport", 0, 0, G_OPTION_ARG_STRING, &transport,
+         "grpc, shm, or floor: the workloads over bare TCP", "NAME"},
+        {"only", 0, 0, G_OPTION_ARG_STRING, &only, "Run these of ping, many, dense and sparse", "NAME,..."},
         {"json", 0, 0, G_OPTION_ARG_NONE, &json, "Print one JSON object"},
         {NULL},
     };
@@ -58,8 +75,12 @@ int main(int argc, char **argv)
         return usage_error("unknown suite");
     if (g_strcmp0(transport, "floor") == 0 && run == suite_workloads)
         run = suite_floor;
-    else if (transport && !g_str_equal(transport, "grpc"))
+    else if (transport && !g_str_equal(transport, "grpc") && !g_str_equal(transport, "shm"))
         return usage_error("unknown transport for this suite");
+    else if (transport)
+        g_setenv("PS_TRANSPORTS", transport, true);
+    if (only && !choose_workloads(only))
+        return usage_error("unknown workload");
     run();
     if (json)
         puts("}");

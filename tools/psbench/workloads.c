@@ -114,10 +114,14 @@ void suite_workloads(void)
     PsDaemon daemon;
     bench_start_psd(&daemon, NULL);
     PsClient *client = bench_connect(&daemon, "async");
-    run_dense(client, "ping", 1, PING_SIZE, step_send);
-    run_dense(client, "many", MANY_COUNT, MANY_SIZE, step_send_and_get);
-    run_dense(client, "dense", 1, DENSE_SIZE, step_send_and_get);
-    run_sparse(client);
+    if (bench_wants("ping"))
+        run_dense(client, "ping", 1, PING_SIZE, step_send);
+    if (bench_wants("many"))
+        run_dense(client, "many", MANY_COUNT, MANY_SIZE, step_send_and_get);
+    if (bench_wants("dense"))
+        run_dense(client, "dense", 1, DENSE_SIZE, step_send_and_get);
+    if (bench_wants("sparse"))
+        run_sparse(client);
     bench_check(ps_complete(client));
     bench_check(ps_close(client));
     daemon_stop(&daemon, SIGTERM);
