@@ -2,11 +2,15 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <ifaddrs.h>
+#include <net/if.h>
 #include <netdb.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <sys/un.h>
 #include <unistd.h>
+
+#define MAX_PORT_TRIES 16
 
 static PsStatus refusal(int code, PsError *error)
 {
@@ -42,48 +46,134 @@ static PsStatus claim_path(PsListener *listener, const char *path, PsError *erro
     return socket_is_live(&address) ? refusal(EADDRINUSE, error) : PS_OK;
 }
 
-/* Returns errno, or 0. */
-static int try_bind(const struct addrinfo *address)
+/* Returns errno, or 0. A port of 0 is replaced by the one that was picked. */
+static int try_bind(const struct sockaddr *address, int *portp)
 {
-    int probe = socket(address->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    union {
+        struct sockaddr any;
+        struct sockaddr_in v4;
+        struct sockaddr_in6 v6;
+    } copy;
+    bool is_v6 = address->sa_family == AF_INET6;
+    socklen_t size = is_v6 ? sizeof copy.v6 : sizeof copy.v4;
+    memcpy(&copy, address, size);
+    in_port_t *port = is_v6 ? &copy.v6.sin6_port : &copy.v4.sin_port;
+    *port = htons((uint16_t)*portp);
+
+    int probe = socket(address->sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
     if (probe < 0)
         return errno;
     setsockopt(probe, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int));
-    int code = bind(probe, address->ai_addr, address->ai_addrlen) == 0 ? 0 : errno;
+    int code = bind(probe, &copy.any, size) == 0 && getsockname(probe, &copy.any, &size) == 0 ? 0 : errno;
     close(probe);
+    *portp = ntohs(*port);
     return code;
 }
 
-static PsStatus claim_port(PsListener *listener, const char *address, PsError *error)
+static PsStatus claim_host(PsListener *listener, const char *host, PsError *error)
 {
-    const char *colon = strrchr(address, ':');
-    if (!colon || colon == address || !g_ascii_string_to_unsigned(colon + 1, 10, 0, UINT16_MAX, NULL, NULL))
-        return error_set(error, PS_INVALID, "write HOST:PORT, [IPV6]:PORT or unix:PATH");
-    listener->host = g_strndup(address, (size_t)(colon - address));
-    bool bracketed = *address == '[' && colon[-1] == ']';
-    g_autofree char *host = g_strndup(address + bracketed, (size_t)(colon - address) - 2 * (size_t)bracketed);
+    g_ptr_array_add(listener->hosts, g_strdup(host));
+    size_t length = strlen(host);
+    bool bracketed = *host == '[' && host[length - 1] == ']';
+    g_autofree char *name = g_strndup(host + bracketed, length - 2 * (size_t)bracketed);
 
     struct addrinfo *found = NULL;
-    int failure = getaddrinfo(host, colon + 1, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &found);
+    int failure = getaddrinfo(name, NULL, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &found);
     if (failure)
-        return error_set(error, PS_INVALID, "%s", gai_strerror(failure));
+        return error_set(error, PS_INVALID, "%s is no interface, and as a host: %s", name,
+                         gai_strerror(failure));
     /* One address of the name must be free, and none may be in use. */
-    int code = try_bind(found);
+    int code = try_bind(found->ai_addr, &(int){listener->port});
     for (const struct addrinfo *other = found->ai_next; other && code != EADDRINUSE; other = other->ai_next) {
-        int other_code = try_bind(other);
+        int other_code = try_bind(other->ai_addr, &(int){listener->port});
         code = code || other_code == EADDRINUSE ? other_code : 0;
     }
     freeaddrinfo(found);
     return code ? refusal(code, error) : PS_OK;
 }
 
+/* The order in which they are of use to a client. A link-local one needs the client's name for the link. */
+typedef enum {
+    KIND_V4,
+    KIND_V6,
+    KIND_LINK_LOCAL,
+    N_KINDS,
+} PsAddressKind;
+
+/* N_KINDS if it is no IP address of that interface. An IPv4 address may have a label, such as eth0:1. */
+static PsAddressKind kind_of(const struct ifaddrs *entry, const char *interface)
+{
+    size_t length = strlen(interface);
+    if (!entry->ifa_addr || strncmp(entry->ifa_name, interface, length) != 0 ||
+        (entry->ifa_name[length] && entry->ifa_name[length] != ':'))
+        return N_KINDS;
+    if (entry->ifa_addr->sa_family != AF_INET6)
+        return entry->ifa_addr->sa_family == AF_INET ? KIND_V4 : N_KINDS;
+    const struct sockaddr_in6 *address = (const void *)entry->ifa_addr;
+    return IN6_IS_ADDR_LINKLOCAL(&address->sin6_addr) ? KIND_LINK_LOCAL : KIND_V6;
+}
+
+static char *host_of(const struct sockaddr *address)
+{
+    bool is_v6 = address->sa_family == AF_INET6;
+    char host[NI_MAXHOST] = "";
+    getnameinfo(address, is_v6 ? sizeof(struct sockaddr_in6) : sizeof(struct sockaddr_in), host, sizeof host,
+                NULL, 0, NI_NUMERICHOST);
+    return g_strdup_printf(is_v6 ? "[%s]" : "%s", host);
+}
+
+/* Returns errno, or 0. An IPv6 address that is tentative, or a duplicate, cannot be bound and is left out. */
+static int try_interface(PsListener *listener, const struct ifaddrs *entries, const char *interface, int port)
+{
+    g_ptr_array_set_size(listener->hosts, 0);
+    for (PsAddressKind kind = 0; kind < N_KINDS; kind++) {
+        for (const struct ifaddrs *entry = entries; entry; entry = entry->ifa_next) {
+            int code = kind_of(entry, interface) == kind ? try_bind(entry->ifa_addr, &port) : EADDRNOTAVAIL;
+            if (code == EADDRNOTAVAIL)
+                continue;
+            if (code)
+                return code;
+            char *host = host_of(entry->ifa_addr);
+            if (g_ptr_array_find_with_equal_func(listener->hosts, host, g_str_equal, NULL))
+                g_free(host); /* it is there with two prefixes */
+            else
+                g_ptr_array_add(listener->hosts, host);
+        }
+    }
+    listener->port = port;
+    return 0;
+}
+
+static PsStatus claim_interface(PsListener *listener, const char *interface, PsError *error)
+{
+    struct ifaddrs *entries = NULL;
+    if (getifaddrs(&entries) != 0)
+        return refusal(errno, error);
+    /* The port that is picked for the first address may be taken on another. */
+    int code = EADDRINUSE;
+    for (int n_tries = listener->port ? 1 : MAX_PORT_TRIES; n_tries && code == EADDRINUSE; n_tries--)
+        code = try_interface(listener, entries, interface, listener->port);
+    freeifaddrs(entries);
+    if (!code && !listener->hosts->len)
+        return error_set(error, PS_IO, "the interface %s has no address", interface);
+    return code ? refusal(code, error) : PS_OK;
+}
+
 PsStatus listener_claim(PsListener *listener, const char *address, PsError *error)
 {
-    /* gRPC would decode a % in the path, and bind another than the one that is claimed. */
-    *listener = (PsListener){.address = g_uri_escape_string(address, ":/[]", false), .lock = -1};
-    if (g_str_has_prefix(address, "unix:"))
+    *listener =
+        (PsListener){g_ptr_array_new_with_free_func(g_free), g_str_has_prefix(address, "unix:"), .lock = -1};
+    if (listener->is_unix) {
+        g_ptr_array_add(listener->hosts, g_strdup(address));
         return claim_path(listener, address + strlen("unix:"), error);
-    return claim_port(listener, address, error);
+    }
+    const char *colon = strrchr(address, ':');
+    guint64 port = 0;
+    if (!colon || colon == address || !g_ascii_string_to_unsigned(colon + 1, 10, 0, UINT16_MAX, &port, NULL))
+        return error_set(error, PS_INVALID, "write HOST:PORT, [IPV6]:PORT, INTERFACE:PORT or unix:PATH");
+    listener->port = (int)port;
+    g_autofree char *host = g_strndup(address, (size_t)(colon - address));
+    return (if_nametoindex(host) ? claim_interface : claim_host)(listener, host, error);
 }
 
 void listener_clear(PsListener *listener)
@@ -93,12 +183,20 @@ void listener_clear(PsListener *listener)
     if (listener->lock >= 0)
         close(listener->lock);
     g_free(listener->lock_path);
-    g_free(listener->host);
-    g_free(listener->address);
+    g_clear_pointer(&listener->hosts, g_ptr_array_unref);
+}
+
+char *listener_target(const PsListener *listener, size_t index)
+{
+    const char *host = listener->hosts->pdata[index];
+    g_autofree char *address =
+        listener->is_unix ? g_strdup(host) : g_strdup_printf("%s:%d", host, listener->port);
+    /* gRPC decodes a %, be it in a path or before a scope. */
+    return g_uri_escape_string(address, ":/[]", false);
 }
 
 char *listener_describe(const PsListener *listener, int port)
 {
-    return listener->host ? g_strdup_printf("%s:%d", listener->host, port)
-                          : g_uri_unescape_string(listener->address, NULL);
+    const char *host = listener->hosts->pdata[0];
+    return listener->is_unix ? g_strdup(host) : g_strdup_printf("%s:%d", host, port);
 }

@@ -5,15 +5,20 @@
 #include "common/error.h"
 
 typedef struct {
-    char *address;   /* for gRPC */
-    char *host;      /* NULL for a Unix socket */
+    GPtrArray *hosts; /* to bind, all on one port; the first is the one to tell clients. Or one unix:PATH */
+    bool is_unix;
+    int port;        /* as it was asked for; for several hosts, 0 is replaced by one that is free on all */
     char *lock_path; /* held for a Unix socket */
     int lock;
 } PsListener;
 
-/* `address` is HOST:PORT, [IPV6]:PORT or unix:PATH. Clear the listener also after a failure. */
+/* `address` is HOST:PORT, [IPV6]:PORT, INTERFACE:PORT or unix:PATH. An interface stands for all the
+ * addresses that it has now, and goes before a host of the same name. Clear the listener also after a
+ * failure. */
 PsStatus listener_claim(PsListener *listener, const char *address, PsError *error);
 void listener_clear(PsListener *listener);
 
+/* The address of one of the hosts as gRPC wants it. */
+char *listener_target(const PsListener *listener, size_t index);
 /* The address as a client would write it, given the port that was bound. */
 char *listener_describe(const PsListener *listener, int port);

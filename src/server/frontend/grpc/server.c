@@ -133,7 +133,11 @@ static PsStatus bind_port(PsServer *server, const char *address, PsError *error)
     grpc_init();
     server->grpc = create_grpc_server(server->settings);
     grpc_server_credentials *credentials = grpc_insecure_server_credentials_create();
-    int port = grpc_server_add_http2_port(server->grpc, server->listener.address, credentials);
+    int port = -1;
+    for (size_t i = 0; port && i < server->listener.hosts->len; i++) {
+        g_autofree char *target = listener_target(&server->listener, i);
+        port = grpc_server_add_http2_port(server->grpc, target, credentials);
+    }
     grpc_server_credentials_release(credentials);
     if (!port) /* it was free a moment ago */
         return error_set(error, PS_IO, "address in use");
