@@ -22,8 +22,10 @@ subdir('src')
 subdir('tools')
 
 # The programs are defined here so that they lie side by side in the build directory, as they do when installed.
-psd = executable('psd', 'src/server/main.c', dependencies: server_inside, install: true)
-psctl = executable('psctl', psctl_sources, dependencies: [client_inside, checkpoint_files, support], install: true)
+finds_module = {'build_rpath': '$ORIGIN/src/mpi', 'install_rpath': '$ORIGIN/..' / get_option('libdir')}
+psd = executable('psd', 'src/server/main.c', dependencies: server_inside, kwargs: finds_module, install: true)
+psctl = executable('psctl', psctl_sources, dependencies: [client_inside, checkpoint_files, support],
+                   kwargs: finds_module, install: true)
 psbench = executable('psbench', psbench_sources, c_args: vectorise, dependencies: [psclient, support], install: true)
 fashion_mnist = executable('fashion-mnist', 'examples/fashion_mnist.c', 'examples/images.c', 'examples/network.c',
                            c_args: vectorise + ['-fno-sanitize=all'], # its arithmetic would take minutes

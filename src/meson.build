@@ -3,3 +3,4 @@ vectorise = ['-O3']
 subdir('common')
 subdir('client')
 subdir('server')
+subdir('mpi')

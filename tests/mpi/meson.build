@@ -1,0 +1,3 @@
+if mpi.found()
+  executable('trainer', 'trainer.c', dependencies: [psclient, mpi])
+endif
