@@ -75,7 +75,7 @@ class Host:
     def reaches(self, address):
         command = ["ip", "netns", "exec", self.name, BUILD / "psctl", "--servers", address]
         done = subprocess.run(
-            [*command, "--timeout", "30", "declare", "w", "--shape", "1"],
+            [*command, "--timeout", "20", "declare", "w", "--shape", "1"],
             env=environment(),
             capture_output=True,
             text=True,
@@ -94,6 +94,7 @@ def hosts(processes):
             if subprocess.run(f"ip netns add {host.name}", shell=True, capture_output=True).returncode:
                 pytest.skip("network namespaces cannot be made here; that takes root and iproute2")
             made.append(host)
+            host.ip("link set lo up")  # gRPC uses IPv6 only where ::1 exists
         made[0].ip(f"link add wire type veth peer name cable netns {made[1].name}")
         yield made
     finally:
@@ -126,7 +127,6 @@ def test_the_addresses_of_other_interfaces_are_left_alone(hosts):
 @pytest.mark.parametrize("address", ["wire:7000", "[fe80::1%wire]:7000"])
 def test_a_link_local_address_is_announced_with_its_scope(hosts, address):
     server, client = hosts
-    server.ip("link set lo up")
     server.plug("wire", "fe80::1/64")
     client.plug("cable", "fe80::2/64")
     assert server.psd(address) == "listening on [fe80::1%wire]:7000"

@@ -97,27 +97,27 @@ def test_a_job_that_lacks_a_role_says_so(mpirun, program, missing):
 
 
 def test_status_shows_that_the_trainers_use_mpi(mpirun, tmp_path):
-    address = "127.0.0.1:0"
-    job = mpirun((1, PSD, "--listen", address), (2, TRAINER, "hold", tmp_path / "go"))
+    job = mpirun((1, PSD), (2, TRAINER, "hold", tmp_path / "go"))
     address = next(line for line in job.stderr if line.startswith("listening on ")).split()[-1]
     assert sorted(job.stdout.readline().strip() for _ in range(2)) == places(2, 1)
     (shard,) = json.loads(run("psctl", "--servers", address, "--json", "status", PS_TRANSPORTS="grpc").stdout)
-    assert [member["transport"] for member in shard["job"]["run"]["members"]] == ["mpi", "mpi"]
+    assert [(c["rank"], c["transport"]) for c in shard["clients"] if c["rank"] >= 0] == [
+        (0, "mpi"),
+        (1, "mpi"),
+    ]
     (tmp_path / "go").touch()
     finish(job)
 
 
-@pytest.mark.parametrize("program", [PSD, TRAINER], ids=["psd", "trainer"])
-def test_forcing_mpi_without_mpirun_says_why_it_cannot_work(program):
-    assert (
-        "needs a process that mpirun started"
-        in run(program, status=1, PS_TRANSPORTS="mpi", **SANITIZER).stderr
-    )
+@pytest.mark.parametrize("command", [(PSD, "--listen", "127.0.0.1:0"), (TRAINER,)], ids=["psd", "trainer"])
+def test_forcing_mpi_without_mpirun_says_why_it_cannot_work(command, tmp_path):
+    done = run(*command, status=1, PS_TRANSPORTS="mpi", PS_SERVERS=f"unix:{tmp_path}/none", **SANITIZER)
+    assert "needs a process that mpirun started" in done.stderr
 
 
 def test_forcing_mpi_without_the_module_names_the_missing_file(tmp_path):
-    message = run(shutil.copy(PSD, tmp_path), status=1, PS_TRANSPORTS="mpi").stderr
-    assert f"the mpi transport does not load: {MODULE.name}" in message
+    done = run(shutil.copy(PSD, tmp_path), "--listen", "127.0.0.1:0", status=1, PS_TRANSPORTS="mpi")
+    assert f"the mpi transport does not load: {MODULE.name}" in done.stderr
 
 
 @pytest.mark.skipif(SANITIZED, reason="under ASan, dlopen() ignores the run path")
@@ -125,7 +125,8 @@ def test_the_installed_programs_find_the_installed_module(mpirun, tmp_path):
     output("meson", "install", "-C", BUILD, "--no-rebuild", "--destdir", tmp_path)
     (psd,), (psctl,) = tmp_path.rglob("bin/psd"), tmp_path.rglob("bin/psctl")
     (library,) = tmp_path.rglob("libpsclient.so.0")
-    assert "mpirun" in run(psctl, "ls", status=1, PS_TRANSPORTS="mpi").stderr
+    done = run(psctl, "--servers", "unix:none", "ls", status=1, PS_TRANSPORTS="mpi")
+    assert "needs a process that mpirun started" in done.stderr
     job = mpirun((1, psd), (1, "env", f"LD_PRELOAD={library}", TRAINER))
     assert finish(job)[0] == places(1, 1)
 
