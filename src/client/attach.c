@@ -56,7 +56,8 @@ static void take_place(PsClient *client, const Ps__V1__Attachment *first, const 
     }
     client->checkpoint_step = schedule->step;
     client->checkpoint_time = driver_now(&client->driver);
-    driver_submitted(&client->driver, 0, true); /* from now on there is a lease to keep */
+    driver_submitted(&client->driver, client->checkpoint_time, 0,
+                     true); /* from now on there is a lease to keep */
 }
 
 /* A shard that came back from the disk behind the others makes a new run choose. */

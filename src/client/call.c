@@ -94,7 +94,7 @@ static uint8_t *block_of(const PsCall *call, uint32_t unit, size_t *sizep)
 static size_t encode_values(const PsCall *call, const void *values, size_t size, uint8_t *payload)
 {
     if (!(call->flags & RECORD_BFLOAT16)) {
-        memcpy(payload, values, size);
+        copy_values(payload, values, size);
         return size;
     }
     vector_narrow((uint16_t *)payload, values, size / sizeof(float));
@@ -104,7 +104,7 @@ static size_t encode_values(const PsCall *call, const void *values, size_t size,
 static size_t encode_rows(const PsCall *call, uint32_t first, uint32_t count, uint8_t *payload)
 {
     size_t ids_size = count * sizeof(int64_t), size = count * call->plan->width * sizeof(float);
-    memcpy(payload, call->plan->ids + first, ids_size);
+    copy_values(payload, call->plan->ids + first, ids_size);
     if (ops[call->op].reads)
         return ids_size;
     g_autoptr(PsBuffer) wide = call->flags & RECORD_BFLOAT16 ? buffer_take() : NULL;

@@ -235,7 +235,7 @@ static size_t size_on_wire(const PsCall *call)
 }
 
 /* Takes over the call, also if it fails. */
-static PsStatus start(PsClient *client, PsCall *call, PsError *error)
+static PsStatus start(PsClient *client, PsCall *call, PsTime now, PsError *error)
 {
     LOCK(&client->lock);
     PsStatus status = PS_OK;
@@ -259,7 +259,7 @@ static PsStatus start(PsClient *client, PsCall *call, PsError *error)
     size_t size = size_on_wire(call);
     bool urgent = call->future && call->future->callback;
     schedule_submit(&client->schedule, call);
-    driver_submitted(&client->driver, size, urgent);
+    driver_submitted(&client->driver, now, size, urgent);
     return PS_OK;
 }
 
@@ -273,15 +273,16 @@ static PsFuture *attach_future(PsClient *client, PsCall *call)
 PsStatus client_submit(PsClient *client, PsCall *call, const PsCallOptions *options, PsError *error)
 {
     call->timeout = options->timeout == 0 ? client->config.timeout : time_from_seconds(options->timeout);
-    call->deadline = MIN(driver_now(&client->driver) + call->timeout, NEVER);
+    PsTime now = driver_now(&client->driver);
+    call->deadline = MIN(now + call->timeout, NEVER);
     call->counted = !options->detached;
     if (!options->future && !options->callback)
-        return start(client, call, error);
+        return start(client, call, now, error);
 
     PsFuture *future = attach_future(client, call);
     future->callback = options->callback;
     future->userdata = options->userdata;
-    PsStatus status = start(client, call, error);
+    PsStatus status = start(client, call, now, error);
     if (status == PS_OK && options->future)
         *options->future = future;
     else
@@ -303,7 +304,7 @@ static PsStatus start_own(PsClient *client, PsCall *call, PsTime deadline, PsFut
     call->timeout = call->timeout ?: client->config.timeout;
     call->deadline = deadline;
     *futurep = attach_future(client, call);
-    PsStatus status = start(client, call, error);
+    PsStatus status = start(client, call, driver_now(&client->driver), error);
     if (status != PS_OK)
         g_clear_pointer(futurep, ps_future_free);
     return status;

@@ -2,8 +2,10 @@
 
 #include "client/thread.h"
 
-#define DOZE MILLISECOND  /* the longest that a call lies unsent if nobody waits for it */
-#define BATCH (128 * KIB) /* a caller that has submitted this much sends it */
+#define DOZE MILLISECOND     /* a call that nobody waits for lies unsent for at most two of these */
+#define BURST ((PsTime)30)   /* calls that come closer than this share frames */
+#define BATCH (128 * KIB)    /* a caller sends its burst when it has submitted this much, */
+#define LINGER ((PsTime)300) /* or after so long */
 
 PsTime driver_now(const PsDriver *driver)
 {
@@ -27,6 +29,7 @@ static void kick(PsDriver *driver)
 static PsTime flush(PsDriver *driver, PsTime now)
 {
     driver->n_unsent = 0;
+    driver->flushed_at = now;
     PsTime due = schedule_advance(driver->schedule, now);
     if (driver->polling && due < driver->polling_until)
         kick(driver);
@@ -90,19 +93,27 @@ static bool is_only_call(const PsSchedule *schedule)
     return schedule->ordered.length + schedule->loose.length <= 1;
 }
 
-void driver_submitted(PsDriver *driver, size_t size, bool urgent)
+void driver_submitted(PsDriver *driver, PsTime now, size_t size, bool urgent)
 {
+    bool burst = !urgent && now - driver->submitted_at < BURST && !is_only_call(driver->schedule);
+    bool waited_for = driver->polling && !driver->thread_polling; /* by another caller, who may sleep long */
+    driver->submitted_at = now;
     driver->n_unsent += size;
-    if (!driver->polling && !urgent && driver->n_unsent < BATCH && !is_only_call(driver->schedule))
-        return;
-    PsTime now = driver_now(driver);
+    if (burst && !waited_for) {
+        driver->n_visits++; /* so the thread dozes, and sends the rest if nobody waits for it */
+        if (driver->polling)
+            kick(driver);
+        if (driver->n_unsent < BATCH && now - driver->flushed_at < LINGER)
+            return;
+    }
     flush(driver, now);
-    /* The last frame has most likely left, but the transport learns that only from a poll. */
-    if (!driver->polling && driver->threaded && schedule_has_backlog(driver->schedule)) {
+    /* A transport learns only from a poll that a frame has left, or has been answered. */
+    if (!driver->polling && driver->threaded && (burst || schedule_has_backlog(driver->schedule))) {
         poll_once(driver, now, now);
         flush(driver, now);
         wake_sleepers(driver);
     }
+    driver->submitted_at = driver_now(driver);
     if (urgent && !driver->polling && !driver->n_waiters)
         pthread_cond_signal(&driver->needed);
 }

@@ -22,6 +22,7 @@ typedef struct {
     uint64_t n_visits;  /* by callers */
     bool thread_asleep; /* until a waiter leaves */
     size_t n_unsent;    /* about how many bytes were submitted since the last flush */
+    PsTime submitted_at, flushed_at;
 } PsDriver;
 
 /* Without a thread, nothing happens except in driver_await(). Returns false if the thread cannot start. */
@@ -34,5 +35,6 @@ PsTime driver_now(const PsDriver *driver);
 bool driver_await(PsDriver *driver, bool (*done)(const void *object), const void *object, PsTime deadline);
 /* Something that a waiter may wait for has changed. */
 void driver_notify(PsDriver *driver);
-/* A call of about so many bytes was submitted. It leaves at once if `urgent`, or if that is cheap. */
-void driver_submitted(PsDriver *driver, size_t size, bool urgent);
+/* A call of about so many bytes was submitted. It leaves at once if `urgent`, or if it is not part of a
+ * burst. */
+void driver_submitted(PsDriver *driver, PsTime now, size_t size, bool urgent);

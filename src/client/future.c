@@ -42,7 +42,7 @@ void ps_future_cancel(PsFuture *future)
     g_autofree char *what = call_describe(future->call);
     error_format(&error, PS_CANCELLED, "%s was cancelled", what);
     schedule_abort(&client->schedule, future->call, &error);
-    driver_submitted(&client->driver, 0, true);
+    driver_submitted(&client->driver, driver_now(&client->driver), 0, true);
 }
 
 void ps_future_free(PsFuture *future)

@@ -4,7 +4,7 @@
 
 #include <sys/uio.h>
 
-#include "common/base.h"
+#include "common/copy.h"
 
 typedef struct {
     const struct iovec *piece;
@@ -30,7 +30,7 @@ static inline void reader_read(PsReader *reader, void *out, size_t size)
         }
         size_t n = MIN(size - done, reader->piece->iov_len - reader->offset);
         if (out)
-            memcpy((uint8_t *)out + done, (const uint8_t *)reader->piece->iov_base + reader->offset, n);
+            copy_values((uint8_t *)out + done, (const uint8_t *)reader->piece->iov_base + reader->offset, n);
         reader->offset += n;
         done += n;
     }

@@ -1,5 +1,6 @@
 #include "common/row_plan.h"
 
+#include "common/copy.h"
 #include "common/id_map.h"
 
 static PsRowPlan *allocate(size_t n_ids, size_t width, uint32_t n_shards)
@@ -60,7 +61,7 @@ void row_plan_gather(const PsRowPlan *plan, uint32_t first, uint32_t count, cons
         uint32_t position = plan->position[entry];
         while (!sum && plan->repeat[position])
             position = plan->repeat[position];
-        memcpy(out, rows + position * width, width * sizeof(float));
+        copy_values(out, rows + position * width, width * sizeof(float));
         while ((position = plan->repeat[position]))
             for (size_t column = 0; column < width; column++)
                 out[column] += rows[position * width + column];
@@ -72,5 +73,5 @@ void row_plan_repeat(const PsRowPlan *plan, uint32_t entry, float *rows)
     size_t width = plan->width;
     uint32_t first = plan->position[entry];
     for (uint32_t position = plan->repeat[first]; position; position = plan->repeat[position])
-        memcpy(rows + position * width, rows + first * width, width * sizeof(float));
+        copy_values(rows + position * width, rows + first * width, width * sizeof(float));
 }

@@ -2,6 +2,7 @@
  * *key* is a block's number or a row's id. Plane 0 has the values, and each further plane one state. */
 #pragma once
 
+#include "common/copy.h"
 #include "common/definition.h"
 
 #define MAX_PLANES 4
@@ -26,7 +27,7 @@ static inline void batch_add(PsBatch *batch, int64_t key, uint32_t n_updates, co
     batch->keys[batch->n_keys] = key;
     batch->updates[batch->n_keys++] = n_updates;
     for (size_t i = 0; i < MAX_PLANES && batch->planes[i]; i++)
-        memcpy(batch->planes[i] + batch->plane_size, (const uint8_t *)planes + i * stride, size);
+        copy_values(batch->planes[i] + batch->plane_size, (const uint8_t *)planes + i * stride, size);
     batch->plane_size += size;
 }
 

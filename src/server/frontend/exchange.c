@@ -174,7 +174,7 @@ static void park(PsExchange *exchange, const PsRecord *record, const uint8_t *pa
     PsParked *parked = g_malloc(sizeof *parked + record->size);
     charge_force(&exchange->charge, sizeof *parked + record->size);
     parked->record = *record;
-    memcpy(parked->payload, payload, record->size);
+    copy_values(parked->payload, payload, record->size);
     queue_append(&exchange->parked, &parked->node, parked);
     receipt_of(exchange, record->slot)->parked = parked;
 }

@@ -82,7 +82,8 @@ void dense_read(PsDense *dense, uint32_t place, void *values)
 {
     PsBlock *block = &dense->blocks[place];
     LOCK(&block->lock);
-    memcpy(values, filled_values_of(dense, place), definition_block_size(dense->definition, block->number));
+    copy_values(values, filled_values_of(dense, place),
+                definition_block_size(dense->definition, block->number));
 }
 
 static PsUnit unit_of(PsDense *dense, uint32_t place)
@@ -116,7 +117,7 @@ void dense_write(PsDense *dense, uint32_t place, const PsBatch *batch)
     stamp(dense, place);
     for (size_t i = 0; i < dense->n_planes; i++)
         if (batch->planes[i])
-            memcpy(values_of(dense, place) + i * dense->plane_size, batch->planes[i], batch->plane_size);
+            copy_values(values_of(dense, place) + i * dense->plane_size, batch->planes[i], batch->plane_size);
     block->filled |= batch->planes[0] != NULL;
     if (batch->updates)
         block->n_updates = batch->updates[0];

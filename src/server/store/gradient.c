@@ -51,7 +51,7 @@ void gradient_empty(PsGradient *gradient)
 static void accumulate(float *sum, bool first, const float *values, size_t count)
 {
     if (first)
-        memcpy(sum, values, count * sizeof(float));
+        copy_values(sum, values, count * sizeof(float));
     else
         vector_add(sum, values, 1, count);
 }

@@ -262,7 +262,7 @@ static void read_row(PsTable *table, const PsVisit *call, size_t position, PsRow
 {
     float *out = (float *)call->out + position * table->width;
     if (row)
-        memcpy(out, row->planes, table->width * sizeof(float));
+        copy_values(out, row->planes, table->width * sizeof(float));
     else
         initializer_fill(table->initializer, call->ids[position], out, table->width);
 }
@@ -294,7 +294,7 @@ static void write_row(PsTable *table, const PsVisit *call, size_t position, PsRo
     size_t size = table->width * sizeof(float);
     for (size_t i = 0; i < table->n_planes; i++)
         if (batch->planes[i])
-            memcpy(row->planes + i * table->width, batch->planes[i] + position * size, size);
+            copy_values(row->planes + i * table->width, batch->planes[i] + position * size, size);
     if (batch->updates)
         row->n_updates = batch->updates[position];
 }
