@@ -163,7 +163,7 @@ void link_withdraw(PsLink *link, PsLeg *leg)
     if (leg->next < leg->end)
         g_queue_unlink(queue_of(link, leg), &leg->node);
     leg->end = leg->next;
-    for (PsSlot *slot; (slot = queue_first(&leg->slots)); window_orphan(slot))
+    for (PsSlot *slot; (slot = queue_first(&leg->slots)); window_orphan(&link->window, slot))
         g_array_append_val(link->cancels,
                            ((PsRecord){OP_CANCEL, .slot = slot->number, .sequence = slot->sequence}));
 }

@@ -60,7 +60,8 @@ static bool wants_shm(const PsRoute *route)
 static void on_trial_broken(void *object, const PsError *why, uint64_t blamed)
 {
     PsRoute *route = object;
-    if (!route->trial) {
+    /* If it has worked before and nothing else is allowed, the server has most likely just stopped. */
+    if (!route->trial || (route->had_shm && !route->config->transports.places[route->kind])) {
         on_broken(route, why, blamed);
         return;
     }
@@ -77,6 +78,7 @@ static void on_trial_received(void *object, PsReader frame)
         hang_up(route, &route->channel);
         route->channel = g_steal_pointer(&route->trial);
         route->kind = TRANSPORT_SHM;
+        route->had_shm = true;
     }
     on_received(route, frame);
 }

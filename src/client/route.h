@@ -28,7 +28,7 @@ typedef struct {
     void *channel;        /* NULL while it is closed */
     void *trial;          /* through shared memory, until that has answered */
     PsTransportKind kind; /* of the channel */
-    bool open, wants_hello;
+    bool open, wants_hello, had_shm;
     size_t credit;
 } PsRoute;
 

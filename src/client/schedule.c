@@ -97,11 +97,21 @@ static void lift(PsSchedule *schedule)
         admit(schedule, node->data);
 }
 
+/* Whether an operation of a call that has failed may still arrive, on a lane that a fence would overtake. */
+static bool has_strays(const PsSchedule *schedule)
+{
+    for (uint32_t link = schedule->n_shards; link < schedule->n_links; link++)
+        if (schedule->links[link].window.n_orphans)
+            return true;
+    return false;
+}
+
 /* Releases the fence that has come to the front. */
 static void settle(PsSchedule *schedule)
 {
     PsCall *first = queue_first(&schedule->ordered);
-    if (!first || !is_fence(first) || first->state == CALL_RELEASED || schedule->fate.status != PS_OK)
+    if (!first || !is_fence(first) || first->state == CALL_RELEASED || schedule->fate.status != PS_OK ||
+        has_strays(schedule))
         return;
     if (first->op != OP_STEP && schedule->step > schedule->step_told)
         tell_step(schedule, first);
@@ -322,6 +332,7 @@ PsTime schedule_advance(PsSchedule *schedule, PsTime now)
         check_deadlines(schedule, &schedule->ordered, now);
         check_deadlines(schedule, &schedule->loose, now);
     }
+    settle(schedule); /* the last stray may have been answered */
     PsTime due = schedule->next_due;
     bool gone = schedule->fate.status != PS_OK;
     for (PsLink *link = schedule->links; link < schedule->links + schedule->n_links; link++) {

@@ -26,7 +26,7 @@ typedef struct {
 typedef struct PsTransport PsTransport;
 
 typedef struct {
-    /* Returns a channel at once. A failure to connect is a `broken` event. */
+    /* Returns a channel at once. A failure to connect is a `broken` event, by the first frame. */
     void *(*dial)(PsTransport *transport, const char *address, PsChannelOwner owner);
     /* FRAME_CAPACITY bytes for the next frame. After NULL, wait() ends once there may be room. */
     uint8_t *(*reserve)(PsTransport *transport, void *channel);
@@ -38,7 +38,7 @@ typedef struct {
      * time calls wait() and then dispatch(). It is `eager` if a caller waits for an answer. */
     void (*wait)(PsTransport *transport, PsTime timeout, bool eager);
     void (*dispatch)(PsTransport *transport);
-    /* Ends the current wait(), or else the next. Any thread may call it. */
+    /* Ends the current wait(), or else the next unless a dispatch() comes first. Any thread may call it. */
     void (*kick)(PsTransport *transport);
     PsTime (*now)(PsTransport *transport);
     /* After all channels have been hung up. */

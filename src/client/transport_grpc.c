@@ -120,8 +120,8 @@ static grpc_channel *create_channel(const char *address)
     glue_args_add(&args, GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
     glue_args_add(&args, GRPC_ARG_SERVICE_CONFIG_DISABLE_RESOLUTION, 1);
     /* With its scheme spelled out, a host called "dns" or "xds" is still a host. */
-    g_autofree char *target = g_str_has_prefix(address, "unix:") ? g_uri_escape_string(address, ":/", false)
-                                                                 : g_strconcat("dns:///", address, NULL);
+    g_autofree char *escaped = g_uri_escape_string(address, ":/[]", false); /* gRPC decodes a % */
+    g_autofree char *target = g_strconcat(g_str_has_prefix(address, "unix:") ? "" : "dns:///", escaped, NULL);
     grpc_channel_credentials *credentials = grpc_insecure_credentials_create();
     grpc_channel *channel = grpc_channel_create(target, credentials, &args.list);
     grpc_channel_credentials_release(credentials);

@@ -15,6 +15,8 @@
 #include "common/spinner.h"
 #include "common/transports.h"
 
+#define POLL_EVERY 256 /* waits, so that a busy channel does not hide the others' sockets */
+
 typedef struct {
     PsRing ring;
     PsChannelOwner owner;
@@ -28,9 +30,10 @@ typedef struct {
     bool changed;
     PsTime rest_at;
 
-    GPtrArray *watched; /* wait()'s own, as are the next two */
+    GPtrArray *watched; /* wait()'s own, as are the next three */
     GArray *polls;      /* for each of those, and then for `alarm` */
     PsSpinner spinner;
+    unsigned n_waits;
 
     int alarm;
     atomic_bool kicked, sleeps;
@@ -142,7 +145,8 @@ static void doze(PsRings *transport, bool dozes)
 static void wait_for_news(PsTransport *base, PsTime timeout, bool eager)
 {
     PsRings *transport = (PsRings *)base;
-    if (spinner_wait(&transport->spinner, has_news, transport, eager ? timeout : 0))
+    if (spinner_wait(&transport->spinner, has_news, transport, eager ? timeout : 0) &&
+        ++transport->n_waits % POLL_EVERY)
         return;
     if (transport->rest_at < NEVER)
         timeout = MIN(timeout, transport->rest_at - transport_clock(base));
@@ -229,7 +233,7 @@ static void dispatch(PsTransport *base)
         eventfd_read(transport->alarm, &(eventfd_t){0});
     for (size_t i = 0; i < transport->watched->len; i++) {
         PsRingChannel *channel = transport->watched->pdata[i];
-        if (take_poll(transport, i))
+        if (take_poll(transport, i) && channel->failure.status == PS_OK)
             read_socket(channel);
         if (!channel->hung_up)
             deliver(channel);

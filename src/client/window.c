@@ -29,16 +29,18 @@ PsSlot *window_find(const PsWindow *window, uint32_t number, uint64_t sequence)
     return slot && sequence && slot->sequence == sequence ? slot : NULL;
 }
 
-void window_orphan(PsSlot *slot)
+void window_orphan(PsWindow *window, PsSlot *slot)
 {
-    if (slot->leg)
-        g_queue_unlink(&slot->leg->slots, &slot->node);
+    g_queue_unlink(&slot->leg->slots, &slot->node);
     slot->leg = NULL;
+    window->n_orphans++;
 }
 
 void window_close(PsWindow *window, PsSlot *slot)
 {
-    window_orphan(slot);
+    if (slot->leg)
+        window_orphan(window, slot);
+    window->n_orphans--;
     window->credit_used -= slot->credit;
     slot->sequence = 0;
     queue_append(&window->free, &slot->node, slot);

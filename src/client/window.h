@@ -18,6 +18,7 @@ typedef struct {
     GQueue free;
     uint64_t last_sequence;
     size_t credit_used; /* by the payloads of writes */
+    size_t n_orphans;   /* slots whose call has ended */
 } PsWindow;
 
 void window_init(PsWindow *window);
@@ -32,7 +33,7 @@ static inline size_t window_n_busy(const PsWindow *window)
 PsSlot *window_open(PsWindow *window, PsLeg *leg);
 /* NULL unless that very operation is unanswered. */
 PsSlot *window_find(const PsWindow *window, uint32_t number, uint64_t sequence);
-void window_orphan(PsSlot *slot);
+void window_orphan(PsWindow *window, PsSlot *slot);
 void window_close(PsWindow *window, PsSlot *slot);
 
 /* After a break: frees the orphans, and returns a record with the slot and sequence number of each other

@@ -10,6 +10,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/random.h>
 
 #include <psclient.h>
 
@@ -76,8 +77,12 @@ static inline void *queue_shift(GQueue *queue)
     for (GList * (node) = (queue)->head, *following; (node) && (following = (node)->next, true); \
          (node) = following)
 
-/* A random number other than 0, which stands for "none" in identities. */
+/* A random number other than 0, which stands for "none" in identities. It is the system's, since the
+ * children of a fork would all draw the same from GLib. */
 static inline uint64_t random_identity(void)
 {
-    return ((uint64_t)g_random_int() << 32 | g_random_int()) | 1;
+    uint64_t identity = 0;
+    if (getrandom(&identity, sizeof identity, 0) != sizeof identity)
+        g_error("the system has no random numbers");
+    return identity | 1;
 }

@@ -12,11 +12,14 @@ bool id_map_reserve(PsIdMap *map, size_t n_ids)
     if (n_ids > ID_MAP_MAX_IDS)
         return false;
     size_t capacity = id_map_capacity_for(n_ids);
+    static _Atomic uint64_t salt; /* one for the process, since a map may live for only one call */
+    if (!salt)
+        salt = random_identity();
     g_auto(PsIdMap) grown = {
         .ids = g_try_new(int64_t, capacity),
         .cells = g_try_new0(uint32_t, 4 * capacity),
         .capacity = (uint32_t)capacity,
-        .salt = map->salt ?: random_identity(),
+        .salt = salt,
     };
     if (!grown.ids || !grown.cells)
         return false;

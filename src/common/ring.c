@@ -12,15 +12,18 @@
 #define SLOT_SIZE MIB
 #define HEADER_SIZE (64 * KIB) /* a whole number of pages on every machine */
 #define MEMORY_SIZE (HEADER_SIZE + SLOT_SIZE * RING_SLOTS * 2)
+#define SMALL_FRAME (4 * KIB) /* such as a ping, which must not keep what large ones have left */
 #define SEALS (F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) /* without them, a touch could be a SIGBUS */
 
 G_STATIC_ASSERT(FRAME_CAPACITY <= SLOT_SIZE);
 
 /* What one end says. Each line changes at another time, so each has a cache line to itself. */
 typedef struct {
-    _Alignas(128) _Atomic uint32_t n_sent, sizes[RING_SLOTS];
+    _Alignas(128) _Atomic uint32_t n_sent;
+    _Atomic uint32_t sizes[RING_SLOTS];
     _Alignas(128) _Atomic uint32_t n_taken;
-    _Alignas(128) _Atomic uint32_t dozes, wants_room;
+    _Alignas(128) _Atomic uint32_t dozes;
+    _Atomic uint32_t wants_room;
 } PsRingSide;
 
 struct PsRingHeader {
@@ -37,8 +40,8 @@ typedef struct {
 
 static struct msghdr *parcel_init(PsParcel *parcel)
 {
-    *parcel = (PsParcel){
-        {.msg_iov = &parcel->piece, 1, parcel->control, sizeof parcel->control}, {&parcel->byte, 1}};
+    *parcel = (PsParcel){{.msg_iov = &parcel->piece, 1, parcel->control, sizeof parcel->control},
+                         {&parcel->byte, 1}};
     return &parcel->message;
 }
 
@@ -95,8 +98,9 @@ PsStatus ring_accept(PsRing *ring, PsError *error)
     struct stat found;
     bool sound = (fcntl(file, F_GET_SEALS) & SEALS) == SEALS && fstat(file, &found) == 0 &&
                  found.st_size == MEMORY_SIZE;
-    PsStatus status = sound ? map(ring, file, 1, error)
-                            : error_set(error, PS_UNAVAILABLE, "the server's shared memory is of another kind");
+    PsStatus status = sound
+                          ? map(ring, file, 1, error)
+                          : error_set(error, PS_UNAVAILABLE, "the server's shared memory is of another kind");
     close(file);
     return status;
 }
@@ -175,7 +179,8 @@ uint8_t *ring_reserve(PsRing *ring)
 void ring_send(PsRing *ring, size_t size)
 {
     uint32_t number = ring->n_sent;
-    ring->used = ring->holds_pages = true;
+    ring->holds_pages = true;
+    ring->used |= size > SMALL_FRAME;
     atomic_store_explicit(&ours(ring)->sizes[number % RING_SLOTS], (uint32_t)size, memory_order_relaxed);
     atomic_store_explicit(&ring->n_sent, number + 1, memory_order_relaxed);
     ours(ring)->n_sent = number + 1;

@@ -16,7 +16,7 @@
 #define RING_REST (500 * MILLISECOND)
 
 typedef struct {
-    int socket; /* it does not block */
+    int socket;                  /* it does not block */
     struct PsRingHeader *header; /* NULL until the memory has come */
     unsigned side;
     _Atomic uint32_t n_sent, n_taken;
@@ -43,7 +43,7 @@ PsStatus ring_peek(PsRing *ring, struct iovec *frame, PsError *error);
 void ring_consume(PsRing *ring);
 
 /* Call it every RING_REST, for as long as `holds_pages`, and not between reserving and sending. It frees the
- * pages that this end has written, if it has not written since the last time. */
+ * pages that this end has written, if it has sent no large frame since the last time. */
 void ring_rest(PsRing *ring);
 
 /* ---- Waiting ---- */

@@ -135,7 +135,7 @@ static PsStatus read_flags(char **argv, char **values, bool *versionp, PsError *
     return PS_OK;
 }
 
-/* An MPI job gives all its processes one environment, so the trainers' choice is the shards' too. */
+/* Shards that are started with the trainers' PS_TRANSPORTS follow it into the MPI job. */
 static bool wants_mpi(void)
 {
     PsTransports list;

@@ -1,7 +1,5 @@
 #include "server/frontend/peers.h"
 
-#include <sys/random.h>
-
 #include "common/frame.h"
 
 static void clear_receipt(void *receipt)
@@ -172,12 +170,11 @@ void peers_disconnect(PsPeers *peers, PsPeer *peer, PsLane *lane, const void *co
 /* A ticket is the client's id and a secret, in hexadecimal. */
 char *peers_offer_shm(PsPeers *peers, const PsPeer *peer, PsLane *lane)
 {
-    uint64_t secret[3];
-    if (!peers->shm_offer || getrandom(secret, sizeof secret, 0) != sizeof secret)
+    if (!peers->shm_offer)
         return NULL;
     LOCK(&peers->lock);
     g_snprintf(lane->ticket, sizeof lane->ticket, "%016" PRIx64 "%016" PRIx64 "%016" PRIx64 "%016" PRIx64,
-               peer->id, secret[0], secret[1], secret[2]);
+               peer->id, random_identity(), random_identity(), random_identity());
     return g_strjoin("/", peers->shm_offer, lane->ticket, NULL);
 }
 
