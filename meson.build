@@ -26,7 +26,8 @@ finds_module = {'build_rpath': '$ORIGIN/src/mpi', 'install_rpath': '$ORIGIN/..' 
 psd = executable('psd', 'src/server/main.c', dependencies: server_inside, kwargs: finds_module, install: true)
 psctl = executable('psctl', psctl_sources, dependencies: [client_inside, checkpoint_files, support],
                    kwargs: finds_module, install: true)
-psbench = executable('psbench', psbench_sources, c_args: vectorise, dependencies: [psclient, support], install: true)
+psbench = executable('psbench', psbench_sources, c_args: vectorise, dependencies: [psclient, server_inside, support],
+                     install: true)
 fashion_mnist = executable('fashion-mnist', 'examples/fashion_mnist.c', 'examples/images.c', 'examples/network.c',
                            c_args: vectorise + ['-fno-sanitize=all'], # its arithmetic would take minutes
                            dependencies: [psclient, libm, dependency('zlib')])

@@ -4,6 +4,17 @@
 
 #include "common/placement.h"
 
+enum {
+    N_ROUNDS = 7
+};
+
+PsFlags bench_flags = {.n_trainers = 1};
+
+bool bench_wants(const char *workload)
+{
+    return !bench_flags.only || g_strv_contains((const char *const *)bench_flags.only, workload);
+}
+
 void bench_fail(const char *format, ...)
 {
     va_list arguments;
@@ -38,19 +49,42 @@ double bench_median(double *values, size_t count)
     return values[count / 2];
 }
 
-double bench_time(void (*step)(void *object), void *object, size_t *n_stepsp)
+static void sample(PsTask task, size_t min_count, double seconds, PsSamples *samples)
 {
-    g_autoptr(GArray) times = g_array_new(false, false, sizeof(double));
+    samples->count = 0;
     for (double began = bench_now(), last = began;
-         times->len < 12 || (last - began < 1 && times->len < 20000);) {
-        step(object);
-        double now = bench_now(), time = (now - last) * 1e6;
-        g_array_append_val(times, time);
+         samples->count < min_count || (last - began < seconds && samples->count < MAX_SAMPLES);) {
+        task.step(task.object);
+        double now = bench_now();
+        samples->times[samples->count++] = (now - last) * 1e6;
         last = now;
     }
-    *n_stepsp = times->len;
-    size_t n_warming = times->len / 5;
-    return bench_median((double *)times->data + n_warming, times->len - n_warming);
+}
+
+void bench_time(PsTask task, PsSamples *samples)
+{
+    sample(task, 12, 1, samples);
+}
+
+static double take_turn(PsTask task)
+{
+    g_autofree PsSamples *samples = g_new(PsSamples, 1);
+    sample(task, 3, 0.15, samples);
+    return bench_median(samples->times, samples->count);
+}
+
+PsComparison bench_compare(PsTask base, PsTask other)
+{
+    take_turn(base); /* to warm up */
+    take_turn(other);
+    double bases[N_ROUNDS], others[N_ROUNDS], ratios[N_ROUNDS];
+    for (size_t round = 0; round < N_ROUNDS; round++) {
+        bases[round] = take_turn(base);
+        others[round] = take_turn(other);
+        ratios[round] = others[round] / bases[round];
+    }
+    return (PsComparison){bench_median(bases, N_ROUNDS), bench_median(others, N_ROUNDS),
+                          bench_median(ratios, N_ROUNDS)};
 }
 
 float *bench_floats(size_t count, float value)
@@ -61,10 +95,14 @@ float *bench_floats(size_t count, float value)
     return values;
 }
 
-void bench_draw_ids(uint64_t *state, int64_t ids[SPARSE_IDS])
+/* Drawing is part of a step's time, so it does without a division. */
+void bench_draw_ids(uint64_t *state, int64_t *ids, size_t n_ids, uint64_t n_rows)
 {
-    for (size_t i = 0; i < SPARSE_IDS; i++)
-        ids[i] = (int64_t)(hash_mix(*state += GOLDEN_GAMMA) % SPARSE_ROWS);
+    for (size_t i = 0; i < n_ids; i++) {
+        uint64_t random = hash_mix(*state += GOLDEN_GAMMA);
+        uint64_t stretch = (random >> 32) * (n_rows / SPARSE_ROWS) >> 32;
+        ids[i] = (int64_t)(stretch * SPARSE_ROWS + random % SPARSE_ROWS);
+    }
 }
 
 void bench_start_psd(PsDaemon *daemon, const char *const *flags)
@@ -79,14 +117,26 @@ void bench_start_psd(PsDaemon *daemon, const char *const *flags)
         bench_fail("%s", error.message);
 }
 
-PsClient *bench_connect(const PsDaemon *daemon, const char *mode)
+PsClient *bench_join(const char *servers, const char *job, const char *mode, int rank, int n_trainers)
 {
     PsOptions options = PS_OPTIONS_INIT;
-    options.servers = daemon->address;
+    options.servers = servers;
+    options.job = job;
     options.mode = mode;
-    options.rank = 0;
-    options.trainers = 1;
+    options.rank = rank;
+    options.trainers = n_trainers;
     PsClient *client = NULL;
     bench_check(ps_connect(&options, &client));
     return client;
+}
+
+PsClient *bench_connect(const PsDaemon *daemon, const char *mode)
+{
+    return bench_join(daemon->address, NULL, mode, 0, 1);
+}
+
+void bench_leave(PsClient *client)
+{
+    bench_check(ps_complete(client));
+    bench_check(ps_close(client));
 }

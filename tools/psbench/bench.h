@@ -11,36 +11,80 @@ enum {
     SPARSE_ROWS = 1 << 20,
     SPARSE_WIDTH = 64,
     SPARSE_IDS = 4096,
+    MAX_SAMPLES = 20000,
 };
 
 #define RATE 0.01f
 #define OPTIMIZER "sgd(lr=0.01)"
 
-/* Prints "name": value as the next member of the one JSON object, or as a line with its unit. */
-void bench_report(const char *name, double value, const char *unit);
+typedef struct {
+    char *servers; /* NULL: start a psd */
+    int n_trainers;
+    GStrv only;
+    gboolean json, p99;
+} PsFlags;
+
+extern PsFlags bench_flags;
+
 /* Whether the user asked for this one of the four workloads. */
 bool bench_wants(const char *workload);
 G_NORETURN void bench_fail(const char *format, ...) G_GNUC_PRINTF(1, 2);
 void bench_check(PsStatus status);
 
-/* The median microseconds of `step` after warming up, over about a second. Counts the steps in `*n_stepsp`.
- */
-double bench_time(void (*step)(void *object), void *object, size_t *n_stepsp);
 /* Seconds on a clock with nanoseconds. */
 double bench_now(void);
+/* Sorts the values. */
 double bench_median(double *values, size_t count);
+
+typedef struct {
+    void (*step)(void *object);
+    void *object;
+} PsTask;
+
+/* The microseconds of each step, in order. */
+typedef struct {
+    size_t count;
+    double times[MAX_SAMPLES];
+} PsSamples;
+
+/* Repeats the task for about a second. */
+void bench_time(PsTask task, PsSamples *samples);
+
+typedef struct {
+    double base, other; /* microseconds a step */
+    double ratio;       /* of the other to the base, taken within each round */
+} PsComparison;
+
+/* Medians over rounds in which the two take turns. */
+PsComparison bench_compare(PsTask base, PsTask other);
+
+/* Prints "name": value as the next member of the one JSON object, or as a line with its unit. */
+void bench_report(const char *name, double value, const char *unit);
+/* Likewise, under the name "kind what". */
+void bench_report_of(const char *kind, const char *what, double value, const char *unit);
+/* The median and the 99th percentile over all trainers' steps, after warming up. */
+void bench_report_steps(const char *name, const PsSamples *samples, int n_trainers);
+void bench_report_end(void);
 
 /* Touched, so that no page faults later. Free it with g_free(). */
 float *bench_floats(size_t count, float value);
-/* The next ids of a fixed random sequence below SPARSE_ROWS. */
-void bench_draw_ids(uint64_t *state, int64_t ids[SPARSE_IDS]);
+/* The next ids of a fixed random sequence below `n_rows`, which is a multiple of SPARSE_ROWS. */
+void bench_draw_ids(uint64_t *state, int64_t *ids, size_t n_ids, uint64_t n_rows);
 
 /* One shard on a free port. `flags` end with NULL, and may be NULL. */
 void bench_start_psd(PsDaemon *daemon, const char *const *flags);
+/* As one of the trainers. */
+PsClient *bench_join(const char *servers, const char *job, const char *mode, int rank, int n_trainers);
 /* As the only trainer. */
 PsClient *bench_connect(const PsDaemon *daemon, const char *mode);
 
+/* Completes and closes. */
+void bench_leave(PsClient *client);
+
 void suite_floor(void);
 void suite_workloads(void);
+void suite_kernels(void);
+void suite_scaling(void);
+void suite_idle(void);
 void suite_stragglers(void);
 void suite_checkpoints(void);

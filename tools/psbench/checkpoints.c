@@ -198,12 +198,6 @@ static void run_round(bool rows, double figures[N_FIGURES][N_ROUNDS], size_t tur
     nftw(directory, remove_entry, 16, FTW_DEPTH | FTW_PHYS);
 }
 
-static void report(const char *kind, const char *what, double value, const char *unit)
-{
-    g_autofree char *name = g_strjoin(" ", kind, what, NULL);
-    bench_report(name, value, unit);
-}
-
 void suite_checkpoints(void)
 {
     double figures[2][N_FIGURES][N_ROUNDS];
@@ -216,14 +210,15 @@ void suite_checkpoints(void)
         double medians[N_FIGURES];
         for (size_t figure = 0; figure < N_FIGURES; figure++)
             medians[figure] = bench_median(figures[rows][figure], N_ROUNDS);
-        report(kind, "plain write", medians[WRITE], "s, with fsync");
-        report(kind, "save", medians[SAVE] / medians[WRITE], "times that");
-        report(kind, "plain read", medians[READ], "s, uncached, into fresh memory");
-        report(kind, "load", medians[LOAD] / medians[READ], "times that");
-        report(kind, "longest call", medians[STALL], "ms, during a save");
+        bench_report_of(kind, "plain write", medians[WRITE], "s, with fsync");
+        bench_report_of(kind, "save", medians[SAVE] / medians[WRITE], "times that");
+        bench_report_of(kind, "plain read", medians[READ], "s, uncached, into fresh memory");
+        bench_report_of(kind, "load", medians[LOAD] / medians[READ], "times that");
+        bench_report_of(kind, "longest call", medians[STALL], "ms, during a save");
         if (rows) {
-            report(kind, "load rate", N_ROWS / medians[LOAD] / 1e6, "million rows a second");
-            report(kind, "increment", medians[INCREMENT], "% of the bytes, after 1% of the rows changed");
+            bench_report_of(kind, "load rate", N_ROWS / medians[LOAD] / 1e6, "million rows a second");
+            bench_report_of(kind, "increment", medians[INCREMENT],
+                            "% of the bytes, after 1% of the rows changed");
         }
     }
 }

@@ -83,7 +83,7 @@ static void dense_server(PsFloor *floor)
 static void sparse_client(void *object)
 {
     PsFloor *floor = object;
-    bench_draw_ids(&floor->random, floor->ids);
+    bench_draw_ids(&floor->random, floor->ids, SPARSE_IDS, SPARSE_ROWS);
     put(floor, floor->ids, sizeof floor->ids);
     for (size_t row = 0; row < SPARSE_IDS; row += CHUNK_ROWS)
         take(floor, floor->values + row * SPARSE_WIDTH, CHUNK * sizeof(float));
@@ -189,8 +189,9 @@ void suite_floor(void)
 
         floor.gradient = bench_floats(floor.size, 1);
         floor.values = bench_floats(floor.size, 1);
-        size_t n_steps = 0;
-        bench_report(workloads[i].name, bench_time(workloads[i].client, &floor, &n_steps), "us a step");
+        g_autofree PsSamples *samples = g_new(PsSamples, 1);
+        bench_time((PsTask){workloads[i].client, &floor}, samples);
+        bench_report_steps(workloads[i].name, samples, 1);
         g_free(floor.gradient);
         g_free(floor.values);
         close(floor.socket);

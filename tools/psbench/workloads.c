@@ -1,128 +1,67 @@
-/* The four workloads, through the public API with default settings. Each checks the values that come back. */
-#include <math.h>
+/* The four workloads with default settings, on a psd of our own or on the user's. Each checks the values that
+ * come back. */
 #include <signal.h>
 
-#include "psbench/bench.h"
+#include "psbench/load.h"
+#include "psbench/team.h"
 
 typedef struct {
-    PsClient *client;
-    size_t n_variables, size;
-    PsVariable *variables[MANY_COUNT];
-    float *gradient, *values;
-    uint64_t random;
-    int64_t ids[SPARSE_IDS];
-} PsWorkload;
+    const char *servers, *job;
+    int n_trainers;
+    PsSamples *samples; /* shared; by workload, then by rank */
+} PsTrial;
 
-/* Every gradient is 1. */
-static void check_values(const char *name, const float *values, size_t count, size_t n_updates)
+static void train(int rank, void *object)
 {
-    float expected = 0;
-    for (size_t i = 0; i < n_updates; i++)
-        expected -= RATE;
-    for (size_t i = 0; i < count; i++)
-        if (fabsf(values[i] - expected) > -1e-5f * expected)
-            bench_fail("%s: element %zu is %g after %zu updates, not %g", name, i, values[i], n_updates,
-                       expected);
-}
-
-static void step_send(void *object)
-{
-    PsWorkload *load = object;
-    ps_send(load->variables[0], load->gradient, load->size, NULL);
-    bench_check(ps_wait(load->client));
-}
-
-static void step_send_and_get(void *object)
-{
-    PsWorkload *load = object;
-    for (size_t i = 0; i < load->n_variables; i++) {
-        ps_send(load->variables[i], load->gradient + i * load->size, load->size, NULL);
-        ps_get(load->variables[i], load->values + i * load->size, load->size, NULL);
+    const PsTrial *trial = object;
+    PsClient *client = bench_join(trial->servers, trial->job, "async", rank, trial->n_trainers);
+    g_autofree size_t *n_steps = g_new(size_t, trial->n_trainers);
+    for (size_t i = 0; i < N_WORKLOADS; i++) {
+        if (!bench_wants(workloads[i].name))
+            continue;
+        PsSamples *samples = trial->samples + i * trial->n_trainers;
+        g_autoptr(PsLoad) load = load_new(client, workloads[i]);
+        team_meet();
+        bench_time(load_task(load), &samples[rank]);
+        team_meet();
+        for (int other = 0; other < trial->n_trainers; other++)
+            n_steps[other] = samples[other].count;
+        load_check(load, n_steps);
     }
-    bench_check(ps_wait(load->client));
+    bench_leave(client);
 }
 
-static void run_dense(PsClient *client, const char *name, size_t n_variables, size_t size,
-                      void (*step)(void *object))
+/* The library has no call for it. */
+static void drop_job(const PsTrial *trial)
 {
-    g_autofree float *gradient = bench_floats(n_variables * size, 1),
-                     *values = bench_floats(n_variables * size, 1);
-    PsWorkload load = {client, n_variables, size, .gradient = gradient, .values = values};
-    PsSpec spec = PS_SPEC_INIT;
-    spec.optimizer = OPTIMIZER;
-    for (size_t i = 0; i < n_variables; i++) {
-        g_autofree char *numbered = g_strdup_printf("%s%zu", name, i);
-        bench_check(
-            ps_declare_dense(client, numbered, &(int64_t){(int64_t)size}, 1, &spec, &load.variables[i]));
-    }
-    size_t n_steps = 0;
-    double time = bench_time(step, &load, &n_steps);
-    if (step == step_send)
-        ps_get(load.variables[0], values, size, NULL);
-    bench_check(ps_wait(client));
-    check_values(name, values, n_variables * size, n_steps);
-    bench_report(name, time, "us a step");
-}
-
-static void step_sparse(void *object)
-{
-    PsWorkload *load = object;
-    bench_draw_ids(&load->random, load->ids);
-    ps_prefetch(load->variables[0], load->ids, SPARSE_IDS, load->values, NULL);
-    bench_check(ps_wait(load->client));
-    ps_send_rows(load->variables[0], load->ids, SPARSE_IDS, load->gradient, NULL);
-    bench_check(ps_wait(load->client));
-}
-
-/* Draws the steps' ids again, and checks the rows of the last. */
-static void check_sparse(PsWorkload *load, size_t n_steps)
-{
-    g_autofree uint32_t *counts = g_new0(uint32_t, SPARSE_ROWS);
-    load->random = 0;
-    for (size_t step = 0; step < n_steps; step++) {
-        bench_draw_ids(&load->random, load->ids);
-        for (size_t i = 0; i < SPARSE_IDS; i++)
-            counts[load->ids[i]]++;
-    }
-    ps_prefetch(load->variables[0], load->ids, SPARSE_IDS, load->values, NULL);
-    bench_check(ps_wait(load->client));
-    for (size_t i = 0; i < SPARSE_IDS; i++)
-        check_values("sparse", load->values + i * SPARSE_WIDTH, SPARSE_WIDTH, counts[load->ids[i]]);
-}
-
-static void run_sparse(PsClient *client)
-{
-    size_t count = (size_t)SPARSE_IDS * SPARSE_WIDTH, n_steps = 0;
-    g_autofree float *gradient = bench_floats(count, 1), *values = bench_floats(count, 0);
-    PsWorkload load = {client, .gradient = gradient, .values = values};
-    PsSpec spec = PS_SPEC_INIT;
-    spec.optimizer = OPTIMIZER;
-    bench_check(ps_declare_table(client, "sparse", SPARSE_WIDTH, &spec, &load.variables[0]));
-    for (int64_t id = 0; id < SPARSE_ROWS; id++) {
-        load.ids[id % SPARSE_IDS] = id;
-        if ((id + 1) % SPARSE_IDS == 0)
-            ps_assign_rows(load.variables[0], load.ids, SPARSE_IDS, values, NULL);
-    }
-    bench_check(ps_wait(client));
-    double time = bench_time(step_sparse, &load, &n_steps);
-    check_sparse(&load, n_steps);
-    bench_report("sparse", time, "us a step");
+    g_autofree char *self = g_file_read_link("/proc/self/exe", NULL);
+    g_autofree char *directory = g_path_get_dirname(self ?: ".");
+    g_autofree char *psctl = g_build_filename(directory, "psctl", NULL);
+    const char *argv[] = {psctl, "--servers", trial->servers, "--job", trial->job, "drop", "--all", NULL};
+    int status = 0;
+    if (!g_spawn_sync(NULL, (char **)argv, NULL, G_SPAWN_STDOUT_TO_DEV_NULL, NULL, NULL, NULL, NULL, &status,
+                      NULL) ||
+        status != 0)
+        bench_fail("the job may be left; remove it with: psctl --servers %s --job %s drop --all",
+                   trial->servers, trial->job);
 }
 
 void suite_workloads(void)
 {
-    PsDaemon daemon;
-    bench_start_psd(&daemon, NULL);
-    PsClient *client = bench_connect(&daemon, "async");
-    if (bench_wants("ping"))
-        run_dense(client, "ping", 1, PING_SIZE, step_send);
-    if (bench_wants("many"))
-        run_dense(client, "many", MANY_COUNT, MANY_SIZE, step_send_and_get);
-    if (bench_wants("dense"))
-        run_dense(client, "dense", 1, DENSE_SIZE, step_send_and_get);
-    if (bench_wants("sparse"))
-        run_sparse(client);
-    bench_check(ps_complete(client));
-    bench_check(ps_close(client));
+    PsDaemon daemon = {0};
+    if (!bench_flags.servers)
+        bench_start_psd(&daemon, NULL);
+    g_autofree char *job = g_strdup_printf("psbench-%016" PRIx64, random_identity());
+    size_t size = sizeof(PsSamples) * N_WORKLOADS * bench_flags.n_trainers;
+    PsTrial trial = {bench_flags.servers ?: daemon.address, job, bench_flags.n_trainers, shared_new(size)};
+    bool ok = team_run(trial.n_trainers, train, &trial);
+    if (bench_flags.servers)
+        drop_job(&trial);
+    if (!ok)
+        bench_fail("the trainers did not finish");
     daemon_stop(&daemon, SIGTERM);
+    for (size_t i = 0; i < N_WORKLOADS; i++)
+        if (bench_wants(workloads[i].name))
+            bench_report_steps(workloads[i].name, trial.samples + i * trial.n_trainers, trial.n_trainers);
+    shared_free(trial.samples, size);
 }
