@@ -1,19 +1,116 @@
-"""psbench reports its workloads. How fast they are is no matter for a test."""
+"""psbench and the comparison report their figures. How fast anything is, is no matter for a test."""
 
 import json
+import re
+import signal
+import subprocess
+import sys
+from xml.etree import ElementTree
 
 import pytest
-from support.processes import run
+from support.processes import BUILD, ROOT, TIMEOUT, environment, run
+
+WORKLOADS = ["ping", "many", "dense", "sparse"]
+
+
+def figures_of(*arguments, **variables):
+    return json.loads(run("psbench", "--json", *arguments, **variables).stdout)
+
+
+def jobs_of(cluster):
+    return set(re.findall(r"psbench-[\d-]+", cluster.psctl("--json", "status").stdout))
+
+
+def compare(*arguments):
+    command = [sys.executable, ROOT / "tools/bench/compare.py", *arguments]
+    done = subprocess.run(command, env=environment(), capture_output=True, text=True, timeout=5 * TIMEOUT)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.splitlines()
+
+
+@pytest.mark.parametrize("transport", ["floor", "shm"])
+def test_only_the_chosen_workloads_run(transport):
+    assert figures_of("--transport", transport, "--only", "ping").keys() == {"ping"}
+
+
+def test_the_text_has_the_99th_percentile_beside_the_median():
+    line = run("psbench", "--transport", "floor", "--only", "ping").stdout
+    median, p99 = re.fullmatch(r"ping +(\S+) us a step, p99 (\S+)\n", line).groups()
+    assert 0 < float(median) < float(p99)
+
+
+def test_several_trainers_measure_running_servers_and_leave_them_as_they_were(processes):
+    cluster = processes.cluster(2)
+    cluster.psctl("declare", "w", "--shape", "2", PS_JOB="mine")
+    cluster.psctl("assign", "w", "[1, 2]", PS_JOB="mine")
+    flags = "--servers", cluster.servers, "--trainers", 3, "--only", "ping,many", "--p99"
+    figures = figures_of(*flags, PS_JOB="mine")
+    assert figures.keys() == {"ping", "ping p99", "many", "many p99"}
+    assert 0 < figures["ping"] < figures["ping p99"]
+    assert not jobs_of(cluster)
+    assert cluster.json("get", "w", PS_JOB="mine") == [1, 2]
+    assert len(cluster.json("ls", PS_JOB="mine")) == 1
+
+
+def test_an_interrupted_run_removes_its_job(processes):
+    cluster = processes.cluster()
+    bench = processes.start("psbench", "--servers", cluster.servers, "--trainers", 2)
+    while not jobs_of(cluster):
+        assert bench.poll() is None
+    bench.send_signal(signal.SIGINT)
+    assert bench.wait(TIMEOUT) == 1
+    assert not jobs_of(cluster)
+
+
+@pytest.mark.parametrize(
+    "arguments, message",
+    [
+        (["everything"], "unknown suite"),
+        (["--transport", "pigeon"], "unknown transport"),
+        (["--transport", "floor", "kernels"], "unknown transport"),
+        (["--only", "ping,pong"], "unknown workload"),
+        (["--only", "ping", "idle"], "--only goes with"),
+        (["--trainers", 0], "--trainers takes 1 to 4096"),
+        (["--trainers", 2, "--transport", "floor"], "go with the workloads on psd"),
+    ],
+)
+def test_wrong_usage_is_named(arguments, message):
+    assert message in run("psbench", *arguments, status=2).stderr
+
+
+def test_saved_figures_give_medians_and_ratios_taken_within_each_round(tmp_path):
+    times = {"floor: bare TCP": [10, 20, 40], "psd, gRPC": [50, 20, 1200], "A & B": [12_345]}
+    rounds = {system: [dict.fromkeys(WORKLOADS, time) for time in times[system]] for system in times}
+    (tmp_path / "saved.json").write_text(json.dumps({"machine": "an abacus", "rounds": rounds}))
+    lines = compare("--redraw", tmp_path / "saved.json", "--chart", tmp_path / "chart.svg")
+    assert "| psd, gRPC |" + " 50.0 |" * 4 + " 3 |" in lines
+    assert "| psd, gRPC |" + " 5.00 (1.0 to 30) |" * 4 in lines
+    assert "| A & B |" + " 1,230 |" * 4 in lines
+    labels = [text.text for text in ElementTree.parse(tmp_path / "chart.svg").findall(".//{*}text")]
+    assert labels.count("A & B") == labels.count("12.3 ms") == 4
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("transport", ["floor", "grpc"])
-def test_every_workload_gets_a_time(transport):
-    figures = json.loads(run("psbench", "--transport", transport, "--json").stdout)
-    assert figures.keys() == {"ping", "many", "dense", "sparse"}
-    assert min(figures.values()) > 0
+def test_every_workload_gets_a_time_on_the_floor_and_each_transport(tmp_path):
+    files = "--save", tmp_path / "saved.json", "--chart", tmp_path / "chart.svg"
+    compare("--no-peers", "--rounds", "1", "--psbench", BUILD / "psbench", *files)
+    rounds = json.loads((tmp_path / "saved.json").read_text())["rounds"]
+    assert len(rounds) == 3
+    for (figures,) in rounds.values():
+        assert list(figures) == WORKLOADS
+        assert min(figures.values()) > 0
 
 
-def test_an_unknown_suite_or_transport_is_wrong_usage():
-    assert "unknown suite" in run("psbench", "everything", status=2).stderr
-    assert "unknown transport" in run("psbench", "--transport", "pigeon", status=2).stderr
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "arguments, names",
+    [
+        (["--trainers", 3], WORKLOADS),
+        (["kernels"], ["adam", "dense sync"]),
+        (["scaling", "--only", "many"], ["many at 10 times the size", "many with 64 trainers"]),
+        (["idle"], ["small call memory", "large transfer memory"]),
+    ],
+)
+def test_each_suite_gives_its_figures(arguments, names):
+    figures = figures_of(*arguments)
+    assert all(figures[name] > 0 for name in names)

@@ -1,6 +1,7 @@
 /* The four workloads with default settings, on a psd of our own or on the user's. Each checks the values that
  * come back. */
 #include <signal.h>
+#include <unistd.h>
 
 #include "psbench/load.h"
 #include "psbench/team.h"
@@ -51,7 +52,7 @@ void suite_workloads(void)
     PsDaemon daemon = {0};
     if (!bench_flags.servers)
         bench_start_psd(&daemon, NULL);
-    g_autofree char *job = g_strdup_printf("psbench-%016" PRIx64, random_identity());
+    g_autofree char *job = g_strdup_printf("psbench-%" PRId64 "-%d", g_get_real_time(), getpid());
     size_t size = sizeof(PsSamples) * N_WORKLOADS * bench_flags.n_trainers;
     PsTrial trial = {bench_flags.servers ?: daemon.address, job, bench_flags.n_trainers, shared_new(size)};
     bool ok = team_run(trial.n_trainers, train, &trial);

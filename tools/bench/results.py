@@ -1,0 +1,69 @@
+"""The figures of one comparison, as they are saved and as a Markdown table."""
+
+import json
+import math
+import statistics
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from workloads import STEPS, Figures
+
+WORKLOADS = list(STEPS)
+FLOOR = "floor: bare TCP"
+
+
+def rounded(value: float, digits: int = 3) -> str:
+    """With so many significant digits, and no exponent."""
+    value = float(f"{value:.{digits}g}")
+    return f"{value:,.{max(0, digits - 1 - math.floor(math.log10(value)))}f}"
+
+
+@dataclass
+class Results:
+    machine: str
+    # By system, then by round. A system that has fewer rounds than the floor took part in the first ones.
+    rounds: dict[str, list[Figures]] = field(default_factory=dict)
+
+    @classmethod
+    def load(cls, path: Path) -> "Results":
+        return cls(**json.loads(path.read_text()))
+
+    def save(self, path: Path) -> None:
+        path.write_text(json.dumps(asdict(self), indent=1) + "\n")
+
+    def median(self, system: str, workload: str) -> float:
+        return statistics.median(figures[workload] for figures in self.rounds[system])
+
+    def ratios(self, system: str, workload: str) -> list[float]:
+        """To the floor of the same round."""
+        pairs = zip(self.rounds[system], self.rounds[FLOOR], strict=False)
+        return [own[workload] / floor[workload] for own, floor in pairs]
+
+    def ratio_text(self, system: str, workload: str) -> str:
+        ratios = self.ratios(system, workload)
+        spread = f" ({rounded(min(ratios), 2)} to {rounded(max(ratios), 2)})" if len(ratios) > 1 else ""
+        return rounded(statistics.median(ratios)) + spread
+
+    def markdown(self) -> str:
+        times = [
+            [system, *(rounded(self.median(system, name)) for name in WORKLOADS), str(len(rounds))]
+            for system, rounds in self.rounds.items()
+        ]
+        ratios = [
+            [system, *(self.ratio_text(system, name) for name in WORKLOADS)]
+            for system in self.rounds
+            if system != FLOOR
+        ]
+        names = [f"`{name}`" for name in WORKLOADS]
+        return "\n\n".join(
+            [
+                self.machine,
+                table(["microseconds a step", *names, "rounds"], times),
+                table(["times the floor (range)", *names], ratios),
+            ]
+        )
+
+
+def table(heading: list[str], rows: list[list[str]]) -> str:
+    rule = ["---"] + ["--:"] * (len(heading) - 1)
+    return "\n".join(f"| {' | '.join(row)} |" for row in [heading, rule, *rows])
