@@ -71,6 +71,23 @@ def test_ranks_are_counted_within_each_role(mpirun):
     assert finish(job)[0] == places(3, 2)
 
 
+def test_the_transport_can_be_chosen_on_the_command_line_alone(mpirun):
+    job = mpirun(
+        (1, PSD, "--transports", "mpi"),
+        (1, "-x", "PS_TRANSPORTS=mpi", TRAINER),
+        PS_TRANSPORTS="grpc",
+        PS_SERVERS="unix:none",
+    )
+    assert finish(job)[0] == places(1, 1)
+
+
+@pytest.mark.parametrize("btl", ["vader", "tcp"])
+def test_a_ring_that_is_not_read_holds_up_its_writer_and_no_other_ring(mpirun, btl):
+    rings = BUILD / "tests/mpi/rings"
+    (n_unread,), _ = finish(mpirun((1, rings, "shard"), (1, rings, "trainer"), btl=btl))
+    assert int(n_unread) <= 4 + 16 + 4  # the two rings, and the window between them
+
+
 def test_a_process_can_have_one_client_after_another(mpirun):
     assert finish(mpirun((1, PSD), (2, TRAINER, "twice")))[0] == sorted(2 * places(2, 1))
 
@@ -125,7 +142,7 @@ def test_the_installed_programs_find_the_installed_module(mpirun, tmp_path):
     output("meson", "install", "-C", BUILD, "--no-rebuild", "--destdir", tmp_path)
     (psd,), (psctl,) = tmp_path.rglob("bin/psd"), tmp_path.rglob("bin/psctl")
     (library,) = tmp_path.rglob("libpsclient.so.0")
-    done = run(psctl, "--servers", "unix:none", "ls", status=1, PS_TRANSPORTS="mpi")
+    done = run(psctl, "--servers", "unix:none", "ls", status=2, PS_TRANSPORTS="mpi")
     assert "needs a process that mpirun started" in done.stderr
     job = mpirun((1, psd), (1, "env", f"LD_PRELOAD={library}", TRAINER))
     assert finish(job)[0] == places(1, 1)
