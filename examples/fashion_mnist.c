@@ -1,7 +1,7 @@
 /* The tutorial: any number of trainers learn Fashion-MNIST through any number of shards.
  *
- *     psctl run -n 2 -s 2 -- fashion-mnist [--epochs 5] [--decay] [--recover continue|roll-back] [--data
- * DIRECTORY]
+ *     psctl run -n 2 -s 2 -- fashion-mnist [--epochs 5] [--decay] [--bfloat16]
+ *                                          [--recover continue|roll-back] [--data DIRECTORY]
  *
  * A step's images follow from its number alone. So a trainer keeps no state of its own, and one that is
  * started again carries on where the weights are. */
@@ -35,10 +35,11 @@ static struct {
 
 static struct {
     int epochs;
-    bool decay; /* lower the learning rate at every step */
+    bool decay;   /* lower the learning rate at every step */
+    PsDtype wire; /* how gradients and weights travel */
     PsRecovery recovery;
     const char *data;
-} flags = {5, false, PS_UNDECIDED, IMAGES_DIRECTORY};
+} flags = {5, false, PS_FLOAT32, PS_UNDECIDED, IMAGES_DIRECTORY};
 
 static void check(PsStatus status)
 {
@@ -55,6 +56,7 @@ static void declare(PsClient *ps)
         PsSpec spec = PS_SPEC_INIT;
         spec.init = layers[i].init;
         spec.optimizer = "adam(lr=1e-3)";
+        spec.wire = flags.wire;
         check(ps_declare_dense(ps, layers[i].name, layers[i].shape, layers[i].n_dims, &spec,
                                &layers[i].variable));
     }
@@ -121,12 +123,26 @@ static void train(PsClient *ps, Images *images, const Images *test)
     }
 }
 
+static void report(PsClient *ps, const Images *test)
+{
+    PsShardStats stats = PS_SHARD_STATS_INIT;
+    unsigned long long n_bytes = 0;
+    for (int shard = 0; shard < ps_shards(ps); shard++) {
+        check(ps_shard_stats(ps, shard, &stats));
+        n_bytes += stats.bytes_sent + stats.bytes_received;
+    }
+    printf("moved %llu bytes over %s\n", n_bytes, stats.transport);
+    printf("accuracy %.4f\n", network_accuracy(&weights, test));
+}
+
 static void read_flags(char **argv)
 {
     for (argv++; *argv; argv++) {
         char *end = NULL;
         if (strcmp(*argv, "--decay") == 0) {
             flags.decay = true;
+        } else if (strcmp(*argv, "--bfloat16") == 0) {
+            flags.wire = PS_BFLOAT16;
         } else if (strcmp(*argv, "--recover") == 0 && argv[1] && strcmp(argv[1], "continue") == 0) {
             flags.recovery = PS_CONTINUE, argv++;
         } else if (strcmp(*argv, "--recover") == 0 && argv[1] && strcmp(argv[1], "roll-back") == 0) {
@@ -135,8 +151,8 @@ static void read_flags(char **argv)
             flags.data = *++argv;
         } else if (strcmp(*argv, "--epochs") != 0 || !argv[1] ||
                    (flags.epochs = (int)strtol(*++argv, &end, 10)) < 1 || *end) {
-            fputs("usage: fashion-mnist [--epochs N] [--decay] [--recover continue|roll-back] [--data "
-                  "DIRECTORY]\n",
+            fputs("usage: fashion-mnist [--epochs N] [--decay] [--bfloat16] [--recover continue|roll-back] "
+                  "[--data DIRECTORY]\n",
                   stderr);
             exit(2);
         }
@@ -154,7 +170,7 @@ int main(int argc, char **argv)
     train(ps, &images, &test);
     check(ps_complete(ps));
     if (ps_rank(ps) == 0)
-        printf("accuracy %.4f\n", network_accuracy(&weights, &test));
+        report(ps, &test);
     check(ps_close(ps));
 
     images_free(&images);

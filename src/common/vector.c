@@ -45,6 +45,11 @@ FOR_EACH_ISA(void, widen, (float *restrict out, const uint16_t *restrict values,
 });
 /* NOLINTEND(bugprone-macro-repeated-side-effects) */
 
+PsVectorKernels vector_kernels(PsIsa isa)
+{
+    return (PsVectorKernels){has_fault[isa], narrow[isa], widen[isa], add[isa], scale[isa]};
+}
+
 size_t vector_find_fault(const float *values, size_t count)
 {
     if (!has_fault[isa_best()](values, count))

@@ -57,6 +57,17 @@ ALWAYS_INLINE int32_t float_fault(float value)
     return -((float_bits(value) & 0x7f800000) == 0x7f800000);
 }
 
+/* The loops behind the functions below, as compiled for one instruction set. */
+typedef struct {
+    bool (*has_fault)(const float *values, size_t count);
+    void (*narrow)(uint16_t *out, const float *values, size_t count);
+    void (*widen)(float *out, const uint16_t *values, size_t count);
+    void (*add)(float *sum, const float *values, float weight, size_t count);
+    void (*scale)(float *values, float factor, float divisor, size_t count);
+} PsVectorKernels;
+
+PsVectorKernels vector_kernels(PsIsa isa);
+
 /* The position of the first NaN or infinity, or `count` if there is none. */
 size_t vector_find_fault(const float *values, size_t count);
 /* To bfloat16, rounded to nearest even, and back. A NaN stays one. */

@@ -7,7 +7,7 @@ import struct
 
 import grpc
 import pytest
-from support.frames import CONTINUES, Op, Record, Status, Stream, frame_of, ids
+from support.frames import BFLOAT16, CONTINUES, Op, Record, Status, Stream, frame_of, ids
 from support.stock import control, floats, pb, refusal, trainer
 
 W, T = 0, 1  # the numbers that the variables are bound to
@@ -135,6 +135,51 @@ def test_a_bad_operation_fails_alone_with_the_reason(dial):
         answer = stream.ask(op, payload, **fields)
         assert (answer.status, words in answer.payload.decode()) == (status, True), answer
     assert stream.do(Op.GET) == floats([1, 1, 1])
+
+
+def test_bfloat16_is_the_upper_half_of_a_float32(client, dial):
+    stream = dial()
+    enter(stream, "n", "t")
+    stream.do(Op.SEND, b"\xc0\x3f", flags=BFLOAT16)
+    assert client.get("n") == [1.5]
+    assert stream.do(Op.GET, flags=BFLOAT16) == b"\xc0\x3f"
+    assert stream.do(Op.PREFETCH, ids(7), flags=BFLOAT16, variable=T, index=1) == b"\xa0\x40\xc0\x40"
+
+
+def test_a_bad_operation_in_bfloat16_fails_alone_with_the_reason(client, dial):
+    client.declare("i", shape=[3], dtype="DTYPE_INT32")
+    client.declare("wide", width=1024, optimizer="add")
+    stream = dial()
+    enter(stream, "w", "t", "i", "wide")
+    one, infinity = b"\x80\x3f", b"\x80\x7f"
+    for op, payload, fields, status, words in [
+        (Op.SEND, one * 2 + b"\0", {}, Status.PROTOCOL, "5 bytes cannot be a gradient"),
+        (Op.SEND, bytes(516 << 10), {}, Status.PROTOCOL, "528384 bytes cannot be a gradient"),
+        (Op.SEND, b"", {}, Status.INVALID, "0 bytes"),
+        (Op.SEND, floats([1, 2, 3]), {}, Status.INVALID, "where 12 belong"),
+        (Op.SEND, one * 2 + infinity, {}, Status.NOT_FINITE, "element 2"),
+        (Op.SEND, one * 3, dict(variable=2), Status.INVALID, "no optimizer"),
+        (Op.SEND_ROWS, ids(7) + one, dict(variable=T, index=1), Status.INVALID, "where 8 belong"),
+        (Op.SEND_ROWS, ids(7), dict(variable=T, index=2), Status.PROTOCOL, "cannot hold"),
+        (Op.ASSIGN, one * 3, {}, Status.PROTOCOL, "cannot be a gradient"),
+        (Op.ASSIGN_ROWS, ids(7) + one * 2, dict(variable=T, index=1), Status.PROTOCOL, "cannot be"),
+        (Op.GET, b"", dict(variable=2), Status.INVALID, "only float32"),
+        (Op.PREFETCH, ids(*range(130)), dict(variable=3, index=130), Status.INVALID, "more than one answer"),
+    ]:
+        answer = stream.ask(op, payload, flags=BFLOAT16, **fields)
+        assert (answer.status, words in answer.payload.decode()) == (status, True), answer
+    assert stream.do(Op.GET, flags=BFLOAT16) == one * 3
+
+
+def test_lanes_share_their_clients_variables_but_have_slots_of_their_own(client, dial):
+    first, second = dial(), dial()
+    start = enter(first, "n", identity=5)
+    assert second.hello(5, start=start, lane=31).status == Status.OK
+    for stream in first, second, first, second:
+        stream.do(Op.SEND, floats([1]), slot=3, sequence=9)
+    assert client.get("n") == [2]
+    answer = dial().hello(5, start=start, lane=32)
+    assert (answer.status, answer.payload) == (Status.PROTOCOL, b"a client has at most 32 lanes")
 
 
 def test_a_malformed_frame_ends_its_stream_with_the_reason_and_no_other(dial):

@@ -68,7 +68,7 @@ def test_cutting_every_connection_every_200_ms_changes_no_bit(processes, epochs)
     calm.start()
     accuracy = calm.finish()
 
-    rough = Demo(processes, 2, epochs)
+    rough = Demo(processes, 2, epochs, PS_TRANSPORTS="grpc")
     cutters = [processes.start("tests/faults/cutter", shard.address) for shard in rough.cluster.shards]
     rough.variables["PS_SERVERS"] = ",".join(cutter.stdout.readline().strip() for cutter in cutters)
     rough.start()

@@ -89,6 +89,16 @@ TEST(calls_across_a_partition_end_by_their_deadline_and_give_their_buffers_back)
     outage_check_calls(cluster, partition);
 }
 
+TEST(a_trainer_on_another_host_picks_grpc)
+{
+    g_autoptr(PsCluster) cluster = start_apart();
+    PsTrainer trainer = trainer_join(cluster_options(cluster, 0, 1));
+    CHECK_OK(trainer_step(&trainer, 3));
+    CHECK_NEAR(trainer_read(&trainer), 3, 0);
+    CHECK_CONTAINS(stats_of(trainer.client, 0).transport, "grpc");
+    trainer_finish(&trainer);
+}
+
 TEST(closing_and_connecting_return_during_a_partition)
 {
     g_autoptr(PsCluster) cluster = start_apart();

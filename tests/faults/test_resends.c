@@ -1,10 +1,12 @@
 /* Exactly once, over connections that a relay breaks. */
 #include "faults/trainer.h"
 
-static PsClient *connect_through(const PsCluster *cluster, const PsRelay *relay)
+static PsClient *connect_through(const PsCluster *cluster, const PsRelay *relay, int n_lanes)
 {
     PsOptions options = cluster_options(cluster, 0, 1);
     options.servers = relay_address(relay);
+    options.transports = "grpc";
+    options.lanes = n_lanes;
     options.mode = "async";
     PsClient *client = NULL;
     CHECK_OK(ps_connect(&options, &client));
@@ -24,7 +26,7 @@ TEST(ten_thousand_sends_through_random_cuts_add_up_to_ten_thousand)
         g_autoptr(PsCluster) cluster = cluster_start(1, NULL);
         g_autoptr(PsRelay) relay = relay_start(cluster->servers);
         relay_cut_at_random(relay, seed, 8000);
-        PsClient *client = connect_through(cluster, relay);
+        PsClient *client = connect_through(cluster, relay, 1);
         PsVariable *counter = declare_vector(client, "counter", 1, "add");
         const float one = 1;
         for (int i = 1; i <= 10000; i++) {
@@ -53,7 +55,7 @@ TEST(a_send_cut_between_apply_and_answer_is_not_applied_again)
     g_autoptr(PsCluster) cluster = cluster_start(1, NULL);
     g_autoptr(PsRelay) relay = relay_start(cluster->servers);
     PsTrainer observer = trainer_join(cluster_options(cluster, 0, 0));
-    PsClient *client = connect_through(cluster, relay);
+    PsClient *client = connect_through(cluster, relay, 1);
     PsVariable *w = declare_table(client, "w", 1, "add");
 
     relay_set_mode(relay, RELAY_NO_ANSWERS);
@@ -76,7 +78,7 @@ TEST(a_send_cut_between_apply_and_answer_is_not_applied_again)
     CHECK_OK(ps_close(observer.client));
 }
 
-TEST(a_tensor_cut_in_the_middle_is_applied_once_and_read_in_order)
+static void check_cut_tensor(int n_lanes)
 {
     enum {
         LENGTH = 1000003,
@@ -85,7 +87,7 @@ TEST(a_tensor_cut_in_the_middle_is_applied_once_and_read_in_order)
     g_autoptr(PsCluster) cluster = cluster_start(1, NULL);
     g_autoptr(PsRelay) relay = relay_start(cluster->servers);
     relay_cut_at_random(relay, 7, 4 * MIB);
-    PsClient *client = connect_through(cluster, relay);
+    PsClient *client = connect_through(cluster, relay, n_lanes);
     PsVariable *big = declare_vector(client, "big", LENGTH, "add");
     g_autofree float *gradient = g_new(float, LENGTH), *values = g_new(float, LENGTH);
     for (int i = 0; i < LENGTH; i++)
@@ -105,7 +107,17 @@ TEST(a_tensor_cut_in_the_middle_is_applied_once_and_read_in_order)
     CHECK_OK(ps_close(client));
 }
 
-TEST(steps_and_barriers_through_random_cuts_count_once)
+TEST(a_tensor_cut_in_the_middle_is_applied_once_and_read_in_order)
+{
+    check_cut_tensor(1);
+}
+
+TEST(a_tensor_whose_lanes_are_cut_one_by_one_is_applied_once_and_read_in_order)
+{
+    check_cut_tensor(4);
+}
+
+static void check_cut_steps(int n_lanes)
 {
     g_autoptr(PsCluster) cluster = cluster_start(2, NULL);
     PsRelay *relays[2];
@@ -114,8 +126,13 @@ TEST(steps_and_barriers_through_random_cuts_count_once)
         relays[shard] = relay_start(cluster->addresses[shard]);
         relay_cut_at_random(relays[shard], 10 + shard, 4000);
     }
-    for (int rank = 0; rank < 2; rank++)
-        trainers[rank] = trainer_join_through(cluster_options(cluster, rank, 2), relays, 2);
+    for (int rank = 0; rank < 2; rank++) {
+        PsOptions options = cluster_options(cluster, rank, 2);
+        options.lanes = n_lanes;
+        trainers[rank] = trainer_join_through(options, relays, 2);
+        /* A second table takes another lane than the steps, if there is one. */
+        trainers[rank].w = declare_table(trainers[rank].client, "second", 1, "add");
+    }
 
     for (int step = 1; step <= 200; step++) {
         CHECK_OK(trainer_step(&trainers[0], 1));
@@ -136,6 +153,16 @@ TEST(steps_and_barriers_through_random_cuts_count_once)
         trainer_finish(&trainers[rank]);
     for (unsigned shard = 0; shard < 2; shard++)
         relay_stop(relays[shard]);
+}
+
+TEST(steps_and_barriers_through_random_cuts_count_once)
+{
+    check_cut_steps(1);
+}
+
+TEST(steps_and_barriers_through_random_cuts_of_four_lanes_count_once)
+{
+    check_cut_steps(4);
 }
 
 TEST(a_connection_that_dies_without_closing_is_replaced_within_the_lease)

@@ -27,6 +27,7 @@ PsTrainer trainer_join_through(PsOptions options, PsRelay *const *relays, unsign
     for (unsigned i = 0; i < n_relays; i++)
         g_string_append_printf(servers, "%s%s", i ? "," : "", relay_address(relays[i]));
     options.servers = servers->str;
+    options.transports = "grpc";
     return trainer_join(options);
 }
 

@@ -16,7 +16,7 @@ typedef struct {
 
 /* Connects, and declares `w`. */
 PsTrainer trainer_join(PsOptions options);
-/* The same, through one relay for each shard. */
+/* The same, through one relay for each shard, and so over gRPC: shared memory would go around them. */
 PsTrainer trainer_join_through(PsOptions options, PsRelay *const *relays, unsigned n_relays);
 void trainer_declare(PsTrainer *trainer);
 /* Completes and closes. */

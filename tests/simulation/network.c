@@ -24,6 +24,7 @@ typedef struct {
     PsConnection *connection;
     PsStatus status; /* with which it has */
     struct iovec bytes;
+    PsTime sent_at;
 } PsPacket;
 
 static _Alignas(8) uint8_t outgoing[FRAME_CAPACITY];
@@ -43,7 +44,7 @@ static PsPacket *post(PsConnection *connection, PsDirection *direction, size_t s
 {
     PsWorld *world = connection->network->world;
     PsPacket *packet = world_allocate(world, sizeof *packet + size);
-    *packet = (PsPacket){connection, PS_UNAVAILABLE, {memcpy(packet + 1, outgoing, size), size}};
+    *packet = (PsPacket){connection, PS_UNAVAILABLE, {memcpy(packet + 1, outgoing, size), size}, world->now};
     PsTime sent_at =
         MAX(world->now, direction == &connection->up ? connection->host->process->stopped_until : 0);
     direction->busy_until = MAX(direction->busy_until, sent_at + delay);
@@ -140,10 +141,20 @@ static bool is_superseded(const PsConnection *connection)
     const GPtrArray *all = connection->network->connections;
     for (size_t i = all->len; all->pdata[--i] != connection;) {
         const PsConnection *later = all->pdata[i];
-        if (later->host == connection->host && later->shard == connection->shard && later->down.busy_until)
+        if (later->host == connection->host && later->owner.object == connection->owner.object &&
+            later->down.busy_until)
             return true;
     }
     return false;
+}
+
+/* Whether another lane has delivered a frame that was sent later. */
+static bool is_overtaken(const PsPacket *packet)
+{
+    PsConnection *connection = packet->connection;
+    PsTime *newest = &connection->host->newest_delivered[connection->shard];
+    *newest = MAX(*newest, packet->sent_at);
+    return packet->sent_at < *newest && !connection->hung_up;
 }
 
 static void reach_server(void *object)
@@ -156,6 +167,7 @@ static void reach_server(void *object)
     }
     if (connection->network->world->traced)
         inspect(connection, &packet->bytes, "reaches");
+    connection->network->counts.overtaken_frames += is_overtaken(packet);
     connection->heard_at = connection->network->world->now;
     connection->network->counts.late_frames += connection->hung_up && is_superseded(connection);
     PsError error;

@@ -1,7 +1,8 @@
 /* The shards, which are real services, and the faulty network between them and the processes.
  *
  * A connection delivers frames in order, late, and some of them twice. A dropped frame breaks it. Each end
- * learns that in its own time, or never, so frames of an old connection may arrive when the next is up. */
+ * learns that in its own time, or never, so frames of an old connection may arrive when the next is up.
+ * Each lane is a connection of its own, so lanes overtake each other. */
 #pragma once
 
 #include "client/client.h"
@@ -11,7 +12,7 @@
 
 /* How often something happened, to show that the schedules reach it. */
 typedef struct {
-    uint64_t drops, duplicates, late_frames, split_steps;
+    uint64_t drops, duplicates, late_frames, overtaken_frames, split_steps;
 } PsNetworkCounts;
 
 typedef struct {
@@ -40,6 +41,7 @@ typedef struct {
     int64_t frame_fuse, step_fuse;
     PsTime pause;
     unsigned n_steps_sent;
+    PsTime newest_delivered[MAX_SIMULATED_SHARDS]; /* when it sent that frame */
 } PsHost;
 
 void network_init(PsNetwork *network, PsWorld *world, const PsPlan *plan);

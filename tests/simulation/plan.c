@@ -29,6 +29,7 @@ PsPlan plan_draw(PsWorld *world)
     PsPlan plan = {.steady = world_chance(world, 35)};
     plan.rules = draw_rules(world, plan.steady);
     plan.n_shards = (uint32_t)world_between(world, 1, MAX_SIMULATED_SHARDS);
+    plan.n_lanes = 1 + sometimes(world, 3);
     plan.n_steps = world_between(world, 1, 9);
     plan.any_rank = world_chance(world, 25);
     plan.resend = plan.steady || world_chance(world, 90);
@@ -56,8 +57,9 @@ PsPlan plan_draw(PsWorld *world)
 char *plan_describe(const PsPlan *plan)
 {
     g_autofree char *rules = rules_describe(&plan->rules);
-    return g_strdup_printf("%u shard%s, %s, lease %.0f s, %" PRId64 " steps%s%s%s%s", plan->n_shards,
-                           plan->n_shards == 1 ? "" : "s", rules, time_to_seconds(plan->rules.lease),
+    return g_strdup_printf("%u shard%s, %u lane%s, %s, lease %.0f s, %" PRId64 " steps%s%s%s%s",
+                           plan->n_shards, plan->n_shards == 1 ? "" : "s", plan->n_lanes,
+                           plan->n_lanes == 1 ? "" : "s", rules, time_to_seconds(plan->rules.lease),
                            plan->n_steps, plan->any_rank ? ", any rank" : "",
                            plan->resend ? "" : ", no resends", plan->steady ? ", steady" : "",
                            plan->restart ? ", a restart" : "");

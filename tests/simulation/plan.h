@@ -11,7 +11,7 @@
 #define LONG_TIMEOUT (200 * SECOND)
 
 typedef struct {
-    uint32_t n_shards;
+    uint32_t n_shards, n_lanes;
     PsRules rules;
     int64_t n_steps;
     bool any_rank; /* the server hands them out */

@@ -83,6 +83,7 @@ static const struct {
     {"dropped frames", offsetof(PsVerdict, network.drops)},
     {"duplicated frames", offsetof(PsVerdict, network.duplicates)},
     {"frames that came after the next connection", offsetof(PsVerdict, network.late_frames)},
+    {"frames that another lane overtook", offsetof(PsVerdict, network.overtaken_frames)},
     {"timeouts", offsetof(PsVerdict, ledger.timeouts)},
     {"cancelled calls", offsetof(PsVerdict, ledger.cancels)},
     {"steps too late for a quorum", offsetof(PsVerdict, ledger.dropped_batches)},

@@ -212,6 +212,8 @@ static PsStatus connect_trainer(PsTrainer *trainer, PsError *error)
     options.lease = time_to_seconds(plan->rules.lease);
     options.join_timeout = time_to_seconds(plan->rules.join_timeout);
     options.faults = "";
+    options.transports = "grpc";
+    options.lanes = (int)plan->n_lanes;
     TRY(client_new(&options, &trainer->host.transport, &trainer->host.client, error));
     trainer->report = trainer->host.client->schedule.report;
     trainer->host.client->schedule.report = on_report;

@@ -20,7 +20,7 @@ Status = enum.IntEnum(
     "TRAINER_LOST EXPELLED RESTARTED MISUSE PROTOCOL IO CORRUPT",
     start=0,
 )
-CONTINUES = 1
+CONTINUES, BFLOAT16 = 1, 4
 LAYOUT = struct.Struct("<BBHIQqIII4x")
 
 

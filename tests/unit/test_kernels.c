@@ -110,6 +110,96 @@ TEST(a_fault_is_found_at_every_position_and_no_finite_number_is_one)
     }
 }
 
+/* Any bits that are finite; `draw` gives too few exponents. */
+static float draw_finite(GRand *random)
+{
+    uint32_t bits = g_rand_int(random);
+    bits ^= (bits & 0x7f800000) == 0x7f800000 ? 0x40000000 : 0;
+    float value = 0;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+TEST(every_instruction_set_adds_and_scales_to_the_scalar_loops_bits)
+{
+    g_autoptr(GRand) random = g_rand_new_with_seed(2);
+    for (size_t count = 0; count < STRIDE; count++) {
+        float values[STRIDE], sums[N_ISAS][STRIDE];
+        for (size_t i = 0; i < STRIDE; i++) {
+            values[i] = i % 2 ? draw(random) : draw_finite(random);
+            sums[ISA_SCALAR][i] = sums[ISA_BASE][i] = sums[ISA_AVX2][i] = sums[ISA_AVX512][i] = draw(random);
+        }
+        for (PsIsa isa = ISA_SCALAR; isa <= isa_best(); isa++) {
+            vector_kernels(isa).add(sums[isa] + 1, values, 0.3f, count);
+            vector_kernels(isa).scale(sums[isa] + 1, 0.7f, 3, count);
+            if (!same_bits(sums[isa], sums[ISA_SCALAR], STRIDE))
+                FAIL("instruction set %d differs for %zu elements", isa, count);
+        }
+    }
+    CHECK(isa_best() >= ISA_BASE);
+}
+
+TEST(every_instruction_set_sees_a_fault_at_every_position_and_none_past_the_end)
+{
+    const float faults[] = {NAN, -NAN, INFINITY, -INFINITY};
+    g_autoptr(GRand) random = g_rand_new_with_seed(3);
+    for (size_t at = 0; at < STRIDE; at++) {
+        float values[STRIDE];
+        for (size_t i = 0; i < STRIDE; i++)
+            values[i] = i == at ? faults[at % 4] : draw_finite(random);
+        for (PsIsa isa = ISA_SCALAR; isa <= isa_best(); isa++) {
+            CHECK(vector_kernels(isa).has_fault(values, STRIDE));
+            CHECK(vector_kernels(isa).has_fault(values, at + 1));
+            CHECK(!vector_kernels(isa).has_fault(values, at));
+        }
+    }
+}
+
+/* Of the two bfloat16 around a float32, the nearer one, found by measuring; in a tie, the even one. Infinity
+ * stands where 2^128 would. */
+static uint16_t nearest_even(uint32_t bits)
+{
+    uint16_t below = (uint16_t)(bits >> 16);
+    int exponent = below >> 7 & 0xff;
+    if (exponent == 0xff)
+        return bits & 0x7fffff ? below | 0x40 : below; /* a NaN becomes a quiet one */
+    float value = 0;
+    memcpy(&value, &bits, sizeof value);
+    double spacing = ldexp(1, MAX(exponent, 1) - 127 - 7), past = fmod(fabs((double)value), spacing);
+    return below + (past > spacing / 2 || (past == spacing / 2 && below % 2));
+}
+
+TEST(every_instruction_set_narrows_to_the_nearest_even_bfloat16_and_widens_exactly)
+{
+    enum {
+        COUNT = 1 << 16
+    };
+    static const uint32_t tails[] = {0, 1, 0x7fff, 0x8000, 0x8001, 0xffff};
+    static uint16_t narrow[COUNT];
+    static float values[COUNT], wide[COUNT];
+    for (size_t tail = 0; tail < G_N_ELEMENTS(tails); tail++) {
+        for (uint32_t i = 0; i < COUNT; i++)
+            memcpy(&values[i], &(uint32_t){i << 16 | tails[tail]}, sizeof(float));
+        for (PsIsa isa = ISA_SCALAR; isa <= isa_best(); isa++) {
+            /* In pieces of every length, so that the loops' remainders run too. */
+            for (size_t first = 0, count = 0; first < COUNT; first += count) {
+                count = MIN(count + 1, COUNT - first);
+                vector_kernels(isa).narrow(narrow + first, values + first, count);
+                vector_kernels(isa).widen(wide + first, narrow + first, count);
+            }
+            for (uint32_t i = 0; i < COUNT; i++) {
+                uint32_t bits = i << 16 | tails[tail], expected = nearest_even(bits);
+                if (narrow[i] != expected || (uint32_t)float_bits(wide[i]) != expected << 16)
+                    FAIL("instruction set %d makes %04x of %08x, not %04x", isa, narrow[i], bits, expected);
+            }
+            memset(narrow, 0xee, sizeof narrow);
+            memset(wide, 0xee, sizeof wide);
+        }
+    }
+    CHECK_INT(nearest_even(0x3f808000), 0x3f80); /* 1 + 2^-8 */
+    CHECK_INT(nearest_even(0x3f818000), 0x3f82); /* 1 + 3 * 2^-8 */
+}
+
 TEST(adam_still_works_when_its_step_count_is_at_its_limit)
 {
     PsOptimizer optimizer;
