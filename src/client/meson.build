@@ -17,7 +17,8 @@ if get_option('hide_grpc')
     hidden = flag.startswith('-l') and flag.substring(2) in archives
     flags += hidden ? '-l:lib@0@.a'.format(flag.substring(2)) : flag
   endforeach
-  own_grpc = [declare_dependency(link_args: flags + ['-l:libstdc++.so.6', '-Wl,--no-undefined'])]
+  flags += ['-l:libstdc++.so.6', '-Wl,--no-undefined', '-Wl,--wrap=malloc', '-Wl,--wrap=free']
+  own_grpc = [declare_dependency(sources: files('recycler.c'), link_args: flags)]
 endif
 
 symbols = meson.current_source_dir() / 'psclient.map'
