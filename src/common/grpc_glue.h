@@ -31,6 +31,7 @@ void glue_args_add(PsGrpcArgs *args, const char *key, int value);
 typedef struct PsTag {
     void (*done)(void *object, bool ok);
     void *object;
+    const void *party; /* the call that it belongs to, if anybody cares */
 } PsTag;
 
 /* Returns the tag, for gRPC. What this thread wrote before is visible to the one that gets the tag. */

@@ -3,13 +3,12 @@
 #include "server/frontend/grpc/listener.h"
 #include "server/frontend/grpc/rpc.h"
 
-/* Threads that share a queue take over from each other; more than this would contend for it. */
-#define THREADS_PER_QUEUE 4
+#define SOLO 32 /* so many events in a row from one call mean that it is the only one at work */
+#define NAP MILLISECOND
 
 /* A standing request for the next call. */
 typedef struct {
     PsServer *server;
-    grpc_completion_queue *queue;
     PsTag tag;
     grpc_call *call;
     grpc_call_details details;
@@ -22,10 +21,14 @@ struct PsServer {
     PsListener listener;
     char *address;
     grpc_server *grpc;
-    GPtrArray *queues;
+    grpc_completion_queue *queue; /* one is enough, since gRPC has one poller for them all */
     unsigned n_threads;
     pthread_t *threads;
     PsAcceptor *acceptors; /* one for each thread */
+
+    const void *_Atomic last_party;
+    atomic_uint_fast64_t n_events, streak_began;
+    atomic_uint n_awake;
 
     pthread_mutex_t lock;
     pthread_cond_t idle;
@@ -52,8 +55,8 @@ static void request_call(PsAcceptor *acceptor)
     grpc_call_details_init(&acceptor->details);
     grpc_metadata_array_init(&acceptor->metadata);
     grpc_call_error result = grpc_server_request_call(
-        acceptor->server->grpc, &acceptor->call, &acceptor->details, &acceptor->metadata, acceptor->queue,
-        acceptor->queue, glue_tag(&acceptor->tag));
+        acceptor->server->grpc, &acceptor->call, &acceptor->details, &acceptor->metadata, acceptor->server->queue,
+        acceptor->server->queue, glue_tag(&acceptor->tag));
     g_assert(result == GRPC_CALL_OK);
 }
 
@@ -70,13 +73,46 @@ static void on_call(void *object, bool ok)
     rpc_begin(accepted.server->service, accepted.call, &accepted.details, release, accepted.server);
 }
 
-static void *serve(void *queue)
+static void count_event(PsServer *server, const void *party)
 {
+    uint64_t n_events = ++server->n_events;
+    if (server->last_party != party) {
+        server->last_party = party;
+        server->streak_began = n_events;
+    }
+}
+
+static bool is_solo(const PsServer *server)
+{
+    uint64_t began = server->streak_began;
+    return server->n_events - began >= SOLO;
+}
+
+/* gRPC passes the polling to another thread with every event. For one call that only costs wake-ups and cold
+ * caches, so all threads but one keep out of the queue, until there is another call or that one stops moving. */
+static void stand_by(PsServer *server)
+{
+    unsigned n_awake = server->n_awake;
+    if (n_awake < 2 || !is_solo(server) || !atomic_compare_exchange_strong(&server->n_awake, &n_awake, n_awake - 1))
+        return;
+    for (uint64_t seen = 0; seen != server->n_events && is_solo(server);) {
+        seen = server->n_events;
+        g_usleep((gulong)NAP * (server->n_threads - n_awake + 1));
+    }
+    server->n_awake++;
+}
+
+static void *serve(void *object)
+{
+    PsServer *server = object;
     pthread_setname_np(pthread_self(), "psd-serve");
-    for (grpc_event event; (event = glue_next(queue, NEVER)).type != GRPC_QUEUE_SHUTDOWN;) {
+    for (grpc_event event; (event = glue_next(server->queue, NEVER)).type != GRPC_QUEUE_SHUTDOWN;) {
         PsTag *tag = event.tag;
-        if (event.type == GRPC_OP_COMPLETE)
-            tag->done(tag->object, event.success);
+        if (event.type != GRPC_OP_COMPLETE)
+            continue;
+        count_event(server, tag->party);
+        tag->done(tag->object, event.success);
+        stand_by(server);
     }
     return NULL;
 }
@@ -101,16 +137,13 @@ static grpc_server *create_grpc_server(const PsSettings *settings)
 
 static void start_threads(PsServer *server)
 {
-    for (unsigned i = 0; i < server->n_threads; i += THREADS_PER_QUEUE) {
-        grpc_completion_queue *queue = grpc_completion_queue_create_for_next(NULL);
-        grpc_server_register_completion_queue(server->grpc, queue, NULL);
-        g_ptr_array_add(server->queues, queue);
-    }
+    server->queue = grpc_completion_queue_create_for_next(NULL);
+    grpc_server_register_completion_queue(server->grpc, server->queue, NULL);
     grpc_server_start(server->grpc);
     for (unsigned i = 0; i < server->n_threads; i++) {
         PsAcceptor *acceptor = &server->acceptors[i];
-        *acceptor = (PsAcceptor){server, server->queues->pdata[i % server->queues->len], {on_call, acceptor}};
-        if (pthread_create(&server->threads[i], NULL, serve, acceptor->queue) != 0)
+        *acceptor = (PsAcceptor){server, {on_call, acceptor}};
+        if (pthread_create(&server->threads[i], NULL, serve, server) != 0)
             g_error("cannot start %u threads", server->n_threads);
         request_call(acceptor);
     }
@@ -119,7 +152,7 @@ static void start_threads(PsServer *server)
 static void free_server(PsServer *server)
 {
     g_clear_pointer(&server->grpc, grpc_server_destroy);
-    g_ptr_array_unref(server->queues);
+    g_clear_pointer(&server->queue, grpc_completion_queue_destroy);
     listener_clear(&server->listener);
     g_free(server->acceptors);
     g_free(server->threads);
@@ -153,7 +186,7 @@ PsStatus server_start(PsService *service, const PsSettings *settings, PsServer *
     *server = (PsServer){
         .service = service,
         .settings = settings,
-        .queues = g_ptr_array_new_with_free_func((GDestroyNotify)grpc_completion_queue_destroy),
+        .n_awake = n_threads,
         .n_threads = n_threads,
         .threads = g_new(pthread_t, n_threads),
         .acceptors = g_new(PsAcceptor, n_threads),
@@ -183,7 +216,7 @@ void server_stop(PsServer *server)
 {
     PsTag stopped = {on_shutdown, server};
     hold(server);
-    grpc_server_shutdown_and_notify(server->grpc, server->queues->pdata[0], glue_tag(&stopped));
+    grpc_server_shutdown_and_notify(server->grpc, server->queue, glue_tag(&stopped));
     grpc_server_cancel_all_calls(server->grpc);
     {
         LOCK(&server->lock);
@@ -191,8 +224,7 @@ void server_stop(PsServer *server)
             pthread_cond_wait(&server->idle, &server->lock);
     }
     g_clear_pointer(&server->grpc, grpc_server_destroy);
-    for (size_t i = 0; i < server->queues->len; i++)
-        grpc_completion_queue_shutdown(server->queues->pdata[i]);
+    grpc_completion_queue_shutdown(server->queue);
     for (unsigned i = 0; i < server->n_threads; i++)
         pthread_join(server->threads[i], NULL);
     free_server(server);

@@ -1,4 +1,4 @@
-/* The gRPC server: its port, its completion queues and the threads that serve them. An operation is applied
+/* The gRPC server: its port, its completion queue and the threads that serve it. An operation is applied
  * on the thread that received it. The main thread starts and stops it. */
 #pragma once
 
