@@ -10,7 +10,7 @@ enum {
 static void write_rows(PsClient *client, PsVariable *table, int64_t first, size_t count)
 {
     g_autofree int64_t *ids = ids_from(first, count);
-    g_autofree float *rows = g_new(float, count *WIDTH);
+    g_autofree float *rows = filled(count * WIDTH, 0);
     for (size_t i = 0; i < count; i++)
         for (size_t column = 0; column < WIDTH; column++)
             rows[i * WIDTH + column] = (float)ids[i] + (float)column / 4;
@@ -133,7 +133,7 @@ TEST(a_table_of_300000_rows_comes_back_from_a_checkpoint_with_its_optimizer_stat
     PsClient *client = cluster_connect(site->cluster, 0, 0);
     PsVariable *table = declare_table(client, "t", WIDTH, "sgd(lr=1, momentum=0.5)");
     g_autofree int64_t *ids = ids_from(FIRST_ID, count);
-    g_autofree float *rows = g_new(float, count *WIDTH), *zeros = filled(count * WIDTH, 0);
+    g_autofree float *rows = filled(count * WIDTH, 0), *zeros = filled(count * WIDTH, 0);
     for (size_t i = 0; i < count * WIDTH; i++)
         rows[i] = (float)(2 * (i % 1001)); /* which becomes the momentum */
     CHECK_OK(ps_send_rows(table, ids, count, rows, NULL));
