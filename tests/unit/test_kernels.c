@@ -1,6 +1,7 @@
 /* The vectorised loops: every instruction set that this processor has gives the scalar loop's bits. */
 #include <math.h>
 
+#include "common/copy.h"
 #include "server/store/optimizer.h"
 #include "support/harness.h"
 
@@ -198,6 +199,22 @@ TEST(every_instruction_set_narrows_to_the_nearest_even_bfloat16_and_widens_exact
     }
     CHECK_INT(nearest_even(0x3f808000), 0x3f80); /* 1 + 2^-8 */
     CHECK_INT(nearest_even(0x3f818000), 0x3f82); /* 1 + 3 * 2^-8 */
+}
+
+TEST(a_large_copy_moves_its_bytes_and_no_others_at_every_alignment)
+{
+    uint8_t bytes[3 * KIB], out[3 * KIB], expected[3 * KIB];
+    for (size_t i = 0; i < sizeof bytes; i++)
+        bytes[i] = (uint8_t)(1 + i % 251);
+    for (size_t offset = 0; offset < 64; offset++) {
+        for (size_t size = 2 * KIB; size <= 2 * KIB + 128; size++) {
+            memset(out, 0, sizeof out);
+            memset(expected, 0, sizeof expected);
+            copy_values(out + offset, bytes + size % 61, size);
+            memcpy(expected + offset, bytes + size % 61, size);
+            CHECK(memcmp(out, expected, sizeof out) == 0);
+        }
+    }
 }
 
 TEST(adam_still_works_when_its_step_count_is_at_its_limit)
