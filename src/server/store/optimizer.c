@@ -46,5 +46,7 @@ void updater_init(PsUpdater *updater, const PsOptimizer *optimizer)
     updater->optimizer = *optimizer;
     updater->kernel = optimizer->kind->kernels[isa_best()];
     updater->update = 0;
+    updater->last_change =
+        optimizer->kind->drifts && optimizer->kind->drifts(optimizer->settings) ? UINT32_MAX : 2;
     updater->n_overflows = 0;
 }

@@ -30,6 +30,8 @@ typedef struct {
     unsigned (*layout)(const double *settings);
     /* `update` is 1 for the first update of a block or a row. */
     PsRates (*prepare)(const double *settings, uint32_t update);
+    /* Optional: whether the rates still change after the second update. */
+    bool (*drifts)(const double *settings);
     PsKernel *const *kernels; /* by instruction set */
     /* Optional: what is wrong with these settings taken together, or NULL. */
     const char *(*objection)(const double *settings);
@@ -57,7 +59,7 @@ static inline size_t optimizer_n_planes(const PsOptimizer *optimizer)
 typedef struct {
     PsOptimizer optimizer;
     PsKernel *kernel;
-    uint32_t update;
+    uint32_t update, last_change; /* the rates are those of the one, and stay the same from the other on */
     PsRates rates;
     size_t n_overflows;
 } PsUpdater;
@@ -69,8 +71,8 @@ static inline void updater_apply(PsUpdater *updater, uint32_t *n_updates, float 
                                  const float *gradient, size_t count)
 {
     *n_updates += *n_updates < UINT32_MAX;
-    if (updater->update != *n_updates) {
-        updater->update = *n_updates;
+    if (updater->update != MIN(*n_updates, updater->last_change)) {
+        updater->update = MIN(*n_updates, updater->last_change);
         updater->rates = updater->optimizer.kind->prepare(updater->optimizer.settings, updater->update);
     }
     updater->n_overflows +=

@@ -1,6 +1,7 @@
 /* An id's hash picks a stripe, which is the unit of locking, and a segment of that stripe, which is the unit
- * of growth. A call sorts its ids by stripe. Under each lock it then makes three passes, so that the cache
- * misses overlap: it prefetches the cells, prefetches the rows that they point to, and does the work. */
+ * of growth. A call that is alone in the table locks all stripes for a short stretch of ids. Otherwise it
+ * sorts its ids by stripe, and takes whichever is free. Either way the cache misses overlap: an id's cell is
+ * fetched well ahead, then the row that the cell points to, and only then is the work done. */
 #include "server/store/table.h"
 
 #include "server/store/segment.h"
@@ -10,6 +11,8 @@ enum {
     N_SEGMENTS = 32,     /* in a stripe */
     BATCH = 2048,        /* ids sorted at a time */
     MAX_SCANNED = 65536, /* numbers that one page of a scan looks at */
+    STRETCH = 512,       /* ids for which all stripes are locked */
+    FAR_AHEAD = 32,      /* cells prefetched ahead of the work */
     AHEAD = 8,           /* rows prefetched ahead of the work */
 };
 
@@ -27,6 +30,7 @@ struct PsTable {
     uint64_t salt; /* keeps a peer from choosing ids that collide */
     PsCharge charge;
     _Atomic uint64_t n_rows;
+    atomic_uint n_calls; /* under way */
     PsSlabs slabs;
     PsArena arena;
     PsStripe stripes[N_STRIPES];
@@ -139,12 +143,10 @@ static PsUnit unit_of(const PsTable *table, uint32_t number)
     return (PsUnit){number, row->id, row->n_updates, row->planes, table->width * sizeof(float), table->width};
 }
 
-/* Finds the row of an id that is about to be written in epoch `now`, or makes it. */
+/* Readies the row of an id that is about to be written in epoch `now`, or makes it if there is none. */
 ALWAYS_INLINE PsStatus claim(PsTable *table, const PsVisit *call, PsProbe probe, int64_t id, uint32_t now,
-                             PsRow **rowp, PsError *error)
+                             uint32_t number, PsRow **rowp, PsError *error)
 {
-    uint32_t number = 0;
-    *rowp = find(table, probe, id, &number);
     if (!*rowp) {
         TRY(create(table, probe, id, rowp, error));
         if (!call->overwrites)
@@ -157,17 +159,25 @@ ALWAYS_INLINE PsStatus claim(PsTable *table, const PsVisit *call, PsProbe probe,
     return PS_OK;
 }
 
-ALWAYS_INLINE void prefetch_row(PsTable *table, PsProbe probe, size_t size)
+ALWAYS_INLINE void prefetch_cell(PsTable *table, PsProbe probe)
+{
+    PsSegment *segment = segment_of(table, probe);
+    __builtin_prefetch(segment->n_cells ? segment_home(segment, probe.tag) : NULL);
+}
+
+/* Returns the number of the row that is most likely the id's, or 0. */
+ALWAYS_INLINE uint32_t prefetch_row(PsTable *table, PsProbe probe, size_t size)
 {
     PsSegment *segment = segment_of(table, probe);
     uint32_t number =
         segment->n_cells ? segment_seek(segment, segment_home(segment, probe.tag), probe.tag)->row : 0;
     if (!number)
-        return;
+        return 0;
     const char *row = (const char *)slabs_row(&table->slabs, number);
     for (size_t offset = 0; offset < size; offset += 64)
         __builtin_prefetch(row + offset);
     __builtin_prefetch(row + size - 1);
+    return number;
 }
 
 /* Counts the stripe's new rows, all at once, since threads would fight over the counters. */
@@ -192,70 +202,97 @@ static unsigned lock_any(PsTable *table, uint32_t wanted)
     return (unsigned)__builtin_ctz(wanted);
 }
 
-ALWAYS_INLINE PsStatus visit_stripe(PsTable *table, const PsVisit *call, size_t base, const PsProbe *probes,
+/* The probes' stripes are locked. */
+ALWAYS_INLINE PsStatus visit_probes(PsTable *table, const PsVisit *call, size_t base, const PsProbe *probes,
                                     size_t n_probes, PsError *error)
 {
     size_t size = MIN(sizeof(PsRow) + call->n_planes * table->width * sizeof(float), KIB);
-    uint32_t now = table->tracker->journal->epoch, number = 0;
-    for (size_t i = 0; i < n_probes; i++)
-        if (segment_of(table, probes[i])->n_cells)
-            __builtin_prefetch(segment_home(segment_of(table, probes[i]), probes[i].tag));
+    uint32_t now = table->tracker->journal->epoch, likely[AHEAD];
+    for (size_t i = 0; i < MIN(n_probes, FAR_AHEAD); i++)
+        prefetch_cell(table, probes[i]);
     for (size_t i = 0; i < MIN(n_probes, AHEAD); i++)
-        prefetch_row(table, probes[i], size);
+        likely[i] = prefetch_row(table, probes[i], size);
     for (size_t i = 0; i < n_probes; i++) {
+        uint32_t number = likely[i % AHEAD];
+        if (i + FAR_AHEAD < n_probes)
+            prefetch_cell(table, probes[i + FAR_AHEAD]);
         if (i + AHEAD < n_probes)
-            prefetch_row(table, probes[i + AHEAD], size);
+            likely[i % AHEAD] = prefetch_row(table, probes[i + AHEAD], size);
         size_t position = base + probes[i].position;
-        PsRow *row = NULL;
-        if (call->writes)
-            TRY(claim(table, call, probes[i], call->ids[position], now, &row, error));
-        else
+        PsRow *row = number ? slabs_row(&table->slabs, number) : NULL;
+        if (!row || row->id != call->ids[position])
             row = find(table, probes[i], call->ids[position], &number);
+        if (call->writes)
+            TRY(claim(table, call, probes[i], call->ids[position], now, number, &row, error));
         call->visit(table, call, position, row);
     }
     return PS_OK;
 }
 
-/* Afterwards stripe s has the probes from ends[s] up to ends[s + 1]. */
-static void sort_by_stripe(const PsTable *table, const int64_t *ids, size_t n_ids, PsProbe *sorted,
-                           size_t ends[N_STRIPES + 2])
+/* Returns a bit for each stripe that they are in. */
+static uint32_t make_probes(const PsTable *table, const int64_t *ids, size_t n_ids, PsProbe *probes)
 {
-    PsProbe probes[BATCH];
-    memset(ends, 0, (N_STRIPES + 2) * sizeof *ends);
+    uint32_t stripes = 0;
     for (size_t i = 0; i < n_ids; i++) {
         uint64_t hash = hash_mix((uint64_t)ids[i] ^ table->salt);
-        probes[i] = (PsProbe){(uint32_t)(hash >> 32), (uint16_t)i, hash % ((size_t)N_STRIPES * N_SEGMENTS)};
-        ends[probes[i].segment / N_SEGMENTS + 2]++;
+        uint16_t segment = hash % ((size_t)N_STRIPES * N_SEGMENTS);
+        probes[i] = (PsProbe){(uint32_t)(hash >> 32), (uint16_t)i, segment};
+        stripes |= 1u << segment / N_SEGMENTS;
     }
+    return stripes;
+}
+
+/* Afterwards stripe s has the probes from ends[s] up to ends[s + 1]. */
+static void sort_by_stripe(const PsProbe *probes, size_t n_probes, PsProbe *sorted,
+                           size_t ends[N_STRIPES + 2])
+{
+    memset(ends, 0, (N_STRIPES + 2) * sizeof *ends);
+    for (size_t i = 0; i < n_probes; i++)
+        ends[probes[i].segment / N_SEGMENTS + 2]++;
     for (size_t stripe = 0; stripe < N_STRIPES; stripe++)
         ends[stripe + 2] += ends[stripe + 1];
-    for (size_t i = 0; i < n_ids; i++)
+    for (size_t i = 0; i < n_probes; i++)
         sorted[ends[probes[i].segment / N_SEGMENTS + 1]++] = probes[i];
+}
+
+ALWAYS_INLINE PsStatus visit_batch(PsTable *table, const PsVisit *call, size_t base, size_t n_ids, bool alone,
+                                   PsError *error)
+{
+    PsProbe probes[BATCH], sorted[BATCH];
+    size_t ends[N_STRIPES + 2];
+    uint32_t left = make_probes(table, call->ids + base, n_ids, probes);
+    if (!alone)
+        sort_by_stripe(probes, n_ids, sorted, ends);
+    while (left) {
+        unsigned stripe = alone ? 0 : lock_any(table, left);
+        uint32_t held = alone ? left : 1u << stripe;
+        for (uint32_t bits = held; alone && bits; bits &= bits - 1)
+            pthread_mutex_lock(&table->stripes[__builtin_ctz(bits)].lock);
+        PsStatus status = visit_probes(table, call, base, alone ? probes : sorted + ends[stripe],
+                                       alone ? n_ids : ends[stripe + 1] - ends[stripe], error);
+        for (uint32_t bits = held; bits; bits &= bits - 1)
+            unlock(table, &table->stripes[__builtin_ctz(bits)]);
+        TRY(status);
+        left &= ~held;
+    }
+    return PS_OK;
 }
 
 ALWAYS_INLINE PsStatus visit_all(PsTable *table, PsVisit call, size_t n_ids, PsError *error)
 {
-    for (size_t base = 0; base < n_ids; base += BATCH) {
+    PsStatus status = PS_OK;
+    table->n_calls++;
+    for (size_t base = 0, count = 0; base < n_ids && status == PS_OK; base += count) {
         if (call.writes)
             journal_throttle(table->tracker->journal);
-        PsProbe probes[BATCH];
-        size_t ends[N_STRIPES + 2];
-        sort_by_stripe(table, call.ids + base, MIN(n_ids - base, BATCH), probes, ends);
-        uint32_t left = 0;
-        for (unsigned stripe = 0; stripe < N_STRIPES; stripe++)
-            left |= (uint32_t)(ends[stripe] < ends[stripe + 1]) << stripe;
-        while (left) {
-            unsigned stripe = lock_any(table, left);
-            PsStatus status = visit_stripe(table, &call, base, probes + ends[stripe],
-                                           ends[stripe + 1] - ends[stripe], error);
-            unlock(table, &table->stripes[stripe]);
-            TRY(status);
-            left &= ~(1u << stripe);
-        }
+        bool alone = table->n_calls == 1 && !table->tracker->epoch; /* a snapshot needs its turns too */
+        count = MIN(n_ids - base, alone ? STRETCH : BATCH);
+        status = visit_batch(table, &call, base, count, alone, error);
         if (call.writes)
             slabs_populate(&table->slabs);
     }
-    return PS_OK;
+    table->n_calls--;
+    return status;
 }
 
 static void read_row(PsTable *table, const PsVisit *call, size_t position, PsRow *row)

@@ -14,6 +14,11 @@ static unsigned layout_of(const double *settings)
     return HAS_FIRST;
 }
 
+static bool drifts(const double *settings)
+{
+    return settings[LR_DECAY] != 0;
+}
+
 static PsRates prepare(const double *settings, uint32_t update)
 {
     return (PsRates){
@@ -46,5 +51,6 @@ const PsOptimizerKind optimizer_adagrad = {
     .states = {"sum"},
     .layout = layout_of,
     .prepare = prepare,
+    .drifts = drifts,
     .kernels = kernels,
 };

@@ -15,6 +15,11 @@ static unsigned layout_of(const double *settings)
     return HAS_FIRST | HAS_SECOND | (settings[AMSGRAD] != 0 ? HAS_THIRD : 0);
 }
 
+static bool drifts(const double *settings)
+{
+    return true;
+}
+
 /* 1 - beta^n, by squaring, since pow() differs between versions of libm. */
 static double bias(double beta, uint32_t n)
 {
@@ -75,7 +80,7 @@ DEFINE_KERNELS(rule, HAS_FIRST | HAS_SECOND, HAS_THIRD);
                      [AMSGRAD] = {"amsgrad", 0, RANGE_FLAG},                               \
                  }},                                                                       \
         .states = {"exp_avg", "exp_avg_sq", "max_exp_avg_sq"}, .layout = layout_of,        \
-        .prepare = (prepare_rates), .kernels = kernels,                                    \
+        .prepare = (prepare_rates), .drifts = drifts, .kernels = kernels,                  \
     }
 
 const PsOptimizerKind optimizer_adam = ADAM("adam", 0, prepare_adam);
