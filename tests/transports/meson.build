@@ -1,0 +1,6 @@
+adder = executable('adder', 'adder.c', dependencies: psclient)
+
+test('contract', executable('test_contract', 'test_contract.c', 'rig.c', dependencies: [harness, client_inside]),
+     kwargs: test_setup)
+test('training', executable('test_training', 'test_training.c', dependencies: through_library),
+     kwargs: test_setup + {'depends': test_setup['depends'] + [adder]})
