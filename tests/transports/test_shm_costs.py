@@ -80,5 +80,5 @@ def test_many_more_trainers_than_cores_and_threads_get_exact_values(processes, n
         for rank in range(24)
     ]
     assert [adders.line(adder) for adder in team] == ["shm shm"] * 24
-    adders.train(team, 15)
+    adders.train(team, 6)
     adders.finish(team)

@@ -169,8 +169,8 @@ def test_a_gradient_that_changes_while_psd_reads_it_puts_no_nan_in_a_weight(clie
         flips = [floats([math.nan]), floats([1])][:: (-1) ** len(statuses)]
         ring.memory[place : place + 4] = flips[1]
         ring.publish()
-        while ring.n_unread():
-            for value in flips:
+        while ring.n_unread() and not ring.is_cut_off(wait=False):
+            for value in 10 * flips:
                 ring.memory[place : place + 4] = value
         statuses.append(ring.read().status)
     assert set(statuses) == {Status.OK, Status.NOT_FINITE}
