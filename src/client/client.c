@@ -153,7 +153,7 @@ PsStatus client_new(const PsOptions *options, PsTransport *transport, PsClient *
     pool_init(&client->pool, &client->lock, config.n_callback_threads, run_callback);
     if (!driver_start(&client->driver, &client->lock, &client->schedule, !transport)) {
         client_free(client);
-        return error_set(error, PS_EXHAUSTED, "the system refused a thread");
+        return error_set(error, PS_EXHAUSTED, "the system refused a file or a thread");
     }
     *clientp = client;
     return PS_OK;
@@ -231,7 +231,7 @@ static size_t size_on_wire(const PsCall *call)
         return sizeof(PsRecord);
     size_t n_elements =
         call->plan ? call->plan->starts[variable->client->n_shards] * variable->width : variable->n_elements;
-    return sizeof(PsRecord) + (ops[call->op].reads ? 0 : n_elements * variable->element_size);
+    return sizeof(PsRecord) + n_elements * variable->element_size;
 }
 
 /* Takes over the call, also if it fails. */

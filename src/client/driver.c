@@ -1,24 +1,43 @@
 #include "client/driver.h"
 
+#include <sys/timerfd.h>
+#include <unistd.h>
+
 #include "client/thread.h"
 
-#define DOZE MILLISECOND     /* a call that nobody waits for lies unsent for at most two of these */
-#define BURST ((PsTime)30)   /* calls that come closer than this share frames */
-#define BATCH (128 * KIB)    /* a caller sends its burst when it has submitted this much, */
-#define LINGER ((PsTime)300) /* or after so long */
+#define DOZE MILLISECOND           /* after so long the thread takes over calls that nobody waits for */
+#define SLUMBER (50 * MILLISECOND) /* and after so long a client that has none */
+#define SMALL (16 * KIB)           /* a lone call up to this size needs no help before it is waited for */
+#define BURST ((PsTime)30)         /* calls that come closer than this share frames */
+#define BATCH (256 * KIB)          /* a caller sends its burst when that moves this much, */
+#define LINGER ((PsTime)300)       /* or after so long */
 
 PsTime driver_now(const PsDriver *driver)
 {
     return driver->schedule->transport->ops->now(driver->schedule->transport);
 }
 
-static void sleep_until(PsDriver *driver, pthread_cond_t *condition, PsTime time)
+static void sleep_until(PsDriver *driver, PsTime time)
 {
     struct timespec until = {time / SECOND, time % SECOND * 1000};
     if (time >= NEVER)
-        pthread_cond_wait(condition, driver->lock);
+        pthread_cond_wait(&driver->changed, driver->lock);
     else
-        pthread_cond_timedwait(condition, driver->lock, &until);
+        pthread_cond_timedwait(&driver->changed, driver->lock, &until);
+}
+
+static void set_alarm(PsDriver *driver, PsTime delay)
+{
+    driver->alarm_is_near = delay < SLUMBER;
+    if (driver->threaded)
+        timerfd_settime(driver->alarm, 0, &(struct itimerspec){.it_value.tv_nsec = delay * 1000 + 1}, NULL);
+}
+
+/* A caller goes back to its own work, and leaves calls behind. */
+static void hand_over(PsDriver *driver)
+{
+    if (!driver->alarm_is_near && !driver->n_waiters && !schedule_is_idle(driver->schedule))
+        set_alarm(driver, DOZE);
 }
 
 static void kick(PsDriver *driver)
@@ -61,6 +80,8 @@ bool driver_await(PsDriver *driver, bool (*done)(const void *object), const void
     if (done(object))
         return true;
     driver->n_waiters++;
+    if (driver->alarm_is_near)
+        set_alarm(driver, SLUMBER);
     for (bool tried = false;; tried = true) {
         PsTime now = driver_now(driver), due = flush(driver, now);
         if (done(object) || (tried && now >= deadline))
@@ -70,14 +91,13 @@ bool driver_await(PsDriver *driver, bool (*done)(const void *object), const void
             continue;
         }
         driver->n_sleepers++;
-        sleep_until(driver, &driver->changed, deadline);
+        sleep_until(driver, deadline);
         driver->n_sleepers--;
     }
     driver->n_waiters--;
-    driver->n_visits++;
+    driver->visited = true;
     wake_sleepers(driver); /* one of them drives now */
-    if (driver->thread_asleep)
-        pthread_cond_signal(&driver->needed);
+    hand_over(driver);
     return done(object);
 }
 
@@ -99,8 +119,10 @@ void driver_submitted(PsDriver *driver, PsTime now, size_t size, bool urgent)
     bool waited_for = driver->polling && !driver->thread_polling; /* by another caller, who may sleep long */
     driver->submitted_at = now;
     driver->n_unsent += size;
+    if (size > SMALL || !is_only_call(driver->schedule))
+        hand_over(driver);
     if (burst && !waited_for) {
-        driver->n_visits++; /* so the thread dozes, and sends the rest if nobody waits for it */
+        driver->visited = true; /* so the thread dozes, and sends the rest if nobody waits for it */
         if (driver->polling)
             kick(driver);
         if (driver->n_unsent < BATCH && now - driver->flushed_at < LINGER)
@@ -114,21 +136,29 @@ void driver_submitted(PsDriver *driver, PsTime now, size_t size, bool urgent)
         wake_sleepers(driver);
     }
     driver->submitted_at = driver_now(driver);
-    if (urgent && !driver->polling && !driver->n_waiters)
-        pthread_cond_signal(&driver->needed);
+    if (urgent && !driver->polling && !driver->n_waiters) {
+        driver->visited = false;
+        set_alarm(driver, 0);
+    }
+}
+
+static void doze(PsDriver *driver)
+{
+    driver->visited = false;
+    set_alarm(driver, driver->n_waiters || schedule_is_idle(driver->schedule) ? SLUMBER : DOZE);
+    pthread_mutex_unlock(driver->lock);
+    uint64_t n_expirations = 0;
+    ssize_t n_read G_GNUC_UNUSED = read(driver->alarm, &n_expirations, sizeof n_expirations);
+    pthread_mutex_lock(driver->lock);
 }
 
 static void *run_thread(void *object)
 {
     PsDriver *driver = object;
     LOCK(driver->lock);
-    for (uint64_t n_visits = 0; !driver->stopping;) {
-        bool visited = n_visits != driver->n_visits;
-        n_visits = driver->n_visits;
-        if (visited || driver->polling || driver->n_waiters) {
-            driver->thread_asleep = !visited && driver->n_waiters; /* a long wait needs no ticking */
-            sleep_until(driver, &driver->needed, driver->thread_asleep ? NEVER : driver_now(driver) + DOZE);
-            driver->thread_asleep = false;
+    while (!driver->stopping) {
+        if (driver->visited || driver->polling || driver->n_waiters) {
+            doze(driver);
             continue;
         }
         PsTime now = driver_now(driver), due = flush(driver, now);
@@ -143,14 +173,16 @@ static void *run_thread(void *object)
 
 bool driver_start(PsDriver *driver, pthread_mutex_t *lock, PsSchedule *schedule, bool threaded)
 {
-    *driver = (PsDriver){.lock = lock, .schedule = schedule, .n_visits = 1};
+    *driver = (PsDriver){.lock = lock,
+                         .schedule = schedule,
+                         .visited = true,
+                         .alarm = threaded ? timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC) : -1};
     pthread_condattr_t monotonic;
     pthread_condattr_init(&monotonic);
     pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
     pthread_cond_init(&driver->changed, &monotonic);
-    pthread_cond_init(&driver->needed, &monotonic);
     LOCK(lock);
-    driver->threaded = threaded && thread_start(&driver->thread, "ps-io", run_thread, driver);
+    driver->threaded = driver->alarm >= 0 && thread_start(&driver->thread, "ps-io", run_thread, driver);
     return driver->threaded == threaded;
 }
 
@@ -159,10 +191,13 @@ void driver_stop(PsDriver *driver)
     {
         LOCK(driver->lock);
         driver->stopping = true;
-        pthread_cond_signal(&driver->needed);
+        set_alarm(driver, 0);
         if (driver->polling)
             kick(driver);
     }
     if (driver->threaded)
         pthread_join(driver->thread, NULL);
+    if (driver->alarm >= 0)
+        close(driver->alarm);
+    driver->threaded = false;
 }

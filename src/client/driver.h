@@ -11,7 +11,8 @@ typedef struct {
     pthread_mutex_t *lock;
     PsSchedule *schedule;
     pthread_cond_t changed; /* for callers that wait while another thread drives */
-    pthread_cond_t needed;  /* for the driver's own thread */
+    int alarm; /* a timer for the driver's own thread, which can be put off without waking that */
+    bool alarm_is_near;
     pthread_t thread;
     bool threaded, stopping;
 
@@ -19,9 +20,8 @@ typedef struct {
     bool thread_polling; /* and it is the driver's own */
     PsTime polling_until;
     unsigned n_waiters, n_sleepers;
-    uint64_t n_visits;  /* by callers */
-    bool thread_asleep; /* until a waiter leaves */
-    size_t n_unsent;    /* about how many bytes were submitted since the last flush */
+    bool visited;    /* by a caller, since the thread began to doze */
+    size_t n_unsent; /* about how many bytes were submitted since the last flush */
     PsTime submitted_at, flushed_at;
 } PsDriver;
 
@@ -35,6 +35,6 @@ PsTime driver_now(const PsDriver *driver);
 bool driver_await(PsDriver *driver, bool (*done)(const void *object), const void *object, PsTime deadline);
 /* Something that a waiter may wait for has changed. */
 void driver_notify(PsDriver *driver);
-/* A call of about so many bytes was submitted. It leaves at once if `urgent`, or if it is not part of a
- * burst. */
+/* A call that moves about so many bytes was submitted. It leaves at once if `urgent`, or if it is not part of
+ * a burst. */
 void driver_submitted(PsDriver *driver, PsTime now, size_t size, bool urgent);

@@ -1,5 +1,11 @@
 #include "common/id_map.h"
 
+uint64_t id_map_salt(void)
+{
+    static _Atomic uint64_t salt;
+    return salt ?: (salt = random_identity());
+}
+
 size_t id_map_capacity_for(size_t n_ids)
 {
     return (size_t)1 << g_bit_storage(MAX(n_ids, 16) - 1);
@@ -12,14 +18,11 @@ bool id_map_reserve(PsIdMap *map, size_t n_ids)
     if (n_ids > ID_MAP_MAX_IDS)
         return false;
     size_t capacity = id_map_capacity_for(n_ids);
-    static _Atomic uint64_t salt; /* one for the process, since a map may live for only one call */
-    if (!salt)
-        salt = random_identity();
     g_auto(PsIdMap) grown = {
         .ids = g_try_new(int64_t, capacity),
         .cells = g_try_new0(uint32_t, 4 * capacity),
         .capacity = (uint32_t)capacity,
-        .salt = salt,
+        .salt = id_map_salt(),
     };
     if (!grown.ids || !grown.cells)
         return false;

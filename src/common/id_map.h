@@ -14,6 +14,8 @@ typedef struct {
 #define ID_MAP_MAX_IDS ((size_t)1 << 29)
 #define ID_MAP_BYTES_PER_ID (sizeof(int64_t) + 4 * sizeof(uint32_t))
 
+/* A random number that stays the same, for the hash of any short-lived map of ids. */
+uint64_t id_map_salt(void);
 /* The capacity that id_map_reserve() gives for so many ids. */
 size_t id_map_capacity_for(size_t n_ids);
 /* Makes room for so many ids in all. Returns false if there is no memory for them. */
