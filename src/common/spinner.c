@@ -1,6 +1,6 @@
 #include "common/spinner.h"
 
-#define SPIN ((PsTime)150)
+#define SPIN ((PsTime)500)
 #define MAX_PENALTY 127
 
 static void relax(void)
