@@ -78,7 +78,7 @@ uint32_t leg_next_count(const PsLeg *leg)
     if (!leg->call->plan)
         return 1;
     size_t row_size = sizeof(int64_t) + leg->call->plan->width * sizeof(float);
-    return (uint32_t)MIN(FRAME_TARGET / row_size + 1, leg->end - leg->next);
+    return (uint32_t)MIN(ROWS_TARGET / row_size + 1, leg->end - leg->next);
 }
 
 /* The caller's bytes of a block. */

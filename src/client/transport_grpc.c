@@ -4,11 +4,13 @@
 
 #include "client/thread.h"
 #include "common/grpc_glue.h"
+#include "common/spinner.h"
 
 typedef struct {
     PsTransport base;
     grpc_completion_queue *queue;
     grpc_event event; /* from wait() to dispatch() */
+    PsSpinner spinner;
     unsigned n_batches, n_channels;
     /* The C API has no alarm, but an empty batch on any call posts its tag. */
     grpc_channel *idle_channel;
@@ -182,10 +184,18 @@ static void hang_up(PsTransport *base, void *object)
     release(channel, true);
 }
 
+static bool has_event(void *object)
+{
+    PsGrpc *transport = object;
+    transport->event = glue_next(transport->queue, 0);
+    return transport->event.type == GRPC_OP_COMPLETE;
+}
+
 static void wait_for_event(PsTransport *base, PsTime timeout, bool eager)
 {
     PsGrpc *transport = (PsGrpc *)base;
-    transport->event = glue_next(transport->queue, timeout);
+    if (!eager || timeout <= 0 || !spinner_wait(&transport->spinner, has_event, transport, timeout))
+        transport->event = glue_next(transport->queue, timeout);
 }
 
 static void dispatch(PsTransport *base)

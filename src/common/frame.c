@@ -62,6 +62,7 @@ void frame_writer_init(PsFrameWriter *writer, uint8_t *buffer)
     writer->buffer = buffer;
     writer->n_payload = 0;
     writer->n_records = 0;
+    writer->ended = false;
 }
 
 uint8_t *frame_payload(const PsFrameWriter *writer)
@@ -74,6 +75,7 @@ void frame_add(PsFrameWriter *writer, const PsRecord *record)
     g_assert(record->size <= FRAME_MAX_PAYLOAD && writer->n_records <= FRAME_MAX_RECORDS);
     if (record->size % 8) /* the buffer may hold another client's bytes */
         memset(frame_payload(writer) + record->size, 0, padded(record->size) - record->size);
+    writer->ended |= record->op < N_OPS && ops[record->op].rows && record->size >= ROWS_TARGET / 2;
     writer->n_payload += padded(record->size);
     writer->records[writer->n_records++] = *record;
 }

@@ -11,6 +11,7 @@
 #define PROTOCOL_VERSION 1
 
 #define FRAME_TARGET (256 * KIB)      /* a frame takes operations until it has this size */
+#define ROWS_TARGET (FRAME_TARGET / 2) /* of a batch of rows, which take longer to gather while the peer waits */
 #define FRAME_MAX_PAYLOAD (516 * KIB) /* of one operation: a block of 8-byte elements, in a message */
 #define FRAME_CAPACITY (FRAME_TARGET + FRAME_MAX_PAYLOAD + 4 * KIB)
 #define FRAME_MAX_RECORDS 1024
@@ -87,6 +88,7 @@ typedef struct {
     uint8_t *buffer; /* FRAME_CAPACITY bytes, aligned to 8 */
     size_t n_payload;
     size_t n_records;
+    bool ended; /* by a large batch of rows */
     PsRecord records[FRAME_MAX_RECORDS + 1];
 } PsFrameWriter;
 
@@ -95,7 +97,7 @@ void frame_writer_init(PsFrameWriter *writer, uint8_t *buffer);
 /* Until a frame is full any one operation fits, and after that one more without a payload. */
 static inline bool frame_is_full(const PsFrameWriter *writer)
 {
-    return writer->n_payload + writer->n_records * sizeof(PsRecord) >= FRAME_TARGET ||
+    return writer->ended || writer->n_payload + writer->n_records * sizeof(PsRecord) >= FRAME_TARGET ||
            writer->n_records >= FRAME_MAX_RECORDS;
 }
 
