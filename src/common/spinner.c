@@ -1,6 +1,7 @@
 #include "common/spinner.h"
 
 #define SPIN ((PsTime)500)
+#define SELFISH ((PsTime)4) /* after so long it lets any other thread have the core */
 #define MAX_PENALTY 127
 
 static void relax(void)
@@ -18,11 +19,15 @@ bool spinner_wait(PsSpinner *spinner, bool (*has_come)(void *object), void *obje
         spinner->n_skips -= timeout > 0;
         return false;
     }
-    for (PsTime end = g_get_monotonic_time() + MIN(timeout, SPIN); g_get_monotonic_time() < end; relax()) {
+    for (PsTime began = g_get_monotonic_time(), spent = 0; spent < MIN(timeout, SPIN); spent = g_get_monotonic_time() - began) {
         if (has_come(object)) {
             spinner->penalty /= 2;
             return true;
         }
+        if (spent < SELFISH)
+            relax();
+        else
+            sched_yield();
     }
     spinner->n_skips = spinner->penalty;
     spinner->penalty = MIN(2 * spinner->penalty + 1, MAX_PENALTY);
