@@ -62,7 +62,7 @@ PsCall *call_new_control(PsOp op, uint32_t first, uint32_t end, const void *mess
 
 void call_free(PsCall *call)
 {
-    g_free(call->plan);
+    g_clear_pointer(&call->plan, g_free);
     g_clear_pointer(&call->message, g_bytes_unref);
     g_free(call);
 }

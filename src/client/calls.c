@@ -18,7 +18,7 @@ static PsStatus build_dense(const PsRequest *request, PsCall **callp, PsError *e
     if (request->count != variable->n_elements)
         return error_set(error, PS_INVALID, "it has %zu elements, not %zu", variable->n_elements,
                          request->count);
-    if (request->op == OP_SEND && !*variable->description->info.optimizer)
+    if (request->op == OP_SEND && !variable->trainable)
         return error_set(error, PS_INVALID,
                          "it has no optimizer, so it takes no gradients; assign to it instead");
     *callp = call_new_dense(request->op, variable, (void *)request->values);

@@ -239,7 +239,7 @@ static void hang_up(PsTransport *base, void *object)
     PsFaulty *transport = (PsFaulty *)base;
     g_autofree PsFaultyChannel *channel = object;
     transport->inner->ops->hang_up(transport->inner, channel->inner);
-    g_queue_unlink(&transport->channels, &channel->node);
+    queue_unlink(&transport->channels, &channel->node);
     while (channel->delayed.length)
         drop_first(channel);
 }

@@ -161,7 +161,7 @@ void link_enqueue(PsLink *link, PsLeg *leg)
 void link_withdraw(PsLink *link, PsLeg *leg)
 {
     if (leg->next < leg->end)
-        g_queue_unlink(queue_of(link, leg), &leg->node);
+        queue_unlink(queue_of(link, leg), &leg->node);
     leg->end = leg->next;
     for (PsSlot *slot; (slot = queue_first(&leg->slots)); window_orphan(&link->window, slot))
         g_array_append_val(link->cancels,
@@ -181,7 +181,7 @@ static void write_next(PsLink *link, GQueue *queue, PsLeg *leg, PsFrameWriter *o
     slot->credit = ops[record.op].data && !ops[record.op].reads ? record.size : 0;
     link->window.credit_used += slot->credit;
     if (leg->next == leg->end)
-        g_queue_unlink(queue, &leg->node);
+        queue_unlink(queue, &leg->node);
 }
 
 static bool can_send_urgent(const PsLink *link)

@@ -4,7 +4,8 @@ client_sources = files(
   'switchboard.c', 'transport_grpc.c', 'transport_rings.c', 'variable.c', 'window.c',
 )
 
-client_code = static_library('client', client_sources, dependencies: common, gnu_symbol_visibility: 'hidden')
+client_code = static_library('client', client_sources, dependencies: common, c_args: vectorise,
+                             gnu_symbol_visibility: 'hidden')
 # For psctl and the tests, which use its inside too.
 client_inside = declare_dependency(link_with: client_code, dependencies: [common, grpc])
 

@@ -187,13 +187,13 @@ static void finish(PsSchedule *schedule, PsCall *call, const PsError *error)
         schedule->barriers = call->step;
 
     if (call->op == OP_STEP && call->state != CALL_RELEASED)
-        g_queue_unlink(&schedule->fences, &call->turn);
+        queue_unlink(&schedule->fences, &call->turn);
     else if (call == queue_first(&schedule->fences))
         lift(schedule);
-    g_queue_unlink(call->loose ? &schedule->loose : &schedule->ordered, &call->node);
+    queue_unlink(call->loose ? &schedule->loose : &schedule->ordered, &call->node);
     if (is_in_line(call)) {
         if (call->state == CALL_ADMITTED)
-            g_queue_unlink(&call->variable->held, &call->turn);
+            queue_unlink(&call->variable->held, &call->turn);
         call->variable->n_released -= call->state == CALL_RELEASED;
         call->variable->n_reads -= call->state == CALL_RELEASED && is_read(call);
         release_held(schedule, call->variable);

@@ -79,6 +79,7 @@ bool variable_fits(const PsVariable *variable, const PsDefinition *definition)
 
 void variable_describe(PsVariable *variable, const PsDefinition *definition, uint64_t rows, uint64_t bytes)
 {
+    variable->trainable = *definition->optimizer;
     const PsDescription *old = variable->description;
     if (old && old->info.rows == rows && g_str_equal(old->info.optimizer, definition->optimizer) &&
         g_str_equal(old->info.init, definition->init))

@@ -12,8 +12,8 @@ void window_clear(PsWindow *window)
 
 PsSlot *window_open(PsWindow *window, PsLeg *leg)
 {
-    GList *warmest = g_queue_pop_tail_link(&window->free);
-    PsSlot *slot = warmest ? warmest->data : g_new(PsSlot, 1);
+    GList *warmest = window->free.tail;
+    PsSlot *slot = warmest ? queue_unlink(&window->free, warmest) : g_new(PsSlot, 1);
     uint32_t number = warmest ? slot->number : window->slots->len;
     if (!warmest)
         g_ptr_array_add(window->slots, slot);
@@ -31,7 +31,7 @@ PsSlot *window_find(const PsWindow *window, uint32_t number, uint64_t sequence)
 
 void window_orphan(PsWindow *window, PsSlot *slot)
 {
-    g_queue_unlink(&slot->leg->slots, &slot->node);
+    queue_unlink(&slot->leg->slots, &slot->node);
     slot->leg = NULL;
     window->n_orphans++;
 }

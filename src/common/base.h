@@ -55,11 +55,23 @@ static inline void mutex_unlockp(pthread_mutex_t **mutexp)
             return tried;              \
     } while (0)
 
-/* GQueues hold objects by a GList embedded in them, so queueing allocates nothing. */
+/* GQueues hold objects by a GList embedded in them, so queueing allocates nothing. A call passes through
+ * several, and GLib's own functions for them are not inline. */
 static inline void queue_append(GQueue *queue, GList *node, void *object)
 {
-    *node = (GList){.data = object};
-    g_queue_push_tail_link(queue, node);
+    *node = (GList){object, NULL, queue->tail};
+    *(queue->tail ? &queue->tail->next : &queue->head) = node;
+    queue->tail = node;
+    queue->length++;
+}
+
+/* Returns the node's object. */
+static inline void *queue_unlink(GQueue *queue, GList *node)
+{
+    *(node->prev ? &node->prev->next : &queue->head) = node->next;
+    *(node->next ? &node->next->prev : &queue->tail) = node->prev;
+    queue->length--;
+    return node->data;
 }
 
 static inline void *queue_first(const GQueue *queue)
@@ -69,7 +81,7 @@ static inline void *queue_first(const GQueue *queue)
 
 static inline void *queue_shift(GQueue *queue)
 {
-    return queue->head ? g_queue_pop_head_link(queue)->data : NULL;
+    return queue->head ? queue_unlink(queue, queue->head) : NULL;
 }
 
 /* The body may unlink `node`, and no other. */

@@ -45,6 +45,19 @@ enum {
     FRAME_HEAD = 2 + FIELD_HEAD,
 };
 
+/* A frame in a ring lies in another core's cache. Small payloads are too short to set off the processor's own
+ * prefetching, so each fetches as much again, this far on. */
+#define AHEAD (2 * KIB)
+
+static void prefetch_to_write(const uint8_t *byte)
+{
+#ifdef __x86_64__
+    __asm__("prefetchw (%0)" ::"r"(byte)); /* the builtin would only fetch it to be read */
+#else
+    __builtin_prefetch(byte, 1);
+#endif
+}
+
 static size_t padded(size_t size)
 {
     return (size + 7) & ~(size_t)7;
@@ -76,6 +89,8 @@ void frame_add(PsFrameWriter *writer, const PsRecord *record)
     if (record->size % 8) /* the buffer may hold another client's bytes */
         memset(frame_payload(writer) + record->size, 0, padded(record->size) - record->size);
     writer->ended |= record->op < N_OPS && ops[record->op].rows && record->size >= ROWS_TARGET / 2;
+    for (size_t at = 0; record->size <= AHEAD && at < record->size; at += 64)
+        prefetch_to_write(frame_payload(writer) + AHEAD + at);
     writer->n_payload += padded(record->size);
     writer->records[writer->n_records++] = *record;
 }
@@ -154,6 +169,9 @@ PsStatus frame_next(PsFrameReader *frame, PsRecord *record, PsReader *payload, P
         return error_set(error, PS_PROTOCOL,
                          "malformed frame: a record claims %u bytes, of %zu left and %zu allowed",
                          record->size, frame->payload.size, FRAME_MAX_PAYLOAD);
+    for (size_t at = 0; record->size <= AHEAD && at < record->size; at += 64)
+        __builtin_prefetch((const uint8_t *)frame->payload.piece->iov_base + frame->payload.offset + AHEAD +
+                           at);
     *payload = reader_take(&frame->payload, padded(record->size));
     payload->size = record->size;
     return PS_OK;

@@ -154,7 +154,7 @@ static bool is_deserted(const PsBridge *bridge)
 
 static void remove_channel(PsBridge *bridge, PsMpiChannel *channel)
 {
-    g_queue_unlink(&bridge->channels, &channel->node);
+    queue_unlink(&bridge->channels, &channel->node);
     g_hash_table_remove(bridge->by_key, key_of(channel->peer, channel->number));
     channel_free(channel);
     bridge->has_news = true;

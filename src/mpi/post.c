@@ -46,7 +46,7 @@ bool post_flush(PsPost *post)
         int done = false;
         post_require(MPI_Test(&letter->request, &done, MPI_STATUS_IGNORE));
         if (done) {
-            g_queue_unlink(&post->letters, node);
+            queue_unlink(&post->letters, node);
             g_free(letter);
         }
     }

@@ -111,7 +111,7 @@ void session_unwatch(PsSession *session, PsWaiter *waiter)
         return;
     LOCK(&session->job->lock);
     if (waiter->listed)
-        g_queue_unlink(&session->job->waiters, &waiter->node);
+        queue_unlink(&session->job->waiters, &waiter->node);
     waiter->listed = false;
 }
 
@@ -336,7 +336,7 @@ void session_leave(PsSession *session, const PsError *cause)
     presence_eject(&session->presence, &error);
     catalog_abandon(&job->catalog, &session->presence, NULL);
     if (session->attached)
-        g_queue_unlink(&job->attached, &session->presence.node);
+        queue_unlink(&job->attached, &session->presence.node);
     session->attached = false;
     if (job->keeping.loader == &session->presence) {
         job->keeping.loader = NULL;

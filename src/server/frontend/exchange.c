@@ -182,7 +182,7 @@ static void park(PsExchange *exchange, const PsRecord *record, const uint8_t *pa
 static void unpark(PsExchange *exchange, PsParked *parked)
 {
     receipt_of(exchange, parked->record.slot)->parked = NULL;
-    g_queue_unlink(&exchange->parked, &parked->node);
+    queue_unlink(&exchange->parked, &parked->node);
     charge_refund(&exchange->charge, sizeof *parked + parked->record.size);
     g_free(parked);
 }
