@@ -60,9 +60,16 @@ PsCall *call_new_control(PsOp op, uint32_t first, uint32_t end, const void *mess
     return call;
 }
 
+void call_deliver(const PsCall *call)
+{
+    if (call->bags && call->op == OP_PREFETCH)
+        bag_plan_pool(call->bags, call->plan->width, call->values);
+}
+
 void call_free(PsCall *call)
 {
     g_clear_pointer(&call->plan, g_free);
+    g_clear_pointer(&call->bags, g_free);
     g_clear_pointer(&call->message, g_bytes_unref);
     g_free(call);
 }
@@ -77,7 +84,8 @@ uint32_t leg_next_count(const PsLeg *leg)
 {
     if (!leg->call->plan)
         return 1;
-    size_t row_size = sizeof(int64_t) + leg->call->plan->width * sizeof(float);
+    size_t row_size =
+        sizeof(int64_t) + (leg->call->op == OP_DELETE_ROWS ? 0 : leg->call->plan->width * sizeof(float));
     return (uint32_t)MIN(ROWS_TARGET / row_size + 1, leg->end - leg->next);
 }
 
@@ -105,11 +113,14 @@ static size_t encode_rows(const PsCall *call, uint32_t first, uint32_t count, ui
 {
     size_t ids_size = count * sizeof(int64_t), size = count * call->plan->width * sizeof(float);
     copy_values(payload, call->plan->ids + first, ids_size);
-    if (ops[call->op].reads)
+    if (ops[call->op].reads || call->op == OP_DELETE_ROWS)
         return ids_size;
     g_autoptr(PsBuffer) wide = call->flags & RECORD_BFLOAT16 ? buffer_take() : NULL;
-    row_plan_gather(call->plan, first, count, call->values, ops[call->op].gradient,
-                    (float *)(wide ?: payload + ids_size));
+    float *rows = (float *)(wide ?: payload + ids_size);
+    if (call->bags)
+        bag_plan_spread(call->bags, call->plan, first, count, call->values, rows);
+    else
+        row_plan_gather(call->plan, first, count, call->values, ops[call->op].gradient, rows);
     return ids_size + (wide ? encode_values(call, wide, size, payload + ids_size) : size);
 }
 
@@ -159,6 +170,29 @@ static void decode_values(const PsCall *call, PsReader *payload, void *values, s
     }
 }
 
+static PsStatus decode_rows(const PsCall *call, uint32_t first, uint32_t count, PsReader payload,
+                            PsError *error)
+{
+    const PsRowPlan *plan = call->plan;
+    size_t width = plan->width;
+    PsReader rows = reader_take(&payload, payload.size - MIN(payload.size, call->found ? count : 0));
+    TRY(check_size(call, rows, count * width * sizeof(float), error));
+    if (call->bags)
+        decode_values(call, &rows, call->bags->rows + first * width, count * width * sizeof(float));
+    for (uint32_t entry = first; !call->bags && entry < first + count; entry++) {
+        decode_values(call, &rows, (float *)call->values + plan->position[entry] * width,
+                      width * sizeof(float));
+        row_plan_repeat(plan, entry, call->values);
+    }
+    for (uint32_t entry = first; call->found && entry < first + count; entry++) {
+        uint8_t mark = 0;
+        reader_read(&payload, &mark, 1);
+        ROW_PLAN_EACH (position, plan, entry)
+            call->found[position] = mark;
+    }
+    return PS_OK;
+}
+
 PsStatus leg_decode(const PsLeg *leg, uint32_t first, uint32_t count, PsReader payload, PsError *error)
 {
     const PsCall *call = leg->call;
@@ -172,13 +206,7 @@ PsStatus leg_decode(const PsLeg *leg, uint32_t first, uint32_t count, PsReader p
         TRY(check_size(call, payload, size, error));
         decode_values(call, &payload, block, size);
     } else if (call->op == OP_PREFETCH) {
-        const PsRowPlan *plan = call->plan;
-        TRY(check_size(call, payload, count * plan->width * sizeof(float), error));
-        for (uint32_t entry = first; entry < first + count; entry++) {
-            decode_values(call, &payload, (float *)call->values + plan->position[entry] * plan->width,
-                          plan->width * sizeof(float));
-            row_plan_repeat(plan, entry, call->values);
-        }
+        return decode_rows(call, first, count, payload, error);
     }
     return PS_OK;
 }

@@ -3,6 +3,7 @@
  * a call once it is submitted, and the client's lock guards it. */
 #pragma once
 
+#include "client/bags.h"
 #include "client/variable.h"
 #include "common/frame.h"
 #include "common/row_plan.h"
@@ -32,6 +33,8 @@ struct PsCall {
     int64_t step;
     void *values;
     PsRowPlan *plan;
+    PsBagPlan *bags; /* or NULL; `values` then has a row for each bag */
+    bool *found;     /* or NULL */
     GBytes *message;
     GBytes **answers; /* the caller's, by shard, for a control operation's answers; or NULL */
     size_t weight;    /* what it counts against the bound on queued bytes */
@@ -57,6 +60,8 @@ PsCall *call_new_dense(PsOp op, PsVariable *variable, void *values);
 PsCall *call_new_rows(PsOp op, PsVariable *variable, PsRowPlan *plan, void *rows);
 /* For the shards from `first` up to `end`. `message` is a protobuf message, or NULL. */
 PsCall *call_new_control(PsOp op, uint32_t first, uint32_t end, const void *message);
+/* It has succeeded, so what was waiting for all answers can go to the caller. */
+void call_deliver(const PsCall *call);
 void call_free(PsCall *call);
 
 /* "send 'w'" or "step". */

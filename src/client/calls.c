@@ -10,11 +10,15 @@ typedef struct {
     size_t count;
     const int64_t *ids;
     const char *settings;
+    bool pooled;
+    const PsBags *bags;
 } PsRequest;
 
 static PsStatus build_dense(const PsRequest *request, PsCall **callp, PsError *error)
 {
     PsVariable *variable = request->variable;
+    if (request->count && !request->values)
+        return error_set(error, PS_INVALID, "a buffer is NULL");
     if (request->count != variable->n_elements)
         return error_set(error, PS_INVALID, "it has %zu elements, not %zu", variable->n_elements,
                          request->count);
@@ -25,20 +29,45 @@ static PsStatus build_dense(const PsRequest *request, PsCall **callp, PsError *e
     return PS_OK;
 }
 
-static PsStatus build_data(const PsRequest *request, PsCall **callp, PsError *error)
+/* `bags` is NULL if the call has none. */
+static PsStatus build_rows(const PsRequest *request, const int64_t *ids, size_t n_ids, const PsBags *bags,
+                           const PsCallOptions *options, PsCall **callp, PsError *error)
+{
+    PsVariable *table = request->variable;
+    bool reads = request->op == OP_PREFETCH,
+         needs_values = request->op != OP_DELETE_ROWS && (bags ? bags->n_bags : n_ids);
+    if ((n_ids && !ids) || (needs_values && !request->values))
+        return error_set(error, PS_INVALID, "a buffer is NULL");
+    g_autofree PsRowPlan *plan = NULL;
+    PsBagPlan *bag_plan = NULL;
+    TRY(row_plan_new(ids, n_ids, table->width, table->n_shards, &plan, error));
+    if (bags)
+        TRY(bag_plan_new(bags, plan, plan->starts[table->n_shards], reads, &bag_plan, error));
+    PsCall *call = *callp =
+        call_new_rows(request->op, table, g_steal_pointer(&plan), (void *)request->values);
+    call->bags = bag_plan;
+    call->weight += bag_plan ? bag_plan->size : 0;
+    call->found = reads ? options->found : NULL;
+    call->flags |= (call->found ? RECORD_FOUND : 0) | (reads && options->zeros ? RECORD_ZEROS : 0);
+    return PS_OK;
+}
+
+static PsStatus build_data(const PsRequest *request, const PsCallOptions *options, PsCall **callp,
+                           PsError *error)
 {
     PsVariable *variable = request->variable;
     bool rows = ops[request->op].rows;
     if (rows != (variable->width > 0))
         return definition_check_kind(&variable->description->definition, rows, error);
-    if (request->count && (!request->values || (rows && !request->ids)))
-        return error_set(error, PS_INVALID, "a buffer is NULL");
     if (!rows)
         return build_dense(request, callp, error);
-    PsRowPlan *plan = NULL;
-    TRY(row_plan_new(request->ids, request->count, variable->width, request->client->n_shards, &plan, error));
-    *callp = call_new_rows(request->op, variable, plan, (void *)request->values);
-    return PS_OK;
+    if (!request->pooled)
+        return build_rows(request, request->ids, request->count, NULL, options, callp, error);
+    PsBags bags = PS_BAGS_INIT;
+    if (!request->bags)
+        return error_set(error, PS_INVALID, "the bags are NULL");
+    TRY(config_read_struct(&bags, request->bags, "PsBags", error));
+    return build_rows(request, bags.ids, bags.n_ids, &bags, options, callp, error);
 }
 
 static PsStatus build_tune(const PsRequest *request, PsCall **callp, PsError *error)
@@ -86,8 +115,10 @@ static PsStatus build(const PsRequest *request, PsCallOptions *options, const Ps
                       PsCall **callp, PsError *error)
 {
     TRY(client_read_options(options, given, error));
+    if (request->op == OP_TUNE)
+        return build_tune(request, callp, error);
     if (request->variable)
-        return (request->op == OP_TUNE ? build_tune : build_data)(request, callp, error);
+        return build_data(request, options, callp, error);
     if (request->op == OP_STEP)
         return build_step(request, options, callp, error);
     *callp = call_new_control(request->op, 0, request->client->n_shards, NULL);
@@ -154,6 +185,23 @@ PsStatus ps_assign_rows(PsVariable *table, const int64_t *ids, size_t n_ids, con
                         const PsCallOptions *options)
 {
     return make_call((PsRequest){OP_ASSIGN_ROWS, NULL, table, rows, n_ids, ids}, options);
+}
+
+PsStatus ps_delete_rows(PsVariable *table, const int64_t *ids, size_t n_ids, const PsCallOptions *options)
+{
+    return make_call((PsRequest){OP_DELETE_ROWS, NULL, table, NULL, n_ids, ids}, options);
+}
+
+PsStatus ps_prefetch_bags(PsVariable *table, const PsBags *bags, float *pooled, const PsCallOptions *options)
+{
+    return make_call((PsRequest){OP_PREFETCH, NULL, table, pooled, .pooled = true, .bags = bags}, options);
+}
+
+PsStatus ps_send_bags(PsVariable *table, const PsBags *bags, const float *gradients,
+                      const PsCallOptions *options)
+{
+    return make_call((PsRequest){OP_SEND_ROWS, NULL, table, gradients, .pooled = true, .bags = bags},
+                     options);
 }
 
 PsStatus ps_tune(PsVariable *variable, const char *settings, const PsCallOptions *options)

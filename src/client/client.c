@@ -110,6 +110,8 @@ static void on_report(void *object, PsCall *call, const PsError *error)
     if (client->n_queued >= client->config.max_queued)
         driver_notify(&client->driver);
     client->n_queued -= call->weight;
+    if (!error)
+        call_deliver(call);
     conclude(client, call->future, call->counted, error);
 }
 

@@ -10,12 +10,18 @@ typedef struct {
     PsDefinition definition; /* shard 0's */
     uint64_t token;
     bool held;
-    uint64_t rows, bytes;
+    PsTally tally;
 } PsLookup;
 
 static PsStatus read_variable(const Ps__V1__Variable *message, PsDefinition *definition, PsError *error)
 {
     return message_to_definition(message ? message->definition : NULL, definition, error);
+}
+
+static PsTally add_up(PsTally sum, const Ps__V1__Variable *part)
+{
+    return (PsTally){sum.rows + part->rows, sum.bytes + part->bytes, sum.unadmitted + part->unadmitted,
+                     sum.expired + part->expired, sum.evicted + part->evicted};
 }
 
 /* Sends a Declaration or an Open to some shards, and adds up their answers. */
@@ -34,15 +40,14 @@ static PsStatus bind(PsLookup *lookup, PsOp op, uint32_t first, uint32_t end, co
             lookup->definition = definition;
             lookup->token = answer->token;
             lookup->held = answer->held;
-            lookup->rows = lookup->bytes = 0;
+            lookup->tally = (PsTally){0};
         }
         g_autofree char *here = definition_describe(&definition),
                         *there = definition_describe(&lookup->definition);
         if (!g_str_equal(here, there))
             return error_set(error, PS_CONFLICT, "it is %s on shard 0, but %s on shard %u", there, here,
                              shard);
-        lookup->rows += answer->variable->rows;
-        lookup->bytes += answer->variable->bytes;
+        lookup->tally = add_up(lookup->tally, answer->variable);
     }
     return PS_OK;
 }
@@ -131,7 +136,7 @@ static PsStatus keep_handle(const PsLookup *lookup, PsVariable **variablep, PsEr
     if (!*handle)
         *handle = variable_new(client, lookup->number, client->n_shards, client->config.n_lanes,
                                &lookup->definition);
-    variable_describe(*handle, &lookup->definition, lookup->rows, lookup->bytes);
+    variable_describe(*handle, &lookup->definition, lookup->tally);
     *variablep = *handle;
     return PS_OK;
 }
@@ -237,15 +242,13 @@ static PsStatus list_shard(PsClient *client, uint32_t shard, PsTime deadline, GP
             return PS_OK;
         for (size_t i = 0; i < page->n_variables; i++) {
             TRY(read_variable(page->variables[i], &last, error));
-            PsInfo *info = g_hash_table_lookup(by_name, last.name);
+            PsDescription *known = g_hash_table_lookup(by_name, last.name);
             if (shard == 0) {
-                g_ptr_array_add(found, info = &description_new(&last, 0, 0)->info);
-                g_hash_table_insert(by_name, (char *)info->name, info);
+                g_ptr_array_add(found, known = description_new(&last, (PsTally){0}));
+                g_hash_table_insert(by_name, known->definition.name, known);
             }
-            if (info) {
-                info->rows += page->variables[i]->rows;
-                info->bytes += page->variables[i]->bytes;
-            }
+            if (known)
+                description_set_tally(known, add_up(known->tally, page->variables[i]));
         }
     }
 }

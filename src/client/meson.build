@@ -1,7 +1,7 @@
 client_sources = files(
-  'attach.c', 'call.c', 'calls.c', 'checkpoint.c', 'client.c', 'config.c', 'declare.c', 'driver.c',
-  'faults.c', 'future.c', 'inquiries.c', 'link.c', 'pool.c', 'route.c', 'scan.c', 'schedule.c',
-  'switchboard.c', 'transport_grpc.c', 'transport_rings.c', 'variable.c', 'window.c',
+  'attach.c', 'bags.c', 'call.c', 'calls.c', 'checkpoint.c', 'client.c', 'config.c', 'declare.c',
+  'driver.c', 'faults.c', 'future.c', 'inquiries.c', 'link.c', 'pool.c', 'route.c', 'scan.c',
+  'schedule.c', 'switchboard.c', 'transport_grpc.c', 'transport_rings.c', 'variable.c', 'window.c',
 )
 
 client_code = static_library('client', client_sources, dependencies: common, c_args: vectorise,

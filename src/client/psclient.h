@@ -172,11 +172,20 @@ typedef struct {
     /* With PS_BFLOAT16, this client's gradients and reads travel in half the bytes, rounded to nearest even.
      * Buffers, assignments and the values on the server stay float32. */
     PsDtype wire;
+
+    /* For a table (docs/tables.md); 0 turns each off. A row is *used*, and an id *seen*, by a gradient. */
+    PsDtype storage;       /* PS_BFLOAT16 halves its values, which updates then round stochastically */
+    uint64_t admit_after;  /* an id gets a row when it is seen for this time, at most 255; earlier gradients
+                              are dropped */
+    uint64_t admit_memory; /* bytes on each shard for counting that, 4 for an id; 0 for 4 MiB */
+    uint64_t expire_steps; /* a row goes when it has not been used for so many steps */
+    uint64_t max_rows;     /* on all shards together; about the least recently used make room */
 } PsSpec;
 
-#define PS_SPEC_INIT                                                                               \
-    {                                                                                              \
-        sizeof(PsSpec), NULL, NULL, NULL, 0, PS_FLOAT32, PS_REDUCE_DEFAULT, 1.0, false, PS_FLOAT32 \
+#define PS_SPEC_INIT                                                                                \
+    {                                                                                               \
+        sizeof(PsSpec), NULL, NULL, NULL, 0, PS_FLOAT32, PS_REDUCE_DEFAULT, 1.0, false, PS_FLOAT32, \
+            PS_FLOAT32, 0, 0, 0, 0                                                                  \
     }
 
 /* Create the variable, or find it as it was trained so far. Another shape, width, dtype or kind of
@@ -207,6 +216,10 @@ typedef struct {
     uint64_t rows;  /* that a table holds */
     uint64_t bytes; /* of values and optimizer state */
     bool on_arrival;
+    PsDtype storage; /* these five as in PsSpec */
+    uint64_t admit_after, admit_memory, expire_steps, max_rows;
+    uint64_t unadmitted;       /* gradients of ids without a row that were dropped since the shards started */
+    uint64_t expired, evicted; /* rows, likewise */
 } PsInfo;
 
 /* The variable as it was when last declared or opened. Valid until the client is closed. */
@@ -236,11 +249,15 @@ typedef struct {
     double weight;     /* of this trainer in the mean, such as its number of examples */
     const void *state; /* up to PS_MAX_STATE bytes, kept with the step; see ps_progress() */
     size_t state_size;
+
+    /* For ps_prefetch() and ps_prefetch_bags() */
+    bool *found; /* receives, for each id, whether it has a row; it is a value buffer */
+    bool zeros;  /* an id without a row reads as zeros, and not as its initial value */
 } PsCallOptions;
 
-#define PS_CALL_OPTIONS_INIT                                                   \
-    {                                                                          \
-        sizeof(PsCallOptions), 0, NULL, NULL, NULL, false, false, 1.0, NULL, 0 \
+#define PS_CALL_OPTIONS_INIT                                                                \
+    {                                                                                       \
+        sizeof(PsCallOptions), 0, NULL, NULL, NULL, false, false, 1.0, NULL, 0, NULL, false \
     }
 
 /* Whole dense variables: `count` must be their number of elements. In a sync run, a read waits until this
@@ -252,13 +269,45 @@ PS_EXPORT PsStatus ps_assign(PsVariable *variable, const void *values, size_t co
                              const PsCallOptions *options);
 
 /* Rows of a table: the buffer has n_ids times its width elements. The gradients of a repeated id are
- * summed; of repeated assignments, the last wins. */
+ * summed; of repeated assignments, the last wins. No read creates a row, or counts as a use. */
 PS_EXPORT PsStatus ps_prefetch(PsVariable *table, const int64_t *ids, size_t n_ids, float *rows,
                                const PsCallOptions *options);
 PS_EXPORT PsStatus ps_send_rows(PsVariable *table, const int64_t *ids, size_t n_ids, const float *gradients,
                                 const PsCallOptions *options);
 PS_EXPORT PsStatus ps_assign_rows(PsVariable *table, const int64_t *ids, size_t n_ids, const float *rows,
                                   const PsCallOptions *options);
+
+/* Deletes rows with their optimizer state. An id without a row is no failure. */
+PS_EXPORT PsStatus ps_delete_rows(PsVariable *table, const int64_t *ids, size_t n_ids,
+                                  const PsCallOptions *options);
+
+typedef enum {
+    PS_POOL_SUM = 0,
+    PS_POOL_MEAN =
+        1, /* the sum over the number of ids, or over the sum of their weights; zeros if that is 0 */
+} PsPooling;
+
+/* Bags of ids, as for torch.nn.EmbeddingBag. All of it is copied. */
+typedef struct {
+    size_t size;
+    const int64_t *ids; /* one bag after the other */
+    size_t n_ids;
+    const int64_t *offsets; /* where each bag begins in `ids`, from 0 */
+    size_t n_bags;
+    const float *weights; /* one for each id, or NULL */
+    PsPooling pooling;
+} PsBags;
+
+#define PS_BAGS_INIT                                        \
+    {                                                       \
+        sizeof(PsBags), NULL, 0, NULL, 0, NULL, PS_POOL_SUM \
+    }
+
+/* The buffer has a row for each bag: its pooled rows, zeros if it is empty; or the gradient of those. */
+PS_EXPORT PsStatus ps_prefetch_bags(PsVariable *table, const PsBags *bags, float *pooled,
+                                    const PsCallOptions *options);
+PS_EXPORT PsStatus ps_send_bags(PsVariable *table, const PsBags *bags, const float *gradients,
+                                const PsCallOptions *options);
 
 /* Reads the rows that a table holds, a page at a time and in no order, without waiting for calls or steps.
  * Begin with a cursor of 0. Each page has 1 to `capacity` rows, and then `*n_idsp` is 0. `rows` may be NULL.

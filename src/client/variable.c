@@ -1,6 +1,16 @@
 #include "client/variable.h"
 
-PsDescription *description_new(const PsDefinition *definition, uint64_t rows, uint64_t bytes)
+void description_set_tally(PsDescription *description, PsTally tally)
+{
+    description->tally = tally;
+    description->info.rows = tally.rows;
+    description->info.bytes = tally.bytes;
+    description->info.unadmitted = tally.unadmitted;
+    description->info.expired = tally.expired;
+    description->info.evicted = tally.evicted;
+}
+
+PsDescription *description_new(const PsDefinition *definition, PsTally tally)
 {
     PsDescription *description = g_new(PsDescription, 1);
     description->definition = *definition;
@@ -18,10 +28,14 @@ PsDescription *description_new(const PsDefinition *definition, uint64_t rows, ui
         .reduce = definition->reduce,
         .scale = definition->scale,
         .seed = definition->seed,
-        .rows = rows,
-        .bytes = bytes,
         .on_arrival = definition->on_arrival,
+        .storage = definition->storage,
+        .admit_after = definition->admit_after,
+        .admit_memory = definition->admit_memory,
+        .expire_steps = definition->expire_steps,
+        .max_rows = definition->max_rows,
     };
+    description_set_tally(description, tally);
     return description;
 }
 
@@ -77,13 +91,14 @@ bool variable_fits(const PsVariable *variable, const PsDefinition *definition)
            variable->on_arrival == definition->on_arrival;
 }
 
-void variable_describe(PsVariable *variable, const PsDefinition *definition, uint64_t rows, uint64_t bytes)
+void variable_describe(PsVariable *variable, const PsDefinition *definition, PsTally tally)
 {
     variable->trainable = *definition->optimizer;
     const PsDescription *old = variable->description;
-    if (old && old->info.rows == rows && g_str_equal(old->info.optimizer, definition->optimizer) &&
+    if (old && memcmp(&old->tally, &tally, sizeof tally) == 0 &&
+        g_str_equal(old->info.optimizer, definition->optimizer) &&
         g_str_equal(old->info.init, definition->init))
         return;
-    variable->description = description_new(definition, rows, bytes);
+    variable->description = description_new(definition, tally);
     variable->descriptions = g_slist_prepend(variable->descriptions, variable->description);
 }

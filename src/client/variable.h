@@ -7,6 +7,7 @@
 typedef struct {
     PsInfo info;
     PsDefinition definition;
+    PsTally tally;
 } PsDescription;
 
 struct PsVariable {
@@ -37,7 +38,8 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(PsVariable, variable_free)
 
 /* Whether the handle would do for a variable with this definition. */
 bool variable_fits(const PsVariable *variable, const PsDefinition *definition);
-void variable_describe(PsVariable *variable, const PsDefinition *definition, uint64_t rows, uint64_t bytes);
+void variable_describe(PsVariable *variable, const PsDefinition *definition, PsTally tally);
 
 /* Free it with g_free(). */
-PsDescription *description_new(const PsDefinition *definition, uint64_t rows, uint64_t bytes);
+PsDescription *description_new(const PsDefinition *definition, PsTally tally);
+void description_set_tally(PsDescription *description, PsTally tally);

@@ -3,6 +3,9 @@
 #include <float.h>
 #include <math.h>
 
+#define MAX_SIGHTINGS 255
+#define MAX_EXPIRY (1u << 30)
+
 static PsStatus set_shape(PsDefinition *definition, const int64_t *shape, size_t n_dims, PsError *error)
 {
     if (n_dims > PS_MAX_DIMS)
@@ -59,6 +62,31 @@ static PsStatus set_spec(PsDefinition *definition, const PsSpec *spec, PsError *
     return PS_OK;
 }
 
+static PsStatus set_table_spec(PsDefinition *definition, const PsSpec *spec, PsError *error)
+{
+    if (!definition->width &&
+        (spec->storage || spec->admit_after || spec->admit_memory || spec->expire_steps || spec->max_rows))
+        return error_set(error, PS_INVALID,
+                         "only a table has a storage dtype, admission, expiry or a row limit");
+    if (spec->storage != PS_FLOAT32 && spec->storage != PS_BFLOAT16)
+        return error_set(error, PS_INVALID, "a table's rows are stored as float32 or bfloat16");
+    if (spec->admit_after > MAX_SIGHTINGS)
+        return error_set(error, PS_INVALID, "an id is admitted after at most %d gradients, not %" PRIu64,
+                         MAX_SIGHTINGS, spec->admit_after);
+    if (spec->admit_memory > (uint64_t)MAX_ELEMENTS || spec->max_rows > INT64_MAX)
+        return error_set(error, PS_INVALID,
+                         "the memory for admission, or the row limit, is beyond all reason");
+    if (spec->expire_steps > MAX_EXPIRY)
+        return error_set(error, PS_INVALID, "rows expire after at most 2^30 steps, not %" PRIu64,
+                         spec->expire_steps);
+    definition->storage = spec->storage;
+    definition->admit_after = (uint32_t)spec->admit_after;
+    definition->admit_memory = spec->admit_after > 1 ? spec->admit_memory ?: 4 * MIB : 0;
+    definition->expire_steps = (uint32_t)spec->expire_steps;
+    definition->max_rows = spec->max_rows;
+    return PS_OK;
+}
+
 PsStatus definition_init(PsDefinition *definition, const char *name, const int64_t *shape, size_t n_dims,
                          int64_t width, const PsSpec *spec, PsError *error)
 {
@@ -67,7 +95,8 @@ PsStatus definition_init(PsDefinition *definition, const char *name, const int64
     g_strlcpy(definition->name, name, sizeof definition->name);
     PsStatus status =
         width ? set_width(definition, width, n_dims, error) : set_shape(definition, shape, n_dims, error);
-    if (status != PS_OK || set_spec(definition, spec, error) != PS_OK)
+    if (status != PS_OK || set_spec(definition, spec, error) != PS_OK ||
+        set_table_spec(definition, spec, error) != PS_OK)
         return error_prefix(error, "variable '%s'", name);
     return PS_OK;
 }
@@ -75,7 +104,8 @@ PsStatus definition_init(PsDefinition *definition, const char *name, const int64
 char *definition_describe(const PsDefinition *definition)
 {
     if (definition->width)
-        return g_strdup_printf("table of width %zu", definition->width);
+        return g_strdup_printf("table of width %zu%s", definition->width,
+                               definition->storage == PS_BFLOAT16 ? " in bfloat16" : "");
     GString *text = g_string_new(dtypes[definition->dtype].name);
     g_string_append(text, " [");
     for (size_t i = 0; i < definition->n_dims; i++)

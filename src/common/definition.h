@@ -18,6 +18,9 @@ typedef struct {
     bool on_arrival;
     double scale;
     uint64_t seed;
+    PsDtype storage; /* these five are a table's, as in PsSpec */
+    uint32_t admit_after, expire_steps;
+    uint64_t admit_memory, max_rows;
     size_t n_dims;
     int64_t shape[PS_MAX_DIMS];
     char name[MAX_NAME + 1];
@@ -25,11 +28,17 @@ typedef struct {
     char optimizer[MAX_SPEC + 1];
 } PsDefinition;
 
+/* What a variable holds, and what its table has turned away or lost since the server started; as in PsInfo.
+ */
+typedef struct {
+    uint64_t rows, bytes, unadmitted, expired, evicted;
+} PsTally;
+
 /* A table if `width` is not 0. Checks all but the initializer and the optimizer, which the server reads. */
 PsStatus definition_init(PsDefinition *definition, const char *name, const int64_t *shape, size_t n_dims,
                          int64_t width, const PsSpec *spec, PsError *error);
 
-/* "float32 [784, 128]" or "table of width 32". */
+/* "float32 [784, 128]" or "table of width 32", which may end with " in bfloat16". */
 char *definition_describe(const PsDefinition *definition);
 
 static inline uint32_t definition_n_blocks(const PsDefinition *definition)

@@ -10,6 +10,7 @@ const PsOpInfo ops[N_OPS] = {
     [OP_PREFETCH] = {"prefetch", .data = true, .rows = true, .on_variable = true, .reads = true},
     [OP_SEND_ROWS] = {"send_rows", .data = true, .rows = true, .on_variable = true, .gradient = true},
     [OP_ASSIGN_ROWS] = {"assign_rows", .data = true, .rows = true, .on_variable = true},
+    [OP_DELETE_ROWS] = {"delete_rows", .data = true, .rows = true, .on_variable = true},
     [OP_TUNE] = {"tune", .on_variable = true},
     [OP_STEP] = {"step"},
     [OP_BARRIER] = {"barrier"},

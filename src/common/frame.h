@@ -10,8 +10,9 @@
 
 #define PROTOCOL_VERSION 1
 
-#define FRAME_TARGET (256 * KIB)      /* a frame takes operations until it has this size */
-#define ROWS_TARGET (FRAME_TARGET / 2) /* of a batch of rows, which take longer to gather while the peer waits */
+#define FRAME_TARGET (256 * KIB) /* a frame takes operations until it has this size */
+#define ROWS_TARGET \
+    (FRAME_TARGET / 2) /* of a batch of rows, which take longer to gather while the peer waits */
 #define FRAME_MAX_PAYLOAD (516 * KIB) /* of one operation: a block of 8-byte elements, in a message */
 #define FRAME_CAPACITY (FRAME_TARGET + FRAME_MAX_PAYLOAD + 4 * KIB)
 #define FRAME_MAX_RECORDS 1024
@@ -47,6 +48,8 @@ typedef enum {
     OP_LOAD = 24,
     OP_SCAN = 25,
     OP_REPLACE = 26,
+    /* Data */
+    OP_DELETE_ROWS = 27,
     N_OPS,
 } PsOp;
 
@@ -65,6 +68,8 @@ enum {
     RECORD_CONTINUES = 1 << 0, /* of the same call as the previous write to this variable */
     RECORD_SKIP = 1 << 1,      /* a step whose gradients are to be dropped */
     RECORD_BFLOAT16 = 1 << 2,  /* float32 values travel rounded, in it or in its answer */
+    RECORD_FOUND = 1 << 3,     /* a prefetch whose answer ends with a byte for each id: 1 if it has a row */
+    RECORD_ZEROS = 1 << 4,     /* a prefetch that reads zeros where there is no row */
 };
 
 /* An answer repeats its operation's record, with its own status, step and size. */

@@ -99,6 +99,11 @@ Ps__V1__Definition message_of_definition(const PsDefinition *definition)
     message.on_arrival = definition->on_arrival;
     message.reduce = (Ps__V1__Reduce)definition->reduce;
     message.scale = definition->scale;
+    message.storage = (Ps__V1__Dtype)definition->storage;
+    message.admit_after = definition->admit_after;
+    message.admit_memory = definition->admit_memory;
+    message.expire_steps = definition->expire_steps;
+    message.max_rows = definition->max_rows;
     return message;
 }
 
@@ -114,6 +119,11 @@ PsStatus message_to_definition(const Ps__V1__Definition *message, PsDefinition *
     spec.reduce = (PsReduce)message->reduce;
     spec.scale = message->scale == 0 ? 1 : message->scale;
     spec.on_arrival = message->on_arrival;
+    spec.storage = (PsDtype)message->storage;
+    spec.admit_after = message->admit_after;
+    spec.admit_memory = message->admit_memory;
+    spec.expire_steps = message->expire_steps;
+    spec.max_rows = message->max_rows;
     return definition_init(definition, message->name, message->shape, message->n_shape, message->width, &spec,
                            error);
 }

@@ -75,9 +75,7 @@ void row_plan_gather(const PsRowPlan *plan, uint32_t first, uint32_t count, cons
 {
     size_t width = plan->width;
     for (uint32_t entry = first; entry < first + count; entry++, out += width) {
-        uint32_t position = plan->position[entry];
-        while (!sum && plan->repeat[position])
-            position = plan->repeat[position];
+        uint32_t position = sum ? plan->position[entry] : row_plan_last(plan, entry);
         copy_values(out, rows + position * width, width * sizeof(float));
         while ((position = plan->repeat[position]))
             for (size_t column = 0; column < width; column++)

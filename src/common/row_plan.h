@@ -13,6 +13,18 @@ typedef struct {
     uint32_t *repeat;   /* by position: where the same id stands next, or 0 */
 } PsRowPlan;
 
+/* Goes through the positions of an entry's id, in order. */
+#define ROW_PLAN_EACH(at, plan, entry) \
+    for (uint32_t(at) = (plan)->position[entry], more = 1; more; more = (at) = (plan)->repeat[at])
+
+static inline uint32_t row_plan_last(const PsRowPlan *plan, uint32_t entry)
+{
+    uint32_t last = 0;
+    ROW_PLAN_EACH (position, plan, entry)
+        last = position;
+    return last;
+}
+
 /* Free the plan with g_free(). */
 PsStatus row_plan_new(const int64_t *ids, size_t n_ids, size_t width, uint32_t n_shards, PsRowPlan **planp,
                       PsError *error);

@@ -10,10 +10,12 @@ server_sources = files(
   'frontend/grpc/rpc_unary.c', 'frontend/grpc/server.c',
   'frontend/rings/connection.c', 'frontend/rings/ring_server.c',
   'store/arena.c', 'store/budget.c', 'store/dense.c', 'store/gradient.c', 'store/initializer.c',
-  'store/journal.c', 'store/optimizer.c', 'store/part.c', 'store/segment.c', 'store/slabs.c',
-  'store/snapshot.c', 'store/spec.c', 'store/table.c',
+  'store/journal.c', 'store/optimizer.c', 'store/part.c', 'store/removals.c', 'store/row_format.c',
+  'store/segment.c', 'store/sightings.c', 'store/slabs.c', 'store/snapshot.c', 'store/spec.c',
+  'store/table.c', 'store/table_rows.c', 'store/table_tidy.c',
   'store/optimizers/adagrad.c', 'store/optimizers/adam.c', 'store/optimizers/add.c',
-  'store/optimizers/ftrl.c', 'store/optimizers/rmsprop.c', 'store/optimizers/sgd.c',
+  'store/optimizers/ftrl.c', 'store/optimizers/rmsprop.c', 'store/optimizers/rowwise_adagrad.c',
+  'store/optimizers/sgd.c',
 )
 
 # The format of checkpoints, which psctl also reads and writes.

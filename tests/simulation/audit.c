@@ -11,7 +11,7 @@ static void check_values(PsLedger *ledger, const PsJob *job, uint32_t shard, int
     if (entry && !entry->held && variable == DENSE)
         dense_read(entry->part->dense, 0, values);
     else if (entry && !entry->held)
-        table_read(entry->part->table, &ledger->ids[shard], 1, values);
+        table_read(entry->part->table, &ledger->ids[shard], 1, values, NULL, false);
 
     if (memcmp((const void *)values, (const void *)view->values[variable], sizeof values) != 0) {
         PsCells applied = ledger_cells_of(ledger, values, variable, shard),

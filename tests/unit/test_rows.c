@@ -73,6 +73,7 @@ TEST(a_plan_has_each_id_once_on_its_shard_and_sums_its_rows_by_position)
 typedef struct {
     PsBudget budget;
     PsDefinition definition;
+    _Atomic int64_t step;
     PsJournal journal;
     PsTracker tracker;
     PsInitializer initializer;
@@ -88,10 +89,10 @@ static PsFixture *fixture_new(const char *optimizer)
     fixture->definition = (PsDefinition){.width = WIDTH, .name = "table", .init = "constant(val=5)"};
     CHECK_INT(initializer_init(&fixture->initializer, &fixture->definition, &error), PS_OK);
     CHECK_INT(optimizer_parse(&fixture->optimizer, optimizer, &error), PS_OK);
-    journal_init(&fixture->journal, &fixture->budget);
-    fixture->tracker =
-        (PsTracker){&fixture->journal, &fixture->definition, optimizer_n_planes(&fixture->optimizer)};
-    CHECK_INT(table_new(&fixture->tracker, &fixture->initializer, &fixture->budget, &fixture->table, &error),
+    journal_init(&fixture->journal, &fixture->budget, &fixture->step);
+    fixture->tracker = (PsTracker){&fixture->journal, &fixture->definition,
+                                   layout_of_variable(&fixture->definition, &fixture->optimizer)};
+    CHECK_INT(table_new(&fixture->tracker, &fixture->initializer, (PsShard){0, 1}, &fixture->table, &error),
               PS_OK);
     return fixture;
 }
@@ -153,7 +154,7 @@ TEST(a_growing_table_agrees_with_an_array)
             values[i] = (float)g_rand_int_range(random, -9, 10);
         PsError error;
         if (action == READ)
-            table_read(fixture->table, ids, n_ids, values);
+            table_read(fixture->table, ids, n_ids, values, NULL, false);
         else if (action == WRITE)
             CHECK_INT(table_write(fixture->table, &(PsBatch){n_ids, ids, NULL, {(uint8_t *)values}}, &error),
                       PS_OK);
@@ -166,9 +167,9 @@ TEST(a_growing_table_agrees_with_an_array)
         for (int key = 0; key < N_KEYS; key++)
             n_written += rows[key].written;
         CHECK_INT(n_wrong, 0);
-        CHECK_INT(table_n_rows(fixture->table), n_written);
+        CHECK_INT(table_tally(fixture->table).rows, n_written);
     }
-    CHECK(fixture->budget.used >= table_bytes(fixture->table));
+    CHECK(fixture->budget.used >= table_tally(fixture->table).bytes);
 }
 
 TEST(a_full_budget_refuses_only_rows_that_are_new)
@@ -205,11 +206,11 @@ TEST(threads_that_create_the_same_rows_lose_no_update)
         pthread_create(&threads[i], NULL, add_ones, fixture);
     for (int i = 0; i < 4; i++)
         pthread_join(threads[i], NULL);
-    CHECK_INT(table_n_rows(fixture->table), N_KEYS);
+    CHECK_INT(table_tally(fixture->table).rows, N_KEYS);
     int n_wrong = 0;
     for (int key = 0; key < N_KEYS; key++) {
         float row[WIDTH];
-        table_read(fixture->table, &(int64_t){id_of(key)}, 1, row);
+        table_read(fixture->table, &(int64_t){id_of(key)}, 1, row, NULL, false);
         n_wrong += row[0] != 5 + 4 || row[WIDTH - 1] != 5 + 4;
     }
     CHECK_INT(n_wrong, 0);

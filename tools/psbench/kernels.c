@@ -35,7 +35,7 @@ static void compare_adam(void)
 {
     PsBudget budget = {SIZE_MAX / 2};
     PsJournal journal;
-    journal_init(&journal, &budget);
+    journal_init(&journal, &budget, NULL);
     PsSpec spec = PS_SPEC_INIT;
     spec.optimizer = "adam";
     PsDefinition definition;

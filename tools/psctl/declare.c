@@ -2,8 +2,8 @@
 #include "psctl/command.h"
 #include "psctl/numbers.h"
 
-static char *shape_text, *init, *optimizer, *dtype_name, *reduce_name;
-static gint64 width = G_MININT64, seed;
+static char *shape_text, *init, *optimizer, *dtype_name, *reduce_name, *storage_name, *admit_memory;
+static gint64 width = G_MININT64, seed, admit_after, expire_steps, max_rows;
 static double scale = 1;
 static gboolean on_arrival;
 
@@ -18,8 +18,27 @@ static const GOptionEntry flags[] = {
     {"reduce", 0, 0, G_OPTION_ARG_FILENAME, &reduce_name, "How a sync step combines gradients", "mean|sum"},
     {"scale", 0, 0, G_OPTION_ARG_DOUBLE, &scale, "Multiplies the sum (1)", "X"},
     {"on-arrival", 0, 0, G_OPTION_ARG_NONE, &on_arrival, "Apply gradients as they come, also in a sync run"},
+    {"storage", 0, 0, G_OPTION_ARG_FILENAME, &storage_name, "Of a table's values (float32)", "bfloat16"},
+    {"admit-after", 0, 0, G_OPTION_ARG_INT64, &admit_after, "Give an id a row with its Kth gradient (1)",
+     "K"},
+    {"admit-memory", 0, 0, G_OPTION_ARG_FILENAME, &admit_memory, "On each shard, for counting those (4M)",
+     "SIZE"},
+    {"expire-steps", 0, 0, G_OPTION_ARG_INT64, &expire_steps, "Remove rows that had no gradient for so long",
+     "N"},
+    {"max-rows", 0, 0, G_OPTION_ARG_INT64, &max_rows, "Beyond so many, evict the least recently used", "N"},
     {NULL},
 };
+
+static PsStatus read_dtype(PsInvocation *invocation, const char *name, PsDtype *dtypep, PsError *error)
+{
+    *dtypep = name ? dtype_named(name) : PS_FLOAT32;
+    if (*dtypep < N_DTYPES)
+        return PS_OK;
+    g_autoptr(GString) known = g_string_new(NULL);
+    for (size_t i = 0; i < N_DTYPES; i++)
+        g_string_append_printf(known, "%s%s", i ? ", " : "", dtypes[i].name);
+    return usage_error(invocation, error, "unknown dtype '%s'; there are %s", name, known->str);
+}
 
 static PsStatus read_spec(PsInvocation *invocation, PsSpec *spec, PsError *error)
 {
@@ -32,13 +51,17 @@ static PsStatus read_spec(PsInvocation *invocation, PsSpec *spec, PsError *error
         return usage_error(invocation, error, "--reduce takes mean or sum, not '%s'", reduce_name);
     if (reduce_name)
         spec->reduce = g_str_equal(reduce_name, "sum") ? PS_REDUCE_SUM : PS_REDUCE_MEAN;
-    g_autoptr(GString) known = g_string_new(NULL);
-    for (spec->dtype = PS_FLOAT32; spec->dtype < N_DTYPES; spec->dtype++) {
-        if (!dtype_name || g_str_equal(dtypes[spec->dtype].name, dtype_name))
-            return PS_OK;
-        g_string_append_printf(known, "%s%s", known->len ? ", " : "", dtypes[spec->dtype].name);
-    }
-    return usage_error(invocation, error, "unknown dtype '%s'; there are %s", dtype_name, known->str);
+    if (admit_after < 0 || expire_steps < 0 || max_rows < 0)
+        return usage_error(invocation, error,
+                           "--admit-after, --expire-steps and --max-rows cannot be negative");
+    if (admit_memory && !text_to_size(admit_memory, &spec->admit_memory))
+        return usage_error(invocation, error, "--admit-memory takes a size, such as 64M, not '%s'",
+                           admit_memory);
+    spec->admit_after = (uint64_t)admit_after;
+    spec->expire_steps = (uint64_t)expire_steps;
+    spec->max_rows = (uint64_t)max_rows;
+    TRY(read_dtype(invocation, storage_name, &spec->storage, error));
+    return read_dtype(invocation, dtype_name, &spec->dtype, error);
 }
 
 static PsStatus declare(PsInvocation *invocation, PsError *error)

@@ -128,7 +128,7 @@ static PsStatus read_values(PsImport *import, const PsItem *item, uint64_t first
         if (!isfinite(((const float *)batch->planes[0])[i]))
             return error_set(error, PS_NOT_FINITE, "element %" PRIu64 " of tensor '%s' is NaN or infinite",
                              first + i, item->values->name);
-    batch->plane_size = count * dtypes[to].size;
+    batch->sizes[0] = count * dtypes[to].size;
     progress_add(&import->bar, count * dtypes[from].size);
     return PS_OK;
 }
@@ -139,7 +139,7 @@ static PsStatus stream(PsImport *import, const PsItem *item, PsVariable *variabl
     const PsDefinition *definition = &item->definition;
     size_t width = definition->width,
            n_keys = width ? (size_t)item->values->shape[0] : definition_n_blocks(definition);
-    g_autofree PsBatch *batch = batch_new(definition, 1);
+    g_autofree PsBatch *batch = batch_new(definition, NULL);
     batch->updates = NULL;
     for (size_t key = 0; key < n_keys; key += batch->n_keys) {
         batch->n_keys = MIN(batch->capacity, n_keys - key);

@@ -1,5 +1,6 @@
 #include "psctl/loader.h"
 
+/* One plane at a time, since all of them may not fit a frame. */
 static PsStatus load(PsVariable *variable, uint32_t shard, const PsBatch *batch, PsError *error)
 {
     Ps__V1__Batch message = PS__V1__BATCH__INIT;
@@ -7,14 +8,27 @@ static PsStatus load(PsVariable *variable, uint32_t shard, const PsBatch *batch,
     message.n_keys = batch->n_keys;
     message.updates = batch->updates;
     message.n_updates = batch->updates ? batch->n_keys : 0;
-    for (; message.plane < MAX_PLANES && batch->planes[message.plane]; message.plane++) {
-        message.values = (ProtobufCBinaryData){batch->plane_size, batch->planes[message.plane]};
+    message.removes = batch->removes;
+    do {
+        message.values = (ProtobufCBinaryData){batch->sizes[message.plane], batch->planes[message.plane]};
         PsCall *call = call_new_control(OP_LOAD, shard, shard + 1, &message);
         call->variable = variable;
         call->number = variable->number;
         TRY(client_run(variable->client, call, client_deadline(variable->client), error));
-    }
+    } while (++message.plane < MAX_PLANES && batch->planes[message.plane]);
     return PS_OK;
+}
+
+/* One shard's items out of an array with one for each key. Of a repeated key, the last counts. */
+static void *gather(const PsRowPlan *plan, uint32_t shard, const void *items, size_t item_size,
+                    GPtrArray *owner)
+{
+    uint8_t *share = g_malloc_n(plan->starts[shard + 1] - plan->starts[shard], item_size);
+    g_ptr_array_add(owner, share);
+    for (uint32_t entry = plan->starts[shard], i = 0; entry < plan->starts[shard + 1]; entry++, i++)
+        memcpy(share + i * item_size, (const uint8_t *)items + row_plan_last(plan, entry) * item_size,
+               item_size);
+    return share;
 }
 
 PsStatus loader_write(PsVariable *variable, const PsBatch *batch, PsError *error)
@@ -25,26 +39,21 @@ PsStatus loader_write(PsVariable *variable, const PsBatch *batch, PsError *error
                     placement_of_block(hash_name(variable->name), (uint32_t)batch->keys[0], n_shards), batch,
                     error);
 
-    size_t n_planes = 0, size = variable->width * sizeof(float);
-    while (n_planes < MAX_PLANES && batch->planes[n_planes])
-        n_planes++;
     g_autofree PsRowPlan *plan = NULL;
     TRY(row_plan_new(batch->keys, batch->n_keys, variable->width, n_shards, &plan, error));
-    g_autofree PsBatch *share = batch_new(&variable->description->definition, n_planes);
     for (uint32_t shard = 0; shard < n_shards; shard++) {
-        uint32_t first = plan->starts[shard], count = plan->starts[shard + 1] - first;
-        PsBatch out = *share;
-        out.n_keys = count;
-        out.keys = plan->ids + first;
-        out.updates = batch->updates ? share->updates : NULL;
-        out.plane_size = count * size;
-        for (uint32_t i = 0; batch->updates && i < count; i++)
-            out.updates[i] = batch->updates[plan->position[first + i]];
-        for (size_t plane = 0; plane < n_planes; plane++)
-            row_plan_gather(plan, first, count, (const float *)batch->planes[plane], false,
-                            (float *)out.planes[plane]);
-        if (count)
-            TRY(load(variable, shard, &out, error));
+        PsBatch share = {plan->starts[shard + 1] - plan->starts[shard], plan->ids + plan->starts[shard],
+                         .removes = batch->removes};
+        if (!share.n_keys)
+            continue;
+        g_autoptr(GPtrArray) copies = g_ptr_array_new_with_free_func(g_free);
+        if (batch->updates)
+            share.updates = gather(plan, shard, batch->updates, sizeof *batch->updates, copies);
+        for (size_t i = 0; i < MAX_PLANES && batch->planes[i]; i++) {
+            share.planes[i] = gather(plan, shard, batch->planes[i], batch->sizes[i] / batch->n_keys, copies);
+            share.sizes[i] = batch->sizes[i] / batch->n_keys * share.n_keys;
+        }
+        TRY(load(variable, shard, &share, error));
     }
     return PS_OK;
 }

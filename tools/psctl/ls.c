@@ -9,6 +9,14 @@ static JsonObject *to_json(const PsInfo *info)
     if (info->width) {
         json_object_set_int_member(object, "width", (gint64)info->width);
         json_object_set_int_member(object, "rows", (gint64)info->rows);
+        json_object_set_string_member(object, "storage", dtypes[info->storage].name);
+        json_object_set_int_member(object, "admit_after", (gint64)info->admit_after);
+        json_object_set_int_member(object, "admit_memory", (gint64)info->admit_memory);
+        json_object_set_int_member(object, "expire_steps", (gint64)info->expire_steps);
+        json_object_set_int_member(object, "max_rows", (gint64)info->max_rows);
+        json_object_set_int_member(object, "unadmitted", (gint64)info->unadmitted);
+        json_object_set_int_member(object, "expired", (gint64)info->expired);
+        json_object_set_int_member(object, "evicted", (gint64)info->evicted);
     } else {
         JsonArray *shape = json_array_new();
         for (size_t i = 0; i < info->n_dims; i++)
@@ -32,6 +40,8 @@ static void add_line(GString *lines, const PsInfo *info)
     g_string_append_printf(lines, "%s\t%s", info->name, kind);
     if (info->width)
         g_string_append_printf(lines, ", %" PRIu64 " row%s", info->rows, info->rows == 1 ? "" : "s");
+    if (info->max_rows)
+        g_string_append_printf(lines, " of at most %" PRIu64, info->max_rows);
     g_string_append_printf(lines, "\t%s\t%s\n", text_of_size(info->bytes).text,
                            *info->optimizer ? info->optimizer : "-");
 }

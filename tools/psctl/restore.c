@@ -49,9 +49,10 @@ static PsStatus begin_variable(void *object, const PsSavedVariable *saved, PsErr
 static PsStatus take_batch(void *object, const PsBatch *batch, PsError *error)
 {
     PsRestoring *restoring = object;
-    progress_add(restoring->bar, batch->n_keys * (sizeof *batch->keys + sizeof *batch->updates));
+    progress_add(restoring->bar,
+                 batch->n_keys * (sizeof *batch->keys + (batch->updates ? sizeof *batch->updates : 0)));
     for (size_t i = 0; i < MAX_PLANES && batch->planes[i]; i++)
-        progress_add(restoring->bar, batch->plane_size);
+        progress_add(restoring->bar, batch->sizes[i]);
     return loader_write(restoring->variable, batch, error);
 }
 

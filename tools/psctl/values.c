@@ -1,4 +1,4 @@
-/* psctl send, assign, get and prefetch */
+/* psctl send, assign, delete, get and prefetch */
 #include "psctl/command.h"
 #include "psctl/numbers.h"
 
@@ -81,6 +81,19 @@ static PsStatus read_rows(PsInvocation *invocation, PsError *error)
     return ids_text ? read_values(invocation, error) : usage_error(invocation, error, "prefetch needs --ids");
 }
 
+static PsStatus delete_rows(PsInvocation *invocation, PsError *error)
+{
+    if (!ids_text)
+        return usage_error(invocation, error, "delete needs --ids; drop removes a whole variable");
+    PsVariable *table = NULL;
+    g_autoptr(GArray) ids = NULL;
+    TRY(open_with_ids(invocation, &table, &ids, error));
+    ps_delete_rows(table, (int64_t *)ids->data, ids->len, NULL);
+    return checked(ps_wait(invocation->client), error);
+}
+
+const PsCommand command_delete = {"delete", "NAME --ids 1,2", "Delete rows of a table", 1, 1,
+                                  flags,    delete_rows};
 const PsCommand command_send = {"send",
                                 "NAME [--ids 1,2] VALUES",
                                 "Apply a gradient: a flat JSON array, or - for standard input",

@@ -27,25 +27,28 @@ static PsSavedVariable *variable_at(const PsArchive *archive, size_t index)
     return &g_array_index(archive->manifest->variables, PsSavedVariable, index);
 }
 
+static void add_tensor(GArray *tensors, const PsSavedVariable *variable, size_t tensor)
+{
+    char *name = g_strconcat(variable->definition.name, "/", saved_tensor_name(variable, tensor), NULL);
+    int64_t n_keys = (int64_t)(tensor == TENSOR_REMOVED ? variable->n_removed : variable->n_keys);
+    const PsPlane *plane = tensor < TENSOR_VALUES ? NULL : &variable->layout.planes[tensor - TENSOR_VALUES];
+    if (!plane)
+        tensors_add(tensors, name, tensor == TENSOR_UPDATES ? PS_INT32 : PS_INT64, &n_keys, 1);
+    else if (plane->columns)
+        tensors_add(tensors, name, plane->dtype, (int64_t[]){n_keys, (int64_t)plane->columns}, 2);
+    else
+        tensors_add(tensors, name, plane->dtype, &(int64_t){(int64_t)variable->n_elements}, 1);
+}
+
 static PsArchive *archive_new(const PsManifest *manifest)
 {
     PsArchive *archive = g_new(PsArchive, 1);
     *archive = (PsArchive){(PsManifest *)manifest, FILE_CLOSED, tensors_new(),
                            g_malloc0_n(manifest->variables->len, sizeof *archive->cursors)};
-    for (size_t i = 0; i < manifest->variables->len; i++) {
-        const PsSavedVariable *variable = variable_at(archive, i);
-        const PsDefinition *definition = &variable->definition;
-        const int64_t rows[] = {(int64_t)variable->n_keys, (int64_t)definition->width};
-        const int64_t flat[] = {(int64_t)variable->n_elements};
-        for (size_t t = 0; t < variable->n_tensors; t++) {
-            char *name = g_strconcat(definition->name, "/", variable->tensors[t], NULL);
-            if (t < TENSOR_VALUES)
-                tensors_add(archive->tensors, name, t == TENSOR_KEYS ? PS_INT64 : PS_INT32, rows, 1);
-            else
-                tensors_add(archive->tensors, name, definition->dtype, definition->width ? rows : flat,
-                            definition->width ? 2 : 1);
-        }
-    }
+    for (size_t i = 0; i < manifest->variables->len; i++)
+        for (size_t t = saved_first_tensor(variable_at(archive, i));
+             t < saved_end_tensor(variable_at(archive, i)); t++)
+            add_tensor(archive->tensors, variable_at(archive, i), t);
     return archive;
 }
 
@@ -53,7 +56,8 @@ static void start_cursors(PsArchive *archive)
 {
     const PsTensor *tensor = (PsTensor *)archive->tensors->data;
     for (size_t i = 0; i < archive->manifest->variables->len; i++)
-        for (size_t t = 0; t < variable_at(archive, i)->n_tensors; t++, tensor++)
+        for (size_t t = saved_first_tensor(variable_at(archive, i));
+             t < saved_end_tensor(variable_at(archive, i)); t++, tensor++)
             archive->cursors[i][t] = (PsCursor){archive->manifest->header_size + tensor->offset, tensor->size,
                                                 NULL, XXH3_64bits("", 0)};
 }
@@ -84,11 +88,11 @@ static void advance(PsCursor *cursor, const void *bytes, size_t size)
 
 static struct iovec piece_of(const PsBatch *batch, size_t tensor)
 {
-    if (tensor == TENSOR_KEYS)
+    if (tensor == TENSOR_REMOVED || tensor == TENSOR_KEYS)
         return (struct iovec){batch->keys, batch->n_keys * sizeof *batch->keys};
     if (tensor == TENSOR_UPDATES)
         return (struct iovec){batch->updates, batch->n_keys * sizeof *batch->updates};
-    return (struct iovec){batch->planes[tensor - TENSOR_VALUES], batch->plane_size};
+    return (struct iovec){batch->planes[tensor - TENSOR_VALUES], batch->sizes[tensor - TENSOR_VALUES]};
 }
 
 /* ---- Writing ---- */
@@ -112,7 +116,8 @@ PsStatus archive_create(PsManifest *manifest, PsArchive **archivep, PsError *err
 
 PsStatus archive_append(PsArchive *archive, size_t variable, const PsBatch *batch, PsError *error)
 {
-    for (size_t t = 0; batch->n_keys && t < variable_at(archive, variable)->n_tensors; t++) {
+    size_t end = batch->removes ? TENSOR_KEYS : saved_end_tensor(variable_at(archive, variable));
+    for (size_t t = batch->removes ? TENSOR_REMOVED : TENSOR_KEYS; batch->n_keys && t < end; t++) {
         PsCursor *cursor = &archive->cursors[variable][t];
         struct iovec piece = piece_of(batch, t);
         g_assert(piece.iov_len <= cursor->left);
@@ -125,7 +130,8 @@ PsStatus archive_append(PsArchive *archive, size_t variable, const PsBatch *batc
 PsStatus archive_finish(PsArchive *archive, PsError *error)
 {
     for (size_t i = 0; i < archive->manifest->variables->len; i++) {
-        for (size_t t = 0; t < variable_at(archive, i)->n_tensors; t++) {
+        for (size_t t = saved_first_tensor(variable_at(archive, i));
+             t < saved_end_tensor(variable_at(archive, i)); t++) {
             g_assert(!archive->cursors[i][t].left);
             variable_at(archive, i)->checksums[t] = archive->cursors[i][t].checksum;
         }
@@ -160,7 +166,7 @@ static PsStatus damaged(const PsArchive *archive, const PsSavedVariable *variabl
                         PsError *error)
 {
     return error_set(error, PS_CORRUPT, "%s is damaged: tensor '%s/%s' does not match its checksum",
-                     archive->file.path, variable->definition.name, variable->tensors[tensor]);
+                     archive->file.path, variable->definition.name, saved_tensor_name(variable, tensor));
 }
 
 static PsStatus read_batch(PsArchive *archive, size_t index, PsBatch *batch, PsError *error)
@@ -168,14 +174,17 @@ static PsStatus read_batch(PsArchive *archive, size_t index, PsBatch *batch, PsE
     const PsSavedVariable *variable = variable_at(archive, index);
     const PsDefinition *definition = &variable->definition;
     PsCursor *cursors = archive->cursors[index];
-    batch->n_keys = MIN(batch->capacity, cursors[TENSOR_KEYS].left / sizeof(int64_t));
-    batch->plane_size = batch->n_keys * definition->width * sizeof(float);
-    for (size_t t = 0; t < variable->n_tensors; t++) {
+    size_t first = batch->removes ? TENSOR_REMOVED : TENSOR_KEYS, n_elements = 0;
+    batch->n_keys = MIN(batch->capacity, cursors[first].left / sizeof(int64_t));
+    for (size_t t = first; t < (batch->removes ? TENSOR_KEYS : saved_end_tensor(variable)); t++) {
         if (t == TENSOR_VALUES && !definition->width) {
             if ((uint64_t)batch->keys[0] >= definition_n_blocks(definition))
                 return damaged(archive, variable, TENSOR_KEYS, error);
-            batch->plane_size = definition_block_size(definition, (uint32_t)batch->keys[0]);
+            n_elements = definition_block_elements(definition, (uint32_t)batch->keys[0]);
         }
+        if (t >= TENSOR_VALUES)
+            batch->sizes[t - TENSOR_VALUES] =
+                batch->n_keys * plane_size(&variable->layout.planes[t - TENSOR_VALUES], n_elements);
         struct iovec piece = piece_of(batch, t);
         if (piece.iov_len > cursors[t].left)
             return damaged(archive, variable, TENSOR_KEYS, error);
@@ -189,6 +198,7 @@ static PsStatus read_batch(PsArchive *archive, size_t index, PsBatch *batch, PsE
 typedef struct {
     PsArchive *archive;
     size_t index;
+    bool removals; /* it reads these, or else the rest */
     const PsBatchSink *sink;
     pthread_mutex_t lock; /* guards the archive and `error` */
     PsError error;
@@ -203,7 +213,8 @@ static bool read_next(PsReading *reading, PsBatch *batch, const PsError *last)
         error_prefix(&reading->error, "%s: variable '%s'", reading->archive->file.path,
                      variable_at(reading->archive, reading->index)->definition.name);
     }
-    return reading->error.status == PS_OK && reading->archive->cursors[reading->index][TENSOR_KEYS].left &&
+    return reading->error.status == PS_OK &&
+           reading->archive->cursors[reading->index][batch->removes ? TENSOR_REMOVED : TENSOR_KEYS].left &&
            read_batch(reading->archive, reading->index, batch, &reading->error) == PS_OK;
 }
 
@@ -211,7 +222,9 @@ static void *read_batches(void *object)
 {
     PsReading *reading = object;
     const PsSavedVariable *variable = variable_at(reading->archive, reading->index);
-    g_autofree PsBatch *batch = batch_new(&variable->definition, variable->n_tensors - TENSOR_VALUES);
+    g_autofree PsBatch *batch = batch_new(&variable->definition, &variable->layout);
+    if (reading->removals)
+        *batch = (PsBatch){.keys = batch->keys, .removes = true, .capacity = batch->capacity};
     for (PsError error = {0}; read_next(reading, batch, &error);)
         error.status = reading->sink ? reading->sink->take(reading->sink->object, batch, &error) : PS_OK;
     return NULL;
@@ -220,7 +233,10 @@ static void *read_batches(void *object)
 PsStatus archive_read(PsArchive *archive, size_t index, const PsBatchSink *sink, PsError *error)
 {
     const PsSavedVariable *variable = variable_at(archive, index);
-    PsReading reading = {archive, index, sink, PTHREAD_MUTEX_INITIALIZER};
+    PsReading reading = {archive, index, true, sink, PTHREAD_MUTEX_INITIALIZER};
+    if (variable->n_removed) /* first, since an id may have come back */
+        read_batches(&reading);
+    reading.removals = false;
     pthread_t helpers[MAX_HELPERS];
     size_t n_helpers = 0, n_wanted = MIN(variable->n_keys / ROWS_A_HELPER, g_get_num_processors() - 1);
     while (sink && sink->concurrent && n_helpers < MIN(n_wanted, MAX_HELPERS) &&
@@ -233,7 +249,7 @@ PsStatus archive_read(PsArchive *archive, size_t index, const PsBatchSink *sink,
         return (*error = reading.error).status;
 
     const PsCursor *cursors = archive->cursors[index];
-    for (size_t t = 0; t < variable->n_tensors; t++)
+    for (size_t t = saved_first_tensor(variable); t < saved_end_tensor(variable); t++)
         if (cursors[t].left || cursors[t].checksum != variable->checksums[t])
             return damaged(archive, variable, t, error);
     return PS_OK;

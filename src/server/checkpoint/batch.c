@@ -1,16 +1,27 @@
 #include "server/checkpoint/batch.h"
 
-PsBatch *batch_new(const PsDefinition *definition, size_t n_planes)
+void layout_add(PsLayout *layout, const char *name, PsDtype dtype, size_t columns)
 {
-    size_t width = definition->width, capacity = width ? MAX(BLOCK_ELEMENTS / (width + 3), 1) : 1;
-    size_t n_elements = width ? capacity * width : MIN(definition->n_elements, BLOCK_ELEMENTS);
-    size_t plane_room = (n_elements * dtypes[definition->dtype].size + 7) / 8 * 8;
-    size_t size = sizeof(PsBatch) + n_planes * plane_room + capacity * (sizeof(int64_t) + sizeof(uint32_t));
+    PsPlane *plane = &layout->planes[layout->n_planes++];
+    *plane = (PsPlane){.dtype = dtype, .columns = columns};
+    g_strlcpy(plane->name, name, sizeof plane->name);
+}
+
+PsBatch *batch_new(const PsDefinition *definition, const PsLayout *layout)
+{
+    PsLayout values = {1, {{.dtype = definition->dtype, .columns = definition->width}}};
+    layout = layout ?: &values;
+    size_t capacity = definition->width ? MAX(BLOCK_ELEMENTS / (definition->width + 3), 1) : 1;
+    size_t offsets[MAX_PLANES + 1] = {sizeof(PsBatch) + capacity * sizeof(int64_t)};
+    for (size_t i = 0; i < layout->n_planes; i++) {
+        size_t room = capacity * plane_size(&layout->planes[i], MIN(definition->n_elements, BLOCK_ELEMENTS));
+        offsets[i + 1] = offsets[i] + (room + 7) / 8 * 8;
+    }
+    size_t size = offsets[layout->n_planes] + capacity * sizeof(uint32_t);
     PsBatch *batch = g_malloc(size);
     *batch = (PsBatch){.keys = (int64_t *)(batch + 1), .capacity = capacity, .allocated = size};
-    uint8_t *next = (uint8_t *)(batch->keys + capacity);
-    for (size_t i = 0; i < n_planes; i++, next += plane_room)
-        batch->planes[i] = next;
-    batch->updates = (uint32_t *)next;
+    for (size_t i = 0; i < layout->n_planes; i++)
+        batch->planes[i] = (uint8_t *)batch + offsets[i];
+    batch->updates = (uint32_t *)((uint8_t *)batch + offsets[layout->n_planes]);
     return batch;
 }

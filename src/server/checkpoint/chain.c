@@ -38,7 +38,7 @@ static PsStatus read_variable(const GPtrArray *chain, const GPtrArray *archives,
         const PsSavedVariable *found =
             all ? bsearch(newest->definition.name, all, manifest->variables->len, sizeof *all, compare_name)
                 : NULL;
-        if (!found || n_links == chain->len || found->n_tensors != newest->n_tensors)
+        if (!found || n_links == chain->len || found->layout.n_planes != newest->layout.n_planes)
             return error_set(error, PS_CORRUPT, "%s lacks variable '%s'", manifest->directory,
                              newest->definition.name);
         indexes[n_links] = (size_t)(found - all);

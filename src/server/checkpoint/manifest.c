@@ -33,13 +33,17 @@ void manifest_free(PsManifest *manifest)
     g_free(manifest);
 }
 
-PsSavedVariable *manifest_add_variable(PsManifest *manifest, const PsDefinition *definition,
-                                       const char *const *states, size_t n_states)
+const char *saved_tensor_name(const PsSavedVariable *variable, size_t tensor)
 {
-    PsSavedVariable variable = {*definition, .n_tensors = TENSOR_VALUES + 1,
-                                .tensors = {"keys", "updates", "values"}};
-    for (size_t i = 0; i < n_states; i++)
-        g_strlcpy(variable.tensors[variable.n_tensors++], states[i], sizeof variable.tensors[0]);
+    static const char *const names[] = {
+        [TENSOR_REMOVED] = "removed", [TENSOR_KEYS] = "keys", [TENSOR_UPDATES] = "updates"};
+    return tensor < TENSOR_VALUES ? names[tensor] : variable->layout.planes[tensor - TENSOR_VALUES].name;
+}
+
+PsSavedVariable *manifest_add_variable(PsManifest *manifest, const PsDefinition *definition,
+                                       const PsLayout *layout)
+{
+    PsSavedVariable variable = {*definition, .layout = *layout};
     g_array_append_val(manifest->variables, variable);
     return &g_array_index(manifest->variables, PsSavedVariable, manifest->variables->len - 1);
 }
@@ -52,6 +56,25 @@ static char *own_checksum(char *text)
 }
 
 /* ---- Writing ---- */
+
+static void put_unless_zero(JsonObject *object, const char *key, uint64_t count)
+{
+    if (count)
+        json_object_set_int_member(object, key, (gint64)count);
+}
+
+static JsonObject *write_tensor(const PsSavedVariable *variable, size_t tensor)
+{
+    JsonObject *object = json_object_new();
+    json_object_set_string_member(object, "name", saved_tensor_name(variable, tensor));
+    json_put_bits(object, "checksum", variable->checksums[tensor]);
+    const PsPlane *plane = tensor < TENSOR_VALUES ? NULL : &variable->layout.planes[tensor - TENSOR_VALUES];
+    if (plane && plane->dtype != variable->definition.dtype)
+        json_object_set_string_member(object, "dtype", dtypes[plane->dtype].name);
+    if (plane && plane->columns != variable->definition.width)
+        json_object_set_int_member(object, "columns", (gint64)plane->columns);
+    return object;
+}
 
 static JsonObject *write_variable(const PsSavedVariable *variable)
 {
@@ -71,13 +94,16 @@ static JsonObject *write_variable(const PsSavedVariable *variable)
     json_object_set_boolean_member(object, "whole", variable->whole);
     json_object_set_int_member(object, "keys", (gint64)variable->n_keys);
     json_object_set_int_member(object, "elements", (gint64)variable->n_elements);
+    if (definition->storage != PS_FLOAT32)
+        json_object_set_string_member(object, "storage", dtypes[definition->storage].name);
+    put_unless_zero(object, "admit_after", definition->admit_after);
+    put_unless_zero(object, "admit_memory", definition->admit_memory);
+    put_unless_zero(object, "expire_steps", definition->expire_steps);
+    put_unless_zero(object, "max_rows", definition->max_rows);
+    put_unless_zero(object, "removed", variable->n_removed);
     JsonArray *tensors = json_array_new();
-    for (size_t i = 0; i < variable->n_tensors; i++) {
-        JsonObject *tensor = json_object_new();
-        json_object_set_string_member(tensor, "name", variable->tensors[i]);
-        json_put_bits(tensor, "checksum", variable->checksums[i]);
-        json_array_add_object_element(tensors, tensor);
-    }
+    for (size_t i = saved_first_tensor(variable); i < saved_end_tensor(variable); i++)
+        json_array_add_object_element(tensors, write_tensor(variable, i));
     json_object_set_array_member(object, "tensors", tensors);
     return object;
 }
@@ -125,6 +151,17 @@ PsStatus manifest_write(const PsManifest *manifest, PsError *error)
 
 /* ---- Reading ---- */
 
+static uint64_t count_or(PsJson *json, JsonObject *object, const char *key, uint64_t fallback)
+{
+    return object && json_object_has_member(object, key) ? (uint64_t)json_count(json, object, key) : fallback;
+}
+
+static PsDtype dtype_or(PsJson *json, JsonObject *object, const char *key, PsDtype fallback)
+{
+    return object && json_object_has_member(object, key) ? dtype_named(json_text(json, object, key))
+                                                         : fallback;
+}
+
 static PsStatus read_definition(PsJson *json, JsonObject *object, PsDefinition *definition, PsError *error)
 {
     PsSpec spec = PS_SPEC_INIT;
@@ -135,6 +172,11 @@ static PsStatus read_definition(PsJson *json, JsonObject *object, PsDefinition *
     spec.reduce = json_flag(json, object, "sum") ? PS_REDUCE_SUM : PS_REDUCE_MEAN;
     spec.scale = json_number(json, object, "scale");
     spec.on_arrival = json_flag(json, object, "on_arrival");
+    spec.storage = dtype_or(json, object, "storage", PS_FLOAT32);
+    spec.admit_after = count_or(json, object, "admit_after", 0);
+    spec.admit_memory = count_or(json, object, "admit_memory", 0);
+    spec.expire_steps = count_or(json, object, "expire_steps", 0);
+    spec.max_rows = count_or(json, object, "max_rows", 0);
     int64_t shape[PS_MAX_DIMS], width = json_count(json, object, "width");
     size_t n_dims = json_counts(json, object, "shape", shape, PS_MAX_DIMS);
     const char *name = json_text(json, object, "name");
@@ -142,24 +184,38 @@ static PsStatus read_definition(PsJson *json, JsonObject *object, PsDefinition *
     return definition_init(definition, name, shape, n_dims, width, &spec, error);
 }
 
+static PsStatus read_plane(PsJson *json, JsonObject *object, PsSavedVariable *variable, PsError *error)
+{
+    const PsDefinition *definition = &variable->definition;
+    PsDtype dtype = dtype_or(json, object, "dtype", definition->dtype);
+    uint64_t columns = count_or(json, object, "columns", definition->width);
+    if (dtype == N_DTYPES || dtypes[dtype].size > dtypes[definition->dtype].size ||
+        columns > definition->width || (definition->width && !columns))
+        return error_set(error, PS_CORRUPT, "variable '%s' has a tensor that does not suit it",
+                         definition->name);
+    layout_add(&variable->layout, json_text(json, object, "name"), dtype, columns);
+    return PS_OK;
+}
+
 static PsStatus read_variable(PsJson *json, JsonObject *object, PsManifest *manifest, PsError *error)
 {
     PsDefinition definition;
     TRY(read_definition(json, object, &definition, error));
-    PsSavedVariable *variable = manifest_add_variable(manifest, &definition, NULL, 0);
+    PsSavedVariable *variable = manifest_add_variable(manifest, &definition, &(PsLayout){0});
     g_strlcpy(variable->tuned, json_text(json, object, "tuned"), sizeof variable->tuned);
     variable->whole = json_flag(json, object, "whole");
     variable->n_keys = (uint64_t)json_count(json, object, "keys");
     variable->n_elements = (uint64_t)json_count(json, object, "elements");
+    variable->n_removed = count_or(json, object, "removed", 0);
     g_autoptr(GList) tensors = json_objects(json, object, "tensors");
-    if (g_list_length(tensors) <= TENSOR_VALUES || g_list_length(tensors) > MAX_TENSORS)
+    size_t index = saved_first_tensor(variable), end = index + g_list_length(tensors);
+    if (end <= TENSOR_VALUES || end > MAX_TENSORS)
         return error_set(error, PS_CORRUPT, "variable '%s' has %u tensors", definition.name,
                          g_list_length(tensors));
-    variable->n_tensors = 0;
-    for (GList *tensor = tensors; tensor; tensor = tensor->next, variable->n_tensors++) {
-        g_strlcpy(variable->tensors[variable->n_tensors], json_text(json, tensor->data, "name"),
-                  sizeof variable->tensors[0]);
-        variable->checksums[variable->n_tensors] = json_bits(json, tensor->data, "checksum");
+    for (GList *tensor = tensors; tensor; tensor = tensor->next, index++) {
+        variable->checksums[index] = json_bits(json, tensor->data, "checksum");
+        if (index >= TENSOR_VALUES)
+            TRY(read_plane(json, tensor->data, variable, error));
     }
     return PS_OK;
 }

@@ -9,9 +9,10 @@
 
 /* A variable's tensors in the data file. */
 enum {
+    TENSOR_REMOVED, /* only if there are any */
     TENSOR_KEYS,
     TENSOR_UPDATES,
-    TENSOR_VALUES,
+    TENSOR_VALUES, /* and then the other planes */
     MAX_TENSORS = TENSOR_VALUES + MAX_PLANES
 };
 
@@ -19,11 +20,24 @@ typedef struct {
     PsDefinition definition;  /* as declared */
     char tuned[MAX_SPEC + 1]; /* the optimizer with its settings at the time */
     bool whole;               /* or only what changed since the parent */
-    uint64_t n_keys, n_elements;
-    size_t n_tensors;
-    char tensors[MAX_TENSORS][32]; /* the last parts of their names */
+    uint64_t n_keys, n_elements, n_removed;
+    PsLayout layout;
     uint64_t checksums[MAX_TENSORS];
 } PsSavedVariable;
+
+/* Its tensors are those from the first up to the end. */
+static inline size_t saved_first_tensor(const PsSavedVariable *variable)
+{
+    return variable->n_removed ? TENSOR_REMOVED : TENSOR_KEYS;
+}
+
+static inline size_t saved_end_tensor(const PsSavedVariable *variable)
+{
+    return TENSOR_VALUES + variable->layout.n_planes;
+}
+
+/* The last part of a tensor's name. */
+const char *saved_tensor_name(const PsSavedVariable *variable, size_t tensor);
 
 typedef struct {
     char *directory; /* that it was read from, or is written to */
@@ -45,9 +59,9 @@ void manifest_free(PsManifest *manifest);
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(PsManifest, manifest_free)
 
-/* `states` names the planes after the first. The result is valid until the next is added. */
+/* The result is valid until the next is added. */
 PsSavedVariable *manifest_add_variable(PsManifest *manifest, const PsDefinition *definition,
-                                       const char *const *states, size_t n_states);
+                                       const PsLayout *layout);
 
 /* A newer format is PS_PROTOCOL, and damage is PS_CORRUPT or PS_IO. */
 PsStatus manifest_read(const char *directory, PsManifest **manifestp, PsError *error);

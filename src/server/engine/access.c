@@ -78,7 +78,7 @@ PsStatus session_read(PsSession *session, const PsAccess *access, void *values, 
     if (target.part->dense)
         dense_read(target.part->dense, target.place, values);
     else
-        table_read(target.part->table, access->ids, access->n_ids, values);
+        table_read(target.part->table, access->ids, access->n_ids, values, access->found, access->zeros);
     step_back(&target, lock);
     *sizep = target.size;
     return PS_OK;
@@ -103,8 +103,9 @@ static PsStatus check_write(const PsAccess *access, const PsTarget *target, cons
 {
     if (access->continues && target->binding->refused >> access->lane & 1)
         return error_set(error, PS_CANCELLED, "an earlier part of this call was refused");
-    if (size != target->size)
-        return error_set(error, PS_INVALID, "%zu bytes of values came where %zu belong", size, target->size);
+    TRY(check_value_size(size, access->removes ? 0 : target->size, error));
+    if (access->removes)
+        return PS_OK;
     size_t at =
         target->part->optimizer.kind ? vector_find_fault(values, target->n_elements) : target->n_elements;
     size_t width = target->part->definition.width;
@@ -219,12 +220,16 @@ static PsStatus assign_rows(const PsSession *session, const PsAccess *access, Ps
     for (size_t first = 0, end = 0; first < access->n_ids; first = ++end) {
         while (end < access->n_ids && claims_win(scope, access->ids[end], session->rank))
             end++;
+        size_t row_size = access->removes ? 0 : part->definition.width * sizeof(float);
         PsBatch batch = {end - first,
                          (int64_t *)access->ids + first,
                          NULL,
-                         {(uint8_t *)(rows + first * part->definition.width)}};
+                         {row_size ? (uint8_t *)rows + first * row_size : NULL},
+                         {(end - first) * row_size},
+                         access->removes};
         TRY(table_write(part->table, &batch, error));
     }
+    table_evict(part->table, access->n_ids);
     return PS_OK;
 }
 
@@ -242,7 +247,7 @@ static PsStatus assign(PsSession *session, const PsAccess *access, const PsTarge
         return assign_rows(session, access, target->part, scope, values, error);
     if (claims_win(scope, access->block, session->rank))
         dense_write(target->part->dense, target->place,
-                    &(PsBatch){.planes = {(uint8_t *)values}, .plane_size = size});
+                    &(PsBatch){.planes = {(uint8_t *)values}, .sizes = {size}});
     return PS_OK;
 }
 
@@ -261,10 +266,7 @@ PsStatus session_load(PsSession *session, uint32_t variable, const PsBatch *batc
 {
     g_auto(PsTarget) target = {0};
     TRY(enter(session, variable, &target, error));
-    size_t count = batch->plane_size / sizeof(float);
-    for (size_t i = 0; target.part->optimizer.kind && i < MAX_PLANES; i++)
-        if (batch->planes[i] && vector_find_fault((const float *)batch->planes[i], count) < count)
-            return error_set(error, PS_NOT_FINITE, "a value is NaN or infinite");
+    TRY(part_check_finite(target.part, batch, error));
     LOCK(&session->job->lock);
     return session->job->applying ? session_pend(session) : part_write(target.part, batch, error);
 }
@@ -278,7 +280,7 @@ PsStatus session_scan(PsSession *session, uint32_t variable, uint32_t *positionp
     uint32_t position = *positionp;
     if (part->dense)
         TRY(dense_find(part->dense, position, &target.place, error));
-    PsBatch *batch = *batchp = batch_new(&part->definition, 1);
+    PsBatch *batch = *batchp = batch_new(&part->definition, NULL);
     if (part->table) {
         batch->capacity = MIN(batch->capacity, limit);
         *positionp = table_scan(part->table, position, batch);
@@ -286,7 +288,7 @@ PsStatus session_scan(PsSession *session, uint32_t variable, uint32_t *positionp
     }
     dense_read(part->dense, target.place, batch->planes[0]);
     batch->keys[batch->n_keys++] = position;
-    batch->plane_size = definition_block_size(&part->definition, position);
+    batch->sizes[0] = definition_block_size(&part->definition, position);
     return PS_OK;
 }
 

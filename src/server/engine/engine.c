@@ -31,6 +31,7 @@ void engine_tick(PsEngine *engine, PsTime elapsed)
     g_autoptr(GList) jobs = engine_list_jobs(engine);
     for (GList *node = jobs; node; node = node->next) {
         PsJob *job = node->data;
+        job_tidy(job);
         LOCK(&job->lock);
         job_tick(job);
     }

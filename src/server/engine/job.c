@@ -1,5 +1,7 @@
 #include "server/engine/job.h"
 
+#define TIDYING ((size_t)1 << 19) /* the effort of one tick, some milliseconds */
+
 PsJob *job_new(const char *name, PsShard shard, PsBudget *budget, const PsStorage *storage,
                const _Atomic PsTime *now)
 {
@@ -11,7 +13,7 @@ PsJob *job_new(const char *name, PsShard shard, PsBudget *budget, const PsStorag
     job->retired = g_array_new(false, false, sizeof(uint32_t));
     job->storage = storage;
     job->keeping.listing = g_array_new(false, false, sizeof(PsCheckpointInfo));
-    journal_init(&job->journal, budget);
+    journal_init(&job->journal, budget, &job->step);
     catalog_init(&job->catalog, shard, &job->journal);
     claims_init(&job->claims, budget);
     return job;
@@ -158,4 +160,30 @@ void job_tick(PsJob *job)
     }
     if (catalog_tick(&job->catalog, *job->now) || changed || job->waits_on_time)
         job_settle(job);
+}
+
+static GPtrArray *list_tables_to_tidy(PsJob *job)
+{
+    LOCK(&job->lock);
+    GPtrArray *parts = catalog_list(&job->catalog, "",
+                                    job->journal.needs_tidying && !job->keeping.incomplete ? SIZE_MAX : 0);
+    for (guint i = parts->len; i-- > 0;) {
+        const PsDefinition *definition = &((PsPart *)parts->pdata[i])->definition;
+        if (!definition->expire_steps && !definition->max_rows)
+            g_ptr_array_remove_index_fast(parts, i);
+    }
+    return parts;
+}
+
+void job_tidy(PsJob *job)
+{
+    g_autoptr(GPtrArray) parts = list_tables_to_tidy(job);
+    for (size_t i = 0; i < parts->len; i++) {
+        PsPart *part = parts->pdata[i];
+        if (part_enter(part, &(PsError){0}) != PS_OK)
+            continue;
+        table_expire(part->table, TIDYING / parts->len + 1);
+        table_evict(part->table, TIDYING / parts->len / 8 + 1);
+        part_leave(part);
+    }
 }

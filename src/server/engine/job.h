@@ -35,8 +35,8 @@ typedef struct {
     PsClaims claims;
     GHashTable *states; /* rank to GBytes: the trainers' own */
 
-    int64_t step;
-    bool applying; /* the next step is closed, and a thread is applying it without the lock */
+    _Atomic int64_t step; /* tables read it without the lock */
+    bool applying;        /* the next step is closed, and a thread is applying it without the lock */
     int64_t applying_step;
     PsRun *run;
     uint64_t last_run;
@@ -73,3 +73,6 @@ void job_count_overflows(PsJob *job, size_t n_overflows);
  * wakes the waiters. It lets go of the lock while it applies a step, so the run may be gone afterwards. */
 void job_settle(PsJob *job);
 void job_tick(PsJob *job);
+/* Frees some of the rows that have expired, and evicts those that an import or a restore has left over a
+ * limit. This one is called with the job unlocked. */
+void job_tidy(PsJob *job);

@@ -138,6 +138,9 @@ typedef struct {
     uint32_t lane;
     bool continues; /* the call of this lane's previous write to the variable, and fails if that did */
     bool float32;   /* a read that makes sense of no other dtype */
+    bool zeros;     /* a read of rows: as in table_read(), like `found` */
+    uint8_t *found;
+    bool removes; /* an assignment of no values that deletes the rows */
 } PsAccess;
 
 /* `*sizep` is the room at `values`, and becomes the size of what was read. */

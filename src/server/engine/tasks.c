@@ -138,7 +138,7 @@ static PsStatus begin_variable(void *object, const PsSavedVariable *variable, Ps
     g_ptr_array_add(loading->parts, part);
     PsOptimizer tuned;
     TRY(optimizer_parse(&tuned, variable->tuned, error));
-    if (tuned.kind != part->optimizer.kind || variable->n_tensors - TENSOR_VALUES != part->tracker.n_planes)
+    if (tuned.kind != part->optimizer.kind || variable->layout.n_planes != part->tracker.layout.n_planes)
         return error_set(error, PS_CORRUPT, "variable '%s' does not match its optimizer",
                          variable->definition.name);
     part_set_optimizer(part, &tuned);

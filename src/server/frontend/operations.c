@@ -23,14 +23,24 @@ PsStatus operation_answer_packed(PsOperation *operation, GBytes *message, PsErro
     return PS_OK;
 }
 
-static PsStatus read_narrow(PsOperation *operation, PsAccess *access, PsError *error)
+/* The answer is the values, and then perhaps a byte for each id. */
+static PsStatus read_values(PsOperation *operation, PsAccess *access, PsError *error)
 {
-    g_autoptr(PsBuffer) wide = buffer_take();
-    size_t size = FRAME_MAX_PAYLOAD;
-    access->float32 = true;
-    TRY(session_read(operation->peer->session, access, wide, &size, error));
-    vector_narrow((uint16_t *)operation->answer, (const float *)wide, size / sizeof(float));
-    operation->answer_size = size / 2;
+    uint8_t flags = operation->record->flags;
+    size_t n_marks = flags & RECORD_FOUND ? access->n_ids : 0, size = FRAME_MAX_PAYLOAD - n_marks;
+    g_autoptr(PsBuffer) wide = flags & RECORD_BFLOAT16 ? buffer_take() : NULL;
+    uint8_t *marks = operation->answer + size;
+    access->float32 = wide != NULL;
+    access->zeros = flags & RECORD_ZEROS;
+    access->found = n_marks ? marks : NULL;
+    TRY(session_read(operation->peer->session, access, wide ?: operation->answer, &size, error));
+    if (wide) {
+        vector_narrow((uint16_t *)operation->answer, (const float *)wide, size / sizeof(float));
+        size /= 2;
+    }
+    if (n_marks)
+        memmove(operation->answer + size, marks, n_marks);
+    operation->answer_size = size + n_marks;
     return PS_OK;
 }
 
@@ -59,6 +69,7 @@ static PsStatus serve_data(PsOperation *operation, const void *unused, PsError *
         .ids = (const int64_t *)operation->payload,
         .n_ids = op->rows ? record->index : 0,
         .lane = operation->lane,
+        .removes = record->op == OP_DELETE_ROWS,
         .continues = record->flags & RECORD_CONTINUES,
     };
     size_t ids_size = access.n_ids * sizeof(int64_t);
@@ -67,15 +78,13 @@ static PsStatus serve_data(PsOperation *operation, const void *unused, PsError *
 
     PsSession *session = operation->peer->session;
     void *values = operation->payload + ids_size;
+    size_t size = record->size - ids_size;
+    if (op->reads)
+        return read_values(operation, &access, error);
     if (record->flags & RECORD_BFLOAT16)
-        return op->reads ? read_narrow(operation, &access, error)
-                         : send_narrow(operation, &access, values, record->size - ids_size, error);
-    if (op->gradient)
-        return session_send(session, &access, values, record->size - ids_size, error);
-    if (!op->reads)
-        return session_assign(session, &access, values, record->size - ids_size, error);
-    operation->answer_size = FRAME_MAX_PAYLOAD;
-    return session_read(session, &access, operation->answer, &operation->answer_size, error);
+        return send_narrow(operation, &access, values, size, error);
+    return op->gradient ? session_send(session, &access, values, size, error)
+                        : session_assign(session, &access, values, size, error);
 }
 
 static PsStatus serve_tune(PsOperation *operation, const void *request, PsError *error)
@@ -248,6 +257,7 @@ static const struct {
     [OP_PREFETCH] = {serve_data},
     [OP_SEND_ROWS] = {serve_data},
     [OP_ASSIGN_ROWS] = {serve_data},
+    [OP_DELETE_ROWS] = {serve_data},
     [OP_TUNE] = {serve_tune, &ps__v1__tune__descriptor},
     [OP_STEP] = {serve_step, &ps__v1__step__descriptor},
     [OP_BARRIER] = {serve_barrier},

@@ -8,8 +8,11 @@ Ps__V1__Variable *report_variable(PsVariableReport *report, PsPart *part)
     report->definition = message_of_definition(&report->info.definition);
     ps__v1__variable__init(&report->message);
     report->message.definition = &report->definition;
-    report->message.rows = report->info.n_rows;
-    report->message.bytes = report->info.bytes;
+    report->message.rows = report->info.tally.rows;
+    report->message.bytes = report->info.tally.bytes;
+    report->message.unadmitted = report->info.tally.unadmitted;
+    report->message.expired = report->info.tally.expired;
+    report->message.evicted = report->info.tally.evicted;
     return &report->message;
 }
 

@@ -58,11 +58,14 @@ PsStatus transfer_fetch(PsOperation *operation, const void *message, PsError *er
 PsStatus transfer_load(PsOperation *operation, const void *message, PsError *error)
 {
     const Ps__V1__Batch *request = message;
+    if (!request->removes && !request->values.len)
+        return error_set(error, PS_INVALID, "a batch has values, or removes rows");
     if (request->plane >= MAX_PLANES || (request->n_updates && request->n_updates != request->n_keys))
         return error_set(error, PS_INVALID,
                          "a batch has a plane below %d, and an update count for all keys or none",
                          MAX_PLANES);
-    PsBatch batch = {request->n_keys, request->keys, request->updates, .plane_size = request->values.len};
+    PsBatch batch = {request->n_keys, request->keys, request->updates, .removes = request->removes};
+    batch.sizes[request->plane] = request->values.len;
     batch.planes[request->plane] = request->values.data;
     return session_load(operation->peer->session, operation->record->variable, &batch, error);
 }
@@ -77,7 +80,7 @@ PsStatus transfer_scan(PsOperation *operation, const void *message, PsError *err
                      request->limit ?: SIZE_MAX, &batch, error));
     answer.keys = batch->keys;
     answer.n_keys = batch->n_keys;
-    answer.values = (ProtobufCBinaryData){request->keys_only ? 0 : batch->plane_size, batch->planes[0]};
+    answer.values = (ProtobufCBinaryData){request->keys_only ? 0 : batch->sizes[0], batch->planes[0]};
     return operation_answer(operation, &answer, error);
 }
 

@@ -39,13 +39,6 @@ static PsStatus check_rows(const PsPart *part, const int64_t *ids, size_t n_ids,
     return PS_OK;
 }
 
-static PsStatus check_size(size_t size, size_t expected, PsError *error)
-{
-    if (size == expected)
-        return PS_OK;
-    return error_set(error, PS_INVALID, "%zu bytes of values came where %zu belong", size, expected);
-}
-
 static PsStatus open_variable(PsUnary *unary, const char *name, PsAccess *access, PsPart **partp,
                               PsError *error)
 {
@@ -89,7 +82,7 @@ static PsStatus write_blocks(PsUnary *unary, PsAccess access, const PsPart *part
     g_autoptr(GArray) blocks = blocks_of(part, request->blocks, request->n_blocks);
     size_t total = 0;
     TRY(size_of_blocks(part, blocks, &total, error));
-    TRY(check_size(request->values.len, total, error));
+    TRY(check_value_size(request->values.len, total, error));
     *checkedp = true;
     for (size_t i = 0, offset = 0, size = 0; i < blocks->len; i++, offset += size) {
         access.block = g_array_index(blocks, uint32_t, i);
@@ -108,7 +101,7 @@ static PsStatus write_rows(PsUnary *unary, PsAccess access, const PsPart *part, 
     const Ps__V1__SendRequest *request = unary->request;
     size_t row_size = part->definition.width * sizeof(float);
     TRY(check_rows(part, request->ids, request->n_ids, error));
-    TRY(check_size(request->values.len, request->n_ids * row_size, error));
+    TRY(check_value_size(request->values.len, request->n_ids * row_size, error));
     g_autofree PsRowPlan *plan = NULL;
     TRY(row_plan_new(request->ids, request->n_ids, part->definition.width, 1, &plan, error));
     g_autofree float *rows = g_try_malloc(request->values.len + 1);
@@ -122,6 +115,16 @@ static PsStatus write_rows(PsUnary *unary, PsAccess access, const PsPart *part, 
     return write_values(unary, &access, rows, access.n_ids * row_size, error);
 }
 
+static PsStatus remove_rows(PsUnary *unary, PsAccess access, const PsPart *part, PsError *error)
+{
+    const Ps__V1__SendRequest *request = unary->request;
+    TRY(check_rows(part, request->ids, request->n_ids, error));
+    access.rows = access.removes = true;
+    access.ids = request->ids;
+    access.n_ids = request->n_ids;
+    return session_assign(unary->seat->session, &access, NULL, request->values.len, error);
+}
+
 static PsStatus serve_send(PsUnary *unary, PsError *error)
 {
     const Ps__V1__SendRequest *request = unary->request;
@@ -129,6 +132,8 @@ static PsStatus serve_send(PsUnary *unary, PsError *error)
     PsPart *part = NULL;
     bool checked = false;
     PsStatus status = open_variable(unary, request->name, &access, &part, error);
+    if (request->remove)
+        return status ?: remove_rows(unary, access, part, error);
     if (status == PS_OK && (request->n_ids || (part->table && !request->values.len)))
         status = write_rows(unary, access, part, &checked, error);
     else if (status == PS_OK)
@@ -182,6 +187,10 @@ static PsStatus serve_prefetch(PsUnary *unary, PsError *error)
     access.rows = true;
     access.ids = request->ids;
     access.n_ids = request->n_ids;
+    access.zeros = request->zeros;
+    TRY(make_room(&reply.found, request->n_ids, error));
+    g_autofree uint8_t *found = reply.found.data;
+    access.found = found;
     TRY(session_read(unary->seat->session, &access, values, &reply.values.len, error));
     unary->reply = message_pack(&reply);
     return PS_OK;

@@ -4,7 +4,7 @@ PsStatus dense_new(PsTracker *tracker, const PsInitializer *initializer, PsShard
                    PsDense **densep, PsError *error)
 {
     const PsDefinition *definition = tracker->definition;
-    size_t n_planes = tracker->n_planes, element_size = dtypes[definition->dtype].size;
+    size_t n_planes = tracker->layout.n_planes, element_size = dtypes[definition->dtype].size;
     uint32_t n_blocks = definition_n_blocks(definition);
     /* Refuse what is far too large before placing its millions of blocks. */
     if (n_blocks / shard.count > 1000)
@@ -27,6 +27,8 @@ PsStatus dense_new(PsTracker *tracker, const PsInitializer *initializer, PsShard
     }
     /* An odd number of cache lines, so that the planes' elements do not compete for one cache set. */
     dense->plane_size = ((dense->n_elements * element_size + 63) / 64 | (n_planes > 1)) * 64;
+    for (size_t i = 0; i < n_planes; i++)
+        dense->offsets[i] = i * dense->plane_size;
     size_t size = dense->plane_size * n_planes;
     TRY(charge_add(&dense->charge, own_size + size, error));
     dense->planes = pages_new(size);
@@ -93,7 +95,7 @@ static PsUnit unit_of(PsDense *dense, uint32_t place)
                     block->number,
                     block->n_updates,
                     values_of(dense, place),
-                    dense->plane_size,
+                    dense->offsets,
                     dense_block_elements(dense, place)};
 }
 
@@ -117,7 +119,7 @@ void dense_write(PsDense *dense, uint32_t place, const PsBatch *batch)
     stamp(dense, place);
     for (size_t i = 0; i < dense->n_planes; i++)
         if (batch->planes[i])
-            copy_values(values_of(dense, place) + i * dense->plane_size, batch->planes[i], batch->plane_size);
+            copy_values(values_of(dense, place) + dense->offsets[i], batch->planes[i], batch->sizes[i]);
     block->filled |= batch->planes[0] != NULL;
     if (batch->updates)
         block->n_updates = batch->updates[0];

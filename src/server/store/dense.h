@@ -24,6 +24,7 @@ typedef struct {
     size_t n_elements; /* held here */
     size_t n_planes;
     size_t plane_size; /* in bytes */
+    size_t offsets[MAX_PLANES];
     uint8_t *planes;
     uint32_t n_blocks;
     PsBlock blocks[]; /* by rising number */

@@ -109,7 +109,7 @@ void initializer_fill(const PsInitializer *initializer, int64_t id, void *values
         memset(values, 0, count * size);
         return;
     }
-    uint64_t stream = hash_mix(initializer->key ^ hash_mix((uint64_t)id));
+    uint64_t stream = initializer_stream(initializer, id);
     for (size_t i = 0; i < count; i++) {
         double value = initializer->settings[0];
         if (initializer->kind->draw)

@@ -14,5 +14,11 @@ typedef struct {
 /* Reads the definition's initializer, and spells it out there in full. */
 PsStatus initializer_init(PsInitializer *initializer, PsDefinition *definition, PsError *error);
 
+/* The bits from which a row's or a block's random numbers are drawn. */
+static inline uint64_t initializer_stream(const PsInitializer *initializer, int64_t id)
+{
+    return hash_mix(initializer->key ^ hash_mix((uint64_t)id));
+}
+
 /* Writes the first `count` elements of a row, or of a block, whose number is then the id. */
 void initializer_fill(const PsInitializer *initializer, int64_t id, void *values, size_t count);

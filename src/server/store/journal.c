@@ -1,8 +1,9 @@
 #include "server/store/journal.h"
 
-void journal_init(PsJournal *journal, PsBudget *budget)
+void journal_init(PsJournal *journal, PsBudget *budget, const _Atomic int64_t *step)
 {
-    *journal = (PsJournal){1, PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, .charge = {budget}};
+    *journal =
+        (PsJournal){1, step, false, PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, .charge = {budget}};
 }
 
 static bool is_overdrawn(const PsJournal *journal)
@@ -57,8 +58,13 @@ void tracker_stop(PsTracker *tracker)
 void tracker_visit(PsTracker *tracker, const PsUnit *unit, PsBatch *batch)
 {
     if (batch) {
-        batch_add(batch, unit->key, unit->n_updates, unit->planes, unit->stride,
-                  unit->n_elements * dtypes[tracker->definition->dtype].size);
+        batch->keys[batch->n_keys] = unit->key;
+        batch->updates[batch->n_keys++] = unit->n_updates;
+        for (size_t i = 0; i < tracker->layout.n_planes; i++) {
+            size_t size = plane_size(&tracker->layout.planes[i], unit->n_elements);
+            copy_values(batch->planes[i] + batch->sizes[i], unit->planes + unit->offsets[i], size);
+            batch->sizes[i] += size;
+        }
     } else {
         tracker->n_keys++;
         tracker->n_elements += unit->n_elements;
@@ -76,7 +82,7 @@ void tracker_keep(PsTracker *tracker, const PsUnit *unit)
     if (!tracker->open || tracker->open->batch->n_keys == tracker->open->batch->capacity) {
         tracker->open = g_new(PsCopies, 1);
         *tracker->open =
-            (PsCopies){.tracker = tracker, .batch = batch_new(tracker->definition, tracker->n_planes)};
+            (PsCopies){.tracker = tracker, .batch = batch_new(tracker->definition, &tracker->layout)};
         charge_force(&journal->charge, tracker->open->batch->allocated);
         queue_append(&journal->copies, &tracker->open->node, tracker->open);
     }

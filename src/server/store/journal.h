@@ -13,7 +13,9 @@
 #include "server/store/budget.h"
 
 typedef struct {
-    _Atomic uint32_t epoch; /* from 1 */
+    _Atomic uint32_t epoch;      /* from 1 */
+    const _Atomic int64_t *step; /* the job's, by which rows expire */
+    atomic_bool needs_tidying;   /* some table has had expiry or a row limit */
     pthread_mutex_t lock;
     pthread_cond_t drained;
     GQueue copies; /* of PsCopies */
@@ -24,7 +26,7 @@ typedef struct {
 typedef struct {
     PsJournal *journal;
     const PsDefinition *definition;
-    size_t n_planes;
+    PsLayout layout;
 
     _Atomic uint32_t epoch;          /* that the snapshot ends; 0 if there is none */
     _Atomic uint32_t since;          /* it wants the epochs from this one on */
@@ -44,11 +46,12 @@ typedef struct {
     uint32_t number; /* a place, or a row's number */
     int64_t key;
     uint32_t n_updates;
-    const void *planes;
-    size_t stride, n_elements;
+    const uint8_t *planes;
+    const size_t *offsets; /* of each of those */
+    size_t n_elements;
 } PsUnit;
 
-void journal_init(PsJournal *journal, PsBudget *budget);
+void journal_init(PsJournal *journal, PsBudget *budget, const _Atomic int64_t *step);
 
 /* Before a write, with no lock of the store held: while the budget is spent, waits for the copies to be
  * saved. */

@@ -1,11 +1,12 @@
 #include "server/store/optimizer.h"
 
 extern const PsOptimizerKind optimizer_sgd, optimizer_adagrad, optimizer_rmsprop, optimizer_adam,
-    optimizer_adamw, optimizer_ftrl, optimizer_add;
+    optimizer_adamw, optimizer_ftrl, optimizer_add, optimizer_rowwise_adagrad;
 
 static const PsForm *const forms[] = {
-    &optimizer_sgd.form,   &optimizer_adagrad.form, &optimizer_rmsprop.form, &optimizer_adam.form,
-    &optimizer_adamw.form, &optimizer_ftrl.form,    &optimizer_add.form,     NULL,
+    &optimizer_sgd.form,  &optimizer_adagrad.form,         &optimizer_rmsprop.form,
+    &optimizer_adam.form, &optimizer_adamw.form,           &optimizer_ftrl.form,
+    &optimizer_add.form,  &optimizer_rowwise_adagrad.form, NULL,
 };
 
 PsStatus optimizer_parse(PsOptimizer *optimizer, const char *text, PsError *error)

@@ -35,7 +35,8 @@ typedef struct {
     PsKernel *const *kernels; /* by instruction set */
     /* Optional: what is wrong with these settings taken together, or NULL. */
     const char *(*objection)(const double *settings);
-    bool sums; /* by default a step takes the sum of the gradients, not the mean */
+    bool row_wise; /* its state is one number for a whole row, so it suits only tables */
+    bool sums;     /* by default a step takes the sum of the gradients, not the mean */
 } PsOptimizerKind;
 
 typedef struct {
@@ -49,11 +50,6 @@ PsStatus optimizer_parse(PsOptimizer *optimizer, const char *text, PsError *erro
 void optimizer_format(const PsOptimizer *optimizer, char text[MAX_SPEC + 1]);
 /* Fails if the settings contradict each other, or need a state that the layout lacks. */
 PsStatus optimizer_check(const PsOptimizer *optimizer, PsError *error);
-
-static inline size_t optimizer_n_planes(const PsOptimizer *optimizer)
-{
-    return 1 + (size_t)__builtin_popcount(optimizer->layout);
-}
 
 /* Applies one optimizer to blocks or rows in turn, and works its rates out only when they change. */
 typedef struct {

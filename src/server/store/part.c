@@ -13,11 +13,14 @@ static PsStatus fill(PsPart *part, PsBudget *budget, PsError *error)
         return error_set(error, PS_INVALID,
                          "a scale goes with the sum of the gradients, not with their mean");
 
+    if (part->optimizer.kind && part->optimizer.kind->row_wise && !definition->width)
+        return error_set(error, PS_INVALID, "%s is for tables", part->optimizer.kind->form.name);
+
     TRY(charge_add(&part->charge, sizeof *part, error));
     part->tracker.definition = definition;
-    part->tracker.n_planes = optimizer_n_planes(&part->optimizer);
+    part->tracker.layout = layout_of_variable(definition, &part->optimizer);
     if (definition->width)
-        return table_new(&part->tracker, &part->initializer, budget, &part->table, error);
+        return table_new(&part->tracker, &part->initializer, part->shard, &part->table, error);
     return dense_new(&part->tracker, &part->initializer, part->shard, budget, &part->dense, error);
 }
 
@@ -78,27 +81,54 @@ void part_discard(PsPart *part)
         table_discard(part->table);
 }
 
+static PsStatus check_planes(const PsPart *part, const PsBatch *batch, size_t n_elements, PsError *error)
+{
+    const PsLayout *layout = &part->tracker.layout;
+    for (size_t i = 0; i < MAX_PLANES; i++) {
+        if (!batch->planes[i])
+            continue;
+        if (i >= layout->n_planes)
+            return error_set(error, PS_INVALID, "it has no plane %zu", i);
+        bool float32 = i == 0 && part->table && batch->sizes[0] == batch->n_keys * n_elements * sizeof(float);
+        if (!float32)
+            TRY(check_value_size(batch->sizes[i], batch->n_keys * plane_size(&layout->planes[i], n_elements),
+                                 error));
+    }
+    return PS_OK;
+}
+
+PsStatus part_check_finite(const PsPart *part, const PsBatch *batch, PsError *error)
+{
+    const PsLayout *layout = &part->tracker.layout;
+    for (size_t i = 0; part->optimizer.kind && i < layout->n_planes; i++) {
+        bool narrow = layout->planes[i].dtype == PS_BFLOAT16 &&
+                      batch->sizes[i] == batch->n_keys * plane_size(&layout->planes[i], 0);
+        size_t count =
+            batch->planes[i] && layout->planes[i].dtype != PS_INT32 ? batch->sizes[i] / (narrow ? 2 : 4) : 0;
+        size_t at = narrow ? 0 : vector_find_fault((const float *)batch->planes[i], count);
+        while (narrow && at < count && (((const uint16_t *)batch->planes[i])[at] & 0x7f80) != 0x7f80)
+            at++;
+        if (at < count)
+            return error_set(error, PS_NOT_FINITE, "a value is NaN or infinite");
+    }
+    return PS_OK;
+}
+
 PsStatus part_write(PsPart *part, const PsBatch *batch, PsError *error)
 {
-    for (size_t i = part->tracker.n_planes; i < MAX_PLANES; i++)
-        if (batch->planes[i])
-            return error_set(error, PS_INVALID, "its optimizer has no state %zu", i);
-    uint32_t place = 0;
-    if (part->dense && (batch->n_keys != 1 || (uint64_t)batch->keys[0] > UINT32_MAX))
-        return error_set(error, PS_INVALID, "a dense variable is written one block at a time");
-    if (part->dense)
-        TRY(dense_find(part->dense, (uint32_t)batch->keys[0], &place, error));
-    size_t size = part->dense ? definition_block_size(&part->definition, (uint32_t)batch->keys[0])
-                              : batch->n_keys * part->definition.width * sizeof(float);
-    if (batch->plane_size != size)
-        return error_set(error, PS_INVALID, "%zu bytes of values came where %zu belong", batch->plane_size,
-                         size);
-    if (part->dense) {
-        dense_write(part->dense, place, batch);
-        return PS_OK;
+    if (part->table) {
+        TRY(check_planes(part, batch, part->definition.width, error));
+        if (!batch->removes)
+            TRY(table_check_room(part->table, batch->keys, batch->n_keys, error));
+        return table_write(part->table, batch, error);
     }
-    TRY(table_check_room(part->table, batch->keys, batch->n_keys, error));
-    return table_write(part->table, batch, error);
+    if (batch->n_keys != 1 || (uint64_t)batch->keys[0] > UINT32_MAX || batch->removes)
+        return error_set(error, PS_INVALID, "a dense variable is written one block at a time");
+    uint32_t place = 0;
+    TRY(dense_find(part->dense, (uint32_t)batch->keys[0], &place, error));
+    TRY(check_planes(part, batch, dense_block_elements(part->dense, place), error));
+    dense_write(part->dense, place, batch);
+    return PS_OK;
 }
 
 static char *outline(const PsDefinition *definition, const PsOptimizerKind *kind)
@@ -138,8 +168,9 @@ void part_describe(PsPart *part, PsPartInfo *info)
     PsOptimizer optimizer = part_optimizer(part);
     info->definition = part->definition;
     optimizer_format(&optimizer, info->definition.optimizer);
-    info->n_rows = part->table ? table_n_rows(part->table) : 0;
-    info->bytes = part->table
-                      ? table_bytes(part->table)
-                      : part->dense->n_elements * dtypes[part->definition.dtype].size * part->dense->n_planes;
+    if (part->table)
+        info->tally = table_tally(part->table);
+    else
+        info->tally = (PsTally){.bytes = part->dense->n_elements * dtypes[part->definition.dtype].size *
+                                         part->dense->n_planes};
 }

@@ -38,6 +38,15 @@ void part_discard(PsPart *part);
 typedef PsPart PsEntered;
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(PsEntered, part_leave)
 
+static inline PsStatus check_value_size(size_t size, size_t expected, PsError *error)
+{
+    if (size == expected)
+        return PS_OK;
+    return error_set(error, PS_INVALID, "%zu bytes of values came where %zu belong", size, expected);
+}
+
+/* Fails if a part with an optimizer would get a NaN or an infinity from the batch. */
+PsStatus part_check_finite(const PsPart *part, const PsBatch *batch, PsError *error);
 /* Checks the batch against the part, and overwrites what it gives. */
 PsStatus part_write(PsPart *part, const PsBatch *batch, PsError *error);
 
@@ -50,7 +59,7 @@ void part_set_optimizer(PsPart *part, const PsOptimizer *optimizer);
 
 typedef struct {
     PsDefinition definition; /* with the settings as last tuned */
-    uint64_t n_rows, bytes;
+    PsTally tally;
 } PsPartInfo;
 
 void part_describe(PsPart *part, PsPartInfo *info);

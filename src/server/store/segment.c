@@ -9,6 +9,28 @@ void segment_insert(PsSegment *segment, PsCell cell)
     segment->n_used++;
 }
 
+/* How many cells lie from one up to the other, going round. */
+static uint32_t distance(const PsSegment *segment, const PsCell *from, const PsCell *to)
+{
+    return (uint32_t)(to - from + (to < from ? segment->n_cells : 0));
+}
+
+/* The cells after it move up where they can, so that no search has to pass a gap. */
+void segment_remove(PsSegment *segment, PsCell cell)
+{
+    PsCell *gap = segment_home(segment, cell.tag);
+    while (gap->row != cell.row)
+        gap = segment_after(segment, gap);
+    for (PsCell *next = segment_after(segment, gap); next->row; next = segment_after(segment, next)) {
+        if (distance(segment, segment_home(segment, next->tag), next) >= distance(segment, gap, next)) {
+            *gap = *next;
+            gap = next;
+        }
+    }
+    *gap = (PsCell){0};
+    segment->n_used--;
+}
+
 static bool has_room(uint32_t n_cells, uint64_t n_used)
 {
     return n_used * 5 <= n_cells * UINT64_C(4);

@@ -42,4 +42,6 @@ static inline PsCell *segment_seek(const PsSegment *segment, PsCell *cell, uint3
 PsStatus segment_reserve(PsSegment *segment, uint32_t n_more, unsigned stagger, PsArena *arena,
                          PsCharge *charge, PsError *error);
 void segment_insert(PsSegment *segment, PsCell cell);
+/* The cell must be there. */
+void segment_remove(PsSegment *segment, PsCell cell);
 void segment_clear(PsSegment *segment);

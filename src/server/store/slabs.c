@@ -8,7 +8,7 @@
 
 void slabs_init(PsSlabs *slabs, size_t row_size, size_t limit)
 {
-    *slabs = (PsSlabs){.row_size = (row_size + 7) / 8 * 8, .lock = PTHREAD_MUTEX_INITIALIZER};
+    *slabs = (PsSlabs){.row_size = row_size, .lock = PTHREAD_MUTEX_INITIALIZER};
     slabs->shift = g_bit_storage(MAX_SLAB / slabs->row_size) - 1;
     slabs->run_shift = g_bit_storage(MAX_RUN / slabs->row_size) - 1;
     /* The list of slabs never moves, so it is made for as many rows as could ever fit. */
@@ -70,7 +70,7 @@ static uint8_t *claim_page(PsSlabs *slabs)
         map_slab(slabs, next, &(PsError){0}) != PS_OK)
         return NULL;
     slabs->n_populated = next + (uint32_t)(HUGE_PAGE / slabs->row_size);
-    return (uint8_t *)slabs_row(slabs, next);
+    return slabs_row(slabs, next);
 }
 
 void slabs_populate(PsSlabs *slabs)

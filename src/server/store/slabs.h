@@ -9,13 +9,6 @@
 #define N_STRIPES 32
 
 typedef struct {
-    int64_t id;
-    uint32_t n_updates;
-    uint32_t epoch; /* of its last write; 0 where there is no row */
-    float planes[]; /* the values, then each state */
-} PsRow;
-
-typedef struct {
     size_t row_size;
     unsigned shift, run_shift; /* a slab has 2^shift rows, and a run 2^run_shift */
     uint32_t max_rows;
@@ -48,8 +41,7 @@ static inline uint32_t slabs_run_end(const PsSlabs *slabs, uint32_t number)
 }
 
 /* Any number below `end` will do. */
-static inline PsRow *slabs_row(const PsSlabs *slabs, uint32_t number)
+static inline void *slabs_row(const PsSlabs *slabs, uint32_t number)
 {
-    return (PsRow *)(slabs->slabs[number >> slabs->shift] +
-                     (number & ((1u << slabs->shift) - 1)) * slabs->row_size);
+    return slabs->slabs[number >> slabs->shift] + (number & ((1u << slabs->shift) - 1)) * slabs->row_size;
 }

@@ -5,12 +5,7 @@
 static void describe(PsManifest *manifest, PsPart *part, bool whole)
 {
     PsOptimizer optimizer = part_optimizer(part);
-    const char *states[MAX_STATES];
-    size_t n_states = 0;
-    for (unsigned i = 0; i < MAX_STATES; i++)
-        if (optimizer.layout & 1u << i)
-            states[n_states++] = optimizer.kind->states[i];
-    PsSavedVariable *variable = manifest_add_variable(manifest, &part->definition, states, n_states);
+    PsSavedVariable *variable = manifest_add_variable(manifest, &part->definition, &part->tracker.layout);
     optimizer_format(&optimizer, variable->tuned);
     variable->whole = whole;
 }
@@ -22,7 +17,8 @@ PsSnapshot *snapshot_take(PsJournal *journal, GPtrArray *parts, PsManifest *mani
     for (size_t i = 0; i < parts->len; i++) {
         PsPart *part = parts->pdata[i];
         part->first_saved = part->first_saved ?: snapshot->epoch;
-        bool whole = part->first_saved > base_epoch;
+        bool whole = part->first_saved > base_epoch ||
+                     (part->table && !removals_pin(table_removals(part->table), base_epoch));
         describe(manifest, part, whole);
         tracker_start(&part->tracker, i, whole ? 0 : base_epoch + 1);
     }
@@ -30,10 +26,19 @@ PsSnapshot *snapshot_take(PsJournal *journal, GPtrArray *parts, PsManifest *mani
     return snapshot;
 }
 
+static GArray *take_removed(const PsSnapshot *snapshot, PsPart *part)
+{
+    return part->table ? removals_take(table_removals(part->table), snapshot->epoch)
+                       : g_array_new(false, false, sizeof(int64_t));
+}
+
 void snapshot_free(PsSnapshot *snapshot)
 {
-    for (size_t i = 0; i < snapshot->parts->len; i++)
+    for (size_t i = 0; i < snapshot->parts->len; i++) {
         tracker_stop(&((PsPart *)snapshot->parts->pdata[i])->tracker);
+        g_array_unref(
+            take_removed(snapshot, snapshot->parts->pdata[i])); /* if it failed before it came to that */
+    }
     for (PsCopies *copies; (copies = journal_take(snapshot->journal));)
         journal_release(snapshot->journal, copies);
     g_ptr_array_unref(snapshot->parts);
@@ -59,6 +64,7 @@ static PsStatus write_copies(PsSnapshot *snapshot, PsArchive *archive, PsError *
 
 PsStatus snapshot_write(PsSnapshot *snapshot, PsError *error)
 {
+    g_autoptr(GPtrArray) removed = g_ptr_array_new_with_free_func((GDestroyNotify)g_array_unref);
     for (size_t i = 0; i < snapshot->parts->len; i++) {
         PsPart *part = snapshot->parts->pdata[i];
         while (walk(part, NULL))
@@ -66,12 +72,16 @@ PsStatus snapshot_write(PsSnapshot *snapshot, PsError *error)
         PsSavedVariable *variable = &g_array_index(snapshot->manifest->variables, PsSavedVariable, i);
         variable->n_keys = part->tracker.n_keys;
         variable->n_elements = part->tracker.n_elements;
+        g_ptr_array_add(removed, take_removed(snapshot, part));
+        variable->n_removed = ((GArray *)removed->pdata[i])->len;
     }
     g_autoptr(PsArchive) archive = NULL;
     TRY(archive_create(snapshot->manifest, &archive, error));
     for (size_t i = 0; i < snapshot->parts->len; i++) {
         PsPart *part = snapshot->parts->pdata[i];
-        g_autofree PsBatch *batch = batch_new(&part->definition, part->tracker.n_planes);
+        const GArray *ids = removed->pdata[i];
+        TRY(archive_append(archive, i, &(PsBatch){ids->len, (int64_t *)ids->data, .removes = true}, error));
+        g_autofree PsBatch *batch = batch_new(&part->definition, &part->tracker.layout);
         for (bool more = true; more;) {
             more = walk(part, batch);
             if (!more || batch->n_keys == batch->capacity) {
