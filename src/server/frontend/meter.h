@@ -1,0 +1,43 @@
+/* What the front ends count, for the metrics and the watchdog. The process has one meter. Each thread counts
+ * on a sheet of its own, so that counting shares no cache line, and any thread may read the sums. */
+#pragma once
+
+#include "common/frame.h"
+#include "common/transports.h"
+
+/* Bucket i has the latencies up to 4^(i+1) microseconds, and the last all beyond 67 seconds. */
+#define N_LATENCY_BUCKETS 14
+
+/* By PsOp. A unary call counts as the operation that it amounts to, and an unknown one as 0. */
+typedef struct {
+    uint64_t n_calls, n_errors;
+    uint64_t latency; /* in all: microseconds from arrival to answer, with any wait */
+    uint64_t buckets[N_LATENCY_BUCKETS];
+} PsOpCounts;
+
+typedef struct {
+    PsOpCounts ops[N_OPS];
+    uint64_t bytes_received[N_TRANSPORTS], bytes_sent[N_TRANSPORTS];
+    uint64_t busy;       /* microseconds that threads have spent serving */
+    uint64_t n_refusals; /* for lack of a token or a role */
+} PsCounts;
+
+typedef struct {
+    PsCounts counts;
+    unsigned n_busy;   /* threads that are serving now */
+    PsTime busy_since; /* of the one that has been at one piece of work for longest; NEVER if none is */
+    uint64_t n_parked; /* calls that wait */
+} PsMeterReading;
+
+void meter_read(PsMeterReading *reading);
+
+/* Around a piece of work, which never waits for a client. The first returns the time. */
+PsTime meter_begin(void);
+void meter_end(void);
+
+void meter_count_call(unsigned op, PsStatus status, PsTime arrived_at);
+void meter_count_bytes(PsTransportKind transport, size_t n_received, size_t n_sent);
+
+/* Counts one more call that waits, unless there are `limit` already. */
+PsStatus meter_park(uint64_t limit, PsError *error);
+void meter_unpark(void);
