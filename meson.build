@@ -31,6 +31,7 @@ psbench = executable('psbench', psbench_sources, c_args: vectorise, dependencies
 fashion_mnist = executable('fashion-mnist', 'examples/fashion_mnist.c', 'examples/images.c', 'examples/network.c',
                            c_args: vectorise + ['-fno-sanitize=all'], # its arithmetic would take minutes
                            dependencies: [psclient, libm, dependency('zlib')])
+movielens = executable('movielens', 'examples/movielens.c', 'examples/ratings.c', dependencies: [psclient, libm])
 
 if get_option('tests')
   subdir('tests')

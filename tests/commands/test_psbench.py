@@ -1,6 +1,7 @@
 """psbench and the comparison report their figures. How fast anything is, is no matter for a test."""
 
 import json
+import math
 import re
 import signal
 import subprocess
@@ -52,6 +53,29 @@ def test_several_trainers_measure_running_servers_and_leave_them_as_they_were(pr
     assert len(cluster.json("ls", PS_JOB="mine")) == 1
 
 
+def test_the_skewed_workloads_repeat_ids_as_zipfs_law_has_it():
+    figures = figures_of("recommender", "--shrink", 64)
+    chances = [math.log(1 + 1 / k, 2**14 + 1) for k in range(1, 2**14 + 1)]
+    different = sum(1 - (1 - chance) ** 4096 for chance in chances)
+    assert figures["zipf different ids"] == pytest.approx(100 * different / 4096, rel=0.03)
+    assert min(figures["zipf"], figures["criteo"]) > 0
+
+
+@pytest.mark.parametrize(
+    "only, names",
+    [
+        ("overhead", ["overhead", "overhead with limits"]),
+        ("bfloat16", ["float32 adagrad", "bfloat16 rowwise_adagrad"]),
+        ("growth", ["growing p99.9 call", "growing longest call", "grown longest call"]),
+        ("stream", ["stream at 40 times the limit", "stream rate", "stream hot ids"]),
+        pytest.param("patterns", ["create sequential ids", "read multiples of 2^32"], marks=pytest.mark.slow),
+    ],
+)
+def test_each_workload_on_tables_gives_its_figures(only, names):
+    figures = figures_of("tables", "--only", only, "--shrink", 100)
+    assert all(figures[name] > 0 for name in names)
+
+
 def test_an_interrupted_run_removes_its_job(processes):
     cluster = processes.cluster()
     bench = processes.start("psbench", "--servers", cluster.servers, "--trainers", 2)
@@ -70,6 +94,10 @@ def test_an_interrupted_run_removes_its_job(processes):
         (["--transport", "floor", "kernels"], "unknown transport"),
         (["--only", "ping,pong"], "unknown workload"),
         (["--only", "ping", "idle"], "--only goes with"),
+        (["--only", "zipf"], "unknown workload for this suite"),
+        (["tables", "--only", "ping"], "unknown workload for this suite"),
+        (["tables", "--shrink", 0], "--shrink takes 1 or more"),
+        (["--shrink", 2], "--shrink goes with"),
         (["--trainers", 0], "--trainers takes 1 to 4096"),
         (["--trainers", 2, "--transport", "floor"], "go with the workloads on psd"),
     ],
@@ -108,6 +136,8 @@ def test_every_workload_gets_a_time_on_the_floor_and_each_transport(tmp_path):
         (["--trainers", 3], WORKLOADS),
         (["kernels"], ["adam", "dense sync"]),
         (["scaling", "--only", "many"], ["many at 10 times the size", "many with 64 trainers"]),
+        (["recommender"], ["zipf", "criteo"]),
+        (["tables", "--only", "sharing"], ["one trainer", "two trainers"]),
         (["idle"], ["small call memory", "large transfer memory"]),
     ],
 )

@@ -8,11 +8,16 @@ enum {
     N_ROUNDS = 7
 };
 
-PsFlags bench_flags = {.n_trainers = 1};
+PsFlags bench_flags = {.n_trainers = 1, .shrink = 1};
 
 bool bench_wants(const char *workload)
 {
     return !bench_flags.only || g_strv_contains((const char *const *)bench_flags.only, workload);
+}
+
+size_t bench_size(size_t n_rows)
+{
+    return MAX(n_rows / (size_t)bench_flags.shrink, 1);
 }
 
 void bench_fail(const char *format, ...)
@@ -115,6 +120,20 @@ void bench_start_psd(PsDaemon *daemon, const char *const *flags)
     PsError error;
     if (daemon_start(daemon, (const char *const *)all, &error) != PS_OK)
         bench_fail("%s", error.message);
+}
+
+double bench_status_mib(GPid pid, const char *key)
+{
+    g_autofree char *path = g_strdup_printf("/proc/%d/status", pid), *text = NULL;
+    const char *line = g_file_get_contents(path, &text, NULL, NULL) ? strstr(text, key) : NULL;
+    if (!line)
+        bench_fail("cannot read %s from %s", key, path);
+    return g_ascii_strtod(line + strlen(key), NULL) / 1024;
+}
+
+double bench_own_mib(GPid pid)
+{
+    return bench_status_mib(pid, "RssAnon:") + bench_status_mib(pid, "RssFile:");
 }
 
 PsClient *bench_join(const char *servers, const char *job, const char *mode, int rank, int n_trainers)

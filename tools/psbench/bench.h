@@ -16,18 +16,21 @@ enum {
 
 #define RATE 0.01f
 #define OPTIMIZER "sgd(lr=0.01)"
+#define COUNTING_OPTIMIZER "sgd(lr=1)" /* gradients of 1 add up exactly, however they are merged */
 
 typedef struct {
     char *servers; /* NULL: start a psd */
-    int n_trainers;
+    int n_trainers, shrink;
     GStrv only;
     gboolean json, p99;
 } PsFlags;
 
 extern PsFlags bench_flags;
 
-/* Whether the user asked for this one of the four workloads. */
+/* Whether the user asked for this one of the suite's workloads. */
 bool bench_wants(const char *workload);
+/* So many rows, or fewer with --shrink. */
+size_t bench_size(size_t n_rows);
 G_NORETURN void bench_fail(const char *format, ...) G_GNUC_PRINTF(1, 2);
 void bench_check(PsStatus status);
 
@@ -73,6 +76,10 @@ void bench_draw_ids(uint64_t *state, int64_t *ids, size_t n_ids, uint64_t n_rows
 
 /* One shard on a free port. `flags` end with NULL, and may be NULL. */
 void bench_start_psd(PsDaemon *daemon, const char *const *flags);
+/* A line of /proc/PID/status, such as "VmHWM:". */
+double bench_status_mib(GPid pid, const char *key);
+/* Resident, without shared memory. */
+double bench_own_mib(GPid pid);
 /* As one of the trainers. */
 PsClient *bench_join(const char *servers, const char *job, const char *mode, int rank, int n_trainers);
 /* As the only trainer. */
@@ -88,3 +95,5 @@ void suite_scaling(void);
 void suite_idle(void);
 void suite_stragglers(void);
 void suite_checkpoints(void);
+void suite_recommender(void);
+void suite_tables(void);

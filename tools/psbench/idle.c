@@ -28,20 +28,6 @@ typedef struct {
     PsCost small, large;
 } PsTrial;
 
-static double status_mib(GPid pid, const char *key)
-{
-    g_autofree char *path = g_strdup_printf("/proc/%d/status", pid), *text = NULL;
-    const char *line = g_file_get_contents(path, &text, NULL, NULL) ? strstr(text, key) : NULL;
-    if (!line)
-        bench_fail("cannot read %s from %s", key, path);
-    return g_ascii_strtod(line + strlen(key), NULL) / 1024;
-}
-
-static double own_mib(GPid pid)
-{
-    return status_mib(pid, "RssAnon:") + status_mib(pid, "RssFile:");
-}
-
 static double cpu_seconds(GPid pid)
 {
     clockid_t clock = 0;
@@ -81,7 +67,7 @@ static void watch(int process, GPid psd, PsCost *cost)
         double began = bench_now(), used = cpu_seconds(psd);
         g_usleep(WATCHING);
         cost->cpu = (cpu_seconds(psd) - used) / (bench_now() - began);
-        cost->own = own_mib(psd);
+        cost->own = bench_own_mib(psd);
     }
     team_meet();
     cost->shared += shared_bytes();
@@ -135,12 +121,12 @@ void suite_idle(void)
 {
     PsTrial *trial = shared_new(sizeof *trial);
     bench_start_psd(&trial->daemon, NULL);
-    double before = own_mib(trial->daemon.pid);
+    double before = bench_own_mib(trial->daemon.pid);
     if (!team_run(N_PROCESSES, hold_clients, trial))
         bench_fail("the clients did not finish");
     report("small call", &trial->small, before);
     report("large transfer", &trial->large, before);
-    bench_report("peak", status_mib(trial->daemon.pid, "VmHWM:"), "MiB resident in psd");
+    bench_report("peak", bench_status_mib(trial->daemon.pid, "VmHWM:"), "MiB resident in psd");
     daemon_stop(&trial->daemon, SIGTERM);
     shared_free(trial, sizeof *trial);
 }

@@ -42,5 +42,8 @@ PsTask load_task(PsLoad *load);
 /* A step for a workload of dense variables in a sync run. */
 void load_step_sync(void *object);
 
+/* Steps a second of so many trainer processes together, at most 64, on a fresh psd. */
+double load_throughput(PsWorkload workload, int n_trainers);
+
 /* Once all trainers have stopped. `n_steps` has each one's count, by rank. */
 void load_check(PsLoad *load, const size_t *n_steps);

@@ -3,27 +3,37 @@
 #include <sys/resource.h>
 
 #include "common/rules.h"
-#include "psbench/load.h"
+#include "psbench/bench.h"
 
 typedef struct {
     const char *name;
     void (*run)(void);
-    bool by_workload; /* it heeds --only */
+    const char *workloads; /* for --only to choose from */
+    bool shrinks;
 } PsSuite;
 
+#define FOUR_WORKLOADS "ping,many,dense,sparse"
+
 static const PsSuite suites[] = {
-    {"workloads", suite_workloads, true}, {"kernels", suite_kernels},
-    {"scaling", suite_scaling, true},     {"idle", suite_idle},
-    {"stragglers", suite_stragglers},     {"checkpoints", suite_checkpoints},
+    {"workloads", suite_workloads, FOUR_WORKLOADS},
+    {"kernels", suite_kernels},
+    {"scaling", suite_scaling, FOUR_WORKLOADS},
+    {"idle", suite_idle},
+    {"stragglers", suite_stragglers},
+    {"checkpoints", suite_checkpoints},
+    {"recommender", suite_recommender, "zipf,criteo", true},
+    {"tables", suite_tables, "sharing,overhead,bfloat16,growth,patterns,stream", true},
 };
-static const PsSuite floor_suite = {"floor", suite_floor, true};
+static const PsSuite floor_suite = {"floor", suite_floor, FOUR_WORKLOADS};
 
 static char *transport, *only;
 
 static const GOptionEntry flags[] = {
     {"transport", 0, 0, G_OPTION_ARG_STRING, &transport, "grpc, shm, or floor: the workloads over bare TCP",
      "NAME"},
-    {"only", 0, 0, G_OPTION_ARG_STRING, &only, "Run these of ping, many, dense and sparse", "NAME,..."},
+    {"only", 0, 0, G_OPTION_ARG_STRING, &only, "Run these of the suite's workloads", "NAME,..."},
+    {"shrink", 0, 0, G_OPTION_ARG_INT, &bench_flags.shrink,
+     "Divide the rows of recommender and tables by this, for a quick look", "N"},
     {"servers", 0, 0, G_OPTION_ARG_STRING, &bench_flags.servers,
      "Run the workloads on these shards, in a job that is removed afterwards", "A,B,..."},
     {"trainers", 0, 0, G_OPTION_ARG_INT, &bench_flags.n_trainers,
@@ -56,23 +66,20 @@ static const PsSuite *choose_suite(int argc, char **argv)
     return suite;
 }
 
-static bool is_workload(const char *name)
-{
-    for (size_t i = 0; i < N_WORKLOADS; i++)
-        if (g_str_equal(name, workloads[i].name))
-            return true;
-    return false;
-}
-
 static void check_flags(const PsSuite *suite)
 {
-    if (only && !suite->by_workload)
-        fail_usage("--only goes with the suites workloads and scaling");
+    if (only && !suite->workloads)
+        fail_usage("--only goes with the suites that have workloads");
     if (only && !*only)
         fail_usage("--only needs a workload");
+    g_auto(GStrv) known = g_strsplit(suite->workloads ?: "", ",", -1);
     for (char **name = bench_flags.only; name && *name; name++)
-        if (!is_workload(*name))
-            fail_usage("unknown workload");
+        if (!g_strv_contains((const char *const *)known, *name))
+            fail_usage("unknown workload for this suite");
+    if (bench_flags.shrink < 1)
+        fail_usage("--shrink takes 1 or more");
+    if (bench_flags.shrink > 1 && !suite->shrinks)
+        fail_usage("--shrink goes with the suites recommender and tables");
     if (bench_flags.n_trainers < 1 || bench_flags.n_trainers > MAX_TRAINERS)
         fail_usage("--trainers takes 1 to " G_STRINGIFY(MAX_TRAINERS));
     if (bench_flags.servers && !*bench_flags.servers)
@@ -93,9 +100,9 @@ static void allow_many_files(void)
 int main(int argc, char **argv)
 {
     setlocale(LC_CTYPE, "");
-    g_autoptr(GString) summary = g_string_new("Suites (the first is the default):");
+    g_autoptr(GString) summary = g_string_new("Suites (the first is the default), and their workloads:");
     for (size_t i = 0; i < G_N_ELEMENTS(suites); i++)
-        g_string_append_printf(summary, " %s", suites[i].name);
+        g_string_append_printf(summary, "\n  %-12s %s", suites[i].name, suites[i].workloads ?: "");
     g_autoptr(GOptionContext) context = g_option_context_new("[SUITE]");
     g_option_context_set_summary(context, summary->str);
     g_option_context_add_main_entries(context, flags, NULL);

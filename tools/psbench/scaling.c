@@ -86,24 +86,26 @@ static void take_steps(int rank, void *object)
     bench_leave(client);
 }
 
-static double throughput_of(PsTrial *trial, int n_trainers)
+double load_throughput(PsWorkload workload, int n_trainers)
 {
+    PsTrial *trial = shared_new(sizeof *trial);
+    trial->workload = workload;
     run_trial(trial, n_trainers, take_steps);
     double n_steps = 0;
     for (int rank = 0; rank < n_trainers; rank++)
         n_steps += trial->in_window[rank];
+    shared_free(trial, sizeof *trial);
     return n_steps / WINDOW_SECONDS;
 }
 
-static void scale_trainers(PsTrial *trial, PsWorkload workload)
+static void scale_trainers(PsWorkload workload)
 {
     if (!bench_wants(workload.name))
         return;
-    trial->workload = workload;
     double few[N_ROUNDS], shares[N_ROUNDS];
     for (size_t round = 0; round < N_ROUNDS; round++) {
-        few[round] = throughput_of(trial, FEW);
-        shares[round] = throughput_of(trial, CROWD) / few[round];
+        few[round] = load_throughput(workload, FEW);
+        shares[round] = load_throughput(workload, CROWD) / few[round];
     }
     bench_report_of(workload.name, "with 2 trainers", bench_median(few, N_ROUNDS), "steps a second in all");
     bench_report_of(workload.name, "with 64 trainers", bench_median(shares, N_ROUNDS), "times that");
@@ -119,6 +121,6 @@ void suite_scaling(void)
     PsWorkload moderate = workloads[DENSE];
     moderate.size = CROWD_DENSE_SIZE;
     for (size_t i = 0; i < N_WORKLOADS; i++)
-        scale_trainers(trial, i == DENSE ? moderate : workloads[i]);
+        scale_trainers(i == DENSE ? moderate : workloads[i]);
     shared_free(trial, sizeof *trial);
 }
