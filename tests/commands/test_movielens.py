@@ -44,7 +44,7 @@ def rmse_of(output):
 
 def rows_of(cluster, table, ids):
     """As text, whose numbers read back to the same bits."""
-    return cluster.psctl("get", table, "--ids=" + ",".join(map(str, ids))).stdout
+    return cluster.psctl("prefetch", table, "--ids=" + ",".join(map(str, ids))).stdout
 
 
 def refusal(directory, path):
@@ -58,6 +58,7 @@ def test_two_trainers_reach_the_error_of_pytorch_through_two_shards(processes, m
     assert 0.85 < rmse_of(output) <= bound
 
 
+@pytest.mark.slow
 def test_the_rows_have_the_same_bits_on_1_and_3_shards(processes, movielens):
     ratings = [line.split(",") for line in movielens.read_text().splitlines()[1:]]
     users, films = (sorted({rating[column] for rating in ratings}) for column in (0, 1))
@@ -79,7 +80,8 @@ def test_every_tenth_rating_is_held_out_and_makes_no_row(processes, tmp_path):
 def test_trainers_without_a_share_of_the_batch_change_nothing(tmp_path):
     path = save(tmp_path, "".join(BODY.splitlines(keepends=True)[:10]))
     alone, crowd = (
-        rmse_of(run("psctl", "run", "-n", n, "-s", 2, "--", BUILD / "movielens", path).stdout) for n in (1, 10)
+        rmse_of(run("psctl", "run", "-n", n, "-s", 2, "--", BUILD / "movielens", path).stdout)
+        for n in (1, 10)
     )
     assert crowd == pytest.approx(alone, abs=2e-4)
 
