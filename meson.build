@@ -15,6 +15,9 @@ grpc = dependency('grpc', include_type: 'system')
 libm = cc.find_library('m')
 basics = [glib, libm, dependency('libprotobuf-c'), dependency('libxxhash'), dependency('threads')]
 grpc_headers = grpc.partial_dependency(compile_args: true, includes: true)
+if cc.has_header_symbol('grpc/support/log.h', 'gpr_set_log_function', dependencies: grpc)
+  add_project_arguments('-DHAVE_GPR_LOG_FUNCTION', language: 'c')
+endif
 json_glib = dependency('json-glib-1.0', include_type: 'system')
 
 subdir('protos')

@@ -69,7 +69,7 @@ static void fetch_weights(PsClient *ps)
         for (int i = 0; i < N_LAYERS; i++)
             ps_get(layers[i].variable, layers[i].weights, ps_info(layers[i].variable)->n_elements, NULL);
         PsStatus status = ps_wait(ps);
-        if (status != PS_RESTARTED || flags.recovery == PS_UNDECIDED) {
+        if ((status != PS_RESTARTED && status != PS_STOPPED) || flags.recovery == PS_UNDECIDED) {
             check(status);
             return;
         }

@@ -4,6 +4,7 @@
 
 #include "common/mpi_module.h"
 #include "common/placement.h"
+#include "common/textfile.h"
 
 static PsStatus check_size(const void *theirs, const char *type, PsError *error)
 {
@@ -184,6 +185,32 @@ static PsStatus read_transports(PsConfig *config, PsOptions *options, PsMpiPlace
     return PS_OK;
 }
 
+static PsStatus read_pem(const char *given, const char *name, char **textp, PsError *error)
+{
+    const char *path = text_or(given, name, NULL);
+    if (path && textfile_read(path, textp, error) != PS_OK)
+        return error_prefix(error, "%s", name);
+    if (path && !strstr(*textp, "-----BEGIN "))
+        return error_set(error, PS_INVALID, "%s: %s is not in PEM", name, path);
+    return PS_OK;
+}
+
+static PsStatus read_credentials(PsConfig *config, const PsOptions *options, PsError *error)
+{
+    PsCertificates *certificates = &config->certificates;
+    TRY(read_pem(options->tls_ca, "PS_TLS_CA", &certificates->roots, error));
+    TRY(read_pem(options->tls_cert, "PS_TLS_CERT", &certificates->chain, error));
+    TRY(read_pem(options->tls_key, "PS_TLS_KEY", &certificates->key, error));
+    if (!certificates->chain != !certificates->key || (certificates->chain && !certificates->roots))
+        return error_set(error, PS_INVALID, "mutual TLS needs all of PS_TLS_CA, PS_TLS_CERT and PS_TLS_KEY");
+    const char *path = text_or(options->token_file, "PS_TOKEN_FILE", NULL);
+    g_auto(GStrv) tokens = NULL;
+    if (path && textfile_read_tokens(path, &tokens, error) != PS_OK)
+        return error_prefix(error, "PS_TOKEN_FILE");
+    config->token = tokens ? g_strdup(tokens[0]) : NULL;
+    return PS_OK;
+}
+
 PsStatus config_init(PsConfig *config, const PsOptions *given, PsError *error)
 {
     *config = (PsConfig){.rank = -1};
@@ -195,6 +222,7 @@ PsStatus config_init(PsConfig *config, const PsOptions *given, PsError *error)
         TRY(read_servers(config, text_or(options.servers, "PS_SERVERS", "127.0.0.1:7164"), error));
     config->job = g_strdup(text_or(options.job, "PS_JOB", "default"));
     TRY(text_check_name("job", config->job, error));
+    TRY(read_credentials(config, &options, error));
     TRY(read_integer(&options.observer, -1, "PS_OBSERVER", 0, 1, error));
     TRY(read_integer(&options.resend, -1, "PS_RESEND", 0, 1, error));
     TRY(read_integer(&options.callback_threads, 0, "PS_CALLBACK_THREADS", 1, 1024, error));
@@ -221,4 +249,8 @@ void config_clear(PsConfig *config)
 {
     g_strfreev(config->servers);
     g_free(config->job);
+    g_free(config->token);
+    g_free(config->certificates.roots);
+    g_free(config->certificates.chain);
+    g_free(config->certificates.key);
 }

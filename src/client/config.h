@@ -11,6 +11,8 @@ typedef struct {
     bool over_mpi; /* then MPI has named the servers */
     uint32_t n_lanes;
     char *job;
+    char *token; /* or NULL */
+    PsCertificates certificates;
     bool observer, resend;
     int rank; /* negative for any */
     PsRules rules;

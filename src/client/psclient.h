@@ -44,24 +44,27 @@ typedef struct PsFuture PsFuture;
 
 typedef enum {
     PS_OK = 0,
-    PS_PENDING = 1,       /* not done yet; never the outcome of a call */
-    PS_INVALID = 2,       /* a bad argument or setting */
-    PS_NOT_FOUND = 3,     /* no such variable, job or checkpoint */
-    PS_CONFLICT = 4,      /* disagrees with what exists: a definition, a rank, a run, the shards */
-    PS_NOT_FINITE = 5,    /* a NaN or an infinity was refused */
-    PS_EXHAUSTED = 6,     /* the memory budget or another limit is reached */
-    PS_TIMEOUT = 7,       /* the deadline passed; a write may have been applied, at most once */
-    PS_CANCELLED = 8,     /* likewise, by ps_future_cancel() */
-    PS_UNAVAILABLE = 9,   /* the link to a server broke and resends are off */
-    PS_INJECTED = 10,     /* likewise, by a fault that you asked for */
-    PS_TRAINER_LOST = 11, /* another trainer was lost, which ended the run; see ps_recover() */
-    PS_EXPELLED = 12,     /* this client was silent for too long; see ps_recover() */
-    PS_RESTARTED = 13,    /* a shard restarted or was restored; see ps_recover() */
-    PS_MISUSE = 14,       /* not allowed here: in a callback, after fork(), for an observer */
-    PS_PROTOCOL = 15,     /* the peer sent something malformed, or is no psd */
-    PS_IO = 16,           /* the operating system refused: a full disk, a port in use */
-    PS_CORRUPT = 17,      /* stored data is damaged */
-    PS_BUSY = 18,         /* a checkpoint found no turn among others, or among declarations */
+    PS_PENDING = 1,          /* not done yet; never the outcome of a call */
+    PS_INVALID = 2,          /* a bad argument or setting */
+    PS_NOT_FOUND = 3,        /* no such variable, job or checkpoint */
+    PS_CONFLICT = 4,         /* disagrees with what exists: a definition, a rank, a run, the shards */
+    PS_NOT_FINITE = 5,       /* a NaN or an infinity was refused */
+    PS_EXHAUSTED = 6,        /* the memory budget or another limit is reached */
+    PS_TIMEOUT = 7,          /* the deadline passed; a write may have been applied, at most once */
+    PS_CANCELLED = 8,        /* likewise, by ps_future_cancel() */
+    PS_UNAVAILABLE = 9,      /* the link to a server broke and resends are off */
+    PS_INJECTED = 10,        /* likewise, by a fault that you asked for */
+    PS_TRAINER_LOST = 11,    /* another trainer was lost, which ended the run; see ps_recover() */
+    PS_EXPELLED = 12,        /* this client was silent for too long; see ps_recover() */
+    PS_RESTARTED = 13,       /* a shard restarted or was restored; see ps_recover() */
+    PS_MISUSE = 14,          /* not allowed here: in a callback, after fork(), for an observer */
+    PS_PROTOCOL = 15,        /* the peer sent something malformed, or is no psd */
+    PS_IO = 16,              /* the operating system refused: a full disk, a port in use */
+    PS_CORRUPT = 17,         /* stored data is damaged */
+    PS_BUSY = 18,            /* a checkpoint found no turn among others, or among declarations */
+    PS_STOPPED = 19,         /* a shard is stopping, and saves what it has; see ps_recover() */
+    PS_UNAUTHENTICATED = 20, /* a token or a certificate is missing, unknown or expired */
+    PS_DENIED = 21,          /* the token's role does not allow this */
 } PsStatus;
 
 /* The message of this thread's last failure, valid until its next one. */
@@ -106,12 +109,16 @@ typedef struct {
     double checkpoint_seconds; /* PS_CHECKPOINT_SECONDS: or at its first step after so long */
     const char *transports;    /* PS_TRANSPORTS: of grpc, shm and mpi, the first that works; "shm,grpc" */
     int lanes;                 /* PS_LANES: connections to each shard, over which variables are spread; 1 */
+    const char *token_file;    /* PS_TOKEN_FILE: its first token is shown to the shards */
+    const char *tls_ca;        /* PS_TLS_CA: speak TLS, and trust the certificates in this PEM file */
+    const char *tls_cert;      /* PS_TLS_CERT: this client's certificate, for mutual TLS */
+    const char *tls_key;       /* PS_TLS_KEY: and its private key */
 } PsOptions;
 
 #define PS_OPTIONS_INIT                                                                                     \
     {                                                                                                       \
         sizeof(PsOptions), NULL, NULL, -1, 0, NULL, 0, -1, -1, -1, 0, 0, 0, NULL, 0, 0, PS_UNDECIDED, 0, 0, \
-            NULL, 0                                                                                         \
+            NULL, 0, NULL, NULL, NULL, NULL                                                                 \
     }
 
 /* Connects to every shard, waiting for those that are not up yet, and joins the job's run. `options` may
@@ -126,9 +133,9 @@ PS_EXPORT PsStatus ps_complete(PsClient *client);
  * Returns what ps_wait() would. Accepts NULL. */
 PS_EXPORT PsStatus ps_close(PsClient *client);
 
-/* After PS_TRAINER_LOST, PS_EXPELLED or PS_RESTARTED every call fails until this succeeds. It drops the
- * unfinished step and joins again. Handles stay valid; one whose variable is gone gives PS_NOT_FOUND until
- * it is declared again. No other thread may use the client meanwhile. */
+/* After PS_TRAINER_LOST, PS_EXPELLED, PS_RESTARTED or PS_STOPPED every call fails until this succeeds. It
+ * drops the unfinished step and joins again. Handles stay valid; one whose variable is gone gives
+ * PS_NOT_FOUND until it is declared again. No other thread may use the client meanwhile. */
 PS_EXPORT PsStatus ps_recover(PsClient *client, PsRecovery recovery);
 
 PS_EXPORT int ps_rank(PsClient *client);     /* -1 for an observer */

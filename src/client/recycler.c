@@ -1,10 +1,10 @@
 /* The malloc() and free() of the gRPC that is linked into the library (the linker's --wrap), and of nothing
- * else in the program. gRPC allocates a large buffer for every read. malloc would give each back to the system
- * and fault the next in again, which costs a fifth of a large transfer, so the last few are kept. They are
- * ordinary blocks, which any free() may take. */
+ * else in the program. gRPC allocates a large buffer for every read. malloc would give each back to the
+ * system and fault the next in again, which costs a fifth of a large transfer, so the last few are kept. They
+ * are ordinary blocks, which any free() may take. */
 #include <malloc.h>
 
-#include "common/base.h"
+#include "common/grpc_glue.h"
 
 #define MIN_KEPT (64 * KIB)
 #define MAX_KEPT (16 * MIB) /* in all */
@@ -18,6 +18,12 @@ void __wrap_free(void *block);
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static void *kept[MAX_KEPT / MIN_KEPT]; /* the warmest last */
 static size_t n_kept, kept_size;
+
+/* That gRPC is the library's own, and the library never prints. */
+__attribute__((constructor)) static void keep_quiet(void)
+{
+    glue_divert_log(NULL);
+}
 
 static void *take(size_t index)
 {

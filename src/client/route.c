@@ -147,6 +147,7 @@ void route_greet(PsRoute *route)
     hello.shards = g_strv_length(route->config->servers);
     hello.job = route->config->job;
     hello.lease = time_to_seconds(route->config->rules.lease);
+    hello.token = route->config->token ?: "";
     hello.lane = route->lane;
     hello.transports = (char **)&transport_names[TRANSPORT_SHM];
     hello.n_transports = wants_shm(route);

@@ -256,6 +256,7 @@ static void leave(PsSchedule *schedule, const PsError *fate, const PsError *caus
     Ps__V1__Leave message = PS__V1__LEAVE__INIT;
     message.cause = cause ? (char *)cause->message : "";
     message.restarted = cause && cause->status == PS_RESTARTED;
+    message.stopped = cause && cause->status == PS_STOPPED;
     for (uint32_t link = 0; link < schedule->n_links; link++) {
         if (link >= schedule->n_shards || schedule->links[link].state != LINK_UP) {
             link_stop(&schedule->links[link]);
@@ -280,7 +281,7 @@ static void on_failed(void *object, PsLink *link, const PsError *error)
     if (error->status != PS_TRAINER_LOST && !g_str_has_prefix(error->message, "shard "))
         error_prefix(&fate, "%s", where);
     link->stats->errors++;
-    leave(object, &fate, error->status == PS_TRAINER_LOST || error->status == PS_RESTARTED ? &fate : NULL);
+    leave(object, &fate, status_is_fatal(error->status) && error->status != PS_EXPELLED ? &fate : NULL);
 }
 
 /* ---- Time ---- */

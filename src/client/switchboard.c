@@ -141,7 +141,7 @@ static void free_transport(PsTransport *base)
     board->grpc->ops->free(board->grpc);
 }
 
-PsTransport *switchboard_new(void)
+PsTransport *switchboard_new(const PsCertificates *certificates)
 {
     static const PsTransportOps table = {dial,     reserve, send_frame,      hang_up,       wait_for_event,
                                          dispatch, kick,    transport_clock, free_transport};
@@ -155,6 +155,6 @@ PsTransport *switchboard_new(void)
         rings->ops->free(rings);
         return NULL;
     }
-    board->leader = board->grpc = transport_grpc_new();
+    board->leader = board->grpc = transport_grpc_new(certificates);
     return &((PsSwitchboard *)g_steal_pointer(&board))->base;
 }

@@ -56,11 +56,16 @@ static inline PsTime transport_clock(PsTransport *transport)
     return g_get_monotonic_time();
 }
 
-/* It dials HOST:PORT and unix:PATH. */
-PsTransport *transport_grpc_new(void);
+/* In PEM. Without roots there is no TLS, and the other two may be NULL. */
+typedef struct {
+    char *roots, *chain, *key;
+} PsCertificates;
+
+/* It dials HOST:PORT and unix:PATH. `certificates` may be NULL. */
+PsTransport *transport_grpc_new(const PsCertificates *certificates);
 /* It dials a server's offer of shm, and a shard in an MPI job. NULL if the system refuses it a file. */
 PsTransport *transport_rings_new(void);
 /* It dials any of these. Likewise. */
-PsTransport *switchboard_new(void);
+PsTransport *switchboard_new(const PsCertificates *certificates);
 
 bool transport_rings_dials(const char *address);

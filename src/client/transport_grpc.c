@@ -8,6 +8,8 @@
 
 typedef struct {
     PsTransport base;
+    grpc_channel_credentials *credentials;
+    bool has_tls;
     grpc_completion_queue *queue;
     grpc_event event; /* from wait() to dispatch() */
     PsSpinner spinner;
@@ -22,7 +24,7 @@ typedef struct {
 typedef struct {
     PsGrpc *transport;
     PsChannelOwner owner;
-    bool closed, greeted;
+    bool closed, greeted, has_heard;
     unsigned n_holds; /* the owner's, and one for each batch */
     grpc_channel *channel;
     grpc_call *call;
@@ -66,15 +68,34 @@ static void report(PsGrpcChannel *channel, const PsError *why)
     channel->owner.broken(channel->owner.object, why, BLAME_ALL);
 }
 
+/* gRPC calls every failure to connect "unavailable", and says only in words if trying again is of no use. */
+static void explain(const PsGrpcChannel *channel, const char *details, PsError *why)
+{
+    bool has_tls = channel->transport->has_tls;
+    if (channel->code == GRPC_STATUS_UNIMPLEMENTED)
+        error_format(why, PS_PROTOCOL, "this is no psd: %s", details);
+    else if (channel->code == GRPC_STATUS_INVALID_ARGUMENT)
+        error_format(why, PS_PROTOCOL, "%s", details);
+    else if (has_tls && (strstr(details, "SSL_ERROR_SSL") || strstr(details, "Peer name") ||
+                         strstr(details, "SSL routines")))
+        error_format(why, PS_UNAUTHENTICATED, "TLS failed: %s", details);
+    else if (has_tls && strstr(details, "Failed to create secure"))
+        error_format(why, PS_INVALID,
+                     "PS_TLS_CA, PS_TLS_CERT and PS_TLS_KEY must be certificates and their key in PEM");
+    else if (!channel->has_heard && (strstr(details, "Socket closed") || strstr(details, "reset by peer")))
+        error_format(why, PS_UNAVAILABLE, "%s; %s", details,
+                     has_tls ? "the server may want a client certificate that it trusts (PS_TLS_CERT)"
+                             : "the server may want TLS (PS_TLS_CA)");
+    else
+        error_format(why, PS_UNAVAILABLE, "%s", *details ? details : "the server closed the stream");
+}
+
 static void on_status(void *object, bool ok)
 {
     PsGrpcChannel *channel = object;
     char *details = grpc_slice_to_c_string(channel->details);
-    bool final = channel->code == GRPC_STATUS_UNIMPLEMENTED || channel->code == GRPC_STATUS_INVALID_ARGUMENT;
     PsError why;
-    error_format(&why, final ? PS_PROTOCOL : PS_UNAVAILABLE, "%s%s",
-                 channel->code == GRPC_STATUS_UNIMPLEMENTED ? "this is no psd: " : "",
-                 *details ? details : "the server closed the stream");
+    explain(channel, details, &why);
     gpr_free(details);
     report(channel, &why);
     release(channel, ok);
@@ -91,6 +112,7 @@ static void on_received(void *object, bool ok)
 {
     PsGrpcChannel *channel = object;
     if (channel->received && !channel->closed) {
+        channel->has_heard = true;
         PsReader frame;
         PsError why;
         if (glue_read(channel->received, channel->pieces, &frame, &why) == PS_OK)
@@ -112,10 +134,10 @@ static grpc_call *create_call(PsGrpc *transport, grpc_channel *channel)
                                     gpr_inf_future(GPR_CLOCK_MONOTONIC), NULL);
 }
 
-static grpc_channel *create_channel(const char *address)
+static grpc_channel *create_channel(PsGrpc *transport, const char *address)
 {
     PsGrpcArgs args;
-    glue_args_init(&args);
+    glue_args_init(&args, 4 * MIB);
     glue_args_add(&args, GRPC_ARG_MINIMAL_STACK, 1);
     glue_args_add(&args, GRPC_ARG_ENABLE_RETRIES, 0);
     glue_args_add(&args, GRPC_ARG_ENABLE_HTTP_PROXY, 0);
@@ -124,10 +146,7 @@ static grpc_channel *create_channel(const char *address)
     /* With its scheme spelled out, a host called "dns" or "xds" is still a host. */
     g_autofree char *escaped = g_uri_escape_string(address, ":/[]", false); /* gRPC decodes a % */
     g_autofree char *target = g_strconcat(g_str_has_prefix(address, "unix:") ? "" : "dns:///", escaped, NULL);
-    grpc_channel_credentials *credentials = grpc_insecure_credentials_create();
-    grpc_channel *channel = grpc_channel_create(target, credentials, &args.list);
-    grpc_channel_credentials_release(credentials);
-    return channel;
+    return grpc_channel_create(target, transport->credentials, &args.list);
 }
 
 static void *dial(PsTransport *base, const char *address, PsChannelOwner owner)
@@ -137,7 +156,7 @@ static void *dial(PsTransport *base, const char *address, PsChannelOwner owner)
         .transport = (PsGrpc *)base,
         .owner = owner,
         .n_holds = 1,
-        .channel = create_channel(address),
+        .channel = create_channel((PsGrpc *)base, address),
         .details = grpc_empty_slice(),
         .pieces = g_array_new(false, false, sizeof(struct iovec)),
     };
@@ -238,6 +257,7 @@ static void *drain_and_free(void *object)
     grpc_completion_queue_shutdown(transport->queue);
     glue_next(transport->queue, NEVER);
     grpc_completion_queue_destroy(transport->queue);
+    grpc_channel_credentials_release(transport->credentials);
     g_free(transport);
     return NULL;
 }
@@ -267,7 +287,15 @@ static void start_grpc(void)
     pthread_sigmask(SIG_SETMASK, &old, NULL);
 }
 
-PsTransport *transport_grpc_new(void)
+static grpc_channel_credentials *credentials_of(const PsCertificates *certificates)
+{
+    if (!certificates || !certificates->roots)
+        return grpc_insecure_credentials_create();
+    grpc_ssl_pem_key_cert_pair own = {certificates->key, certificates->chain};
+    return grpc_ssl_credentials_create(certificates->roots, certificates->chain ? &own : NULL, NULL, NULL);
+}
+
+PsTransport *transport_grpc_new(const PsCertificates *certificates)
 {
     static const PsTransportOps table = {dial,     reserve, send_frame,      hang_up,        wait_for_event,
                                          dispatch, kick,    transport_clock, free_transport, is_idle};
@@ -276,6 +304,8 @@ PsTransport *transport_grpc_new(void)
     PsGrpc *transport = g_new(PsGrpc, 1);
     *transport = (PsGrpc){
         .base = {&table},
+        .credentials = credentials_of(certificates),
+        .has_tls = certificates && certificates->roots,
         .queue = grpc_completion_queue_create_for_next(NULL),
         .event.type = GRPC_QUEUE_TIMEOUT,
         .idle_channel = grpc_lame_client_channel_create("idle", GRPC_STATUS_UNAVAILABLE, "idle"),

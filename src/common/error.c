@@ -28,11 +28,14 @@ const char *status_name(PsStatus status)
 {
 #define NAME(status) [status] = #status
     static const char *const names[] = {
-        NAME(PS_OK),        NAME(PS_PENDING),     NAME(PS_INVALID),   NAME(PS_NOT_FOUND),
-        NAME(PS_CONFLICT),  NAME(PS_NOT_FINITE),  NAME(PS_EXHAUSTED), NAME(PS_TIMEOUT),
-        NAME(PS_CANCELLED), NAME(PS_UNAVAILABLE), NAME(PS_INJECTED),  NAME(PS_TRAINER_LOST),
-        NAME(PS_EXPELLED),  NAME(PS_RESTARTED),   NAME(PS_MISUSE),    NAME(PS_PROTOCOL),
-        NAME(PS_IO),        NAME(PS_CORRUPT),     NAME(PS_BUSY),
+        NAME(PS_OK),          NAME(PS_PENDING),   NAME(PS_INVALID),
+        NAME(PS_NOT_FOUND),   NAME(PS_CONFLICT),  NAME(PS_NOT_FINITE),
+        NAME(PS_EXHAUSTED),   NAME(PS_TIMEOUT),   NAME(PS_CANCELLED),
+        NAME(PS_UNAVAILABLE), NAME(PS_INJECTED),  NAME(PS_TRAINER_LOST),
+        NAME(PS_EXPELLED),    NAME(PS_RESTARTED), NAME(PS_MISUSE),
+        NAME(PS_PROTOCOL),    NAME(PS_IO),        NAME(PS_CORRUPT),
+        NAME(PS_BUSY),        NAME(PS_STOPPED),   NAME(PS_UNAUTHENTICATED),
+        NAME(PS_DENIED),
     };
     return (size_t)status < G_N_ELEMENTS(names) ? names[status] : "PS_UNKNOWN";
 }

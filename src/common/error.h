@@ -27,5 +27,6 @@ const char *status_name(PsStatus status);
 /* Whether a client that gets this status is out of its job until it recovers. */
 static inline bool status_is_fatal(PsStatus status)
 {
-    return status == PS_TRAINER_LOST || status == PS_EXPELLED || status == PS_RESTARTED;
+    return status == PS_TRAINER_LOST || status == PS_EXPELLED || status == PS_RESTARTED ||
+           status == PS_STOPPED;
 }

@@ -28,6 +28,7 @@ const PsOpInfo ops[N_OPS] = {
     [OP_LOAD] = {"load"},
     [OP_SCAN] = {"scan", .reads = true},
     [OP_REPLACE] = {"replace"},
+    [OP_SHUTDOWN] = {"shutdown"},
 };
 
 /* Protobuf's tags: the field's number times 8, plus its wire type. */

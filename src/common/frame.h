@@ -50,6 +50,8 @@ typedef enum {
     OP_REPLACE = 26,
     /* Data */
     OP_DELETE_ROWS = 27,
+    /* Control */
+    OP_SHUTDOWN = 28,
     N_OPS,
 } PsOp;
 

@@ -15,12 +15,12 @@ void glue_args_add(PsGrpcArgs *args, const char *key, int value)
     args->items[args->list.num_args++] = (grpc_arg){GRPC_ARG_INTEGER, (char *)key, {.integer = value}};
 }
 
-void glue_args_init(PsGrpcArgs *args)
+void glue_args_init(PsGrpcArgs *args, size_t max_message)
 {
     args->list = (grpc_channel_args){0, args->items};
     glue_args_add(args, GRPC_ARG_ENABLE_CHANNELZ, 0);
     glue_args_add(args, GRPC_ARG_HTTP2_MAX_FRAME_SIZE, 4 * MIB);
-    glue_args_add(args, GRPC_ARG_MAX_RECEIVE_MESSAGE_LENGTH, MAX_MESSAGE);
+    glue_args_add(args, GRPC_ARG_MAX_RECEIVE_MESSAGE_LENGTH, (int)max_message);
     /* gRPC inflates a message before it checks the size, so compression stays off. */
     glue_args_add(args, GRPC_COMPRESSION_CHANNEL_ENABLED_ALGORITHMS_BITSET, 1);
     glue_args_add(args, GRPC_ARG_ENABLE_PER_MESSAGE_DECOMPRESSION, 0);
@@ -30,6 +30,29 @@ void glue_args_init(PsGrpcArgs *args)
     glue_args_add(args, GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);
     glue_args_add(args, GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
 }
+
+#ifdef HAVE_GPR_LOG_FUNCTION
+#include <grpc/support/log.h>
+
+static void (*log_writer)(const char *message);
+
+static void on_log(gpr_log_func_args *entry)
+{
+    if (log_writer)
+        log_writer(entry->message);
+}
+
+void glue_divert_log(void (*write)(const char *message))
+{
+    log_writer = write;
+    if (!g_getenv("GRPC_VERBOSITY")) /* whoever sets that wants to see it */
+        gpr_set_log_function(on_log);
+}
+#else
+void glue_divert_log(void (*write)(const char *message))
+{
+}
+#endif
 
 void *glue_tag(PsTag *tag)
 {

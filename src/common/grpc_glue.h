@@ -16,7 +16,6 @@
 #include "common/reader.h"
 
 #define SERVICE_PATH "/ps.v1.ParameterServer/"
-#define MAX_MESSAGE (64 * MIB)
 
 typedef struct {
     grpc_channel_args list;
@@ -24,8 +23,11 @@ typedef struct {
 } PsGrpcArgs;
 
 /* Starts with the settings that both ends share. */
-void glue_args_init(PsGrpcArgs *args);
+void glue_args_init(PsGrpcArgs *args, size_t max_message);
 void glue_args_add(PsGrpcArgs *args, const char *key, int value);
+
+/* gRPC's errors go to `write`, or nowhere if that is NULL. Only older versions of gRPC allow this. */
+void glue_divert_log(void (*write)(const char *message));
 
 /* A completion queue's tag: what to run when its batch is done. */
 typedef struct PsTag {

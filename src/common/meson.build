@@ -1,7 +1,7 @@
 common_sources = files(
   'buffer.c', 'copy.c', 'definition.c', 'dtype.c', 'error.c', 'frame.c', 'grpc_glue.c', 'id_map.c',
   'message.c', 'mpi_module.c', 'placement.c', 'ring.c', 'row_plan.c', 'rules.c', 'spinner.c', 'text.c',
-  'transports.c', 'vector.c',
+  'textfile.c', 'transports.c', 'vector.c',
 )
 
 common = declare_dependency(

@@ -1,13 +1,13 @@
 server_sources = files(
-  'settings.c',
+  'declarations.c', 'host.c', 'keys.c', 'log.c', 'process.c', 'settings.c', 'supervisor.c',
   'engine/access.c', 'engine/catalog.c', 'engine/checkpoints.c', 'engine/claims.c',
   'engine/contribution.c', 'engine/engine.c', 'engine/job.c', 'engine/keeper.c', 'engine/run.c',
   'engine/session.c', 'engine/steps.c', 'engine/storage.c', 'engine/tasks.c', 'engine/variables.c',
-  'frontend/exchange.c', 'frontend/operations.c', 'frontend/outcomes.c', 'frontend/peers.c',
-  'frontend/report.c', 'frontend/seats.c', 'frontend/service.c', 'frontend/transfer.c',
-  'frontend/unary.c', 'frontend/unary_methods.c',
+  'frontend/exchange.c', 'frontend/gate.c', 'frontend/meter.c', 'frontend/operations.c',
+  'frontend/outcomes.c', 'frontend/peers.c', 'frontend/report.c', 'frontend/seats.c',
+  'frontend/service.c', 'frontend/transfer.c', 'frontend/unary.c', 'frontend/unary_methods.c',
   'frontend/grpc/listener.c', 'frontend/grpc/rpc.c', 'frontend/grpc/rpc_exchange.c',
-  'frontend/grpc/rpc_unary.c', 'frontend/grpc/server.c',
+  'frontend/grpc/rpc_unary.c', 'frontend/grpc/server.c', 'frontend/grpc/tls.c',
   'frontend/rings/connection.c', 'frontend/rings/ring_server.c',
   'store/arena.c', 'store/budget.c', 'store/dense.c', 'store/gradient.c', 'store/initializer.c',
   'store/journal.c', 'store/optimizer.c', 'store/part.c', 'store/removals.c', 'store/row_format.c',
@@ -26,6 +26,8 @@ checkpoint_files = declare_dependency(
   link_with: static_library('checkpoint', checkpoint_sources, dependencies: [common, json_glib]),
   dependencies: [common, json_glib])
 
+server_needs = [dependency('libsystemd'), dependency('openssl')]
 server_inside = declare_dependency(
-  link_with: static_library('server', server_sources, dependencies: checkpoint_files, c_args: vectorise),
-  dependencies: [checkpoint_files, grpc])
+  link_with: static_library('server', server_sources, dependencies: [checkpoint_files, server_needs],
+                            c_args: vectorise + ['-DG_LOG_USE_STRUCTURED']),
+  dependencies: [checkpoint_files, server_needs, grpc])

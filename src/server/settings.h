@@ -1,25 +1,46 @@
-/* psd's settings. Each is one line of the table in settings.c, from which its flag is made. */
+/* psd's settings. Each is one line of the table in settings.c, which makes its flag and its key in the config
+ * file. A flag wins over the file. */
 #pragma once
 
-#include "common/error.h"
-#include "common/placement.h"
 #include "common/transports.h"
+#include "server/declarations.h"
+#include "server/engine/limits.h"
+#include "server/frontend/gate.h"
+#include "server/log.h"
+
+typedef enum {
+    PADDLE_OFF,
+    PADDLE_2018,
+    PADDLE_1X,
+} PsPaddleEra;
 
 typedef struct {
-    char *listen;
+    char *listen; /* this and the shard are empty unless they are given, until settings_place() */
     PsShard shard;
     PsTransports transports;
-    bool names_listen, names_shard; /* or else they are the defaults */
-    char *data_directory;           /* or NULL */
-    unsigned n_kept, full_every;
-    uint64_t memory, transport_memory;
-    unsigned n_threads;
+    char *data_directory; /* every path is absolute, or NULL */
+    uint64_t n_kept, full_every;
+    uint64_t memory, transport_memory, max_message;
+    PsLimits limits;
+    uint64_t n_threads;
     GLogLevelFlags log_level;
-    bool version; /* print it and exit */
+    PsLogFormat log_format;
+    char *metrics; /* an address, or NULL */
+    char *tls_cert, *tls_key, *tls_client_ca;
+    char *token_files[N_ROLES];
+    bool insecure, exit_when_done;
+    PsPaddleEra paddle;
+    uint64_t n_paddle_trainers;
+
+    GArray *declarations; /* of PsDeclaration */
+    char *config;
+    bool check_config, version; /* do only that */
 } PsSettings;
 
 /* Clear the settings also after a failure. --help prints and exits. */
 PsStatus settings_parse(PsSettings *settings, char **argv, PsError *error);
+/* Settles the shard and the address, and checks that this is safe. `in_mpi` is NULL outside an MPI job. */
+PsStatus settings_place(PsSettings *settings, const PsShard *in_mpi, PsError *error);
 void settings_clear(PsSettings *settings);
 
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(PsSettings, settings_clear)

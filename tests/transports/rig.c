@@ -206,7 +206,7 @@ static void free_line(void *object)
 /* It shakes hands over a transport of its own, which the one under test knows nothing of. */
 static char *fetch_offer(const PsLine *owner, const PsCluster *server)
 {
-    PsRig rig = {.transport = transport_grpc_new()};
+    PsRig rig = {.transport = transport_grpc_new(NULL)};
     g_strlcpy(rig.job, owner->rig->job, sizeof rig.job);
     PsLine line = {&rig, .client = owner->client};
     line_dial(&line, server->servers);
@@ -260,7 +260,8 @@ static void join_mpi(void)
 PsRig *rig_start(const PsWay *way)
 {
     PsRig *rig = g_new(PsRig, 1);
-    *rig = (PsRig){way, way->make(), .lines = g_ptr_array_new_with_free_func(free_line)};
+    *rig = (PsRig){way, way->make ? way->make(NULL) : transport_rings_new(),
+                   .lines = g_ptr_array_new_with_free_func(free_line)};
     CHECK(rig->transport);
     g_snprintf(rig->job, sizeof rig->job, "%" PRIx64, random_identity());
     if (way->kind == TRANSPORT_MPI)

@@ -11,9 +11,9 @@
 
 typedef struct {
     const char *name;
-    PsTransport *(*make)(void);
-    PsTransportKind kind; /* of the test's lines */
-    bool mixed;           /* a line of the other kind is open too, to another psd */
+    PsTransport *(*make)(const PsCertificates *certificates); /* NULL for the rings alone */
+    PsTransportKind kind;                                     /* of the test's lines */
+    bool mixed; /* a line of the other kind is open too, to another psd */
 } PsWay;
 
 typedef struct PsRig PsRig;

@@ -10,7 +10,7 @@
 
 static const PsWay ways[] = {
     {"grpc", transport_grpc_new, TRANSPORT_GRPC},
-    {"shm", transport_rings_new, TRANSPORT_SHM},
+    {"shm", NULL, TRANSPORT_SHM},
     {"grpc_beside_shm", switchboard_new, TRANSPORT_GRPC, true},
     {"shm_beside_grpc", switchboard_new, TRANSPORT_SHM, true},
     {"mpi", switchboard_new, TRANSPORT_MPI},

@@ -1,4 +1,5 @@
 psctl_sources = files(
   'backup.c', 'checkpoints.c', 'declare.c', 'export.c', 'import.c', 'loader.c', 'ls.c', 'main.c',
-  'numbers.c', 'output.c', 'progress.c', 'restore.c', 'run.c', 'source.c', 'status.c', 'values.c',
+  'numbers.c', 'output.c', 'progress.c', 'restore.c', 'run.c', 'shutdown.c', 'source.c', 'status.c',
+  'values.c',
 )

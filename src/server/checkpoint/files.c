@@ -18,6 +18,13 @@ static off_t completed_stretch(uint64_t offset, size_t size)
     return end > offset ? (off_t)(end - STRETCH) : -1;
 }
 
+static _Atomic uint64_t n_moved;
+
+uint64_t files_bytes_moved(void)
+{
+    return n_moved;
+}
+
 static PsStatus failure(const char *action, const char *path, PsError *error)
 {
     return error_set(error, PS_IO, "cannot %s %s: %s", action, path, g_strerror(errno));
@@ -60,6 +67,7 @@ PsStatus file_read(const PsFile *file, uint64_t offset, void *bytes, size_t size
             return error_set(error, PS_CORRUPT, "%s is cut short", file->path);
         done += (size_t)n_read;
     }
+    n_moved += size;
     off_t stretch = completed_stretch(offset, size);
     if (stretch >= 0)
         posix_fadvise(file->fd, stretch, STRETCH, POSIX_FADV_DONTNEED);
@@ -75,6 +83,7 @@ PsStatus file_write(const PsFile *file, uint64_t offset, const void *bytes, size
             return failure("write", file->path, error);
         done += (size_t)n_written;
     }
+    n_moved += size;
     off_t stretch = completed_stretch(offset, size), old = stretch - (off_t)MAX_UNWRITTEN;
     if (stretch >= 0)
         sync_file_range(file->fd, stretch, STRETCH, SYNC_FILE_RANGE_WRITE);

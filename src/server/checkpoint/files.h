@@ -24,6 +24,9 @@ PsStatus file_read(const PsFile *file, uint64_t offset, void *bytes, size_t size
 PsStatus file_write(const PsFile *file, uint64_t offset, const void *bytes, size_t size, PsError *error);
 PsStatus file_sync(const PsFile *file, PsError *error);
 
+/* How many bytes this process has read and written so. */
+uint64_t files_bytes_moved(void);
+
 /* Each of these is on the disk when it returns. */
 PsStatus files_put(const char *path, const void *bytes, size_t size, PsError *error);
 PsStatus files_make_directory(const char *path, PsError *error); /* and its parents */

@@ -68,8 +68,6 @@ static PsStatus create(PsCatalog *catalog, const PsDefinition *definition, PsEnt
     if (entry) {
         forget_holder(catalog, entry);
         g_clear_pointer(&entry->part, part_unref);
-    } else if ((unsigned)g_tree_nnodes(catalog->entries) >= MAX_VARIABLES) {
-        return error_set(error, PS_EXHAUSTED, "a job has at most %u variables", MAX_VARIABLES);
     }
     PsPart *part = NULL;
     TRY(part_new(definition, catalog->shard, catalog->journal, &part, error));

@@ -8,6 +8,7 @@ PsEngine *engine_new(PsShard shard, size_t memory)
     *engine = (PsEngine){
         .shard = shard,
         .budget = {memory},
+        .limits = LIMITS_AT_MOST,
         .start = random_identity(),
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .jobs = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, (GDestroyNotify)job_free),
@@ -37,6 +38,38 @@ void engine_tick(PsEngine *engine, PsTime elapsed)
     }
 }
 
+void engine_set_stopped(PsEngine *engine, const PsError *error)
+{
+    if (error)
+        engine->farewell = *error;
+    engine->stopped = true;
+}
+
+PsStatus engine_shut_down(PsEngine *engine, PsError *error)
+{
+    engine->stop_wanted = true;
+    return engine->stopped ? (*error = engine->farewell).status : PS_PENDING;
+}
+
+PsStatus engine_outcome(PsEngine *engine, PsError *error)
+{
+    PsStatus status = PS_PENDING;
+    g_autoptr(GList) jobs = engine_list_jobs(engine);
+    for (GList *node = jobs; node; node = node->next) {
+        PsJob *job = node->data;
+        LOCK(&job->lock);
+        if (job->run || engine->now < job->given_up_at)
+            return PS_PENDING;
+        if (job->last_failure.status != PS_OK)
+            status =
+                error_set(error, job->last_failure.status, "job '%s': its run failed, and no other began: %s",
+                          job->name, job->last_failure.message);
+        else if (job->last_run && status == PS_PENDING)
+            status = PS_OK;
+    }
+    return status;
+}
+
 PsJob *engine_find_job(PsEngine *engine, const char *name)
 {
     LOCK(&engine->lock);
@@ -47,9 +80,9 @@ PsStatus engine_add_job(PsEngine *engine, const char *name, PsJob **jobp, PsErro
 {
     LOCK(&engine->lock);
     PsJob *job = g_hash_table_lookup(engine->jobs, name);
-    if (!job && g_hash_table_size(engine->jobs) >= MAX_JOBS)
-        return error_set(error, PS_EXHAUSTED, "a server holds at most %d jobs", MAX_JOBS);
     if (!job) {
+        TRY(limit_check(g_hash_table_size(engine->jobs), engine->limits.jobs, "jobs", "max-jobs", error));
+        TRY(limit_check_name(&engine->limits, name, error));
         job = job_new(name, engine->shard, &engine->budget, &engine->storage, &engine->now);
         g_hash_table_insert(engine->jobs, job->name, job);
     }

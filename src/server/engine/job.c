@@ -40,7 +40,7 @@ void job_begin_run(PsJob *job, uint64_t number, const PsRules *rules, int64_t st
     job->keeping.restarted = false;
     job->keeping.restored = 0;
     g_autofree char *description = rules_describe(rules);
-    g_info("job '%s': a run begins after step %" PRId64 ": %s", job->name, job->step, description);
+    JOB_LOG(INFO, job, "a run begins after step %" PRId64 ": %s", job->step, description);
 }
 
 static void end_run(PsJob *job)
@@ -48,15 +48,16 @@ static void end_run(PsJob *job)
     g_array_unref(job->retired);
     job->retired = run_retired(job->run);
     job->last_failure = job->run->failure;
+    job->given_up_at = job->last_failure.status == PS_OK ? 0 : *job->now + job->run->rules.join_timeout;
     if (job->last_failure.status != PS_OK)
-        g_warning("job '%s': the run failed after step %" PRId64 ": %s", job->name, job->step,
-                  job->last_failure.message);
+        JOB_LOG(WARNING, job, "the run failed after step %" PRId64 ": %s", job->step,
+                job->last_failure.message);
     else
-        g_info("job '%s': the run ended after step %" PRId64, job->name, job->step);
+        JOB_LOG(INFO, job, "the run ended after step %" PRId64, job->step);
     g_clear_pointer(&job->run, run_free);
     claims_empty(&job->claims);
     /* A checkpoint that was prepared before a shard restarted cannot be finished. */
-    if (job->last_failure.status == PS_RESTARTED)
+    if (job->last_failure.status == PS_RESTARTED || job->last_failure.status == PS_STOPPED)
         job->keeping.holds = false;
 }
 
@@ -98,9 +99,10 @@ void job_commit_state(PsJob *job, uint32_t rank, GBytes *state)
 void job_count_overflows(PsJob *job, size_t n_overflows)
 {
     if (n_overflows && atomic_fetch_add(&job->n_overflows, n_overflows) == 0)
-        g_warning("job '%s': an update overflowed, and %zu elements were left unchanged; psctl status counts "
-                  "further ones",
-                  job->name, n_overflows);
+        JOB_LOG(WARNING, job,
+                "an update overflowed, and %zu elements were left unchanged; psctl status counts "
+                "further ones",
+                n_overflows);
 }
 
 static void apply_step(PsJob *job, int64_t step)
@@ -122,7 +124,7 @@ static void apply_step(PsJob *job, int64_t step)
     }
 }
 
-static void wake_all(PsJob *job)
+void job_wake_all(PsJob *job)
 {
     job->n_changes++;
     job->waits_on_time = false;
@@ -148,7 +150,7 @@ void job_settle(PsJob *job)
         claims_empty(&job->claims);
     if (job->run && run_is_over(job->run) && run_closable_step(job->run, job->step) == job->step)
         end_run(job);
-    wake_all(job);
+    job_wake_all(job);
 }
 
 void job_tick(PsJob *job)

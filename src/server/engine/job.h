@@ -41,7 +41,8 @@ typedef struct {
     PsRun *run;
     uint64_t last_run;
     PsError last_failure;
-    GArray *retired; /* the ranks that had completed when the last run ended, or were never counted on */
+    PsTime given_up_at; /* after that failure, its trainers are no longer expected back */
+    GArray *retired;    /* the ranks that had completed when the last run ended, or were never counted on */
 
     GQueue waiters;
     uint64_t n_changes;
@@ -49,6 +50,11 @@ typedef struct {
 
     atomic_uint_fast64_t n_dropped, n_refused, n_overflows;
 } PsJob;
+
+/* Logs "job 'NAME': ...", with the name as a field of its own. `level` is INFO or WARNING. */
+#define JOB_LOG(level, job, format, ...)                                                                   \
+    g_log_structured(NULL, G_LOG_LEVEL_##level, "CODE_FILE", __FILE__, "CODE_LINE", G_STRINGIFY(__LINE__), \
+                     "PSD_JOB", (job)->name, "MESSAGE", "job '%s': " format, (job)->name, __VA_ARGS__)
 
 PsJob *job_new(const char *name, PsShard shard, PsBudget *budget, const PsStorage *storage,
                const _Atomic PsTime *now);
@@ -72,6 +78,7 @@ void job_count_overflows(PsJob *job, size_t n_overflows);
 /* Draws the consequences of any change: applies steps that are complete, passes barriers, ends the run and
  * wakes the waiters. It lets go of the lock while it applies a step, so the run may be gone afterwards. */
 void job_settle(PsJob *job);
+void job_wake_all(PsJob *job);
 void job_tick(PsJob *job);
 /* Frees some of the rows that have expired, and evicts those that an import or a restore has left over a
  * limit. This one is called with the job unlocked. */

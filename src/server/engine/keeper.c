@@ -24,7 +24,7 @@ static void *run_task(void *object)
         status = task_run(job, PHASE_COMMIT, outcome->id, &error);
     if (status != PS_OK) {
         outcome->error = error;
-        g_warning("job '%s': checkpoint %" PRIu64 ": %s", job->name, outcome->id, error.message);
+        JOB_LOG(WARNING, job, "checkpoint %" PRIu64 ": %s", outcome->id, error.message);
     }
     LOCK(&job->lock);
     PsKeeping *keeping = &job->keeping;

@@ -167,7 +167,8 @@ static PsStatus identify(const PsSession *session, PsJob *job, const PsAttach *a
                          "its job '%s' is not the one on the other shards: they were created apart (identity "
                          "%016" PRIx64 " here, %016" PRIx64 " there)",
                          job->name, job->identity, attach->identity);
-    *existsp = attach->create || unclaimed;
+    /* What its config file declared must not stand in for what the other shards have trained. */
+    *existsp = unclaimed ? !attach->step || job->step : attach->create;
     if (*existsp)
         job->identity = attach->identity
                             ?: session->engine->shard.index ? IDENTITY_UNCLAIMED
@@ -293,6 +294,7 @@ PsStatus session_attach(PsSession *session, const PsAttach *attach, PsAttachment
         return PS_OK;
     if (attach->rules)
         TRY(join(session, attach, error));
+    attachment->first_step = job->step;
     if (!session->attached)
         queue_append(&job->attached, &session->presence.node, &session->presence);
     session->attached = true;
@@ -327,7 +329,8 @@ void session_leave(PsSession *session, const PsError *cause)
         return;
     LOCK(&job->lock);
     bool changed = session_is_trainer(session) || job->catalog.held->len;
-    if (session_is_trainer(session) && cause && (cause->status == PS_RESTARTED || !job->run->rules.elastic))
+    if (session_is_trainer(session) && cause &&
+        (cause->status != PS_TRAINER_LOST || !job->run->rules.elastic))
         run_fail(job->run, cause);
     else if (session_is_trainer(session))
         run_lose(job->run, session->rank, "it left without completing");

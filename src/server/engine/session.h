@@ -71,7 +71,8 @@ typedef struct {
 
 PsStatus session_attach(PsSession *session, const PsAttach *attach, PsAttachment *attachment, PsError *error);
 PsStatus session_complete(PsSession *session, PsError *error);
-/* `cause` is NULL, or the PS_TRAINER_LOST or PS_RESTARTED that the client got from another shard. */
+/* `cause` is NULL, or the PS_TRAINER_LOST, PS_RESTARTED or PS_STOPPED that the client got from another shard.
+ */
 void session_leave(PsSession *session, const PsError *cause);
 
 /* Whether it is in a run: it has joined, and has neither completed nor been ejected. */

@@ -35,7 +35,7 @@ static void prune(const PsJob *job, PsShelf *shelf)
 {
     PsError error;
     if (shelf_prune(shelf, job->storage->n_kept, &error) != PS_OK)
-        g_warning("job '%s': an old checkpoint stays: %s", job->name, error.message);
+        JOB_LOG(WARNING, job, "an old checkpoint stays: %s", error.message);
 }
 
 /* The next checkpoint will be a full one. */
@@ -111,7 +111,7 @@ static PsStatus commit(PsJob *job, PsShelf *shelf, PsShelved *entry, PsError *er
         return error_set(error, PS_CONFLICT, "checkpoint %" PRIu64 " is not one that waits to be committed",
                          entry->id);
     TRY(shelf_move(shelf, entry, SHELVED_COMMITTED, error));
-    g_info("job '%s': checkpoint %" PRIu64 " has step %" PRId64, job->name, entry->id, entry->manifest->step);
+    JOB_LOG(INFO, job, "checkpoint %" PRIu64 " has step %" PRId64, entry->id, entry->manifest->step);
     {
         LOCK(&job->lock);
         if (job->keeping.saved.id == entry->id)
@@ -173,7 +173,7 @@ static PsStatus load(PsJob *job, const GPtrArray *chain, PsError *error)
     job->step = manifest->step;
     job->keeping.base = (PsBase){*manifest->name ? 0 : manifest->id, epoch, chain->len};
     job->keeping.incomplete = false;
-    g_info("job '%s': loaded checkpoint %" PRIu64 ", at step %" PRId64, job->name, manifest->id, job->step);
+    JOB_LOG(INFO, job, "loaded checkpoint %" PRIu64 ", at step %" PRId64, manifest->id, job->step);
     return PS_OK;
 }
 
@@ -196,11 +196,11 @@ PsStatus task_start_up(PsJob *job, const PsShelf *shelf, PsError *error)
         bool fell_back = status != PS_OK;
         status = load_checked(job, shelf, entry->id, error);
         if (status == PS_OK && fell_back)
-            g_warning("job '%s': FELL BACK to the older checkpoint %" PRIu64 ", at step %" PRId64, job->name,
-                      entry->id, job->step);
+            JOB_LOG(WARNING, job, "FELL BACK to the older checkpoint %" PRIu64 ", at step %" PRId64,
+                    entry->id, job->step);
         if (status == PS_OK || status == PS_EXHAUSTED) /* too little memory is no reason to lose training */
             return status;
-        g_warning("job '%s': checkpoint %" PRIu64 " does not load: %s", job->name, entry->id, error->message);
+        JOB_LOG(WARNING, job, "checkpoint %" PRIu64 " does not load: %s", entry->id, error->message);
     }
     return status == PS_OK ? PS_OK : error_prefix(error, "no checkpoint loads");
 }

@@ -62,6 +62,12 @@ PsStatus session_declare(PsSession *session, uint32_t number, const PsDefinition
     LOCK(&session->job->lock);
     if (session->job->keeping.holds) /* a checkpoint has a variable on all shards, or on none */
         return session_pend(session);
+    if (!g_tree_lookup(catalog->entries, definition->name)) {
+        const PsLimits *limits = &session->engine->limits;
+        TRY(limit_check((uint64_t)g_tree_nnodes(catalog->entries), limits->variables, "variables in a job",
+                        "max-variables", error));
+        TRY(limit_check_name(limits, definition->name, error));
+    }
     PsEntry *entry = NULL;
     PsStatus status = catalog_declare(catalog, definition, token, hold ? &session->presence : NULL, &entry,
                                       &bound->created, error);

@@ -3,12 +3,15 @@
 #include "server/frontend/exchange.h"
 
 #include "common/buffer.h"
+#include "server/frontend/meter.h"
 #include "server/frontend/operations.h"
 
 #define CREDIT (16 * MIB)
+#define MAX_FREE_PAYLOAD (8 * KIB) /* a step or a read may wait also when the budget is spent */
 
 typedef struct {
     GList node;
+    PsTime arrived_at;
     PsRecord record;
     _Alignas(8) uint8_t payload[];
 } PsParked;
@@ -19,7 +22,11 @@ struct PsExchange {
     PsPeer *peer; /* these two are NULL before the handshake */
     PsLane *lane;
     int64_t job_step; /* as of its last operation */
+    char *token;
+    PsRole role;
+    unsigned generation; /* of the gate, when that was given */
     PsFrameReader input;
+    PsTime input_at, arrived_at; /* of that frame, and of the operation at hand */
 
     GQueue parked;
     PsCharge charge;
@@ -65,10 +72,11 @@ void exchange_free(PsExchange *exchange)
 {
     if (exchange->peer) {
         unwatch(exchange);
-        peers_disconnect(exchange->peers, exchange->peer, exchange->lane, exchange);
+        peers_disconnect(exchange->peers, exchange->peer, exchange->lane, &exchange->waiter);
     }
-    while (exchange->parked.length)
+    for (; exchange->parked.length; meter_unpark())
         g_free(queue_shift(&exchange->parked));
+    g_free(exchange->token);
     charge_release(&exchange->charge);
     g_hash_table_unref(exchange->blocked);
     g_free(exchange);
@@ -83,6 +91,8 @@ PsStatus exchange_take_frame(PsExchange *exchange, PsReader frame, PsError *erro
 {
     if (exchange->peer)
         session_renew(exchange->peer->session);
+    exchange->input_at = 0;
+    meter_count_bytes(exchange->origin.transport, frame.size, 0);
     return frame_open(&exchange->input, frame, error);
 }
 
@@ -118,6 +128,7 @@ static void answer(PsExchange *exchange, PsFrameWriter *out, PsRecord record, Ps
 {
     const uint8_t *payload = frame_payload(out);
     record.step = exchange->job_step;
+    meter_count_call(record.op, status, exchange->arrived_at);
     size = add_answer(out, record, status, size, error);
     if (record.op != OP_PING && !info_of(&record)->reads)
         lane_keep_answer(exchange->lane, record.slot, status, record.step, payload, size);
@@ -149,8 +160,8 @@ static PsStatus run(PsExchange *exchange, PsOperation *operation, PsError *error
 static bool attempt(PsExchange *exchange, const PsRecord *record, uint8_t *payload, PsFrameWriter *out)
 {
     PsError error;
-    PsOperation operation = {
-        exchange->peers, exchange->peer, exchange->lane->number, record, payload, frame_payload(out), 0};
+    PsOperation operation = {exchange->peers, exchange->peer, exchange->lane->number, exchange->role,
+                             record,          payload,        frame_payload(out),     0};
     PsStatus status = has_to_queue(exchange, record) ? PS_PENDING : run(exchange, &operation, &error);
     if (status != PS_PENDING) {
         answer(exchange, out, *record, status, operation.answer_size, &error);
@@ -162,11 +173,20 @@ static bool attempt(PsExchange *exchange, const PsRecord *record, uint8_t *paylo
     return false;
 }
 
+static void refuse_gradient(PsExchange *exchange, const PsRecord *record)
+{
+    LOCK(&exchange->peer->lock);
+    session_refuse(exchange->peer->session, record->step);
+}
+
 static void park(PsExchange *exchange, const PsRecord *record, const uint8_t *payload, PsFrameWriter *out)
 {
     PsError error;
-    if (record->size && budget_check(exchange->charge.budget, record->size, &error) != PS_OK &&
-        info_of(record)->data) {
+    bool charged = info_of(record)->data ? record->size > 0 : record->size > MAX_FREE_PAYLOAD;
+    if ((charged && budget_check(exchange->charge.budget, record->size, &error) != PS_OK) ||
+        meter_park(exchange->peers->engine->limits.parked, &error) != PS_OK) {
+        if (info_of(record)->gradient)
+            refuse_gradient(exchange, record);
         answer(exchange, out, *record, error_prefix(&error, "it has to wait"), 0, &error);
         exchange->woken = true; /* its variable is not blocked after all */
         return;
@@ -174,6 +194,7 @@ static void park(PsExchange *exchange, const PsRecord *record, const uint8_t *pa
     PsParked *parked = g_malloc(sizeof *parked + record->size);
     charge_force(&exchange->charge, sizeof *parked + record->size);
     parked->record = *record;
+    parked->arrived_at = exchange->arrived_at;
     copy_values(parked->payload, payload, record->size);
     queue_append(&exchange->parked, &parked->node, parked);
     receipt_of(exchange, record->slot)->parked = parked;
@@ -185,6 +206,7 @@ static void unpark(PsExchange *exchange, PsParked *parked)
     queue_unlink(&exchange->parked, &parked->node);
     charge_refund(&exchange->charge, sizeof *parked + parked->record.size);
     g_free(parked);
+    meter_unpark();
 }
 
 static void retry_parked(PsExchange *exchange, PsFrameWriter *out)
@@ -198,6 +220,7 @@ static void retry_parked(PsExchange *exchange, PsFrameWriter *out)
     while (exchange->retry && !frame_is_full(out)) {
         PsParked *parked = exchange->retry->data;
         exchange->retry = exchange->retry->next;
+        exchange->arrived_at = parked->arrived_at;
         if (attempt(exchange, &parked->record, parked->payload, out))
             unpark(exchange, parked);
     }
@@ -256,12 +279,22 @@ static PsStatus serve_record(PsExchange *exchange, uint8_t *payload, PsFrameWrit
     return PS_OK;
 }
 
+static PsStatus show_token(PsExchange *exchange, PsError *error)
+{
+    exchange->generation = exchange->peers->gate ? exchange->peers->gate->generation : 0;
+    return peers_admit(exchange->peers, exchange->token, &exchange->role, error);
+}
+
 static PsStatus serve(PsExchange *exchange, uint8_t *scratch, PsFrameWriter *out, PsError *error)
 {
     LOCK(&exchange->lane->lock);
-    if (exchange->lane->current != exchange)
+    if (exchange->lane->current != &exchange->waiter)
         return error_set(error, PS_UNAVAILABLE, "this client has connected again");
+    PsGate *gate = exchange->peers->gate;
+    if (gate && exchange->generation != gate->generation)
+        TRY(show_token(exchange, error));
     retry_parked(exchange, out);
+    exchange->arrived_at = exchange->input_at;
     while (frame_has_more(&exchange->input) && !frame_is_full(out))
         TRY(serve_record(exchange, scratch, out, error));
     if (frame_is_full(out)) /* a client that takes a long answer is alive, though its pings queue behind it */
@@ -283,12 +316,16 @@ static PsStatus greet(PsExchange *exchange, uint8_t *payload, PsFrameWriter *out
     welcome.protocol = MIN(hello->protocol, PROTOCOL_VERSION);
     welcome.start = exchange->peers->engine->start;
     welcome.credit = CREDIT;
-    PsStatus status = peers_connect(exchange->peers, hello, exchange->origin, exchange, &exchange->peer,
-                                    &exchange->lane, error);
+    g_free(exchange->token);
+    exchange->token = g_strndup(hello->token, MIN(strlen(hello->token), 8 * KIB));
+    PsStatus status = show_token(exchange, error)
+                          ?: peers_connect(exchange->peers, hello, exchange->origin, &exchange->waiter,
+                                           &exchange->peer, &exchange->lane, error);
     g_autofree char *offer = NULL;
     for (size_t i = 0; status == PS_OK && !offer && i < hello->n_transports; i++)
         if (g_str_equal(hello->transports[i], transport_names[TRANSPORT_SHM]))
             offer = peers_offer_shm(exchange->peers, exchange->peer, exchange->lane);
+    meter_count_call(OP_HELLO, status, exchange->input_at);
     welcome.offers = &offer;
     welcome.n_offers = offer != NULL;
     add_answer(out, record, status, ps__v1__welcome__pack(&welcome, frame_payload(out)), error);
@@ -300,10 +337,15 @@ PsStatus exchange_run(PsExchange *exchange, uint8_t *out, size_t *sizep, PsError
     g_autoptr(PsBuffer) scratch = buffer_take();
     PsFrameWriter writer;
     frame_writer_init(&writer, out);
+    PsTime now = meter_begin();
+    exchange->input_at = exchange->input_at ?: now;
+    PsStatus status = PS_OK;
     if (exchange->peer)
-        TRY(serve(exchange, scratch, &writer, error));
+        status = serve(exchange, scratch, &writer, error);
     else if (frame_has_more(&exchange->input))
-        TRY(greet(exchange, scratch, &writer, error));
+        status = greet(exchange, scratch, &writer, error);
     *sizep = frame_finish(&writer);
-    return PS_OK;
+    meter_count_bytes(exchange->origin.transport, 0, *sizep);
+    meter_end();
+    return status;
 }

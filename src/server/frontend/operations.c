@@ -114,6 +114,9 @@ static PsStatus serve_complete(PsOperation *operation, const void *unused, PsErr
 static PsStatus serve_attach(PsOperation *operation, const void *message, PsError *error)
 {
     const Ps__V1__Attach *request = message;
+    if (request->rules || request->create)
+        TRY(role_check(operation->role, ROLE_TRAIN,
+                       request->rules ? "trainer" : "client, which would create the job,", error));
     PsRules rules;
     if (request->rules)
         TRY(message_to_rules(request->rules, &rules, error));
@@ -156,9 +159,14 @@ static PsStatus serve_leave(PsOperation *operation, const void *message, PsError
 {
     const Ps__V1__Leave *request = message;
     g_autofree char *line =
-        g_strdelimit(g_strdup(request->cause), "\n\r\033", ' '); /* it goes into the log */
+        g_strdelimit(g_strdup(request->cause), "\n\r\033", ' '); /* others will print it */
+    operation->peer->has_left = true;
     PsError cause;
-    error_format(&cause, request->restarted ? PS_RESTARTED : PS_TRAINER_LOST, "%s", line);
+    error_format(&cause,
+                 request->stopped     ? PS_STOPPED
+                 : request->restarted ? PS_RESTARTED
+                                      : PS_TRAINER_LOST,
+                 "%s", line);
     session_leave(operation->peer->session, *line ? &cause : NULL);
     return PS_OK;
 }
@@ -187,6 +195,8 @@ static PsStatus serve_declare(PsOperation *operation, const void *message, PsErr
 static PsStatus serve_open(PsOperation *operation, const void *message, PsError *error)
 {
     const Ps__V1__Open *request = message;
+    if (request->abandon || request->token)
+        TRY(role_check(operation->role, ROLE_TRAIN, "declare", error));
     if (request->abandon) {
         session_abandon(operation->peer->session, operation->record->variable);
         return PS_OK;
@@ -234,6 +244,11 @@ static PsStatus serve_status(PsOperation *operation, const void *unused, PsError
     return operation_answer_packed(operation, status, error);
 }
 
+static PsStatus serve_shutdown(PsOperation *operation, const void *unused, PsError *error)
+{
+    return engine_shut_down(operation->peers->engine, error);
+}
+
 static PsStatus serve_ping(PsOperation *operation, const void *unused, PsError *error)
 {
     TRY(session_check_welcome(operation->peer->session, error));
@@ -247,34 +262,36 @@ static PsStatus serve_ping(PsOperation *operation, const void *unused, PsError *
 }
 
 static const struct {
+    PsRole role; /* at the least */
     PsStatus (*run)(PsOperation *operation, const void *message, PsError *error);
     const ProtobufCMessageDescriptor *type; /* of its payload, if that is a message */
 } handlers[N_OPS] = {
-    [OP_PING] = {serve_ping},
-    [OP_GET] = {serve_data},
-    [OP_SEND] = {serve_data},
-    [OP_ASSIGN] = {serve_data},
-    [OP_PREFETCH] = {serve_data},
-    [OP_SEND_ROWS] = {serve_data},
-    [OP_ASSIGN_ROWS] = {serve_data},
-    [OP_DELETE_ROWS] = {serve_data},
-    [OP_TUNE] = {serve_tune, &ps__v1__tune__descriptor},
-    [OP_STEP] = {serve_step, &ps__v1__step__descriptor},
-    [OP_BARRIER] = {serve_barrier},
-    [OP_COMPLETE] = {serve_complete},
-    [OP_ATTACH] = {serve_attach, &ps__v1__attach__descriptor},
-    [OP_LEAVE] = {serve_leave, &ps__v1__leave__descriptor},
-    [OP_DECLARE] = {serve_declare, &ps__v1__declaration__descriptor},
-    [OP_OPEN] = {serve_open, &ps__v1__open__descriptor},
-    [OP_LIST] = {serve_list, &ps__v1__list__descriptor},
-    [OP_PROGRESS] = {serve_progress},
-    [OP_STATUS] = {serve_status},
-    [OP_CHECKPOINT] = {transfer_checkpoint, &ps__v1__checkpoint_request__descriptor},
-    [OP_DROP] = {serve_drop, &ps__v1__drop__descriptor},
-    [OP_FETCH] = {transfer_fetch, &ps__v1__fetch__descriptor},
-    [OP_LOAD] = {transfer_load, &ps__v1__batch__descriptor},
-    [OP_SCAN] = {transfer_scan, &ps__v1__scan__descriptor},
-    [OP_REPLACE] = {transfer_replace, &ps__v1__replace__descriptor},
+    [OP_PING] = {ROLE_READ, serve_ping},
+    [OP_GET] = {ROLE_READ, serve_data},
+    [OP_SEND] = {ROLE_TRAIN, serve_data},
+    [OP_ASSIGN] = {ROLE_TRAIN, serve_data},
+    [OP_PREFETCH] = {ROLE_READ, serve_data},
+    [OP_SEND_ROWS] = {ROLE_TRAIN, serve_data},
+    [OP_ASSIGN_ROWS] = {ROLE_TRAIN, serve_data},
+    [OP_DELETE_ROWS] = {ROLE_TRAIN, serve_data},
+    [OP_TUNE] = {ROLE_TRAIN, serve_tune, &ps__v1__tune__descriptor},
+    [OP_STEP] = {ROLE_TRAIN, serve_step, &ps__v1__step__descriptor},
+    [OP_BARRIER] = {ROLE_TRAIN, serve_barrier},
+    [OP_COMPLETE] = {ROLE_TRAIN, serve_complete},
+    [OP_ATTACH] = {ROLE_READ, serve_attach, &ps__v1__attach__descriptor},
+    [OP_LEAVE] = {ROLE_READ, serve_leave, &ps__v1__leave__descriptor},
+    [OP_DECLARE] = {ROLE_TRAIN, serve_declare, &ps__v1__declaration__descriptor},
+    [OP_OPEN] = {ROLE_READ, serve_open, &ps__v1__open__descriptor},
+    [OP_LIST] = {ROLE_READ, serve_list, &ps__v1__list__descriptor},
+    [OP_PROGRESS] = {ROLE_READ, serve_progress},
+    [OP_STATUS] = {ROLE_READ, serve_status},
+    [OP_CHECKPOINT] = {ROLE_READ, transfer_checkpoint, &ps__v1__checkpoint_request__descriptor},
+    [OP_DROP] = {ROLE_ADMIN, serve_drop, &ps__v1__drop__descriptor},
+    [OP_FETCH] = {ROLE_READ, transfer_fetch, &ps__v1__fetch__descriptor},
+    [OP_LOAD] = {ROLE_TRAIN, transfer_load, &ps__v1__batch__descriptor},
+    [OP_SCAN] = {ROLE_READ, transfer_scan, &ps__v1__scan__descriptor},
+    [OP_REPLACE] = {ROLE_ADMIN, transfer_replace, &ps__v1__replace__descriptor},
+    [OP_SHUTDOWN] = {ROLE_ADMIN, serve_shutdown},
 };
 
 PsStatus operation_run(PsOperation *operation, PsError *error)
@@ -282,6 +299,9 @@ PsStatus operation_run(PsOperation *operation, PsError *error)
     const PsRecord *record = operation->record;
     if (record->op >= N_OPS || !handlers[record->op].run)
         return error_set(error, PS_PROTOCOL, "this server does not know operation %u", record->op);
+    TRY(role_check(operation->role, handlers[record->op].role, ops[record->op].name, error));
+    if (record->op != OP_PING && record->op != OP_LEAVE && record->op != OP_SHUTDOWN)
+        TRY(engine_check_running(operation->peers->engine, error));
     if (!handlers[record->op].type)
         return handlers[record->op].run(operation, NULL, error);
     UNPACKED(void)

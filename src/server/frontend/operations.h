@@ -8,6 +8,7 @@ typedef struct {
     PsPeers *peers;
     PsPeer *peer; /* locked */
     uint32_t lane;
+    PsRole role;
     const PsRecord *record;
     uint8_t *payload;   /* the record's own copy, aligned to 8 */
     uint8_t *answer;    /* room for FRAME_MAX_PAYLOAD bytes, aligned to 8 */

@@ -71,6 +71,43 @@ void peers_tick(PsPeers *peers)
     forget_until(peers, peers->engine->now);
 }
 
+void peers_wake_all(PsPeers *peers)
+{
+    g_autoptr(GPtrArray) lanes = g_ptr_array_new();
+    {
+        LOCK(&peers->lock);
+        GHashTableIter iterator;
+        g_hash_table_iter_init(&iterator, peers->by_id);
+        for (PsPeer *peer; g_hash_table_iter_next(&iterator, NULL, (void **)&peer);)
+            for (size_t i = 0; i < MAX_LANES; i++)
+                if (peer->lanes[i])
+                    g_ptr_array_add(lanes, peer->lanes[i]);
+    }
+    for (size_t i = 0; i < lanes->len; i++) {
+        PsLane *lane = lanes->pdata[i];
+        LOCK(&lane->lock);
+        if (lane->current)
+            lane->current->wake(lane->current->object);
+    }
+}
+
+static gboolean is_connected_trainer(void *id, void *peer, void *unused)
+{
+    return ((PsPeer *)peer)->rank >= 0 && ((PsPeer *)peer)->n_connections;
+}
+
+bool peers_have_trainer(PsPeers *peers)
+{
+    LOCK(&peers->lock);
+    return g_hash_table_find(peers->by_id, is_connected_trainer, NULL) != NULL;
+}
+
+PsStatus peers_admit(PsPeers *peers, const char *token, PsRole *rolep, PsError *error)
+{
+    *rolep = ROLE_ADMIN;
+    return peers->gate ? gate_admit(peers->gate, token, rolep, error) : PS_OK;
+}
+
 static PsStatus report_restart(PsEngine *engine, const char *job_name, PsError *error)
 {
     PsJob *job = engine_find_job(engine, *job_name ? job_name : DEFAULT_JOB);
@@ -86,6 +123,8 @@ static PsStatus check_hello(PsEngine *engine, const Ps__V1__Hello *hello, PsOrig
 {
     if (hello->protocol < 1 || !hello->client)
         return error_set(error, PS_PROTOCOL, "the handshake lacks a protocol version or the client's id");
+    if (engine->stopping) /* it is worth dialling again, for its next start */
+        return error_set(error, PS_UNAVAILABLE, "the server is shutting down");
     if (origin.client && origin.client != hello->client)
         return error_set(error, PS_PROTOCOL, "the ticket was another client's");
     if (hello->lane >= MAX_LANES)
@@ -101,6 +140,18 @@ static PsStatus check_hello(PsEngine *engine, const Ps__V1__Hello *hello, PsOrig
     return PS_OK;
 }
 
+/* Those that have said farewell stay listed until the next tick, but must not keep out their successors. */
+static uint64_t count_present(PsPeers *peers)
+{
+    uint64_t count = g_hash_table_size(peers->by_id);
+    GHashTableIter iterator;
+    g_hash_table_iter_init(&iterator, peers->by_id);
+    for (PsPeer *peer;
+         count >= peers->engine->limits.clients && g_hash_table_iter_next(&iterator, NULL, (void **)&peer);)
+        count -= peer->has_left;
+    return count;
+}
+
 static PsStatus find_or_add(PsPeers *peers, const Ps__V1__Hello *hello, PsOrigin origin, PsPeer **peerp,
                             PsLane **lanep, PsError *error)
 {
@@ -109,9 +160,9 @@ static PsStatus find_or_add(PsPeers *peers, const Ps__V1__Hello *hello, PsOrigin
     if (!peer && hello->start)
         return error_set(error, PS_EXPELLED,
                          "this client was away for longer than its lease, and is forgotten");
-    if (!peer && g_hash_table_size(peers->by_id) >= MAX_PEERS)
-        return error_set(error, PS_EXHAUSTED, "a server has at most %d clients", MAX_PEERS);
     if (!peer) {
+        TRY(limit_check(count_present(peers), peers->engine->limits.clients, "clients", "max-clients",
+                        error));
         PsSession *session = NULL;
         TRY(session_new(peers->engine, hello->job, time_from_seconds(hello->lease), &session, error));
         peer = g_new(PsPeer, 1);
@@ -133,8 +184,8 @@ static PsStatus find_or_add(PsPeers *peers, const Ps__V1__Hello *hello, PsOrigin
     return PS_OK;
 }
 
-PsStatus peers_connect(PsPeers *peers, const Ps__V1__Hello *hello, PsOrigin origin, const void *connection,
-                       PsPeer **peerp, PsLane **lanep, PsError *error)
+PsStatus peers_connect(PsPeers *peers, const Ps__V1__Hello *hello, PsOrigin origin,
+                       const PsWaiter *connection, PsPeer **peerp, PsLane **lanep, PsError *error)
 {
     TRY(check_hello(peers->engine, hello, origin, error));
     TRY(find_or_add(peers, hello, origin, peerp, lanep, error));
@@ -151,7 +202,7 @@ PsStatus peers_connect(PsPeers *peers, const Ps__V1__Hello *hello, PsOrigin orig
     return PS_OK;
 }
 
-void peers_disconnect(PsPeers *peers, PsPeer *peer, PsLane *lane, const void *connection)
+void peers_disconnect(PsPeers *peers, PsPeer *peer, PsLane *lane, const PsWaiter *connection)
 {
     PsTime patience = 0;
     {

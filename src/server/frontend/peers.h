@@ -8,8 +8,7 @@
 #include "common/message.h"
 #include "common/transports.h"
 #include "server/engine/session.h"
-
-#define MAX_PEERS 65536
+#include "server/frontend/gate.h"
 
 typedef struct {
     uint64_t sequence;
@@ -26,7 +25,7 @@ typedef struct {
     uint32_t number;
     GArray *receipts; /* by slot */
     PsCharge charge;
-    const void *current; /* the connection that speaks for it; earlier ones are fenced off */
+    const PsWaiter *current; /* the connection that speaks for it; earlier ones are fenced off */
 
     /* Guarded by the lock of PsPeers. */
     unsigned n_connections;
@@ -40,6 +39,7 @@ typedef struct {
     char *job;
     uint64_t id;
     atomic_int rank; /* -1 until it has joined a run */
+    atomic_bool has_left;
 
     /* Guarded by the lock of PsPeers. */
     PsLane *lanes[MAX_LANES];
@@ -52,6 +52,7 @@ typedef struct {
     char *shm_offer; /* without its ticket; NULL if there is none. It is set before any client comes. */
     pthread_mutex_t lock;
     GHashTable *by_id;
+    PsGate *gate; /* NULL admits everybody. It is set before any client comes. */
 } PsPeers;
 
 /* What is known of a connection before it says anything. */
@@ -66,10 +67,17 @@ void peers_free(PsPeers *peers);
 /* Forgets the clients that have been away for too long. */
 void peers_tick(PsPeers *peers);
 
+/* Wakes every connection. Only the thread that ticks may call this. */
+void peers_wake_all(PsPeers *peers);
+/* Whether any client that has had a rank is connected. */
+bool peers_have_trainer(PsPeers *peers);
+
+/* As gate_admit(). */
+PsStatus peers_admit(PsPeers *peers, const char *token, PsRole *rolep, PsError *error);
 /* Checks a handshake, and makes `connection` the current one of the client's lane. */
-PsStatus peers_connect(PsPeers *peers, const Ps__V1__Hello *hello, PsOrigin origin, const void *connection,
-                       PsPeer **peerp, PsLane **lanep, PsError *error);
-void peers_disconnect(PsPeers *peers, PsPeer *peer, PsLane *lane, const void *connection);
+PsStatus peers_connect(PsPeers *peers, const Ps__V1__Hello *hello, PsOrigin origin,
+                       const PsWaiter *connection, PsPeer **peerp, PsLane **lanep, PsError *error);
+void peers_disconnect(PsPeers *peers, PsPeer *peer, PsLane *lane, const PsWaiter *connection);
 
 /* An address that admits this client to shared memory, once. NULL if the server has none. */
 char *peers_offer_shm(PsPeers *peers, const PsPeer *peer, PsLane *lane);

@@ -2,7 +2,6 @@
 
 /* A trainer that is out of its run is told so if it calls again within this time. */
 #define PATIENCE (600 * SECOND)
-#define MAX_SEATS 65536
 
 static void free_seat(PsSeat *seat)
 {
@@ -74,8 +73,9 @@ PsStatus seats_take(PsSeats *seats, const char *job, const Ps__V1__Trainer *trai
         free_seat(g_steal_pointer(&seat));
     }
     if (!seat) {
-        if (key && g_hash_table_size(seats->by_key) >= MAX_SEATS)
-            return error_set(error, PS_EXHAUSTED, "a server has at most %d unary trainers", MAX_SEATS);
+        if (key)
+            TRY(limit_check(g_hash_table_size(seats->by_key), seats->engine->limits.clients, "unary trainers",
+                            "max-clients", error));
         PsSession *session = NULL;
         TRY(session_new(seats->engine, job, rules.lease, &session, error));
         seat = g_new(PsSeat, 1);

@@ -24,3 +24,20 @@ void service_tick(PsService *service, PsTime elapsed)
     seats_tick(service->seats);
     outcomes_tick(service->outcomes, service->engine->now);
 }
+
+void service_wake_all(PsService *service)
+{
+    g_autoptr(GList) jobs = engine_list_jobs(service->engine);
+    for (GList *node = jobs; node; node = node->next) {
+        PsJob *job = node->data;
+        LOCK(&job->lock);
+        job_wake_all(job);
+    }
+    peers_wake_all(service->peers);
+}
+
+PsStatus service_outcome(PsService *service, PsError *error)
+{
+    PsStatus status = engine_outcome(service->engine, error);
+    return status == PS_OK && peers_have_trainer(service->peers) ? PS_PENDING : status;
+}

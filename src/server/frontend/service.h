@@ -4,6 +4,7 @@
 #include "server/frontend/outcomes.h"
 #include "server/frontend/peers.h"
 #include "server/frontend/seats.h"
+#include "server/settings.h"
 
 #define TICK (100 * MILLISECOND)
 
@@ -12,6 +13,7 @@ typedef struct {
     PsPeers *peers;
     PsSeats *seats;
     PsOutcomes *outcomes;
+    const PsSettings *settings; /* set by whoever gives it sockets */
 } PsService;
 
 PsService *service_new(PsShard shard, size_t memory);
@@ -22,3 +24,8 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(PsService, service_free)
 
 /* Call it every TICK. A longer gap means that the server itself stood still, and is held against no lease. */
 void service_tick(PsService *service, PsTime elapsed);
+/* Makes every call that waits try again. Only the thread that ticks may call this. */
+void service_wake_all(PsService *service);
+/* As engine_outcome(), once the trainers have also hung up, since they may read the model after completing.
+ */
+PsStatus service_outcome(PsService *service, PsError *error);

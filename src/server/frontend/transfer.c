@@ -15,11 +15,15 @@ static Ps__V1__CheckpointInfo message_of_info(PsCheckpointInfo *info)
     return message;
 }
 
-PsStatus transfer_serve_checkpoint(const PsEngine *engine, PsSession *session, int64_t step,
+PsStatus transfer_serve_checkpoint(const PsEngine *engine, PsSession *session, PsRole role, int64_t step,
                                    const Ps__V1__CheckpointRequest *message, GBytes **replyp, PsError *error)
 {
     PsCheckpointRequest request = {(PsPhase)message->phase, message->ticket, message->name, message->id,
                                    message->step};
+    PsRole needed = request.phase == PHASE_LIST    ? ROLE_READ
+                    : request.phase <= PHASE_ABORT ? ROLE_TRAIN
+                                                   : ROLE_ADMIN;
+    TRY(role_check(role, needed, needed == ROLE_ADMIN ? "restore or drop" : "checkpoint", error));
     g_autoptr(GArray) listing = NULL;
     TRY(session_checkpoint(session, step, &request, &listing, error));
 
@@ -42,8 +46,8 @@ PsStatus transfer_serve_checkpoint(const PsEngine *engine, PsSession *session, i
 PsStatus transfer_checkpoint(PsOperation *operation, const void *message, PsError *error)
 {
     g_autoptr(GBytes) reply = NULL;
-    TRY(transfer_serve_checkpoint(operation->peers->engine, operation->peer->session, operation->record->step,
-                                  message, &reply, error));
+    TRY(transfer_serve_checkpoint(operation->peers->engine, operation->peer->session, operation->role,
+                                  operation->record->step, message, &reply, error));
     return operation_answer_packed(operation, reply, error);
 }
 

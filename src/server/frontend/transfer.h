@@ -5,7 +5,7 @@
 #include "server/frontend/operations.h"
 
 /* For frames and unary calls alike. `*replyp` is a packed ps.v1.CheckpointReply. */
-PsStatus transfer_serve_checkpoint(const PsEngine *engine, PsSession *session, int64_t step,
+PsStatus transfer_serve_checkpoint(const PsEngine *engine, PsSession *session, PsRole role, int64_t step,
                                    const Ps__V1__CheckpointRequest *message, GBytes **replyp, PsError *error);
 
 PsStatus transfer_checkpoint(PsOperation *operation, const void *message, PsError *error);

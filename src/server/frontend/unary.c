@@ -1,3 +1,4 @@
+#include "server/frontend/meter.h"
 #include "server/frontend/unary_methods.h"
 
 const PsUnaryMethod *unary_find_method(const char *name)
@@ -16,9 +17,15 @@ static void *field_of(const ProtobufCMessage *request, const char *name)
     return field ? G_STRUCT_MEMBER(void *, request, field->offset) : NULL;
 }
 
+PsStatus unary_admit(PsUnary *unary, const char *token, PsError *error)
+{
+    TRY(peers_admit(unary->peers, token, &unary->role, error));
+    return role_check(unary->role, unary->method->role, unary->method->name, error);
+}
+
 PsStatus unary_read_request(PsUnary *unary, PsReader bytes, PsError *error)
 {
-    size_t size = bytes.size;
+    size_t size = unary->request_size = bytes.size;
     g_autofree uint8_t *packed = g_try_malloc(size + 1);
     if (!packed)
         return error_no_memory(error, size);
@@ -26,6 +33,8 @@ PsStatus unary_read_request(PsUnary *unary, PsReader bytes, PsError *error)
     unary->request = message_unpack(unary->method->request, packed, size, error);
     if (!unary->request)
         return error->status;
+    if (field_of(unary->request, "trainer"))
+        TRY(role_check(unary->role, ROLE_TRAIN, "trainer", error));
     return seats_take(unary->seats, field_of(unary->request, "job"), field_of(unary->request, "trainer"),
                       &unary->seat, error);
 }
@@ -38,16 +47,32 @@ static PsStatus name_variable(const PsUnary *unary, PsError *error)
                : error->status;
 }
 
+static PsStatus park(PsUnary *unary, PsError *error)
+{
+    PsEngine *engine = unary->seats->engine;
+    if (unary->parked)
+        return PS_PENDING;
+    unary->charge.budget = &engine->budget;
+    if ((unary->request_size > 8 * KIB && charge_add(&unary->charge, unary->request_size, error) != PS_OK) ||
+        meter_park(engine->limits.parked, error) != PS_OK)
+        return error_prefix(error, "it has to wait");
+    unary->parked = true;
+    return PS_PENDING;
+}
+
 static PsStatus attempt(void *object, PsError *error)
 {
     PsUnary *unary = object;
     PsSeat *seat = unary->seat;
     LOCK(&seat->lock);
+    TRY(engine_check_running(unary->seats->engine, error));
     PsStatus status =
         unary->method->unattached ? PS_OK : seat_attach(seat, unary->method->creates_job, error);
     if (status == PS_OK)
         status = unary->method->run(unary, error);
     session_watch(seat->session, &unary->waiter);
+    if (status == PS_PENDING)
+        status = park(unary, error);
     unary->vacate |= status_is_fatal(status); /* the trainer has been told, and may join again */
     return status == PS_OK || status == PS_PENDING ? status : name_variable(unary, error);
 }
@@ -73,8 +98,19 @@ PsStatus unary_time_out(PsUnary *unary, PsError *error)
     return name_variable(unary, error);
 }
 
+void unary_count(const PsUnary *unary, PsStatus status, PsTime arrived_at)
+{
+    meter_count_call(unary->method->op, status, arrived_at);
+    meter_count_bytes(TRANSPORT_GRPC, unary->request_size, unary->reply ? g_bytes_get_size(unary->reply) : 0);
+}
+
 void unary_clear(PsUnary *unary)
 {
+    if (unary->parked)
+        meter_unpark();
+    unary->parked = false;
+    if (unary->charge.bytes)
+        charge_release(&unary->charge);
     PsSeat *seat = g_steal_pointer(&unary->seat);
     if (seat) {
         pthread_mutex_lock(&seat->lock);

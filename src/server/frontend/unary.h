@@ -14,7 +14,11 @@ typedef struct {
     PsPeers *peers;
     PsSeats *seats;
     PsOutcomes *outcomes;
+    PsRole role;
     void *request;
+    size_t request_size;
+    PsCharge charge; /* for that, while it waits */
+    bool parked;
     PsSeat *seat;
     PsWaiter waiter;
     bool vacate;     /* the seat, at the end */
@@ -25,11 +29,15 @@ typedef struct {
 /* `name` is "Send" and so on. NULL if there is none. */
 const PsUnaryMethod *unary_find_method(const char *name);
 
-/* Fill in the method, the seats, the outcomes and the waiter first. */
+/* Fill in the method, the peers, the seats, the outcomes and the waiter first. `token` is "" if there is
+ * none. */
+PsStatus unary_admit(PsUnary *unary, const char *token, PsError *error);
 PsStatus unary_read_request(PsUnary *unary, PsReader bytes, PsError *error);
 /* After PS_PENDING, call it again when the waiter is woken. */
 PsStatus unary_attempt(PsUnary *unary, PsError *error);
 /* The PS_TIMEOUT with which a pending call ends. */
 PsStatus unary_time_out(PsUnary *unary, PsError *error);
+/* Counts the call, which has ended so. */
+void unary_count(const PsUnary *unary, PsStatus status, PsTime arrived_at);
 /* The waiter is not woken after this. May be called again. */
 void unary_clear(PsUnary *unary);

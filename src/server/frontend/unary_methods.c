@@ -219,8 +219,8 @@ static PsStatus serve_checkpoint(PsUnary *unary, PsError *error)
 {
     Ps__V1__CheckpointRequest *request = unary->request;
     request->ticket = request->ticket ?: random_identity();
-    return transfer_serve_checkpoint(unary->seats->engine, unary->seat->session, 0, request, &unary->reply,
-                                     error);
+    return transfer_serve_checkpoint(unary->seats->engine, unary->seat->session, unary->role, 0, request,
+                                     &unary->reply, error);
 }
 
 static PsStatus serve_status(PsUnary *unary, PsError *error)
@@ -230,12 +230,13 @@ static PsStatus serve_status(PsUnary *unary, PsError *error)
 }
 
 const PsUnaryMethod unary_methods[] = {
-    {"Declare", &ps__v1__declare_request__descriptor, serve_declare, true},
-    {"Send", &ps__v1__send_request__descriptor, serve_send},
-    {"Get", &ps__v1__get_request__descriptor, serve_get},
-    {"Prefetch", &ps__v1__prefetch_request__descriptor, serve_prefetch},
-    {"Barrier", &ps__v1__barrier_request__descriptor, serve_barrier},
-    {"Checkpoint", &ps__v1__checkpoint_request__descriptor, serve_checkpoint, .unattached = true},
-    {"Status", &ps__v1__status_request__descriptor, serve_status, .unattached = true},
+    {"Declare", OP_DECLARE, ROLE_TRAIN, &ps__v1__declare_request__descriptor, serve_declare, true},
+    {"Send", OP_SEND, ROLE_TRAIN, &ps__v1__send_request__descriptor, serve_send},
+    {"Get", OP_GET, ROLE_READ, &ps__v1__get_request__descriptor, serve_get},
+    {"Prefetch", OP_PREFETCH, ROLE_READ, &ps__v1__prefetch_request__descriptor, serve_prefetch},
+    {"Barrier", OP_BARRIER, ROLE_TRAIN, &ps__v1__barrier_request__descriptor, serve_barrier},
+    {"Checkpoint", OP_CHECKPOINT, ROLE_READ, &ps__v1__checkpoint_request__descriptor, serve_checkpoint,
+     .unattached = true},
+    {"Status", OP_STATUS, ROLE_READ, &ps__v1__status_request__descriptor, serve_status, .unattached = true},
     {NULL},
 };

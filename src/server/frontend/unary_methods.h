@@ -1,10 +1,13 @@
 /* The unary methods, for unary.c. */
 #pragma once
 
+#include "common/frame.h"
 #include "server/frontend/unary.h"
 
 struct PsUnaryMethod {
     const char *name;
+    PsOp op;     /* that it is counted as */
+    PsRole role; /* at the least */
     const ProtobufCMessageDescriptor *request;
     /* Called with the seat locked and attached. */
     PsStatus (*run)(PsUnary *unary, PsError *error);

@@ -70,18 +70,24 @@ static int try_bind(const struct sockaddr *address, int *portp)
     return code;
 }
 
-static PsStatus claim_host(PsListener *listener, const char *host, PsError *error)
+static PsStatus resolve(const char *host, struct addrinfo **foundp, PsError *error)
 {
-    g_ptr_array_add(listener->hosts, g_strdup(host));
     size_t length = strlen(host);
     bool bracketed = *host == '[' && host[length - 1] == ']';
     g_autofree char *name = g_strndup(host + bracketed, length - 2 * (size_t)bracketed);
 
-    struct addrinfo *found = NULL;
-    int failure = getaddrinfo(name, NULL, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &found);
+    int failure = getaddrinfo(name, NULL, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, foundp);
     if (failure)
         return error_set(error, PS_INVALID, "%s is no interface, and as a host: %s", name,
                          gai_strerror(failure));
+    return PS_OK;
+}
+
+static PsStatus claim_host(PsListener *listener, const char *host, PsError *error)
+{
+    g_ptr_array_add(listener->hosts, g_strdup(host));
+    struct addrinfo *found = NULL;
+    TRY(resolve(host, &found, error));
     /* One address of the name must be free, and none may be in use. */
     int code = try_bind(found->ai_addr, &(int){listener->port});
     for (const struct addrinfo *other = found->ai_next; other && code != EADDRINUSE; other = other->ai_next) {
@@ -159,6 +165,54 @@ static PsStatus claim_interface(PsListener *listener, const char *interface, PsE
     return code ? refusal(code, error) : PS_OK;
 }
 
+/* The host, or NULL if there is no host and port. */
+static char *split(const char *address, int *portp)
+{
+    const char *colon = strrchr(address, ':');
+    guint64 port = 0;
+    if (!colon || colon == address || !g_ascii_string_to_unsigned(colon + 1, 10, 0, UINT16_MAX, &port, NULL))
+        return NULL;
+    *portp = (int)port;
+    return g_strndup(address, (size_t)(colon - address));
+}
+
+bool listener_is_address(const char *address)
+{
+    g_autofree char *host = split(address, &(int){0});
+    return host || g_str_has_prefix(address, "unix:");
+}
+
+static bool is_loopback(const struct sockaddr *address)
+{
+    const struct sockaddr_in *v4 = (const void *)address;
+    const struct sockaddr_in6 *v6 = (const void *)address;
+    return address->sa_family == AF_INET ? ntohl(v4->sin_addr.s_addr) >> 24 == IN_LOOPBACKNET
+                                         : IN6_IS_ADDR_LOOPBACK(&v6->sin6_addr);
+}
+
+PsStatus listener_is_local(const char *address, bool *localp, PsError *error)
+{
+    *localp = true;
+    if (g_str_has_prefix(address, "unix:"))
+        return PS_OK;
+    g_autofree char *host = split(address, &(int){0});
+    if (if_nametoindex(host)) {
+        struct ifaddrs *entries = NULL;
+        if (getifaddrs(&entries) != 0)
+            return refusal(errno, error);
+        for (const struct ifaddrs *entry = entries; entry; entry = entry->ifa_next)
+            *localp &= kind_of(entry, host) == N_KINDS || is_loopback(entry->ifa_addr);
+        freeifaddrs(entries);
+        return PS_OK;
+    }
+    struct addrinfo *found = NULL;
+    TRY(resolve(host, &found, error));
+    for (const struct addrinfo *other = found; other; other = other->ai_next)
+        *localp &= is_loopback(other->ai_addr);
+    freeaddrinfo(found);
+    return PS_OK;
+}
+
 PsStatus listener_claim(PsListener *listener, const char *address, PsError *error)
 {
     *listener =
@@ -167,12 +221,7 @@ PsStatus listener_claim(PsListener *listener, const char *address, PsError *erro
         g_ptr_array_add(listener->hosts, g_strdup(address));
         return claim_path(listener, address + strlen("unix:"), error);
     }
-    const char *colon = strrchr(address, ':');
-    guint64 port = 0;
-    if (!colon || colon == address || !g_ascii_string_to_unsigned(colon + 1, 10, 0, UINT16_MAX, &port, NULL))
-        return error_set(error, PS_INVALID, "write HOST:PORT, [IPV6]:PORT, INTERFACE:PORT or unix:PATH");
-    listener->port = (int)port;
-    g_autofree char *host = g_strndup(address, (size_t)(colon - address));
+    g_autofree char *host = split(address, &listener->port);
     return (if_nametoindex(host) ? claim_interface : claim_host)(listener, host, error);
 }
 

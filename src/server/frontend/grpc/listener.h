@@ -12,6 +12,11 @@ typedef struct {
     int lock;
 } PsListener;
 
+/* Whether it has one of the forms below. */
+bool listener_is_address(const char *address);
+/* Whether only this host can reach it. */
+PsStatus listener_is_local(const char *address, bool *localp, PsError *error);
+
 /* `address` is HOST:PORT, [IPV6]:PORT, INTERFACE:PORT or unix:PATH. An interface stands for all the
  * addresses that it has now, and goes before a host of the same name. Clear the listener also after a
  * failure. */

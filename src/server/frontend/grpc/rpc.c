@@ -3,6 +3,10 @@
 #include "server/frontend/unary.h"
 
 #define RUNNING (1u << N_RPC_EVENTS)
+#define SENDS (1u << RPC_SENT | 1u << RPC_FINISHED)
+#define BEARER "bearer "
+
+static atomic_uint n_sending;
 
 static grpc_status_code code_of(PsStatus status)
 {
@@ -22,6 +26,11 @@ static grpc_status_code code_of(PsStatus status)
         return GRPC_STATUS_DEADLINE_EXCEEDED;
     case PS_CANCELLED:
         return GRPC_STATUS_CANCELLED;
+    case PS_UNAUTHENTICATED:
+        return GRPC_STATUS_UNAUTHENTICATED;
+    case PS_DENIED:
+        return GRPC_STATUS_PERMISSION_DENIED;
+    case PS_STOPPED:
     case PS_UNAVAILABLE:
     case PS_BUSY:
         return GRPC_STATUS_UNAVAILABLE;
@@ -39,6 +48,8 @@ static grpc_status_code code_of(PsStatus status)
 static PsTag *expect(PsRpc *rpc, PsRpcEvent event)
 {
     rpc->n_batches++;
+    if (SENDS >> event & 1)
+        n_sending++;
     return &rpc->tags[event].tag;
 }
 
@@ -93,6 +104,11 @@ void rpc_send(PsRpc *rpc, PsBuffer *buffer, size_t size)
     rpc->greeted = true;
 }
 
+bool rpc_any_is_sending(void)
+{
+    return n_sending > 0;
+}
+
 void rpc_wake(void *object)
 {
     PsRpc *rpc = object;
@@ -106,6 +122,7 @@ static void free_rpc(PsRpc *rpc)
     g_clear_pointer(&rpc->sending, grpc_byte_buffer_destroy);
     g_array_unref(rpc->pieces);
     gpr_free(rpc->method);
+    g_free(rpc->token);
     grpc_call_unref(rpc->call);
     rpc->freed(rpc->object);
     g_free(rpc);
@@ -123,6 +140,8 @@ static bool handle(PsRpc *rpc, unsigned events)
         stop(rpc);
     if (rpc->kind)
         rpc->kind->advance(rpc, events);
+    if (events & SENDS) /* only now, since what was waiting for this send has just begun */
+        n_sending -= (unsigned)__builtin_popcount(events & SENDS);
     if (rpc->n_batches || rpc->waking)
         return true;
     free_rpc(rpc);
@@ -155,22 +174,48 @@ static void stop_nothing(PsRpc *rpc)
 {
 }
 
+/* The first that fits a method's path serves it. A path that ends with a slash stands for a whole service. */
+static const struct {
+    const char *path;
+    const PsRpcKind *kind;
+} kinds[] = {
+    {SERVICE_PATH "Exchange", &rpc_kind_exchange},
+};
+
 static const PsRpcKind *kind_of(const char *method)
 {
     static const PsRpcKind unknown = {refuse, stop_nothing};
-    if (g_str_equal(method, SERVICE_PATH "Exchange"))
-        return &rpc_kind_exchange;
+    for (size_t i = 0; i < G_N_ELEMENTS(kinds); i++)
+        if (g_str_has_suffix(kinds[i].path, "/") ? g_str_has_prefix(method, kinds[i].path)
+                                                 : g_str_equal(method, kinds[i].path))
+            return kinds[i].kind;
     bool unary = g_str_has_prefix(method, SERVICE_PATH) && unary_find_method(method + strlen(SERVICE_PATH));
     return unary ? &rpc_kind_unary : &unknown;
 }
 
-void rpc_begin(PsService *service, grpc_call *call, grpc_call_details *details, void (*freed)(void *object),
-               void *object)
+static char *token_of(const grpc_metadata_array *metadata)
+{
+    for (size_t i = 0; i < metadata->count; i++) {
+        if (grpc_slice_str_cmp(metadata->metadata[i].key, "authorization") != 0)
+            continue;
+        grpc_slice value = metadata->metadata[i].value;
+        g_autofree char *text =
+            g_strndup((const char *)GRPC_SLICE_START_PTR(value), GRPC_SLICE_LENGTH(value));
+        if (text && g_ascii_strncasecmp(text, BEARER, strlen(BEARER)) == 0)
+            return g_strstrip(g_strdup(text + strlen(BEARER)));
+    }
+    return g_strdup("");
+}
+
+void rpc_begin(PsService *service, grpc_call *call, grpc_call_details *details,
+               const grpc_metadata_array *metadata, void (*freed)(void *object), void *object)
 {
     PsRpc *rpc = g_new(PsRpc, 1);
     *rpc = (PsRpc){
         .service = service,
         .method = grpc_slice_to_c_string(details->method),
+        .token = token_of(metadata),
+        .began_at = g_get_monotonic_time(),
         .deadline = details->deadline,
         .call = call,
         .pieces = g_array_new(false, false, sizeof(struct iovec)),

@@ -32,6 +32,8 @@ struct PsRpc {
     const PsRpcKind *kind; /* NULL once it is stopped */
     void *state;           /* the kind's */
     char *method;          /* its path */
+    char *token;           /* from its metadata, or "" */
+    PsTime began_at;
     gpr_timespec deadline;
     grpc_byte_buffer *received;
 
@@ -53,8 +55,8 @@ struct PsRpc {
 };
 
 /* Takes over the call and its details. `freed` runs at its end. */
-void rpc_begin(PsService *service, grpc_call *call, grpc_call_details *details, void (*freed)(void *object),
-               void *object);
+void rpc_begin(PsService *service, grpc_call *call, grpc_call_details *details,
+               const grpc_metadata_array *metadata, void (*freed)(void *object), void *object);
 
 /* Drops the message that was received, and asks for the next. */
 void rpc_receive(PsRpc *rpc);
@@ -69,5 +71,7 @@ static inline bool rpc_can_send(const PsRpc *rpc)
 void rpc_send(PsRpc *rpc, PsBuffer *buffer, size_t size);
 /* Ends the call, and stops its kind. `error` is NULL on success, and `reply` is NULL if there is none. */
 void rpc_finish(PsRpc *rpc, const PsError *error, GBytes *reply);
+/* Whether any call of the process has an answer that has not left yet. */
+bool rpc_any_is_sending(void);
 /* Causes an RPC_WOKEN. Any thread may call this one. */
 void rpc_wake(void *rpc);

@@ -1,5 +1,6 @@
 /* Carries a unary call. */
 #include "server/frontend/grpc/rpc.h"
+#include "server/frontend/meter.h"
 #include "server/frontend/unary.h"
 
 /* A pending call is answered shortly before its deadline, so that the caller learns who held it up. The
@@ -16,6 +17,7 @@ static bool is_due(const PsRpc *rpc)
     return gpr_time_cmp(gpr_now(rpc->deadline.clock_type), rpc->deadline) >= 0;
 }
 
+/* The token is checked before the request is asked for, so a stranger's is never held. */
 static PsStatus begin(PsRpc *rpc, PsError *error)
 {
     PsUnary *unary = rpc->state = g_new(PsUnary, 1);
@@ -26,6 +28,14 @@ static PsStatus begin(PsRpc *rpc, PsError *error)
         .outcomes = rpc->service->outcomes,
         .waiter = {rpc_wake, rpc, .ticks = true},
     };
+    TRY(unary_admit(unary, rpc->token, error));
+    bring_deadline_forward(rpc);
+    rpc_receive(rpc);
+    return PS_PENDING;
+}
+
+static PsStatus take_request(PsRpc *rpc, PsUnary *unary, PsError *error)
+{
     if (!rpc->received)
         return error_set(error, PS_PROTOCOL, "the call has no request");
     PsReader request;
@@ -35,24 +45,29 @@ static PsStatus begin(PsRpc *rpc, PsError *error)
     return unary_attempt(unary, error);
 }
 
+static PsStatus proceed(PsRpc *rpc, unsigned events, PsError *error)
+{
+    if (events & 1u << RPC_BEGUN)
+        return begin(rpc, error);
+    if (events & 1u << RPC_RECEIVED)
+        return take_request(rpc, rpc->state, error);
+    PsStatus status = unary_attempt(rpc->state, error);
+    return status == PS_PENDING && is_due(rpc) ? unary_time_out(rpc->state, error) : status;
+}
+
 static void advance(PsRpc *rpc, unsigned events)
 {
-    if (events & 1u << RPC_BEGUN) {
-        bring_deadline_forward(rpc);
-        rpc_receive(rpc);
-        return;
-    }
     PsError error;
-    bool first = !rpc->state;
-    PsStatus status = first ? begin(rpc, &error) : unary_attempt(rpc->state, &error);
-    PsUnary *unary = rpc->state;
-    if (status == PS_PENDING && !first && is_due(rpc))
-        status = unary_time_out(unary, &error);
-    if (status == PS_PENDING)
-        return;
-    g_autoptr(GBytes) reply = g_steal_pointer(&unary->reply) ?: g_bytes_new(NULL, 0);
-    unary_clear(unary); /* before the caller can make its next call */
-    rpc_finish(rpc, status == PS_OK ? NULL : &error, status == PS_OK ? reply : NULL);
+    meter_begin();
+    PsStatus status = proceed(rpc, events, &error);
+    if (status != PS_PENDING) {
+        PsUnary *unary = rpc->state;
+        unary_count(unary, status, rpc->began_at);
+        g_autoptr(GBytes) reply = g_steal_pointer(&unary->reply) ?: g_bytes_new(NULL, 0);
+        unary_clear(unary); /* before the caller can make its next call */
+        rpc_finish(rpc, status == PS_OK ? NULL : &error, status == PS_OK ? reply : NULL);
+    }
+    meter_end();
 }
 
 static void stop(PsRpc *rpc)

@@ -17,7 +17,7 @@ typedef struct {
 
 struct PsServer {
     PsService *service;
-    const PsSettings *settings;
+    PsTls *tls;
     PsListener listener;
     char *address;
     grpc_server *grpc;
@@ -55,22 +55,23 @@ static void request_call(PsAcceptor *acceptor)
     grpc_call_details_init(&acceptor->details);
     grpc_metadata_array_init(&acceptor->metadata);
     grpc_call_error result = grpc_server_request_call(
-        acceptor->server->grpc, &acceptor->call, &acceptor->details, &acceptor->metadata, acceptor->server->queue,
-        acceptor->server->queue, glue_tag(&acceptor->tag));
+        acceptor->server->grpc, &acceptor->call, &acceptor->details, &acceptor->metadata,
+        acceptor->server->queue, acceptor->server->queue, glue_tag(&acceptor->tag));
     g_assert(result == GRPC_CALL_OK);
 }
 
 static void on_call(void *object, bool ok)
 {
     PsAcceptor *acceptor = object, accepted = *acceptor;
-    grpc_metadata_array_destroy(&accepted.metadata);
-    if (!ok) {
+    if (ok) {
+        request_call(acceptor);
+        rpc_begin(accepted.server->service, accepted.call, &accepted.details, &accepted.metadata, release,
+                  accepted.server);
+    } else {
         grpc_call_details_destroy(&accepted.details);
         release(accepted.server);
-        return;
     }
-    request_call(acceptor);
-    rpc_begin(accepted.server->service, accepted.call, &accepted.details, release, accepted.server);
+    grpc_metadata_array_destroy(&accepted.metadata);
 }
 
 static void count_event(PsServer *server, const void *party)
@@ -89,11 +90,13 @@ static bool is_solo(const PsServer *server)
 }
 
 /* gRPC passes the polling to another thread with every event. For one call that only costs wake-ups and cold
- * caches, so all threads but one keep out of the queue, until there is another call or that one stops moving. */
+ * caches, so all threads but one keep out of the queue, until there is another call or that one stops moving.
+ */
 static void stand_by(PsServer *server)
 {
     unsigned n_awake = server->n_awake;
-    if (n_awake < 2 || !is_solo(server) || !atomic_compare_exchange_strong(&server->n_awake, &n_awake, n_awake - 1))
+    if (n_awake < 2 || !is_solo(server) ||
+        !atomic_compare_exchange_strong(&server->n_awake, &n_awake, n_awake - 1))
         return;
     for (uint64_t seen = 0; seen != server->n_events && is_solo(server);) {
         seen = server->n_events;
@@ -120,7 +123,7 @@ static void *serve(void *object)
 static grpc_server *create_grpc_server(const PsSettings *settings)
 {
     PsGrpcArgs args;
-    glue_args_init(&args);
+    glue_args_init(&args, settings->max_message);
     glue_args_add(&args, GRPC_ARG_ALLOW_REUSEPORT, 0);
     glue_args_add(&args, GRPC_ARG_MAX_CONCURRENT_STREAMS, 4096);
     glue_args_add(&args, GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, 5000);
@@ -160,32 +163,40 @@ static void free_server(PsServer *server)
     g_free(server);
 }
 
+/* Such as each handshake that fails. */
+static void log_line(const char *message)
+{
+    g_warning("gRPC: %s", message);
+}
+
 static PsStatus bind_port(PsServer *server, const char *address, PsError *error)
 {
     TRY(listener_claim(&server->listener, address, error));
+    glue_divert_log(log_line);
     grpc_init();
-    server->grpc = create_grpc_server(server->settings);
-    grpc_server_credentials *credentials = grpc_insecure_server_credentials_create();
+    server->grpc = create_grpc_server(server->service->settings);
     int port = -1;
     for (size_t i = 0; port && i < server->listener.hosts->len; i++) {
         g_autofree char *target = listener_target(&server->listener, i);
+        grpc_server_credentials *credentials = tls_credentials(server->tls);
         port = grpc_server_add_http2_port(server->grpc, target, credentials);
+        grpc_server_credentials_release(credentials);
     }
-    grpc_server_credentials_release(credentials);
     if (!port) /* it was free a moment ago */
         return error_set(error, PS_IO, "address in use");
     server->address = listener_describe(&server->listener, port);
     return PS_OK;
 }
 
-PsStatus server_start(PsService *service, const PsSettings *settings, PsServer **serverp, PsError *error)
+PsStatus server_start(PsService *service, PsTls *tls, PsServer **serverp, PsError *error)
 {
-    unsigned n_threads = settings->n_threads;
+    const PsSettings *settings = service->settings;
+    unsigned n_threads = (unsigned)settings->n_threads;
     const char *address = settings->listen;
     PsServer *server = g_new(PsServer, 1);
     *server = (PsServer){
         .service = service,
-        .settings = settings,
+        .tls = tls,
         .n_awake = n_threads,
         .n_threads = n_threads,
         .threads = g_new(pthread_t, n_threads),
@@ -205,6 +216,11 @@ PsStatus server_start(PsService *service, const PsSettings *settings, PsServer *
 const char *server_address(const PsServer *server)
 {
     return server->address;
+}
+
+bool server_is_sending(void)
+{
+    return rpc_any_is_sending();
 }
 
 static void on_shutdown(void *server, bool ok)

@@ -2,13 +2,15 @@
  * on the thread that received it. The main thread starts and stops it. */
 #pragma once
 
+#include "server/frontend/grpc/tls.h"
 #include "server/frontend/service.h"
-#include "server/settings.h"
 
 typedef struct PsServer PsServer;
 
-PsStatus server_start(PsService *service, const PsSettings *settings, PsServer **serverp, PsError *error);
+PsStatus server_start(PsService *service, PsTls *tls, PsServer **serverp, PsError *error);
 /* Where it listens, with the port that was picked. */
 const char *server_address(const PsServer *server);
+/* Whether some answer has not left yet. */
+bool server_is_sending(void);
 /* Ends every call, and frees the server. */
 void server_stop(PsServer *server);

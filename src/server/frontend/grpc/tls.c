@@ -1,0 +1,113 @@
+#include "server/frontend/grpc/tls.h"
+
+#include <openssl/err.h>
+#include <openssl/ssl.h>
+
+#include "common/textfile.h"
+
+typedef struct {
+    PsTls *tls;
+    uint64_t generation;
+} PsTlsPort;
+
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(SSL_CTX, SSL_CTX_free)
+
+void tls_init(PsTls *tls)
+{
+    *tls = (PsTls){PTHREAD_MUTEX_INITIALIZER, .ports = g_ptr_array_new_with_free_func(g_free)};
+}
+
+void tls_clear(PsTls *tls)
+{
+    g_free(tls->chain);
+    g_free(tls->key);
+    g_free(tls->client_roots);
+    g_ptr_array_unref(tls->ports);
+}
+
+static int no_password(char *buffer, int size, int writing, void *unused)
+{
+    return 0;
+}
+
+static PsStatus refuse(const char *path, const char *what, PsError *error)
+{
+    const char *reason = ERR_reason_error_string(ERR_peek_error());
+    ERR_clear_error();
+    return error_set(error, PS_INVALID, "%s is not %s (%s)", path, what, reason ?: "no reason given");
+}
+
+/* gRPC would only log what is wrong, and at a reload go on with the old ones. */
+static PsStatus check(const PsSettings *settings, PsError *error)
+{
+    g_autoptr(SSL_CTX) context = SSL_CTX_new(TLS_server_method());
+    SSL_CTX_set_default_passwd_cb(context, no_password);
+    if (SSL_CTX_use_certificate_chain_file(context, settings->tls_cert) != 1)
+        return refuse(settings->tls_cert, "a chain of certificates in PEM", error);
+    if (SSL_CTX_use_PrivateKey_file(context, settings->tls_key, SSL_FILETYPE_PEM) != 1 ||
+        SSL_CTX_check_private_key(context) != 1)
+        return refuse(settings->tls_key, "that certificate's private key, in PEM and with no password",
+                      error);
+    if (settings->tls_client_ca && SSL_CTX_load_verify_locations(context, settings->tls_client_ca, NULL) != 1)
+        return refuse(settings->tls_client_ca, "a list of certificates in PEM", error);
+    if (X509_cmp_current_time(X509_get0_notAfter(SSL_CTX_get0_certificate(context))) < 0)
+        g_warning("the certificate in %s has expired, so clients will refuse this server",
+                  settings->tls_cert);
+    return PS_OK;
+}
+
+static void replace(char **kept, char **fresh)
+{
+    g_free(*kept);
+    *kept = g_steal_pointer(fresh);
+}
+
+PsStatus tls_load(PsTls *tls, const PsSettings *settings, PsError *error)
+{
+    g_autofree char *chain = NULL, *key = NULL, *client_roots = NULL;
+    if (settings->tls_client_ca)
+        TRY(textfile_read(settings->tls_client_ca, &client_roots, error));
+    if (settings->tls_cert) {
+        TRY(textfile_read(settings->tls_cert, &chain, error));
+        TRY(textfile_read(settings->tls_key, &key, error));
+        TRY(check(settings, error));
+    }
+    LOCK(&tls->lock);
+    if (tls->generation && (!chain != !tls->chain || !client_roots != !tls->client_roots))
+        return error_set(error, PS_INVALID, "turning TLS or --tls-client-ca on or off needs a restart");
+    replace(&tls->chain, &chain);
+    replace(&tls->key, &key);
+    replace(&tls->client_roots, &client_roots);
+    tls->generation++;
+    return PS_OK;
+}
+
+/* gRPC asks before every handshake. */
+static grpc_ssl_certificate_config_reload_status fetch(void *object,
+                                                       grpc_ssl_server_certificate_config **configp)
+{
+    PsTlsPort *port = object;
+    PsTls *tls = port->tls;
+    LOCK(&tls->lock);
+    if (port->generation == tls->generation)
+        return GRPC_SSL_CERTIFICATE_CONFIG_RELOAD_UNCHANGED;
+    port->generation = tls->generation;
+    *configp = grpc_ssl_server_certificate_config_create(
+        tls->client_roots, &(grpc_ssl_pem_key_cert_pair){tls->key, tls->chain}, 1);
+    return GRPC_SSL_CERTIFICATE_CONFIG_RELOAD_NEW;
+}
+
+grpc_server_credentials *tls_credentials(PsTls *tls)
+{
+    LOCK(&tls->lock);
+    if (!tls->chain)
+        return grpc_insecure_server_credentials_create();
+    PsTlsPort *port = g_new(PsTlsPort, 1);
+    *port = (PsTlsPort){tls};
+    g_ptr_array_add(tls->ports, port);
+    return grpc_ssl_server_credentials_create_with_options(
+        grpc_ssl_server_credentials_create_options_using_config_fetcher(
+            tls->client_roots ? GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY
+                              : GRPC_SSL_DONT_REQUEST_CLIENT_CERTIFICATE,
+            fetch, port));
+}

@@ -1,0 +1,23 @@
+/* The server's certificates. New connections get the ones that were loaded last. Any thread. */
+#pragma once
+
+#include "common/grpc_glue.h"
+#include "server/settings.h"
+
+typedef struct {
+    pthread_mutex_t lock;
+    char *chain, *key, *client_roots; /* in PEM; all NULL without TLS */
+    uint64_t generation;
+    GPtrArray *ports; /* what gRPC has fetched for each */
+} PsTls;
+
+void tls_init(PsTls *tls);
+/* After a failure the certificates are as they were. A reload cannot turn TLS, or mutual TLS, on or off. */
+PsStatus tls_load(PsTls *tls, const PsSettings *settings, PsError *error);
+/* After the server. */
+void tls_clear(PsTls *tls);
+
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(PsTls, tls_clear)
+
+/* For one port; insecure ones if there is no certificate. Release them. */
+grpc_server_credentials *tls_credentials(PsTls *tls);

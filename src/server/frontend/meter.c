@@ -1,0 +1,93 @@
+#include "server/frontend/meter.h"
+
+#include "server/engine/limits.h"
+
+#define N_COUNTS (sizeof(PsCounts) / sizeof(uint64_t))
+#define INDEX(field) (offsetof(PsCounts, field) / sizeof(uint64_t))
+
+/* Only its thread writes it. It stays when that ends. */
+typedef struct PsSheet {
+    struct PsSheet *next;
+    _Atomic PsTime busy_since;
+    _Atomic uint64_t counts[N_COUNTS]; /* a PsCounts */
+} PsSheet;
+
+static PsSheet *_Atomic sheets;
+static _Thread_local PsSheet *own;
+static _Atomic uint64_t n_parked;
+
+static PsSheet *own_sheet(void)
+{
+    if (G_LIKELY(own))
+        return own;
+    own = g_new0(PsSheet, 1);
+    own->busy_since = NEVER;
+    for (own->next = sheets; !atomic_compare_exchange_weak(&sheets, &own->next, own);)
+        continue;
+    return own;
+}
+
+static void add(size_t index, uint64_t amount)
+{
+    _Atomic uint64_t *count = &own_sheet()->counts[index];
+    atomic_store_explicit(count, atomic_load_explicit(count, memory_order_relaxed) + amount,
+                          memory_order_relaxed);
+}
+
+void meter_read(PsMeterReading *reading)
+{
+    uint64_t sums[N_COUNTS] = {0};
+    *reading = (PsMeterReading){.busy_since = NEVER, .n_parked = n_parked};
+    for (const PsSheet *sheet = sheets; sheet; sheet = sheet->next) {
+        PsTime since = sheet->busy_since;
+        reading->n_busy += since < NEVER;
+        reading->busy_since = MIN(reading->busy_since, since);
+        for (size_t i = 0; i < N_COUNTS; i++)
+            sums[i] += atomic_load_explicit(&sheet->counts[i], memory_order_relaxed);
+    }
+    memcpy(&reading->counts, sums, sizeof sums);
+}
+
+PsTime meter_begin(void)
+{
+    return own_sheet()->busy_since = g_get_monotonic_time();
+}
+
+void meter_end(void)
+{
+    add(INDEX(busy), (uint64_t)(g_get_monotonic_time() - own_sheet()->busy_since));
+    atomic_store_explicit(&own->busy_since, NEVER, memory_order_release);
+}
+
+void meter_count_call(unsigned op, PsStatus status, PsTime arrived_at)
+{
+    uint64_t latency = (uint64_t)(g_get_monotonic_time() - arrived_at);
+    size_t first = (op < N_OPS ? op : 0) * sizeof(PsOpCounts) / sizeof(uint64_t);
+    size_t bucket = (63 - (size_t)__builtin_clzll((latency ? latency - 1 : 0) | 1)) / 2;
+    add(first + INDEX(ops[0].n_calls), 1);
+    add(first + INDEX(ops[0].latency), latency);
+    add(first + INDEX(ops[0].buckets) + MIN(bucket, N_LATENCY_BUCKETS - 1), 1);
+    if (status != PS_OK)
+        add(first + INDEX(ops[0].n_errors), 1);
+    if (status == PS_UNAUTHENTICATED || status == PS_DENIED)
+        add(INDEX(n_refusals), 1);
+}
+
+void meter_count_bytes(PsTransportKind transport, size_t n_received, size_t n_sent)
+{
+    add(INDEX(bytes_received) + transport, n_received);
+    add(INDEX(bytes_sent) + transport, n_sent);
+}
+
+PsStatus meter_park(uint64_t limit, PsError *error)
+{
+    PsStatus status = limit_check(n_parked++, limit, "calls that wait", "max-parked", error);
+    if (status != PS_OK)
+        n_parked--;
+    return status;
+}
+
+void meter_unpark(void)
+{
+    n_parked--;
+}
