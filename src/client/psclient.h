@@ -173,7 +173,8 @@ typedef struct {
      * Buffers, assignments and the values on the server stay float32. */
     PsDtype wire;
 
-    /* For a table (docs/tables.md); 0 turns each off. A row is *used*, and an id *seen*, by a gradient. */
+    /* For a table (docs/tables.md); 0 turns each off. An id is *seen* by a gradient; a row is *used* by
+     * a gradient or an assignment. */
     PsDtype storage;       /* PS_BFLOAT16 halves its values, which updates then round stochastically */
     uint64_t admit_after;  /* an id gets a row when it is seen for this time, at most 255; earlier gradients
                               are dropped */

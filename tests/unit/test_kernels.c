@@ -17,6 +17,7 @@ static const char *const optimizers[] = {
     "sgd(lr=0.1, momentum=0.9, dampening=0.1)",
     "sgd(lr=0.1, momentum=0.9, nesterov=true)",
     "adagrad(lr_decay=0.1, initial_accumulator_value=0.1, weight_decay=0.01)",
+    "rowwise_adagrad(initial_accumulator_value=0.1, weight_decay=0.01)",
     "rmsprop",
     "rmsprop(momentum=0.9)",
     "rmsprop(centered=true, eps=0)",
@@ -78,6 +79,28 @@ TEST(every_instruction_set_gives_the_scalar_kernels_bits_and_nothing_infinite)
             n_overflows += n_left;
         }
         CHECK(n_overflows > 0);
+    }
+}
+
+TEST(rowwise_adagrad_sums_its_squares_in_one_order_on_every_instruction_set)
+{
+    PsOptimizer optimizer;
+    PsError error;
+    CHECK_INT(optimizer_parse(&optimizer, "rowwise_adagrad(weight_decay=0.1)", &error), PS_OK);
+    PsRates rates = optimizer.kind->prepare(optimizer.settings, 1);
+    g_autoptr(GRand) random = g_rand_new_with_seed(4);
+    for (size_t width = 1; width < STRIDE; width++) {
+        float rows[N_ISAS][STRIDE] = {0}, gradient[STRIDE];
+        for (size_t i = 0; i < width; i++) {
+            gradient[i] = (float)g_rand_double_range(random, -2, 2);
+            for (PsIsa isa = ISA_SCALAR; isa < N_ISAS; isa++)
+                rows[isa][i] = 1 / (float)(i + 1);
+        }
+        for (PsIsa isa = ISA_SCALAR; isa <= isa_best(); isa++) {
+            CHECK_INT(
+                optimizer.kind->kernels[isa](optimizer.layout, &rates, rows[isa], width, gradient, width), 0);
+            CHECK(rows[isa][width] > 0 && same_bits(rows[isa], rows[ISA_SCALAR], STRIDE));
+        }
     }
 }
 

@@ -70,6 +70,29 @@ TEST(a_plan_has_each_id_once_on_its_shard_and_sums_its_rows_by_position)
     }
 }
 
+TEST(sequential_strided_and_random_ids_spread_within_two_percent_over_three_and_four_shards)
+{
+    enum {
+        COUNT = 600000
+    };
+    g_autoptr(GRand) random = g_rand_new_with_seed(3);
+    for (int kind = 0; kind < 3; kind++) {
+        for (uint32_t n_shards = 3; n_shards <= 4; n_shards++) {
+            double loads[4] = {0}, least = COUNT, most = 0;
+            for (uint64_t i = 0; i < COUNT; i++) {
+                uint64_t high = kind == 2 ? g_rand_int(random) : kind * i,
+                         low = kind == 2 ? g_rand_int(random) : !kind * i;
+                loads[placement_of_row((int64_t)(high << 32 | low), n_shards)]++;
+            }
+            for (uint32_t shard = 0; shard < n_shards; shard++) {
+                least = MIN(least, loads[shard]);
+                most = MAX(most, loads[shard]);
+            }
+            CHECK_NEAR(most / least, 1, 0.02);
+        }
+    }
+}
+
 typedef struct {
     PsBudget budget;
     PsDefinition definition;
@@ -81,12 +104,19 @@ typedef struct {
     PsTable *table;
 } PsFixture;
 
-static PsFixture *fixture_new(const char *optimizer)
+static PsFixture *fixture_with(const char *optimizer, uint32_t admit_after, uint32_t expire_steps,
+                               uint64_t max_rows)
 {
     PsFixture *fixture = g_new0(PsFixture, 1);
     fixture->budget.limit = 1024 * MIB;
     PsError error;
-    fixture->definition = (PsDefinition){.width = WIDTH, .name = "table", .init = "constant(val=5)"};
+    fixture->definition = (PsDefinition){.width = WIDTH,
+                                         .name = "table",
+                                         .init = "constant(val=5)",
+                                         .admit_after = admit_after,
+                                         .admit_memory = 4 * MIB,
+                                         .expire_steps = expire_steps,
+                                         .max_rows = max_rows};
     CHECK_INT(initializer_init(&fixture->initializer, &fixture->definition, &error), PS_OK);
     CHECK_INT(optimizer_parse(&fixture->optimizer, optimizer, &error), PS_OK);
     journal_init(&fixture->journal, &fixture->budget, &fixture->step);
@@ -95,6 +125,11 @@ static PsFixture *fixture_new(const char *optimizer)
     CHECK_INT(table_new(&fixture->tracker, &fixture->initializer, (PsShard){0, 1}, &fixture->table, &error),
               PS_OK);
     return fixture;
+}
+
+static PsFixture *fixture_new(const char *optimizer)
+{
+    return fixture_with(optimizer, 0, 0, 0);
 }
 
 static void fixture_free(PsFixture *fixture)
@@ -123,7 +158,8 @@ typedef struct {
 typedef enum {
     READ,
     WRITE,
-    UPDATE
+    UPDATE,
+    DELETE
 } PsAction;
 
 /* Under sgd(lr=1, momentum=1), small whole numbers stay exact. Returns whether a read value was right. */
@@ -214,4 +250,129 @@ TEST(threads_that_create_the_same_rows_lose_no_update)
         n_wrong += row[0] != 5 + 4 || row[WIDTH - 1] != 5 + 4;
     }
     CHECK_INT(n_wrong, 0);
+}
+
+enum {
+    N_OWNERS = 4,
+    N_OWNED = 3000,
+    ADMIT_AFTER = 2,
+    LIFE = 3
+};
+
+/* A thread with ids of its own, so that its model needs no lock. */
+typedef struct {
+    PsFixture *fixture;
+    int first_key;
+    GRand *random;
+    struct PsOwned {
+        PsModelRow row;
+        int n_seen;
+        int64_t used;
+    } owned[N_OWNED];
+    size_t n_wrong, n_found;
+} PsOwner;
+
+static void follow(PsOwner *owner, struct PsOwned *owned, PsAction action, const float *values, bool found)
+{
+    int64_t step = owner->fixture->step;
+    if (action == DELETE || step - owned->used > LIFE)
+        owned->row = (PsModelRow){0};
+    bool waits = action == UPDATE && !owned->row.written && ++owned->n_seen % ADMIT_AFTER;
+    if (action == DELETE || waits)
+        return;
+    owner->n_wrong += action == READ && found != owned->row.written;
+    owner->n_found += found;
+    owned->used = action == READ ? owned->used : step;
+    for (size_t column = 0; column < WIDTH; column++)
+        owner->n_wrong += !model(&owned->row, column, action, values[column]);
+}
+
+static void *act_at_random(void *object)
+{
+    PsOwner *owner = object;
+    PsTable *table = owner->fixture->table;
+    int64_t ids[N_OWNED / 2];
+    float values[N_OWNED / 2 * WIDTH] = {0};
+    for (int round = 0; round < 6; round++) {
+        PsAction action = g_rand_int_range(owner->random, READ, DELETE + 1);
+        int n_ids = g_rand_int_range(owner->random, 0, N_OWNED / 2),
+            first = g_rand_int_range(owner->random, 0, N_OWNED);
+        for (int i = 0; i < n_ids; i++)
+            ids[i] = id_of(owner->first_key + (first + 7 * i) % N_OWNED);
+        for (int i = 0; i < n_ids * WIDTH; i++)
+            values[i] = (float)g_rand_int_range(owner->random, -9, 10);
+        uint8_t found[N_OWNED / 2] = {0};
+        PsBatch batch = {n_ids, ids, NULL, {(uint8_t *)values}, .removes = action == DELETE};
+        if (action == READ)
+            table_read(table, ids, n_ids, values, found, false);
+        else if (action == UPDATE)
+            owner->n_wrong += update(owner->fixture, ids, n_ids, values) != PS_OK;
+        else
+            owner->n_wrong += table_write(table, &batch, &(PsError){0}) != PS_OK;
+        for (size_t i = 0; i < (size_t)n_ids; i++)
+            follow(owner, &owner->owned[(first + 7 * i) % N_OWNED], action, values + i * WIDTH, found[i]);
+    }
+    return NULL;
+}
+
+TEST(a_table_with_admission_and_expiry_agrees_with_an_array_while_threads_write_delete_and_sweep)
+{
+    g_autoptr(PsFixture) fixture = fixture_with("sgd(lr=1, momentum=1)", ADMIT_AFTER, LIFE, 0);
+    fixture->journal.epoch++; /* as after a checkpoint, so that removals are noted */
+    g_autofree PsOwner *owners = g_new(PsOwner, N_OWNERS);
+    for (int i = 0; i < N_OWNERS; i++)
+        owners[i] = (PsOwner){fixture, i * N_OWNED, g_rand_new_with_seed(i)};
+    for (; fixture->step < 60; fixture->step++) {
+        pthread_t threads[N_OWNERS];
+        for (int i = 0; i < N_OWNERS; i++)
+            pthread_create(&threads[i], NULL, act_at_random, &owners[i]);
+        table_expire(fixture->table, fixture->step % 3 ? 0 : SIZE_MAX);
+        for (int i = 0; i < N_OWNERS; i++)
+            pthread_join(threads[i], NULL);
+    }
+    uint64_t n_alive = 0;
+    for (int i = 0; i < N_OWNERS; i++) {
+        CHECK_INT(owners[i].n_wrong, 0);
+        CHECK(owners[i].n_found > N_OWNED);
+        for (int key = 0; key < N_OWNED; key++)
+            n_alive += owners[i].owned[key].row.written && fixture->step - owners[i].owned[key].used <= LIFE;
+        g_rand_free(owners[i].random);
+    }
+    for (int i = 0; i < 2; i++) /* the first may only finish a pass */
+        table_expire(fixture->table, SIZE_MAX);
+    CHECK_INT(table_tally(fixture->table).rows, n_alive);
+    CHECK(table_tally(fixture->table).expired > 0);
+}
+
+TEST(threads_that_stream_ids_into_a_limited_table_leave_it_full)
+{
+    g_autoptr(PsFixture) fixture = fixture_with("add", 0, 0, 5000);
+    pthread_t threads[4];
+    for (int i = 0; i < 4; i++)
+        pthread_create(&threads[i], NULL, add_ones, fixture);
+    for (int i = 0; i < 4; i++)
+        pthread_join(threads[i], NULL);
+    CHECK_INT(table_tally(fixture->table).rows, 5000);
+}
+
+TEST(restored_ticks_keep_their_order_wherever_they_stand_in_32_bits)
+{
+    static const uint32_t latest[] = {100, 3, 0x80000003, 0xc0000000};
+    for (size_t i = 0; i < G_N_ELEMENTS(latest); i++) {
+        g_autoptr(PsFixture) fixture = fixture_with("add", 0, 0, 8);
+        int64_t ids[8];
+        uint32_t ticks[8], updates[8] = {0};
+        float values[8 * WIDTH] = {0};
+        for (uint32_t row = 0; row < 8; row++) {
+            ids[row] = row;
+            ticks[row] = latest[i] - row;
+        }
+        PsBatch batch = {8, ids, updates, {(uint8_t *)values, (uint8_t *)ticks}};
+        CHECK_INT(table_write(fixture->table, &batch, &(PsError){0}), PS_OK);
+        for (int64_t id = 100; id < 103; id++)
+            CHECK_INT(update(fixture, &id, 1, values), PS_OK);
+        uint8_t found[7];
+        table_read(fixture->table, (int64_t[]){0, 1, 2, 3, 100, 101, 102}, 7, values, found, false);
+        CHECK(!memchr(found, 0, sizeof found));
+    }
 }

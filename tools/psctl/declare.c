@@ -23,7 +23,7 @@ static const GOptionEntry flags[] = {
      "K"},
     {"admit-memory", 0, 0, G_OPTION_ARG_FILENAME, &admit_memory, "On each shard, for counting those (4M)",
      "SIZE"},
-    {"expire-steps", 0, 0, G_OPTION_ARG_INT64, &expire_steps, "Remove rows that had no gradient for so long",
+    {"expire-steps", 0, 0, G_OPTION_ARG_INT64, &expire_steps, "Remove rows that were not written for so long",
      "N"},
     {"max-rows", 0, 0, G_OPTION_ARG_INT64, &max_rows, "Beyond so many, evict the least recently used", "N"},
     {NULL},

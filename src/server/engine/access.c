@@ -268,7 +268,12 @@ PsStatus session_load(PsSession *session, uint32_t variable, const PsBatch *batc
     TRY(enter(session, variable, &target, error));
     TRY(part_check_finite(target.part, batch, error));
     LOCK(&session->job->lock);
-    return session->job->applying ? session_pend(session) : part_write(target.part, batch, error);
+    if (session->job->applying)
+        return session_pend(session);
+    TRY(part_write(target.part, batch, error));
+    if (target.part->table && !session->job->keeping.incomplete) /* a restore has yet to bring the ticks */
+        table_evict(target.part->table, batch->n_keys);
+    return PS_OK;
 }
 
 PsStatus session_scan(PsSession *session, uint32_t variable, uint32_t *positionp, size_t limit,

@@ -119,7 +119,7 @@ PsStatus part_write(PsPart *part, const PsBatch *batch, PsError *error)
     if (part->table) {
         TRY(check_planes(part, batch, part->definition.width, error));
         if (!batch->removes)
-            TRY(table_check_room(part->table, batch->keys, batch->n_keys, error));
+            TRY(table_check_load(part->table, batch->keys, batch->n_keys, error));
         return table_write(part->table, batch, error);
     }
     if (batch->n_keys != 1 || (uint64_t)batch->keys[0] > UINT32_MAX || batch->removes)

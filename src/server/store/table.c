@@ -100,6 +100,7 @@ PsStatus table_add(PsTable *table, PsProbe probe, int64_t id, uint32_t *numberp,
     if (stripe->vacant) {
         *numberp = stripe->vacant;
         stripe->vacant = table_row(table, *numberp)->n_updates;
+        stripe->n_vacant--;
     } else {
         TRY(slabs_add(&table->slabs, probe.segment / N_SEGMENTS, &stripe->n_taken, numberp, error));
         stripe->n_more_places++;
@@ -121,6 +122,7 @@ void table_remove(PsTable *table, uint32_t number, PsMoment now)
     row->epoch = 0;
     row->n_updates = stripe->vacant;
     stripe->vacant = number;
+    stripe->n_vacant++;
     stripe->n_more_rows--;
 }
 

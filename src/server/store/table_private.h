@@ -13,6 +13,7 @@ typedef struct {
     _Alignas(64) pthread_mutex_t lock;
     uint32_t n_taken; /* from the slabs */
     uint32_t vacant;  /* the first of the places that rows have left, or 0 */
+    uint32_t n_vacant;
     /* What the table has yet to count. It does so at unlocking, since threads would fight over its counters.
      */
     int32_t n_more_rows, n_more_places;
@@ -37,7 +38,8 @@ struct PsTable {
     uint64_t max_rows; /* this shard's share */
     PsCharge charge;
     _Atomic uint64_t n_rows, n_places, n_unadmitted, n_expired, n_evicted;
-    _Atomic uint32_t tick; /* counts the updates, which tells how recently a row was used */
+    _Atomic uint32_t tick; /* counts the writes, which tells how recently a row was used */
+    bool has_caught_up;    /* with the ticks of a checkpoint; the sweeper's lock guards it */
     atomic_uint n_calls;   /* under way */
     PsSlabs slabs;
     PsArena arena;

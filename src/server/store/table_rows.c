@@ -1,6 +1,8 @@
 /* A table's calls on ids. */
 #include "server/store/table_visit.h"
 
+#define MAX_RESERVE (256 * MIB)
+
 /* ---- Reading ---- */
 
 typedef struct {
@@ -30,24 +32,49 @@ void table_read(PsTable *table, const int64_t *ids, size_t n_ids, float *rows, u
     visit_all(table, (PsVisit){read_row, &(PsReading){rows, found, zeros}, ids, n_ids, size}, NULL);
 }
 
-ALWAYS_INLINE PsStatus count_absent(PsTable *table, void *count, PsSpot *spot, PsError *error)
+typedef struct {
+    size_t n_absent, n_places;    /* ids without a row, and those of them that need a new place */
+    uint32_t n_reused[N_STRIPES]; /* a place that a row has left serves only its own stripe */
+} PsDemand;
+
+ALWAYS_INLINE PsStatus count_absent(PsTable *table, void *call, PsSpot *spot, PsError *error)
 {
-    *(size_t *)count += !spot->number;
+    PsDemand *demand = call;
+    unsigned stripe = spot->probe.segment / N_SEGMENTS;
+    if (spot->number)
+        return PS_OK;
+    demand->n_absent++;
+    if (demand->n_reused[stripe] < table->stripes[stripe].n_vacant)
+        demand->n_reused[stripe]++;
+    else
+        demand->n_places++;
     return PS_OK;
+}
+
+static PsStatus check_room(PsTable *table, const int64_t *ids, size_t n_ids, size_t spare, PsError *error)
+{
+    size_t cost = table->slabs.row_size + SEGMENT_BYTES_PER_ROW;
+    if (budget_check(table->charge.budget, n_ids * cost + spare, error) == PS_OK)
+        return PS_OK;
+    PsDemand demand = {0};
+    visit_all(table, (PsVisit){count_absent, &demand, ids, n_ids, sizeof(PsRow)}, NULL);
+    /* Beyond the limit, rows make room themselves. */
+    uint64_t n_places = table->n_places, n_left = table->max_rows - MIN(n_places, table->max_rows);
+    size_t size = MIN(demand.n_places, n_left) * cost;
+    if (!size || budget_check(table->charge.budget, size + spare, error) == PS_OK)
+        return PS_OK;
+    return error_prefix(error, "no room for %zu new rows%s", demand.n_absent,
+                        spare ? " and a reserve for serving" : "");
 }
 
 PsStatus table_check_room(PsTable *table, const int64_t *ids, size_t n_ids, PsError *error)
 {
-    size_t cost = table->slabs.row_size + SEGMENT_BYTES_PER_ROW, n_absent = 0;
-    if (budget_check(table->charge.budget, n_ids * cost, error) == PS_OK)
-        return PS_OK;
-    visit_all(table, (PsVisit){count_absent, &n_absent, ids, n_ids, sizeof(PsRow)}, NULL);
-    /* Rows take the places that others have left, and beyond the limit they make room themselves. */
-    uint64_t n_needed = MIN(table->n_rows + n_absent, table->max_rows), n_places = table->n_places;
-    if (budget_check(table->charge.budget, (n_needed - MIN(n_places, n_needed)) * cost, error) != PS_OK &&
-        n_absent)
-        return error_prefix(error, "no room for %zu new rows", n_absent);
-    return PS_OK;
+    return check_room(table, ids, n_ids, MIN(table->charge.budget->limit / 32, MAX_RESERVE), error);
+}
+
+PsStatus table_check_load(PsTable *table, const int64_t *ids, size_t n_ids, PsError *error)
+{
+    return check_room(table, ids, n_ids, 0, error);
 }
 
 /* ---- Writing ---- */
@@ -97,6 +124,8 @@ ALWAYS_INLINE PsStatus write_row(PsTable *table, void *call, PsSpot *spot, PsErr
         table_touch(table, spot->number, spot->row, spot->now);
     else
         TRY(begin_row(table, call, spot, batch->planes[0] != NULL, error));
+    if (!batch->updates)
+        stamp(format, spot->row, spot->now, ((PsWriting *)call)->tick);
     bool rounds = format->narrow && batch->planes[0] && batch->sizes[0] != batch->n_keys * format->sizes[0];
     if (rounds)
         row_set(format, spot->row, (const float *)batch->planes[0] + spot->position * format->width);
@@ -116,14 +145,21 @@ ALWAYS_INLINE PsStatus remove_row(PsTable *table, void *call, PsSpot *spot, PsEr
     return PS_OK;
 }
 
-/* Rows that come from a checkpoint bring their ticks, and the table goes on from the latest. */
+/* Rows that come from a checkpoint bring their ticks, and the table goes on from the latest. Ticks wrap
+ * around, so the first of them cannot be compared with the new table's own. */
 static void catch_up(PsTable *table, const uint32_t *ticks, size_t n_ticks)
 {
-    uint32_t tick = table->tick, latest = tick;
+    LOCK(&table->sweeper.lock);
+    uint32_t latest = table->has_caught_up ? table->tick : ticks[0];
     for (size_t i = 0; i < n_ticks; i++)
         latest = (int32_t)(ticks[i] - latest) > 0 ? ticks[i] : latest;
-    while ((int32_t)(latest - tick) > 0 && !atomic_compare_exchange_weak(&table->tick, &tick, latest))
-        continue;
+    table->tick = latest;
+    table->has_caught_up = true;
+}
+
+static uint32_t next_tick(PsTable *table)
+{
+    return table->format.tick_at ? ++table->tick : 0;
 }
 
 PsStatus table_write(PsTable *table, const PsBatch *batch, PsError *error)
@@ -132,10 +168,10 @@ PsStatus table_write(PsTable *table, const PsBatch *batch, PsError *error)
     if (batch->removes)
         return visit_all(table, (PsVisit){remove_row, NULL, batch->keys, batch->n_keys, sizeof(PsRow), true},
                          error);
-    if (format->tick_at && batch->planes[format->n_planes - 1])
+    if (format->tick_at && batch->n_keys && batch->planes[format->n_planes - 1])
         catch_up(table, (const uint32_t *)batch->planes[format->n_planes - 1], batch->n_keys);
     g_autofree float *scratch = g_new(float, batch->planes[0] ? 0 : row_scratch_count(format));
-    PsWriting writing = {batch, .scratch = scratch, .tick = table->tick};
+    PsWriting writing = {batch, .scratch = scratch, .tick = batch->updates ? table->tick : next_tick(table)};
     return visit_all(table, (PsVisit){write_row, &writing, batch->keys, batch->n_keys, format->size, true},
                      error);
 }
@@ -169,7 +205,7 @@ PsStatus table_update(PsTable *table, const int64_t *ids, size_t n_ids, const fl
                       PsUpdater *updater, PsError *error)
 {
     g_autofree float *scratch = g_new(float, row_scratch_count(&table->format));
-    PsWriting writing = {NULL, gradients, updater, scratch, table->format.tick_at ? ++table->tick : 0};
+    PsWriting writing = {NULL, gradients, updater, scratch, next_tick(table)};
     PsStatus status =
         visit_all(table, (PsVisit){update_row, &writing, ids, n_ids, table->format.size, true}, error);
     if (writing.n_unadmitted)
