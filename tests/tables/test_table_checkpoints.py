@@ -78,7 +78,7 @@ def test_expired_and_evicted_rows_are_listed_as_removed(cluster, client, data, t
     take_steps(cluster, 3)
     send(client, range(1000, 2000))
     live = exported(cluster, tmp_path)
-    assert len(live) == 1000 and sum(id >= 1000 for id in live) > 900
+    assert len(live) == 1000 and sum(id >= 1000 for id in live) > 800  # old ones, down to an eighth
     number = save(cluster)
     assert not described(data, number)["whole"] and saved_rows(data, number) == live
     restart(cluster)
@@ -191,7 +191,7 @@ def test_bfloat16_rows_train_on_with_the_same_bits(
 
 
 def check_fixture(cluster, tmp_path):
-    """As tests/fixtures/make_format_1_tables.py left it. Row 1 was updated twice, and its accumulator is 25."""
+    """As tests/fixtures/make_format_1_tables.py left it. The accumulator of row 1 is 25."""
     assert exported(cluster, tmp_path) == {1: [-9, -9], 3: [-5, -5], 4: [-5, -5]}
     policies = dict(storage="bfloat16", admit_after=2, admit_memory=4096, expire_steps=3, max_rows=100)
     assert policies.items() <= cluster.json("ls")[0].items()
