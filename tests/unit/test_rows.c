@@ -376,3 +376,27 @@ TEST(restored_ticks_keep_their_order_wherever_they_stand_in_32_bits)
         CHECK(!memchr(found, 0, sizeof found));
     }
 }
+
+TEST(evicting_crosses_a_long_stretch_of_hot_rows_in_several_calls_and_then_catches_up)
+{
+    enum {
+        N_COLD = 200000,
+        LIMIT = 800000,
+        SIZE = 1000
+    };
+    g_autoptr(PsFixture) fixture = fixture_with("add", 0, 0, LIMIT);
+    static const float zeros[SIZE * WIDTH];
+    uint64_t most = 0;
+    /* The table is filled, its first rows are used again, and new ids come. */
+    const int64_t spans[][2] = {{0, LIMIT}, {0, LIMIT - N_COLD}, {LIMIT, LIMIT + 20 * SIZE}};
+    for (size_t span = 0; span < G_N_ELEMENTS(spans); span++) {
+        for (int64_t first = spans[span][0], ids[SIZE]; first < spans[span][1]; first += SIZE) {
+            for (int i = 0; i < SIZE; i++)
+                ids[i] = first + i;
+            CHECK_INT(update(fixture, ids, SIZE, zeros), PS_OK);
+            most = MAX(most, table_tally(fixture->table).rows);
+        }
+    }
+    CHECK(most > LIMIT && most <= LIMIT + 3 * SIZE);
+    CHECK_INT(table_tally(fixture->table).rows, LIMIT);
+}

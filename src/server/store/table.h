@@ -40,7 +40,8 @@ PsStatus table_write(PsTable *table, const PsBatch *batch, PsError *error);
 PsStatus table_update(PsTable *table, const int64_t *ids, size_t n_ids, const float *gradients,
                       PsUpdater *updater, PsError *error);
 
-/* Evicts down to the row limit, but at most so many rows. */
+/* Evicts down to the row limit, but at most so many rows. In a large table it may leave some for later calls.
+ */
 void table_evict(PsTable *table, uint64_t limit);
 /* Call it now and then. Frees expired rows, with about so much effort, counted in rows looked at. */
 void table_expire(PsTable *table, size_t effort);

@@ -28,6 +28,7 @@ typedef struct {
     uint64_t pass_left;           /* rows */
     uint32_t stale_tick;          /* rows that were last used then, or before, may be evicted */
     uint64_t n_evictable;         /* before that is worked out again */
+    uint64_t n_in_vain;           /* rows looked at since then, or since the last was evicted */
 } PsSweeper;
 
 struct PsTable {

@@ -4,7 +4,8 @@
 #include "server/store/table_private.h"
 
 #define N_SAMPLES 512
-#define REMOVAL_EFFORT 8 /* removing a row costs as much as looking at so many */
+#define REMOVAL_EFFORT 8                 /* removing a row costs as much as looking at so many */
+#define MIN_PATIENCE ((uint64_t)1 << 18) /* rows in a row that an eviction looks at in vain */
 
 typedef struct {
     size_t n_seen, n_expired, n_evicted;
@@ -61,6 +62,7 @@ static void find_stale_tick(PsTable *table)
     qsort(ages, n_ages, sizeof *ages, oldest_first);
     table->sweeper.stale_tick = tick - (n_ages ? (uint32_t)ages[n_ages / 8] : 0);
     table->sweeper.n_evictable = table->n_rows / 32 + 1;
+    table->sweeper.n_in_vain = 0;
 }
 
 void table_evict(PsTable *table, uint64_t limit)
@@ -71,13 +73,14 @@ void table_evict(PsTable *table, uint64_t limit)
     LOCK(&sweeper->lock);
     /* Only what is over now, so that a caller does not go on working for those who add rows meanwhile. */
     uint64_t n_rows = table->n_rows, n_over = MIN(n_rows - MIN(n_rows, table->max_rows), limit);
-    for (size_t n_in_vain = 0; n_over && table->n_rows > table->max_rows;) {
-        if (!sweeper->n_evictable || n_in_vain > table->slabs.end) {
+    /* A long stretch of rows in use is crossed by several calls, so that none of them stalls. */
+    uint64_t patience = MAX(MIN_PATIENCE, 32 * limit);
+    for (uint64_t n_in_vain = 0; n_over && table->n_rows > table->max_rows && n_in_vain < patience;) {
+        if (!sweeper->n_evictable || sweeper->n_in_vain > table->slabs.end)
             find_stale_tick(table);
-            n_in_vain = 0;
-        }
         PsSweep sweep = sweep_run(table, MIN(n_over, sweeper->n_evictable));
         n_in_vain = sweep.n_evicted ? 0 : n_in_vain + sweep.n_seen;
+        sweeper->n_in_vain = sweep.n_evicted ? 0 : sweeper->n_in_vain + sweep.n_seen;
         sweeper->n_evictable -= sweep.n_evicted;
         n_over -= MIN(n_over, sweep.n_expired + sweep.n_evicted);
     }
