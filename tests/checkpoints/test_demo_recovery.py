@@ -39,6 +39,7 @@ def train(processes, epochs, recovery=None, victims=()):
     return accuracy, [cluster.psctl("get", name).stdout for name in LAYERS]
 
 
+@pytest.mark.slow
 def test_a_run_that_continues_after_a_shard_was_killed_reaches_86_percent(processes):
     accuracy, _ = train(processes, 5, "continue", [1])
     assert accuracy >= 0.86

@@ -68,7 +68,16 @@ class Host:
     def psd(self, address):
         """Returns the first line that it prints."""
         process = self.processes.start(
-            "/usr/bin/env", "ip", "netns", "exec", self.name, BUILD / "psd", "--listen", address, LC_ALL="C"
+            "/usr/bin/env",
+            "ip",
+            "netns",
+            "exec",
+            self.name,
+            BUILD / "psd",
+            "--listen",
+            address,
+            "--insecure",
+            LC_ALL="C",
         )
         return process.stderr.readline().strip()
 

@@ -84,6 +84,8 @@ def test_flags_show_in_the_status(processes, stock):
         (["--memory", "8 gigs"], "--memory takes a size"),
         (["--memory", "8"], "from 1M"),
         (["--memory", "120%"], "not '120%'"),
+        (["--listen", "7164"], "--listen takes HOST:PORT"),
+        (["--listen", "127.0.0.1:65536"], "--listen takes HOST:PORT"),
         (["--threads", "0"], "--threads takes 1 to 1024"),
         (["--log-level", "loud"], "info or warning"),
         (["--port", "1"], "--port; see psd --help"),
@@ -98,8 +100,6 @@ def test_a_bad_flag_exits_with_2_and_says_what_it_takes(flags, words):
 @pytest.mark.parametrize(
     "address, words",
     [
-        ("7164", "write HOST:PORT"),
-        ("127.0.0.1:65536", "write HOST:PORT"),
         ("unix:", "1 to 107 bytes"),
         ("unix:{}/" + "x" * 108, "1 to 107 bytes"),
         ("unix:{}/missing/psd", "No such file or directory"),

@@ -133,9 +133,8 @@ def test_a_run_that_failed_and_was_started_again_reaches_86_percent(processes, h
     assert demo.finish() >= 0.86
 
 
-@pytest.mark.parametrize(
-    "how", [pytest.param(signal.SIGKILL, id="killed"), pytest.param(signal.SIGSTOP, id="stopped", marks=slow)]
-)
+@slow
+@by_signal
 def test_an_elastic_run_that_lost_and_regained_a_trainer_reaches_86_percent(processes, how):
     demo = Demo(processes, 3, 5, PS_LEASE=LEASE, PS_ELASTIC=1)
     go_on_and_rejoin(demo, how)

@@ -147,7 +147,13 @@ def servers(processes, hosts):
     """Two shards, on the first two hosts."""
     shards = [
         processes.start(
-            "/usr/bin/env", *hosts[i], BUILD / "psd", "--listen", f"192.0.2.{i + 1}:0", f"--shard={i}/2"
+            "/usr/bin/env",
+            *hosts[i],
+            BUILD / "psd",
+            "--listen",
+            f"192.0.2.{i + 1}:0",
+            f"--shard={i}/2",
+            "--insecure",
         )
         for i in range(2)
     ]
