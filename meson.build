@@ -23,6 +23,7 @@ json_glib = dependency('json-glib-1.0', include_type: 'system')
 subdir('protos')
 subdir('src')
 subdir('tools')
+subdir('monitoring')
 
 # The programs are defined here so that they lie side by side in the build directory, as they do when installed.
 finds_module = {'build_rpath': '$ORIGIN/src/mpi', 'install_rpath': '$ORIGIN/..' / get_option('libdir')}

@@ -9,3 +9,5 @@ protos = declare_dependency(
   sources: [generated[2], generated[3]],
   include_directories: include_directories('.', is_system: true))
 install_data(proto_files, install_dir: get_option('datadir') / 'psd/protos')
+
+subdir('standard')

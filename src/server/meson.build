@@ -8,7 +8,10 @@ server_sources = files(
   'frontend/service.c', 'frontend/transfer.c', 'frontend/unary.c', 'frontend/unary_methods.c',
   'frontend/grpc/listener.c', 'frontend/grpc/rpc.c', 'frontend/grpc/rpc_exchange.c',
   'frontend/grpc/rpc_unary.c', 'frontend/grpc/server.c', 'frontend/grpc/tls.c',
+  'frontend/grpc/rpc_health.c', 'frontend/grpc/rpc_reflection.c', 'frontend/grpc/schema.c',
+  'frontend/grpc/standard.c',
   'frontend/rings/connection.c', 'frontend/rings/ring_server.c',
+  'metrics/collect_jobs.c', 'metrics/collect_server.c', 'metrics/metrics.c', 'metrics/page.c',
   'store/arena.c', 'store/budget.c', 'store/dense.c', 'store/gradient.c', 'store/initializer.c',
   'store/journal.c', 'store/optimizer.c', 'store/part.c', 'store/removals.c', 'store/row_format.c',
   'store/segment.c', 'store/sightings.c', 'store/slabs.c', 'store/snapshot.c', 'store/spec.c',
@@ -26,7 +29,7 @@ checkpoint_files = declare_dependency(
   link_with: static_library('checkpoint', checkpoint_sources, dependencies: [common, json_glib]),
   dependencies: [common, json_glib])
 
-server_needs = [dependency('libsystemd'), dependency('openssl')]
+server_needs = [standard_protos, dependency('libmicrohttpd'), dependency('libsystemd'), dependency('openssl')]
 server_inside = declare_dependency(
   link_with: static_library('server', server_sources, dependencies: [checkpoint_files, server_needs],
                             c_args: vectorise + ['-DG_LOG_USE_STRUCTURED']),

@@ -5,8 +5,10 @@
 
 #include "server/engine/storage.h"
 #include "server/frontend/grpc/server.h"
+#include "server/frontend/grpc/standard.h"
 #include "server/frontend/meter.h"
 #include "server/frontend/rings/ring_server.h"
+#include "server/metrics/metrics.h"
 #include "server/supervisor.h"
 
 #define FAREWELL (2 * SECOND) /* for the last answers to leave */
@@ -87,7 +89,7 @@ static void await_answers(void)
     PsMeterReading reading;
     for (PsTime end = g_get_monotonic_time() + FAREWELL; g_get_monotonic_time() < end; g_usleep(200)) {
         meter_read(&reading);
-        if (!reading.n_parked && !reading.n_busy && !server_is_sending())
+        if (!reading.n_parked && !reading.n_busy && !health_is_watched() && !server_is_sending())
             return;
     }
 }
@@ -97,6 +99,7 @@ static PsStatus stop(PsService *service, PsError *error)
     supervisor_stopping();
     g_info("stopping");
     service->engine->stopping = true;
+    health_wake_watchers();
     service_wake_all(service);
     await_threads();
     PsStatus status = storage_save_finals(service->engine, error);
@@ -120,6 +123,11 @@ static PsStatus serve(const PsProcess *process, PsService *service, PsError *err
     TRY(ring_server_start(service->peers, (unsigned)settings->n_threads, &rings, error));
     if (settings->transports.places[TRANSPORT_SHM])
         TRY(ring_server_listen(rings, error));
+    g_autoptr(PsMetrics) metrics = NULL;
+    if (settings->metrics) {
+        TRY(metrics_start(service, settings->metrics, &metrics, error));
+        fprintf(stderr, "metrics on %s\n", metrics_address(metrics));
+    }
     PsServer *server = NULL;
     TRY(server_start(service, process->tls, &server, error));
     if (process->mpi)
@@ -142,6 +150,7 @@ static PsStatus restore_and_serve(const PsProcess *process, PsError *error)
     g_autoptr(PsService) service = service_new(settings->shard, settings->memory);
     PsEngine *engine = service->engine;
     service->settings = settings;
+    engine->stopwatch = g_get_monotonic_time;
     service->peers->gate = process->gate;
     engine->storage =
         (PsStorage){settings->data_directory, (unsigned)settings->n_kept, (unsigned)settings->full_every};

@@ -9,15 +9,15 @@
 #define CALL_TIMEOUT (3600 * SECOND)
 
 extern const PsCommand command_run, command_declare, command_send, command_assign, command_get,
-    command_prefetch, command_delete, command_tune, command_ls, command_status, command_checkpoint,
-    command_checkpoints, command_restore, command_backup, command_verify, command_export, command_import,
-    command_drop, command_shutdown;
+    command_prefetch, command_delete, command_tune, command_ls, command_status, command_top,
+    command_checkpoint, command_checkpoints, command_restore, command_backup, command_verify, command_export,
+    command_import, command_drop, command_shutdown;
 
 static const PsCommand *const commands[] = {
-    &command_run,        &command_declare,     &command_send,    &command_assign,   &command_get,
-    &command_prefetch,   &command_delete,      &command_tune,    &command_ls,       &command_status,
-    &command_checkpoint, &command_checkpoints, &command_restore, &command_backup,   &command_verify,
-    &command_export,     &command_import,      &command_drop,    &command_shutdown,
+    &command_run,      &command_declare,    &command_send,        &command_assign,  &command_get,
+    &command_prefetch, &command_delete,     &command_tune,        &command_ls,      &command_status,
+    &command_top,      &command_checkpoint, &command_checkpoints, &command_restore, &command_backup,
+    &command_verify,   &command_export,     &command_import,      &command_drop,    &command_shutdown,
 };
 
 static char *servers, *job, *timeout;

@@ -1,10 +1,12 @@
 /* psctl status. It asks each shard by itself and joins nothing, so it also works when the shards disagree. */
+#include "psctl/status.h"
+
 #include <stdio.h>
 
 #include "psctl/command.h"
 #include "psctl/output.h"
 
-static const char *state_name(const Ps__V1__Member *member)
+const char *status_state_name(const Ps__V1__Member *member)
 {
     static const char *const names[] = {"expected", "active", "completed", "lost"};
     return (size_t)member->state < G_N_ELEMENTS(names) ? names[member->state] : "unknown";
@@ -44,10 +46,12 @@ static JsonObject *run_to_json(const Ps__V1__Run *run)
         g_autoptr(GArray) holders = holders_of(run, member);
         JsonObject *object = json_object_new();
         json_object_set_int_member(object, "rank", member->rank);
-        json_object_set_string_member(object, "state", state_name(member));
+        json_object_set_string_member(object, "state", status_state_name(member));
         json_object_set_int_member(object, "step", member->step);
         json_object_set_int_member(object, "barriers", member->barriers);
         json_object_set_double_member(object, "silent", member->silent);
+        json_object_set_double_member(object, "waited", member->waited);
+        json_object_set_double_member(object, "waited_for", member->waited_for);
         json_object_set_array_member(object, "waits_for",
                                      output_ranks((uint32_t *)holders->data, holders->len));
         json_array_add_object_element(members, object);
@@ -115,7 +119,7 @@ static void print_run(const Ps__V1__Run *run)
     g_autoptr(GString) lines = g_string_new("  RANK\tSTATE\tSTEP\tSILENT\tWAITS FOR\n");
     for (size_t i = 0; i < run->n_members; i++) {
         const Ps__V1__Member *member = run->members[i];
-        g_string_append_printf(lines, "  %u\t%s\t%" PRId64 "\t", member->rank, state_name(member),
+        g_string_append_printf(lines, "  %u\t%s\t%" PRId64 "\t", member->rank, status_state_name(member),
                                member->step);
         if (member->state == PS__V1__MEMBER__STATE__STATE_ACTIVE)
             g_string_append_printf(lines, "%.1f s\t", member->silent);

@@ -84,6 +84,7 @@ PsStatus engine_add_job(PsEngine *engine, const char *name, PsJob **jobp, PsErro
         TRY(limit_check(g_hash_table_size(engine->jobs), engine->limits.jobs, "jobs", "max-jobs", error));
         TRY(limit_check_name(&engine->limits, name, error));
         job = job_new(name, engine->shard, &engine->budget, &engine->storage, &engine->now);
+        job->stopwatch = engine->stopwatch;
         g_hash_table_insert(engine->jobs, job->name, job);
     }
     *jobp = job;

@@ -14,6 +14,8 @@ typedef struct PsEngine {
     PsLimits limits;   /* set before the first client */
     uint64_t start;    /* tells this start of the server from every other */
     _Atomic PsTime now;
+    /* Optional, and set like `storage`: a finer time, which measures waits and decides nothing. */
+    PsTime (*stopwatch)(void);
     atomic_bool stop_wanted; /* by a client; it is for the owner to act on */
     atomic_bool stopping, stopped;
     PsError farewell;     /* how the last save went; written before `stopped` is set */

@@ -140,8 +140,15 @@ static int64_t next_step(const PsJob *job)
     return job->keeping.holds ? MIN(step, job->keeping.hold_step) : step;
 }
 
+void job_time_waits(PsJob *job)
+{
+    if (job->run)
+        run_time_waits(job->run, job->step, job->stopwatch ? job->stopwatch() : *job->now);
+}
+
 void job_settle(PsJob *job)
 {
+    job_time_waits(job);
     if (job->applying)
         return; /* that thread settles when it is done */
     for (int64_t step; job->run && (step = next_step(job)) > job->step;)
@@ -150,6 +157,7 @@ void job_settle(PsJob *job)
         claims_empty(&job->claims);
     if (job->run && run_is_over(job->run) && run_closable_step(job->run, job->step) == job->step)
         end_run(job);
+    job_time_waits(job);
     job_wake_all(job);
 }
 

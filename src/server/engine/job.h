@@ -26,7 +26,8 @@ typedef struct {
     pthread_mutex_t lock;
     char *name;
     const _Atomic PsTime *now;
-    uint64_t identity; /* 0 while the job does not exist */
+    PsTime (*stopwatch)(void); /* the engine's */
+    uint64_t identity;         /* 0 while the job does not exist */
     const PsStorage *storage;
     PsJournal journal;
     PsKeeping keeping;
@@ -79,6 +80,8 @@ void job_count_overflows(PsJob *job, size_t n_overflows);
  * wakes the waiters. It lets go of the lock while it applies a step, so the run may be gone afterwards. */
 void job_settle(PsJob *job);
 void job_wake_all(PsJob *job);
+/* Brings the trainers' times of waiting up to date. */
+void job_time_waits(PsJob *job);
 void job_tick(PsJob *job);
 /* Frees some of the rows that have expired, and evicts those that an import or a restore has left over a
  * limit. This one is called with the job unlocked. */

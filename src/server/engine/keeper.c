@@ -29,6 +29,8 @@ static void *run_task(void *object)
     LOCK(&job->lock);
     PsKeeping *keeping = &job->keeping;
     keeping->outcomes[keeping->n_outcomes++ % G_N_ELEMENTS(keeping->outcomes)] = *outcome;
+    keeping->n_failures +=
+        status != PS_OK && (outcome->phase == PHASE_SAVE || outcome->phase == PHASE_COMMIT);
     keeping->busy = false;
     job_settle(job);
     return NULL;

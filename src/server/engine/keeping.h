@@ -62,6 +62,7 @@ typedef struct {
     pthread_t thread;
     PsTaskOutcome outcomes[8]; /* of the last tasks */
     size_t n_outcomes;
+    uint64_t n_failures; /* to save or to commit */
 
     uint64_t restored;  /* the checkpoint that it was just rolled back to, until a run begins */
     bool restarted;     /* it was loaded at the start, and no run has begun since */

@@ -220,6 +220,52 @@ bool run_pass_barriers(PsRun *run)
     return true;
 }
 
+/* The step that all must have taken before a trainer at this one may read. */
+static int64_t needed_step(const PsRun *run, int64_t job_step, int64_t step)
+{
+    if (run->rules.mode == MODE_SYNC)
+        return step > job_step ? job_step + 1 : 0;
+    return run->rules.mode == MODE_STALE ? step - run->rules.staleness : 0;
+}
+
+void run_time_waits(PsRun *run, int64_t job_step, PsTime now)
+{
+    PsTime elapsed = run->is_timed ? now - run->timed_at : 0;
+    run->is_timed = true;
+    run->timed_at = now;
+    run->timed += elapsed;
+
+    int64_t slowest = INT64_MAX, fastest = 0, barrier = 0;
+    for (uint32_t rank = 0; rank < run->n_members; rank++) {
+        const PsMember *member = &run->members[rank];
+        if (is_awaited(member))
+            slowest = MIN(slowest, member->step);
+        if (member->state == MEMBER_ACTIVE) {
+            fastest = MAX(fastest, member->step);
+            barrier = MAX(barrier, member->barriers);
+        }
+    }
+    int64_t reached = run->rules.mode == MODE_SYNC ? job_step : slowest;
+    int64_t awaited = needed_step(run, job_step, fastest);
+    for (uint32_t rank = 0; rank < run->n_members; rank++) {
+        PsMember *member = &run->members[rank];
+        member->waited += member->waits ? elapsed : 0;
+        member->waited_for += member->is_waited_for ? elapsed : 0;
+        member->waits =
+            member->state == MEMBER_ACTIVE &&
+            (needed_step(run, job_step, member->step) > reached || member->barriers > run->barriers);
+        member->is_waited_for = is_awaited(member) && (member->step < awaited || member->barriers < barrier);
+    }
+}
+
+int64_t run_leading_step(const PsRun *run)
+{
+    int64_t step = 0;
+    for (uint32_t rank = 0; rank < run->n_members; rank++)
+        step = MAX(step, run->members[rank].step);
+    return step;
+}
+
 static GArray *behind(const PsRun *run, int64_t step, int64_t barrier)
 {
     GArray *ranks = g_array_new(false, false, sizeof(uint32_t));

@@ -20,6 +20,8 @@ typedef struct {
     int64_t barriers;             /* that it has reached */
     PsPresence *presence;         /* while it is active */
     PsContribution *contribution; /* to the open step */
+    bool waits, is_waited_for;    /* since the run's `timed_at` */
+    PsTime waited, waited_for;    /* until then */
 } PsMember;
 
 typedef struct {
@@ -32,6 +34,8 @@ typedef struct {
     PsError failure;      /* once this is set the run is over */
     uint32_t n_members;
     PsMember *members; /* by rank */
+    bool is_timed;
+    PsTime timed_at, timed; /* the last run_time_waits(), and how long after the first it was */
 } PsRun;
 
 PsRun *run_new(uint64_t number, const PsRules *rules, int64_t first_step, const uint32_t *gone, size_t n_gone,
@@ -70,6 +74,13 @@ GPtrArray *run_take_contributions(PsRun *run);
 int64_t run_awaited_step(const PsRun *run, int64_t job_step, int64_t reader_step);
 /* Raises run->barriers to what all have reached, and returns whether it rose. */
 bool run_pass_barriers(PsRun *run);
+
+/* Adds the time since the last call to those who waited or were waited for, and notes who is now. Call it
+ * after each change, and before reading the sums. A trainer waits while a barrier, or a read after its last
+ * step, would. `now` may come from a finer clock than the other functions' times. */
+void run_time_waits(PsRun *run, int64_t job_step, PsTime now);
+/* The step of the trainer that is furthest ahead. */
+int64_t run_leading_step(const PsRun *run);
 
 /* These return arrays of ranks, as uint32_t. */
 GArray *run_behind_step(const PsRun *run, int64_t step);

@@ -264,7 +264,7 @@ GArray *peers_list(PsPeers *peers, const char *job, size_t limit)
                 client.transport = (char *)transport_names[peer->lanes[i]->transport];
             }
         }
-        if (client.lanes && g_str_equal(peer->job, job))
+        if (client.lanes && (!job || g_str_equal(peer->job, job)))
             g_array_append_val(clients, client);
     }
     g_array_sort(clients, compare_ranks);

@@ -84,7 +84,8 @@ char *peers_offer_shm(PsPeers *peers, const PsPeer *peer, PsLane *lane);
 /* `ticket` has TICKET_LENGTH bytes of any kind, and then a NUL. */
 PsStatus peers_redeem(PsPeers *peers, const char *ticket, uint64_t *clientp, PsError *error);
 
-/* An array of Ps__V1__Client, by rank: at most `limit` of those who are connected for this job. */
+/* An array of Ps__V1__Client, by rank: at most `limit` of those who are connected for this job, or
+ * for any if it is NULL. */
 GArray *peers_list(PsPeers *peers, const char *job, size_t limit);
 
 /* These two expect the lane to be locked. `*receiptp` is NULL for a late copy of an acknowledged operation.

@@ -34,6 +34,8 @@ static GBytes *pack_with_run(Ps__V1__StatusReply *reply, const PsJob *job, PsTim
         message->state = (Ps__V1__Member__State)member->state;
         message->step = member->step;
         message->barriers = member->barriers;
+        message->waited = time_to_seconds(member->waited);
+        message->waited_for = time_to_seconds(member->waited_for);
         if (!member->presence)
             continue;
         int64_t step = run_awaited_step(run, job->step, member->step);
@@ -50,6 +52,8 @@ static GBytes *pack_with_run(Ps__V1__StatusReply *reply, const PsJob *job, PsTim
     g_autoptr(GArray) late = run_behind_barrier(run, awaited_barrier);
     Ps__V1__Run message = PS__V1__RUN__INIT;
     message.rules = &rules;
+    message.number = run->number;
+    message.timed = time_to_seconds(run->timed);
     message.members = (Ps__V1__Member **)listed->pdata;
     message.n_members = listed->len;
     message.step_holders = (uint32_t *)slow->data;
@@ -65,6 +69,7 @@ static GBytes *pack_with_run(Ps__V1__StatusReply *reply, const PsJob *job, PsTim
 static GBytes *pack_with_job(Ps__V1__StatusReply reply, PsJob *job, PsTime now)
 {
     LOCK(&job->lock);
+    job_time_waits(job);
     Ps__V1__Job message = PS__V1__JOB__INIT;
     message.name = job->name;
     message.identity = job->identity;

@@ -163,14 +163,18 @@ void part_set_optimizer(PsPart *part, const PsOptimizer *optimizer)
     memcpy(part->optimizer.settings, optimizer->settings, sizeof optimizer->settings);
 }
 
+PsTally part_tally(const PsPart *part)
+{
+    if (part->table)
+        return table_tally(part->table);
+    return (PsTally){.bytes = part->dense->n_elements * dtypes[part->definition.dtype].size *
+                              part->dense->n_planes};
+}
+
 void part_describe(PsPart *part, PsPartInfo *info)
 {
     PsOptimizer optimizer = part_optimizer(part);
     info->definition = part->definition;
     optimizer_format(&optimizer, info->definition.optimizer);
-    if (part->table)
-        info->tally = table_tally(part->table);
-    else
-        info->tally = (PsTally){.bytes = part->dense->n_elements * dtypes[part->definition.dtype].size *
-                                         part->dense->n_planes};
+    info->tally = part_tally(part);
 }

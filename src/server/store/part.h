@@ -62,4 +62,5 @@ typedef struct {
     PsTally tally;
 } PsPartInfo;
 
+PsTally part_tally(const PsPart *part);
 void part_describe(PsPart *part, PsPartInfo *info);

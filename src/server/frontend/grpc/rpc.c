@@ -1,5 +1,6 @@
 #include "server/frontend/grpc/rpc.h"
 
+#include "server/frontend/grpc/standard.h"
 #include "server/frontend/unary.h"
 
 #define RUNNING (1u << N_RPC_EVENTS)
@@ -179,7 +180,9 @@ static const struct {
     const char *path;
     const PsRpcKind *kind;
 } kinds[] = {
-    {SERVICE_PATH "Exchange", &rpc_kind_exchange},
+    {SERVICE_PATH "Exchange", &rpc_kind_exchange},      {HEALTH_PATH "Check", &rpc_kind_health_check},
+    {HEALTH_PATH "Watch", &rpc_kind_health_watch},      {REFLECTION_PATH("v1"), &rpc_kind_reflection},
+    {REFLECTION_PATH("v1alpha"), &rpc_kind_reflection},
 };
 
 static const PsRpcKind *kind_of(const char *method)

@@ -1,0 +1,100 @@
+# Prometheus alert rules for psd.
+groups:
+  - name: psd
+    rules:
+      - alert: PsdDown
+        expr: up{job="psd"} == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} does not answer"
+
+      - alert: PsdRestarting
+        expr: changes(process_start_time_seconds[30m]) > 2 and on (job, instance) psd_info
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} keeps restarting; see its log"
+
+      - alert: PsdMemoryNearlyFull
+        expr: psd_memory_used_bytes / psd_memory_budget_bytes > 0.9
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has used {{ $value | humanizePercentage }} of its memory budget"
+
+      - alert: PsdFilesNearlyExhausted
+        expr: process_open_fds / process_max_fds > 0.8 and on (job, instance) psd_info
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} is running out of open files"
+
+      - alert: PsdCallsFailing
+        expr: |
+          sum without (operation) (rate(psd_call_errors_total[5m]))
+          / sum without (operation) (rate(psd_calls_total[5m])) > 0.05
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of the calls to {{ $labels.instance }} fail"
+
+      - alert: PsdClientsDenied
+        expr: rate(psd_denied_total[5m]) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} keeps refusing clients for lack of a token or a role"
+
+      - alert: PsdThreadsSaturated
+        expr: rate(psd_busy_seconds_total[5m]) / psd_threads > 0.9
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} is always busy; add threads or shards"
+
+      - alert: PsdRunFailed
+        expr: max by (job, psd_job) (psd_job_failed) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "the last run of job {{ $labels.psd_job }} failed; psctl status says why"
+
+      - alert: PsdTrainingStalled
+        expr: changes(psd_job_step[5m]) == 0 and ignoring (state) psd_job_trainers{state="active"} > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "job {{ $labels.psd_job }} has trainers, but takes no steps on {{ $labels.instance }}"
+
+      - alert: PsdStraggler
+        expr: |
+          max by (job, psd_job, rank) (
+            rate(psd_trainer_waited_for_seconds_total[5m]) > 0.25
+            and rate(psd_trainer_waited_for_seconds_total[5m]) > 2 * rate(psd_trainer_waiting_seconds_total[5m])
+          )
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "rank {{ $labels.rank }} of job {{ $labels.psd_job }} keeps others waiting {{ $value | humanizePercentage }} of the time"
+
+      - alert: PsdGradientsNotFinite
+        expr: increase(psd_refused_gradients_total[10m]) > 0 or increase(psd_overflows_total[10m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "job {{ $labels.psd_job }} has gradients or updates that {{ $labels.instance }} refuses; it may be diverging"
+
+      - alert: PsdCheckpointFailed
+        expr: increase(psd_checkpoint_failures_total[1h]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} could not write a checkpoint of job {{ $labels.psd_job }}; see its log"
+
+      - alert: PsdCheckpointOverdue
+        expr: |
+          (psd_job_step > psd_checkpoint_step or psd_job_step > 0 unless psd_checkpoint_step)
+          and on (job, instance) psd_keeps_checkpoints == 1
+          unless psd_checkpoint_age_seconds < 3600
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "job {{ $labels.psd_job }} has had steps that no checkpoint holds for over an hour on {{ $labels.instance }}"

@@ -1,0 +1,116 @@
+/* Carries grpc.health.v1.Health. All services share one health: they serve until the engine stops. */
+#include "server/frontend/grpc/schema.h"
+#include "server/frontend/grpc/standard.h"
+#include "standard/health.pb-c.h"
+
+#define MAX_WATCHERS 4096
+#define HEALTH(status) GRPC__HEALTH__V1__HEALTH_CHECK_RESPONSE__SERVING_STATUS__##status
+
+typedef Grpc__Health__V1__HealthCheckResponse PsHealth;
+
+typedef struct {
+    GList node;
+    bool known; /* the service that it asked for */
+    PsHealth told;
+} PsWatcher;
+
+static pthread_mutex_t watchers_lock = PTHREAD_MUTEX_INITIALIZER;
+static GQueue watchers; /* of PsRpc */
+
+static PsStatus read_request(PsRpc *rpc, bool *knownp, PsError *error)
+{
+    UNPACKED(Grpc__Health__V1__HealthCheckRequest)
+    request = standard_read(rpc, &grpc__health__v1__health_check_request__descriptor, error);
+    if (!request)
+        return error->status;
+    g_autoptr(PsSchema) schema = *request->service ? schema_new(rpc->service) : NULL;
+    *knownp = !schema ||
+              g_ptr_array_find_with_equal_func(schema_services(schema), request->service, g_str_equal, NULL);
+    return PS_OK;
+}
+
+static PsHealth health_of(bool known, bool stopping)
+{
+    PsHealth health = GRPC__HEALTH__V1__HEALTH_CHECK_RESPONSE__INIT;
+    health.status = !known ? HEALTH(SERVICE_UNKNOWN) : stopping ? HEALTH(NOT_SERVING) : HEALTH(SERVING);
+    return health;
+}
+
+static void advance_check(PsRpc *rpc, unsigned events)
+{
+    if (events & 1u << RPC_BEGUN) {
+        rpc_receive(rpc);
+        return;
+    }
+    PsError error;
+    bool known = false;
+    PsStatus status = read_request(rpc, &known, &error);
+    if (status == PS_OK && !known)
+        status = error_set(&error, PS_NOT_FOUND, "psd has no such service");
+    PsHealth health = health_of(known, rpc->service->engine->stopping);
+    g_autoptr(GBytes) reply = status == PS_OK ? message_pack(&health) : NULL;
+    rpc_finish(rpc, status == PS_OK ? NULL : &error, reply);
+}
+
+static PsStatus begin_watch(PsRpc *rpc, PsError *error)
+{
+    bool known = false;
+    TRY(read_request(rpc, &known, error));
+    LOCK(&watchers_lock);
+    if (watchers.length >= MAX_WATCHERS)
+        return error_set(error, PS_EXHAUSTED, "%d calls watch this server's health already", MAX_WATCHERS);
+    PsWatcher *watcher = rpc->state = g_new0(PsWatcher, 1);
+    watcher->known = known;
+    queue_append(&watchers, &watcher->node, rpc);
+    return PS_OK;
+}
+
+static void advance_watch(PsRpc *rpc, unsigned events)
+{
+    if (events & 1u << RPC_BEGUN) {
+        rpc_receive(rpc);
+        return;
+    }
+    PsError error;
+    if (!rpc->state && begin_watch(rpc, &error) != PS_OK) {
+        rpc_finish(rpc, &error, NULL);
+        return;
+    }
+    if (!rpc_can_send(rpc))
+        return;
+    PsWatcher *watcher = rpc->state;
+    bool stopping = rpc->service->engine->stopping;
+    PsHealth health = health_of(watcher->known, stopping);
+    if (health.status != watcher->told.status) {
+        watcher->told = health;
+        standard_send(rpc, &health);
+    } else if (stopping) { /* an open call would hold up the stop */
+        error_format(&error, PS_UNAVAILABLE, "psd is stopping");
+        rpc_finish(rpc, &error, NULL);
+    }
+}
+
+static void stop(PsRpc *rpc)
+{
+    g_autofree PsWatcher *watcher = rpc->state;
+    if (!watcher)
+        return;
+    LOCK(&watchers_lock);
+    queue_unlink(&watchers, &watcher->node);
+}
+
+void health_wake_watchers(void)
+{
+    LOCK(&watchers_lock);
+    QUEUE_EACH (node, &watchers)
+        rpc_wake(node->data);
+}
+
+bool health_is_watched(void)
+{
+    LOCK(&watchers_lock);
+    return watchers.length > 0;
+}
+
+const PsRpcKind rpc_kind_health_check = {advance_check, stop};
+const PsRpcKind rpc_kind_health_watch = {advance_watch, stop};

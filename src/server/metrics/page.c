@@ -1,0 +1,129 @@
+#include "server/metrics/page.h"
+
+#include <math.h>
+
+#include "common/text.h"
+
+static const struct {
+    const char *name, *type, *help;
+} metrics[N_METRICS] = {
+    [METRIC_INFO] = {"psd_info", "gauge", "Always 1. Its labels tell the version, and which shard this is."},
+    [METRIC_CALLS] = {"psd_calls_total", "counter", "Operations answered."},
+    [METRIC_ERRORS] = {"psd_call_errors_total", "counter", "Operations answered with an error."},
+    [METRIC_LATENCY] = {"psd_call_duration_seconds", "histogram",
+                        "From an operation's arrival to its answer, with any wait."},
+    [METRIC_DENIED] = {"psd_denied_total", "counter", "Refusals for lack of a token or a role."},
+    [METRIC_PARKED] = {"psd_parked_calls", "gauge", "Calls that wait, such as for other trainers."},
+    [METRIC_RECEIVED] = {"psd_received_bytes_total", "counter", "Bytes of the messages received."},
+    [METRIC_SENT] = {"psd_sent_bytes_total", "counter", "Bytes of the messages sent."},
+    [METRIC_CLIENTS] = {"psd_clients", "gauge", "Connected libpsclient clients."},
+    [METRIC_THREADS] = {"psd_threads", "gauge", "The serving threads that psd was asked for."},
+    [METRIC_BUSY_THREADS] = {"psd_busy_threads", "gauge", "Threads that are serving now."},
+    [METRIC_BUSY] = {"psd_busy_seconds_total", "counter", "Time that threads have spent serving."},
+    [METRIC_MEMORY_USED] = {"psd_memory_used_bytes", "gauge", "Memory charged to the budget."},
+    [METRIC_MEMORY_BUDGET] = {"psd_memory_budget_bytes", "gauge", "The memory budget."},
+    [METRIC_KEEPS_CHECKPOINTS] = {"psd_keeps_checkpoints", "gauge", "1 with a data directory, and else 0."},
+    [METRIC_STEP] = {"psd_job_step", "gauge", "The job's step."},
+    [METRIC_VARIABLES] = {"psd_job_variables", "gauge", "The job's variables."},
+    [METRIC_JOB_BYTES] = {"psd_job_bytes", "gauge", "Values and optimizer state of all the job's variables."},
+    [METRIC_JOB_ROWS] = {"psd_job_rows", "gauge", "Rows in all the job's tables."},
+    [METRIC_TRAINERS] = {"psd_job_trainers", "gauge", "The trainers of the current run, by state."},
+    [METRIC_RUN_FAILED] = {"psd_job_failed", "gauge",
+                           "1 from the failure of a run until the next begins, and else 0."},
+    [METRIC_REFUSED] = {"psd_refused_gradients_total", "counter",
+                        "Gradients that were refused, such as for a NaN."},
+    [METRIC_DROPPED] = {"psd_dropped_gradients_total", "counter",
+                        "Gradients that came too late for their step."},
+    [METRIC_OVERFLOWS] = {"psd_overflows_total", "counter",
+                          "Elements left unchanged because their update was not finite."},
+    [METRIC_CHECKPOINT_AGE] = {"psd_checkpoint_age_seconds", "gauge",
+                               "The age of the newest checkpoint that is complete."},
+    [METRIC_CHECKPOINT_STEP] = {"psd_checkpoint_step", "gauge",
+                                "The step of the newest checkpoint that is complete."},
+    [METRIC_CHECKPOINT_FAILURES] = {"psd_checkpoint_failures_total", "counter",
+                                    "Checkpoints that could not be written or committed."},
+    [METRIC_TRAINER_STEP] = {"psd_trainer_step", "gauge", "The steps that the trainer has taken."},
+    [METRIC_TRAINER_LAG] = {"psd_trainer_lag_steps", "gauge", "How far the trainer is behind the leader."},
+    [METRIC_TRAINER_WAITED] = {"psd_trainer_waiting_seconds_total", "counter",
+                               "Time that the trainer waited at steps and barriers."},
+    [METRIC_TRAINER_WAITED_FOR] = {"psd_trainer_waited_for_seconds_total", "counter",
+                                   "Time that others waited for the trainer."},
+    [METRIC_TRAINER_SILENT] = {"psd_trainer_silent_seconds", "gauge",
+                               "Time since the trainer was heard from."},
+    [METRIC_VARIABLE_BYTES] = {"psd_variable_bytes", "gauge", "The variable's values and optimizer state."},
+    [METRIC_ROWS] = {"psd_table_rows", "gauge", "The table's rows."},
+    [METRIC_UNADMITTED] = {"psd_unadmitted_gradients_total", "counter",
+                           "Gradients dropped because their id had no row yet."},
+    [METRIC_EXPIRED] = {"psd_expired_rows_total", "counter",
+                        "Rows removed because they had no gradient for too long."},
+    [METRIC_EVICTED] = {"psd_evicted_rows_total", "counter", "Rows removed to make room."},
+    [METRIC_CPU] = {"process_cpu_seconds_total", "counter", "User and system time."},
+    [METRIC_RESIDENT] = {"process_resident_memory_bytes", "gauge", "Resident memory."},
+    [METRIC_VIRTUAL] = {"process_virtual_memory_bytes", "gauge", "Virtual memory."},
+    [METRIC_OPEN_FILES] = {"process_open_fds", "gauge", "Open files."},
+    [METRIC_MAX_FILES] = {"process_max_fds", "gauge", "The limit on open files."},
+    [METRIC_START_TIME] = {"process_start_time_seconds", "gauge",
+                           "When psd began to serve, in seconds since 1970."},
+};
+
+void page_init(PsPage *page)
+{
+    for (size_t i = 0; i < N_METRICS; i++)
+        page->samples[i] = g_string_new(NULL);
+}
+
+GString *page_finish(PsPage *page)
+{
+    GString *text = g_string_new(NULL);
+    for (size_t i = 0; i < N_METRICS; i++) {
+        g_autoptr(GString) samples = g_steal_pointer(&page->samples[i]);
+        g_string_append_printf(text, "# HELP %s %s\n# TYPE %s %s\n", metrics[i].name, metrics[i].help,
+                               metrics[i].name, metrics[i].type);
+        g_string_append_len(text, samples->str, (gssize)samples->len);
+    }
+    return text;
+}
+
+char *labels_with(const char *labels, const char *name, const char *value)
+{
+    GString *text = g_string_new(labels);
+    g_string_append_printf(text, "%s%s=\"", *labels ? "," : "", name);
+    for (; *value; value++) {
+        if (strchr("\\\"\n", *value))
+            g_string_append_c(text, '\\');
+        g_string_append_c(text, *value == '\n' ? 'n' : *value);
+    }
+    return g_string_free(g_string_append_c(text, '"'), false);
+}
+
+static PsShortText text_of_value(double value)
+{
+    PsShortText text = {"+Inf"};
+    if (!isinf(value))
+        g_ascii_formatd(text.text, sizeof text.text, "%.15g", value);
+    return text;
+}
+
+static void put(PsPage *page, PsMetric metric, const char *suffix, const char *labels, double value)
+{
+    g_string_append_printf(page->samples[metric], "%s%s%s%s%s %s\n", metrics[metric].name, suffix,
+                           *labels ? "{" : "", labels, *labels ? "}" : "", text_of_value(value).text);
+}
+
+void page_put(PsPage *page, PsMetric metric, const char *labels, double value)
+{
+    put(page, metric, "", labels, value);
+}
+
+void page_put_histogram(PsPage *page, PsMetric metric, const char *labels, const double *bounds,
+                        const uint64_t *counts, size_t n_buckets, double sum)
+{
+    uint64_t count = 0;
+    for (size_t i = 0; i < n_buckets; i++) {
+        g_autofree char *bucket = labels_with(labels, "le", text_of_value(bounds[i]).text);
+        count += counts[i];
+        put(page, metric, "_bucket", bucket, (double)count);
+    }
+    put(page, metric, "_sum", labels, sum);
+    put(page, metric, "_count", labels, (double)count);
+}

@@ -1,0 +1,68 @@
+/* All metrics, and one scrape's page of them in Prometheus's text format. Samples may be put in any order. A
+ * page belongs to one thread. */
+#pragma once
+
+#include "common/base.h"
+
+typedef enum {
+    METRIC_INFO,
+    METRIC_CALLS,
+    METRIC_ERRORS,
+    METRIC_LATENCY,
+    METRIC_DENIED,
+    METRIC_PARKED,
+    METRIC_RECEIVED,
+    METRIC_SENT,
+    METRIC_CLIENTS,
+    METRIC_THREADS,
+    METRIC_BUSY_THREADS,
+    METRIC_BUSY,
+    METRIC_MEMORY_USED,
+    METRIC_MEMORY_BUDGET,
+    METRIC_KEEPS_CHECKPOINTS,
+    METRIC_STEP,
+    METRIC_VARIABLES,
+    METRIC_JOB_BYTES,
+    METRIC_JOB_ROWS,
+    METRIC_TRAINERS,
+    METRIC_RUN_FAILED,
+    METRIC_REFUSED,
+    METRIC_DROPPED,
+    METRIC_OVERFLOWS,
+    METRIC_CHECKPOINT_AGE,
+    METRIC_CHECKPOINT_STEP,
+    METRIC_CHECKPOINT_FAILURES,
+    METRIC_TRAINER_STEP,
+    METRIC_TRAINER_LAG,
+    METRIC_TRAINER_WAITED,
+    METRIC_TRAINER_WAITED_FOR,
+    METRIC_TRAINER_SILENT,
+    METRIC_VARIABLE_BYTES,
+    METRIC_ROWS,
+    METRIC_UNADMITTED,
+    METRIC_EXPIRED,
+    METRIC_EVICTED,
+    METRIC_CPU,
+    METRIC_RESIDENT,
+    METRIC_VIRTUAL,
+    METRIC_OPEN_FILES,
+    METRIC_MAX_FILES,
+    METRIC_START_TIME,
+    N_METRICS,
+} PsMetric;
+
+typedef struct {
+    GString *samples[N_METRICS];
+} PsPage;
+
+void page_init(PsPage *page);
+/* Returns the text, and clears the page. */
+GString *page_finish(PsPage *page);
+
+/* Adds a label to `labels`, which is "" or came from here. `value` is any UTF-8. */
+char *labels_with(const char *labels, const char *name, const char *value);
+
+void page_put(PsPage *page, PsMetric metric, const char *labels, double value);
+/* counts[i] is of the values above bounds[i - 1] and up to bounds[i]. The last bound is infinity. */
+void page_put_histogram(PsPage *page, PsMetric metric, const char *labels, const double *bounds,
+                        const uint64_t *counts, size_t n_buckets, double sum);

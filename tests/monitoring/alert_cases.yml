@@ -1,0 +1,112 @@
+# For promtool test rules.
+rule_files:
+  - ../../monitoring/alerts.yml
+
+tests:
+  - name: a straggler is named, and equals who wait for each other are not
+    interval: 1m
+    input_series:
+      - series: 'psd_trainer_waited_for_seconds_total{job="psd", instance="a", rank="0", psd_job="m"}'
+        values: 0+50x30
+      - series: 'psd_trainer_waiting_seconds_total{job="psd", instance="a", rank="0", psd_job="m"}'
+        values: 0+1x30
+      - series: 'psd_trainer_waited_for_seconds_total{job="psd", instance="a", rank="1", psd_job="m"}'
+        values: 0+20x30
+      - series: 'psd_trainer_waiting_seconds_total{job="psd", instance="a", rank="1", psd_job="m"}'
+        values: 0+20x30
+    promql_expr_test:
+      - eval_time: 5m
+        expr: count by (rank) (ALERTS{alertname="PsdStraggler", alertstate="firing"})
+        exp_samples: []
+      - eval_time: 20m
+        expr: count by (rank) (ALERTS{alertname="PsdStraggler", alertstate="firing"})
+        exp_samples: [{labels: '{rank="0"}', value: 1}]
+
+  - name: a job stalls only while it has trainers
+    interval: 1m
+    input_series:
+      - series: 'psd_job_step{job="psd", instance="a", psd_job="stuck"}'
+        values: 5x30
+      - series: 'psd_job_trainers{job="psd", instance="a", psd_job="stuck", state="active"}'
+        values: 2x30
+      - series: 'psd_job_step{job="psd", instance="a", psd_job="idle"}'
+        values: 5x30
+      - series: 'psd_job_trainers{job="psd", instance="a", psd_job="idle", state="active"}'
+        values: 0x30
+      - series: 'psd_job_step{job="psd", instance="a", psd_job="moving"}'
+        values: 5+1x30
+      - series: 'psd_job_trainers{job="psd", instance="a", psd_job="moving", state="active"}'
+        values: 2x30
+    promql_expr_test:
+      - eval_time: 20m
+        expr: count by (psd_job) (ALERTS{alertname="PsdTrainingStalled", alertstate="firing"})
+        exp_samples: [{labels: '{psd_job="stuck"}', value: 1}]
+
+  - name: a checkpoint is overdue only where there are steps to lose and a place to keep them
+    interval: 1m
+    input_series:
+      - series: 'psd_keeps_checkpoints{job="psd", instance="a"}'
+        values: 1x130
+      - series: 'psd_keeps_checkpoints{job="psd", instance="b"}'
+        values: 0x130
+      - series: 'psd_job_step{job="psd", instance="b", psd_job="diskless"}'
+        values: 1+1x130
+      - series: 'psd_job_step{job="psd", instance="a", psd_job="never"}'
+        values: 1+1x130
+      - series: 'psd_job_step{job="psd", instance="a", psd_job="old"}'
+        values: 6+1x130
+      - series: 'psd_checkpoint_step{job="psd", instance="a", psd_job="old"}'
+        values: 5x130
+      - series: 'psd_checkpoint_age_seconds{job="psd", instance="a", psd_job="old"}'
+        values: 0+60x130
+      - series: 'psd_job_step{job="psd", instance="a", psd_job="idle"}'
+        values: 5x130
+      - series: 'psd_checkpoint_step{job="psd", instance="a", psd_job="idle"}'
+        values: 5x130
+      - series: 'psd_checkpoint_age_seconds{job="psd", instance="a", psd_job="idle"}'
+        values: 0+60x130
+      - series: 'psd_job_step{job="psd", instance="a", psd_job="fresh"}'
+        values: 6+1x130
+      - series: 'psd_checkpoint_step{job="psd", instance="a", psd_job="fresh"}'
+        values: 5x130
+      - series: 'psd_checkpoint_age_seconds{job="psd", instance="a", psd_job="fresh"}'
+        values: 600x130
+    promql_expr_test:
+      - eval_time: 30m
+        expr: count by (psd_job) (ALERTS{alertname="PsdCheckpointOverdue", alertstate="firing"})
+        exp_samples: []
+      - eval_time: 125m
+        expr: count by (psd_job) (ALERTS{alertname="PsdCheckpointOverdue", alertstate="firing"})
+        exp_samples: [{labels: '{psd_job="never"}', value: 1}, {labels: '{psd_job="old"}', value: 1}]
+
+  - name: a failed checkpoint is told at once
+    interval: 1m
+    input_series:
+      - series: 'psd_checkpoint_failures_total{job="psd", instance="a", psd_job="m"}'
+        values: 0x5 1x5
+    promql_expr_test:
+      - eval_time: 4m
+        expr: count by (psd_job) (ALERTS{alertname="PsdCheckpointFailed", alertstate="firing"})
+        exp_samples: []
+      - eval_time: 7m
+        expr: count by (psd_job) (ALERTS{alertname="PsdCheckpointFailed", alertstate="firing"})
+        exp_samples: [{labels: '{psd_job="m"}', value: 1}]
+
+  - name: a shard that is down or nearly full is named
+    interval: 1m
+    input_series:
+      - series: 'up{job="psd", instance="a"}'
+        values: 1x10
+      - series: 'up{job="psd", instance="b"}'
+        values: 0x10
+      - series: 'psd_memory_used_bytes{job="psd", instance="a"}'
+        values: 95x10
+      - series: 'psd_memory_budget_bytes{job="psd", instance="a"}'
+        values: 100x10
+    promql_expr_test:
+      - eval_time: 8m
+        expr: count by (instance) (ALERTS{alertname="PsdDown", alertstate="firing"})
+        exp_samples: [{labels: '{instance="b"}', value: 1}]
+      - eval_time: 8m
+        expr: count by (instance) (ALERTS{alertname="PsdMemoryNearlyFull", alertstate="firing"})
+        exp_samples: [{labels: '{instance="a"}', value: 1}]
