@@ -132,13 +132,11 @@ def test_memory_and_rows_are_told_by_variable(processes, stock):
     )
 
 
-def test_only_the_largest_variables_have_series_but_the_job_sums_all(processes, stock):
-    shard = processes.shard(*WITH_METRICS)
-    client = stock(shard)
+def test_only_the_largest_variables_have_series_but_the_job_sums_all(processes, tmp_path):
     sizes = [i * 7 % 800 + 1 for i in range(800)]
-    for i, size in enumerate(sizes):
-        client.declare(f"v{i}", shape=[size])
-    page = Page(shard)
+    config = tmp_path / "psd.conf"
+    config.write_text("".join(f"[variable v{i}]\nshape = {size}\n" for i, size in enumerate(sizes)))
+    page = Page(processes.shard(*WITH_METRICS, "--config", config))
     assert page.by("variable", "psd_variable_bytes") == {
         f"v{i}": 4 * size for i, size in enumerate(sizes) if size > 300
     }
