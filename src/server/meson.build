@@ -10,6 +10,8 @@ server_sources = files(
   'frontend/grpc/rpc_unary.c', 'frontend/grpc/server.c', 'frontend/grpc/tls.c',
   'frontend/grpc/rpc_health.c', 'frontend/grpc/rpc_reflection.c', 'frontend/grpc/schema.c',
   'frontend/grpc/standard.c',
+  'frontend/grpc/rpc_paddle.c', 'frontend/paddle/call.c', 'frontend/paddle/phases.c',
+  'frontend/paddle/request.c', 'frontend/paddle/table_file.c', 'frontend/paddle/tensors.c',
   'frontend/rings/connection.c', 'frontend/rings/ring_server.c',
   'metrics/collect_jobs.c', 'metrics/collect_server.c', 'metrics/metrics.c', 'metrics/page.c',
   'store/arena.c', 'store/budget.c', 'store/dense.c', 'store/gradient.c', 'store/initializer.c',
