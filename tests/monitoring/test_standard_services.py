@@ -148,3 +148,9 @@ def test_health_and_reflection_need_no_token(processes, stock, tmp_path):
     assert refusal(client.call, "Status")[0] == "UNAUTHENTICATED"
     assert check(client.channel, b"") == SERVING
     assert fields(*reflect(client.channel, field(7, "")), 6)
+
+
+def test_paddles_service_is_listed_while_it_is_served(processes):
+    shard = processes.shard("--paddle", "1.x", "--paddle-trainers", "1")
+    assert grpcurl(shard, "list").split() == [*SERVICES, "sendrecv.SendRecvService"]
+    assert "SendVariable" in grpcurl(shard, "describe", "sendrecv.SendRecvService")
