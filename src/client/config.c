@@ -207,6 +207,8 @@ static PsStatus read_credentials(PsConfig *config, const PsOptions *options, PsE
     g_auto(GStrv) tokens = NULL;
     if (path && textfile_read_tokens(path, &tokens, error) != PS_OK)
         return error_prefix(error, "PS_TOKEN_FILE");
+    if (tokens && !*tokens)
+        return error_set(error, PS_INVALID, "PS_TOKEN_FILE: %s has no token", path);
     config->token = tokens ? g_strdup(tokens[0]) : NULL;
     return PS_OK;
 }

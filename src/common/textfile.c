@@ -12,7 +12,9 @@ PsStatus textfile_read(const char *path, char **textp, PsError *error)
         return error_set(error, PS_INVALID, "%s", failure->message);
     if (!g_utf8_validate_len(bytes, size, NULL))
         return error_set(error, PS_INVALID, "%s is not text in UTF-8; save it as that", path);
-    *textp = g_strdup(bytes + (g_str_has_prefix(bytes, BYTE_ORDER_MARK) ? strlen(BYTE_ORDER_MARK) : 0));
+    g_auto(GStrv) lines = g_strsplit(
+        bytes + (g_str_has_prefix(bytes, BYTE_ORDER_MARK) ? strlen(BYTE_ORDER_MARK) : 0), "\r\n", -1);
+    *textp = g_strdelimit(g_strjoinv("\n", lines), "\r", '\n');
     return PS_OK;
 }
 
@@ -39,9 +41,6 @@ PsStatus textfile_read_tokens(const char *path, char ***tokensp, PsError *error)
                              i + 1, MAX_TOKEN);
         g_strv_builder_add(builder, lines[i]);
     }
-    g_auto(GStrv) tokens = g_strv_builder_end(builder);
-    if (!*tokens)
-        return error_set(error, PS_INVALID, "%s has no token", path);
-    *tokensp = g_steal_pointer(&tokens);
+    *tokensp = g_strv_builder_end(builder);
     return PS_OK;
 }

@@ -38,8 +38,8 @@ static bool read_number(const PsKey *key, const char *text, void *field)
 }
 
 const PsKeyType key_text = {read_text, "ADDR"};
-const PsKeyType key_file = {read_path, "FILE", "a file", true};
-const PsKeyType key_directory = {read_path, "DIR", "a directory", true};
+const PsKeyType key_file = {read_path, "FILE", "a file", ""};
+const PsKeyType key_directory = {read_path, "DIR", "a directory", ""};
 const PsKeyType key_flag = {read_flag, NULL, "true or false"};
 const PsKeyType key_count = {read_count, "N"};
 const PsKeyType key_size = {read_size, "SIZE"};
@@ -97,6 +97,21 @@ static PsStatus refuse_key(const PsKey *keys, const char *name, PsError *error)
                      keys_nearest(name, (const char *const *)names->pdata));
 }
 
+/* A path is relative to the file. It could hold quotes or a comment, but never on purpose. */
+static PsStatus read_in_file(const PsKey *key, const char *text, const char *directory, void *object,
+                             PsError *error)
+{
+    const char *prefix = key->type->path_prefix;
+    if (!prefix || !g_str_has_prefix(text, prefix) || !text[strlen(prefix)])
+        return key_read(key, text, object, error);
+    if (strchr("\"'~", text[strlen(prefix)]) || strstr(text, " #") || strstr(text, "\t#"))
+        return error_set(error, PS_INVALID,
+                         "takes a path with no quotes, no ~ and no comment after it, not %s", text);
+    g_autofree char *path = g_canonicalize_filename(text + strlen(prefix), directory),
+                    *whole = g_strconcat(prefix, path, NULL);
+    return key_read(key, whole, object, error);
+}
+
 PsStatus keys_read_group(const PsKey *keys, GKeyFile *file, const char *directory, const char *group,
                          void *object, PsError *error)
 {
@@ -111,8 +126,7 @@ PsStatus keys_read_group(const PsKey *keys, GKeyFile *file, const char *director
             if (g_str_equal(names[earlier], key->name))
                 return error_set(error, PS_INVALID, "%s is given twice", key->name);
         g_autofree char *text = g_strstrip(g_key_file_get_value(file, group, key->name, NULL));
-        g_autofree char *path = key->type->is_path && *text ? g_canonicalize_filename(text, directory) : NULL;
-        if (key_read(key, path ?: text, object, error) != PS_OK)
+        if (read_in_file(key, text, directory, object, error) != PS_OK)
             return error_set(error, PS_INVALID, "%s %s", key->name, error->message);
     }
     return PS_OK;

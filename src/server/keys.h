@@ -9,7 +9,7 @@ typedef struct {
     bool (*read)(const PsKey *key, const char *text, void *field);
     const char *placeholder; /* for --help; NULL for a flag that takes no value */
     const char *expected;    /* in a complaint; NULL for the key's range */
-    bool is_path;            /* in a file, it is relative to that */
+    const char *path_prefix; /* a value that begins so goes on with a path; NULL if none does */
 } PsKeyType;
 
 struct PsKey {

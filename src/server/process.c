@@ -26,11 +26,14 @@ sigset_t process_signals(void)
 static PsStatus load_again(const PsProcess *process, PsError *error)
 {
     g_auto(PsSettings) settings = {0};
-    g_auto(PsGate) trial = GATE_INIT; /* so that new certificates do not come without their tokens */
+    g_auto(PsGate) fresh = GATE_INIT;
     TRY(settings_parse(&settings, process->argv, error));
-    TRY(gate_load(&trial, settings.token_files, error));
-    TRY(tls_load(process->tls, &settings, error));
-    TRY(gate_load(process->gate, settings.token_files, error));
+    TRY(gate_load(&fresh, settings.token_files, error));
+    if (gate_is_open(&fresh) && !gate_is_open(process->gate))
+        return error_set(error, PS_INVALID,
+                         "with no file of tokens everybody would be admitted, which needs a restart");
+    TRY(tls_load(process->tls, &settings, error)); /* the last that can fail, so that it is all or nothing */
+    gate_swap(process->gate, &fresh);
     log_set_level(settings.log_level);
     return PS_OK;
 }

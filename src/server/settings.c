@@ -67,8 +67,8 @@ static bool read_paddle(const PsKey *key, const char *text, void *field)
     return g_str_equal(text, "2018") || g_str_equal(text, "1.x");
 }
 
-static const PsKeyType address = {read_address, "ADDR",
-                                  "HOST:PORT, [IPV6]:PORT, INTERFACE:PORT or unix:PATH"},
+static const PsKeyType address = {read_address, "ADDR", "HOST:PORT, [IPV6]:PORT, INTERFACE:PORT or unix:PATH",
+                                  "unix:"},
                        shard = {read_shard, "I/N", "I/N, with I from 0 to N-1 and N up to 4096"},
                        memory = {read_memory, "SIZE", "a size from 1M, such as 8G, or a share such as 50%"},
                        transports = {read_transports, "LIST", "a list of grpc, shm and mpi"},
@@ -297,7 +297,7 @@ PsStatus settings_place(PsSettings *settings, const PsShard *in_mpi, PsError *er
 void settings_clear(PsSettings *settings)
 {
     for (const PsKey *key = keys; key->name; key++)
-        if (key->type->is_path || key->type == &address)
+        if (key->type->path_prefix)
             g_free(G_STRUCT_MEMBER(char *, settings, key->offset));
     g_clear_pointer(&settings->declarations, g_array_unref);
     g_free(settings->config);

@@ -32,8 +32,9 @@ static void *watch(void *unused)
 {
     PsTime interval = MIN((PsTime)watchdog / 4 ?: SECOND, SECOND / 4);
     for (uint64_t n_bytes = 0;;) {
-        PsTime until = g_get_real_time() + interval;
-        if (sem_timedwait(&ends, &(struct timespec){until / SECOND, until % SECOND * 1000}) == 0)
+        PsTime until = g_get_monotonic_time() + interval;
+        if (sem_clockwait(&ends, CLOCK_MONOTONIC,
+                          &(struct timespec){until / SECOND, until % SECOND * 1000}) == 0)
             return NULL;
         if (watchdog)
             feed_watchdog();

@@ -169,7 +169,7 @@ static PsStatus identify(const PsSession *session, PsJob *job, const PsAttach *a
                          job->name, job->identity, attach->identity);
     /* What its config file declared must not stand in for what the other shards have trained. */
     *existsp = unclaimed ? !attach->step || job->step : attach->create;
-    if (*existsp)
+    if (*existsp && !attach->only_reads)
         job->identity = attach->identity
                             ?: session->engine->shard.index ? IDENTITY_UNCLAIMED
                                                             : random_identity();
@@ -289,7 +289,7 @@ PsStatus session_attach(PsSession *session, const PsAttach *attach, PsAttachment
         return PS_OK;
     bool exists = false;
     TRY(identify(session, job, attach, &exists, error));
-    attachment->identity = exists ? job->identity : 0;
+    attachment->identity = exists ? attach->identity ?: job->identity : 0;
     if (!exists)
         return PS_OK;
     if (attach->rules)

@@ -55,6 +55,7 @@ typedef struct {
     bool recovers;
     bool look;
     uint64_t roll_back;
+    bool only_reads; /* it gives no identity to a job that has none */
 } PsAttach;
 
 typedef struct {

@@ -7,6 +7,7 @@
 #include "server/frontend/operations.h"
 
 #define CREDIT (16 * MIB)
+#define HELLO_TIMEOUT (10 * SECOND)
 #define MAX_FREE_PAYLOAD (8 * KIB) /* a step or a read may wait also when the budget is spent */
 
 typedef struct {
@@ -19,6 +20,7 @@ typedef struct {
 struct PsExchange {
     PsPeers *peers;
     PsOrigin origin;
+    PsStranger stranger;
     PsPeer *peer; /* these two are NULL before the handshake */
     PsLane *lane;
     int64_t job_step; /* as of its last operation */
@@ -53,12 +55,14 @@ PsExchange *exchange_new(PsPeers *peers, PsOrigin origin, void (*wake)(void *obj
     *exchange = (PsExchange){
         .peers = peers,
         .origin = origin,
+        .stranger = {.connection = &exchange->waiter, .due = peers->engine->now + HELLO_TIMEOUT},
         .charge = {&peers->engine->budget},
         .blocked = g_hash_table_new(NULL, NULL),
         .waiter = {on_change, exchange},
         .wake = wake,
         .object = object,
     };
+    peers_expect(peers, &exchange->stranger);
     return exchange;
 }
 
@@ -70,6 +74,7 @@ static void unwatch(PsExchange *exchange)
 
 void exchange_free(PsExchange *exchange)
 {
+    peers_stop_expecting(exchange->peers, &exchange->stranger);
     if (exchange->peer) {
         unwatch(exchange);
         peers_disconnect(exchange->peers, exchange->peer, exchange->lane, &exchange->waiter);
@@ -321,6 +326,8 @@ static PsStatus greet(PsExchange *exchange, uint8_t *payload, PsFrameWriter *out
     PsStatus status = show_token(exchange, error)
                           ?: peers_connect(exchange->peers, hello, exchange->origin, &exchange->waiter,
                                            &exchange->peer, &exchange->lane, error);
+    if (status == PS_OK)
+        peers_stop_expecting(exchange->peers, &exchange->stranger);
     g_autofree char *offer = NULL;
     for (size_t i = 0; status == PS_OK && !offer && i < hello->n_transports; i++)
         if (g_str_equal(hello->transports[i], transport_names[TRANSPORT_SHM]))
@@ -342,6 +349,9 @@ PsStatus exchange_run(PsExchange *exchange, uint8_t *out, size_t *sizep, PsError
     PsStatus status = PS_OK;
     if (exchange->peer)
         status = serve(exchange, scratch, &writer, error);
+    else if (exchange->peers->engine->now >= exchange->stranger.due)
+        status = error_set(error, PS_UNAVAILABLE, "no hello was accepted within %g s",
+                           time_to_seconds(HELLO_TIMEOUT));
     else if (frame_has_more(&exchange->input))
         status = greet(exchange, scratch, &writer, error);
     *sizep = frame_finish(&writer);

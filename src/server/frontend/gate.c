@@ -5,22 +5,30 @@
 
 PsStatus gate_load(PsGate *gate, char *const paths[N_ROLES], PsError *error)
 {
-    g_auto(PsGate) other = GATE_INIT;
-    for (PsRole role = 0; role < N_ROLES; role++)
-        if (paths[role])
-            TRY(textfile_read_tokens(paths[role], &other.tokens[role], error));
+    for (PsRole role = 0; role < N_ROLES; role++) {
+        if (!paths[role])
+            continue;
+        TRY(textfile_read_tokens(paths[role], &gate->tokens[role], error));
+        if (!*gate->tokens[role])
+            g_warning("%s has no token, so it admits nobody", paths[role]);
+    }
+    return PS_OK;
+}
+
+bool gate_is_open(const PsGate *gate)
+{
+    return !gate->tokens[ROLE_READ] && !gate->tokens[ROLE_TRAIN] && !gate->tokens[ROLE_ADMIN];
+}
+
+void gate_swap(PsGate *gate, PsGate *fresh)
+{
     LOCK(&gate->lock);
-    bool had_any = gate->tokens[ROLE_READ] || gate->tokens[ROLE_TRAIN] || gate->tokens[ROLE_ADMIN];
-    if (had_any && !paths[ROLE_READ] && !paths[ROLE_TRAIN] && !paths[ROLE_ADMIN])
-        return error_set(error, PS_INVALID,
-                         "with no file of tokens everybody would be admitted, which needs a restart");
     for (PsRole role = 0; role < N_ROLES; role++) {
         char **old = gate->tokens[role];
-        gate->tokens[role] = other.tokens[role];
-        other.tokens[role] = old;
+        gate->tokens[role] = fresh->tokens[role];
+        fresh->tokens[role] = old;
     }
     gate->generation++;
-    return PS_OK;
 }
 
 void gate_clear(PsGate *gate)
@@ -29,21 +37,26 @@ void gate_clear(PsGate *gate)
         g_strfreev(gate->tokens[role]);
 }
 
-PsStatus gate_admit(PsGate *gate, const char *token, PsRole *rolep, PsError *error)
+/* It looks at every token, so that the time that it takes gives none away. */
+static bool find_role(PsGate *gate, const char *token, PsRole *rolep)
 {
-    bool guarded = false, known = false;
-    *rolep = ROLE_ADMIN;
     LOCK(&gate->lock);
+    bool known = gate_is_open(gate);
+    *rolep = known ? ROLE_ADMIN : ROLE_READ;
     for (PsRole role = 0; role < N_ROLES; role++) {
         for (char **listed = gate->tokens[role]; listed && *listed; listed++) {
-            guarded = true;
             if (text_is_secret(token, *listed)) {
                 known = true;
                 *rolep = role;
             }
         }
     }
-    if (known || !guarded)
+    return known;
+}
+
+PsStatus gate_admit(PsGate *gate, const char *token, PsRole *rolep, PsError *error)
+{
+    if (find_role(gate, token, rolep))
         return PS_OK;
     g_warning("a client is refused: it has %s", *token ? "an unknown token" : "no token");
     return error_set(

@@ -14,13 +14,16 @@ typedef enum {
 typedef struct {
     pthread_mutex_t lock;
     char **tokens[N_ROLES];
-    atomic_uint generation; /* it rises with every load, after which tokens are to be shown again */
+    atomic_uint generation; /* it rises with every swap, after which tokens are to be shown again */
 } PsGate;
 
 #define GATE_INIT ((PsGate){PTHREAD_MUTEX_INITIALIZER})
 
-/* A path may be NULL. After a failure the gate is as it was. */
+/* Fills a new gate, which no other thread knows yet. A path may be NULL. */
 PsStatus gate_load(PsGate *gate, char *const paths[N_ROLES], PsError *error);
+/* These two are for the thread that loads. `fresh` gets the old tokens. */
+bool gate_is_open(const PsGate *gate);
+void gate_swap(PsGate *gate, PsGate *fresh);
 void gate_clear(PsGate *gate);
 
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(PsGate, gate_clear)

@@ -123,6 +123,7 @@ static PsStatus serve_attach(PsOperation *operation, const void *message, PsErro
     PsAttach attach = {
         .identity = request->identity,
         .create = request->create,
+        .only_reads = operation->role == ROLE_READ,
         .rules = request->rules ? &rules : NULL,
         .rank = request->rank,
         .follows = operation->peers->engine->shard.index > 0,

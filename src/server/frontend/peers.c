@@ -69,6 +69,26 @@ void peers_free(PsPeers *peers)
 void peers_tick(PsPeers *peers)
 {
     forget_until(peers, peers->engine->now);
+    LOCK(&peers->lock);
+    for (GList *node = peers->strangers.head; node; node = node->next) {
+        const PsStranger *stranger = node->data;
+        if (stranger->due > peers->engine->now)
+            break;
+        stranger->connection->wake(stranger->connection->object);
+    }
+}
+
+void peers_expect(PsPeers *peers, PsStranger *stranger)
+{
+    LOCK(&peers->lock);
+    queue_append(&peers->strangers, &stranger->node, stranger);
+}
+
+void peers_stop_expecting(PsPeers *peers, PsStranger *stranger)
+{
+    LOCK(&peers->lock);
+    if (g_steal_pointer(&stranger->connection))
+        queue_unlink(&peers->strangers, &stranger->node);
 }
 
 void peers_wake_all(PsPeers *peers)

@@ -47,12 +47,20 @@ typedef struct {
     PsTime forget_at;
 } PsPeer;
 
+/* A connection that has not said hello yet. */
+typedef struct {
+    GList node;
+    const PsWaiter *connection; /* NULL once it is not expected any more */
+    PsTime due;
+} PsStranger;
+
 typedef struct {
     PsEngine *engine;
     char *shm_offer; /* without its ticket; NULL if there is none. It is set before any client comes. */
     pthread_mutex_t lock;
     GHashTable *by_id;
-    PsGate *gate; /* NULL admits everybody. It is set before any client comes. */
+    PsGate *gate;     /* NULL admits everybody. It is set before any client comes. */
+    GQueue strangers; /* by when they are due */
 } PsPeers;
 
 /* What is known of a connection before it says anything. */
@@ -71,6 +79,10 @@ void peers_tick(PsPeers *peers);
 void peers_wake_all(PsPeers *peers);
 /* Whether any client that has had a rank is connected. */
 bool peers_have_trainer(PsPeers *peers);
+
+/* From when it is due, each tick wakes the connection. */
+void peers_expect(PsPeers *peers, PsStranger *stranger);
+void peers_stop_expecting(PsPeers *peers, PsStranger *stranger);
 
 /* As gate_admit(). */
 PsStatus peers_admit(PsPeers *peers, const char *token, PsRole *rolep, PsError *error);

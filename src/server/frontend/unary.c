@@ -20,6 +20,8 @@ static void *field_of(const ProtobufCMessage *request, const char *name)
 PsStatus unary_admit(PsUnary *unary, const char *token, PsError *error)
 {
     TRY(peers_admit(unary->peers, token, &unary->role, error));
+    if (unary->seat && unary->seat->is_trainer)
+        TRY(role_check(unary->role, ROLE_TRAIN, "trainer", error));
     return role_check(unary->role, unary->method->role, unary->method->name, error);
 }
 

@@ -30,7 +30,7 @@ typedef struct {
 const PsUnaryMethod *unary_find_method(const char *name);
 
 /* Fill in the method, the peers, the seats, the outcomes and the waiter first. `token` is "" if there is
- * none. */
+ * none. Ask again after a wait, since the token may have been revoked. */
 PsStatus unary_admit(PsUnary *unary, const char *token, PsError *error);
 PsStatus unary_read_request(PsUnary *unary, PsReader bytes, PsError *error);
 /* After PS_PENDING, call it again when the waiter is woken. */

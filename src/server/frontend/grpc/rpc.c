@@ -138,10 +138,10 @@ static bool handle(PsRpc *rpc, unsigned events)
         g_clear_pointer(&rpc->sending, grpc_byte_buffer_destroy);
     if (events & 1u << RPC_CLOSED)
         stop(rpc);
+    n_sending++; /* an answer counts from before it is made, so that a stop never finds it in between */
     if (rpc->kind)
         rpc->kind->advance(rpc, events);
-    if (events & SENDS) /* only now, since what was waiting for this send has just begun */
-        n_sending -= (unsigned)__builtin_popcount(events & SENDS);
+    n_sending -= 1 + (unsigned)__builtin_popcount(events & SENDS);
     if (rpc->n_batches || rpc->waking)
         return true;
     free_rpc(rpc);

@@ -49,6 +49,7 @@ static PsStatus proceed(PsRpc *rpc, unsigned events, PsError *error)
 {
     if (events & 1u << RPC_BEGUN)
         return begin(rpc, error);
+    TRY(unary_admit(rpc->state, rpc->token, error));
     if (events & 1u << RPC_RECEIVED)
         return take_request(rpc, rpc->state, error);
     PsStatus status = unary_attempt(rpc->state, error);
