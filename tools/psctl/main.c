@@ -3,6 +3,7 @@
 #include <locale.h>
 #include <stdio.h>
 
+#include "common/grpc_glue.h"
 #include "psctl/command.h"
 
 #define CONNECT_TIMEOUT 10
@@ -107,6 +108,7 @@ static PsStatus parse(char ***argvp, PsInvocation *invocation, const PsCommand *
 int main(int argc, char **argv)
 {
     setlocale(LC_CTYPE, "");
+    glue_divert_log(NULL); /* what gRPC would log is in the error already */
     g_set_prgname("psctl");
     g_auto(GStrv) arguments = g_strdupv(argv);
     PsInvocation invocation = {.options = PS_OPTIONS_INIT};

@@ -6,7 +6,7 @@
 static PsStatus find_job(PsSession *session, bool create, PsError *error)
 {
     session->job = session->job ?: engine_find_job(session->engine, session->job_name);
-    if (!session->job && create)
+    if (create)
         return engine_add_job(session->engine, session->job_name, &session->job, error);
     return session->job ? PS_OK : error_set(error, PS_NOT_FOUND, "there is no job '%s'", session->job_name);
 }

@@ -60,10 +60,11 @@ PsStatus engine_outcome(PsEngine *engine, PsError *error)
         LOCK(&job->lock);
         if (job->run || engine->now < job->given_up_at)
             return PS_PENDING;
-        if (job->last_failure.status != PS_OK)
-            status =
-                error_set(error, job->last_failure.status, "job '%s': its run failed, and no other began: %s",
-                          job->name, job->last_failure.message);
+        const PsError *failure = &job->last_failure;
+        if (job->given_up_at)
+            status = error_set(error, failure->status ?: PS_TRAINER_LOST,
+                               "job '%s': its run failed, and no other began: %s", job->name,
+                               failure->status ? failure->message : "no trainer completed");
         else if (job->last_run && status == PS_PENDING)
             status = PS_OK;
     }
@@ -76,12 +77,30 @@ PsJob *engine_find_job(PsEngine *engine, const char *name)
     return g_hash_table_lookup(engine->jobs, name);
 }
 
+/* A job that was dropped stays in the table, since sessions point to it. */
+static bool exists(PsJob *job)
+{
+    LOCK(&job->lock);
+    return job->identity != 0;
+}
+
+static uint64_t count_jobs(PsEngine *engine)
+{
+    uint64_t count = 0;
+    g_autoptr(GList) jobs = engine_list_jobs(engine);
+    for (GList *node = jobs; node; node = node->next)
+        count += exists(node->data);
+    return count;
+}
+
 PsStatus engine_add_job(PsEngine *engine, const char *name, PsJob **jobp, PsError *error)
 {
+    PsJob *job = engine_find_job(engine, name);
+    if (!job || !exists(job))
+        TRY(limit_check(count_jobs(engine), engine->limits.jobs, "jobs", "max-jobs", error));
     LOCK(&engine->lock);
-    PsJob *job = g_hash_table_lookup(engine->jobs, name);
+    job = g_hash_table_lookup(engine->jobs, name);
     if (!job) {
-        TRY(limit_check(g_hash_table_size(engine->jobs), engine->limits.jobs, "jobs", "max-jobs", error));
         TRY(limit_check_name(&engine->limits, name, error));
         job = job_new(name, engine->shard, &engine->budget, &engine->storage, &engine->now);
         g_hash_table_insert(engine->jobs, job->name, job);

@@ -48,7 +48,11 @@ static void end_run(PsJob *job)
     g_array_unref(job->retired);
     job->retired = run_retired(job->run);
     job->last_failure = job->run->failure;
-    job->given_up_at = job->last_failure.status == PS_OK ? 0 : *job->now + job->run->rules.join_timeout;
+    bool completed = false; /* an elastic run also ends, with no failure, when all its trainers are lost */
+    for (uint32_t rank = 0; rank < job->run->n_members; rank++)
+        completed |= job->run->members[rank].state == MEMBER_COMPLETED;
+    job->given_up_at =
+        completed && job->last_failure.status == PS_OK ? 0 : *job->now + job->run->rules.join_timeout;
     if (job->last_failure.status != PS_OK)
         JOB_LOG(WARNING, job, "the run failed after step %" PRId64 ": %s", job->step,
                 job->last_failure.message);

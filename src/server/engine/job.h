@@ -41,7 +41,7 @@ typedef struct {
     PsRun *run;
     uint64_t last_run;
     PsError last_failure;
-    PsTime given_up_at; /* after that failure, its trainers are no longer expected back */
+    PsTime given_up_at; /* its trainers are no longer expected back then; 0 if they completed */
     GArray *retired;    /* the ranks that had completed when the last run ended, or were never counted on */
 
     GQueue waiters;

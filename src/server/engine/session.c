@@ -273,7 +273,7 @@ PsStatus session_attach(PsSession *session, const PsAttach *attach, PsAttachment
     PsJob *job = engine_find_job(session->engine, session->job_name);
     if (!job && !attach->create)
         return PS_OK;
-    if (!job)
+    if (attach->create)
         TRY(engine_add_job(session->engine, session->job_name, &job, error));
 
     LOCK(&job->lock);

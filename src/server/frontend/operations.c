@@ -196,7 +196,8 @@ static PsStatus serve_declare(PsOperation *operation, const void *message, PsErr
 static PsStatus serve_open(PsOperation *operation, const void *message, PsError *error)
 {
     const Ps__V1__Open *request = message;
-    if (request->abandon || request->token)
+    /* Every open passes shard 0's token to the others. Only there does one release a variable. */
+    if (request->abandon || (request->token && operation->peers->engine->shard.index == 0))
         TRY(role_check(operation->role, ROLE_TRAIN, "declare", error));
     if (request->abandon) {
         session_abandon(operation->peer->session, operation->record->variable);

@@ -92,8 +92,9 @@ static grpc_ssl_certificate_config_reload_status fetch(void *object,
     if (port->generation == tls->generation)
         return GRPC_SSL_CERTIFICATE_CONFIG_RELOAD_UNCHANGED;
     port->generation = tls->generation;
+    /* gRPC aborts without roots, also when it asks for no certificate and so has no use for them. */
     *configp = grpc_ssl_server_certificate_config_create(
-        tls->client_roots, &(grpc_ssl_pem_key_cert_pair){tls->key, tls->chain}, 1);
+        tls->client_roots ?: tls->chain, &(grpc_ssl_pem_key_cert_pair){tls->key, tls->chain}, 1);
     return GRPC_SSL_CERTIFICATE_CONFIG_RELOAD_NEW;
 }
 
