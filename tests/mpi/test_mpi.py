@@ -178,3 +178,15 @@ def test_the_demo_gives_the_same_bits_over_mpi_as_over_grpc(mpirun, processes, t
     for trainer in [processes.start(*demo, PS_RANK=rank, **variables) for rank in range(2)]:
         finish(trainer)
     assert over_mpi == weights(cluster)
+
+
+@pytest.mark.parametrize(
+    "token, words",
+    [("", "PS_UNAUTHENTICATED"), ("wrong", "PS_UNAUTHENTICATED"), ("read", "PS_DENIED"), ("train", None)],
+)
+def test_a_trainer_needs_a_token_of_its_role(mpirun, tmp_path, token, words):
+    for name in ("wrong", "read", "train"):
+        (tmp_path / name).write_text(f"{name}-secret")
+    shard = (1, PSD, "--read-tokens=read", "--train-tokens=train")
+    lines, errors = finish(mpirun(shard, (1, TRAINER), PS_TOKEN_FILE=token), status=1 if words else 0)
+    assert words in errors if words else lines == places(1, 1)

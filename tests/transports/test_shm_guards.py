@@ -234,3 +234,10 @@ def test_a_client_that_does_not_read_stalls_only_itself(client, connect):
     assert [(answer.slot, answer.payload) for answer in answers] == N_SLOTS * [
         (slot, bytes(4 * BLOCK)) for slot in range(10)
     ]
+
+
+@pytest.mark.slow
+def test_a_caller_that_shows_its_ticket_and_says_no_hello_is_hung_up_on(client, connect):
+    greeted, silent = connect(), connect(*rings.offer(client, 7001))
+    assert silent.is_cut_off()
+    assert not greeted.is_cut_off(wait=False)

@@ -1,0 +1,158 @@
+"""What psd tells a service manager, heard on a socket of the test's own."""
+
+import os
+import signal
+import socket
+import time
+from concurrent.futures import ThreadPoolExecutor, wait
+
+import pytest
+from guarded import await_line
+from support.frames import Record, Stream
+from support.processes import BUILD, TIMEOUT
+from support.stock import control, trainer
+
+FETCH = 23
+PATIENCE = 0.4  # the watchdog's, in seconds
+
+
+class Manager:
+    def __init__(self, path):
+        self.socket = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
+        self.socket.bind(str(path))
+        self.variables = dict(NOTIFY_SOCKET=path)
+        self.watching = self.variables | dict(WATCHDOG_USEC=int(PATIENCE * 1e6))
+
+    def hear(self, timeout=TIMEOUT):
+        self.socket.settimeout(timeout)
+        return dict(line.split("=", 1) for line in self.socket.recv(4096).decode().splitlines())
+
+    def until(self, key):
+        while key not in (message := self.hear()):
+            pass
+        return message
+
+    def backlog(self):
+        messages = []
+        while True:
+            try:
+                messages.append(self.hear(0))
+            except BlockingIOError:
+                return messages
+
+
+@pytest.fixture
+def manager(tmp_path):
+    manager = Manager(tmp_path / "n")
+    with manager.socket:
+        yield manager
+
+
+def test_it_tells_of_its_start_reloads_and_stop(processes, manager, tmp_path):
+    (tmp_path / "psd.conf").touch()
+    shard = processes.shard("--config=psd.conf", **manager.variables)
+    assert manager.until("READY") == dict(READY="1", STATUS=f"listening on {shard.address}")
+    for text, status in [("", "reloaded"), ("[psd]\nkep = 1", "the reload failed")]:
+        (tmp_path / "psd.conf").write_text(text)
+        before = time.monotonic()
+        shard.process.send_signal(signal.SIGHUP)
+        message = manager.until("RELOADING")
+        assert before - 1e-6 <= int(message["MONOTONIC_USEC"]) / 1e6 <= time.monotonic()
+        assert manager.until("READY")["STATUS"].startswith(status)
+    shard.stop()
+    assert manager.until("STOPPING")["STOPPING"] == "1"
+
+
+def test_it_asks_for_time_while_it_saves_or_restores_and_is_ready_only_after(
+    processes, manager, stock, tmp_path
+):
+    os.mkfifo(tmp_path / "pipe")
+    variables = manager.variables | dict(
+        LD_PRELOAD=BUILD / "tests/service/slow_disk.so",
+        ASAN_OPTIONS=os.environ.get("ASAN_OPTIONS", "") + ":verify_asan_link_order=0",
+        DISK_PIPE=tmp_path / "pipe",
+    )
+
+    def crawl(disk):
+        """The disk stands still, but for a read or a write each time that psd is quiet."""
+        n_extensions = 0
+        while n_extensions < 2:
+            try:
+                message = manager.hear(0.05)
+            except TimeoutError:
+                disk.write(b"x")
+                continue
+            assert "READY" not in message
+            n_extensions += (
+                list(message) == ["EXTEND_TIMEOUT_USEC"] and int(message["EXTEND_TIMEOUT_USEC"]) > 10**7
+            )
+        disk.write(b"x" * 60000)
+
+    with open(tmp_path / "pipe", "r+b", buffering=0) as disk:
+        shard = processes.shard("--data-dir=data", **variables)
+        manager.until("READY")
+        client = stock(shard)
+        for i in range(200):
+            client.declare(f"w{i}", shape=[1], init="constant(val=3)")
+        shard.process.terminate()
+        manager.until("STOPPING")
+        crawl(disk)
+        assert shard.process.wait(TIMEOUT) == 0
+    manager.backlog()
+    with open(tmp_path / "pipe", "r+b", buffering=0) as disk:
+        process = processes.start("psd", "--listen", shard.address, "--data-dir=data", **variables)
+        crawl(disk)
+        manager.until("READY")
+        assert stock(shard).get("w199") == [3]
+        process.terminate()
+        assert process.wait(TIMEOUT) == 0
+
+
+def test_the_watchdog_is_fed_while_idle_and_while_calls_wait(processes, manager, stock):
+    shard = processes.shard(**manager.watching)
+    waiting = stock(shard).start("Barrier", trainer=trainer(0, 2))
+    manager.until("READY")
+    assert [manager.until("WATCHDOG") for _ in range(8)] == [dict(WATCHDOG="1")] * 8
+    assert not waiting.done()
+    manager.socket.close()
+
+
+def hold_up_a_serving_thread(shard, client, tmp_path):
+    client.declare("w", shape=[1])
+    client.call("Checkpoint")
+    (path,) = tmp_path.glob("data/**/data.safetensors")
+    path.unlink()
+    os.mkfifo(path)
+    stream = Stream(client)
+    stream.hello(1)
+    stream.write(stream.number(Record(FETCH, payload=control.Fetch(id=1).SerializeToString())))
+    return path, stream.finish
+
+
+def hold_up_the_main_thread(shard, client, tmp_path):
+    (tmp_path / "psd.conf").unlink()
+    os.mkfifo(tmp_path / "psd.conf")
+    shard.process.send_signal(signal.SIGHUP)
+    return tmp_path / "psd.conf", lambda: None
+
+
+@pytest.mark.parametrize("hold_up", [hold_up_a_serving_thread, hold_up_the_main_thread])
+def test_the_watchdog_is_not_fed_while_a_thread_is_stuck(processes, manager, stock, tmp_path, hold_up):
+    (tmp_path / "psd.conf").touch()
+    shard = processes.shard("--config=psd.conf", "--data-dir=data", **manager.watching)
+    pipe, finish = hold_up(shard, stock(shard), tmp_path)
+    with ThreadPoolExecutor() as pool:
+        stuck = pool.submit(await_line, shard, "stuck for 1.")
+        while not stuck.done():  # a socket that is not read would hold psd up
+            manager.backlog()
+            wait([stuck], 0.05)
+    assert "the watchdog is not fed" in stuck.result()
+    manager.backlog()
+    await_line(shard, "stuck for")
+    await_line(shard, "stuck for")
+    starved = manager.backlog()
+    pipe.open("w").close()
+    pipe.unlink()
+    finish()
+    assert starved == [] and manager.until("WATCHDOG")
+    manager.socket.close()

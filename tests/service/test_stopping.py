@@ -1,0 +1,147 @@
+"""SIGTERM, psctl shutdown and --exit-when-done."""
+
+import shutil
+
+import pytest
+from guarded import Caller
+from support.processes import TIMEOUT
+from support.stock import refusal, trainer
+from support.waiting import until
+
+
+def ending(shard):
+    shard.log += shard.process.stderr.read()
+    return shard.process.wait(TIMEOUT)
+
+
+def stop(cluster, how):
+    if how == "SIGTERM":
+        for shard in cluster.shards:
+            shard.process.terminate()
+    else:
+        cluster.psctl("shutdown", PS_TRANSPORTS=how)
+    assert [ending(shard) for shard in cluster.shards] == [0] * len(cluster.shards)
+
+
+def n_waiting(client, job="default"):
+    return sum(member.waits_at_barrier for member in client.call("Status", job=job).job.run.members)
+
+
+@pytest.mark.parametrize("how", ["SIGTERM", "grpc", "shm"])
+def test_a_stop_wakes_all_who_wait_and_saves_the_model(processes, stock, how):
+    cluster = processes.cluster(2, "--data-dir=data{}")
+    clients = [stock(shard) for shard in cluster.shards]
+    cluster.psctl("declare", "kept", "--shape=2", "--optimizer=add")
+    cluster.psctl("send", "kept", "[3, 4]")
+    callers = [
+        Caller(processes, cluster.servers, PS_TRANSPORTS=transport, PS_RANK=rank, PS_TRAINERS=3)
+        for rank, transport in enumerate(["grpc", "shm"])
+    ]
+    for caller in callers:
+        caller.do("connect")
+        caller.begin("barrier")
+    unary = clients[0].start("Barrier", job="other", trainer=trainer(0, 2))
+    until(lambda: n_waiting(clients[0]) == 2 and n_waiting(clients[0], "other"))
+    stop(cluster, how)
+    assert refusal(unary.result) == ("UNAVAILABLE", "the server is shutting down")
+    for caller in callers:
+        for status, message in (caller.outcome(), caller.attempt("step")):
+            assert status == "PS_STOPPED" and "the server is shutting down" in message and "shard " in message
+        caller.close()
+    for shard in cluster.shards:
+        shard.start()
+    assert cluster.json("get", "kept") == [3, 4]
+
+
+@pytest.mark.parametrize("transport", ["grpc", "shm"])
+def test_trainers_recover_from_the_stop_of_one_shard_and_lose_no_step(processes, stock, transport):
+    cluster = processes.cluster(2, "--data-dir=data{}")
+    first, second = callers = [
+        Caller(processes, cluster.servers, PS_TRANSPORTS=transport, PS_RANK=rank, PS_TRAINERS=2)
+        for rank in range(2)
+    ]
+    for caller in callers:
+        caller.do("connect declare send step")
+    assert first.do("get") == second.do("get") == -1
+    first.begin("barrier")
+    client = stock(cluster.shards[0])
+    until(lambda: n_waiting(client))
+    cluster.shards[0].stop()
+    assert first.outcome()[0] == "PS_STOPPED"
+    first.begin("recover")
+    cluster.shards[0].start()
+    assert first.outcome()[0] == "PS_OK"
+    assert second.attempt("barrier")[0] in ("PS_STOPPED", "PS_RESTARTED")
+    second.do("recover")
+    for caller in callers:
+        caller.do("send step")
+    for caller in callers:
+        assert caller.do("get complete") == -2
+
+
+def test_every_write_that_was_answered_is_in_the_final_checkpoint_and_no_other(processes, stock):
+    cluster = processes.cluster(1, "--data-dir=data")
+    caller = Caller(processes, cluster.servers, PS_OBSERVER=1, PS_RESEND=0, PS_TIMEOUT=2)
+    caller.do("connect declare send")
+    cluster.shards[0].process.terminate()
+    n_answered = 1
+    while (status := caller.attempt("send")[0]) == "PS_OK":
+        n_answered += 1
+    assert ending(cluster.shards[0]) == 0
+    cluster.shards[0].start()
+    assert cluster.json("get", "w") == [-n_answered], status
+
+
+def test_shutdown_reports_a_failed_save(processes, tmp_path):
+    cluster = processes.cluster(2, "--data-dir=data{}")
+    cluster.psctl("declare", "w", "--shape=2")
+    shutil.rmtree(tmp_path / "data1")
+    (tmp_path / "data1").touch()
+    message = cluster.psctl("shutdown", status=1).stderr
+    assert "shard 1 at" in message and "job 'default' was not saved" in message
+    assert [ending(shard) for shard in cluster.shards] == [0, 1]
+
+
+def test_shutdown_stops_no_shard_unless_it_reaches_all(processes, stock):
+    cluster = processes.cluster(2)
+    cluster.shards[1].stop()
+    assert "shard 1 at" in cluster.psctl("--timeout=1", "shutdown", status=1).stderr
+    assert stock(cluster.shards[0]).call("Status").shard == 0
+
+
+def test_exit_when_done_waits_for_the_last_trainer_and_saves(processes):
+    cluster = processes.cluster(2, "--exit-when-done", "--data-dir=data{}")
+    for expected in (-1, -2):  # the run before the restart does not count
+        cluster.psctl("declare", "by-an-observer", "--shape=1")
+        callers = [Caller(processes, cluster.servers, PS_RANK=rank, PS_TRAINERS=2) for rank in range(2)]
+        for caller in callers:
+            caller.do("connect declare send step")
+        for caller in callers:
+            caller.do("complete")
+            cluster.psctl("status")
+            assert caller.do("get") == expected
+            caller.close()
+        assert [ending(shard) for shard in cluster.shards] == [0, 0]
+        for shard in cluster.shards:
+            shard.start()
+
+
+@pytest.mark.parametrize("elastic", [0, 1])
+def test_exit_when_done_fails_once_the_trainers_of_a_failed_run_stay_away(processes, elastic):
+    shard = processes.shard("--exit-when-done", "--data-dir=data")
+    caller = Caller(processes, shard.address, PS_JOIN_TIMEOUT=0.5, PS_ELASTIC=elastic)
+    caller.do("connect declare send step get")
+    caller.close()
+    assert ending(shard) == 1
+    assert "job 'default': its run failed, and no other began" in shard.log
+    shard.start()
+    assert "at step 1" in shard.log
+
+
+def test_exit_when_done_succeeds_if_a_second_run_completes(processes):
+    shard = processes.shard("--exit-when-done")
+    for words in ("connect", "connect complete"):
+        caller = Caller(processes, shard.address)
+        caller.do(words)
+        caller.close()
+    assert ending(shard) == 0
