@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "common/mpi_module.h"
+#include "common/pem.h"
 #include "common/placement.h"
 #include "common/textfile.h"
 
@@ -185,24 +186,33 @@ static PsStatus read_transports(PsConfig *config, PsOptions *options, PsMpiPlace
     return PS_OK;
 }
 
-static PsStatus read_pem(const char *given, const char *name, char **textp, PsError *error)
+static PsStatus read_pem(const char *path, const char *name, char **textp, PsError *error)
 {
-    const char *path = text_or(given, name, NULL);
-    if (path && textfile_read(path, textp, error) != PS_OK)
-        return error_prefix(error, "%s", name);
-    if (path && !strstr(*textp, "-----BEGIN "))
-        return error_set(error, PS_INVALID, "%s: %s is not in PEM", name, path);
+    return path && textfile_read(path, textp, error) != PS_OK ? error_prefix(error, "%s", name) : PS_OK;
+}
+
+static PsStatus read_certificates(PsCertificates *certificates, const PsOptions *options, PsError *error)
+{
+    const char *roots = text_or(options->tls_ca, "PS_TLS_CA", NULL),
+               *chain = text_or(options->tls_cert, "PS_TLS_CERT", NULL),
+               *key = text_or(options->tls_key, "PS_TLS_KEY", NULL);
+    if (!chain != !key || (chain && !roots))
+        return error_set(error, PS_INVALID, "mutual TLS needs all of PS_TLS_CA, PS_TLS_CERT and PS_TLS_KEY");
+    if (!roots)
+        return PS_OK;
+    TRY(read_pem(roots, "PS_TLS_CA", &certificates->roots, error));
+    TRY(read_pem(chain, "PS_TLS_CERT", &certificates->chain, error));
+    TRY(read_pem(key, "PS_TLS_KEY", &certificates->key, error));
+    bool expired = false;
+    TRY(pem_check(chain, key, roots, &expired, error));
+    if (expired) /* a server would hang up without saying why */
+        return error_set(error, PS_UNAUTHENTICATED, "PS_TLS_CERT: the certificate in %s has expired", chain);
     return PS_OK;
 }
 
 static PsStatus read_credentials(PsConfig *config, const PsOptions *options, PsError *error)
 {
-    PsCertificates *certificates = &config->certificates;
-    TRY(read_pem(options->tls_ca, "PS_TLS_CA", &certificates->roots, error));
-    TRY(read_pem(options->tls_cert, "PS_TLS_CERT", &certificates->chain, error));
-    TRY(read_pem(options->tls_key, "PS_TLS_KEY", &certificates->key, error));
-    if (!certificates->chain != !certificates->key || (certificates->chain && !certificates->roots))
-        return error_set(error, PS_INVALID, "mutual TLS needs all of PS_TLS_CA, PS_TLS_CERT and PS_TLS_KEY");
+    TRY(read_certificates(&config->certificates, options, error));
     const char *path = text_or(options->token_file, "PS_TOKEN_FILE", NULL);
     g_auto(GStrv) tokens = NULL;
     if (path && textfile_read_tokens(path, &tokens, error) != PS_OK)
@@ -218,7 +228,7 @@ PsStatus config_init(PsConfig *config, const PsOptions *given, PsError *error)
     *config = (PsConfig){.rank = -1};
     PsOptions options = PS_OPTIONS_INIT;
     TRY(config_read_struct(&options, given, "PsOptions", error));
-    PsMpiPlace place;
+    PsMpiPlace place = {0};
     TRY(read_transports(config, &options, &place, error));
     if (!config->over_mpi)
         TRY(read_servers(config, text_or(options.servers, "PS_SERVERS", "127.0.0.1:7164"), error));

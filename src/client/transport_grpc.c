@@ -79,9 +79,6 @@ static void explain(const PsGrpcChannel *channel, const char *details, PsError *
     else if (has_tls && (strstr(details, "SSL_ERROR_SSL") || strstr(details, "Peer name") ||
                          strstr(details, "SSL routines")))
         error_format(why, PS_UNAUTHENTICATED, "TLS failed: %s", details);
-    else if (has_tls && (strstr(details, "Failed to create secure") || strstr(details, "empty address list")))
-        error_format(why, PS_INVALID,
-                     "PS_TLS_CA, PS_TLS_CERT and PS_TLS_KEY must be certificates and their key in PEM");
     else if (!channel->has_heard && (strstr(details, "Socket closed") || strstr(details, "reset by peer")))
         error_format(why, PS_UNAVAILABLE, "%s; %s", details,
                      has_tls ? "the server may want a client certificate that it trusts (PS_TLS_CERT)"

@@ -26,7 +26,7 @@ checkpoint_files = declare_dependency(
   link_with: static_library('checkpoint', checkpoint_sources, dependencies: [common, json_glib]),
   dependencies: [common, json_glib])
 
-server_needs = [dependency('libsystemd'), dependency('openssl')]
+server_needs = [dependency('libsystemd')]
 server_inside = declare_dependency(
   link_with: static_library('server', server_sources, dependencies: [checkpoint_files, server_needs],
                             c_args: vectorise + ['-DG_LOG_USE_STRUCTURED']),

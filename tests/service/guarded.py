@@ -143,7 +143,7 @@ def reload(shard):
 
 
 def isolated(source, target):
-    """The start of a command line that has a mount namespace of its own, with `source` in place of `target`."""
+    """Begins a command line that has its own mount namespace, with `source` in place of `target`."""
     script = 'mount --no-mtab --bind "$1" "$2" && shift 2 && exec "$@"'
     command = [
         "/usr/bin/env",

@@ -1,6 +1,7 @@
 """What psd tells a service manager, heard on a socket of the test's own."""
 
 import os
+import re
 import signal
 import socket
 import time
@@ -136,13 +137,19 @@ def hold_up_the_main_thread(shard, client, tmp_path):
     return tmp_path / "psd.conf", lambda: None
 
 
+def await_stuck(shard, seconds):
+    while float(re.search(r"stuck for (\S+)", line := await_line(shard, "stuck for"))[1]) < seconds:
+        pass
+    return line
+
+
 @pytest.mark.parametrize("hold_up", [hold_up_a_serving_thread, hold_up_the_main_thread])
 def test_the_watchdog_is_not_fed_while_a_thread_is_stuck(processes, manager, stock, tmp_path, hold_up):
     (tmp_path / "psd.conf").touch()
     shard = processes.shard("--config=psd.conf", "--data-dir=data", **manager.watching)
     pipe, finish = hold_up(shard, stock(shard), tmp_path)
     with ThreadPoolExecutor() as pool:
-        stuck = pool.submit(await_line, shard, "stuck for 1.")
+        stuck = pool.submit(await_stuck, shard, 1)
         while not stuck.done():  # a socket that is not read would hold psd up
             manager.backlog()
             wait([stuck], 0.05)

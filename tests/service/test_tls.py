@@ -47,13 +47,14 @@ def test_a_client_without_a_good_certificate_reaches_no_method(secrets, mutual, 
         for transport in ("grpc", "shm"):
             caller = Caller(processes, mutual.address, PS_TRANSPORTS=transport, **variables)
             caller.begin("connect")
-            callers.append((caller, "PS_TLS_CERT" if ca else "PS_TLS_CA"))
+            callers.append((caller, certificate, "PS_TLS_CERT" if ca else "PS_TLS_CA"))
         with secrets.stock(mutual, None, certificate, ca) as client:
             for method, fields in CALLS.items():
                 assert refusal(client.call, method, **fields)[0] == "UNAVAILABLE"
-    for caller, advice in callers:
+    for caller, certificate, advice in callers:
         status, message = caller.outcome()
-        assert status in ("PS_TIMEOUT", "PS_UNAUTHENTICATED") and advice in message
+        assert advice in message
+        assert status == "PS_UNAUTHENTICATED" or (status == "PS_TIMEOUT" and certificate != "expired")
         caller.close()
     assert jobs(secrets, mutual) == before
 
@@ -85,10 +86,13 @@ def test_clients_refuse_at_once_a_server_without_a_good_certificate(secrets, pro
     "files, words",
     [
         (dict(PS_TLS_CA="missing"), "PS_TLS_CA: "),
-        (dict(PS_TLS_CA="read"), "is not in PEM"),
-        (dict(PS_TLS_CA="ca.key"), "in PEM"),
+        (dict(PS_TLS_CA="read"), "read is not a list of certificates in PEM"),
+        (dict(PS_TLS_CA="ca.key"), "ca.key is not a list"),
         (dict(PS_TLS_CA="ca.pem", PS_TLS_CERT="good.pem"), "needs all of"),
-        (dict(PS_TLS_CA="ca.pem", PS_TLS_CERT="good.pem", PS_TLS_KEY="expired.key"), "their key"),
+        (
+            dict(PS_TLS_CA="ca.pem", PS_TLS_CERT="good.pem", PS_TLS_KEY="expired.key"),
+            "not that certificate's private key",
+        ),
         (dict(PS_TOKEN_FILE="good.pem"), "line 1: a token is"),
         (dict(PS_TOKEN_FILE="/dev/null"), "has no token"),
     ],

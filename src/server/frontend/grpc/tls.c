@@ -1,16 +1,12 @@
 #include "server/frontend/grpc/tls.h"
 
-#include <openssl/err.h>
-#include <openssl/ssl.h>
-
+#include "common/pem.h"
 #include "common/textfile.h"
 
 typedef struct {
     PsTls *tls;
     uint64_t generation;
 } PsTlsPort;
-
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(SSL_CTX, SSL_CTX_free)
 
 void tls_init(PsTls *tls)
 {
@@ -23,37 +19,6 @@ void tls_clear(PsTls *tls)
     g_free(tls->key);
     g_free(tls->client_roots);
     g_ptr_array_unref(tls->ports);
-}
-
-static int no_password(char *buffer, int size, int writing, void *unused)
-{
-    return 0;
-}
-
-static PsStatus refuse(const char *path, const char *what, PsError *error)
-{
-    const char *reason = ERR_reason_error_string(ERR_peek_error());
-    ERR_clear_error();
-    return error_set(error, PS_INVALID, "%s is not %s (%s)", path, what, reason ?: "no reason given");
-}
-
-/* gRPC would only log what is wrong, and at a reload go on with the old ones. */
-static PsStatus check(const PsSettings *settings, PsError *error)
-{
-    g_autoptr(SSL_CTX) context = SSL_CTX_new(TLS_server_method());
-    SSL_CTX_set_default_passwd_cb(context, no_password);
-    if (SSL_CTX_use_certificate_chain_file(context, settings->tls_cert) != 1)
-        return refuse(settings->tls_cert, "a chain of certificates in PEM", error);
-    if (SSL_CTX_use_PrivateKey_file(context, settings->tls_key, SSL_FILETYPE_PEM) != 1 ||
-        SSL_CTX_check_private_key(context) != 1)
-        return refuse(settings->tls_key, "that certificate's private key, in PEM and with no password",
-                      error);
-    if (settings->tls_client_ca && SSL_CTX_load_verify_locations(context, settings->tls_client_ca, NULL) != 1)
-        return refuse(settings->tls_client_ca, "a list of certificates in PEM", error);
-    if (X509_cmp_current_time(X509_get0_notAfter(SSL_CTX_get0_certificate(context))) < 0)
-        g_warning("the certificate in %s has expired, so clients will refuse this server",
-                  settings->tls_cert);
-    return PS_OK;
 }
 
 static void replace(char **kept, char **fresh)
@@ -70,7 +35,11 @@ PsStatus tls_load(PsTls *tls, const PsSettings *settings, PsError *error)
     if (settings->tls_cert) {
         TRY(textfile_read(settings->tls_cert, &chain, error));
         TRY(textfile_read(settings->tls_key, &key, error));
-        TRY(check(settings, error));
+        bool expired = false;
+        TRY(pem_check(settings->tls_cert, settings->tls_key, settings->tls_client_ca, &expired, error));
+        if (expired)
+            g_warning("the certificate in %s has expired, so clients will refuse this server",
+                      settings->tls_cert);
     }
     LOCK(&tls->lock);
     if (tls->generation && (!chain != !tls->chain || !client_roots != !tls->client_roots))
