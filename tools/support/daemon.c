@@ -51,7 +51,11 @@ PsStatus daemon_start(PsDaemon *daemon, const char *const *flags, PsError *error
         else
             fputs(line, stderr);
     }
-    if (pthread_create(&daemon->copier, NULL, copy_log, daemon->log) != 0)
+    /* A forked child would reuse a stack of the usual size, and with it this thread's id, which stops TSan. */
+    pthread_attr_t small;
+    pthread_attr_init(&small);
+    pthread_attr_setstacksize(&small, 2 * MIB);
+    if (pthread_create(&daemon->copier, &small, copy_log, daemon->log) != 0)
         g_error("the system refused a thread");
     if (daemon->address)
         return PS_OK;
