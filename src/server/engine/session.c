@@ -115,6 +115,18 @@ void session_unwatch(PsSession *session, PsWaiter *waiter)
     waiter->listed = false;
 }
 
+PsStatus session_await_change(PsSession *session)
+{
+    LOCK(&session->job->lock);
+    return session_pend(session);
+}
+
+void session_announce_change(PsSession *session)
+{
+    LOCK(&session->job->lock);
+    job_settle(session->job);
+}
+
 static void describe_run_wait(const PsSession *session, const PsRun *run, GString *text)
 {
     if (session->applying_since != NEVER) {

@@ -36,6 +36,10 @@ PsStatus session_check_welcome(const PsSession *session, PsError *error);
 /* Wakes the waiter, once, when the operations that were pending since the last watch may have a chance. */
 void session_watch(PsSession *session, PsWaiter *waiter);
 void session_unwatch(PsSession *session, PsWaiter *waiter);
+/* For a front end with a condition of its own, in attached sessions: the first returns PS_PENDING, and the
+ * second wakes all who wait in the job. */
+PsStatus session_await_change(PsSession *session);
+void session_announce_change(PsSession *session);
 /* What pending operations wait for, in words; "" if nothing. */
 char *session_describe_wait(PsSession *session);
 

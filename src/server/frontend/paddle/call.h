@@ -1,0 +1,30 @@
+/* One call of sendrecv.SendRecvService, from its request's bytes to its reply's, with no socket. Its transport
+ * owns it, and lets one thread at a time use it. */
+#pragma once
+
+#include "common/frame.h"
+#include "server/frontend/paddle/phases.h"
+#include "server/frontend/paddle/request.h"
+#include "server/frontend/paddle/table_file.h"
+
+typedef struct {
+    PsPaddle *paddle;
+    PsPaddleMethod method;
+    PsWaiter waiter;
+    PsPaddleRequest request;
+    PsPaddlePlace place;
+    uint64_t ticket; /* of its checkpoint */
+    PsTableFile *file;
+    GBytes *reply; /* NULL stands for an empty message */
+} PsPaddleCall;
+
+/* Fill in the first three members, and leave the rest zero. The three below log their failures. */
+PsStatus paddle_call_read(PsPaddleCall *call, PsReader bytes, PsError *error);
+/* After PS_PENDING, call it again when the waiter is woken. */
+PsStatus paddle_call_attempt(PsPaddleCall *call, PsError *error);
+/* The PS_TIMEOUT with which a pending call ends. */
+PsStatus paddle_call_time_out(PsPaddleCall *call, PsError *error);
+/* The operation that it amounts to, for the meter. */
+unsigned paddle_call_op(const PsPaddleCall *call);
+/* The waiter is not woken after this. May be called again. */
+void paddle_call_clear(PsPaddleCall *call);

@@ -1,0 +1,191 @@
+#include "server/frontend/paddle/phases.h"
+
+PsPaddle *paddle_new(PsEngine *engine, PsPaddleEra era, uint32_t n_trainers, size_t max_reply)
+{
+    PsPaddle *paddle = g_new(PsPaddle, 1);
+    *paddle = (PsPaddle){
+        .engine = engine,
+        .era = era,
+        .n_trainers = n_trainers,
+        .max_reply = max_reply,
+        .lock = PTHREAD_MUTEX_INITIALIZER,
+        .sessions = g_ptr_array_new_with_free_func((GDestroyNotify)session_free),
+        .run = 1,
+        .numbers = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
+        .sent = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
+    };
+    return paddle;
+}
+
+/* Unless the sessions have completed, the engine fails their run and logs the ending. */
+static void end_run(PsPaddle *paddle, const PsError *ending)
+{
+    for (guint rank = 0; rank < paddle->sessions->len; rank++)
+        session_leave(paddle->sessions->pdata[rank], ending);
+    g_ptr_array_set_size(paddle->sessions, 0);
+    g_hash_table_remove_all(paddle->numbers);
+    g_hash_table_remove_all(paddle->sent);
+    paddle->ending = *ending;
+    paddle->run++;
+}
+
+static void break_off(PsPaddle *paddle, const char *why)
+{
+    int64_t step = session_steps(paddle->sessions->pdata[0]) + (paddle->turn == TURN_SEND);
+    PsError ending;
+    if (paddle->sync)
+        error_format(&ending, PS_TRAINER_LOST, "%s, and %u of %u %s barriers came for step %" PRId64, why,
+                     paddle->n_barriers, paddle->n_active, paddle->turn == TURN_SEND ? "batch" : "fetch",
+                     step);
+    else
+        error_format(&ending, PS_TRAINER_LOST, "%s, and %u of %u trainers completed", why,
+                     paddle->n_trainers - paddle->n_active, paddle->n_trainers);
+    end_run(paddle, &ending);
+}
+
+void paddle_free(PsPaddle *paddle)
+{
+    if (paddle->sessions->len)
+        break_off(paddle, "psd stopped");
+    g_ptr_array_unref(paddle->sessions);
+    g_hash_table_unref(paddle->numbers);
+    g_hash_table_unref(paddle->sent);
+    g_free(paddle);
+}
+
+/* Paddle's trainers do not say their mode. They are async if no variable waits for steps. */
+static PsStatus choose_mode(PsPaddle *paddle, PsSession *observer, PsError *error)
+{
+    g_autoptr(GPtrArray) parts = NULL;
+    TRY(session_list(observer, "", SIZE_MAX, &parts, error));
+    paddle->sync = false;
+    for (guint i = 0; i < parts->len; i++) {
+        const PsDefinition *definition = &((PsPart *)parts->pdata[i])->definition;
+        paddle->sync |= *definition->optimizer && !definition->on_arrival;
+    }
+    paddle->turn = paddle->era == PADDLE_1X ? TURN_GET : TURN_SEND;
+    paddle->n_active = paddle->n_trainers;
+    paddle->n_barriers = 0;
+    return PS_OK;
+}
+
+static PsStatus join(PsPaddle *paddle, PsError *error)
+{
+    PsRules rules = {paddle->n_trainers, paddle->sync ? MODE_SYNC : MODE_ASYNC, .lease = MAX_LEASE,
+                     .join_timeout = MAX_LEASE};
+    while (paddle->sessions->len < paddle->n_trainers) {
+        g_autoptr(PsSession) session = NULL;
+        TRY(session_new(paddle->engine, DEFAULT_JOB, MAX_LEASE, &session, error));
+        PsAttach attach = {.create = true, .rules = &rules, .rank = paddle->sessions->len};
+        PsStatus status = session_attach(session, &attach, &(PsAttachment){0}, error);
+        if (status == PS_PENDING)
+            return error_set(error, PS_CONFLICT, "other clients are training or restoring the default job");
+        TRY(status);
+        g_ptr_array_add(paddle->sessions, g_steal_pointer(&session));
+    }
+    return PS_OK;
+}
+
+/* Begins a run if there is none, and fails if the call's own has ended. */
+static PsStatus enter(PsPaddle *paddle, PsPaddlePlace *place, PsError *error)
+{
+    place->waits = false;
+    if (place->run && place->run != paddle->run) {
+        *error = paddle->ending;
+        return error->status;
+    }
+    if (!paddle->sessions->len)
+        TRY(choose_mode(paddle, place->observer, error));
+    if (join(paddle, error) != PS_OK || session_check_welcome(paddle->sessions->pdata[0], error) != PS_OK) {
+        end_run(paddle, error);
+        return error->status;
+    }
+    for (guint rank = 0; rank < paddle->sessions->len; rank++)
+        session_renew(paddle->sessions->pdata[rank]);
+    place->run = paddle->run;
+    return PS_OK;
+}
+
+/* A checkpoint may hold the step back, though all have taken it. */
+static PsStatus await_applied(PsSession *session, PsError *error)
+{
+    g_autoptr(GBytes) state = NULL;
+    return session_progress(session, session_steps(session), 0, &(int64_t){0}, &state, error);
+}
+
+PsStatus paddle_await_turn(PsPaddle *paddle, PsPaddlePlace *place, PsPaddleTurn turn, PsError *error)
+{
+    TRY(enter(paddle, place, error));
+    if (!paddle->sync || turn == TURN_ANY)
+        return PS_OK;
+    PsStatus status = paddle->turn == turn ? await_applied(paddle->sessions->pdata[0], error) : PS_PENDING;
+    place->waits = status == PS_PENDING;
+    return place->waits ? session_await_change(place->observer) : status;
+}
+
+/* The ranks of those who have completed step too, with no gradients: nobody knows which they are, and Paddle
+ * goes on dividing by the number that it began with. */
+static PsStatus end_turn_if_due(PsPaddle *paddle, PsError *error)
+{
+    if (!paddle->sync || paddle->n_barriers < paddle->n_active)
+        return PS_OK;
+    bool steps = paddle->turn == TURN_SEND;
+    paddle->turn = steps ? TURN_GET : TURN_SEND;
+    paddle->n_barriers = 0;
+    g_hash_table_remove_all(paddle->sent);
+    for (guint rank = 0; steps && rank < paddle->sessions->len; rank++) {
+        PsSession *session = paddle->sessions->pdata[rank];
+        TRY(session_step(session, &(PsStep){session_steps(session), .weight = 1}, error));
+    }
+    if (!steps)
+        session_announce_change(paddle->sessions->pdata[0]);
+    return PS_OK;
+}
+
+PsStatus paddle_barrier(PsPaddle *paddle, PsPaddlePlace *place, PsPaddleTurn turn, PsError *error)
+{
+    TRY(paddle_await_turn(paddle, place, turn, error));
+    paddle->n_barriers += paddle->sync;
+    return end_turn_if_due(paddle, error);
+}
+
+PsStatus paddle_complete(PsPaddle *paddle, PsPaddlePlace *place, PsError *error)
+{
+    TRY(enter(paddle, place, error));
+    /* A trainer's last step ends with its fetch barrier, which must not stand in for another's. */
+    if (paddle->turn == TURN_GET && paddle->n_barriers)
+        paddle->n_barriers--;
+    if (--paddle->n_active)
+        return end_turn_if_due(paddle, error);
+
+    PsStatus status = PS_OK;
+    for (guint rank = 0; status == PS_OK && rank < paddle->sessions->len; rank++)
+        status = session_complete(paddle->sessions->pdata[rank], error);
+    if (status == PS_OK)
+        error_format(error, PS_MISUSE, "all %u trainers have completed", paddle->n_trainers);
+    end_run(paddle, error);
+    return status;
+}
+
+PsStatus paddle_open(PsPaddle *paddle, uint32_t rank, const char *name, PsAccess *access, PsPart **partp,
+                     PsError *error)
+{
+    PsSession *session = paddle->sessions->pdata[rank];
+    if (!g_hash_table_contains(paddle->numbers, name))
+        g_hash_table_insert(paddle->numbers, g_strdup(name),
+                            GUINT_TO_POINTER(g_hash_table_size(paddle->numbers) + 1));
+    *access = (PsAccess){GPOINTER_TO_UINT(g_hash_table_lookup(paddle->numbers, name)) - 1,
+                         session_steps(session)};
+    PsBound bound;
+    TRY(session_open(session, access->variable, name, 0, &bound, error));
+    *partp = bound.part;
+    return PS_OK;
+}
+
+void paddle_give_up(PsPaddle *paddle, PsPaddlePlace *place, const char *why, PsError *error)
+{
+    if (place->run == paddle->run)
+        break_off(paddle, why);
+    place->waits = false;
+    *error = paddle->ending;
+}

@@ -1,0 +1,66 @@
+/* Paddle's trainers as one run of the default job. Their barriers do not say who sent them, so this counts
+ * them, and moves a session for each rank through the engine's step once all have come. The engine holds the
+ * gradients, applies them and keeps the calls that wait.
+ *
+ * A run begins with the first call that takes part in it. The service owns the object, and any thread may
+ * call it. */
+#pragma once
+
+#include "server/engine/session.h"
+
+typedef enum {
+    PADDLE_OFF,
+    PADDLE_2018,
+    PADDLE_1X,
+} PsPaddleEra;
+
+typedef enum {
+    TURN_SEND, /* gradients, ended by the batch barriers */
+    TURN_GET,  /* reads, ended by the fetch barriers */
+    TURN_ANY,
+} PsPaddleTurn;
+
+typedef struct {
+    PsEngine *engine;
+    PsPaddleEra era;
+    uint32_t n_trainers;
+    size_t max_reply;
+
+    pthread_mutex_t lock; /* guards the rest */
+    GPtrArray *sessions;  /* by rank; empty between runs */
+    uint64_t run;         /* counts from 1 */
+    PsError ending;       /* of the run before */
+    bool sync;
+    PsPaddleTurn turn;
+    uint32_t n_active;   /* trainers that have not completed */
+    uint32_t n_barriers; /* of this turn */
+    GHashTable *numbers; /* by which the sessions know the variables: by name, plus 1 */
+    GHashTable *sent;    /* the names of this step's gradients */
+} PsPaddle;
+
+/* One call's place in the run. */
+typedef struct {
+    PsSession *observer; /* attached; it is this session that a waiter watches */
+    uint64_t run;        /* 0 until it has found one */
+    bool waits;
+} PsPaddlePlace;
+
+PsPaddle *paddle_new(PsEngine *engine, PsPaddleEra era, uint32_t n_trainers, size_t max_reply);
+/* After all calls, and before the engine. */
+void paddle_free(PsPaddle *paddle);
+
+/* ---- These expect the lock to be held ---- */
+
+/* PS_PENDING until it is that turn, which it always is in an async run. */
+PsStatus paddle_await_turn(PsPaddle *paddle, PsPaddlePlace *place, PsPaddleTurn turn, PsError *error);
+/* Counts a barrier that ends the turn, once it is that turn. */
+PsStatus paddle_barrier(PsPaddle *paddle, PsPaddlePlace *place, PsPaddleTurn turn, PsError *error);
+PsStatus paddle_complete(PsPaddle *paddle, PsPaddlePlace *place, PsError *error);
+
+/* Fills in the variable and the step of an access by that rank's session. */
+PsStatus paddle_open(PsPaddle *paddle, uint32_t rank, const char *name, PsAccess *access, PsPart **partp,
+                     PsError *error);
+
+/* Ends the run, since Paddle's trainers do not survive a failed call. `why` says what became of the one that
+ * waited. Sets the error to how far the step had come. */
+void paddle_give_up(PsPaddle *paddle, PsPaddlePlace *place, const char *why, PsError *error);

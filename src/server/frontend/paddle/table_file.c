@@ -1,0 +1,116 @@
+#include "server/frontend/paddle/table_file.h"
+
+#include <unistd.h>
+
+#include "server/checkpoint/files.h"
+#include "server/frontend/paddle/tensors.h"
+
+#define PORTION (4 * MIB)
+
+/* The fields of Paddle's TensorDesc. */
+#define DATA_TYPE_TAG (1 << 3)
+#define DIM_TAG (2 << 3)
+
+/* First the ids go out, as the table is scanned. Their number then says where the rows belong. */
+struct PsTableFile {
+    PsSession *observer;
+    size_t width;
+    char *path;
+    PsFile partial;
+    uint64_t end;
+    uint32_t position; /* of the scan */
+    bool scanned;
+    uint64_t n_ids, n_rows;
+};
+
+typedef struct __attribute__((packed)) {
+    uint32_t version;
+    uint64_t n_ids;
+} PsIdsHead;
+
+typedef struct __attribute__((packed)) {
+    int64_t height;
+    uint32_t version;
+    uint32_t description_size;
+} PsTensorHead;
+
+PsTableFile *table_file_new(const PsEngine *engine, PsSession *observer, size_t width, const char *path)
+{
+    g_autofree char *job = shelf_job_name(DEFAULT_JOB);
+    PsTableFile *file = g_new(PsTableFile, 1);
+    *file = (PsTableFile){observer, width, g_build_filename(engine->storage.directory, job, "paddle", path, NULL),
+                          FILE_CLOSED, sizeof(PsIdsHead)};
+    return file;
+}
+
+void table_file_free(PsTableFile *file)
+{
+    if (file->partial.fd >= 0)
+        unlink(file->partial.path);
+    file_close(&file->partial);
+    g_free(file->path);
+    g_free(file);
+}
+
+static PsStatus create(PsTableFile *file, PsError *error)
+{
+    g_autofree char *directory = g_path_get_dirname(file->path);
+    g_autofree char *partial = g_strdup_printf("%s/.%016" PRIx64 ".partial", directory, random_identity());
+    TRY(files_make_directory(directory, error));
+    return file_create(&file->partial, partial, error);
+}
+
+static PsStatus append(PsTableFile *file, const void *bytes, size_t size, PsError *error)
+{
+    file->end += size;
+    return file_write(&file->partial, file->end - size, bytes, size, error);
+}
+
+static PsStatus write_heads(PsTableFile *file, PsError *error)
+{
+    g_autoptr(GByteArray) description = g_byte_array_new();
+    paddle_append_field(description, DATA_TYPE_TAG, SENDRECV__VARIABLE_MESSAGE__TYPE__FP32);
+    paddle_append_field(description, DIM_TAG, file->n_ids);
+    paddle_append_field(description, DIM_TAG, file->width);
+    TRY(file_write(&file->partial, 0, &(PsIdsHead){0, file->n_ids}, sizeof(PsIdsHead), error));
+    TRY(append(file, &(PsTensorHead){(int64_t)file->n_ids, 0, description->len}, sizeof(PsTensorHead), error));
+    return append(file, description->data, description->len, error);
+}
+
+static PsStatus write_ids(PsTableFile *file, PsError *error)
+{
+    g_autofree PsBatch *batch = NULL;
+    TRY(session_scan(file->observer, 0, &file->position, SIZE_MAX, &batch, error));
+    TRY(append(file, batch->keys, batch->n_keys * sizeof(int64_t), error));
+    file->n_ids += batch->n_keys;
+    file->scanned = file->position == 0;
+    return file->scanned ? write_heads(file, error) : PS_OK;
+}
+
+static PsStatus write_rows(PsTableFile *file, PsError *error)
+{
+    size_t row_size = file->width * sizeof(float), n_rows = MIN(file->n_ids - file->n_rows, PORTION / row_size);
+    size_t size = n_rows * row_size;
+    g_autofree int64_t *ids = g_new(int64_t, n_rows);
+    g_autofree float *rows = g_malloc(size);
+    TRY(file_read(&file->partial, sizeof(PsIdsHead) + file->n_rows * sizeof *ids, ids, n_rows * sizeof *ids,
+                  error));
+    TRY(session_read(file->observer, &(PsAccess){.rows = true, .ids = ids, .n_ids = n_rows}, rows, &size, error));
+    file->n_rows += n_rows;
+    return append(file, rows, size, error);
+}
+
+PsStatus table_file_advance(PsTableFile *file, PsError *error)
+{
+    if (file->partial.fd < 0)
+        TRY(create(file, error));
+    if (!file->scanned)
+        return write_ids(file, error) ?: PS_PENDING;
+    if (file->n_rows < file->n_ids)
+        return write_rows(file, error) ?: PS_PENDING;
+    TRY(file_sync(&file->partial, error));
+    TRY(files_rename(file->partial.path, file->path, error));
+    file_close(&file->partial);
+    g_info("wrote %" PRIu64 " rows for Paddle to %s", file->n_rows, file->path);
+    return PS_OK;
+}
