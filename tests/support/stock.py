@@ -18,12 +18,12 @@ def generate():
         assert protoc.main(["protoc", f"-I{protos}", *outputs, *map(str, protos.glob("*.proto"))]) == 0
         sys.path.insert(0, directory)
         try:
-            return [importlib.import_module(name) for name in ("ps_pb2", "control_pb2", "ps_pb2_grpc")]
+            return [importlib.import_module(name) for name in ("ps_pb2", "control_pb2", "ps_pb2_grpc", "sendrecv_pb2")]
         finally:
             sys.path.remove(directory)
 
 
-pb, control, services = generate()
+pb, control, services, sendrecv = generate()
 
 
 def floats(values):

@@ -111,7 +111,7 @@ static PsStatus serve_get(PsPaddleCall *call, PsError *error)
 {
     PsPart *part = NULL;
     TRY(open_variable(call, call->request.variable, &part, error));
-    if (call->request.asks == ASKS_GET && part->dense)
+    if (call->request.asks == ASKS_GET)
         TRY(await_turn(call, TURN_GET, error));
     return paddle_read_whole(call->place.observer, part, &call->request, call->paddle->max_reply, &call->reply,
                              error);

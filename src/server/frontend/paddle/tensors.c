@@ -3,6 +3,7 @@
 #include "common/row_plan.h"
 #include "common/vector.h"
 
+#define IDS_AT_ONCE 1024
 #define SERIALIZED_TAG (8 << 3 | PROTOBUF_C_WIRE_TYPE_LENGTH_PREFIXED)
 
 static const struct {
@@ -142,13 +143,43 @@ static PsStatus read_block(PsSession *observer, const PsDefinition *definition, 
     return session_read(observer, &(PsAccess){.block = (uint32_t)block}, values, &size, error);
 }
 
-PsStatus paddle_read_whole(PsSession *observer, const PsPart *part, const PsPaddleRequest *request,
+/* A table has no height, so it is a tensor only if its ids count up from 0, as an import leaves them. */
+static PsStatus read_table(PsSession *observer, PsPart *part, const PsPaddleRequest *request,
+                           size_t max_reply, GBytes **replyp, PsError *error)
+{
+    PsPartInfo info;
+    part_describe(part, &info);
+    size_t height = info.tally.rows, width = part->definition.width;
+    Sendrecv__VariableMessage message = SENDRECV__VARIABLE_MESSAGE__INIT;
+    message.varname = (char *)request->reply_name;
+    message.data_type = SENDRECV__VARIABLE_MESSAGE__TYPE__FP32;
+    message.dims = (int64_t[]){(int64_t)height, (int64_t)width};
+    message.n_dims = 2;
+    uint8_t *room = NULL;
+    TRY(begin_reply(&message, height * width * sizeof(float), max_reply, replyp, &room, error));
+    bool whole = height > 0;
+    for (size_t first = 0; whole && first < height; first += IDS_AT_ONCE) {
+        int64_t ids[IDS_AT_ONCE];
+        uint8_t found[IDS_AT_ONCE];
+        PsAccess access = {.rows = true, .ids = ids, .n_ids = MIN(IDS_AT_ONCE, height - first), .found = found};
+        for (size_t i = 0; i < access.n_ids; i++)
+            ids[i] = (int64_t)(first + i);
+        size_t size = access.n_ids * width * sizeof(float);
+        TRY(session_read(observer, &access, room + first * width * sizeof(float), &size, error));
+        whole = !memchr(found, 0, access.n_ids);
+    }
+    return whole ? PS_OK
+                 : error_set(error, PS_INVALID,
+                             "a table is read whole only if its ids count up from 0; import its rows, or "
+                             "declare the variable with a shape");
+}
+
+PsStatus paddle_read_whole(PsSession *observer, PsPart *part, const PsPaddleRequest *request,
                            size_t max_reply, GBytes **replyp, PsError *error)
 {
     const PsDefinition *definition = &part->definition;
     if (part->table)
-        return error_set(error, PS_INVALID, "a table has no height, so it cannot be read whole; declare the "
-                                            "variable with a shape, or use psctl export");
+        return read_table(observer, part, request, max_reply, replyp, error);
     size_t known = 0;
     while (known < G_N_ELEMENTS(paddle_dtypes) && paddle_dtypes[known].ours != definition->dtype)
         known++;

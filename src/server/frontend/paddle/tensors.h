@@ -12,7 +12,7 @@ PsStatus paddle_send_gradient(PsSession *session, PsAccess access, const PsPart 
                               const PsPaddleRequest *request, PsError *error);
 
 /* These read through an observer that knows the part as number 0, into a packed VariableMessage. */
-PsStatus paddle_read_whole(PsSession *observer, const PsPart *part, const PsPaddleRequest *request,
+PsStatus paddle_read_whole(PsSession *observer, PsPart *part, const PsPaddleRequest *request,
                            size_t max_reply, GBytes **replyp, PsError *error);
 PsStatus paddle_read_rows(PsSession *observer, const PsPart *part, const PsPaddleRequest *request,
                           size_t max_reply, GBytes **replyp, PsError *error);
