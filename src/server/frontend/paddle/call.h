@@ -2,7 +2,6 @@
  * owns it, and lets one thread at a time use it. */
 #pragma once
 
-#include "common/frame.h"
 #include "server/frontend/paddle/phases.h"
 #include "server/frontend/paddle/request.h"
 #include "server/frontend/paddle/table_file.h"
@@ -13,6 +12,9 @@ typedef struct {
     PsWaiter waiter;
     PsPaddleRequest request;
     PsPaddlePlace place;
+    size_t request_size;
+    bool parked;
+    PsCharge charge; /* for the request, while it is parked */
     uint64_t ticket; /* of its checkpoint */
     PsTableFile *file;
     GBytes *reply; /* NULL stands for an empty message */
@@ -24,7 +26,7 @@ PsStatus paddle_call_read(PsPaddleCall *call, PsReader bytes, PsError *error);
 PsStatus paddle_call_attempt(PsPaddleCall *call, PsError *error);
 /* The PS_TIMEOUT with which a pending call ends. */
 PsStatus paddle_call_time_out(PsPaddleCall *call, PsError *error);
-/* The operation that it amounts to, for the meter. */
-unsigned paddle_call_op(const PsPaddleCall *call);
+/* Tells the meter how it ended. */
+void paddle_call_count(const PsPaddleCall *call, PsStatus status, PsTime arrived_at);
 /* The waiter is not woken after this. May be called again. */
 void paddle_call_clear(PsPaddleCall *call);

@@ -1,5 +1,8 @@
 #include "server/frontend/paddle/phases.h"
 
+/* All ranks join at once, so this is only how long --exit-when-done waits for a run after one that failed. */
+#define PATIENCE (300 * SECOND)
+
 PsPaddle *paddle_new(PsEngine *engine, PsPaddleEra era, uint32_t n_trainers, size_t max_reply)
 {
     PsPaddle *paddle = g_new(PsPaddle, 1);
@@ -72,7 +75,7 @@ static PsStatus choose_mode(PsPaddle *paddle, PsSession *observer, PsError *erro
 static PsStatus join(PsPaddle *paddle, PsError *error)
 {
     PsRules rules = {paddle->n_trainers, paddle->sync ? MODE_SYNC : MODE_ASYNC, .lease = MAX_LEASE,
-                     .join_timeout = MAX_LEASE};
+                     .join_timeout = PATIENCE};
     while (paddle->sessions->len < paddle->n_trainers) {
         g_autoptr(PsSession) session = NULL;
         TRY(session_new(paddle->engine, DEFAULT_JOB, MAX_LEASE, &session, error));

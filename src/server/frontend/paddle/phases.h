@@ -7,12 +7,7 @@
 #pragma once
 
 #include "server/engine/session.h"
-
-typedef enum {
-    PADDLE_OFF,
-    PADDLE_2018,
-    PADDLE_1X,
-} PsPaddleEra;
+#include "server/settings.h"
 
 typedef enum {
     TURN_SEND, /* gradients, ended by the batch barriers */

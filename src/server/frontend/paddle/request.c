@@ -3,6 +3,7 @@
 #include "common/message.h"
 #include "server/store/budget.h"
 
+#define PADDLE_PATH "/sendrecv.SendRecvService/"
 #define NO_BARRIER_SUFFIX "@WITHOUT_BARRIER@RECV"
 #define MAX_PATH 1024
 
@@ -152,10 +153,10 @@ static const struct {
     [PADDLE_CHECKPOINT_NOTIFY] = {"CheckpointNotify", read_checkpoint},
 };
 
-PsPaddleMethod paddle_find_method(const char *name)
+PsPaddleMethod paddle_find_method(const char *path)
 {
-    PsPaddleMethod method = 0;
-    while (method < N_PADDLE_METHODS && !g_str_equal(methods[method].name, name))
+    PsPaddleMethod method = g_str_has_prefix(path, PADDLE_PATH) ? 0 : N_PADDLE_METHODS;
+    while (method < N_PADDLE_METHODS && !g_str_equal(methods[method].name, path + strlen(PADDLE_PATH)))
         method++;
     return method;
 }

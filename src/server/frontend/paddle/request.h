@@ -6,8 +6,6 @@
 #include "common/text.h"
 #include "sendrecv.pb-c.h"
 
-#define PADDLE_PATH "/sendrecv.SendRecvService/"
-
 typedef enum {
     PADDLE_SEND_VARIABLE,
     PADDLE_GET_VARIABLE,
@@ -49,8 +47,8 @@ typedef struct {
     const char *path; /* of a checkpoint's table file: relative, and with no ".." in it */
 } PsPaddleRequest;
 
-/* `name` is "SendVariable" and so on. N_PADDLE_METHODS if there is none. */
-PsPaddleMethod paddle_find_method(const char *name);
+/* `path` is "/sendrecv.SendRecvService/SendVariable" and so on. N_PADDLE_METHODS if there is none. */
+PsPaddleMethod paddle_find_method(const char *path);
 
 /* Clear the request also after a failure. */
 PsStatus paddle_request_parse(PsPaddleRequest *request, PsPaddleMethod method, PsReader bytes, PsError *error);
