@@ -37,7 +37,9 @@ class Unsupported(Exception):
     pass
 
 
-def translate(op: Any, known: dict[str, tuple[str, dict[str, str]]], whose: str) -> tuple[str, dict[str, float]]:
+def translate(
+    op: Any, known: dict[str, tuple[str, dict[str, str]]], whose: str
+) -> tuple[str, dict[str, float]]:
     if op.type not in known:
         raise Unsupported(f"psd has nothing like the op '{op.type}' of {whose}")
     name, keys = known[op.type]
@@ -45,7 +47,7 @@ def translate(op: Any, known: dict[str, tuple[str, dict[str, str]]], whose: str)
 
 
 def spell(name: str, settings: dict[str, float]) -> str:
-    return f"{name}({', '.join(f'{key}={float(value):.9g}' for key, value in settings.items())})"
+    return f"{name}({', '.join(f'{key}={np.float32(value)!s}' for key, value in settings.items())})"
 
 
 def value_of(scope: Any, name: str) -> Any:
@@ -61,7 +63,9 @@ def optimizer_of(block: Any, scope: Any) -> str:
         if other.type == "scale" and other.input("X") == [parameter] and name != "ftrl":
             settings["weight_decay"] = other.attr("scale")
         elif other.type != "sum" and not (other.type == "scale" and other.input("X") == other.output("Out")):
-            raise Unsupported(f"psd has nothing like the op '{other.type}' before the optimizer of {parameter}")
+            raise Unsupported(
+                f"psd has nothing like the op '{other.type}' before the optimizer of {parameter}"
+            )
     settings["lr"] = value_of(scope, op.input("LearningRate")[0]).item()
     if name == "adagrad":
         settings["initial_accumulator_value"] = value_of(scope, op.input("Moment")[0]).flat[0]
@@ -96,9 +100,11 @@ def write(main: Any, startup: Any, prefix: str) -> None:
         raise Unsupported("the main program is not a pserver's")
     if serve.attr("lr_decay_block_id") >= 0:
         raise Unsupported("psd runs no learning-rate schedule; set the rate with psctl tune")
-    mode = serve.attr("distributed_mode") if serve.has_attr("distributed_mode") else 1 - serve.attr("sync_mode")
-    if mode > 1:
-        raise Unsupported("psd serves sync and async trainers, not half-async or geo ones")
+    mode = (
+        serve.attr("distributed_mode") if serve.has_attr("distributed_mode") else 1 - serve.attr("sync_mode")
+    )
+    if mode > 1 or serve.has_attr("dc_asgd") and serve.attr("dc_asgd"):
+        raise Unsupported("psd serves sync and async trainers, not half-async, geo or DC-ASGD ones")
 
     scope = fluid.Scope()
     fluid.Executor(fluid.CPUPlace()).run(startup, scope=scope)
@@ -145,7 +151,9 @@ if __name__ == "__main__":
     parser.add_argument("startup", type=Path, help="its start-up program")
     parser.add_argument("prefix")
     arguments = parser.parse_args()
-    programs = [fluid.Program.parse_from_string(path.read_bytes()) for path in (arguments.main, arguments.startup)]
+    programs = [
+        fluid.Program.parse_from_string(path.read_bytes()) for path in (arguments.main, arguments.startup)
+    ]
     try:
         write(programs[0], programs[1], arguments.prefix)
     except Unsupported as problem:

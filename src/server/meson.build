@@ -8,6 +8,8 @@ server_sources = files(
   'frontend/service.c', 'frontend/transfer.c', 'frontend/unary.c', 'frontend/unary_methods.c',
   'frontend/grpc/listener.c', 'frontend/grpc/rpc.c', 'frontend/grpc/rpc_exchange.c',
   'frontend/grpc/rpc_unary.c', 'frontend/grpc/server.c', 'frontend/grpc/tls.c',
+  'frontend/grpc/rpc_paddle.c', 'frontend/paddle/call.c', 'frontend/paddle/phases.c',
+  'frontend/paddle/request.c', 'frontend/paddle/table_file.c', 'frontend/paddle/tensors.c',
   'frontend/rings/connection.c', 'frontend/rings/ring_server.c',
   'store/arena.c', 'store/budget.c', 'store/dense.c', 'store/gradient.c', 'store/initializer.c',
   'store/journal.c', 'store/optimizer.c', 'store/part.c', 'store/removals.c', 'store/row_format.c',

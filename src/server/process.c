@@ -142,6 +142,9 @@ static PsStatus restore_and_serve(const PsProcess *process, PsError *error)
     g_autoptr(PsService) service = service_new(settings->shard, settings->memory);
     PsEngine *engine = service->engine;
     service->settings = settings;
+    if (settings->paddle)
+        service->paddle = paddle_new(engine, settings->paddle, (uint32_t)settings->n_paddle_trainers,
+                                     settings->max_message);
     service->peers->gate = process->gate;
     engine->storage =
         (PsStorage){settings->data_directory, (unsigned)settings->n_kept, (unsigned)settings->full_every};

@@ -70,6 +70,8 @@ def main(model, mode, n_steps, endpoints, role, argument, directory=None):
     fluid.default_startup_program().random_seed = fluid.default_main_program().random_seed = 1
     loss = build(model)
     rank = int(argument) if role == "trainer" else 0
+    if model == "distributed":  # 1.8.5 compares an op's type with a list here, and so finds no table
+        fluid.transpiler.distribute_transpiler.LOOKUP_TABLE_TYPE = "lookup_table"
     transpiler = fluid.DistributeTranspiler()
     transpiler.transpile(rank, pservers=endpoints, trainers=TRAINERS, sync_mode=mode == "sync")
     if role == "trainer":

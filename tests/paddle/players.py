@@ -81,7 +81,9 @@ class Player:
     def start_send(self, name, gradient):
         suffix = f".trainer_{self.rank}" if self.server.n_trainers > 1 else ""
         variable, block, number = name.partition(".block")
-        return self.start("SendVariable", varname=f"{variable}@GRAD{block}{number}{suffix}", **gradient, **self.identity)
+        return self.start(
+            "SendVariable", varname=f"{variable}@GRAD{block}{number}{suffix}", **gradient, **self.identity
+        )
 
     def send(self, name, gradient):
         assert self.start_send(name, gradient).result() == b""

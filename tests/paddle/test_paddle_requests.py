@@ -57,7 +57,9 @@ def test_a_bad_read_gets_a_status_that_names_the_cause(serve):
     server.declare("w", "--shape", "2,2")
     player = server.players[0]
     assert refusal(player.get, "v") == ("NOT_FOUND", "'v': no variable 'v' has been declared")
-    assert "must end with @WITHOUT_BARRIER@RECV" in refusal(player.call, "GetVariableNoBarrier", varname="w")[1]
+    assert (
+        "must end with @WITHOUT_BARRIER@RECV" in refusal(player.call, "GetVariableNoBarrier", varname="w")[1]
+    )
     assert "names no table" in refusal(player.prefetch, [1])[1]
     assert "id 2 is outside" in refusal(player.prefetch, [2], table_name="w")[1]
     assert "its lod" in refusal(player.prefetch, [1], table_name="w", lod_level=1)[1]
@@ -79,7 +81,9 @@ def test_other_methods_are_unimplemented_and_so_are_all_without_the_flag(serve, 
     assert refusal(server.players[-1].batch_barrier)[0] == "UNIMPLEMENTED"
 
 
-def test_checkpoint_notify_writes_the_table_for_paddle_and_a_checkpoint_that_outlives_a_crash(serve, tmp_path):
+def test_checkpoint_notify_writes_the_table_for_paddle_and_a_checkpoint_that_outlives_a_crash(
+    serve, tmp_path
+):
     server = serve("2018", 1, "--data-dir", "data")
     server.declare("emb", "--width", "200")
     server.declare("w", "--shape", "1")

@@ -31,7 +31,9 @@ def test_one_trainer_takes_steps_on_a_block_of_a_sliced_variable(serve, era):
 
 
 @both_eras
-@pytest.mark.parametrize("leaves", ["while the others fetch", "before the others send", "while the others wait"])
+@pytest.mark.parametrize(
+    "leaves", ["while the others fetch", "before the others send", "while the others wait"]
+)
 def test_three_trainers_average_and_go_on_dividing_by_three_when_one_completes_early(serve, era, leaves):
     server = serve(era, 3)
     server.declare("w", "--shape", "2")
@@ -109,7 +111,9 @@ def test_a_gradient_that_is_sent_again_counts_once(serve):
 
 
 @pytest.mark.parametrize("kind", [("--shape", "3,2"), ("--width", "2")], ids=["dense", "table"])
-@pytest.mark.parametrize("era, expected", [("2018", [[-6, 0], [0, 0], [-9, -12]]), ("1.x", [[-2, 0], [0, 0], [-3, -4]])])
+@pytest.mark.parametrize(
+    "era, expected", [("2018", [[-6, 0], [0, 0], [-9, -12]]), ("1.x", [[-2, 0], [0, 0], [-3, -4]])]
+)
 def test_selected_rows_are_summed_in_2018_and_averaged_in_1x(serve, kind, era, expected):
     server = serve(era, 3)
     server.declare("emb.block0", *kind)
@@ -130,7 +134,9 @@ def test_the_distributed_table_has_global_ids_and_sums_in_both_eras(serve, era):
     server.start_up()
     for player in server.players:
         assert values_of(player.prefetch([2**40 + 1])) == [[1, 1]]
-        player.send_named(f"emb@GRAD.trainer_{player.rank}.pserver_1", selected([2**40 + 1], [[player.rank, 2]]))
+        player.send_named(
+            f"emb@GRAD.trainer_{player.rank}.pserver_1", selected([2**40 + 1], [[player.rank, 2]])
+        )
     server.finish_step(server.players, "w")
     lod = [Message.LodData(lod_data=[0, 1, 3])]
     reply = server.players[0].prefetch([2**40 + 1, 7, 2**40 + 1], lod=lod, lod_level=1)
@@ -221,7 +227,7 @@ def test_stopping_ends_a_wait_and_logs_the_count_of_barriers(serve):
     read = server.players[0].start_get("w")
     assert_waits(read.future)
     assert "1 of 2 batch barriers came for step 1" in server.log()
-    assert "stopping" in refusal(read)[1]
+    assert refusal(read) == ("UNAVAILABLE", "'w': the server is shutting down")
 
 
 def test_psd_exits_when_done_once_all_trainers_have_completed(serve):

@@ -42,7 +42,10 @@ def test_a_distributed_table_follows_the_same_losses_and_is_saved_with_the_same_
     assert_same_losses(on_psd(processes, job, "saved"), on_pservers(processes, job, "saved"))
     for index in range(2):
         name = f"saved/__lookup_table__/emb_{index}"
-        ours, theirs = read_table(tmp_path / f"data{index}/default/paddle" / name), read_table(tmp_path / name)
+        ours, theirs = (
+            read_table(tmp_path / f"data{index}/default/paddle" / name),
+            read_table(tmp_path / name),
+        )
         assert sorted(ours) == sorted(theirs) == [id for id in range(0, 40 * 99, 99) if id % 2 == index]
         np.testing.assert_allclose([ours[id] for id in theirs], list(theirs.values()), atol=1e-4)
 

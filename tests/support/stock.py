@@ -18,7 +18,10 @@ def generate():
         assert protoc.main(["protoc", f"-I{protos}", *outputs, *map(str, protos.glob("*.proto"))]) == 0
         sys.path.insert(0, directory)
         try:
-            return [importlib.import_module(name) for name in ("ps_pb2", "control_pb2", "ps_pb2_grpc", "sendrecv_pb2")]
+            return [
+                importlib.import_module(name)
+                for name in ("ps_pb2", "control_pb2", "ps_pb2_grpc", "sendrecv_pb2")
+            ]
         finally:
             sys.path.remove(directory)
 

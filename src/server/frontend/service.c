@@ -10,6 +10,7 @@ PsService *service_new(PsShard shard, size_t memory)
 
 void service_free(PsService *service)
 {
+    g_clear_pointer(&service->paddle, paddle_free);
     outcomes_free(service->outcomes);
     seats_free(service->seats);
     peers_free(service->peers);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "server/frontend/outcomes.h"
+#include "server/frontend/paddle/phases.h"
 #include "server/frontend/peers.h"
 #include "server/frontend/seats.h"
 #include "server/settings.h"
@@ -14,6 +15,7 @@ typedef struct {
     PsSeats *seats;
     PsOutcomes *outcomes;
     const PsSettings *settings; /* set by whoever gives it sockets */
+    PsPaddle *paddle;           /* likewise; NULL unless Paddle's trainers are served */
 } PsService;
 
 PsService *service_new(PsShard shard, size_t memory);

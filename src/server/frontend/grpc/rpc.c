@@ -1,5 +1,6 @@
 #include "server/frontend/grpc/rpc.h"
 
+#include "server/frontend/paddle/request.h"
 #include "server/frontend/unary.h"
 
 #define RUNNING (1u << N_RPC_EVENTS)
@@ -109,6 +110,19 @@ bool rpc_any_is_sending(void)
     return n_sending > 0;
 }
 
+/* The margin covers a tick, a busy machine and the way back. */
+void rpc_bring_deadline_forward(PsRpc *rpc)
+{
+    PsTime left = gpr_time_to_millis(gpr_time_sub(rpc->deadline, gpr_now(rpc->deadline.clock_type)));
+    PsTime margin = CLAMP(left * MILLISECOND / 8, 2 * TICK, SECOND);
+    rpc->deadline = gpr_time_sub(rpc->deadline, gpr_time_from_micros(margin, GPR_TIMESPAN));
+}
+
+bool rpc_is_due(const PsRpc *rpc)
+{
+    return gpr_time_cmp(gpr_now(rpc->deadline.clock_type), rpc->deadline) >= 0;
+}
+
 void rpc_wake(void *object)
 {
     PsRpc *rpc = object;
@@ -182,13 +196,15 @@ static const struct {
     {SERVICE_PATH "Exchange", &rpc_kind_exchange},
 };
 
-static const PsRpcKind *kind_of(const char *method)
+static const PsRpcKind *kind_of(const PsService *service, const char *method)
 {
     static const PsRpcKind unknown = {refuse, stop_nothing};
     for (size_t i = 0; i < G_N_ELEMENTS(kinds); i++)
         if (g_str_has_suffix(kinds[i].path, "/") ? g_str_has_prefix(method, kinds[i].path)
                                                  : g_str_equal(method, kinds[i].path))
             return kinds[i].kind;
+    if (service->paddle && paddle_find_method(method) < N_PADDLE_METHODS)
+        return &rpc_kind_paddle;
     bool unary = g_str_has_prefix(method, SERVICE_PATH) && unary_find_method(method + strlen(SERVICE_PATH));
     return unary ? &rpc_kind_unary : &unknown;
 }
@@ -223,7 +239,7 @@ void rpc_begin(PsService *service, grpc_call *call, grpc_call_details *details,
         .freed = freed,
         .object = object,
     };
-    rpc->kind = kind_of(rpc->method);
+    rpc->kind = kind_of(service, rpc->method);
     grpc_call_details_destroy(details);
     for (size_t event = 0; event < N_RPC_EVENTS; event++)
         rpc->tags[event] = (struct PsRpcTag){{on_tag, &rpc->tags[event], rpc}, rpc};

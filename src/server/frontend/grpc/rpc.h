@@ -25,7 +25,7 @@ typedef struct {
     void (*stop)(PsRpc *rpc);
 } PsRpcKind;
 
-extern const PsRpcKind rpc_kind_exchange, rpc_kind_unary;
+extern const PsRpcKind rpc_kind_exchange, rpc_kind_paddle, rpc_kind_unary;
 
 struct PsRpc {
     PsService *service;
@@ -73,5 +73,8 @@ void rpc_send(PsRpc *rpc, PsBuffer *buffer, size_t size);
 void rpc_finish(PsRpc *rpc, const PsError *error, GBytes *reply);
 /* Whether any call of the process has an answer that has not left yet. */
 bool rpc_any_is_sending(void);
+/* A pending call is answered shortly before its deadline, so that the caller learns who held it up. */
+void rpc_bring_deadline_forward(PsRpc *rpc);
+bool rpc_is_due(const PsRpc *rpc);
 /* Causes an RPC_WOKEN. Any thread may call this one. */
 void rpc_wake(void *rpc);

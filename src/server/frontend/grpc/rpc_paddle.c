@@ -18,7 +18,8 @@ static PsStatus proceed(PsRpc *rpc, unsigned events, PsError *error)
 {
     if (events & 1u << RPC_BEGUN) {
         PsPaddleCall *call = rpc->state = g_new(PsPaddleCall, 1);
-        *call = (PsPaddleCall){rpc->service->paddle, paddle_find_method(rpc->method), {rpc_wake, rpc, .ticks = true}};
+        *call = (PsPaddleCall){
+            rpc->service->paddle, paddle_find_method(rpc->method), {rpc_wake, rpc, .ticks = true}};
         rpc_bring_deadline_forward(rpc);
         rpc_receive(rpc);
         return PS_PENDING;

@@ -3,20 +3,6 @@
 #include "server/frontend/meter.h"
 #include "server/frontend/unary.h"
 
-/* A pending call is answered shortly before its deadline, so that the caller learns who held it up. The
- * margin covers a tick, a busy machine and the way back. */
-static void bring_deadline_forward(PsRpc *rpc)
-{
-    PsTime left = gpr_time_to_millis(gpr_time_sub(rpc->deadline, gpr_now(rpc->deadline.clock_type)));
-    PsTime margin = CLAMP(left * MILLISECOND / 8, 2 * TICK, SECOND);
-    rpc->deadline = gpr_time_sub(rpc->deadline, gpr_time_from_micros(margin, GPR_TIMESPAN));
-}
-
-static bool is_due(const PsRpc *rpc)
-{
-    return gpr_time_cmp(gpr_now(rpc->deadline.clock_type), rpc->deadline) >= 0;
-}
-
 /* The token is checked before the request is asked for, so a stranger's is never held. */
 static PsStatus begin(PsRpc *rpc, PsError *error)
 {
@@ -29,7 +15,7 @@ static PsStatus begin(PsRpc *rpc, PsError *error)
         .waiter = {rpc_wake, rpc, .ticks = true},
     };
     TRY(unary_admit(unary, rpc->token, error));
-    bring_deadline_forward(rpc);
+    rpc_bring_deadline_forward(rpc);
     rpc_receive(rpc);
     return PS_PENDING;
 }
@@ -52,7 +38,7 @@ static PsStatus proceed(PsRpc *rpc, unsigned events, PsError *error)
     if (events & 1u << RPC_RECEIVED)
         return take_request(rpc, rpc->state, error);
     PsStatus status = unary_attempt(rpc->state, error);
-    return status == PS_PENDING && is_due(rpc) ? unary_time_out(rpc->state, error) : status;
+    return status == PS_PENDING && rpc_is_due(rpc) ? unary_time_out(rpc->state, error) : status;
 }
 
 static void advance(PsRpc *rpc, unsigned events)

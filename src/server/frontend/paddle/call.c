@@ -15,8 +15,8 @@ static PsStatus open_variable(PsPaddleCall *call, const char *name, PsPart **par
     return status;
 }
 
-/* Paddle's trainers do not name it. It is the job's only table, or else the only one whose steps sum. `*partp`
- * stays NULL if there is no such table. */
+/* Paddle's trainers do not name it. It is the job's only table, or else the only one whose steps sum.
+ * `*partp` stays NULL if there is no such table. */
 static PsStatus open_distributed_table(PsPaddleCall *call, PsPart **partp, PsError *error)
 {
     g_autoptr(GPtrArray) parts = NULL;
@@ -91,7 +91,8 @@ static PsStatus serve_send(PsPaddleCall *call, PsError *error)
     LOCK(&paddle->lock);
     TRY(paddle_await_turn(paddle, &call->place, TURN_SEND, error));
     if (!paddle->sync)
-        return error_set(error, PS_CONFLICT, "the run is async, but this variable is not declared on-arrival");
+        return error_set(error, PS_CONFLICT,
+                         "the run is async, but this variable is not declared on-arrival");
     return keep_for_step(paddle, &call->request, error);
 }
 
@@ -114,8 +115,8 @@ static PsStatus serve_get(PsPaddleCall *call, PsError *error)
     TRY(open_variable(call, call->request.variable, &part, error));
     if (call->request.asks == ASKS_GET)
         TRY(await_turn(call, TURN_GET, error));
-    return paddle_read_whole(call->place.observer, part, &call->request, call->paddle->max_reply, &call->reply,
-                             error);
+    return paddle_read_whole(call->place.observer, part, &call->request, call->paddle->max_reply,
+                             &call->reply, error);
 }
 
 static PsStatus serve_prefetch(PsPaddleCall *call, PsError *error)

@@ -1,5 +1,5 @@
-/* One call of sendrecv.SendRecvService, from its request's bytes to its reply's, with no socket. Its transport
- * owns it, and lets one thread at a time use it. */
+/* One call of sendrecv.SendRecvService, from its request's bytes to its reply's, with no socket. Its
+ * transport owns it, and lets one thread at a time use it. */
 #pragma once
 
 #include "server/frontend/paddle/phases.h"

@@ -177,8 +177,8 @@ PsStatus paddle_open(PsPaddle *paddle, uint32_t rank, const char *name, PsAccess
     if (!g_hash_table_contains(paddle->numbers, name))
         g_hash_table_insert(paddle->numbers, g_strdup(name),
                             GUINT_TO_POINTER(g_hash_table_size(paddle->numbers) + 1));
-    *access = (PsAccess){GPOINTER_TO_UINT(g_hash_table_lookup(paddle->numbers, name)) - 1,
-                         session_steps(session)};
+    *access =
+        (PsAccess){GPOINTER_TO_UINT(g_hash_table_lookup(paddle->numbers, name)) - 1, session_steps(session)};
     PsBound bound;
     TRY(session_open(session, access->variable, name, 0, &bound, error));
     *partp = bound.part;

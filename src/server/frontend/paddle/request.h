@@ -51,7 +51,8 @@ typedef struct {
 PsPaddleMethod paddle_find_method(const char *path);
 
 /* Clear the request also after a failure. */
-PsStatus paddle_request_parse(PsPaddleRequest *request, PsPaddleMethod method, PsReader bytes, PsError *error);
+PsStatus paddle_request_parse(PsPaddleRequest *request, PsPaddleMethod method, PsReader bytes,
+                              PsError *error);
 void paddle_request_clear(PsPaddleRequest *request);
 
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(PsPaddleRequest, paddle_request_clear)

@@ -38,8 +38,9 @@ PsTableFile *table_file_new(const PsEngine *engine, PsSession *observer, size_t 
 {
     g_autofree char *job = shelf_job_name(DEFAULT_JOB);
     PsTableFile *file = g_new(PsTableFile, 1);
-    *file = (PsTableFile){observer, width, g_build_filename(engine->storage.directory, job, "paddle", path, NULL),
-                          FILE_CLOSED, sizeof(PsIdsHead)};
+    *file =
+        (PsTableFile){observer, width, g_build_filename(engine->storage.directory, job, "paddle", path, NULL),
+                      FILE_CLOSED, sizeof(PsIdsHead)};
     return file;
 }
 
@@ -73,7 +74,8 @@ static PsStatus write_heads(PsTableFile *file, PsError *error)
     paddle_append_field(description, DIM_TAG, file->n_ids);
     paddle_append_field(description, DIM_TAG, file->width);
     TRY(file_write(&file->partial, 0, &(PsIdsHead){0, file->n_ids}, sizeof(PsIdsHead), error));
-    TRY(append(file, &(PsTensorHead){(int64_t)file->n_ids, 0, description->len}, sizeof(PsTensorHead), error));
+    TRY(append(file, &(PsTensorHead){(int64_t)file->n_ids, 0, description->len}, sizeof(PsTensorHead),
+               error));
     return append(file, description->data, description->len, error);
 }
 
@@ -89,13 +91,15 @@ static PsStatus write_ids(PsTableFile *file, PsError *error)
 
 static PsStatus write_rows(PsTableFile *file, PsError *error)
 {
-    size_t row_size = file->width * sizeof(float), n_rows = MIN(file->n_ids - file->n_rows, PORTION / row_size);
+    size_t row_size = file->width * sizeof(float),
+           n_rows = MIN(file->n_ids - file->n_rows, PORTION / row_size);
     size_t size = n_rows * row_size;
     g_autofree int64_t *ids = g_new(int64_t, n_rows);
     g_autofree float *rows = g_malloc(size);
     TRY(file_read(&file->partial, sizeof(PsIdsHead) + file->n_rows * sizeof *ids, ids, n_rows * sizeof *ids,
                   error));
-    TRY(session_read(file->observer, &(PsAccess){.rows = true, .ids = ids, .n_ids = n_rows}, rows, &size, error));
+    TRY(session_read(file->observer, &(PsAccess){.rows = true, .ids = ids, .n_ids = n_rows}, rows, &size,
+                     error));
     file->n_rows += n_rows;
     return append(file, rows, size, error);
 }

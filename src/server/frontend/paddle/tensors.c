@@ -10,10 +10,14 @@ static const struct {
     PsDtype ours;
     Sendrecv__VariableMessage__Type theirs;
 } paddle_dtypes[] = {
-    {PS_FLOAT32, SENDRECV__VARIABLE_MESSAGE__TYPE__FP32}, {PS_FLOAT64, SENDRECV__VARIABLE_MESSAGE__TYPE__FP64},
-    {PS_FLOAT16, SENDRECV__VARIABLE_MESSAGE__TYPE__FP16}, {PS_INT64, SENDRECV__VARIABLE_MESSAGE__TYPE__INT64},
-    {PS_INT32, SENDRECV__VARIABLE_MESSAGE__TYPE__INT32},  {PS_INT16, SENDRECV__VARIABLE_MESSAGE__TYPE__INT16},
-    {PS_INT8, SENDRECV__VARIABLE_MESSAGE__TYPE__INT8},    {PS_UINT8, SENDRECV__VARIABLE_MESSAGE__TYPE__UINT8},
+    {PS_FLOAT32, SENDRECV__VARIABLE_MESSAGE__TYPE__FP32},
+    {PS_FLOAT64, SENDRECV__VARIABLE_MESSAGE__TYPE__FP64},
+    {PS_FLOAT16, SENDRECV__VARIABLE_MESSAGE__TYPE__FP16},
+    {PS_INT64, SENDRECV__VARIABLE_MESSAGE__TYPE__INT64},
+    {PS_INT32, SENDRECV__VARIABLE_MESSAGE__TYPE__INT32},
+    {PS_INT16, SENDRECV__VARIABLE_MESSAGE__TYPE__INT16},
+    {PS_INT8, SENDRECV__VARIABLE_MESSAGE__TYPE__INT8},
+    {PS_UINT8, SENDRECV__VARIABLE_MESSAGE__TYPE__UINT8},
     {PS_BOOL, SENDRECV__VARIABLE_MESSAGE__TYPE__BOOL},
 };
 
@@ -58,8 +62,8 @@ PsStatus paddle_check_gradient(const PsPaddleRequest *request, const PsPart *par
     return mismatch(definition, what, error);
 }
 
-static PsStatus send_blocks(PsSession *session, PsAccess access, const PsDefinition *definition, float *values,
-                            PsError *error)
+static PsStatus send_blocks(PsSession *session, PsAccess access, const PsDefinition *definition,
+                            float *values, PsError *error)
 {
     for (access.block = 0; access.block < definition_n_blocks(definition); access.block++)
         TRY(session_send(session, &access, values + access.block * BLOCK_ELEMENTS,
@@ -161,7 +165,8 @@ static PsStatus read_table(PsSession *observer, PsPart *part, const PsPaddleRequ
     for (size_t first = 0; whole && first < height; first += IDS_AT_ONCE) {
         int64_t ids[IDS_AT_ONCE];
         uint8_t found[IDS_AT_ONCE];
-        PsAccess access = {.rows = true, .ids = ids, .n_ids = MIN(IDS_AT_ONCE, height - first), .found = found};
+        PsAccess access = {
+            .rows = true, .ids = ids, .n_ids = MIN(IDS_AT_ONCE, height - first), .found = found};
         for (size_t i = 0; i < access.n_ids; i++)
             ids[i] = (int64_t)(first + i);
         size_t size = access.n_ids * width * sizeof(float);
@@ -200,8 +205,8 @@ PsStatus paddle_read_whole(PsSession *observer, PsPart *part, const PsPaddleRequ
 }
 
 /* Paddle sorts these ids, so each block is read once. */
-static PsStatus gather_rows(PsSession *observer, const PsDefinition *definition, const PsPaddleRequest *request,
-                            size_t width, float *rows, PsError *error)
+static PsStatus gather_rows(PsSession *observer, const PsDefinition *definition,
+                            const PsPaddleRequest *request, size_t width, float *rows, PsError *error)
 {
     g_autofree float *block = g_new(float, BLOCK_ELEMENTS);
     size_t held = SIZE_MAX;
