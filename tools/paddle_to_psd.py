@@ -1,4 +1,4 @@
-"""Turns the programs of one Paddle pserver into PREFIX.conf, for psd, and PREFIX.safetensors, for psctl import.
+"""Turns a Paddle pserver's programs into PREFIX.conf, for psd, and PREFIX.safetensors, for psctl import.
 
 Run it with Paddle's own Python, on programs saved with `program.desc.serialize_to_string()`; or import it and
 call `write(*transpiler.get_pserver_programs(endpoint), prefix)`. See docs/paddle.md.

@@ -1,6 +1,7 @@
 """An ordinary Paddle Fluid job, for Paddle's own Python. It knows nothing of psd.
 
-usage: fluid_job.py MODEL sync|async STEPS ENDPOINTS (trainer RANK [DIRECTORY] | pserver INDEX | programs DIRECTORY)
+usage: fluid_job.py MODEL sync|async STEPS ENDPOINTS ROLE
+ROLE is `trainer RANK [DIRECTORY]`, `pserver INDEX`, or `programs DIRECTORY` to save those of the pservers.
 """
 
 import json

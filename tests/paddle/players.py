@@ -1,4 +1,4 @@
-"""Makes the calls of Paddle's trainers with stock grpcio, and holds each reply to the rules of Paddle's parser."""
+"""Makes the calls of Paddle's trainers with stock grpcio, and reads each reply as strictly as Paddle does."""
 
 import grpc
 import numpy as np

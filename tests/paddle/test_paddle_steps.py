@@ -1,5 +1,7 @@
 """The call sequences of Paddle's trainers. Every variable has sgd(lr=1), so a step subtracts its gradient."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import grpc
 import numpy as np
 import pytest
@@ -64,6 +66,51 @@ def test_three_trainers_average_and_go_on_dividing_by_three_when_one_completes_e
         player.fetch_barrier()
         player.complete()
     assert "the run ended after step 2" in server.log()
+
+
+@both_eras
+def test_trainers_that_run_freely_and_complete_at_different_steps_read_each_steps_values(serve, era):
+    server = serve(era, 3)
+    server.declare("w", "--shape", "1")
+
+    def train(player, n_steps):
+        if era == "1.x":
+            player.fetch_barrier()
+        seen = []
+        for _ in range(n_steps):
+            player.send("w", tensor([3]))
+            player.batch_barrier()
+            seen += player.get("w")
+            player.fetch_barrier()
+        player.complete()
+        return seen
+
+    expected = [*range(-3, -61, -3), *range(-62, -101, -2), *range(-101, -121, -1)]  # 3, 2 and 1 trainers
+    with ThreadPoolExecutor(3) as pool:
+        assert list(pool.map(train, server.players, (20, 60, 40))) == [expected[:20], expected, expected[:40]]
+
+
+def test_a_get_waits_for_a_step_that_a_checkpoint_holds_back(serve, stock):
+    server = serve("2018", 1, "--data-dir", "data")
+    server.declare("w", "--shape", "1")
+    keeper, (player,) = stock(server.shard), server.players
+    keeper.call("Checkpoint", phase="PHASE_PREPARE", ticket=1)
+    player.send("w", tensor([1]))
+    player.batch_barrier()
+    read = player.start_get("w")
+    assert_waits(read.future)
+    keeper.call("Checkpoint", phase="PHASE_ABORT", ticket=1)
+    assert read() == [-1]
+
+
+def test_what_async_trainers_sent_after_a_checkpoint_is_saved_when_psd_stops(serve):
+    server = serve("1.x", 2, "--data-dir", "data")
+    server.declare("w", "--shape", "1", "--on-arrival")
+    server.players[0].checkpoint("unused")
+    server.players[1].send_named("w@GRAD", tensor([5]))
+    assert "psd stopped, and 0 of 2 trainers completed" in server.log()
+    server.shard.start()
+    assert server.json("get", "w") == [-5]
 
 
 def test_in_1x_gradients_wait_until_every_trainer_has_fetched_the_starting_values(serve):
