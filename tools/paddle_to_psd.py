@@ -47,7 +47,10 @@ def translate(
 
 
 def spell(name: str, settings: dict[str, float]) -> str:
-    return f"{name}({', '.join(f'{key}={np.float32(value)!s}' for key, value in settings.items())})"
+    texts = {
+        key: int(value) if isinstance(value, bool) else np.float32(value) for key, value in settings.items()
+    }
+    return f"{name}({', '.join(f'{key}={text!s}' for key, text in texts.items())})"
 
 
 def value_of(scope: Any, name: str) -> Any:
