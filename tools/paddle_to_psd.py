@@ -16,6 +16,7 @@ import numpy as np
 from paddle import fluid
 
 SELECTED_ROWS = fluid.core.VarDesc.VarType.SELECTED_ROWS
+GEO = 3
 DEFAULT_MAX_MESSAGE = 64 << 20
 
 # For each of Paddle's ops: psd's name, and psd's setting for each attribute.
@@ -103,11 +104,11 @@ def write(main: Any, startup: Any, prefix: str) -> None:
         raise Unsupported("the main program is not a pserver's")
     if serve.attr("lr_decay_block_id") >= 0:
         raise Unsupported("psd runs no learning-rate schedule; set the rate with psctl tune")
-    mode = (
-        serve.attr("distributed_mode") if serve.has_attr("distributed_mode") else 1 - serve.attr("sync_mode")
-    )
-    if mode > 1 or serve.has_attr("dc_asgd") and serve.attr("dc_asgd"):
-        raise Unsupported("psd serves sync and async trainers, not half-async, geo or DC-ASGD ones")
+    attributes = {name: serve.attr(name) for name in ("distributed_mode", "dc_asgd") if serve.has_attr(name)}
+    if attributes.get("distributed_mode") == GEO or attributes.get("dc_asgd"):
+        raise Unsupported("psd serves sync and async trainers, not geo or DC-ASGD ones")
+    # distributed_mode ignores transpile()'s sync_mode, but only a sync pserver keeps each trainer's gradient.
+    sync = any(".trainer_" in name for name in main.global_block().vars)
 
     scope = fluid.Scope()
     fluid.Executor(fluid.CPUPlace()).run(startup, scope=scope)
@@ -123,7 +124,7 @@ def write(main: Any, startup: Any, prefix: str) -> None:
         if parameter.dtype != fluid.core.VarDesc.VarType.FP32:
             raise Unsupported(f"psd trains only float32, which {parameter.name} is not")
         group = groups[f"variable {parameter.name}"] = {"optimizer": optimizer_of(block, scope)}
-        if mode == 1:
+        if not sync:
             group["on-arrival"] = "true"
         if parameter.type == SELECTED_ROWS:  # the distributed table, whose rows have no ids yet
             first = next(op for op in startup.global_block().ops if parameter.name in op.output_arg_names)
