@@ -3,7 +3,9 @@
 uint64_t id_map_salt(void)
 {
     static _Atomic uint64_t salt;
-    return salt ?: (salt = random_identity());
+    if (!salt)
+        salt = random_identity();
+    return salt;
 }
 
 size_t id_map_capacity_for(size_t n_ids)

@@ -161,8 +161,10 @@ bool ring_has_room(const PsRing *ring)
 
 static void want_room(PsRing *ring, bool wants)
 {
-    if (ring->wants_room != wants)
-        ours(ring)->wants_room = ring->wants_room = wants;
+    if (ring->wants_room == wants)
+        return;
+    ring->wants_room = wants;
+    ours(ring)->wants_room = wants;
 }
 
 uint8_t *ring_reserve(PsRing *ring)

@@ -50,7 +50,9 @@ void meter_read(PsMeterReading *reading)
 
 PsTime meter_begin(void)
 {
-    return own_sheet()->busy_since = g_get_monotonic_time();
+    PsTime now = g_get_monotonic_time();
+    own_sheet()->busy_since = now;
+    return now;
 }
 
 void meter_end(void)
