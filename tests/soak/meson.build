@@ -1,0 +1,1 @@
+executable('regular', 'regular.c', dependencies: psclient)
