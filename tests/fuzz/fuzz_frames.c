@@ -1,0 +1,90 @@
+/* Frames into a real engine, on four connections: two trainers and an observer who have declared variables,
+ * and one that has not said hello. The first piece picks the rules. Each further one begins with a byte that
+ * has the connection in its low two bits, and the action in the next two. */
+#include "stage.h"
+
+#define N_CONNECTIONS 4
+
+enum {
+    ACTION_OPERATION,
+    ACTION_RAW_FRAME,
+    ACTION_RECONNECT,
+    ACTION_WAIT
+};
+
+typedef struct {
+    PsService *service;
+    PsExchange *exchanges[N_CONNECTIONS];
+    size_t n_failures;
+} PsScene;
+
+static _Alignas(64) uint8_t request[FRAME_CAPACITY], answer[FRAME_CAPACITY];
+
+static void reconnect(PsScene *scene, unsigned who)
+{
+    g_clear_pointer(&scene->exchanges[who], exchange_free);
+    scene->exchanges[who] =
+        exchange_new(scene->service->peers, (PsOrigin){TRANSPORT_GRPC}, wake_nobody, NULL);
+}
+
+/* Before the handshake, nothing but a frame is work. */
+static void serve(PsScene *scene, unsigned who)
+{
+    while (exchange_has_work(scene->exchanges[who])) {
+        struct iovec frame = {answer};
+        if (exchange_run(scene->exchanges[who], answer, &frame.iov_len, &(PsError){0}) != PS_OK)
+            reconnect(scene, who);
+        scene->n_failures += stage_count_failures(&frame);
+    }
+}
+
+static void deliver(PsScene *scene, unsigned who, PsInput frame, size_t first_size)
+{
+    g_auto(PsScattered) copy = {0};
+    if (exchange_take_frame(scene->exchanges[who], scattered_init(&copy, frame, first_size), &(PsError){0}) !=
+        PS_OK)
+        reconnect(scene, who);
+    serve(scene, who);
+}
+
+static void act(PsScene *scene, PsInput piece, uint64_t sequence)
+{
+    uint8_t command = input_byte(&piece), number = command >> 4;
+    unsigned who = command % N_CONNECTIONS;
+    switch (command / N_CONNECTIONS % 4) {
+    case ACTION_OPERATION: /* an earlier sequence number makes it a resend or a cancellation of that one */
+        deliver(scene, who, (PsInput){request, stage_operation(request, sequence - number, piece)}, 21);
+        break;
+    case ACTION_RAW_FRAME:
+        deliver(scene, who, piece, 7 * number);
+        break;
+    case ACTION_RECONNECT:
+        reconnect(scene, who);
+        break;
+    default:
+        for (unsigned i = 0; i <= number; i++)
+            service_tick(scene->service, 2 * TICK);
+    }
+    for (unsigned other = 0; other < N_CONNECTIONS; other++)
+        serve(scene, other);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    PsInput input = {data, size}, head = input_piece(&input);
+    uint8_t variety = input_byte(&head);
+    g_autoptr(PsService) service = service_new((PsShard){0, 1}, STAGE_BUDGET);
+    PsScene scene = {service};
+    for (unsigned who = 0; who < N_CONNECTIONS; who++) {
+        reconnect(&scene, who);
+        if (who <= STAGE_TRAINERS)
+            deliver(&scene, who, (PsInput){request, stage_entrance(request, who, variety)}, 0);
+    }
+    g_assert(!scene.n_failures);
+
+    for (uint64_t sequence = 2; input.size; sequence++)
+        act(&scene, input_piece(&input), sequence);
+    for (unsigned who = 0; who < N_CONNECTIONS; who++)
+        exchange_free(scene.exchanges[who]);
+    return 0;
+}

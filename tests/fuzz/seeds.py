@@ -1,0 +1,248 @@
+"""seeds.py DIRECTORY: writes the inputs that each fuzz target starts from into DIRECTORY/TARGET.
+
+The head of each target says how it reads an input.
+"""
+
+import json
+import re
+import struct
+import sys
+from pathlib import Path
+
+FIXTURES = Path(__file__).resolve().parents[1] / "fixtures"
+CUT = b"\xffCUT"
+OPS = (
+    "hello ping cancel get send assign prefetch send_rows assign_rows tune step barrier complete attach leave "
+    "declare open list progress status checkpoint drop fetch load scan replace delete_rows shutdown"
+).split()
+
+
+def varint(number):
+    number %= 1 << 64
+    return bytes([number]) if number < 128 else bytes([number % 128 + 128]) + varint(number >> 7)
+
+
+def message(*fields):
+    """Protobuf, from pairs of a field's number and its value. A tuple of one number is a fixed64."""
+    out = b""
+    for number, value in fields:
+        if isinstance(value, int):
+            out += varint(number << 3) + varint(value)
+        elif isinstance(value, float | tuple):
+            bits = struct.pack("<d", value) if isinstance(value, float) else ids(*value)
+            out += varint(number << 3 | 1) + bits
+        else:
+            value = value.encode() if isinstance(value, str) else value
+            out += varint(number << 3 | 2) + varint(len(value)) + value
+    return out
+
+
+def ids(*values):
+    return struct.pack(f"<{len(values)}q", *values)
+
+
+def floats(count):
+    return struct.pack(f"<{count}f", *range(1, count + 1))
+
+
+def op(who, name, payload=b"", variable=0, index=0, step=0, flags=0, slot=None, back=0):
+    code = OPS.index(name) + 1
+    return struct.pack("<6Bq", who | back << 4, code, flags, slot or code, variable, index, step) + payload
+
+
+def frame(*operations):
+    records = payloads = b""
+    for slot, (name, variable, index, payload) in enumerate(operations):
+        code = OPS.index(name) + 1
+        records += struct.pack("<BBHIQqIII4x", code, 0, 0, slot, 99, 0, variable, index, len(payload))
+        payloads += payload + bytes(-len(payload) % 8)
+    return message((3, 40), (1, payloads), (2, records))
+
+
+def hello(client, *more):
+    return message((1, 1), (3, (client,)), (6, 1), (8, 1.0), *more)
+
+
+def declare(who, *fields, hold=0):
+    return op(who, "declare", message((1, message((1, "v"), *fields)), (2, hold)), 4)
+
+
+ROWS = ids(1, 2) + floats(4)
+BATCH = frame(("send", 0, 0, floats(4)), ("send_rows", 3, 2, ROWS), ("step", 0, 0, b""), ("get", 0, 0, b""))
+
+
+def frames():
+    reconnect, wait = bytes([2 << 2]), bytes([3 << 2 | 15 << 4])
+    rules = message((1, 2), (2, "sync"), (4, 1), (5, 1.0), (6, 1.0))
+    step = message((1, 2.0), (2, "state"))
+    training = [
+        piece
+        for who in (0, 1)
+        for piece in [
+            op(who, "send", floats(4)),
+            op(who, "send_rows", ROWS, 1, 2),
+            op(who, "send_rows", ROWS, 3, 2),
+        ]
+        + [op(who, "step", step), op(who, "get", step=1), op(who, "ping")]
+    ]
+    for variety in range(8):
+        yield [bytes([variety]), *training]
+    scripts = [
+        [
+            b"\x04" + BATCH,
+            b"\x15" + BATCH,
+            op(2, "progress"),
+            op(2, "status"),
+            op(2, "list", message((1, "p"))),
+        ],
+        [op(0, "step"), op(0, "get", step=1), op(0, "cancel", slot=4, back=1), op(0, "step", back=3)],
+        [op(0, "step"), op(0, "send", floats(2), step=1, flags=4), op(1, "step", flags=2)],
+        [
+            op(0, "barrier", step=1),
+            op(1, "barrier", step=1),
+            op(0, "complete"),
+            op(1, "leave", message((1, "why"))),
+        ],
+        [op(2, "assign", floats(2), 2), op(2, "get", variable=2), op(2, "tune", message((1, "lr=0.5")))],
+        [
+            op(2, "assign_rows", ids(1, 2, 3, 4) + floats(8), 1, 4),
+            op(2, "prefetch", ids(1, 9), 1, 2, flags=28),
+        ]
+        + [
+            op(2, "delete_rows", ids(4), 1, 1),
+            op(2, "scan", message((2, 1)), 1),
+            op(0, "step", step=5),
+            wait,
+        ],
+        [op(2, "load", message((1, ids(7)), (2, bytes(4)), (3, 1), (4, floats(2))), 3), op(2, "scan")],
+        [op(2, "load", message((1, ids(0)), (4, floats(4)))), op(2, "load", message((1, ids(7)), (6, 1)), 1)],
+        [
+            declare(0, (2, 3), (2, 2), (5, "uniform"), (6, "ftrl"), (9, 2), (10, 0.5)),
+            op(0, "send", floats(6), 4),
+        ],
+        [declare(2, (3, 2), (6, "adamw"), (12, 1), (14, 1), (15, 2)), op(2, "send_rows", ROWS, 4, 2), wait],
+        [declare(2, (2, 65537), (4, 7)), op(2, "get", variable=4, index=1), op(2, "drop", message((1, "v")))],
+        [declare(0, (2, 1), hold=1), op(1, "open", message((1, "v")), 4), op(0, "open", message((3, 1)), 4)],
+        [
+            op(0, "step"),
+            op(0, "get", step=1),
+            reconnect,
+            op(0, "hello", hello(1)),
+            op(0, "get", step=1, back=3),
+        ],
+        [op(3, "hello", hello(1, (9, 1), (10, "shm"), (11, "token"))), op(3, "send", floats(4))],
+        [
+            op(0, "barrier", step=1),
+            wait,
+            op(3, "hello", hello(9)),
+            op(3, "attach", message((3, rules), (4, 1))),
+        ],
+        [
+            op(3, "hello", hello(9, (7, "other"))),
+            op(3, "attach", message((2, 1), (3, rules), (6, 5), (7, 1))),
+        ],
+        [op(3, "hello", hello(9)), op(3, "replace", message((2, (5,)))), op(3, "attach"), declare(3, (3, 1))]
+        + [
+            op(3, "replace", message((1, 1), (3, 1), (4, "state"))),
+            op(3, "replace", message((1, 2), (5, 7))),
+        ],
+        [op(2, "checkpoint", message((3, 5))), op(2, "fetch", message((1, 1))), op(2, "shutdown")],
+    ]
+    for script in scripts:
+        yield [b"\x00", *script]
+
+
+def ring():
+    serve, read, rest, doze = bytes([4]), bytes([5]), bytes([6]), bytes([7 | 3 << 3])
+
+    def count(offset, value):
+        return struct.pack("<BHI", 2, offset, value)
+
+    yield [b"\x01" + BATCH, serve, read, rest, doze, op(0, "status"), serve, read]
+    yield [op(0, "ping"), serve] * 6 + [struct.pack("<BHI", 3 | 1 << 3, 0, 1), read, serve]
+    yield [op(0, "send_rows", ROWS, 3, 2), op(0, "prefetch", ids(1), 3, 1), serve, serve, read]
+    # One answer fills a frame, so the server stops half way through this one.
+    gets = frame(*[("get", 4, 0, b"")] * 3)
+    yield [
+        declare(0, (2, 65536)),
+        serve,
+        b"\x01" + gets,
+        serve,
+        struct.pack("<BHI", 3 | 2 << 3, 80, 9),
+        serve,
+    ]
+    for offset in (0, 4, 128, 256, 384, 388, 392, 512, 640, 644):
+        yield [op(0, "get"), count(offset, 3), serve, read]
+
+
+def spec():
+    for text in [
+        "sgd(lr=0.1, momentum=0.9, nesterov=true)", "adagrad(initial_accumulator_value=1, eps=1e-10)", "add",
+        "rmsprop(alpha=0.9, centered=1)", "adam(beta1=0.5, beta2=0.99)", "adamw(weight_decay=0.1)", "ftrl(l1=1, l2=2)",
+        "rowwise_adagrad", "zeros", "constant(val=127)", "uniform(a=-65504, b=1e3)", "normal(mean=1, std=3e37)",
+    ]:  # fmt: skip
+        yield [text.encode(), b"lr=2e-3"]
+
+
+def safetensors():
+    header = {
+        "__metadata__": {"key": "value"},
+        "w": {"dtype": "F32", "shape": [2, 2], "data_offsets": [0, 16]},
+        "none": {"dtype": "BOOL", "shape": [0], "data_offsets": [16, 16]},
+    }
+    text = json.dumps(header).encode()
+    yield [b"\x01" + text, floats(4)]
+    yield [b"\x00" + ids(len(text)) + text, floats(4)]
+
+
+def checkpoint():
+    for shelf, variety in [("format-1-tables/default/shard-0-of-1", 8), ("format-1/default/shard-1-of-2", 3)]:
+        pieces = []
+        for link in sorted((FIXTURES / shelf).iterdir()):
+            manifest = json.loads((link / "manifest.json").read_text())
+            data = (link / "data.safetensors").read_bytes()[manifest["header_size"] :]
+            manifest |= {"header_size": 0, "file_size": len(data)}
+            text = json.dumps(manifest, separators=(",", ":"))
+            pieces += [re.sub(r'(checksum":")\w+', r"\g<1>" + "0" * 16, text).encode(), data]
+        for n_pieces in (2, 4):
+            yield [bytes([variety]) + pieces[0], *pieces[1:n_pieces]]
+
+
+def paddle():
+    def call(method, name, *fields):
+        return bytes([method]) + message((1, name), *fields)
+
+    def send(name, *fields):
+        return call(0, name, (3, 5), (4, 2), (4, 2), (8, floats(4)), *fields)
+
+    def gradients(trainer):
+        rows = (2, 1), (7, 2), (9, ids(1, 0))
+        dense = [send(f"w@GRAD{trainer}"), send(f"w@GRAD.block0{trainer}", *rows)]
+        return [*dense, send(f"t@GRAD{trainer}.pserver_0@0@PIECE", *rows), call(0, "BATCH_BARRIER@RECV")]
+
+    get, fetched = call(1, "w", (10, "out")), call(1, "FETCH_BARRIER@RECV")
+    for variety in (0, 1, 4):
+        yield [bytes([variety]), *gradients(""), get, fetched, call(0, "COMPLETE@RECV")]
+    yield [b"\x02", *gradients(".trainer_0"), *gradients(".trainer_1"), get, fetched, fetched]
+    yield [b"\x03", call(0, "BATCH_BARRIER@RECV"), get, call(0, "COMPLETE@RECV"), call(1, "t")]
+    lookup = (3, 3), (4, 2), (4, 1), (8, ids(5, 5))
+    yield [
+        b"\x00",
+        call(3, "ids", *lookup, (5, 1), (6, message((1, 0), (1, 2)))),
+        call(3, "ids", *lookup, (13, "w")),
+    ]
+    yield [b"\x00", call(2, "counter@WITHOUT_BARRIER@RECV"), call(4, "SAVE@CHECKPOINTNOTIFY", (10, "/a/b"))]
+
+
+TARGETS = (checkpoint, frames, paddle, ring, safetensors, spec)
+
+
+def main(directory):
+    for target in TARGETS:
+        (directory / target.__name__).mkdir(parents=True, exist_ok=True)
+        for number, pieces in enumerate(target()):
+            (directory / target.__name__ / f"seed-{number}").write_bytes(CUT.join(pieces))
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

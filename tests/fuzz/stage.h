@@ -1,0 +1,22 @@
+/* The frames that bring a client to where its operations do something, for the targets that fuzz those. */
+#pragma once
+
+#include "fuzz.h"
+#include "server/frontend/exchange.h"
+#include "server/frontend/service.h"
+
+#define STAGE_BUDGET (8 * MIB)
+#define STAGE_TRAINERS 2
+
+/* These write a frame to `out`, of FRAME_CAPACITY bytes, and return its size. */
+
+/* A hello, an attach and the declarations. `rank` is STAGE_TRAINERS for an observer. `variety` picks the
+ * run's rules. The variables are 0, dense with Adam; 1, a table of width 2 with every policy; 2, plain int16
+ * storage; and 3, a table of width 2 with none. */
+size_t stage_entrance(uint8_t *out, unsigned rank, uint8_t variety);
+/* One operation, which is well framed whatever the piece holds: an op, flags, a slot, a variable and an index
+ * of a byte each, a step of 8 bytes, and the payload. */
+size_t stage_operation(uint8_t *out, uint64_t sequence, PsInput piece);
+
+/* Checks that what the server wrote is a frame, and returns how many of its answers are failures. */
+size_t stage_count_failures(const struct iovec *frame);
