@@ -12,8 +12,8 @@ from pathlib import Path
 FIXTURES = Path(__file__).resolve().parents[1] / "fixtures"
 CUT = b"\xffCUT"
 OPS = (
-    "hello ping cancel get send assign prefetch send_rows assign_rows tune step barrier complete attach leave "
-    "declare open list progress status checkpoint drop fetch load scan replace delete_rows shutdown"
+    "hello ping cancel get send assign prefetch send_rows assign_rows tune step barrier complete attach "
+    "leave declare open list progress status checkpoint drop fetch load scan replace delete_rows shutdown"
 ).split()
 
 
@@ -177,10 +177,19 @@ def ring():
 
 def spec():
     for text in [
-        "sgd(lr=0.1, momentum=0.9, nesterov=true)", "adagrad(initial_accumulator_value=1, eps=1e-10)", "add",
-        "rmsprop(alpha=0.9, centered=1)", "adam(beta1=0.5, beta2=0.99)", "adamw(weight_decay=0.1)", "ftrl(l1=1, l2=2)",
-        "rowwise_adagrad", "zeros", "constant(val=127)", "uniform(a=-65504, b=1e3)", "normal(mean=1, std=3e37)",
-    ]:  # fmt: skip
+        "sgd(lr=0.1, momentum=0.9, nesterov=true)",
+        "adagrad(initial_accumulator_value=1, eps=1e-10)",
+        "add",
+        "rmsprop(alpha=0.9, centered=1)",
+        "adam(beta1=0.5, beta2=0.99)",
+        "adamw(weight_decay=0.1)",
+        "ftrl(l1=1, l2=2)",
+        "rowwise_adagrad",
+        "zeros",
+        "constant(val=127)",
+        "uniform(a=-65504, b=1e3)",
+        "normal(mean=1, std=3e37)",
+    ]:
         yield [text.encode(), b"lr=2e-3"]
 
 

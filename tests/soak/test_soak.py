@@ -1,7 +1,7 @@
 """Clients come, train, are killed and return while checkpoints run, and psd's use of the machine levels off.
 
-It lasts PSD_SOAK_SECONDS, or 15 minutes. psd remembers a vanished observer for five minutes, so the first third
-is left for filling up. Run pytest with -s to see the figures.
+It lasts PSD_SOAK_SECONDS, or 15 minutes. psd remembers a vanished observer for five minutes, so the first
+third is left for filling up. Run pytest with -s to see the figures.
 """
 
 import os
@@ -21,8 +21,8 @@ KILLS_PER_ROUND = 8
 TRAINERS = {"sync": 28, "async": 28}  # a job for each mode
 OBSERVERS = 8
 
-# How far the median of the last third may lie above that of the middle third. By then 240 more clients have been
-# killed, so one file, one mapping or one gradient left behind by each is far beyond these.
+# How far the median of the last third may lie above that of the middle third. By then 240 more clients have
+# been killed, so one file, one mapping or one gradient left behind by each is far beyond these.
 ALLOWED_GROWTH = {"resident KiB": 4096, "memory_used KiB": 512, "mappings": 16, "open files": 2, "threads": 2}
 
 

@@ -4,17 +4,24 @@
 
 #define MAX_DEPTH 32 /* the parser recurses without a limit */
 
+/* Whether the text is one object or array that is not too deep. The parser would also take several values,
+ * and lose all but the last; and comments and single quotes, in which brackets could hide from this count. */
 static bool is_shallow(const char *text, size_t size)
 {
     int depth = 0;
-    bool quoted = false;
+    bool quoted = false, begun = false;
     for (size_t i = 0; i < size && depth <= MAX_DEPTH; i++) {
-        if (quoted && text[i] == '\\')
-            i++;
-        else if (text[i] == '"')
-            quoted = !quoted;
-        else if (!quoted)
-            depth += (text[i] == '[' || text[i] == '{') - (text[i] == ']' || text[i] == '}');
+        bool opens = text[i] == '[' || text[i] == '{';
+        if (quoted) {
+            quoted = text[i] != '"';
+            i += text[i] == '\\';
+        } else if (!g_ascii_isspace(text[i])) {
+            if (strchr("'/#", text[i]) || (!depth && (begun || !opens)))
+                return false;
+            begun = true;
+            quoted = text[i] == '"';
+            depth += opens - (text[i] == ']' || text[i] == '}');
+        }
     }
     return depth <= MAX_DEPTH;
 }
