@@ -25,16 +25,23 @@ subdir('src')
 subdir('tools')
 
 # The programs are defined here so that they lie side by side in the build directory, as they do when installed.
-finds_module = {'build_rpath': '$ORIGIN/src/mpi', 'install_rpath': '$ORIGIN/..' / get_option('libdir')}
+finds_module = {'build_rpath': '$ORIGIN/src/mpi', 'install_rpath': '$ORIGIN/..' / get_option('libdir') / 'psd'}
+finds_library = get_option('prefix') == '/usr' ? '' : '$ORIGIN/..' / get_option('libdir')
 psd = executable('psd', 'src/server/main.c', dependencies: server_inside, kwargs: finds_module, install: true)
 psctl = executable('psctl', psctl_sources, dependencies: [client_inside, checkpoint_files, support],
                    kwargs: finds_module, install: true)
 psbench = executable('psbench', psbench_sources, c_args: vectorise, dependencies: [psclient, server_inside, support],
-                     install: true)
+                     install_rpath: finds_library, install: true)
+executable('tutorial', 'examples/tutorial.c', dependencies: psclient)
 fashion_mnist = executable('fashion-mnist', 'examples/fashion_mnist.c', 'examples/images.c', 'examples/network.c',
                            c_args: vectorise + ['-fno-sanitize=all'], # its arithmetic would take minutes
                            dependencies: [psclient, libm, dependency('zlib')])
 movielens = executable('movielens', 'examples/movielens.c', 'examples/ratings.c', dependencies: [psclient, libm])
+
+subdir('systemd')
+subdir('man')
+subdir('completion')
+install_data('examples/tutorial.c', install_dir: get_option('datadir') / 'psd/examples')
 
 if get_option('tests')
   subdir('tests')

@@ -27,7 +27,7 @@ libpsclient = shared_library(
   'psclient', link_whole: client_code, dependencies: [common, own_grpc],
   # Its threads, and gRPC's, may outlive a dlclose().
   link_args: ['-Wl,--version-script=' + symbols, '-Wl,-Bsymbolic', '-Wl,-z,nodelete'], link_depends: symbols,
-  build_rpath: '$ORIGIN/../mpi', install_rpath: '$ORIGIN', # for the mpi module
+  build_rpath: '$ORIGIN/../mpi', install_rpath: '$ORIGIN/psd', # for the mpi module
   version: meson.project_version(), soversion: 0, install: true)
 psclient = declare_dependency(link_with: libpsclient, include_directories: include_directories('.'))
 

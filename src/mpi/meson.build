@@ -3,5 +3,6 @@ mpi = dependency('mpi', language: 'c', required: get_option('mpi'), include_type
 if mpi.found()
   shared_module('psd-mpi-' + meson.project_version(), 'bridge.c', 'channel.c', 'module.c', 'post.c',
                 dependencies: [common, mpi], gnu_symbol_visibility: 'hidden',
-                link_args: ['-Wl,--exclude-libs,ALL', '-Wl,-z,nodelete'], install: true)
+                link_args: ['-Wl,--exclude-libs,ALL', '-Wl,-z,nodelete'], install: true,
+                install_dir: get_option('libdir') / 'psd')
 endif

@@ -1,0 +1,25 @@
+confdir = get_option('prefix') / get_option('sysconfdir') / 'psd'
+in_every_unit = {
+  'bindir': get_option('prefix') / get_option('bindir'),
+  'confdir': confdir,
+  'sandbox': import('fs').read('sandbox.ini').strip(),
+}
+units = {
+  'psd.service': ['psd.service.in',
+    {'description': 'Parameter server', 'config': confdir / 'psd.conf', 'directory': 'psd'}],
+  'psd@.service': ['psd.service.in',
+    {'description': 'Parameter server (%i)', 'config': confdir / '%i.conf', 'directory': 'psd-%i'}],
+  'psd-checkpoint.service': ['psd-checkpoint.service.in', {}],
+}
+foreach name, unit : units
+  configure_file(input: unit[0], output: name, configuration: in_every_unit + unit[1],
+                 install_dir: get_option('unitdir'))
+endforeach
+install_data('psd-checkpoint.timer', install_dir: get_option('unitdir'))
+install_data('psd.sysusers', rename: 'psd.conf', install_dir: 'lib/sysusers.d')
+
+# install_data() would overwrite what the operator has written.
+foreach name : ['psd.conf', 'checkpoint.env']
+  meson.add_install_script('sh', '-c', '[ -e "$DESTDIR$2" ] || install -D -m 644 "$1" "$DESTDIR$2"', 'sh',
+                           files(name), confdir / name)
+endforeach
