@@ -74,4 +74,6 @@ def fill(match: re.Match[str]) -> str:
     return {make.__name__: make for make in lists}[kind](*arguments)
 
 
-print(re.sub(r"^@(.*)@\n", fill, Path(template).read_text().replace("@version@", version), flags=re.M), end="")
+print(
+    re.sub(r"^@(.*)@\n", fill, Path(template).read_text().replace("@version@", version), flags=re.M), end=""
+)
