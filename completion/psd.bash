@@ -3,7 +3,7 @@
 
 # Prints the commands or suites that a --help lists.
 _psd_subjects() {
-    sed -n -e '/^Commands:/,/^$/s/^  \([a-z-]*\) .*/\1/p' -e 's/^Suites[^:]*: //p' <<<"$1" | tr ' ' '\n'
+    sed -En '/^(Commands|Suites).*:$/,/^$/s/^  ([a-z0-9-]+).*/\1/p' <<<"$1"
 }
 
 _psd() {

@@ -53,10 +53,14 @@ def keys(program: str, *command: str) -> str:
     return text
 
 
+def listed(program: str, heading: str) -> list[tuple[str, str]]:
+    (listing,) = re.findall(rf"^{heading}.*:\n((?:  .*\n)+)", help_of(program), re.M)
+    return re.findall(r"^  (\S+) *(.*)", listing, re.M)
+
+
 def commands(program: str) -> str:
-    listing = help_of(program).partition("Commands:\n")[2].partition("\n\n")[0]
     text = ""
-    for command, meaning in re.findall(r"^  (\S+) +(.*)", listing, re.M):
+    for command, meaning in listed(program, "Commands"):
         text += item(help_of(program, command).splitlines()[1].partition("] ")[2].strip(), meaning)
         if own := flags(program, command):
             text += f".RS\n{own}.RE\n"
@@ -64,8 +68,10 @@ def commands(program: str) -> str:
 
 
 def suites(program: str) -> str:
-    (names,) = re.findall(r"^Suites.*: (.*)", help_of(program), re.M)
-    return escape(", ".join(names.split())) + ".\n"
+    return "".join(
+        item(suite, f"Has the workloads {workloads.replace(',', ', ')}" if workloads else "Runs as a whole")
+        for suite, workloads in listed(program, "Suites")
+    )
 
 
 def fill(match: re.Match[str]) -> str:

@@ -38,10 +38,14 @@ def test_it_has_a_soname():
     assert dynamic_entries("SONAME") == ["libpsclient.so.0"]
 
 
-def test_it_takes_no_grpc_from_the_process():
+@pytest.fixture
+def hidden_grpc():
     options = json.loads((BUILD / "meson-info/intro-buildoptions.json").read_text())
     if not next(option["value"] for option in options if option["name"] == "hide_grpc"):
         pytest.skip("this build has hide_grpc=false")
+
+
+def test_it_takes_no_grpc_from_the_process(hidden_grpc):
     assert [name for name in dynamic_entries("NEEDED") if re.match("lib(grpc|gpr|upb|json)", name)] == []
     assert re.findall(r"\b(?:grpc|gpr|upb)_\w+", output("nm", "--dynamic", "--undefined-only", LIBRARY)) == []
 
@@ -55,7 +59,7 @@ def installed(tmp_path_factory):
 
 @pytest.mark.parametrize("compiler", ["cc -std=c11", "c++ -std=c++17 -x c++"])
 def test_the_tutorial_builds_against_the_installed_library_and_learns(installed, tmp_path, compiler):
-    (description,), (psctl,) = installed.rglob("psclient.pc"), installed.rglob("psctl")
+    (description,), (psctl,) = installed.rglob("psclient.pc"), installed.rglob("bin/psctl")
     where = dict(PKG_CONFIG_PATH=description.parent, PKG_CONFIG_SYSROOT_DIR=installed)
     flags = output("pkg-config", "--cflags", "--libs", "psclient", **where).split()
     sources = [ROOT / "examples" / name for name in ("fashion_mnist.c", "images.c", "network.c")]
@@ -77,7 +81,7 @@ def write_blank_images(directory, part, count):
     (directory / f"{part}-labels-idx1-ubyte.gz").write_bytes(gzip.compress(labels))
 
 
-def test_it_works_through_ctypes_beside_grpcio(processes, stock, monkeypatch):
+def test_it_works_through_ctypes_beside_grpcio(hidden_grpc, processes, stock, monkeypatch):
     shard = processes.shard()
     other = stock(shard)
     other.declare("w", shape=[2], optimizer="sgd(lr=1)")
