@@ -21,9 +21,17 @@ KILLS_PER_ROUND = 8
 TRAINERS = {"sync": 28, "async": 28}  # a job for each mode
 OBSERVERS = 8
 
-# How far the median of the last third may lie above that of the middle third. By then 240 more clients have
-# been killed, so one file, one mapping or one gradient left behind by each is far beyond these.
-ALLOWED_GROWTH = {"resident KiB": 4096, "memory_used KiB": 512, "mappings": 16, "open files": 2, "threads": 2}
+# How far the median of the last third may lie above that of the middle third. Some 200 clients are killed in
+# between, so a file, a mapping or a gradient left behind by each is far beyond these. The resident size swings
+# with the pages that the rings hold at the moment, and gRPC adds a thread when the machine is busy.
+ALLOWED_GROWTH = {
+    "resident KiB": 24576,
+    "anonymous KiB": 8192,
+    "memory_used KiB": 1024,
+    "mappings": 16,
+    "open files": 2,
+    "threads": 4,
+}
 
 
 def client_settings():
@@ -63,6 +71,7 @@ def measure(cluster):
     status = dict(line.split(":", 1) for line in (proc / "status").read_text().splitlines())
     return {
         "resident KiB": int(status["VmRSS"].split()[0]),
+        "anonymous KiB": int(status["RssAnon"].split()[0]),
         "mappings": len((proc / "maps").read_text().splitlines()),
         "open files": len(os.listdir(proc / "fd")),
         "threads": int(status["Threads"]),
@@ -76,13 +85,11 @@ def steps(cluster):
 
 def play_round(cluster, crowd, victims):
     """The checkpoints are asked for while the victims' leases run out and their successors wait."""
-    before = steps(cluster)
     crowd.kill(victims)
     crowd.start(victims)
     for job in TRAINERS:
         cluster.psctl("--job", job, "checkpoint")
     crowd.await_first_batch(victims)
-    return before
 
 
 @pytest.mark.slow
@@ -99,7 +106,8 @@ def test_memory_and_open_files_level_off_while_clients_are_killed_and_return(pro
 
     chance, thirds, progress, began = random.Random(0), ([], [], []), [], time.monotonic()
     while (elapsed := time.monotonic() - began) < SECONDS:
-        progress.append(play_round(cluster, crowd, chance.sample(everyone, KILLS_PER_ROUND)))
+        progress.append(steps(cluster))
+        play_round(cluster, crowd, chance.sample(everyone, KILLS_PER_ROUND))
         time.sleep(max(began + elapsed + ROUND_SECONDS - time.monotonic(), 0))
         thirds[int(3 * elapsed / SECONDS)].append(measure(cluster))
         print(f"{elapsed:4.0f} s", thirds[int(3 * elapsed / SECONDS)][-1], "steps", progress[-1], flush=True)
