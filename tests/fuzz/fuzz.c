@@ -40,18 +40,22 @@ uint8_t input_byte(PsInput *input)
     return byte;
 }
 
+static struct iovec copy_of(const uint8_t *bytes, size_t size)
+{
+    return (struct iovec){memcpy(g_malloc(MAX(size, 1)), bytes, size), size};
+}
+
 PsReader scattered_init(PsScattered *scattered, PsInput bytes, size_t first_size)
 {
-    size_t first = MIN(first_size, bytes.size), second = bytes.size - first;
-    *scattered = (PsScattered){{{memcpy(malloc(first), bytes.data, first), first},
-                                {memcpy(malloc(second), bytes.data + first, second), second}}};
+    size_t first = MIN(first_size, bytes.size);
+    *scattered = (PsScattered){{copy_of(bytes.data, first), copy_of(bytes.data + first, bytes.size - first)}};
     return (PsReader){scattered->pieces, 0, bytes.size};
 }
 
 void scattered_clear(PsScattered *scattered)
 {
-    free(scattered->pieces[0].iov_base);
-    free(scattered->pieces[1].iov_base);
+    g_free(scattered->pieces[0].iov_base);
+    g_free(scattered->pieces[1].iov_base);
 }
 
 void wake_nobody(void *object)

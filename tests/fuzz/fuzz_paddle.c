@@ -69,7 +69,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     PsPaddle *paddle =
         paddle_new(service->engine, variety & 1 ? PADDLE_2018 : PADDLE_1X, variety & 2 ? 2 : 1, MIB);
 
-    PsPaddleCall calls[N_PLACES] = {0};
+    g_autofree PsPaddleCall *calls = g_new0(PsPaddleCall, N_PLACES);
     for (size_t n_calls = 0; input.size; n_calls++) {
         begin(paddle, &calls[n_calls % N_PLACES], input_piece(&input));
         for (size_t i = 0; i < N_PLACES; i++)

@@ -22,8 +22,8 @@ TRAINERS = {"sync": 28, "async": 28}  # a job for each mode
 OBSERVERS = 8
 
 # How far the median of the last third may lie above that of the middle third. Some 200 clients are killed in
-# between, so a file, a mapping or a gradient left behind by each is far beyond these. The resident size swings
-# with the pages that the rings hold at the moment, and gRPC adds a thread when the machine is busy.
+# between, so a file, a mapping or a gradient left behind by each is far beyond these. The resident size
+# swings with the pages that the rings hold at the moment, and gRPC adds a thread when the machine is busy.
 ALLOWED_GROWTH = {
     "resident KiB": 24576,
     "anonymous KiB": 8192,
