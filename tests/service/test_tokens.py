@@ -31,8 +31,10 @@ class Site:
 
     def state(self):
         status = self.admin.call("Status")
+        status.job.run.ClearField("timed")
         for member in status.job.run.members:
-            member.ClearField("silent")
+            for clock in "silent", "waited", "waited_for":
+                member.ClearField(clock)
         return (
             sorted(status.jobs),
             status.job,
