@@ -56,6 +56,7 @@ static void take_place(PsClient *client, const Ps__V1__Attachment *first, const 
     }
     client->checkpoint_step = schedule->step;
     client->checkpoint_time = driver_now(&client->driver);
+    mail_open(&client->mail, client->checkpoint_time);
     driver_submitted(&client->driver, client->checkpoint_time, 0,
                      true); /* from now on there is a lease to keep */
 }
@@ -150,6 +151,7 @@ static PsStatus join(PsClient *client, const GArray *gone, PsRecovery recovery, 
     if (!client->config.observer && !client->completed) {
         request.create = true;
         request.rules = &rules;
+        request.name = client->config.name;
         request.rank = MAX(client->rank, -1);
         request.gone = gone ? (uint32_t *)gone->data : NULL;
         request.n_gone = gone ? gone->len : 0;
@@ -193,6 +195,7 @@ static GArray *start_afresh(PsClient *client)
     LOCK(&client->lock);
     if (client->schedule.fate.status == PS_OK)
         return NULL;
+    mail_close(&client->mail, true);
     client_await(client, has_left, &client->schedule, NEVER);
     GArray *gone = g_array_copy(client->schedule.links[0].gone);
     schedule_restart(&client->schedule);
@@ -225,9 +228,16 @@ PsStatus ps_recover(PsClient *client, PsRecovery recovery)
     return api_return(recover(client, recovery, &error), &error);
 }
 
+static void close_mail(PsClient *client, bool all)
+{
+    LOCK(&client->lock);
+    mail_close(&client->mail, all);
+}
+
 static PsStatus complete(PsClient *client, PsError *error)
 {
     TRY(client_check_may_wait(client, "ps_complete", error));
+    close_mail(client, false);
     PsError earlier;
     PsStatus waited = client_wait(client, false, &earlier);
     /* Shard 0 comes last, since the next run may begin once it has heard from everybody. */
@@ -253,6 +263,7 @@ PsStatus ps_close(PsClient *client)
         return PS_OK;
     if (client_check_may_wait(client, "ps_close", &error) != PS_OK)
         return api_return(error.status, &error);
+    close_mail(client, true);
     PsStatus status = client_wait(client, true, &error);
     client_free(client);
     return api_return(status, &error);

@@ -1,6 +1,7 @@
 #include "client/call.h"
 
 #include "common/buffer.h"
+#include "common/mail.h"
 #include "common/message.h"
 #include "common/vector.h"
 
@@ -60,6 +61,15 @@ PsCall *call_new_control(PsOp op, uint32_t first, uint32_t end, const void *mess
     return call;
 }
 
+PsCall *call_new_blocks(PsOp op, uint32_t shard, PsReader body, void *values)
+{
+    PsCall *call = allocate(op, 1);
+    call->body = body;
+    call->values = values;
+    add_leg(call, shard, 0, body_n_blocks(body.size));
+    return call;
+}
+
 void call_deliver(const PsCall *call)
 {
     if (call->bags && call->op == OP_PREFETCH)
@@ -71,12 +81,13 @@ void call_free(PsCall *call)
     g_clear_pointer(&call->plan, g_free);
     g_clear_pointer(&call->bags, g_free);
     g_clear_pointer(&call->message, g_bytes_unref);
+    g_clear_pointer(&call->answer, g_bytes_unref);
     g_free(call);
 }
 
 char *call_describe(const PsCall *call)
 {
-    const char *name = ops[call->op].name;
+    const char *name = call->what ?: ops[call->op].name;
     return call->variable ? g_strdup_printf("%s '%s'", name, call->variable->name) : g_strdup(name);
 }
 
@@ -124,6 +135,14 @@ static size_t encode_rows(const PsCall *call, uint32_t first, uint32_t count, ui
     return ids_size + (wide ? encode_values(call, wide, size, payload + ids_size) : size);
 }
 
+static size_t encode_body(PsReader body, uint32_t block, uint8_t *payload)
+{
+    size_t size = body_block_size(body.size, block);
+    reader_read(&body, NULL, block * BODY_BLOCK);
+    reader_read(&body, payload, size);
+    return size;
+}
+
 void leg_encode(const PsLeg *leg, uint32_t first, uint32_t count, PsRecord *record, PsFrameWriter *out)
 {
     const PsCall *call = leg->call;
@@ -131,7 +150,7 @@ void leg_encode(const PsLeg *leg, uint32_t first, uint32_t count, PsRecord *reco
     record->flags = call->flags | (first > leg->first ? RECORD_CONTINUES : 0);
     record->step = call->step;
     record->variable = call->number;
-    record->index = call->plan ? count : ops[call->op].data ? call->variable->blocks[first] : call->index;
+    record->index = call->plan ? count : ops[call->op].data ? call->variable->blocks[first] : call->index + first;
 
     size_t size = 0;
     const void *source = NULL;
@@ -139,6 +158,8 @@ void leg_encode(const PsLeg *leg, uint32_t first, uint32_t count, PsRecord *reco
         size = encode_rows(call, first, count, frame_payload(out));
     else if (ops[call->op].data && !ops[call->op].reads)
         source = block_of(call, first, &size);
+    else if (call->op == OP_POST_BLOCK)
+        size = encode_body(call->body, first, frame_payload(out));
     else if (call->message)
         source = g_bytes_get_data(call->message, &size);
     if (source)
@@ -195,12 +216,15 @@ static PsStatus decode_rows(const PsCall *call, uint32_t first, uint32_t count, 
 
 PsStatus leg_decode(const PsLeg *leg, uint32_t first, uint32_t count, PsReader payload, PsError *error)
 {
-    const PsCall *call = leg->call;
+    PsCall *call = leg->call;
     size_t size = payload.size;
-    if (call->answers) {
+    if (call->op == OP_TAKE_BLOCK) {
+        TRY(check_size(call, payload, body_block_size(call->body.size, first), error));
+        reader_read(&payload, (uint8_t *)call->values + first * BODY_BLOCK, size);
+    } else if (call->answers || (call->errand && size && !call->answer)) {
         void *bytes = g_malloc(size + 1);
         reader_read(&payload, bytes, size);
-        call->answers[leg->link] = g_bytes_new_take(bytes, size);
+        *(call->answers ? &call->answers[leg->link] : &call->answer) = g_bytes_new_take(bytes, size);
     } else if (call->op == OP_GET) {
         uint8_t *block = block_of(call, first, &size);
         TRY(check_size(call, payload, size, error));

@@ -9,6 +9,7 @@
 #include "common/row_plan.h"
 
 typedef struct PsCall PsCall;
+typedef struct PsErrand PsErrand;
 
 typedef struct {
     PsCall *call;
@@ -37,6 +38,11 @@ struct PsCall {
     bool *found;     /* or NULL */
     GBytes *message;
     GBytes **answers; /* the caller's, by shard, for a control operation's answers; or NULL */
+    PsReader body;    /* a parcel's, to send in blocks; or only the size of one that arrives in `values` */
+    PsErrand *errand; /* that made it, and gets the answer; or NULL */
+    const char *what; /* that errand, in words */
+    GBytes *answer;
+    bool stubborn;    /* it is resent also if resends are off */
     size_t weight;    /* what it counts against the bound on queued bytes */
 
     PsTime timeout, deadline;
@@ -60,6 +66,8 @@ PsCall *call_new_dense(PsOp op, PsVariable *variable, void *values);
 PsCall *call_new_rows(PsOp op, PsVariable *variable, PsRowPlan *plan, void *rows);
 /* For the shards from `first` up to `end`. `message` is a protobuf message, or NULL. */
 PsCall *call_new_control(PsOp op, uint32_t first, uint32_t end, const void *message);
+/* For the blocks of a parcel's body, of `body.size` bytes. */
+PsCall *call_new_blocks(PsOp op, uint32_t shard, PsReader body, void *values);
 /* It has succeeded, so what was waiting for all answers can go to the caller. */
 void call_deliver(const PsCall *call);
 void call_free(PsCall *call);

@@ -12,9 +12,9 @@ typedef struct {
     const char *settings;
     bool pooled;
     const PsBags *bags;
-} PsRequest;
+} PsArguments;
 
-static PsStatus build_dense(const PsRequest *request, PsCall **callp, PsError *error)
+static PsStatus build_dense(const PsArguments *request, PsCall **callp, PsError *error)
 {
     PsVariable *variable = request->variable;
     if (request->count && !request->values)
@@ -30,7 +30,7 @@ static PsStatus build_dense(const PsRequest *request, PsCall **callp, PsError *e
 }
 
 /* `bags` is NULL if the call has none. */
-static PsStatus build_rows(const PsRequest *request, const int64_t *ids, size_t n_ids, const PsBags *bags,
+static PsStatus build_rows(const PsArguments *request, const int64_t *ids, size_t n_ids, const PsBags *bags,
                            const PsCallOptions *options, PsCall **callp, PsError *error)
 {
     PsVariable *table = request->variable;
@@ -52,7 +52,7 @@ static PsStatus build_rows(const PsRequest *request, const int64_t *ids, size_t 
     return PS_OK;
 }
 
-static PsStatus build_data(const PsRequest *request, const PsCallOptions *options, PsCall **callp,
+static PsStatus build_data(const PsArguments *request, const PsCallOptions *options, PsCall **callp,
                            PsError *error)
 {
     PsVariable *variable = request->variable;
@@ -70,7 +70,7 @@ static PsStatus build_data(const PsRequest *request, const PsCallOptions *option
     return build_rows(request, bags.ids, bags.n_ids, &bags, options, callp, error);
 }
 
-static PsStatus build_tune(const PsRequest *request, PsCall **callp, PsError *error)
+static PsStatus build_tune(const PsArguments *request, PsCall **callp, PsError *error)
 {
     if (!request->settings || strlen(request->settings) > MAX_SPEC ||
         !g_utf8_validate(request->settings, -1, NULL))
@@ -83,7 +83,7 @@ static PsStatus build_tune(const PsRequest *request, PsCall **callp, PsError *er
     return PS_OK;
 }
 
-static PsStatus build_step(const PsRequest *request, const PsCallOptions *options, PsCall **callp,
+static PsStatus build_step(const PsArguments *request, const PsCallOptions *options, PsCall **callp,
                            PsError *error)
 {
     TRY(rules_check_step(options->weight, options->state_size, error));
@@ -111,7 +111,7 @@ PsStatus client_read_options(PsCallOptions *options, const PsCallOptions *given,
     return PS_OK;
 }
 
-static PsStatus build(const PsRequest *request, PsCallOptions *options, const PsCallOptions *given,
+static PsStatus build(const PsArguments *request, PsCallOptions *options, const PsCallOptions *given,
                       PsCall **callp, PsError *error)
 {
     TRY(client_read_options(options, given, error));
@@ -125,7 +125,7 @@ static PsStatus build(const PsRequest *request, PsCallOptions *options, const Ps
     return PS_OK;
 }
 
-static PsStatus make(PsRequest *request, const PsCallOptions *given, PsError *error)
+static PsStatus make(PsArguments *request, const PsCallOptions *given, PsError *error)
 {
     PsVariable *variable = request->variable;
     if (ops[request->op].on_variable) {
@@ -148,7 +148,7 @@ static PsStatus make(PsRequest *request, const PsCallOptions *given, PsError *er
     return status;
 }
 
-static PsStatus make_call(PsRequest request, const PsCallOptions *options)
+static PsStatus make_call(PsArguments request, const PsCallOptions *options)
 {
     PsError error;
     return api_return(make(&request, options, &error), &error);
@@ -156,62 +156,62 @@ static PsStatus make_call(PsRequest request, const PsCallOptions *options)
 
 PsStatus ps_get(PsVariable *variable, void *values, size_t count, const PsCallOptions *options)
 {
-    return make_call((PsRequest){OP_GET, NULL, variable, values, count}, options);
+    return make_call((PsArguments){OP_GET, NULL, variable, values, count}, options);
 }
 
 PsStatus ps_send(PsVariable *variable, const float *gradient, size_t count, const PsCallOptions *options)
 {
-    return make_call((PsRequest){OP_SEND, NULL, variable, gradient, count}, options);
+    return make_call((PsArguments){OP_SEND, NULL, variable, gradient, count}, options);
 }
 
 PsStatus ps_assign(PsVariable *variable, const void *values, size_t count, const PsCallOptions *options)
 {
-    return make_call((PsRequest){OP_ASSIGN, NULL, variable, values, count}, options);
+    return make_call((PsArguments){OP_ASSIGN, NULL, variable, values, count}, options);
 }
 
 PsStatus ps_prefetch(PsVariable *table, const int64_t *ids, size_t n_ids, float *rows,
                      const PsCallOptions *options)
 {
-    return make_call((PsRequest){OP_PREFETCH, NULL, table, rows, n_ids, ids}, options);
+    return make_call((PsArguments){OP_PREFETCH, NULL, table, rows, n_ids, ids}, options);
 }
 
 PsStatus ps_send_rows(PsVariable *table, const int64_t *ids, size_t n_ids, const float *gradients,
                       const PsCallOptions *options)
 {
-    return make_call((PsRequest){OP_SEND_ROWS, NULL, table, gradients, n_ids, ids}, options);
+    return make_call((PsArguments){OP_SEND_ROWS, NULL, table, gradients, n_ids, ids}, options);
 }
 
 PsStatus ps_assign_rows(PsVariable *table, const int64_t *ids, size_t n_ids, const float *rows,
                         const PsCallOptions *options)
 {
-    return make_call((PsRequest){OP_ASSIGN_ROWS, NULL, table, rows, n_ids, ids}, options);
+    return make_call((PsArguments){OP_ASSIGN_ROWS, NULL, table, rows, n_ids, ids}, options);
 }
 
 PsStatus ps_delete_rows(PsVariable *table, const int64_t *ids, size_t n_ids, const PsCallOptions *options)
 {
-    return make_call((PsRequest){OP_DELETE_ROWS, NULL, table, NULL, n_ids, ids}, options);
+    return make_call((PsArguments){OP_DELETE_ROWS, NULL, table, NULL, n_ids, ids}, options);
 }
 
 PsStatus ps_prefetch_bags(PsVariable *table, const PsBags *bags, float *pooled, const PsCallOptions *options)
 {
-    return make_call((PsRequest){OP_PREFETCH, NULL, table, pooled, .pooled = true, .bags = bags}, options);
+    return make_call((PsArguments){OP_PREFETCH, NULL, table, pooled, .pooled = true, .bags = bags}, options);
 }
 
 PsStatus ps_send_bags(PsVariable *table, const PsBags *bags, const float *gradients,
                       const PsCallOptions *options)
 {
-    return make_call((PsRequest){OP_SEND_ROWS, NULL, table, gradients, .pooled = true, .bags = bags},
+    return make_call((PsArguments){OP_SEND_ROWS, NULL, table, gradients, .pooled = true, .bags = bags},
                      options);
 }
 
 PsStatus ps_tune(PsVariable *variable, const char *settings, const PsCallOptions *options)
 {
-    return make_call((PsRequest){OP_TUNE, NULL, variable, .settings = settings}, options);
+    return make_call((PsArguments){OP_TUNE, NULL, variable, .settings = settings}, options);
 }
 
 PsStatus ps_step(PsClient *client, const PsCallOptions *options)
 {
-    PsStatus status = make_call((PsRequest){OP_STEP, client}, options);
+    PsStatus status = make_call((PsArguments){OP_STEP, client}, options);
     if (status == PS_OK)
         checkpoint_if_due(client);
     return status;
@@ -219,7 +219,7 @@ PsStatus ps_step(PsClient *client, const PsCallOptions *options)
 
 PsStatus ps_barrier(PsClient *client, const PsCallOptions *options)
 {
-    return make_call((PsRequest){OP_BARRIER, client}, options);
+    return make_call((PsArguments){OP_BARRIER, client}, options);
 }
 
 PsStatus ps_wait(PsClient *client)

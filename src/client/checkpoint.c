@@ -119,6 +119,7 @@ static void *finish_in_background(void *object)
     PsStatus status = finish(taking, &error);
     if (taking->periodic)
         end_periodic(taking->client, status, &error);
+    LOCK(&taking->client->lock);
     client_end_task(taking->future, status == PS_OK ? NULL : &error);
     return NULL;
 }
@@ -129,7 +130,10 @@ static PsStatus start(PsClient *client, const char *name, const PsCallOptions *o
     g_autofree PsTaking *taking = g_new(PsTaking, 1);
     TRY(begin(taking, client, name, options->timeout, error));
     taking->periodic = periodic;
-    taking->future = client_begin_task(client, options);
+    {
+        LOCK(&client->lock);
+        taking->future = client_begin_task(client, options);
+    }
     pthread_t thread;
     if (thread_start(&thread, "ps-checkpoint", finish_in_background, taking))
         pthread_detach(thread);

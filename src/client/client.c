@@ -62,6 +62,12 @@ PsStatus client_check_may_wait(const PsClient *client, const char *function, PsE
 
 /* ---- The end of a call. The client is locked. ---- */
 
+void client_note_failure(PsClient *client, const PsError *error)
+{
+    if (client->first_failure.status == PS_OK)
+        client->first_failure = *error;
+}
+
 static void count_down(PsClient *client, bool counted)
 {
     client->n_unfinished--;
@@ -78,9 +84,9 @@ static void resolve(PsFuture *future)
     ps_future_free(future);
 }
 
-static void run_callback(void *task)
+static void run_callback(void *object)
 {
-    PsFuture *future = task;
+    PsFuture *future = object;
     pthread_mutex_unlock(&future->client->lock);
     future->callback(future->status, future->message ?: "", future->userdata);
     pthread_mutex_lock(&future->client->lock);
@@ -89,17 +95,19 @@ static void run_callback(void *task)
 
 static void conclude(PsClient *client, PsFuture *future, bool counted, const PsError *error)
 {
-    if (error && counted && client->first_failure.status == PS_OK)
-        client->first_failure = *error;
+    if (error && counted)
+        client_note_failure(client, error);
     if (!future) {
         count_down(client, counted);
         return;
     }
     future->call = NULL;
+    future->errand = NULL;
+    future->chore = (PsChore){run_callback, future};
     future->status = error ? error->status : PS_OK;
     future->message = error ? g_strdup(error->message) : NULL;
     if (future->callback)
-        pool_push(&client->pool, &future->node, future);
+        pool_push(&client->pool, &future->chore);
     else
         resolve(future);
 }
@@ -107,6 +115,10 @@ static void conclude(PsClient *client, PsFuture *future, bool counted, const PsE
 static void on_report(void *object, PsCall *call, const PsError *error)
 {
     PsClient *client = object;
+    if (call->errand) {
+        errand_hear(call->errand, g_steal_pointer(&call->answer), error);
+        return;
+    }
     if (client->n_queued >= client->config.max_queued)
         driver_notify(&client->driver);
     client->n_queued -= call->weight;
@@ -116,6 +128,17 @@ static void on_report(void *object, PsCall *call, const PsError *error)
 }
 
 /* ---- Beginning and end ---- */
+
+static PsTime advance(PsSchedule *schedule, PsTime now)
+{
+    PsMail *mail = &((PsClient *)schedule->object)->mail;
+    PsTime mail_due = NEVER, due = NEVER;
+    do {
+        mail_due = mail_advance(mail, now);
+        due = schedule_advance(schedule, now);
+    } while (mail_has_news(mail));
+    return MIN(due, mail_due);
+}
 
 static void free_variable(void *variable)
 {
@@ -152,8 +175,9 @@ PsStatus client_new(const PsOptions *options, PsTransport *transport, PsClient *
     if (config.faults.any)
         client->transport = faults_wrap(client->transport, &config.faults);
     schedule_init(&client->schedule, client->transport, &client->config, on_report, client);
-    pool_init(&client->pool, &client->lock, config.n_callback_threads, run_callback);
-    if (!driver_start(&client->driver, &client->lock, &client->schedule, !transport)) {
+    pool_init(&client->pool, &client->lock, config.n_callback_threads);
+    mail_init(&client->mail, client);
+    if (!driver_start(&client->driver, &client->lock, &client->schedule, advance, !transport)) {
         client_free(client);
         return error_set(error, PS_EXHAUSTED, "the system refused a file or a thread");
     }
@@ -176,6 +200,7 @@ void client_free(PsClient *client)
         error_format(&closed, PS_MISUSE, "the client is closed");
         schedule_leave(&client->schedule, &closed);
         driver_await(&client->driver, is_idle, &client->schedule, NEVER);
+        mail_clear(&client->mail);
         schedule_clear(&client->schedule);
     }
     client->transport->ops->free(client->transport);
@@ -197,15 +222,22 @@ bool client_await(PsClient *client, bool (*done)(const void *object), const void
     return holds;
 }
 
-static bool is_zero(const void *count)
+static bool has_none_outstanding(const void *client)
 {
-    return *(const size_t *)count == 0;
+    return !((const PsClient *)client)->n_outstanding;
+}
+
+static bool has_none_unfinished(const void *object)
+{
+    const PsClient *client = object;
+    return client->n_unfinished == client->mail.n_standing;
 }
 
 PsStatus client_wait(PsClient *client, bool all, PsError *error)
 {
     LOCK(&client->lock);
-    client_await(client, is_zero, all ? &client->n_unfinished : &client->n_outstanding, NEVER);
+    mail_note_use(&client->mail);
+    client_await(client, all ? has_none_unfinished : has_none_outstanding, client, NEVER);
     if (client->first_failure.status == PS_OK)
         return PS_OK;
     *error = client->first_failure;
@@ -214,6 +246,24 @@ PsStatus client_wait(PsClient *client, bool all, PsError *error)
 }
 
 /* ---- Making calls ---- */
+
+PsStatus client_check_trainer(const PsClient *client, const char *what, PsError *error)
+{
+    if (client->schedule.fate.status != PS_OK)
+        return (*error = client->schedule.fate).status;
+    if (client->schedule.is_trainer)
+        return PS_OK;
+    return error_set(error, PS_MISUSE, "%s is for trainers, and this client %s", what,
+                     client->config.observer ? "is an observer" : "has completed");
+}
+
+PsStatus client_read_timeout(const PsClient *client, double seconds, PsTime *timeoutp, PsError *error)
+{
+    if (!(seconds >= 0) && seconds != PS_FOREVER)
+        return error_set(error, PS_INVALID, "a timeout is a number of seconds, or PS_FOREVER");
+    *timeoutp = seconds == 0 ? client->config.timeout : time_from_seconds(seconds);
+    return PS_OK;
+}
 
 PsTime client_deadline(const PsClient *client)
 {
@@ -245,16 +295,16 @@ static PsStatus start(PsClient *client, PsCall *call, PsTime now, PsError *error
         status = error_set(error, PS_TIMEOUT, "timed out behind earlier calls, which fill PS_MAX_QUEUED");
     else if (client->schedule.fate.status != PS_OK)
         status = (*error = client->schedule.fate).status;
-    else if (!client->schedule.is_trainer &&
-             (call->op == OP_STEP || call->op == OP_BARRIER || call->op == OP_COMPLETE))
-        status = error_set(error, PS_MISUSE, "%s is for trainers, and this client %s", ops[call->op].name,
-                           client->config.observer ? "is an observer" : "has completed");
+    else if (call->op == OP_STEP || call->op == OP_BARRIER || call->op == OP_COMPLETE)
+        status = client_check_trainer(client, ops[call->op].name, error);
     if (status != PS_OK) {
         call_free(call);
         return status;
     }
     if (call->future)
         call->future->n_refs++;
+    if (call->counted)
+        mail_note_use(&client->mail);
     client->n_unfinished++;
     client->n_outstanding += call->counted;
     client->n_queued += call->weight;
@@ -295,8 +345,7 @@ PsStatus client_submit(PsClient *client, PsCall *call, const PsCallOptions *opti
 void client_refuse(PsClient *client, const PsVariable *gradient_of, const PsError *error)
 {
     LOCK(&client->lock);
-    if (client->first_failure.status == PS_OK)
-        client->first_failure = *error;
+    client_note_failure(client, error);
     if (gradient_of)
         schedule_spoil(&client->schedule, gradient_of);
 }
@@ -352,8 +401,7 @@ PsStatus client_hear(PsClient *client, PsQuestion *question, const ProtobufCMess
     g_ptr_array_set_size(answers, (int)client->n_shards);
     for (uint32_t shard = 0; shard < client->n_shards; shard++) {
         GBytes *bytes = packed->pdata[shard];
-        if (bytes && !(answers->pdata[shard] = message_unpack(type, g_bytes_get_data(bytes, NULL),
-                                                              g_bytes_get_size(bytes), error)))
+        if (bytes && !(answers->pdata[shard] = message_unpack_bytes(type, bytes, error)))
             return error_prefix(error, "%s", client->config.servers[shard]);
     }
     *answersp = g_steal_pointer(&answers);
@@ -379,7 +427,6 @@ PsFuture *client_begin_task(PsClient *client, const PsCallOptions *options)
                          .userdata = options->userdata};
     if (options->future)
         *options->future = future;
-    LOCK(&client->lock);
     client->n_unfinished++;
     client->n_outstanding += future->counted;
     return future;
@@ -387,7 +434,5 @@ PsFuture *client_begin_task(PsClient *client, const PsCallOptions *options)
 
 void client_end_task(PsFuture *future, const PsError *error)
 {
-    PsClient *client = future->client;
-    LOCK(&client->lock);
-    conclude(client, future, future->counted, error);
+    conclude(future->client, future, future->counted, error);
 }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "client/driver.h"
+#include "client/mail/mail.h"
 #include "client/pool.h"
 #include "common/message.h"
 
@@ -15,6 +16,7 @@ struct PsClient {
     PsSchedule schedule;
     PsDriver driver;
     PsPool pool;
+    PsMail mail;
     size_t n_outstanding; /* what ps_wait() counts */
     size_t n_unfinished;  /* also detached calls, and the library's own */
     size_t n_queued;      /* bytes */
@@ -34,13 +36,14 @@ struct PsFuture {
     atomic_uint n_refs;
     atomic_bool done;
     PsClient *client; /* these two are valid until it is done */
-    PsCall *call;     /* NULL once it has an outcome */
+    PsCall *call;     /* this or the next, until it has an outcome */
+    PsErrand *errand;
     PsStatus status;
     char *message;
     bool counted;
     PsCallback callback;
     void *userdata;
-    GList node; /* in the pool's queue */
+    PsChore chore;
 };
 
 /* These two make ps_connect(). Given a `transport`, the client starts no thread for its I/O, and frees the
@@ -57,9 +60,9 @@ PsStatus client_check_may_wait(const PsClient *client, const char *function, PsE
 
 /* Makes a call for the library's user, and takes it over. */
 PsStatus client_submit(PsClient *client, PsCall *call, const PsCallOptions *options, PsError *error);
-/* Notes a failure for ps_wait(), such as that of a call that failed at once. If it was the gradient of a
- * variable, that spoils the step.
- */
+/* Notes a failure for ps_wait(). The client is locked. */
+void client_note_failure(PsClient *client, const PsError *error);
+/* Likewise for a call that failed at once, unlocked. If it was the gradient of a variable, that spoils the step. */
 void client_refuse(PsClient *client, const PsVariable *gradient_of, const PsError *error);
 
 /* Makes a call for the library itself, and waits for it. Takes it over. */
@@ -79,16 +82,21 @@ PsStatus client_hear(PsClient *client, PsQuestion *question, const ProtobufCMess
                      GPtrArray **answersp, PsError *error);
 
 /* A call of the user's that takes several of the library's own. It is outstanding from the one to the other.
- * `error` is NULL on success. */
+ * `error` is NULL on success. The client is locked. */
 PsFuture *client_begin_task(PsClient *client, const PsCallOptions *options);
 void client_end_task(PsFuture *future, const PsError *error);
 
+/* Fails if the client has a fate, or is no trainer. It is locked. */
+PsStatus client_check_trainer(const PsClient *client, const char *what, PsError *error);
+
+/* `seconds` is as in PsCallOptions. */
+PsStatus client_read_timeout(const PsClient *client, double seconds, PsTime *timeoutp, PsError *error);
 /* The deadline of something that begins now. */
 PsTime client_deadline(const PsClient *client);
 
 /* As driver_await(), for any thread. The client is locked. */
 bool client_await(PsClient *client, bool (*done)(const void *object), const void *object, PsTime deadline);
-/* Waits for what ps_wait() counts, or with `all` for detached calls too. Returns the first failure. */
+/* Waits for what ps_wait() counts, or with `all` for detached calls too, but for receives and takes. Returns the first failure. */
 PsStatus client_wait(PsClient *client, bool all, PsError *error);
 
 /* As ps_future_wait(), with a deadline. */

@@ -1,5 +1,6 @@
 #include "client/config.h"
 
+#include "common/mail.h"
 #include <math.h>
 
 #include "common/mpi_module.h"
@@ -121,6 +122,9 @@ static PsStatus read_rules(PsConfig *config, PsOptions *options, const PsMpiPlac
     if (options->rank > 0 && !options->trainers && options->elastic != 1)
         return error_set(error, PS_INVALID, "this is rank %d, but of how many trainers? Set PS_TRAINERS",
                          options->rank);
+    config->name = g_strdup(text_or(options->name, "PS_NAME", ""));
+    if (*config->name && peer_check_name(config->name, error) != PS_OK)
+        return error_prefix(error, "PS_NAME");
     config->rank = options->rank;
     config->rules.n_trainers = (uint32_t)MAX(options->trainers, 1);
     config->rules.quorum = (uint32_t)options->quorum;
@@ -261,6 +265,7 @@ void config_clear(PsConfig *config)
 {
     g_strfreev(config->servers);
     g_free(config->job);
+    g_free(config->name);
     g_free(config->token);
     g_free(config->certificates.roots);
     g_free(config->certificates.chain);

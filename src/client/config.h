@@ -11,6 +11,7 @@ typedef struct {
     bool over_mpi; /* then MPI has named the servers */
     uint32_t n_lanes;
     char *job;
+    char *name;  /* "" for the default; NULL for an observer */
     char *token; /* or NULL */
     PsCertificates certificates;
     bool observer, resend;

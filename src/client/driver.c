@@ -33,8 +33,7 @@ static void set_alarm(PsDriver *driver, PsTime delay)
         timerfd_settime(driver->alarm, 0, &(struct itimerspec){.it_value.tv_nsec = delay * 1000 + 1}, NULL);
 }
 
-/* A caller goes back to its own work, and leaves calls behind. */
-static void hand_over(PsDriver *driver)
+void driver_hand_over(PsDriver *driver)
 {
     if (!driver->alarm_is_near && !driver->n_waiters && !schedule_is_idle(driver->schedule))
         set_alarm(driver, DOZE);
@@ -49,7 +48,7 @@ static PsTime flush(PsDriver *driver, PsTime now)
 {
     driver->n_unsent = 0;
     driver->flushed_at = now;
-    PsTime due = schedule_advance(driver->schedule, now);
+    PsTime due = driver->advance(driver->schedule, now);
     if (driver->polling && due < driver->polling_until)
         kick(driver);
     return due;
@@ -97,7 +96,7 @@ bool driver_await(PsDriver *driver, bool (*done)(const void *object), const void
     driver->n_waiters--;
     driver->visited = true;
     wake_sleepers(driver); /* one of them drives now */
-    hand_over(driver);
+    driver_hand_over(driver);
     return done(object);
 }
 
@@ -120,7 +119,7 @@ void driver_submitted(PsDriver *driver, PsTime now, size_t size, bool urgent)
     driver->submitted_at = now;
     driver->n_unsent += size;
     if (size > SMALL || !is_only_call(driver->schedule))
-        hand_over(driver);
+        driver_hand_over(driver);
     if (burst && !waited_for) {
         driver->visited = true; /* so the thread dozes, and sends the rest if nobody waits for it */
         if (driver->polling)
@@ -171,10 +170,11 @@ static void *run_thread(void *object)
     return NULL;
 }
 
-bool driver_start(PsDriver *driver, pthread_mutex_t *lock, PsSchedule *schedule, bool threaded)
+bool driver_start(PsDriver *driver, pthread_mutex_t *lock, PsSchedule *schedule, PsAdvance advance, bool threaded)
 {
     *driver = (PsDriver){.lock = lock,
                          .schedule = schedule,
+.advance = advance,
                          .visited = true,
                          .alarm = threaded ? timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC) : -1};
     pthread_condattr_t monotonic;

@@ -7,9 +7,13 @@
 
 #include "client/schedule.h"
 
+/* As schedule_advance(), with whatever its owner builds on the schedule. */
+typedef PsTime (*PsAdvance)(PsSchedule *schedule, PsTime now);
+
 typedef struct {
     pthread_mutex_t *lock;
     PsSchedule *schedule;
+    PsAdvance advance;
     pthread_cond_t changed; /* for callers that wait while another thread drives */
     int alarm; /* a timer for the driver's own thread, which can be put off without waking that */
     bool alarm_is_near;
@@ -26,13 +30,15 @@ typedef struct {
 } PsDriver;
 
 /* Without a thread, nothing happens except in driver_await(). Returns false if the thread cannot start. */
-bool driver_start(PsDriver *driver, pthread_mutex_t *lock, PsSchedule *schedule, bool threaded);
+bool driver_start(PsDriver *driver, pthread_mutex_t *lock, PsSchedule *schedule, PsAdvance advance, bool threaded);
 void driver_stop(PsDriver *driver);
 
 PsTime driver_now(const PsDriver *driver);
 
 /* Lets go of the lock until `done` holds or the deadline passes. Returns whether it holds. */
 bool driver_await(PsDriver *driver, bool (*done)(const void *object), const void *object, PsTime deadline);
+/* A caller goes back to its own work, and leaves calls behind that need looking after. */
+void driver_hand_over(PsDriver *driver);
 /* Something that a waiter may wait for has changed. */
 void driver_notify(PsDriver *driver);
 /* A call that moves about so many bytes was submitted. It leaves at once if `urgent`, or if it is not part of

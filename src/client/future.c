@@ -37,11 +37,13 @@ void ps_future_cancel(PsFuture *future)
         return;
     PsClient *client = future->client;
     LOCK(&client->lock);
-    if (!future->call)
-        return;
-    g_autofree char *what = call_describe(future->call);
-    error_format(&error, PS_CANCELLED, "%s was cancelled", what);
-    schedule_abort(&client->schedule, future->call, &error);
+    if (future->errand) {
+        errand_cancel(future->errand, "was cancelled");
+    } else if (future->call) {
+        g_autofree char *what = call_describe(future->call);
+        error_format(&error, PS_CANCELLED, "%s was cancelled", what);
+        schedule_abort(&client->schedule, future->call, &error);
+    }
     driver_submitted(&client->driver, driver_now(&client->driver), 0, true);
 }
 

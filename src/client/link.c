@@ -5,6 +5,7 @@
 #define MIN_BACKOFF (10 * MILLISECOND)
 #define MAX_BACKOFF (2 * SECOND)
 #define URGENT_SLOTS 256 /* kept from data operations, so that a step or a barrier always finds one */
+#define BODY_WINDOW 32 /* blocks of one parcel that may be unanswered */
 
 static void hang_up(PsLink *link, PsLinkState state)
 {
@@ -39,7 +40,7 @@ static void fail_unanswered(PsLink *link, const PsError *why, uint64_t blamed)
 {
     for (size_t i = 0; i < link->window.slots->len; i++) {
         PsLeg *leg = ((PsSlot *)link->window.slots->pdata[i])->leg;
-        if (leg && blamed & UINT64_C(1) << leg->call->op)
+        if (leg && !leg->call->stubborn && blamed & UINT64_C(1) << leg->call->op)
             link->owner.answered(link->owner.object, leg, 0, why);
     }
 }
@@ -82,6 +83,7 @@ static PsStatus take_pulse(PsLink *link, PsReader payload, PsError *error)
     g_free(link->waiting);
     link->waiting = *pulse->waiting ? g_strdup(pulse->waiting) : NULL;
     g_array_append_vals(g_array_set_size(link->gone, 0), pulse->gone, (guint)pulse->n_gone);
+    link->called |= pulse->called;
     link->asked_at = NEVER;
     return PS_OK;
 }
@@ -150,6 +152,8 @@ void link_init(PsLink *link, PsTransport *transport, const PsConfig *config, PsC
 
 static GQueue *queue_of(PsLink *link, const PsLeg *leg)
 {
+    if (ops[leg->call->op].mail && leg->call->op != OP_RELEASE)
+        return &link->mail;
     return ops[leg->call->op].on_variable ? &link->data : &link->urgent;
 }
 
@@ -196,6 +200,15 @@ static bool can_send_data(const PsLink *link)
            (ops[leg->call->op].reads || link->window.credit_used <= link->credit);
 }
 
+/* Mail needs no credit here: outbox.c bounds the posts that may be parked, and blocks have their room. */
+static PsLeg *next_mail(const PsLink *link)
+{
+    for (GList *node = link->mail.head; node; node = node->next)
+        if (((PsLeg *)node->data)->slots.length < BODY_WINDOW)
+            return window_n_busy(&link->window) < MAX_SLOTS - URGENT_SLOTS ? node->data : NULL;
+    return NULL;
+}
+
 /* A get that directly follows a write to its variable keeps pace with it. The server then answers each block
  * while it is in cache, and the two directions overlap. */
 static PsLeg *follower_of(const PsLeg *leg)
@@ -213,6 +226,12 @@ static void write_data(PsLink *link, PsFrameWriter *out)
         write_next(link, &link->data, leg, out);
     if (follower)
         write_next(link, &link->data, follower, out);
+}
+
+static void write_mail(PsLink *link, PsFrameWriter *out)
+{
+    for (PsLeg *leg; !frame_is_full(out) && (leg = next_mail(link));)
+        write_next(link, &link->mail, leg, out);
 }
 
 static PsRecord pop(GArray *records)
@@ -244,8 +263,12 @@ static void write_frame(PsLink *link, PsFrameWriter *out)
         write_resend(link, out);
     while (can_send_urgent(link) && !frame_is_full(out))
         write_next(link, &link->urgent, queue_first(&link->urgent), out);
+    link->mail_first = !link->mail_first;
+    if (link->mail_first)
+        write_mail(link, out);
     while (can_send_data(link) && !frame_is_full(out))
         write_data(link, out);
+    write_mail(link, out);
     if (link->wants_ping && out->n_records < FRAME_MAX_RECORDS) {
         frame_add(out, &(PsRecord){OP_PING});
         link->wants_ping = false;
@@ -257,7 +280,7 @@ bool link_has_backlog(const PsLink *link)
     if (link->state != LINK_UP)
         return link->route.wants_hello;
     return link->wants_ping || link->cancels->len || link->resends->len || can_send_urgent(link) ||
-           can_send_data(link);
+           can_send_data(link) || next_mail(link);
 }
 
 static void flush(PsLink *link)
@@ -324,4 +347,15 @@ char *link_explain(const PsLink *link)
     if (link->state != LINK_UP || (link->asked_at != NEVER && !link->waiting))
         return g_strdup("the server does not answer");
     return g_strdup(link->waiting);
+}
+
+PsStatus link_time_out(PsLink *link, const char *what, PsTime timeout, const char *reason, PsError *error)
+{
+    PsShortText seconds = text_of_double(time_to_seconds(timeout));
+    if (reason && link->state == LINK_UP && link->asked_at == NEVER)
+        return error_set(error, PS_TIMEOUT, "%s timed out after %s s: %s", what, seconds.text, reason);
+    link->stats->errors++;
+    g_autofree char *where = link_describe(link), *told = link_explain(link);
+    return error_set(error, PS_TIMEOUT, "%s timed out after %s s: %s: %s", what, seconds.text, where,
+                     told ?: "it had not finished");
 }

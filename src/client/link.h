@@ -36,7 +36,8 @@ struct PsLink {
     PsTime dial_at, backoff;
     PsError last_break;
 
-    GQueue urgent, data; /* legs with units to send */
+    GQueue urgent, data, mail; /* legs with units to send */
+    bool mail_first; /* it takes turns with data */
     PsWindow window;
     size_t credit;
     GArray *resends, *cancels; /* of PsRecord */
@@ -44,8 +45,9 @@ struct PsLink {
     bool wants_ping;
     PsTime pinged_at;
     PsTime asked_at; /* since when it has expected a word from the server; NEVER if it does not */
-    char *waiting;   /* these two are from the last pulse */
+    char *waiting;   /* these three are from the last pulse */
     GArray *gone;
+    bool called;
 };
 
 /* The lanes to one shard share the caller and the statistics. */
@@ -72,3 +74,6 @@ bool link_has_backlog(const PsLink *link);
 char *link_describe(const PsLink *link);
 /* Why operations are not being answered, or NULL if it knows no reason. */
 char *link_explain(const PsLink *link);
+/* The failure of something that has waited here for too long. `reason` is NULL, or what its owner knows, which
+ * counts if the server answers. */
+PsStatus link_time_out(PsLink *link, const char *what, PsTime timeout, const char *reason, PsError *error);

@@ -4,15 +4,15 @@
 
 static _Thread_local const PsPool *current;
 
-void pool_init(PsPool *pool, pthread_mutex_t *lock, unsigned size, void (*run)(void *task))
+void pool_init(PsPool *pool, pthread_mutex_t *lock, unsigned size)
 {
-    *pool = (PsPool){lock, run, size, .wanted = PTHREAD_COND_INITIALIZER,
+    *pool = (PsPool){lock, size, .wanted = PTHREAD_COND_INITIALIZER,
                      .threads = g_array_new(false, false, sizeof(pthread_t))};
 }
 
 static bool has_work(const PsPool *pool)
 {
-    return pool->tasks.length && pool->n_busy - pool->n_blocked < pool->size;
+    return pool->chores.length && pool->n_busy - pool->n_blocked < pool->size;
 }
 
 static void *work(void *object)
@@ -26,7 +26,8 @@ static void *work(void *object)
             continue;
         }
         pool->n_busy++;
-        pool->run(queue_shift(&pool->tasks));
+        PsChore *chore = queue_shift(&pool->chores);
+        chore->run(chore->object);
         pool->n_busy--;
     }
     return NULL;
@@ -37,7 +38,7 @@ static void staff(PsPool *pool)
     if (!has_work(pool))
         return;
     unsigned wanted =
-        MIN(pool->n_busy + pool->tasks.length, pool->size + MIN(pool->n_blocked, MAX_SPARE_THREADS));
+        MIN(pool->n_busy + pool->chores.length, pool->size + MIN(pool->n_blocked, MAX_SPARE_THREADS));
     pthread_t thread;
     if (pool->threads->len < wanted && thread_start(&thread, "ps-callback", work, pool))
         g_array_append_val(pool->threads, thread);
@@ -56,9 +57,9 @@ void pool_stop(PsPool *pool)
     g_array_unref(pool->threads);
 }
 
-void pool_push(PsPool *pool, GList *node, void *task)
+void pool_push(PsPool *pool, PsChore *chore)
 {
-    queue_append(&pool->tasks, node, task);
+    queue_append(&pool->chores, &chore->node, chore);
     staff(pool);
 }
 

@@ -7,7 +7,8 @@
  *   ps_wait() waits until no call is outstanding. All other functions return when they are done.
  *
  *   One client's calls on one variable take effect in the order they were made. A step or a barrier follows
- *   all earlier calls. If too many calls are outstanding, the next one blocks until there is room.
+ *   all earlier calls on variables. If too many calls are outstanding, the next one blocks until there is
+ *   room.
  *
  * Errors
  *   Functions return a PsStatus, and ps_error_message() says what went wrong. A call that fails at once
@@ -16,8 +17,8 @@
  *
  * Threads
  *   A client may be shared by threads. Callbacks run on a pool, and may make calls and wait on futures;
- *   ps_wait(), ps_complete(), ps_recover() and ps_close() are errors there. A child of fork() cannot use
- *   the library once its parent has connected: it gets PS_MISUSE.
+ *   ps_wait(), ps_join(), ps_complete(), ps_recover() and ps_close() are errors there. A child of fork()
+ *   cannot use the library once its parent has connected: it gets PS_MISUSE.
  *
  * Structs
  *   Each struct starts with its own size and grows only at the end. Start from its _INIT macro.
@@ -39,6 +40,7 @@ extern "C" {
 typedef struct PsClient PsClient;
 typedef struct PsVariable PsVariable; /* a dense variable or a table; it lives as long as its client */
 typedef struct PsFuture PsFuture;
+typedef struct PsRequest PsRequest; /* another trainer's ps_call(), until it is answered */
 
 /* ---- Errors ---- */
 
@@ -46,7 +48,7 @@ typedef enum {
     PS_OK = 0,
     PS_PENDING = 1,          /* not done yet; never the outcome of a call */
     PS_INVALID = 2,          /* a bad argument or setting */
-    PS_NOT_FOUND = 3,        /* no such variable, job or checkpoint */
+    PS_NOT_FOUND = 3,        /* no such variable, job, checkpoint, peer or handler */
     PS_CONFLICT = 4,         /* disagrees with what exists: a definition, a rank, a run, the shards */
     PS_NOT_FINITE = 5,       /* a NaN or an infinity was refused */
     PS_EXHAUSTED = 6,        /* the memory budget or another limit is reached */
@@ -65,6 +67,9 @@ typedef enum {
     PS_STOPPED = 19,         /* a shard is stopping, and saves what it has; see ps_recover() */
     PS_UNAUTHENTICATED = 20, /* a token or a certificate is missing, unknown or expired */
     PS_DENIED = 21,          /* the token's role does not allow this */
+    PS_PEER_GONE = 22,       /* the trainer that was addressed has completed, or left an elastic run */
+    PS_HANDLER_FAILED = 23,  /* a peer's handler refused the call, and the message has its words */
+    PS_ABORTED = 24,         /* by ps_abort_step() */
 } PsStatus;
 
 /* The message of this thread's last failure, valid until its next one. */
@@ -113,12 +118,13 @@ typedef struct {
     const char *tls_ca;        /* PS_TLS_CA: speak TLS, and trust the certificates in this PEM file */
     const char *tls_cert;      /* PS_TLS_CERT: this client's certificate, for mutual TLS */
     const char *tls_key;       /* PS_TLS_KEY: and its private key */
+    const char *name;          /* PS_NAME: this trainer's, unique in the run; "trainer-RANK" */
 } PsOptions;
 
 #define PS_OPTIONS_INIT                                                                                     \
     {                                                                                                       \
         sizeof(PsOptions), NULL, NULL, -1, 0, NULL, 0, -1, -1, -1, 0, 0, 0, NULL, 0, 0, PS_UNDECIDED, 0, 0, \
-            NULL, 0, NULL, NULL, NULL, NULL                                                                 \
+            NULL, 0, NULL, NULL, NULL, NULL, NULL                                                                 \
     }
 
 /* Connects to every shard, waiting for those that are not up yet, and joins the job's run. `options` may
@@ -139,6 +145,7 @@ PS_EXPORT PsStatus ps_close(PsClient *client);
 PS_EXPORT PsStatus ps_recover(PsClient *client, PsRecovery recovery);
 
 PS_EXPORT int ps_rank(PsClient *client);     /* -1 for an observer */
+PS_EXPORT const char *ps_name(PsClient *client); /* "" for an observer */
 PS_EXPORT int ps_trainers(PsClient *client); /* that the run started with; 0 for an observer */
 PS_EXPORT int ps_shards(PsClient *client);
 
@@ -349,6 +356,134 @@ PS_EXPORT void ps_future_cancel(PsFuture *future);
 /* Does not cancel the call. A future may outlive its client. Accepts NULL. */
 PS_EXPORT void ps_future_free(PsFuture *future);
 
+/* ---- Peers ----
+ *
+ * The trainers of a run reach each other through the shards (docs/peers.md). These calls keep no order with
+ * those on variables, or with steps. An argument `peer` is a rank, or what ps_named() returns. */
+
+#define PS_MAX_PEER_NAME 63 /* bytes */
+
+/* Stands for the trainer of that name, for as long as the client lives. It need not have connected yet. */
+PS_EXPORT int ps_named(PsClient *client, const char *name);
+
+typedef enum {
+    PS_PEER_EXPECTED = 0,
+    PS_PEER_CONNECTED = 1,
+    PS_PEER_COMPLETED = 2,
+    PS_PEER_LOST = 3,
+} PsPeerState;
+
+typedef struct {
+    size_t size;
+    int rank;
+    PsPeerState state;
+    char name[PS_MAX_PEER_NAME + 1]; /* "" until it has connected */
+} PsPeerInfo;
+
+#define PS_PEER_INFO_INIT {sizeof(PsPeerInfo), 0, PS_PEER_EXPECTED, ""}
+
+/* The run's trainers, by rank and ended by NULL. Free them with ps_peers_free(). Observers may ask too. */
+PS_EXPORT PsStatus ps_peers(PsClient *client, PsPeerInfo ***listp);
+PS_EXPORT void ps_peers_free(PsPeerInfo **list);
+PS_EXPORT PsStatus ps_find_peer(PsClient *client, int peer, PsPeerInfo *info);
+/* Waits until no trainer is still expected. `timeout` is 0 for the client's, or PS_FOREVER. */
+PS_EXPORT PsStatus ps_await_peers(PsClient *client, double timeout);
+
+typedef struct {
+    size_t size;
+    PsDtype dtype;
+    size_t n_dims;
+    int64_t shape[PS_MAX_DIMS];
+    const void *values; /* in row-major order */
+} PsTensor;
+
+#define PS_TENSOR_INIT {sizeof(PsTensor), PS_FLOAT32, 0, {0}, NULL}
+
+/* What goes from one trainer to another. In one that you send, the bytes and the tensors' values are value
+ * buffers, and the rest is copied; NULL is an empty one. In one that arrives, they are aligned to 64. */
+typedef struct {
+    size_t size;
+    int type; /* yours to choose */
+    const void *bytes;
+    size_t n_bytes;
+    const PsTensor *const *tensors;
+    size_t n_tensors;
+
+    /* The library sets these. */
+    int sender; /* a rank */
+    const char *sender_name;
+    double sent_at; /* since 1970, by the sender's clock */
+    bool dead;      /* ps_put() was given no tensor */
+} PsParcel;
+
+#define PS_PARCEL_INIT {sizeof(PsParcel), 0, NULL, 0, NULL, 0, 0, NULL, 0, false}
+
+/* Frees a parcel that a call has given you. It may outlive its client. Accepts NULL. */
+PS_EXPORT void ps_parcel_free(PsParcel *parcel);
+/* Makes a parcel that a handler was shown yours too, so that it lasts until you free it. */
+PS_EXPORT PsParcel *ps_parcel_keep(const PsParcel *parcel);
+
+/* A rendezvous: one trainer puts a tensor under a key and a step, and one takes it, in either order. A put
+ * completes once a shard holds the tensor, and is PS_CONFLICT while an earlier one is untaken. A NULL tensor
+ * arrives as `dead`. A take that fails has taken nothing.
+ *
+ * ps_take() and ps_receive() are always detached, so they need a future or a callback. Completing or closing
+ * cancels them. `*parcelp` is set when they succeed, before the callback runs. */
+PS_EXPORT PsStatus ps_put(PsClient *client, const char *key, int64_t step, const PsTensor *tensor,
+                          const PsCallOptions *options);
+PS_EXPORT PsStatus ps_take(PsClient *client, const char *key, int64_t step, PsParcel **parcelp,
+                           const PsCallOptions *options);
+/* Frees the step's tensors. Its puts and takes fail with PS_ABORTED and `reason` for the rest of the run. */
+PS_EXPORT PsStatus ps_abort_step(PsClient *client, int64_t step, const char *reason,
+                                 const PsCallOptions *options);
+
+/* Messages arrive once, and in the order in which their sender posted them. A post completes once shard 0
+ * holds the message. It waits while the peer has not connected, or while that peer's mailbox is full. */
+PS_EXPORT PsStatus ps_post(PsClient *client, int peer, const PsParcel *message, const PsCallOptions *options);
+PS_EXPORT PsStatus ps_receive(PsClient *client, PsParcel **parcelp, const PsCallOptions *options);
+
+/* Gets the messages that no ps_receive() is waiting for, on the callback pool and one at a time. The message
+ * is valid until it returns. A NULL handler removes it. */
+typedef void (*PsMessageHandler)(const PsParcel *message, void *userdata);
+PS_EXPORT PsStatus ps_on_message(PsClient *client, PsMessageHandler handler, void *userdata);
+
+/* Runs a peer's handler, at most once, and completes with its answer. `resultsp` may be NULL. */
+PS_EXPORT PsStatus ps_call(PsClient *client, int peer, const char *handler, const PsParcel *arguments,
+                           PsParcel **resultsp, const PsCallOptions *options);
+
+/* Runs on the callback pool, beside other handlers. It ends the request with ps_answer() or ps_refuse(),
+ * now or later and on any thread. The arguments are valid until it has done that and returned. A call for a
+ * handler that is not there waits until this client's first call or wait, and at most one lease after it
+ * connected. Then it is PS_NOT_FOUND. A NULL handler removes the name. */
+typedef void (*PsCallHandler)(PsRequest *request, const PsParcel *arguments, void *userdata);
+PS_EXPORT PsStatus ps_on_call(PsClient *client, const char *name, PsCallHandler handler, void *userdata);
+
+/* These copy all that they are given, and free the request, as closing the client does. An answer that comes
+ * too late is dropped. If `results` are invalid, the caller is told so too. */
+PS_EXPORT PsStatus ps_answer(PsRequest *request, const PsParcel *results);
+PS_EXPORT PsStatus ps_refuse(PsRequest *request, const char *reason);
+
+typedef enum {
+    PS_COMBINE_SUM = 0,
+    PS_COMBINE_MEAN = 1, /* of floats */
+    PS_COMBINE_MIN = 2,
+    PS_COMBINE_MAX = 3,
+} PsCombine;
+
+#define PS_MAX_COLLECTIVE (256 * 1024) /* bytes */
+
+/* All trainers make these calls in the same order, and get the same bits. One that times out or is cancelled
+ * still counts for the others. `root` is a rank. */
+PS_EXPORT PsStatus ps_all_reduce(PsClient *client, void *values, size_t count, PsDtype dtype,
+                                 PsCombine combine, const PsCallOptions *options);
+PS_EXPORT PsStatus ps_broadcast(PsClient *client, void *values, size_t count, PsDtype dtype, int root,
+                                const PsCallOptions *options);
+
+/* Returns once all trainers are in it, and none has a call outstanding, a handler or a callback running, or a
+ * request unanswered. A message or a tensor that nobody asks for does not hold it up. Then it reports what
+ * ps_wait() would. After a timeout, which is 0 for the client's, the next ps_join() goes on with this one. */
+PS_EXPORT PsStatus ps_join(PsClient *client, double timeout);
+
 /* ---- Progress and statistics ---- */
 
 /* How many steps this trainer has behind it, counted from the job's beginning. Wait first: a step counts
@@ -378,11 +513,14 @@ typedef struct {
     uint64_t outstanding;      /* calls */
     uint64_t callback_threads; /* the size of the pool */
     uint64_t idle_threads;     /* how many of those run no callback */
+    uint64_t calls_made;       /* by ps_call(), and not completed yet */
+    uint64_t calls_served;     /* for peers, and not answered yet */
+    uint64_t calls_deferred;   /* those of them whose handler has returned */
 } PsStats;
 
 #define PS_STATS_INIT            \
     {                            \
-        sizeof(PsStats), 0, 0, 0 \
+        sizeof(PsStats), 0, 0, 0, 0, 0, 0 \
     }
 
 typedef struct {
@@ -402,8 +540,19 @@ typedef struct {
         sizeof(PsShardStats), NULL, 0, 0, 0, 0, 0, 0, NULL \
     }
 
+/* Of messages, calls and answers, and of the tensors that were taken from that peer. */
+typedef struct {
+    size_t size;
+    uint64_t parcels_sent, parcels_received;
+    uint64_t bytes_sent, bytes_received; /* of their bytes and their tensors' values */
+    uint64_t errors;                     /* posts and calls to it that failed */
+} PsPeerStats;
+
+#define PS_PEER_STATS_INIT {sizeof(PsPeerStats), 0, 0, 0, 0, 0}
+
 PS_EXPORT PsStatus ps_stats(PsClient *client, PsStats *stats);
 PS_EXPORT PsStatus ps_shard_stats(PsClient *client, int shard, PsShardStats *stats);
+PS_EXPORT PsStatus ps_peer_stats(PsClient *client, int rank, PsPeerStats *stats);
 
 #ifdef __cplusplus
 }

@@ -26,7 +26,8 @@ static bool is_read(const PsCall *call)
 static void release(PsSchedule *schedule, PsCall *call)
 {
     call->state = CALL_RELEASED;
-    call->step = call->op == OP_BARRIER ? schedule->barriers + 1 : schedule->step;
+    if (!ops[call->op].mail)
+        call->step = call->op == OP_BARRIER ? schedule->barriers + 1 : schedule->step;
     if (ops[call->op].gradient)
         schedule->step_begun |= !call->variable->on_arrival;
     if (call->op == OP_STEP) {
@@ -120,12 +121,9 @@ static void settle(PsSchedule *schedule)
         lift(schedule);
 }
 
-/* Shortly before its deadline, a call asks the servers what they are waiting for. */
 static PsTime due_time(const PsCall *call)
 {
-    return call->probed || call->deadline >= NEVER
-               ? call->deadline
-               : call->deadline - MIN(call->timeout / 2, 250 * MILLISECOND);
+    return call->probed ? call->deadline : schedule_probe_time(call->deadline, call->timeout);
 }
 
 void schedule_submit(PsSchedule *schedule, PsCall *call)
@@ -299,11 +297,9 @@ static void time_out(PsSchedule *schedule, PsCall *call)
         reason = link_explain(blamed);
     }
     g_assert(blamed);
-    blamed->stats->errors++;
-    g_autofree char *what = call_describe(call), *where = link_describe(blamed);
+    g_autofree char *what = call_describe(call);
     PsError error;
-    error_format(&error, PS_TIMEOUT, "%s timed out after %s s: %s: %s", what,
-                 text_of_double(time_to_seconds(call->timeout)).text, where, reason ?: "it had not finished");
+    link_time_out(blamed, what, call->timeout, NULL, &error);
     if (call->op == OP_LEAVE)
         link_stop(blamed);
     schedule_abort(schedule, call, &error);

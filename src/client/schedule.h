@@ -63,6 +63,12 @@ static inline bool schedule_is_idle(const PsSchedule *schedule)
     return !schedule->ordered.length && !schedule->loose.length;
 }
 
+/* Shortly before its deadline, a call asks the servers what they are waiting for. */
+static inline PsTime schedule_probe_time(PsTime deadline, PsTime timeout)
+{
+    return deadline >= NEVER ? deadline : deadline - MIN(timeout / 2, 250 * MILLISECOND);
+}
+
 /* Ends the calls that are overdue and sends what can be sent. Returns when it next needs to. */
 PsTime schedule_advance(PsSchedule *schedule, PsTime now);
 bool schedule_has_backlog(const PsSchedule *schedule);

@@ -29,6 +29,15 @@ const PsOpInfo ops[N_OPS] = {
     [OP_SCAN] = {"scan", .reads = true},
     [OP_REPLACE] = {"replace"},
     [OP_SHUTDOWN] = {"shutdown"},
+    [OP_MEMBERS] = {"members", .mail = true, .reads = true},
+    [OP_POST] = {"post", .mail = true},
+    [OP_POST_BLOCK] = {"post_block", .mail = true},
+    [OP_TAKE] = {"take", .mail = true, .reads = true},
+    [OP_TAKE_BLOCK] = {"take_block", .mail = true, .reads = true},
+    [OP_RELEASE] = {"release", .mail = true},
+    [OP_ABORT_STEP] = {"abort_step", .mail = true},
+    [OP_COLLECT] = {"collect", .mail = true},
+    [OP_FLUSH] = {"flush", .mail = true, .reads = true},
 };
 
 /* Protobuf's tags: the field's number times 8, plus its wire type. */

@@ -2,7 +2,7 @@
  *
  * A frame is the protobuf message ps.v1.Frame, read and written here by hand so that tensor bytes are copied
  * once. Every operation is a record, also a control operation, whose payload is then a message of
- * control.proto. So all operations share one order and one way of being resent. */
+ * control.proto or mail.proto. So all operations share one order and one way of being resent. */
 #pragma once
 
 #include "common/error.h"
@@ -52,6 +52,16 @@ typedef enum {
     OP_DELETE_ROWS = 27,
     /* Control */
     OP_SHUTDOWN = 28,
+    /* Mail */
+    OP_MEMBERS = 29,
+    OP_POST = 30,
+    OP_POST_BLOCK = 31,
+    OP_TAKE = 32,
+    OP_TAKE_BLOCK = 33,
+    OP_RELEASE = 34,
+    OP_ABORT_STEP = 35,
+    OP_COLLECT = 36,
+    OP_FLUSH = 37,
     N_OPS,
 } PsOp;
 
@@ -60,8 +70,9 @@ typedef struct {
     bool data;        /* its payloads are ids and tensor bytes */
     bool rows;        /* of a table */
     bool on_variable; /* it takes its turn among the operations on the record's variable */
-    bool reads;       /* it changes nothing, so a resend simply runs it again */
+    bool reads;       /* it is idempotent, so a resend simply runs it again */
     bool gradient;
+    bool mail; /* its record's step is a number of its own, such as a ticket */
 } PsOpInfo;
 
 extern const PsOpInfo ops[N_OPS];

@@ -66,6 +66,13 @@ void *message_unpack(const ProtobufCMessageDescriptor *type, const void *bytes, 
     return NULL;
 }
 
+void *message_unpack_bytes(const ProtobufCMessageDescriptor *type, GBytes *bytes, PsError *error)
+{
+    size_t size = 0;
+    const void *data = bytes ? g_bytes_get_data(bytes, &size) : NULL;
+    return message_unpack(type, data, size, error);
+}
+
 void message_free(void *message)
 {
     ProtobufCAllocator allocator = {allocate, release, NULL};

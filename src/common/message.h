@@ -4,10 +4,14 @@
 #include "common/definition.h"
 #include "common/rules.h"
 #include "control.pb-c.h"
+#include "mail.pb-c.h"
 
 /* Unpacks within a memory allowance that follows the input's size. Every string in the result is UTF-8
  * and was not cut short by a NUL. Returns NULL, with PS_PROTOCOL, for anything else. */
 void *message_unpack(const ProtobufCMessageDescriptor *type, const void *bytes, size_t size, PsError *error);
+
+/* Likewise. NULL stands for no bytes. */
+void *message_unpack_bytes(const ProtobufCMessageDescriptor *type, GBytes *bytes, PsError *error);
 
 /* The type of a variable that holds the result of message_unpack(), and frees it at the end of the scope. */
 #define UNPACKED(Type) __attribute__((cleanup(message_freep))) Type *

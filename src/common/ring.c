@@ -36,11 +36,11 @@ typedef struct {
     struct iovec piece;
     char byte;
     _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))];
-} PsParcel;
+} PsRingFrame;
 
-static struct msghdr *parcel_init(PsParcel *parcel)
+static struct msghdr *parcel_init(PsRingFrame *parcel)
 {
-    *parcel = (PsParcel){{.msg_iov = &parcel->piece, 1, parcel->control, sizeof parcel->control},
+    *parcel = (PsRingFrame){{.msg_iov = &parcel->piece, 1, parcel->control, sizeof parcel->control},
                          {&parcel->byte, 1}};
     return &parcel->message;
 }
@@ -67,7 +67,7 @@ static PsStatus offer_file(PsRing *ring, int file, PsError *error)
     if (ftruncate(file, MEMORY_SIZE) != 0 || fcntl(file, F_ADD_SEALS, SEALS) != 0)
         return failure("make", error);
     TRY(map(ring, file, 0, error));
-    PsParcel parcel;
+    PsRingFrame parcel;
     struct cmsghdr *control = CMSG_FIRSTHDR(parcel_init(&parcel));
     *control = (struct cmsghdr){CMSG_LEN(sizeof file), SOL_SOCKET, SCM_RIGHTS};
     memcpy(CMSG_DATA(control), &file, sizeof file);
@@ -86,7 +86,7 @@ PsStatus ring_offer(PsRing *ring, PsError *error)
 
 PsStatus ring_accept(PsRing *ring, PsError *error)
 {
-    PsParcel parcel;
+    PsRingFrame parcel;
     struct msghdr *message = parcel_init(&parcel);
     if (recvmsg(ring->socket, message, MSG_CMSG_CLOEXEC) < 0)
         return errno == EAGAIN ? PS_PENDING : failure("receive", error);

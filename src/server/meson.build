@@ -1,9 +1,10 @@
 server_sources = files(
   'declarations.c', 'host.c', 'keys.c', 'log.c', 'process.c', 'settings.c', 'supervisor.c',
   'engine/access.c', 'engine/catalog.c', 'engine/checkpoints.c', 'engine/claims.c',
+  'engine/collective.c', 'engine/mail.c', 'engine/mailbox.c',
   'engine/contribution.c', 'engine/engine.c', 'engine/job.c', 'engine/keeper.c', 'engine/run.c',
   'engine/session.c', 'engine/steps.c', 'engine/storage.c', 'engine/tasks.c', 'engine/variables.c',
-  'frontend/exchange.c', 'frontend/gate.c', 'frontend/meter.c', 'frontend/operations.c',
+  'frontend/exchange.c', 'frontend/gate.c', 'frontend/mail.c', 'frontend/meter.c', 'frontend/operations.c',
   'frontend/outcomes.c', 'frontend/peers.c', 'frontend/report.c', 'frontend/seats.c',
   'frontend/service.c', 'frontend/transfer.c', 'frontend/unary.c', 'frontend/unary_methods.c',
   'frontend/grpc/listener.c', 'frontend/grpc/rpc.c', 'frontend/grpc/rpc_exchange.c',

@@ -30,7 +30,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     if (safetensors_read_header(&file, tensors, metadata, &header_size, &(PsError){0}) != PS_OK)
         return 0;
     for (size_t i = 0; i < tensors->len; i++) {
-        const PsTensor *tensor = &g_array_index(tensors, PsTensor, i);
+        const PsTensorEntry *tensor = &g_array_index(tensors, PsTensorEntry, i);
         double n_bytes = (double)dtypes[tensor->dtype].size;
         for (size_t dim = 0; dim < tensor->n_dims; dim++)
             n_bytes *= (double)tensor->shape[dim];

@@ -26,14 +26,14 @@ static PsStatus scan(PsVariable *variable, uint32_t shard, uint32_t block, GPtrA
                       answersp, error);
 }
 
-static PsStatus put(PsExport *export, const PsTensor *tensor, uint64_t offset, const void *bytes, size_t size,
+static PsStatus put(PsExport *export, const PsTensorEntry *tensor, uint64_t offset, const void *bytes, size_t size,
                     PsError *error)
 {
     progress_add(&export->bar, size);
     return file_write(&export->file, export->header_size + tensor->offset + offset, bytes, size, error);
 }
 
-static PsStatus export_dense(PsExport *export, PsVariable *variable, const PsTensor *tensor, PsError *error)
+static PsStatus export_dense(PsExport *export, PsVariable *variable, const PsTensorEntry *tensor, PsError *error)
 {
     const PsDefinition *definition = &variable->description->definition;
     for (uint32_t block = 0; block < definition_n_blocks(definition); block++) {
@@ -51,7 +51,7 @@ static PsStatus export_dense(PsExport *export, PsVariable *variable, const PsTen
 }
 
 /* The rows that were listed as the export began, with the values that they have now. */
-static PsStatus export_table(PsExport *export, PsVariable *table, const PsTensor *tensors, PsError *error)
+static PsStatus export_table(PsExport *export, PsVariable *table, const PsTensorEntry *tensors, PsError *error)
 {
     size_t row_size = table->width * sizeof(float), page = 4 * MIB / (row_size + sizeof(int64_t));
     g_autofree int64_t *ids = g_new(int64_t, page);
@@ -103,9 +103,9 @@ static PsStatus check_names(const GArray *tensors, PsError *error)
     g_autoptr(GHashTable) names = g_hash_table_new(g_str_hash, g_str_equal);
     g_hash_table_add(names, "__metadata__");
     for (size_t i = 0; i < tensors->len; i++)
-        if (!g_hash_table_add(names, g_array_index(tensors, PsTensor, i).name))
+        if (!g_hash_table_add(names, g_array_index(tensors, PsTensorEntry, i).name))
             return error_set(error, PS_CONFLICT, "the name '%s' would stand twice in the file",
-                             g_array_index(tensors, PsTensor, i).name);
+                             g_array_index(tensors, PsTensorEntry, i).name);
     return PS_OK;
 }
 
@@ -125,7 +125,7 @@ static PsStatus write_file(PsExport *export, const GPtrArray *variables, const c
     TRY(file_create(&export->file, path, error));
     TRY(file_write(&export->file, 0, g_bytes_get_data(header, NULL), export->header_size, error));
 
-    const PsTensor *tensor = (const PsTensor *)tensors->data;
+    const PsTensorEntry *tensor = (const PsTensorEntry *)tensors->data;
     for (size_t i = 0; i < variables->len; i++) {
         PsVariable *variable = variables->pdata[i];
         TRY(variable->width ? export_table(export, variable, tensor, error)

@@ -18,8 +18,8 @@ static const GOptionEntry flags[] = {
 /* One variable of the file. */
 typedef struct {
     PsDefinition definition;
-    const PsTensor *values;
-    const PsTensor *ids; /* without them, a table's rows are numbered from 0 */
+    const PsTensorEntry *values;
+    const PsTensorEntry *ids; /* without them, a table's rows are numbered from 0 */
 } PsItem;
 
 typedef struct {
@@ -38,7 +38,7 @@ static const char *metadata_of(const PsImport *import, const char *key, const ch
 }
 
 /* The table that an export wrote this tensor for, or NULL. */
-static char *table_of(const PsImport *import, const PsTensor *tensor, const char *suffix)
+static char *table_of(const PsImport *import, const PsTensorEntry *tensor, const char *suffix)
 {
     if (!g_str_has_suffix(tensor->name, suffix))
         return NULL;
@@ -50,8 +50,8 @@ static PsStatus find_ids(const PsImport *import, const char *table, PsItem *item
 {
     g_autofree char *name = g_strconcat(table, IDS_SUFFIX, NULL);
     for (size_t i = 0; i < import->tensors->len; i++)
-        if (g_str_equal(g_array_index(import->tensors, PsTensor, i).name, name))
-            item->ids = &g_array_index(import->tensors, PsTensor, i);
+        if (g_str_equal(g_array_index(import->tensors, PsTensorEntry, i).name, name))
+            item->ids = &g_array_index(import->tensors, PsTensorEntry, i);
     if (!item->ids || item->ids->dtype != PS_INT64 || item->ids->n_dims != 1 || item->values->n_dims != 2 ||
         item->ids->shape[0] != item->values->shape[0] || !item->values->shape[1])
         return error_set(error, PS_CORRUPT, "table '%s' needs an int64 id for each of its rows", table);
@@ -60,7 +60,7 @@ static PsStatus find_ids(const PsImport *import, const char *table, PsItem *item
 
 static PsStatus define_new(const PsImport *import, const char *name, PsItem *item, PsError *error)
 {
-    const PsTensor *tensor = item->values;
+    const PsTensorEntry *tensor = item->values;
     const char *exported = metadata_of(import, "optimizer", name);
     bool is_float = !dtypes[tensor->dtype].integer;
     PsSpec spec = PS_SPEC_INIT;
@@ -77,7 +77,7 @@ static PsStatus define_new(const PsImport *import, const char *name, PsItem *ite
 static PsStatus check_fits(const PsItem *item, PsError *error)
 {
     const PsDefinition *definition = &item->definition;
-    const PsTensor *tensor = item->values;
+    const PsTensorEntry *tensor = item->values;
     bool fits = definition->width
                     ? tensor->n_dims == 2 && (size_t)tensor->shape[1] == definition->width
                     : !item->ids && tensor->n_dims == definition->n_dims &&
@@ -92,7 +92,7 @@ static PsStatus check_fits(const PsItem *item, PsError *error)
                      there);
 }
 
-static PsStatus plan(PsImport *import, const PsTensor *tensor, PsError *error)
+static PsStatus plan(PsImport *import, const PsTensorEntry *tensor, PsError *error)
 {
     g_autofree char *ids_of = table_of(import, tensor, IDS_SUFFIX),
                     *table = table_of(import, tensor, VALUES_SUFFIX);
@@ -166,7 +166,7 @@ static PsStatus import_file(PsImport *import, PsInvocation *invocation, PsError 
     TRY(invocation_connect(invocation, error));
     import->client = invocation->client;
     for (size_t i = 0; i < import->tensors->len; i++)
-        TRY(plan(import, &g_array_index(import->tensors, PsTensor, i), error));
+        TRY(plan(import, &g_array_index(import->tensors, PsTensorEntry, i), error));
     const PsItem *items = (const PsItem *)import->items->data;
     for (size_t i = 0; i < import->items->len; i++)
         TRY(stream(import, &items[i], NULL, error));

@@ -54,7 +54,7 @@ static PsArchive *archive_new(const PsManifest *manifest)
 
 static void start_cursors(PsArchive *archive)
 {
-    const PsTensor *tensor = (PsTensor *)archive->tensors->data;
+    const PsTensorEntry *tensor = (PsTensorEntry *)archive->tensors->data;
     for (size_t i = 0; i < archive->manifest->variables->len; i++)
         for (size_t t = saved_first_tensor(variable_at(archive, i));
              t < saved_end_tensor(variable_at(archive, i)); t++, tensor++)

@@ -7,19 +7,19 @@
 
 static void clear_tensor(void *tensor)
 {
-    g_free(((PsTensor *)tensor)->name);
+    g_free(((PsTensorEntry *)tensor)->name);
 }
 
 GArray *tensors_new(void)
 {
-    GArray *tensors = g_array_new(false, false, sizeof(PsTensor));
+    GArray *tensors = g_array_new(false, false, sizeof(PsTensorEntry));
     g_array_set_clear_func(tensors, clear_tensor);
     return tensors;
 }
 
 void tensors_add(GArray *tensors, char *name, PsDtype dtype, const int64_t *shape, size_t n_dims)
 {
-    PsTensor tensor = {name, dtype, n_dims, .size = dtypes[dtype].size};
+    PsTensorEntry tensor = {name, dtype, n_dims, .size = dtypes[dtype].size};
     for (size_t i = 0; i < n_dims; i++) {
         tensor.shape[i] = shape[i];
         if (__builtin_mul_overflow(tensor.size, (uint64_t)shape[i], &tensor.size))
@@ -32,7 +32,7 @@ uint64_t tensors_place(GArray *tensors)
 {
     uint64_t end = 0;
     for (size_t element_size = 8; element_size; element_size /= 2) {
-        for (PsTensor *tensor = (PsTensor *)tensors->data; tensor < (PsTensor *)tensors->data + tensors->len;
+        for (PsTensorEntry *tensor = (PsTensorEntry *)tensors->data; tensor < (PsTensorEntry *)tensors->data + tensors->len;
              tensor++) {
             if (dtypes[tensor->dtype].size == element_size) {
                 tensor->offset = end;
@@ -56,7 +56,7 @@ GBytes *safetensors_header(const GArray *tensors, GHashTable *metadata)
         g_hash_table_foreach(metadata, put_string, json_object_get_object_member(root, METADATA));
     }
     for (size_t i = 0; i < tensors->len; i++) {
-        const PsTensor *tensor = &g_array_index(tensors, PsTensor, i);
+        const PsTensorEntry *tensor = &g_array_index(tensors, PsTensorEntry, i);
         JsonObject *object = json_object_new();
         json_object_set_string_member(object, "dtype", dtypes[tensor->dtype].tag);
         json_put_counts(object, "shape", tensor->shape, tensor->n_dims);
@@ -85,7 +85,7 @@ static PsStatus read_tensor(PsJson *json, const char *name, JsonObject *object, 
     if (dtype == N_DTYPES)
         return error_set(error, PS_INVALID, "psd has no dtype %s", tag);
     tensors_add(tensors, g_strdup(name), dtype, shape, n_dims);
-    PsTensor *tensor = &g_array_index(tensors, PsTensor, tensors->len - 1);
+    PsTensorEntry *tensor = &g_array_index(tensors, PsTensorEntry, tensors->len - 1);
     tensor->offset = (uint64_t)offsets[0];
     if (offsets[1] < offsets[0] || (uint64_t)(offsets[1] - offsets[0]) != tensor->size)
         return error_set(error, PS_CORRUPT, "its offsets do not match its shape");

@@ -12,9 +12,9 @@ typedef struct {
     int64_t shape[PS_MAX_DIMS];
     uint64_t offset; /* from the end of the header */
     uint64_t size;
-} PsTensor;
+} PsTensorEntry;
 
-/* An empty array of PsTensor, which owns their names. */
+/* An empty array of PsTensorEntry, which owns their names. */
 GArray *tensors_new(void);
 /* Takes over the name. */
 void tensors_add(GArray *tensors, char *name, PsDtype dtype, const int64_t *shape, size_t n_dims);

@@ -128,14 +128,25 @@ static void apply_step(PsJob *job, int64_t step)
     }
 }
 
-void job_wake_all(PsJob *job)
+void job_wake_ranks(PsJob *job, uint64_t ranks)
 {
+    if (!ranks)
+        return;
     job->n_changes++;
-    job->waits_on_time = false;
-    for (PsWaiter *waiter; (waiter = queue_shift(&job->waiters));) {
+    QUEUE_EACH (node, &job->waiters) {
+        PsWaiter *waiter = node->data;
+        if (!(ranks >> waiter->rank % 64 & 1))
+            continue;
+        queue_unlink(&job->waiters, node);
         waiter->listed = false;
         waiter->wake(waiter->object);
     }
+}
+
+void job_wake_all(PsJob *job)
+{
+    job->waits_on_time = false;
+    job_wake_ranks(job, UINT64_MAX);
 }
 
 static int64_t next_step(const PsJob *job)
@@ -159,6 +170,8 @@ void job_settle(PsJob *job)
         apply_step(job, step);
     if (job->run && run_pass_barriers(job->run))
         claims_empty(&job->claims);
+    if (job->run && g_hash_table_size(job->run->collectives))
+        run_pass_rounds(job->run);
     if (job->run && run_is_over(job->run) && run_closable_step(job->run, job->step) == job->step)
         end_run(job);
     job_time_waits(job);

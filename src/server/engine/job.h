@@ -20,6 +20,7 @@ typedef struct PsWaiter {
     bool ticks; /* wake it also when time passes */
     GList node;
     bool listed;
+    uint32_t rank;
 } PsWaiter;
 
 typedef struct {
@@ -80,6 +81,8 @@ void job_count_overflows(PsJob *job, size_t n_overflows);
  * wakes the waiters. It lets go of the lock while it applies a step, so the run may be gone afterwards. */
 void job_settle(PsJob *job);
 void job_wake_all(PsJob *job);
+/* `ranks` is as from mailbox_due(). */
+void job_wake_ranks(PsJob *job, uint64_t ranks);
 /* Brings the trainers' times of waiting up to date. */
 void job_time_waits(PsJob *job);
 void job_tick(PsJob *job);

@@ -1,5 +1,7 @@
 #include "server/engine/run.h"
 
+#include "server/engine/collective.h"
+
 static bool is_awaited(const PsMember *member)
 {
     return member->state == MEMBER_EXPECTED || member->state == MEMBER_ACTIVE;
@@ -9,10 +11,11 @@ PsRun *run_new(uint64_t number, const PsRules *rules, int64_t first_step, const 
                PsTime now)
 {
     PsRun *run = g_new(PsRun, 1);
-    *run = (PsRun){number, *rules, now, first_step, .n_members = rules->n_trainers};
+    *run = (PsRun){number, *rules, now, first_step, .n_members = rules->n_trainers, .version = 1};
+    run->collectives = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)collective_free);
     run->members = g_new(PsMember, run->n_members);
     for (uint32_t rank = 0; rank < run->n_members; rank++)
-        run->members[rank] = (PsMember){MEMBER_EXPECTED, first_step};
+        run->members[rank] = (PsMember){MEMBER_EXPECTED, first_step, .version = 1};
     run_write_off(run, gone, n_gone);
     return run;
 }
@@ -27,6 +30,8 @@ void run_write_off(PsRun *run, const uint32_t *ranks, size_t n_ranks)
 void run_free(PsRun *run)
 {
     g_ptr_array_unref(run_take_contributions(run));
+    g_clear_pointer(&run->mailbox, mailbox_free);
+    g_hash_table_unref(run->collectives);
     g_free(run->members);
     g_free(run);
 }
@@ -70,6 +75,33 @@ static uint32_t first_free_rank(const PsRun *run)
     return fallback;
 }
 
+bool run_find_name(const PsRun *run, const char *name, uint32_t *rankp)
+{
+    for (uint32_t rank = 0; rank < run->n_members; rank++) {
+        if (g_str_equal(run->members[rank].name, name)) {
+            *rankp = rank;
+            return true;
+        }
+    }
+    return false;
+}
+
+/* One who has left gives its name up. One who has not may be dead, so it has to be heard from first. */
+static PsStatus claim_name(PsRun *run, const PsApplicant *applicant, uint32_t rank, PsError *error)
+{
+    g_autofree char *name = peer_name(rank, applicant->name);
+    uint32_t other = 0;
+    PsMember *holder = !applicant->follows && run_find_name(run, name, &other) ? &run->members[other] : NULL;
+    if (holder && holder->presence && holder->presence->heard_at <= applicant->since)
+        return PS_PENDING;
+    if (holder && holder->presence)
+        return error_set(error, PS_CONFLICT, "the name '%s' is taken by rank %u", name, other);
+    if (holder)
+        *holder->name = '\0';
+    g_strlcpy(run->members[rank].name, name, sizeof run->members[rank].name);
+    return PS_OK;
+}
+
 PsStatus run_admit(PsRun *run, const PsApplicant *applicant, int64_t job_step, PsTime now, uint32_t *rankp,
                    PsError *error)
 {
@@ -91,36 +123,60 @@ PsStatus run_admit(PsRun *run, const PsApplicant *applicant, int64_t job_step, P
     if (member->state == MEMBER_COMPLETED && !run->rules.elastic)
         return PS_PENDING; /* it belongs to the next run */
 
+    TRY(claim_name(run, applicant, rank, error));
     if (member->state != MEMBER_EXPECTED) {
+        memcpy(member->rounds, run->rounds, sizeof run->rounds);
         member->barriers = run->barriers;
         member->step = MAX(member->step, job_step);
     }
     member->state = MEMBER_ACTIVE;
     member->presence = applicant->presence;
+    member->version = ++run->version;
     *rankp = rank;
     return PS_OK;
 }
 
-void run_complete(PsRun *run, uint32_t rank)
+PsStatus run_check_present(const PsRun *run, uint32_t rank, PsError *error)
 {
-    run->members[rank].state = MEMBER_COMPLETED;
-    run->members[rank].presence = NULL;
+    const PsMember *member = rank < run->n_members ? &run->members[rank] : &(PsMember){MEMBER_VACANT};
+    if (member->state == MEMBER_ACTIVE)
+        return PS_OK;
+    g_autofree char *who = peer_describe(rank, member->name);
+    return error_set(error, PS_PEER_GONE, "%s %s", who,
+                     member->state == MEMBER_COMPLETED ? "has completed"
+                     : member->state == MEMBER_LOST    ? "was lost"
+                                                       : "is not in the run");
 }
 
-static void eject(PsMember *member, const PsError *fate)
+static void depart(PsRun *run, uint32_t rank, PsMemberState state)
 {
-    if (member->presence)
-        presence_eject(member->presence, fate);
-    member->presence = NULL;
-    member->state = MEMBER_LOST;
+    run->members[rank].state = state;
+    run->members[rank].presence = NULL;
+    run->members[rank].version = ++run->version;
+    PsError why;
+    if (run->mailbox && run->failure.status == PS_OK && run_check_present(run, rank, &why) != PS_OK)
+        mailbox_forget(run->mailbox, rank, &why);
+}
+
+void run_complete(PsRun *run, uint32_t rank)
+{
+    depart(run, rank, MEMBER_COMPLETED);
+}
+
+static void eject(PsRun *run, uint32_t rank, const PsError *fate)
+{
+    if (run->members[rank].presence)
+        presence_eject(run->members[rank].presence, fate);
+    depart(run, rank, MEMBER_LOST);
 }
 
 void run_lose(PsRun *run, uint32_t rank, const char *why)
 {
     PsError error;
     error_format(&error, PS_EXPELLED, "this trainer, rank %u, is no longer in the run: %s", rank, why);
-    eject(&run->members[rank], &error);
-    error_format(&error, PS_TRAINER_LOST, "rank %u was lost: %s", rank, why);
+    eject(run, rank, &error);
+    g_autofree char *who = peer_describe(rank, run->members[rank].name);
+    error_format(&error, PS_TRAINER_LOST, "%s was lost: %s", who, why);
     if (run->rules.elastic)
         g_warning("%s; the run goes on without it", error.message);
     else
@@ -132,7 +188,7 @@ void run_fail(PsRun *run, const PsError *failure)
     run->failure = *failure;
     for (uint32_t rank = 0; rank < run->n_members; rank++)
         if (is_awaited(&run->members[rank]))
-            eject(&run->members[rank], failure);
+            eject(run, rank, failure);
 }
 
 bool run_tick(PsRun *run, PsTime now)
@@ -220,6 +276,22 @@ bool run_pass_barriers(PsRun *run)
     return true;
 }
 
+bool run_pass_rounds(PsRun *run)
+{
+    bool rose = false;
+    for (PsSeries series = 0; series < N_SERIES; series++) {
+        int64_t reached = INT64_MAX;
+        for (uint32_t rank = 0; rank < run->n_members; rank++)
+            if (is_awaited(&run->members[rank]))
+                reached = MIN(reached, run->members[rank].rounds[series]);
+        if (reached != INT64_MAX && reached > run->rounds[series]) {
+            run->rounds[series] = reached;
+            rose = true;
+        }
+    }
+    return rose;
+}
+
 /* The step that all must have taken before a trainer at this one may read. */
 static int64_t needed_step(const PsRun *run, int64_t job_step, int64_t step)
 {
@@ -287,6 +359,24 @@ GArray *run_behind_barrier(const PsRun *run, int64_t barrier)
     return behind(run, 0, barrier);
 }
 
+GArray *run_behind_round(const PsRun *run, PsSeries series, int64_t round)
+{
+    GArray *ranks = g_array_new(false, false, sizeof(uint32_t));
+    for (uint32_t rank = 0; rank < run->n_members; rank++)
+        if (is_awaited(&run->members[rank]) && run->members[rank].rounds[series] < round)
+            g_array_append_val(ranks, rank);
+    return ranks;
+}
+
+GArray *run_expected(const PsRun *run)
+{
+    GArray *ranks = g_array_new(false, false, sizeof(uint32_t));
+    for (uint32_t rank = 0; rank < run->n_members; rank++)
+        if (run->members[rank].state == MEMBER_EXPECTED)
+            g_array_append_val(ranks, rank);
+    return ranks;
+}
+
 GArray *run_gone(const PsRun *run)
 {
     GArray *ranks = g_array_new(false, false, sizeof(uint32_t));
@@ -317,7 +407,7 @@ void run_describe_wait(const PsRun *run, const GArray *ranks, const char *goal, 
     for (size_t i = 0; i < ranks->len; i++)
         if (run->members[g_array_index(ranks, uint32_t, i)].state == MEMBER_EXPECTED)
             g_array_append_val(absent, g_array_index(ranks, uint32_t, i));
-    if (absent->len) {
+    if (absent->len && !g_str_equal(goal, "connect")) {
         g_string_append(text, " (");
         text_append_ranks(text, (const uint32_t *)absent->data, absent->len);
         g_string_append(text, absent->len == 1 ? " has not connected)" : " have not connected)");

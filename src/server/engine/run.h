@@ -4,6 +4,7 @@
 
 #include "common/rules.h"
 #include "server/engine/contribution.h"
+#include "server/engine/mailbox.h"
 #include "server/engine/presence.h"
 
 typedef enum {
@@ -14,6 +15,13 @@ typedef enum {
     MEMBER_VACANT, /* a rank that this run never counted on */
 } PsMemberState;
 
+/* Rounds of each series are numbered apart. */
+typedef enum {
+    SERIES_COLLECTIVE,
+    SERIES_JOIN,
+    N_SERIES,
+} PsSeries;
+
 typedef struct {
     PsMemberState state;
     int64_t step;                 /* it has nothing more for this step or earlier ones */
@@ -22,6 +30,9 @@ typedef struct {
     PsContribution *contribution; /* to the open step */
     bool waits, is_waited_for;    /* since the run's `timed_at` */
     PsTime waited, waited_for;    /* until then */
+    char name[PS_MAX_PEER_NAME + 1];
+    int64_t version;          /* the run's, when its state last changed */
+    int64_t rounds[N_SERIES]; /* that it has reached */
 } PsMember;
 
 typedef struct {
@@ -36,6 +47,12 @@ typedef struct {
     PsMember *members; /* by rank */
     bool is_timed;
     PsTime timed_at, timed; /* the last run_time_waits(), and how long after the first it was */
+
+    int64_t version;          /* rises when a member comes or goes */
+    bool is_watched;          /* somebody waits for that */
+    int64_t rounds[N_SERIES]; /* that all have reached */
+    GHashTable *collectives;  /* the rounds that somebody has yet to read */
+    PsMailbox *mailbox;       /* NULL until it is needed */
 } PsRun;
 
 PsRun *run_new(uint64_t number, const PsRules *rules, int64_t first_step, const uint32_t *gone, size_t n_gone,
@@ -50,6 +67,8 @@ typedef struct {
     int64_t rank; /* negative for any */
     PsTime since;
     PsPresence *presence;
+    const char *name; /* "" for the default */
+    bool follows;     /* shard 0 has admitted it */
 } PsApplicant;
 
 /* PS_PENDING means: ask again after the next change or tick. */
@@ -65,6 +84,9 @@ bool run_tick(PsRun *run, PsTime now);
 /* Extends every lease. */
 void run_excuse(PsRun *run, PsTime time);
 bool run_is_over(const PsRun *run);
+bool run_find_name(const PsRun *run, const char *name, uint32_t *rankp);
+/* Fails with PS_PEER_GONE unless a trainer has this rank now. */
+PsStatus run_check_present(const PsRun *run, uint32_t rank, PsError *error);
 
 /* The step up to which a sync run may be applied now; `job_step` if none. */
 int64_t run_closable_step(const PsRun *run, int64_t job_step);
@@ -74,6 +96,8 @@ GPtrArray *run_take_contributions(PsRun *run);
 int64_t run_awaited_step(const PsRun *run, int64_t job_step, int64_t reader_step);
 /* Raises run->barriers to what all have reached, and returns whether it rose. */
 bool run_pass_barriers(PsRun *run);
+/* Likewise for run->rounds. */
+bool run_pass_rounds(PsRun *run);
 
 /* Adds the time since the last call to those who waited or were waited for, and notes who is now. Call it
  * after each change, and before reading the sums. A trainer waits while a barrier, or a read after its last
@@ -85,6 +109,8 @@ int64_t run_leading_step(const PsRun *run);
 /* These return arrays of ranks, as uint32_t. */
 GArray *run_behind_step(const PsRun *run, int64_t step);
 GArray *run_behind_barrier(const PsRun *run, int64_t barrier);
+GArray *run_behind_round(const PsRun *run, PsSeries series, int64_t round);
+GArray *run_expected(const PsRun *run);
 GArray *run_gone(const PsRun *run);
 GArray *run_retired(const PsRun *run); /* gone, but not lost */
 

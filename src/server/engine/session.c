@@ -97,6 +97,7 @@ void session_watch(PsSession *session, PsWaiter *waiter)
     LOCK(&job->lock);
     session->pending = false;
     job->waits_on_time |= waiter->ticks;
+    waiter->rank = session->rank;
     if (job->n_changes != session->n_changes_seen) {
         waiter->wake(waiter->object);
     } else if (!waiter->listed) {
@@ -141,6 +142,14 @@ static void describe_run_wait(const PsSession *session, const PsRun *run, GStrin
     run_describe_wait(run, slow, goal, text);
     g_autoptr(GArray) late = run_behind_barrier(run, run->members[session->rank].barriers);
     run_describe_wait(run, late, "reach the barrier", text);
+    static const char *const goals[N_SERIES] = {"reach the all-reduce or broadcast", "join"};
+    for (PsSeries series = 0; series < N_SERIES; series++) {
+        g_autoptr(GArray) ranks = run_behind_round(run, series, run->members[session->rank].rounds[series]);
+        run_describe_wait(run, ranks, goals[series], text);
+    }
+    g_autoptr(GArray) absent = run_expected(run);
+    if (session->awaits_members && !text->len)
+        run_describe_wait(run, absent, "connect", text);
 }
 
 char *session_describe_wait(PsSession *session)
@@ -219,7 +228,7 @@ static PsStatus join(PsSession *session, const PsAttach *attach, PsError *error)
 
     PsTime now = session->engine->now;
     session->applying_since = MIN(session->applying_since, now);
-    PsApplicant applicant = {*attach->rules, attach->rank, session->applying_since, &session->presence};
+    PsApplicant applicant = {*attach->rules, attach->rank, session->applying_since, &session->presence, attach->name ?: "", attach->follows};
     PsStatus status = run_admit(job->run, &applicant, job->step, now, &session->rank, error);
     if (status == PS_PENDING) {
         job->waits_on_time = true;
@@ -237,6 +246,11 @@ static PsStatus join(PsSession *session, const PsAttach *attach, PsError *error)
     session->run = job->run->number;
     session->mode = job->run->rules.mode;
     session->barriers = job->run->barriers;
+    memcpy(session->first_rounds, job->run->rounds, sizeof session->first_rounds);
+    if (job->run->is_watched) {
+        job->run->is_watched = false;
+        job_wake_all(job);
+    }
     session->job_step = job->step;
     session->step = MAX(job->run->members[session->rank].step, session->mode == MODE_SYNC ? job->step : 0);
     return PS_OK;
@@ -275,6 +289,8 @@ static PsStatus check_attach(const PsSession *session, const PsAttach *attach, P
         return error_set(error, PS_MISUSE, "this client has joined a run before");
     if (attach->step < 0 || attach->step > MAX_STEP || attach->run > MAX_STEP)
         return error_set(error, PS_INVALID, "a step or a run's number is out of range");
+    if (attach->name && *attach->name)
+        TRY(peer_check_name(attach->name, error));
     return attach->rules ? rules_check(attach->rules, attach->rank, error) : PS_OK;
 }
 

@@ -4,7 +4,8 @@
  * Nothing here blocks on another client. An operation that has to wait returns PS_PENDING, and the front end
  * keeps it, calls session_watch(), and tries it again when woken.
  *
- * session.c has joining and leaving; steps.c, variables.c, access.c and checkpoints.c have the rest. */
+ * session.c has joining and leaving; steps.c, variables.c, access.c and checkpoints.c have the rest. mail.h
+ * has the operations between trainers. */
 #pragma once
 
 #include "server/engine/engine.h"
@@ -60,6 +61,7 @@ typedef struct {
     bool look;
     uint64_t roll_back;
     bool only_reads; /* it gives no identity to a job that has none */
+    const char *name; /* NULL or "" for the default */
 } PsAttach;
 
 typedef struct {

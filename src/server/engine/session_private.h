@@ -32,6 +32,7 @@ struct PsSession {
     int64_t cleared;  /* reads need not wait up to this step */
     int64_t job_step; /* as of then */
     int64_t barriers; /* passed */
+    int64_t first_rounds[N_SERIES]; /* that the run had passed when it joined */
 
     /* The gradients of its next step. */
     uint64_t batch; /* counts from 1 */
@@ -44,6 +45,7 @@ struct PsSession {
     PsTime applying_since; /* to join; NEVER if it is not */
     int64_t applying_rank;
     char *awaited_variable;
+    bool awaits_members;
 };
 
 /* Returns PS_PENDING, and notes since when. The job is locked. */

@@ -1,5 +1,5 @@
 /* An operation that has to wait is *parked* with a copy of its payload, and tried again, in order, whenever
- * the job changes. Others pass it, except those on the same variable and those that follow a parked step. */
+ * the job changes. Others pass it, except those in the same line, which is a variable or the posts to one box, and those that follow a parked step. */
 #include "server/frontend/exchange.h"
 
 #include "common/buffer.h"
@@ -33,7 +33,7 @@ struct PsExchange {
     GQueue parked;
     PsCharge charge;
     GList *retry;        /* where a pass over them has got to */
-    GHashTable *blocked; /* the variables that have a parked operation, up to there */
+    GHashTable *blocked; /* the lines that have a parked operation, up to there */
     bool step_blocked;
 
     PsWaiter waiter;
@@ -139,15 +139,24 @@ static void answer(PsExchange *exchange, PsFrameWriter *out, PsRecord record, Ps
         lane_keep_answer(exchange->lane, record.slot, status, record.step, payload, size);
 }
 
+/* NULL if it is in none. */
+static void *line_of(const PsRecord *record)
+{
+    if (record->op != OP_POST && !info_of(record)->on_variable)
+        return NULL;
+    return GSIZE_TO_POINTER((size_t)record->variable * 2 + (record->op == OP_POST) + 1);
+}
+
 static bool has_to_queue(const PsExchange *exchange, const PsRecord *record)
 {
     if (!exchange->parked.length)
         return false;
     if (record->op == OP_STEP || record->op == OP_PROGRESS)
         return exchange->step_blocked;
-    return info_of(record)->on_variable &&
-           (exchange->step_blocked ||
-            g_hash_table_contains(exchange->blocked, GUINT_TO_POINTER(record->variable)));
+    if (record->op == OP_FLUSH)
+        return exchange->woken;
+    return (info_of(record)->on_variable && exchange->step_blocked) ||
+           g_hash_table_contains(exchange->blocked, line_of(record));
 }
 
 static PsStatus run(PsExchange *exchange, PsOperation *operation, PsError *error)
@@ -173,8 +182,8 @@ static bool attempt(PsExchange *exchange, const PsRecord *record, uint8_t *paylo
         return true;
     }
     exchange->step_blocked |= record->op == OP_STEP;
-    if (info_of(record)->on_variable)
-        g_hash_table_add(exchange->blocked, GUINT_TO_POINTER(record->variable));
+    if (line_of(record))
+        g_hash_table_add(exchange->blocked, line_of(record));
     return false;
 }
 
@@ -193,7 +202,7 @@ static void park(PsExchange *exchange, const PsRecord *record, const uint8_t *pa
         if (info_of(record)->gradient)
             refuse_gradient(exchange, record);
         answer(exchange, out, *record, error_prefix(&error, "it has to wait"), 0, &error);
-        exchange->woken = true; /* its variable is not blocked after all */
+        exchange->woken = true; /* its line is not blocked after all */
         return;
     }
     PsParked *parked = g_malloc(sizeof *parked + record->size);

@@ -1,6 +1,8 @@
 #include "server/frontend/operations.h"
 
 #include "common/buffer.h"
+#include "server/engine/mail.h"
+#include "server/frontend/mail.h"
 #include "server/frontend/report.h"
 #include "server/frontend/transfer.h"
 
@@ -134,6 +136,7 @@ static PsStatus serve_attach(PsOperation *operation, const void *message, PsErro
         .recovers = request->recovers,
         .look = request->look,
         .roll_back = request->roll_back,
+        .name = request->name,
     };
     PsAttachment attachment;
     TRY(session_attach(operation->peer->session, &attach, &attachment, error));
@@ -258,6 +261,7 @@ static PsStatus serve_ping(PsOperation *operation, const void *unused, PsError *
     g_autoptr(GArray) gone = session_gone(operation->peer->session);
     Ps__V1__Pulse answer = PS__V1__PULSE__INIT;
     answer.waiting = waiting;
+    answer.called = session_is_called(operation->peer->session);
     answer.gone = (uint32_t *)gone->data;
     answer.n_gone = gone->len;
     return operation_answer(operation, &answer, error);
@@ -294,6 +298,15 @@ static const struct {
     [OP_SCAN] = {ROLE_READ, transfer_scan, &ps__v1__scan__descriptor},
     [OP_REPLACE] = {ROLE_ADMIN, transfer_replace, &ps__v1__replace__descriptor},
     [OP_SHUTDOWN] = {ROLE_ADMIN, serve_shutdown},
+    [OP_MEMBERS] = {ROLE_READ, serve_members},
+    [OP_POST] = {ROLE_TRAIN, serve_post, &ps__v1__parcel__descriptor},
+    [OP_POST_BLOCK] = {ROLE_TRAIN, serve_post_block},
+    [OP_TAKE] = {ROLE_TRAIN, serve_take, &ps__v1__parcel__descriptor},
+    [OP_TAKE_BLOCK] = {ROLE_TRAIN, serve_take_block},
+    [OP_RELEASE] = {ROLE_TRAIN, serve_release},
+    [OP_ABORT_STEP] = {ROLE_TRAIN, serve_abort_step, &ps__v1__abort_step__descriptor},
+    [OP_COLLECT] = {ROLE_TRAIN, serve_collect, &ps__v1__collect__descriptor},
+    [OP_FLUSH] = {ROLE_READ, serve_flush},
 };
 
 PsStatus operation_run(PsOperation *operation, PsError *error)

@@ -32,6 +32,7 @@ static GBytes *pack_with_run(Ps__V1__StatusReply *reply, const PsJob *job, PsTim
         g_ptr_array_add(listed, message);
         message->rank = rank;
         message->state = (Ps__V1__Member__State)member->state;
+        message->name = (char *)member->name;
         message->step = member->step;
         message->barriers = member->barriers;
         message->waited = time_to_seconds(member->waited);

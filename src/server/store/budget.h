@@ -2,7 +2,7 @@
  * the charge refunds it. Budgets and charges may be used from any thread. */
 #pragma once
 
-#include "common/error.h"
+#include "common/pages.h"
 
 typedef struct {
     size_t limit;
@@ -22,14 +22,3 @@ PsStatus charge_add(PsCharge *charge, size_t bytes, PsError *error);
 void charge_force(PsCharge *charge, size_t bytes);
 void charge_refund(PsCharge *charge, size_t bytes);
 void charge_release(PsCharge *charge);
-
-#define HUGE_PAGE (2 * MIB)
-
-/* Zeroed memory for values, on huge pages if it is large. NULL if the system has none. */
-void *pages_new(size_t size);
-void pages_free(void *pages, size_t size);
-
-static inline PsStatus error_no_memory(PsError *error, size_t size)
-{
-    return error_set(error, PS_EXHAUSTED, "the system refused %zu bytes of memory", size);
-}

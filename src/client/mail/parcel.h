@@ -1,0 +1,48 @@
+/* A parcel's body on the wire (docs/protocol.md): the size of a ps.v1.Contents, that message, and then the
+ * bytes and each tensor's values, each at a multiple of 64. */
+#pragma once
+
+#include "common/mail.h"
+#include "common/message.h"
+#include "common/reader.h"
+
+/* A body to send, in pieces that mostly lie in the caller's memory. Its post owns it. */
+typedef struct {
+    GArray *pieces; /* of struct iovec */
+    void *own;      /* the piece that does not */
+    size_t size;
+    size_t n_payload; /* of the bytes and values alone */
+} PsBody;
+
+/* `parcel` may be NULL. Clear the body also after a failure. */
+PsStatus body_of_parcel(PsBody *body, const PsParcel *parcel, bool dead, PsError *error);
+/* That of a failed answer. */
+void body_of_text(PsBody *body, const char *text);
+/* Copies the pieces into one of its own. */
+PsStatus body_detach(PsBody *body, PsError *error);
+void body_clear(PsBody *body);
+
+static inline PsReader body_reader(const PsBody *body)
+{
+    return (PsReader){.piece = (const struct iovec *)body->pieces->data, .size = body->size};
+}
+
+/* A parcel that has arrived, or what went wrong with it. The inside of the PsParcel that users get, and freed
+ * with ps_parcel_free(). It does not change once it is opened, and any thread may hold a reference. */
+typedef struct {
+    PsParcel parcel;
+    Ps__V1__Parcel envelope; /* without its body */
+    uint8_t *body;           /* NULL if there was no memory for it */
+    size_t n_payload;
+    PsError *failure;
+    GList node; /* in the inbox */
+    atomic_uint n_refs;
+} PsArrival;
+
+/* If the body is not small, the caller fills it in. */
+PsArrival *arrival_new(const Ps__V1__Parcel *envelope);
+/* Reads the body, which is whole. */
+void arrival_open(PsArrival *arrival);
+void arrival_free(PsArrival *arrival);
+
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(PsArrival, arrival_free)

@@ -1,0 +1,15 @@
+/* Memory whose size a peer chooses, so that the system may refuse it. Any thread may take and free it. */
+#pragma once
+
+#include "common/error.h"
+
+#define HUGE_PAGE (2 * MIB)
+
+/* Zeroed memory for values, aligned to 64 and on huge pages if it is large. NULL if the system has none. */
+void *pages_new(size_t size);
+void pages_free(void *pages, size_t size);
+
+static inline PsStatus error_no_memory(PsError *error, size_t size)
+{
+    return error_set(error, PS_EXHAUSTED, "the system refused %zu bytes of memory", size);
+}
