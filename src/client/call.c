@@ -150,7 +150,9 @@ void leg_encode(const PsLeg *leg, uint32_t first, uint32_t count, PsRecord *reco
     record->flags = call->flags | (first > leg->first ? RECORD_CONTINUES : 0);
     record->step = call->step;
     record->variable = call->number;
-    record->index = call->plan ? count : ops[call->op].data ? call->variable->blocks[first] : call->index + first;
+    record->index = call->plan           ? count
+                    : ops[call->op].data ? call->variable->blocks[first]
+                                         : call->index + first;
 
     size_t size = 0;
     const void *source = NULL;

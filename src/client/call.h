@@ -42,8 +42,8 @@ struct PsCall {
     PsErrand *errand; /* that made it, and gets the answer; or NULL */
     const char *what; /* that errand, in words */
     GBytes *answer;
-    bool stubborn;    /* it is resent also if resends are off */
-    size_t weight;    /* what it counts against the bound on queued bytes */
+    bool stubborn; /* it is resent also if resends are off */
+    size_t weight; /* what it counts against the bound on queued bytes */
 
     PsTime timeout, deadline;
     PsFuture *future; /* NULL unless somebody asked for it, or for a callback */

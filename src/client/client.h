@@ -62,7 +62,8 @@ PsStatus client_check_may_wait(const PsClient *client, const char *function, PsE
 PsStatus client_submit(PsClient *client, PsCall *call, const PsCallOptions *options, PsError *error);
 /* Notes a failure for ps_wait(). The client is locked. */
 void client_note_failure(PsClient *client, const PsError *error);
-/* Likewise for a call that failed at once, unlocked. If it was the gradient of a variable, that spoils the step. */
+/* Likewise for a call that failed at once, unlocked. If it was the gradient of a variable, that spoils the
+ * step. */
 void client_refuse(PsClient *client, const PsVariable *gradient_of, const PsError *error);
 
 /* Makes a call for the library itself, and waits for it. Takes it over. */
@@ -96,7 +97,8 @@ PsTime client_deadline(const PsClient *client);
 
 /* As driver_await(), for any thread. The client is locked. */
 bool client_await(PsClient *client, bool (*done)(const void *object), const void *object, PsTime deadline);
-/* Waits for what ps_wait() counts, or with `all` for detached calls too, but for receives and takes. Returns the first failure. */
+/* Waits for what ps_wait() counts, or with `all` for detached calls too, but for receives and takes. Returns
+ * the first failure. */
 PsStatus client_wait(PsClient *client, bool all, PsError *error);
 
 /* As ps_future_wait(), with a deadline. */

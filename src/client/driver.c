@@ -170,11 +170,12 @@ static void *run_thread(void *object)
     return NULL;
 }
 
-bool driver_start(PsDriver *driver, pthread_mutex_t *lock, PsSchedule *schedule, PsAdvance advance, bool threaded)
+bool driver_start(PsDriver *driver, pthread_mutex_t *lock, PsSchedule *schedule, PsAdvance advance,
+                  bool threaded)
 {
     *driver = (PsDriver){.lock = lock,
                          .schedule = schedule,
-.advance = advance,
+                         .advance = advance,
                          .visited = true,
                          .alarm = threaded ? timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC) : -1};
     pthread_condattr_t monotonic;

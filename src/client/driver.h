@@ -30,7 +30,8 @@ typedef struct {
 } PsDriver;
 
 /* Without a thread, nothing happens except in driver_await(). Returns false if the thread cannot start. */
-bool driver_start(PsDriver *driver, pthread_mutex_t *lock, PsSchedule *schedule, PsAdvance advance, bool threaded);
+bool driver_start(PsDriver *driver, pthread_mutex_t *lock, PsSchedule *schedule, PsAdvance advance,
+                  bool threaded);
 void driver_stop(PsDriver *driver);
 
 PsTime driver_now(const PsDriver *driver);

@@ -60,9 +60,13 @@ static PsStatus read_stats(PsClient *client, PsStats *stats, PsError *error)
     TRY(client_check(client, error));
     LOCK(&client->lock);
     const PsPool *pool = &client->pool;
-    PsStats found = {sizeof found, client->n_outstanding, pool->size,
+    PsStats found = {sizeof found,
+                     client->n_outstanding,
+                     pool->size,
                      pool->size - MIN(pool->n_busy, pool->size),
- g_hash_table_size(client->mail.outbox.calls), client->mail.handlers.n_served, client->mail.handlers.n_deferred};
+                     g_hash_table_size(client->mail.outbox.calls),
+                     client->mail.handlers.n_served,
+                     client->mail.handlers.n_deferred};
     return config_write_struct(stats, &found, "PsStats", error);
 }
 

@@ -5,7 +5,7 @@
 #define MIN_BACKOFF (10 * MILLISECOND)
 #define MAX_BACKOFF (2 * SECOND)
 #define URGENT_SLOTS 256 /* kept from data operations, so that a step or a barrier always finds one */
-#define BODY_WINDOW 32 /* blocks of one parcel that may be unanswered */
+#define BODY_WINDOW 32   /* blocks of one parcel that may be unanswered */
 
 static void hang_up(PsLink *link, PsLinkState state)
 {

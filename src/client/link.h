@@ -37,7 +37,7 @@ struct PsLink {
     PsError last_break;
 
     GQueue urgent, data, mail; /* legs with units to send */
-    bool mail_first; /* it takes turns with data */
+    bool mail_first;           /* it takes turns with data */
     PsWindow window;
     size_t credit;
     GArray *resends, *cancels; /* of PsRecord */
@@ -74,6 +74,6 @@ bool link_has_backlog(const PsLink *link);
 char *link_describe(const PsLink *link);
 /* Why operations are not being answered, or NULL if it knows no reason. */
 char *link_explain(const PsLink *link);
-/* The failure of something that has waited here for too long. `reason` is NULL, or what its owner knows, which
- * counts if the server answers. */
+/* The failure of something that has waited here for too long. `reason` is NULL, or what its owner knows,
+ * which counts if the server answers. */
 PsStatus link_time_out(PsLink *link, const char *what, PsTime timeout, const char *reason, PsError *error);

@@ -1,6 +1,6 @@
-/* The threads that run callbacks and handlers. They start when first needed. A thread that blocks in the library is
- * replaced by a spare meanwhile, so callbacks that wait for each other do not use the pool up. All functions
- * but pool_stop() expect the client's lock to be held. */
+/* The threads that run callbacks and handlers. They start when first needed. A thread that blocks in the
+ * library is replaced by a spare meanwhile, so callbacks that wait for each other do not use the pool up. All
+ * functions but pool_stop() expect the client's lock to be held. */
 #pragma once
 
 #include "common/base.h"

@@ -124,7 +124,7 @@ typedef struct {
 #define PS_OPTIONS_INIT                                                                                     \
     {                                                                                                       \
         sizeof(PsOptions), NULL, NULL, -1, 0, NULL, 0, -1, -1, -1, 0, 0, 0, NULL, 0, 0, PS_UNDECIDED, 0, 0, \
-            NULL, 0, NULL, NULL, NULL, NULL, NULL                                                                 \
+            NULL, 0, NULL, NULL, NULL, NULL, NULL                                                           \
     }
 
 /* Connects to every shard, waiting for those that are not up yet, and joins the job's run. `options` may
@@ -144,9 +144,9 @@ PS_EXPORT PsStatus ps_close(PsClient *client);
  * PS_NOT_FOUND until it is declared again. No other thread may use the client meanwhile. */
 PS_EXPORT PsStatus ps_recover(PsClient *client, PsRecovery recovery);
 
-PS_EXPORT int ps_rank(PsClient *client);     /* -1 for an observer */
+PS_EXPORT int ps_rank(PsClient *client);         /* -1 for an observer */
 PS_EXPORT const char *ps_name(PsClient *client); /* "" for an observer */
-PS_EXPORT int ps_trainers(PsClient *client); /* that the run started with; 0 for an observer */
+PS_EXPORT int ps_trainers(PsClient *client);     /* that the run started with; 0 for an observer */
 PS_EXPORT int ps_shards(PsClient *client);
 
 /* ---- Variables ---- */
@@ -380,7 +380,10 @@ typedef struct {
     char name[PS_MAX_PEER_NAME + 1]; /* "" until it has connected */
 } PsPeerInfo;
 
-#define PS_PEER_INFO_INIT {sizeof(PsPeerInfo), 0, PS_PEER_EXPECTED, ""}
+#define PS_PEER_INFO_INIT                           \
+    {                                               \
+        sizeof(PsPeerInfo), 0, PS_PEER_EXPECTED, "" \
+    }
 
 /* The run's trainers, by rank and ended by NULL. Free them with ps_peers_free(). Observers may ask too. */
 PS_EXPORT PsStatus ps_peers(PsClient *client, PsPeerInfo ***listp);
@@ -397,7 +400,10 @@ typedef struct {
     const void *values; /* in row-major order */
 } PsTensor;
 
-#define PS_TENSOR_INIT {sizeof(PsTensor), PS_FLOAT32, 0, {0}, NULL}
+#define PS_TENSOR_INIT                             \
+    {                                              \
+        sizeof(PsTensor), PS_FLOAT32, 0, {0}, NULL \
+    }
 
 /* What goes from one trainer to another. In one that you send, the bytes and the tensors' values are value
  * buffers, and the rest is copied; NULL is an empty one. In one that arrives, they are aligned to 64. */
@@ -416,7 +422,10 @@ typedef struct {
     bool dead;      /* ps_put() was given no tensor */
 } PsParcel;
 
-#define PS_PARCEL_INIT {sizeof(PsParcel), 0, NULL, 0, NULL, 0, 0, NULL, 0, false}
+#define PS_PARCEL_INIT                                           \
+    {                                                            \
+        sizeof(PsParcel), 0, NULL, 0, NULL, 0, 0, NULL, 0, false \
+    }
 
 /* Frees a parcel that a call has given you. It may outlive its client. Accepts NULL. */
 PS_EXPORT void ps_parcel_free(PsParcel *parcel);
@@ -518,8 +527,8 @@ typedef struct {
     uint64_t calls_deferred;   /* those of them whose handler has returned */
 } PsStats;
 
-#define PS_STATS_INIT            \
-    {                            \
+#define PS_STATS_INIT                     \
+    {                                     \
         sizeof(PsStats), 0, 0, 0, 0, 0, 0 \
     }
 
@@ -548,7 +557,10 @@ typedef struct {
     uint64_t errors;                     /* posts and calls to it that failed */
 } PsPeerStats;
 
-#define PS_PEER_STATS_INIT {sizeof(PsPeerStats), 0, 0, 0, 0, 0}
+#define PS_PEER_STATS_INIT                 \
+    {                                      \
+        sizeof(PsPeerStats), 0, 0, 0, 0, 0 \
+    }
 
 PS_EXPORT PsStatus ps_stats(PsClient *client, PsStats *stats);
 PS_EXPORT PsStatus ps_shard_stats(PsClient *client, int shard, PsShardStats *stats);

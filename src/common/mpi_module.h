@@ -1,6 +1,6 @@
-/* The mpi transport, which is a module of its own so that psd and libpsclient run where there is no MPI. It is
- * a bridge: its thread carries frames between a ring in a trainer and a ring in a shard, and both use those
- * as they use shared memory. A process has one, for the rest of its life. Any thread may call it. */
+/* The mpi transport, which is a module of its own so that psd and libpsclient run where there is no MPI. It
+ * is a bridge: its thread carries frames between a ring in a trainer and a ring in a shard, and both use
+ * those as they use shared memory. A process has one, for the rest of its life. Any thread may call it. */
 #pragma once
 
 #include "common/ring.h"

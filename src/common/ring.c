@@ -41,7 +41,7 @@ typedef struct {
 static struct msghdr *parcel_init(PsRingFrame *parcel)
 {
     *parcel = (PsRingFrame){{.msg_iov = &parcel->piece, 1, parcel->control, sizeof parcel->control},
-                         {&parcel->byte, 1}};
+                            {&parcel->byte, 1}};
     return &parcel->message;
 }
 

@@ -19,7 +19,8 @@ bool spinner_wait(PsSpinner *spinner, bool (*has_come)(void *object), void *obje
         spinner->n_skips -= timeout > 0;
         return false;
     }
-    for (PsTime began = g_get_monotonic_time(), spent = 0; spent < MIN(timeout, SPIN); spent = g_get_monotonic_time() - began) {
+    for (PsTime began = g_get_monotonic_time(), spent = 0; spent < MIN(timeout, SPIN);
+         spent = g_get_monotonic_time() - began) {
         if (has_come(object)) {
             spinner->penalty /= 2;
             return true;

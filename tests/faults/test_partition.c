@@ -64,9 +64,10 @@ static PsCluster *start_apart(void)
     enter(SERVER);
     CHECK(ip("address replace " SERVER_HOST "/30 dev wire") && ip("link set wire up"));
     PsError error;
-    if (daemon_start(&cluster->shards[0],
-                     (const char *[]){"--listen=" SERVER_HOST ":0", "--insecure", "--log-level=warning", NULL},
-                     &error) != PS_OK)
+    if (daemon_start(
+            &cluster->shards[0],
+            (const char *[]){"--listen=" SERVER_HOST ":0", "--insecure", "--log-level=warning", NULL},
+            &error) != PS_OK)
         FAIL("%s", error.message);
     cluster->addresses[0] = g_strdup(cluster->shards[0].address);
     cluster->servers = g_strdup(cluster->shards[0].address);

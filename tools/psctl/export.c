@@ -26,14 +26,15 @@ static PsStatus scan(PsVariable *variable, uint32_t shard, uint32_t block, GPtrA
                       answersp, error);
 }
 
-static PsStatus put(PsExport *export, const PsTensorEntry *tensor, uint64_t offset, const void *bytes, size_t size,
-                    PsError *error)
+static PsStatus put(PsExport *export, const PsTensorEntry *tensor, uint64_t offset, const void *bytes,
+                    size_t size, PsError *error)
 {
     progress_add(&export->bar, size);
     return file_write(&export->file, export->header_size + tensor->offset + offset, bytes, size, error);
 }
 
-static PsStatus export_dense(PsExport *export, PsVariable *variable, const PsTensorEntry *tensor, PsError *error)
+static PsStatus export_dense(PsExport *export, PsVariable *variable, const PsTensorEntry *tensor,
+                             PsError *error)
 {
     const PsDefinition *definition = &variable->description->definition;
     for (uint32_t block = 0; block < definition_n_blocks(definition); block++) {
@@ -51,7 +52,8 @@ static PsStatus export_dense(PsExport *export, PsVariable *variable, const PsTen
 }
 
 /* The rows that were listed as the export began, with the values that they have now. */
-static PsStatus export_table(PsExport *export, PsVariable *table, const PsTensorEntry *tensors, PsError *error)
+static PsStatus export_table(PsExport *export, PsVariable *table, const PsTensorEntry *tensors,
+                             PsError *error)
 {
     size_t row_size = table->width * sizeof(float), page = 4 * MIB / (row_size + sizeof(int64_t));
     g_autofree int64_t *ids = g_new(int64_t, page);

@@ -51,7 +51,8 @@ PsStatus daemon_start(PsDaemon *daemon, const char *const *flags, PsError *error
         else
             fputs(line, stderr);
     }
-    /* A forked child would reuse a stack of the usual size, and with it this thread's id, which stops TSan. */
+    /* A forked child would reuse a stack of the usual size, and with it this thread's id, which stops TSan.
+     */
     pthread_attr_t small;
     pthread_attr_init(&small);
     pthread_attr_setstacksize(&small, 2 * MIB);

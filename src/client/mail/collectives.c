@@ -1,9 +1,9 @@
 /* What concerns all trainers at once: ps_all_reduce(), ps_broadcast(), ps_abort_step() and ps_join().
  *
- * A join goes in rounds. For each, a trainer flushes, so that what has been stored for it arrives; waits until
- * it is quiet; and then tells all whether it has sent or got anything since the last round. What was sent before
- * a round is stored by its end, and arrives before the next. So after a round in which nobody had anything to
- * tell, nothing is in flight, and nothing is left that could start more. */
+ * A join goes in rounds. For each, a trainer flushes, so that what has been stored for it arrives; waits
+ * until it is quiet; and then tells all whether it has sent or got anything since the last round. What was
+ * sent before a round is stored by its end, and arrives before the next. So after a round in which nobody had
+ * anything to tell, nothing is in flight, and nothing is left that could start more. */
 #include "client/client.h"
 
 typedef struct {
@@ -124,7 +124,8 @@ static PsStatus abort_step(PsClient *client, int64_t step, const char *reason, c
     Ps__V1__AbortStep message = PS__V1__ABORT_STEP__INIT;
     message.reason = text;
     g_autofree char *what = g_strdup_printf("aborting step %" PRId64, step);
-    PsSingle *single = new_single(&kind, what, call_new_control(OP_ABORT_STEP, 0, client->n_shards, &message));
+    PsSingle *single =
+        new_single(&kind, what, call_new_control(OP_ABORT_STEP, 0, client->n_shards, &message));
     single->number = (uint64_t)step;
     single->errand.busy = true;
     return errand_submit(client, &single->errand, options, error);
@@ -148,8 +149,7 @@ static void end_flush(PsErrand *errand, const PsError *error)
 
 static void hear_round(PsErrand *errand, GBytes *answer, const PsError *error)
 {
-    errand->mail->joining.passed =
-        !error && answer && !*(const uint8_t *)g_bytes_get_data(answer, NULL);
+    errand->mail->joining.passed = !error && answer && !*(const uint8_t *)g_bytes_get_data(answer, NULL);
     errand_end(errand, error);
 }
 
@@ -180,7 +180,8 @@ static char *explain_join(const PsMail *mail)
     if (mail->joining.in_round)
         return NULL;
     if (mail->handlers.n_served)
-        return g_strdup_printf("this trainer has not answered %zu of its peers' calls", mail->handlers.n_served);
+        return g_strdup_printf("this trainer has not answered %zu of its peers' calls",
+                               mail->handlers.n_served);
     if (n_calls)
         return g_strdup_printf("%zu of this trainer's calls or callbacks had not finished", n_calls);
     return g_strdup("a handler was running here, or a parcel was on its way");

@@ -47,7 +47,8 @@ static PsStatus admit(PsClient *client, PsErrand *errand, const PsCallOptions *g
                          errand->what);
     TRY(mail_check_open(mail, errand->what, error));
     if (errand->standing && mail->state == MAIL_CLOSING)
-        return error_set(error, PS_CANCELLED, "%s was cancelled, since this trainer is leaving", errand->what);
+        return error_set(error, PS_CANCELLED, "%s was cancelled, since this trainer is leaving",
+                         errand->what);
     errand->future = client_begin_task(client, &options);
     errand->future->errand = errand;
     mail_note_use(mail);

@@ -84,7 +84,8 @@ static void read_messages(void *object)
     mail_notify(mail);
 }
 
-static PsStatus set_message_handler(PsClient *client, PsMessageHandler handler, void *userdata, PsError *error)
+static PsStatus set_message_handler(PsClient *client, PsMessageHandler handler, void *userdata,
+                                    PsError *error)
 {
     TRY(client_check(client, error));
     LOCK(&client->lock);

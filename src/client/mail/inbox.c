@@ -75,7 +75,8 @@ static void begin_take(PsErrand *errand)
 {
     PsTake *take = (PsTake *)errand;
     take->ticket = ++errand->mail->last_ticket;
-    errand_ask(errand, call_new_control(OP_TAKE, errand->shard, errand->shard + 1, &take->wanted), take->ticket);
+    errand_ask(errand, call_new_control(OP_TAKE, errand->shard, errand->shard + 1, &take->wanted),
+               take->ticket);
 }
 
 static PsArrival *stop_streaming(PsTake *take)
@@ -205,7 +206,8 @@ static PsTake *new_take(PsParcelKind kind, const char *key, char *what)
 static bool is_wanted(const PsMail *mail, PsParcelKind kind)
 {
     if (kind == PARCEL_MESSAGE)
-        return (mail->inbox.receives.length || mail->handlers.on_message) && mail->inbox.backlog < INBOX_BACKLOG;
+        return (mail->inbox.receives.length || mail->handlers.on_message) &&
+               mail->inbox.backlog < INBOX_BACKLOG;
     if (kind == PARCEL_CALL)
         return (mail->handlers.listens || mail->client->schedule.links[0].called) &&
                mail->handlers.backlog < INBOX_BACKLOG;

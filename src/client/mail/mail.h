@@ -1,8 +1,8 @@
 /* All that a client does towards the other trainers: a state machine on top of its schedule, which is handed
  * the time. The client owns it and locks it.
  *
- * It is made of errands (errand.h). The outbox sends parcels, and the roster tells it to whom. The inbox takes
- * them, and hands them to receives, to handlers, or back to the outbox as answers. */
+ * It is made of errands (errand.h). The outbox sends parcels, and the roster tells it to whom. The inbox
+ * takes them, and hands them to receives, to handlers, or back to the outbox as answers. */
 #pragma once
 
 #include "client/mail/handlers.h"
@@ -56,8 +56,8 @@ void mail_clear(PsMail *mail);
 
 /* The client has joined a run. */
 void mail_open(PsMail *mail, PsTime now);
-/* Cancels receives and takes, and waits for what is busy and for the calls that ps_wait() counts, or for `all`
- * calls. Then it stops serving. */
+/* Cancels receives and takes, and waits for what is busy and for the calls that ps_wait() counts, or for
+ * `all` calls. Then it stops serving. */
 void mail_close(PsMail *mail, bool all);
 
 bool mail_is_open(const PsMail *mail);
@@ -74,8 +74,8 @@ bool mail_send(PsMail *mail, PsCall *call, uint64_t number);
 /* Ends a post or a take on its shard. */
 void mail_release(PsMail *mail, uint32_t shard, uint64_t ticket, bool undone);
 
-/* Goes on with the errands whose calls have ended, and ends those that are overdue. Returns when it next needs
- * to. */
+/* Goes on with the errands whose calls have ended, and ends those that are overdue. Returns when it next
+ * needs to. */
 PsTime mail_advance(PsMail *mail, PsTime now);
 bool mail_has_news(const PsMail *mail);
 

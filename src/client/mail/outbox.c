@@ -120,7 +120,8 @@ static void hear_roster(PsErrand *errand, GBytes *answer, const PsError *failure
 {
     PsMail *mail = errand->mail;
     PsError error;
-    UNPACKED(Ps__V1__Roster) news = failure ? NULL : message_unpack_bytes(&ps__v1__roster__descriptor, answer, &error);
+    UNPACKED(Ps__V1__Roster)
+    news = failure ? NULL : message_unpack_bytes(&ps__v1__roster__descriptor, answer, &error);
     if (news)
         roster_learn(&mail->roster, news);
     QUEUE_EACH (node, &mail->outbox.unaddressed) {
@@ -147,7 +148,8 @@ static void await_peer(PsPosting *post)
     PsMail *mail = post->errand.mail;
     queue_append(&mail->outbox.unaddressed, &post->node, post);
     if (!mail->outbox.asks_roster)
-        errand_start(mail, g_memdup2(&(PsErrand){&kind, g_strdup("finding the peer")}, sizeof(PsErrand)), NEVER);
+        errand_start(mail, g_memdup2(&(PsErrand){&kind, g_strdup("finding the peer")}, sizeof(PsErrand)),
+                     NEVER);
 }
 
 /* ---- A post's life ---- */
@@ -235,9 +237,10 @@ static PsPosting *new_post(PsParcelKind kind, const char *key, char *what, PsBod
 {
     static const PsErrandKind errand_kind = {begin_post, hear_post, end_post, explain_post};
     PsPosting *post = g_new(PsPosting, 1);
-    *post = (PsPosting){{&errand_kind, what, .weight = 2 * sizeof *post + MIN(body->size, SMALL_BODY), .busy = true},
-                        PS__V1__PARCEL__INIT,
-                        .body = *body};
+    *post = (PsPosting){
+        {&errand_kind, what, .weight = 2 * sizeof *post + MIN(body->size, SMALL_BODY), .busy = true},
+        PS__V1__PARCEL__INIT,
+        .body = *body};
     post->envelope.kind = (Ps__V1__Parcel__Kind)kind;
     post->envelope.key = g_strdup(key);
     *body = (PsBody){0};
@@ -298,7 +301,8 @@ static PsStatus send_to_peer(PsClient *client, PsParcelKind kind, int peer, cons
     const char *name = NULL;
     __attribute__((cleanup(body_clear))) PsBody body = {0};
     if ((kind == PARCEL_CALL && text_check_name("handler", handler, error) != PS_OK) ||
-        check_peer(client, peer, &name, error) != PS_OK || body_of_parcel(&body, parcel, false, error) != PS_OK) {
+        check_peer(client, peer, &name, error) != PS_OK ||
+        body_of_parcel(&body, parcel, false, error) != PS_OK) {
         error_prefix(error, kind == PARCEL_CALL ? "call" : "post");
         return errand_submit(client, NULL, options, error);
     }
@@ -318,8 +322,8 @@ PsStatus ps_post(PsClient *client, int peer, const PsParcel *message, const PsCa
     return api_return(send_to_peer(client, PARCEL_MESSAGE, peer, "", message, NULL, options, &error), &error);
 }
 
-PsStatus ps_call(PsClient *client, int peer, const char *handler, const PsParcel *arguments, PsParcel **resultsp,
-                 const PsCallOptions *options)
+PsStatus ps_call(PsClient *client, int peer, const char *handler, const PsParcel *arguments,
+                 PsParcel **resultsp, const PsCallOptions *options)
 {
     PsError error;
     return api_return(send_to_peer(client, PARCEL_CALL, peer, handler, arguments, resultsp, options, &error),
@@ -334,7 +338,8 @@ static PsStatus put(PsClient *client, const char *key, int64_t step, const PsTen
     parcel.tensors = &tensor;
     parcel.n_tensors = tensor != NULL;
     __attribute__((cleanup(body_clear))) PsBody body = {0};
-    if (text_check_name("key", key, error) != PS_OK || body_of_parcel(&body, &parcel, !tensor, error) != PS_OK) {
+    if (text_check_name("key", key, error) != PS_OK ||
+        body_of_parcel(&body, &parcel, !tensor, error) != PS_OK) {
         error_prefix(error, "put");
         return errand_submit(client, NULL, options, error);
     }

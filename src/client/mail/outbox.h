@@ -1,7 +1,7 @@
 /* The parcels that a client sends: messages, calls, answers and tensors. The mail owns it.
  *
- * Each stands in a *line*, that of the box it is for, and a line leaves in order. Only so much of a line may be
- * unanswered, which is the mailbox's credit. So a full box slows its own line, and nothing else. */
+ * Each stands in a *line*, that of the box it is for, and a line leaves in order. Only so much of a line may
+ * be unanswered, which is the mailbox's credit. So a full box slows its own line, and nothing else. */
 #pragma once
 
 #include "client/mail/errand.h"

@@ -171,7 +171,8 @@ static PsStatus read_contents(PsArrival *arrival, PsError *error)
         return error_no_memory(error, size);
     if (size < sizeof *head || *head > size - sizeof *head)
         return error_set(error, PS_PROTOCOL, "it is shorter than it says");
-    UNPACKED(Ps__V1__Contents) contents = message_unpack(&ps__v1__contents__descriptor, head + 1, *head, error);
+    UNPACKED(Ps__V1__Contents)
+    contents = message_unpack(&ps__v1__contents__descriptor, head + 1, *head, error);
     if (!contents)
         return error->status;
 

@@ -33,7 +33,8 @@ static PsStatus list_peers(PsClient *client, bool all, double seconds, GPtrArray
     const Ps__V1__Roster *roster = answers->pdata[0];
     *peersp = g_ptr_array_new_with_free_func(g_free);
     for (size_t i = 0; i < roster->n_members; i++) {
-        PsPeerInfo info = {sizeof info, (int)roster->members[i]->rank, (PsPeerState)roster->members[i]->state};
+        PsPeerInfo info = {sizeof info, (int)roster->members[i]->rank,
+                           (PsPeerState)roster->members[i]->state};
         g_strlcpy(info.name, roster->members[i]->name, sizeof info.name);
         g_ptr_array_add(*peersp, g_memdup2(&info, sizeof info));
     }
@@ -99,7 +100,8 @@ static PsStatus read_peer_stats(PsClient *client, int rank, PsPeerStats *stats, 
     if ((unsigned)rank >= MAX_TRAINERS)
         return error_set(error, PS_INVALID, "%d is no rank", rank);
     LOCK(&client->lock);
-    return config_write_struct(stats, roster_stats(&client->mail.roster, (uint32_t)rank), "PsPeerStats", error);
+    return config_write_struct(stats, roster_stats(&client->mail.roster, (uint32_t)rank), "PsPeerStats",
+                               error);
 }
 
 PsStatus ps_peer_stats(PsClient *client, int rank, PsPeerStats *stats)

@@ -55,7 +55,8 @@ PsStatus roster_read_peer(const PsRoster *roster, int peer, const char **namep, 
     if (peer >= 0 && peer < MAX_TRAINERS)
         return PS_OK;
     if (peer < FIRST_NAMED || (guint)(peer - FIRST_NAMED) >= roster->named->len)
-        return error_set(error, PS_INVALID, "a peer is a rank or comes from ps_named(), and %d is neither", peer);
+        return error_set(error, PS_INVALID, "a peer is a rank or comes from ps_named(), and %d is neither",
+                         peer);
     *namep = roster->named->pdata[peer - FIRST_NAMED];
     return peer_check_name(*namep, error);
 }

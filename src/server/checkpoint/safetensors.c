@@ -32,8 +32,8 @@ uint64_t tensors_place(GArray *tensors)
 {
     uint64_t end = 0;
     for (size_t element_size = 8; element_size; element_size /= 2) {
-        for (PsTensorEntry *tensor = (PsTensorEntry *)tensors->data; tensor < (PsTensorEntry *)tensors->data + tensors->len;
-             tensor++) {
+        for (PsTensorEntry *tensor = (PsTensorEntry *)tensors->data;
+             tensor < (PsTensorEntry *)tensors->data + tensors->len; tensor++) {
             if (dtypes[tensor->dtype].size == element_size) {
                 tensor->offset = end;
                 end += MIN(tensor->size, UINT64_MAX - end);

@@ -35,8 +35,8 @@ static PsStatus keep_share(PsCollective *collective, uint32_t rank, const PsTerm
 {
     g_autofree char *first = terms_describe(&collective->terms), *this = terms_describe(terms);
     if (!g_str_equal(first, this))
-        return error_set(error, PS_CONFLICT, "rank %u came for %s, but rank %u for %s", collective->first_rank,
-                         first, rank, this);
+        return error_set(error, PS_CONFLICT, "rank %u came for %s, but rank %u for %s",
+                         collective->first_rank, first, rank, this);
     if (!values)
         return PS_OK;
     TRY(charge_add(&collective->charge, terms_size(terms), error));
@@ -69,11 +69,12 @@ static void combine_floats(const PsTerms *terms, const GPtrArray *shares, size_t
         else if (isnan(value) || (terms->kind == PS_COMBINE_MIN ? value < total : value > total))
             total = value;
     }
-    dtype_store_float(terms->dtype, result + offset, terms->kind == PS_COMBINE_MEAN ? total / shares->len : total);
+    dtype_store_float(terms->dtype, result + offset,
+                      terms->kind == PS_COMBINE_MEAN ? total / shares->len : total);
 }
 
-static PsStatus combine_integers(const PsTerms *terms, const GPtrArray *shares, size_t offset, uint8_t *result,
-                                 PsError *error)
+static PsStatus combine_integers(const PsTerms *terms, const GPtrArray *shares, size_t offset,
+                                 uint8_t *result, PsError *error)
 {
     const PsDtypeInfo *dtype = &dtypes[terms->dtype];
     __int128 total = dtype_load_integer(terms->dtype, (uint8_t *)shares->pdata[0] + offset);
@@ -85,8 +86,8 @@ static PsStatus combine_integers(const PsTerms *terms, const GPtrArray *shares, 
             total = value;
     }
     if (total < dtype->min || total > dtype->max)
-        return error_set(error, PS_INVALID, "the result for element %zu does not fit in %s", offset / dtype->size,
-                         dtype->name);
+        return error_set(error, PS_INVALID, "the result for element %zu does not fit in %s",
+                         offset / dtype->size, dtype->name);
     dtype_store_integer(terms->dtype, result + offset, (int64_t)total);
     return PS_OK;
 }

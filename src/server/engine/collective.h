@@ -13,6 +13,7 @@ void collective_free(PsCollective *collective);
 /* `values` is NULL in a broadcast, but for the root's. What goes wrong here fails all trainers alike. */
 void collective_add(PsCollective *collective, uint32_t rank, const PsTerms *terms, const void *values);
 /* Once no more shares can come. `*sizep` is set to the size of the values. */
-PsStatus collective_read(PsCollective *collective, uint32_t rank, void *values, size_t *sizep, PsError *error);
+PsStatus collective_read(PsCollective *collective, uint32_t rank, void *values, size_t *sizep,
+                         PsError *error);
 /* Whether all who brought a share have read the result. */
 bool collective_is_spent(const PsCollective *collective);

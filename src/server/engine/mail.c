@@ -4,9 +4,9 @@
 #include "server/engine/session_private.h"
 
 /* Locks the job until the end of the scope, and returns unless the session is one of its trainers. */
-#define AS_TRAINER(session)                     \
-    TRY(session_check(session, error));         \
-    LOCK(&(session)->job->lock);                \
+#define AS_TRAINER(session)             \
+    TRY(session_check(session, error)); \
+    LOCK(&(session)->job->lock);        \
     TRY(session_check_trainer(session, error))
 
 PsStatus session_members(PsSession *session, int64_t after, bool all, PsRunViewer view, void *object,
@@ -72,12 +72,12 @@ PsStatus session_post(PsSession *session, uint64_t ticket, PsEnvelope envelope, 
     return conclude(session, mailbox_post(mailbox_of(session), ticket, &envelope, error));
 }
 
-PsStatus session_post_block(PsSession *session, uint64_t ticket, uint32_t block, const void *bytes, size_t size,
-                            PsError *error)
+PsStatus session_post_block(PsSession *session, uint64_t ticket, uint32_t block, const void *bytes,
+                            size_t size, PsError *error)
 {
     AS_TRAINER(session);
-    return conclude(session,
-                    mailbox_post_block(mailbox_of(session), session->rank, ticket, block, bytes, size, error));
+    return conclude(
+        session, mailbox_post_block(mailbox_of(session), session->rank, ticket, block, bytes, size, error));
 }
 
 PsStatus session_take(PsSession *session, uint64_t ticket, PsEnvelope wanted, PsDeliveryViewer view,
@@ -95,8 +95,8 @@ PsStatus session_take_block(PsSession *session, uint64_t ticket, uint32_t block,
                             PsError *error)
 {
     AS_TRAINER(session);
-    return conclude(session,
-                    mailbox_take_block(mailbox_of(session), session->rank, ticket, block, bytes, sizep, error));
+    return conclude(
+        session, mailbox_take_block(mailbox_of(session), session->rank, ticket, block, bytes, sizep, error));
 }
 
 PsStatus session_release(PsSession *session, uint64_t ticket, bool undone, PsError *error)
@@ -138,7 +138,8 @@ static PsStatus check_share(const PsSession *session, const PsShare *share, PsEr
     return PS_OK;
 }
 
-PsStatus session_collect(PsSession *session, const PsShare *share, void *values, size_t *sizep, PsError *error)
+PsStatus session_collect(PsSession *session, const PsShare *share, void *values, size_t *sizep,
+                         PsError *error)
 {
     AS_TRAINER(session);
     TRY(check_share(session, share, error));

@@ -16,8 +16,8 @@ PsStatus session_members(PsSession *session, int64_t after, bool all, PsRunViewe
 /* `name` is the recipient's, or "" if the envelope's rank says who that is. The sender is filled in. */
 PsStatus session_post(PsSession *session, uint64_t ticket, PsEnvelope envelope, const char *name,
                       PsError *error);
-PsStatus session_post_block(PsSession *session, uint64_t ticket, uint32_t block, const void *bytes, size_t size,
-                            PsError *error);
+PsStatus session_post_block(PsSession *session, uint64_t ticket, uint32_t block, const void *bytes,
+                            size_t size, PsError *error);
 PsStatus session_take(PsSession *session, uint64_t ticket, PsEnvelope wanted, PsDeliveryViewer view,
                       void *object, PsError *error);
 PsStatus session_take_block(PsSession *session, uint64_t ticket, uint32_t block, void *bytes, size_t *sizep,
@@ -36,4 +36,5 @@ typedef struct {
 } PsShare;
 
 /* `values` has room for PS_MAX_COLLECTIVE bytes. */
-PsStatus session_collect(PsSession *session, const PsShare *share, void *values, size_t *sizep, PsError *error);
+PsStatus session_collect(PsSession *session, const PsShare *share, void *values, size_t *sizep,
+                         PsError *error);

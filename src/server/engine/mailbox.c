@@ -3,8 +3,8 @@
 #include "common/copy.h"
 #include "common/rules.h"
 
-#define OVERHEAD ((size_t)512)   /* of a parcel or a record, in memory and in a delivery */
-#define DELIVERY (256 * KIB)     /* takes small parcels up to this size */
+#define OVERHEAD ((size_t)512) /* of a parcel or a record, in memory and in a delivery */
+#define DELIVERY (256 * KIB)   /* takes small parcels up to this size */
 #define N_TOPICS 256
 
 /* Counted references, from the post while it is not whole, and from its box or its take. */
@@ -48,7 +48,8 @@ static char *name_box(const PsEnvelope *envelope)
 
 static unsigned account_of(const PsEnvelope *envelope)
 {
-    return (envelope->kind == PARCEL_TENSOR ? envelope->from : envelope->to) * N_PARCEL_KINDS + envelope->kind;
+    return (envelope->kind == PARCEL_TENSOR ? envelope->from : envelope->to) * N_PARCEL_KINDS +
+           envelope->kind;
 }
 
 static size_t *load_of(PsMailbox *mailbox, const PsEnvelope *envelope)
@@ -190,7 +191,8 @@ void mailbox_free(PsMailbox *mailbox)
 static bool is_owed(PsMailbox *mailbox, const PsEnvelope *answer)
 {
     void *debtor = NULL;
-    return g_hash_table_lookup_extended(mailbox->debts, ticket_key(answer->to, answer->call), NULL, &debtor) &&
+    return g_hash_table_lookup_extended(mailbox->debts, ticket_key(answer->to, answer->call), NULL,
+                                        &debtor) &&
            GPOINTER_TO_UINT(debtor) == answer->from;
 }
 
@@ -217,8 +219,16 @@ static void shelve(PsMailbox *mailbox, PsStored *parcel)
 
 static void fail_call(PsMailbox *mailbox, const void *key, uint32_t callee, const PsError *why)
 {
-    PsEnvelope answer = {PARCEL_ANSWER, callee, rank_of_key(key), "", "", 0,
-                         GPOINTER_TO_SIZE(key) / MAX_TRAINERS, why->status, strlen(why->message), why->message};
+    PsEnvelope answer = {PARCEL_ANSWER,
+                         callee,
+                         rank_of_key(key),
+                         "",
+                         "",
+                         0,
+                         GPOINTER_TO_SIZE(key) / MAX_TRAINERS,
+                         why->status,
+                         strlen(why->message),
+                         why->message};
     charge_force(&mailbox->charge, cost_of(&answer));
     PsStored *parcel = new_parcel(mailbox, &answer, g_malloc(answer.size));
     shelve(mailbox, parcel);
@@ -238,7 +248,8 @@ static PsStatus find_room(PsMailbox *mailbox, const PsEnvelope *envelope, uint8_
     TRY(check_step(mailbox, envelope, error));
     g_autofree char *box = envelope->kind == PARCEL_TENSOR ? name_box(envelope) : NULL;
     if (box && g_hash_table_contains(mailbox->boxes, box))
-        return error_set(error, PS_CONFLICT, "a tensor was put under this key and step before, and is untaken");
+        return error_set(error, PS_CONFLICT,
+                         "a tensor was put under this key and step before, and is untaken");
     /* An answer never waits: it is what its caller needs in order to go on. */
     size_t load = *load_of(mailbox, envelope);
     if (envelope->kind != PARCEL_ANSWER && load && load + cost_of(envelope) > mailbox->capacity)
@@ -285,7 +296,8 @@ PsStatus mailbox_post_block(PsMailbox *mailbox, uint32_t rank, uint64_t ticket, 
     PsStored *parcel = g_hash_table_lookup(mailbox->posts, ticket_key(rank, ticket));
     TRY(check_block(parcel, block, error));
     if (block * BODY_BLOCK != parcel->n_arrived || size != body_block_size(parcel->envelope.size, block))
-        return error_set(error, PS_PROTOCOL, "block %u is out of turn, or cannot have %zu bytes", block, size);
+        return error_set(error, PS_PROTOCOL, "block %u is out of turn, or cannot have %zu bytes", block,
+                         size);
     copy_values(parcel->body + parcel->n_arrived, bytes, size);
     parcel->n_arrived += size;
     bool whole = parcel->n_arrived == parcel->envelope.size;

@@ -5,9 +5,9 @@
  * taker *releases* it, so a take can be run again, and one that its caller gave up puts the parcel back.
  * Trainers name their posts and takes by *tickets* of their own.
  *
- * Each rank has a box for messages, one for calls and one for answers. A parcel enters those when it is whole,
- * so a slow sender holds up nobody else. Each key and step has a box for a tensor, which can be taken while it
- * still arrives. Every call is owed an answer, which the mailbox gives if the callee cannot. */
+ * Each rank has a box for messages, one for calls and one for answers. A parcel enters those when it is
+ * whole, so a slow sender holds up nobody else. Each key and step has a box for a tensor, which can be taken
+ * while it still arrives. Every call is owed an answer, which the mailbox gives if the callee cannot. */
 #pragma once
 
 #include "common/mail.h"

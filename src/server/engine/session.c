@@ -228,7 +228,8 @@ static PsStatus join(PsSession *session, const PsAttach *attach, PsError *error)
 
     PsTime now = session->engine->now;
     session->applying_since = MIN(session->applying_since, now);
-    PsApplicant applicant = {*attach->rules, attach->rank, session->applying_since, &session->presence, attach->name ?: "", attach->follows};
+    PsApplicant applicant = {*attach->rules,     attach->rank,       session->applying_since,
+                             &session->presence, attach->name ?: "", attach->follows};
     PsStatus status = run_admit(job->run, &applicant, job->step, now, &session->rank, error);
     if (status == PS_PENDING) {
         job->waits_on_time = true;

@@ -60,7 +60,7 @@ typedef struct {
     bool recovers;
     bool look;
     uint64_t roll_back;
-    bool only_reads; /* it gives no identity to a job that has none */
+    bool only_reads;  /* it gives no identity to a job that has none */
     const char *name; /* NULL or "" for the default */
 } PsAttach;
 

@@ -28,10 +28,10 @@ struct PsSession {
     uint32_t rank;
     uint64_t run;
     PsMode mode;
-    int64_t step;     /* the highest that it has said is behind it */
-    int64_t cleared;  /* reads need not wait up to this step */
-    int64_t job_step; /* as of then */
-    int64_t barriers; /* passed */
+    int64_t step;                   /* the highest that it has said is behind it */
+    int64_t cleared;                /* reads need not wait up to this step */
+    int64_t job_step;               /* as of then */
+    int64_t barriers;               /* passed */
     int64_t first_rounds[N_SERIES]; /* that the run had passed when it joined */
 
     /* The gradients of its next step. */

@@ -1,5 +1,6 @@
 /* An operation that has to wait is *parked* with a copy of its payload, and tried again, in order, whenever
- * the job changes. Others pass it, except those in the same line, which is a variable or the posts to one box, and those that follow a parked step. */
+ * the job changes. Others pass it, except those in the same line, which is a variable or the posts to one
+ * box, and those that follow a parked step. */
 #include "server/frontend/exchange.h"
 
 #include "common/buffer.h"

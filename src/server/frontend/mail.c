@@ -50,8 +50,8 @@ PsStatus serve_post(PsOperation *operation, const void *message, PsError *error)
 {
     const Ps__V1__Parcel *parcel = message;
     if (parcel->body.len != (parcel->size <= SMALL_BODY ? parcel->size : 0))
-        return error_set(error, PS_PROTOCOL, "a parcel of %" PRIu64 " bytes cannot come with %zu", parcel->size,
-                         parcel->body.len);
+        return error_set(error, PS_PROTOCOL, "a parcel of %" PRIu64 " bytes cannot come with %zu",
+                         parcel->size, parcel->body.len);
     return session_post(operation->peer->session, ticket_of(operation), envelope_of(parcel), parcel->name,
                         error);
 }
@@ -99,7 +99,8 @@ PsStatus serve_take_block(PsOperation *operation, const void *unused, PsError *e
 
 PsStatus serve_release(PsOperation *operation, const void *unused, PsError *error)
 {
-    return session_release(operation->peer->session, ticket_of(operation), operation->record->index != 0, error);
+    return session_release(operation->peer->session, ticket_of(operation), operation->record->index != 0,
+                           error);
 }
 
 PsStatus serve_abort_step(PsOperation *operation, const void *message, PsError *error)
@@ -116,7 +117,8 @@ PsStatus serve_collect(PsOperation *operation, const void *message, PsError *err
                      {request->kind, request->dtype, request->count, request->root},
                      request->values.data,
                      request->values.len};
-    return session_collect(operation->peer->session, &share, operation->answer, &operation->answer_size, error);
+    return session_collect(operation->peer->session, &share, operation->answer, &operation->answer_size,
+                           error);
 }
 
 PsStatus serve_flush(PsOperation *operation, const void *unused, PsError *error)
