@@ -124,7 +124,8 @@ class Caller:
 
     def close(self):
         """Also checks that the library has printed nothing."""
-        assert self.process.communicate(timeout=TIMEOUT) == ("", "")
+        printed = self.process.communicate(timeout=TIMEOUT)
+        assert printed == ("", ""), printed
         assert self.process.returncode == 0
 
 

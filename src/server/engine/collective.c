@@ -42,7 +42,6 @@ static PsStatus keep_share(PsCollective *collective, uint32_t rank, const PsTerm
     TRY(charge_add(&collective->charge, terms_size(terms), error));
     if (rank >= collective->shares->len)
         g_ptr_array_set_size(collective->shares, (int)rank + 1);
-    g_free(collective->shares->pdata[rank]); /* of a trainer that this one has replaced */
     collective->shares->pdata[rank] = memcpy(g_malloc(terms_size(terms) + 1), values, terms_size(terms));
     return PS_OK;
 }
@@ -123,6 +122,19 @@ PsStatus collective_read(PsCollective *collective, uint32_t rank, void *values, 
     *sizep = terms_size(&collective->terms);
     memcpy(values, collective->result, *sizep);
     return PS_OK;
+}
+
+void collective_forget(PsCollective *collective, uint32_t rank, bool passed)
+{
+    g_hash_table_remove(collective->unread, GUINT_TO_POINTER(rank));
+    if (!passed && collective->shares && rank < collective->shares->len)
+        g_clear_pointer(&collective->shares->pdata[rank], g_free);
+}
+
+void collective_add_news(PsCollective *collective)
+{
+    if (collective->shares && terms_size(&collective->terms) == 1)
+        g_ptr_array_add(collective->shares, g_strdup("\1"));
 }
 
 bool collective_is_spent(const PsCollective *collective)

@@ -15,5 +15,9 @@ void collective_add(PsCollective *collective, uint32_t rank, const PsTerms *term
 /* Once no more shares can come. `*sizep` is set to the size of the values. */
 PsStatus collective_read(PsCollective *collective, uint32_t rank, void *values, size_t *sizep,
                          PsError *error);
+/* A trainer has left. Its share stays only if the round has `passed`. */
+void collective_forget(PsCollective *collective, uint32_t rank, bool passed);
+/* For a round of a join, as it passes: adds a share that says "there is news". */
+void collective_add_news(PsCollective *collective);
 /* Whether all who brought a share have read the result. */
 bool collective_is_spent(const PsCollective *collective);

@@ -145,7 +145,7 @@ PsStatus session_collect(PsSession *session, const PsShare *share, void *values,
     TRY(check_share(session, share, error));
     PsRun *run = session->job->run;
     int64_t number = session->first_rounds[share->series] + share->number;
-    void *key = GSIZE_TO_POINTER(number * N_SERIES + share->series);
+    void *key = round_key(share->series, number);
     if (number > run->members[session->rank].rounds[share->series]) {
         if (!g_hash_table_contains(run->collectives, key))
             g_hash_table_insert(run->collectives, key, collective_new(&session->engine->budget));

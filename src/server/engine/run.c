@@ -148,11 +148,25 @@ PsStatus run_check_present(const PsRun *run, uint32_t rank, PsError *error)
                                                        : "is not in the run");
 }
 
+static void forget_shares(PsRun *run, uint32_t rank)
+{
+    GHashTableIter iterator;
+    g_hash_table_iter_init(&iterator, run->collectives);
+    for (void *key = NULL, *collective = NULL; g_hash_table_iter_next(&iterator, &key, &collective);) {
+        size_t series = GPOINTER_TO_SIZE(key) % N_SERIES, number = GPOINTER_TO_SIZE(key) / N_SERIES;
+        collective_forget(collective, rank, (int64_t)number <= run->rounds[series]);
+        if (collective_is_spent(collective))
+            g_hash_table_iter_remove(&iterator);
+    }
+}
+
 static void depart(PsRun *run, uint32_t rank, PsMemberState state)
 {
     run->members[rank].state = state;
     run->members[rank].presence = NULL;
     run->members[rank].version = ++run->version;
+    run->has_departure = true;
+    forget_shares(run, rank);
     PsError why;
     if (run->mailbox && run->failure.status == PS_OK && run_check_present(run, rank, &why) != PS_OK)
         mailbox_forget(run->mailbox, rank, &why);
@@ -284,9 +298,15 @@ bool run_pass_rounds(PsRun *run)
         for (uint32_t rank = 0; rank < run->n_members; rank++)
             if (is_awaited(&run->members[rank]))
                 reached = MIN(reached, run->members[rank].rounds[series]);
-        if (reached != INT64_MAX && reached > run->rounds[series]) {
-            run->rounds[series] = reached;
-            rose = true;
+        if (reached == INT64_MAX || reached <= run->rounds[series])
+            continue;
+        run->rounds[series] = reached;
+        rose = true;
+        /* One who has left cannot tell the others that it sent something first. */
+        PsCollective *collective = g_hash_table_lookup(run->collectives, round_key(series, reached));
+        if (series == SERIES_JOIN && run->has_departure && collective) {
+            collective_add_news(collective);
+            run->has_departure = false;
         }
     }
     return rose;

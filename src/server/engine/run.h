@@ -51,6 +51,7 @@ typedef struct {
     int64_t version;          /* rises when a member comes or goes */
     bool is_watched;          /* somebody waits for that */
     int64_t rounds[N_SERIES]; /* that all have reached */
+    bool has_departure; /* since the last round of a join */
     GHashTable *collectives;  /* the rounds that somebody has yet to read */
     PsMailbox *mailbox;       /* NULL until it is needed */
 } PsRun;
@@ -96,7 +97,13 @@ GPtrArray *run_take_contributions(PsRun *run);
 int64_t run_awaited_step(const PsRun *run, int64_t job_step, int64_t reader_step);
 /* Raises run->barriers to what all have reached, and returns whether it rose. */
 bool run_pass_barriers(PsRun *run);
-/* Likewise for run->rounds. */
+/* A round's key in run->collectives. */
+static inline void *round_key(PsSeries series, int64_t number)
+{
+    return GSIZE_TO_POINTER(number * N_SERIES + series);
+}
+
+/* As run_pass_barriers(), for run->rounds. */
 bool run_pass_rounds(PsRun *run);
 
 /* Adds the time since the last call to those who waited or were waited for, and notes who is now. Call it
