@@ -196,7 +196,7 @@ static GArray *start_afresh(PsClient *client)
     if (client->schedule.fate.status == PS_OK)
         return NULL;
     mail_close(&client->mail, true);
-    client_await(client, has_left, &client->schedule, NEVER);
+    driver_await(&client->driver, has_left, &client->schedule, NEVER);
     GArray *gone = g_array_copy(client->schedule.links[0].gone);
     schedule_restart(&client->schedule);
     client->attached = false;
@@ -209,6 +209,7 @@ static PsStatus recover(PsClient *client, PsRecovery recovery, PsError *error)
     if (recovery != PS_CONTINUE && recovery != PS_ROLL_BACK)
         return error_set(error, PS_INVALID, "recover with PS_CONTINUE or PS_ROLL_BACK");
     client_wait(client, true, error);
+    TRY(client_check_interrupt(error));
     g_autoptr(GArray) gone = start_afresh(client);
     if (!gone)
         return PS_OK;
@@ -240,6 +241,7 @@ static PsStatus complete(PsClient *client, PsError *error)
     close_mail(client, false);
     PsError earlier;
     PsStatus waited = client_wait(client, false, &earlier);
+    TRY(client_check_interrupt(error));
     /* Shard 0 comes last, since the next run may begin once it has heard from everybody. */
     PsTime deadline = client_deadline(client);
     TRY(client_run(client, call_new_control(OP_COMPLETE, 1, client->n_shards, NULL), deadline, error));
@@ -256,6 +258,23 @@ PsStatus ps_complete(PsClient *client)
     return api_return(complete(client, &error), &error);
 }
 
+static bool has_finished(const void *client)
+{
+    return !((const PsClient *)client)->n_unfinished;
+}
+
+/* After an interrupted wait: fails the calls that are left, and lets their callbacks run. */
+static void abandon(PsClient *client)
+{
+    LOCK(&client->lock);
+    if (has_finished(client))
+        return;
+    PsError error;
+    error_format(&error, PS_CANCELLED, "the client was closed");
+    schedule_leave(&client->schedule, &error);
+    driver_await(&client->driver, has_finished, client, NEVER);
+}
+
 PsStatus ps_close(PsClient *client)
 {
     PsError error;
@@ -265,6 +284,7 @@ PsStatus ps_close(PsClient *client)
         return api_return(error.status, &error);
     close_mail(client, true);
     PsStatus status = client_wait(client, true, &error);
+    abandon(client);
     client_free(client);
     return api_return(status, &error);
 }

@@ -212,12 +212,38 @@ void client_free(PsClient *client)
 
 /* ---- Waiting ---- */
 
+static _Thread_local bool interrupted;
+
+PsStatus client_check_interrupt(PsError *error)
+{
+    return interrupted ? error_set(error, PS_CANCELLED, "the wait was interrupted") : PS_OK;
+}
+
+static bool await_in_slices(PsClient *client, bool (*done)(const void *object), const void *object,
+                            PsTime deadline)
+{
+    while (client->config.interrupted) {
+        PsTime until = driver_now(&client->driver) + time_from_seconds(PS_INTERRUPT_PERIOD);
+        if (until >= deadline)
+            break;
+        if (driver_await(&client->driver, done, object, until))
+            return true;
+        pthread_mutex_unlock(&client->lock);
+        interrupted = client->config.interrupted();
+        pthread_mutex_lock(&client->lock);
+        if (interrupted)
+            return false;
+    }
+    return driver_await(&client->driver, done, object, deadline);
+}
+
 bool client_await(PsClient *client, bool (*done)(const void *object), const void *object, PsTime deadline)
 {
+    interrupted = false;
     if (done(object))
         return true;
     pool_block(&client->pool);
-    bool holds = driver_await(&client->driver, done, object, deadline);
+    bool holds = await_in_slices(client, done, object, deadline);
     pool_unblock(&client->pool);
     return holds;
 }
@@ -238,6 +264,7 @@ PsStatus client_wait(PsClient *client, bool all, PsError *error)
     LOCK(&client->lock);
     mail_note_use(&client->mail);
     client_await(client, all ? has_none_unfinished : has_none_outstanding, client, NEVER);
+    TRY(client_check_interrupt(error));
     if (client->first_failure.status == PS_OK)
         return PS_OK;
     *error = client->first_failure;
@@ -292,7 +319,9 @@ static PsStatus start(PsClient *client, PsCall *call, PsTime now, PsError *error
     LOCK(&client->lock);
     PsStatus status = PS_OK;
     if (!call->loose && !client_await(client, has_room, client, call->deadline))
-        status = error_set(error, PS_TIMEOUT, "timed out behind earlier calls, which fill PS_MAX_QUEUED");
+        status =
+            client_check_interrupt(error)
+                ?: error_set(error, PS_TIMEOUT, "timed out behind earlier calls, which fill PS_MAX_QUEUED");
     else if (client->schedule.fate.status != PS_OK)
         status = (*error = client->schedule.fate).status;
     else if (call->op == OP_STEP || call->op == OP_BARRIER || call->op == OP_COMPLETE)
@@ -366,12 +395,20 @@ static void loosen(PsCall *call)
     call->loose = call->op != OP_COMPLETE && call->op != OP_PROGRESS;
 }
 
+static PsStatus wait_for_own(PsFuture *future, PsError *error)
+{
+    PsStatus status = PS_PENDING;
+    while ((status = future_wait(future, NEVER, error)) == PS_PENDING)
+        ps_future_cancel(future); /* it was interrupted */
+    return status;
+}
+
 PsStatus client_run(PsClient *client, PsCall *call, PsTime deadline, PsError *error)
 {
     PsFuture *future = NULL;
     loosen(call);
     TRY(start_own(client, call, deadline, &future, error));
-    PsStatus status = future_wait(future, NEVER, error);
+    PsStatus status = wait_for_own(future, error);
     ps_future_free(future);
     return status;
 }
@@ -390,7 +427,7 @@ PsStatus client_hear(PsClient *client, PsQuestion *question, const ProtobufCMess
                      GPtrArray **answersp, PsError *error)
 {
     g_autoptr(GPtrArray) packed = question->packed;
-    PsStatus status = future_wait(question->future, NEVER, error);
+    PsStatus status = wait_for_own(question->future, error);
     ps_future_free(question->future);
     TRY(status);
     if (!type) {

@@ -95,7 +95,9 @@ PsStatus client_read_timeout(const PsClient *client, double seconds, PsTime *tim
 /* The deadline of something that begins now. */
 PsTime client_deadline(const PsClient *client);
 
-/* As driver_await(), for any thread. The client is locked. */
+/* Fails if this thread's last client_await() was interrupted. */
+PsStatus client_check_interrupt(PsError *error);
+/* As driver_await(), for any thread, but it may be interrupted. The client is locked. */
 bool client_await(PsClient *client, bool (*done)(const void *object), const void *object, PsTime deadline);
 /* Waits for what ps_wait() counts, or with `all` for detached calls too, but for receives and takes. Returns
  * the first failure. */

@@ -252,6 +252,7 @@ PsStatus config_init(PsConfig *config, const PsOptions *given, PsError *error)
                          environment("PS_MAX_QUEUED"));
     TRY(read_checkpointing(config, &options, error));
     config->max_queued = max_queued;
+    config->interrupted = options.interrupted;
     config->observer = options.observer == 1;
     config->resend = options.resend != 0;
     config->n_callback_threads = options.callback_threads ? (unsigned)options.callback_threads : 4;

@@ -24,6 +24,7 @@ typedef struct {
     PsFaults faults;
     size_t max_queued;
     unsigned n_callback_threads;
+    bool (*interrupted)(void); /* or NULL */
 } PsConfig;
 
 /* Clear the config also after a failure. */

@@ -30,6 +30,11 @@ PsStatus ps_future_wait(PsFuture *future, double timeout)
     return api_return(wait_for(future, timeout, &error), &error);
 }
 
+bool ps_future_done(const PsFuture *future)
+{
+    return future && future->done;
+}
+
 void ps_future_cancel(PsFuture *future)
 {
     PsError error;

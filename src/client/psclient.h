@@ -82,6 +82,7 @@ PS_EXPORT const char *ps_version(void);
 
 #define PS_FOREVER (-1.0) /* as a timeout */
 #define PS_ANY_RANK (-2)  /* as a rank: the server hands one out */
+#define PS_INTERRUPT_PERIOD 0.05
 
 /* What a trainer does about a shard that has gone back. All trainers of a run must choose the same. */
 typedef enum {
@@ -119,12 +120,16 @@ typedef struct {
     const char *tls_cert;      /* PS_TLS_CERT: this client's certificate, for mutual TLS */
     const char *tls_key;       /* PS_TLS_KEY: and its private key */
     const char *name;          /* PS_NAME: this trainer's, unique in the run; "trainer-RANK" */
+    /* For bindings and Ctrl-C. A thread that waits calls this every PS_INTERRUPT_PERIOD, with no lock held.
+     * Once it returns true, it must do so until the function returns, which is then with PS_CANCELLED, or
+     * from ps_future_wait() PS_PENDING. Outstanding calls go on, except that ps_close() cancels them. */
+    bool (*interrupted)(void);
 } PsOptions;
 
 #define PS_OPTIONS_INIT                                                                                     \
     {                                                                                                       \
         sizeof(PsOptions), NULL, NULL, -1, 0, NULL, 0, -1, -1, -1, 0, 0, 0, NULL, 0, 0, PS_UNDECIDED, 0, 0, \
-            NULL, 0, NULL, NULL, NULL, NULL, NULL                                                           \
+            NULL, 0, NULL, NULL, NULL, NULL, NULL, NULL                                                     \
     }
 
 /* Connects to every shard, waiting for those that are not up yet, and joins the job's run. `options` may
@@ -351,6 +356,8 @@ PS_EXPORT PsStatus ps_wait(PsClient *client);
 
 /* Returns the call's outcome, or PS_PENDING if it has none after `timeout`, which may be 0 or PS_FOREVER. */
 PS_EXPORT PsStatus ps_future_wait(PsFuture *future, double timeout);
+/* Whether ps_future_wait() has the outcome. It takes no lock, and does no I/O. */
+PS_EXPORT bool ps_future_done(const PsFuture *future);
 /* Completes the call with PS_CANCELLED, unless it has an outcome already. */
 PS_EXPORT void ps_future_cancel(PsFuture *future);
 /* Does not cancel the call. A future may outlive its client. Accepts NULL. */

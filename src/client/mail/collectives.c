@@ -194,6 +194,7 @@ static PsStatus await(PsMail *mail, bool (*done)(const void *mail), PsTime timeo
     if (!mail_await(mail, done, schedule_probe_time(deadline, timeout))) {
         link_probe(link);
         if (!mail_await(mail, done, deadline)) {
+            TRY(client_check_interrupt(error));
             g_autofree char *own = explain_join(mail);
             return link_time_out(link, "join", timeout, own, error);
         }

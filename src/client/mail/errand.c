@@ -43,8 +43,9 @@ static PsStatus admit(PsClient *client, PsErrand *errand, const PsCallOptions *g
     PsMail *mail = &client->mail;
     LOCK(&client->lock);
     if (errand->weight && !client_await(client, has_room, mail, MIN(now + timeout, NEVER)))
-        return error_set(error, PS_TIMEOUT, "%s timed out behind earlier ones, which fill PS_MAX_QUEUED",
-                         errand->what);
+        return client_check_interrupt(error)
+                   ?: error_set(error, PS_TIMEOUT,
+                                "%s timed out behind earlier ones, which fill PS_MAX_QUEUED", errand->what);
     TRY(mail_check_open(mail, errand->what, error));
     if (errand->standing && mail->state == MAIL_CLOSING)
         return error_set(error, PS_CANCELLED, "%s was cancelled, since this trainer is leaving",

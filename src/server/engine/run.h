@@ -51,7 +51,7 @@ typedef struct {
     int64_t version;          /* rises when a member comes or goes */
     bool is_watched;          /* somebody waits for that */
     int64_t rounds[N_SERIES]; /* that all have reached */
-    bool has_departure; /* since the last round of a join */
+    bool has_departure;       /* since the last round of a join */
     GHashTable *collectives;  /* the rounds that somebody has yet to read */
     PsMailbox *mailbox;       /* NULL until it is needed */
 } PsRun;
