@@ -154,18 +154,43 @@ static void report_calls(const char *kind, double *times, size_t count)
 }
 
 /* The same calls again make no rows, and so show the stalls that are the machine's own. */
+/* A thread that only sleeps. When it oversleeps, the whole machine has stood still, as a virtual one may. */
+typedef struct {
+    atomic_bool done;
+    PsTime longest;
+} PsBystander;
+
+static void *stand_by(void *object)
+{
+    PsBystander *bystander = object;
+    while (!bystander->done) {
+        PsTime due = g_get_monotonic_time() + MILLISECOND;
+        g_usleep(MILLISECOND);
+        PsTime late = g_get_monotonic_time() - due;
+        bystander->longest = MAX(bystander->longest, late);
+    }
+    return NULL;
+}
+
 static void measure_growth(void)
 {
     size_t n_calls = calls_for((size_t)50 * MILLION);
     g_autofree double *times = g_new(double, n_calls);
     g_autoptr(PsTrial) trial = trial_new(NARROW, OPTIMIZER, plain);
     for (int pass = 0; pass < 2; pass++) {
+        PsBystander bystander = {0};
+        pthread_t thread;
+        pthread_create(&thread, NULL, stand_by, &bystander);
         for (size_t call = 0; call < n_calls; call++) {
             set_ids(trial, scattered, call);
             times[call] = send_rows(trial);
         }
+        bystander.done = true;
+        pthread_join(thread, NULL);
         count_rows(trial, n_calls * CALL_IDS);
         report_calls(pass ? "grown" : "growing", times, n_calls);
+        bench_report_of(pass ? "grown" : "growing", "longest oversleep",
+                        time_to_seconds(bystander.longest) * 1e3, "ms");
     }
 }
 
