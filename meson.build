@@ -39,6 +39,7 @@ fashion_mnist = executable('fashion-mnist', 'examples/fashion_mnist.c', 'example
                            dependencies: [psclient, libm, dependency('zlib')])
 movielens = executable('movielens', 'examples/movielens.c', 'examples/ratings.c', dependencies: [psclient, libm])
 
+subdir('python')
 subdir('systemd')
 subdir('man')
 subdir('completion')

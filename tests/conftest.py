@@ -1,8 +1,15 @@
 """Real psd processes on free ports, and the built programs, for the tests that drive them from outside."""
 
+import os
+import sys
+
 import pytest
-from support.processes import Processes
+from support.processes import BUILD, Processes
 from support.stock import stock  # noqa: F401 (a fixture)
+
+# The build's own psclient, also for the Python programs that tests start.
+sys.path.insert(0, str(BUILD / "python"))
+os.environ["PYTHONPATH"] = str(BUILD / "python")
 
 
 def pytest_configure(config):

@@ -1,0 +1,176 @@
+/* A client's beginning and end, and how Python's threads enter the library and are called back out. */
+#include "native.h"
+
+static _Thread_local Visit *current;
+
+double monotonic_seconds(void)
+{
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return (double)time.tv_sec + (double)time.tv_nsec / 1e9;
+}
+
+int parse_patience(PyObject *object, double *secondsp)
+{
+    *secondsp = object == Py_None ? INFINITY : PyFloat_AsDouble(object);
+    if (!PyErr_Occurred() && !(*secondsp >= 0))
+        fail(PS_INVALID, "a timeout is None or a number of seconds from 0, not %R", object);
+    return !PyErr_Occurred();
+}
+
+/* The library asks this while a thread waits. */
+__attribute__((unused)) static bool is_interrupted(void)
+{
+    Visit *visit = current;
+    if (!visit)
+        return false; /* one of the library's own */
+    if (!visit->raised) {
+        PyEval_RestoreThread(visit->thread);
+        visit->raised = PyErr_CheckSignals() < 0;
+        PyEval_SaveThread();
+    }
+    visit->late = monotonic_seconds() >= visit->deadline;
+    return visit->raised || visit->late || (visit->connection->closing && !visit->closes);
+}
+
+bool connection_check(const Connection *connection)
+{
+    return !connection->closing || fail(PS_MISUSE, "the client is closed");
+}
+
+static void enter(Visit *visit, Connection *connection, double timeout, bool closes)
+{
+    *visit = (Visit){connection, current,
+                     .deadline = isinf(timeout) ? timeout : monotonic_seconds() + timeout, .closes = closes};
+    connection->n_visits++;
+    current = visit;
+    visit->thread = PyEval_SaveThread();
+}
+
+bool visit_begin(Visit *visit, Connection *connection, double timeout)
+{
+    if (!connection_check(connection))
+        return false;
+    enter(visit, connection, timeout, false);
+    return true;
+}
+
+bool visit_end(Visit *visit, PsStatus status)
+{
+    PyEval_RestoreThread(visit->thread);
+    current = visit->outer;
+    visit->connection->n_visits--;
+    if (visit->raised)
+        return false;
+    if (status == PS_OK)
+        return true;
+    if (visit->late && !visit->closes)
+        return fail(PS_PENDING, "calls are still outstanding");
+    if (status == PS_CANCELLED && !visit->closes && !connection_check(visit->connection))
+        return false;
+    return fail(status, "%s", ps_error_message());
+}
+
+PyObject *connection_open(PyObject *module, PyObject *dict)
+{
+    PsOptions options = PS_OPTIONS_INIT;
+    if (!struct_fill(&options, options_fields, dict))
+        return NULL;
+#ifdef PS_INTERRUPT_PERIOD
+    options.interrupted = is_interrupted;
+#endif
+    OWNED PyObject *object = PyType_GenericAlloc(connection_type, 0);
+    Connection *self = (Connection *)object;
+    if (!self)
+        return NULL;
+    self->pid = getpid();
+    return VISIT(self, ps_connect(&options, &self->client)) ? Py_NewRef(object) : NULL;
+}
+
+/* Sweeping may run any code, which must not find an exception under way. */
+static PyObject *sweep_and_return(Connection *self, bool succeeded)
+{
+    PyObject *type = NULL, *value = NULL, *traceback = NULL;
+    PyErr_Fetch(&type, &value, &traceback);
+    futures_sweep(self);
+    PyErr_Restore(type, value, traceback);
+    return succeeded ? Py_NewRef(Py_None) : NULL;
+}
+
+PyObject *connection_wait(Connection *self, PyObject *arguments)
+{
+    double timeout = 0;
+    if (!PyArg_ParseTuple(arguments, "O&", parse_patience, &timeout))
+        return NULL;
+    return sweep_and_return(self, VISIT_FOR(self, timeout, ps_wait(self->client)));
+}
+
+static void pause_briefly(void)
+{
+    PyThreadState *thread = PyEval_SaveThread();
+    usleep(1000);
+    PyEval_RestoreThread(thread);
+}
+
+/* Sends the other threads out, and frees the client. */
+static bool shut(Connection *self, double timeout)
+{
+    self->closing = true;
+    while (self->n_visits)
+        pause_briefly();
+    Visit visit;
+    enter(&visit, self, timeout, true);
+    bool succeeded = visit_end(&visit, ps_close(self->client));
+    self->client = NULL;
+    return succeeded;
+}
+
+static bool may_close(const Connection *self)
+{
+    if (calling_back && calling_back->connection == self)
+        return fail(PS_MISUSE, "close() in a callback would wait for that callback");
+    for (const Visit *visit = current; visit; visit = visit->outer)
+        if (visit->connection == self)
+            return fail(PS_MISUSE, "close() in a signal handler would wait for the call that it interrupts; "
+                                   "raise an exception there instead");
+    return true;
+}
+
+PyObject *connection_close(Connection *self, PyObject *arguments)
+{
+    double timeout = 0;
+    if (!PyArg_ParseTuple(arguments, "O&", parse_patience, &timeout))
+        return NULL;
+    if (self->pid != getpid())
+        Py_RETURN_NONE; /* it is the parent's */
+    if (!may_close(self))
+        return NULL;
+
+    /* Until the calls are done, their callbacks and other threads may go on using the client. */
+    double deadline = monotonic_seconds() + timeout;
+    bool drained = self->closing || futures_drain(self, timeout), succeeded = true;
+    PyObject *type = NULL, *value = NULL, *traceback = NULL;
+    PyErr_Fetch(&type, &value, &traceback); /* a signal handler's */
+    if (!self->closing)
+        succeeded = shut(self, drained ? deadline - monotonic_seconds() : 0);
+    while (self->client)
+        pause_briefly();
+    if (type)
+        PyErr_Restore(type, value, traceback);
+    return sweep_and_return(self, succeeded && !type);
+}
+
+/* Every call holds its connection, so none is left. The client is open only if a signal handler raised as
+ * connect() returned. */
+void connection_free(Connection *self)
+{
+    if (self->client && self->pid == getpid()) {
+        PyThreadState *thread = PyEval_SaveThread();
+        Visit *outer = current;
+        current = NULL;
+        ps_close(self->client);
+        current = outer;
+        PyEval_RestoreThread(thread);
+    }
+    object_free(self);
+}

@@ -1,0 +1,219 @@
+/* The connection holds every call until the library is done with it, whatever the user drops. Being told of
+ * that would cost a thread's hand-over for each call, so it looks: after a wait, and when what it holds has
+ * doubled. */
+#include "native.h"
+
+#define CALL_SIZE 1024       /* what a call counts for, beside its buffers */
+#define SWEEP_SIZE (8 << 20) /* less is not worth a look */
+
+#ifndef PS_INTERRUPT_PERIOD
+#define ps_future_done(future) (ps_future_wait(future, 0) != PS_PENDING)
+#endif
+
+_Thread_local Future *calling_back;
+
+static void note_outcome(Future *self, PsStatus status, const char *message)
+{
+    if (self->status != PS_PENDING)
+        return;
+    self->status = status;
+    if (status != PS_OK)
+        self->message = PyUnicode_FromFormat("%s", message);
+}
+
+static void run_callback(PsStatus status, const char *message, void *object)
+{
+    Future *self = object;
+    PyGILState_STATE state = PyGILState_Ensure();
+    note_outcome(self, status, message);
+    calling_back = self;
+    PyObject *returned = PyObject_CallFunctionObjArgs(self->callback, self, NULL);
+    if (!returned)
+        PyErr_WriteUnraisable(self->callback);
+    Py_XDECREF(returned);
+    Py_CLEAR(self->callback);
+    calling_back = NULL;
+    PyGILState_Release(state);
+}
+
+Future *future_new(Connection *connection, PyObject *how, PsCallOptions *options)
+{
+    PyObject *timeout = NULL, *callback = NULL;
+    int detached = 0;
+    if (connection->held_size > connection->sweep_at)
+        futures_sweep(connection);
+    if (!PyArg_ParseTuple(how, "OOp", &timeout, &callback, &detached))
+        return NULL;
+    if (timeout != Py_None) {
+        if (!parse_patience(timeout, &options->timeout))
+            return NULL;
+        options->timeout = isinf(options->timeout) ? PS_FOREVER : fmax(options->timeout, 1e-9);
+    }
+    if (callback != Py_None && !PyCallable_Check(callback))
+        return (Future *)PyErr_Format(PyExc_TypeError, "callback must be callable, not %R", callback);
+    Future *self = (Future *)PyType_GenericAlloc(future_type, 0);
+    if (!self)
+        return NULL;
+    self->connection = (Connection *)Py_NewRef((PyObject *)connection);
+    self->status = PS_PENDING;
+    options->detached = detached;
+    if (callback != Py_None) {
+        self->callback = Py_NewRef(callback);
+        options->callback = run_callback;
+        options->userdata = self;
+    }
+    return self;
+}
+
+static size_t size_of(const Future *self)
+{
+    return CALL_SIZE + self->values.size + self->found.size;
+}
+
+PyObject *future_start(Future *self, Visit *visit, PsStatus status, PsFuture *const *futurep)
+{
+    bool succeeded = visit_end(visit, status);
+    if (status == PS_OK) {
+        Connection *connection = self->connection;
+        self->future = *futurep;
+        self->next = connection->held;
+        connection->held = (Future *)Py_NewRef((PyObject *)self);
+        connection->held_size += size_of(self);
+    }
+    return succeeded ? Py_NewRef((PyObject *)self) : NULL;
+}
+
+void futures_sweep(Connection *connection)
+{
+    Future *done = NULL;
+    for (Future **link = &connection->held, *self; (self = *link);) {
+        if (!ps_future_done(self->future)) {
+            link = &self->next;
+            continue;
+        }
+        *link = self->next;
+        self->next = done;
+        done = self;
+        connection->held_size -= size_of(self);
+    }
+    connection->sweep_at = 2 * connection->held_size + SWEEP_SIZE;
+    /* Only now, since this may run any code. */
+    for (Future *self; (self = done);) {
+        done = self->next;
+        buffer_clear(&self->values);
+        buffer_clear(&self->found);
+        Py_DECREF(self);
+    }
+}
+
+/* Returns false if a signal handler raised. */
+static bool await(Future *self, double timeout)
+{
+    Visit visit;
+    if (!ps_future_done(self->future) && !self->connection->closing) {
+        visit_begin(&visit, self->connection, INFINITY);
+        PsStatus status = ps_future_wait(self->future, isinf(timeout) ? PS_FOREVER : timeout);
+        if (!visit_end(&visit, PS_OK))
+            return false;
+        if (status == PS_MISUSE) /* after fork() */
+            note_outcome(self, status, ps_error_message());
+    }
+    if (ps_future_done(self->future)) {
+        PsStatus status = ps_future_wait(self->future, 0);
+        note_outcome(self, status, ps_error_message());
+    }
+    return true;
+}
+
+bool futures_drain(Connection *connection, double timeout)
+{
+    double deadline = monotonic_seconds() + timeout;
+    for (futures_sweep(connection); connection->held; futures_sweep(connection)) {
+        OWNED PyObject *newest = Py_NewRef((PyObject *)connection->held);
+        if (!await((Future *)newest, fmax(deadline - monotonic_seconds(), 0)) ||
+            !ps_future_done(((Future *)newest)->future))
+            return false;
+    }
+    return true;
+}
+
+/* Returns false, with an exception, if there is no outcome. */
+static bool settle(Future *self, PyObject *arguments, PyObject *keywords)
+{
+    double timeout = INFINITY;
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "|O&", (char *[]){"timeout", NULL}, parse_patience,
+                                     &timeout))
+        return false;
+    /* A callback may run before the function that makes its call has returned. */
+    if (self->future && calling_back != self && !await(self, timeout))
+        return false;
+    if (self->status != PS_PENDING)
+        return true;
+    return connection_check(self->connection) && fail(PS_PENDING, "the call is still outstanding");
+}
+
+static PyObject *exception_of(const Future *self)
+{
+    return self->status == PS_OK ? Py_NewRef(Py_None) : exception_new(self->status, self->message);
+}
+
+static PyObject *future_exception(Future *self, PyObject *arguments, PyObject *keywords)
+{
+    return settle(self, arguments, keywords) ? exception_of(self) : NULL;
+}
+
+static PyObject *future_result(Future *self, PyObject *arguments, PyObject *keywords)
+{
+    if (!settle(self, arguments, keywords))
+        return NULL;
+    if (self->status != PS_OK)
+        return fail(self->status, "%S", self->message);
+    return Py_NewRef(self->result ?: Py_None);
+}
+
+static PyObject *future_done(Future *self, PyObject *unused)
+{
+    if (self->status == PS_PENDING && !await(self, 0))
+        return NULL;
+    return PyBool_FromLong(self->status != PS_PENDING);
+}
+
+static PyObject *future_cancel(Future *self, PyObject *unused)
+{
+    if (self->status == PS_PENDING && !self->connection->closing &&
+        !VISIT(self->connection, (ps_future_cancel(self->future), PS_OK)))
+        return NULL;
+    Py_RETURN_NONE;
+}
+
+static void future_free(Future *self)
+{
+    ps_future_free(self->future);
+    buffer_clear(&self->values);
+    buffer_clear(&self->found);
+    Py_XDECREF(self->callback);
+    Py_XDECREF(self->result);
+    Py_XDECREF(self->message);
+    Py_DECREF(self->connection);
+    object_free(self);
+}
+
+static PyMethodDef methods[] = {
+    {"result", METHOD(future_result), METH_VARARGS | METH_KEYWORDS,
+     "result($self, /, timeout=None)\n--\n\nWaits, and returns a read's buffer or raises the call's "
+     "failure."},
+    {"exception", METHOD(future_exception), METH_VARARGS | METH_KEYWORDS,
+     "exception($self, /, timeout=None)\n--\n\nWaits, and returns the call's failure or None."},
+    {"done", METHOD(future_done), METH_NOARGS, "Whether the call has an outcome."},
+    {"cancel", METHOD(future_cancel), METH_NOARGS,
+     "Ends the call with CancelledError, unless it has an outcome."},
+    {"__class_getitem__", Py_GenericAlias, METH_O | METH_CLASS},
+    {NULL},
+};
+
+PyType_Spec future_spec = {"psclient.Future", sizeof(Future), 0,
+                           Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION,
+                           (PyType_Slot[]){{Py_tp_dealloc, future_free},
+                                           {Py_tp_methods, methods},
+                                           {Py_tp_doc, "The outcome of a call. Dropping it cancels nothing."},
+                                           {0}}};

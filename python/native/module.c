@@ -1,0 +1,72 @@
+#include "native.h"
+
+PyTypeObject *connection_type, *future_type;
+
+PyObject *call_python(const char *module, const char *function, PyObject *argument)
+{
+    OWNED PyObject *name = PyUnicode_FromString(module);
+    OWNED PyObject *found = name ? PyImport_GetModule(name) : NULL;
+    if (!found)
+        return PyErr_Occurred() ? NULL : PyErr_Format(PyExc_ImportError, "%s is not loaded", module);
+    return PyObject_CallMethod(found, function, "(O)", argument);
+}
+
+PyObject *exception_new(PsStatus status, PyObject *message)
+{
+    OWNED PyObject *name = PyUnicode_FromString(ps_status_name(status));
+    OWNED PyObject *type = name ? call_python("psclient._errors", "class_of", name) : NULL;
+    return type ? PyObject_CallFunctionObjArgs(type, message, NULL) : NULL;
+}
+
+PyObject *fail(PsStatus status, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    OWNED PyObject *message = PyUnicode_FromFormatV(format, arguments);
+    va_end(arguments);
+    OWNED PyObject *exception = message ? exception_new(status, message) : NULL;
+    if (exception)
+        PyErr_SetObject((PyObject *)Py_TYPE(exception), exception);
+    return NULL;
+}
+
+void object_free(void *object)
+{
+    PyObject *type = (PyObject *)Py_TYPE((PyObject *)object);
+    PyObject_Free(object);
+    Py_DECREF(type);
+}
+
+static bool add_methods(PyTypeObject *type, PyMethodDef *methods)
+{
+    for (PyMethodDef *method = methods; method->ml_name; method++) {
+        OWNED PyObject *descriptor = PyDescr_NewMethod(type, method);
+        if (!descriptor || PyObject_SetAttrString((PyObject *)type, method->ml_name, descriptor) < 0)
+            return false;
+    }
+    return true;
+}
+
+static PyType_Spec connection_spec = {"psclient._native.Connection", sizeof(Connection), 0,
+                                      Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION,
+                                      (PyType_Slot[]){{Py_tp_dealloc, connection_free}, {0}}};
+
+static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "psclient._native", NULL, -1,
+                                 (PyMethodDef[]){{"connect", connection_open, METH_O}, {NULL}}};
+
+PyMODINIT_FUNC PyInit__native(void);
+
+PyMODINIT_FUNC PyInit__native(void)
+{
+    OWNED PyObject *module = PyModule_Create(&definition);
+    bool made = module && (connection_type = (PyTypeObject *)PyType_FromSpec(&connection_spec)) &&
+                (future_type = (PyTypeObject *)PyType_FromSpec(&future_spec)) &&
+                add_methods(connection_type, client_methods) && add_methods(connection_type, call_methods) &&
+                PyModule_AddType(module, connection_type) == 0 &&
+                PyModule_AddType(module, future_type) == 0 &&
+                PyModule_AddStringConstant(module, "VERSION", ps_version()) == 0 &&
+                PyModule_AddIntConstant(module, "ANY_RANK", PS_ANY_RANK) == 0 &&
+                PyModule_AddIntConstant(module, "MAX_DIMS", PS_MAX_DIMS) == 0 &&
+                PyModule_AddIntConstant(module, "MAX_STATE", PS_MAX_STATE) == 0;
+    return made ? Py_NewRef(module) : NULL;
+}

@@ -1,0 +1,152 @@
+/* psclient._native: psclient.h as Python objects, through the limited API. The package's Python files give it
+ * names, defaults and types. The GIL guards every field, unless that is atomic. */
+#pragma once
+
+#define Py_LIMITED_API 0x030B0000
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+#include <math.h>
+#include <stdatomic.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "psclient.h"
+
+static inline void release_object(PyObject **objectp)
+{
+    Py_XDECREF(*objectp);
+}
+
+/* For a reference that ends with its scope. */
+#define OWNED __attribute__((cleanup(release_object)))
+#define METHOD(function) ((PyCFunction)(void (*)(void))(function))
+
+/* ---- module.c ---- */
+
+extern PyTypeObject *connection_type, *future_type;
+
+/* Raises the status's exception, and returns NULL. The format is PyUnicode_FromFormat()'s. */
+PyObject *fail(PsStatus status, const char *format, ...);
+PyObject *exception_new(PsStatus status, PyObject *message);
+/* Calls a function of one argument in one of the package's modules. */
+PyObject *call_python(const char *module, const char *function, PyObject *argument);
+/* The end of a tp_dealloc. */
+void object_free(void *object);
+
+/* ---- structs.c: a struct's fields as a dict ---- */
+
+typedef enum {
+    KIND_TEXT,
+    KIND_BOOL,
+    KIND_INT,
+    KIND_UINT64,
+    KIND_DOUBLE
+} Kind;
+
+typedef struct {
+    const char *name;
+    size_t offset;
+    Kind kind;
+} Field;
+
+extern const Field options_fields[], spec_fields[], info_fields[], stats_fields[], shard_stats_fields[];
+
+/* Skips a value of None. Strings stay the dict's. */
+bool struct_fill(void *object, const Field *fields, PyObject *dict);
+PyObject *struct_to_dict(const void *object, const Field *fields);
+
+/* ---- buffer.c: the memory of an array or a tensor, which is never copied ---- */
+
+typedef struct {
+    Py_buffer view;
+    PyObject *tensor; /* keeps the memory if there is no view */
+    void *data;
+    size_t count, size;
+} Buffer;
+
+#define BUFFER(name) __attribute__((cleanup(buffer_clear))) Buffer name = {0}
+#define ANY_COUNT SIZE_MAX
+
+/* `what` names the argument in an error. Clear the buffer also after a failure. */
+bool buffer_init(Buffer *buffer, PyObject *object, const char *what, PsDtype dtype, size_t count,
+                 bool output);
+void buffer_clear(Buffer *buffer);
+
+/* ---- connection.c: a PsClient, and the threads that are inside the library with it ---- */
+
+typedef struct Future Future;
+
+typedef struct {
+    PyObject ob_base;
+    PsClient *client; /* NULL once it is closed */
+    pid_t pid;
+    atomic_bool closing;
+    unsigned n_visits;
+    Future *held;               /* the calls that may be in flight, each with a reference */
+    size_t held_size, sweep_at; /* in bytes */
+} Connection;
+
+/* A thread's stay in the library, without the GIL. Its waits end if a signal handler raises, at its deadline,
+ * and when another thread closes the client. */
+typedef struct Visit {
+    Connection *connection;
+    struct Visit *outer; /* the one whose signal handler makes this one */
+    PyThreadState *thread;
+    double deadline;
+    bool closes, raised, late;
+} Visit;
+
+bool connection_check(const Connection *connection);
+bool visit_begin(Visit *visit, Connection *connection, double timeout);
+/* Returns false, with an exception, unless `status` is PS_OK and no signal handler has raised. */
+bool visit_end(Visit *visit, PsStatus status);
+
+#define VISIT_FOR(connection, timeout, call)                                     \
+    ({                                                                           \
+        Visit visit_;                                                            \
+        visit_begin(&visit_, connection, timeout) && visit_end(&visit_, (call)); \
+    })
+#define VISIT(connection, call) VISIT_FOR(connection, INFINITY, call)
+
+double monotonic_seconds(void);
+/* For "O&": seconds, or INFINITY for None. */
+int parse_patience(PyObject *object, double *secondsp);
+
+PyObject *connection_open(PyObject *module, PyObject *options);
+PyObject *connection_wait(Connection *self, PyObject *arguments);
+PyObject *connection_close(Connection *self, PyObject *arguments);
+void connection_free(Connection *self);
+
+/* ---- future.c: a call, which holds its buffers ---- */
+
+struct Future {
+    PyObject ob_base;
+    Connection *connection;
+    Future *next; /* among the held */
+    PsFuture *future;
+    PyObject *callback, *result;
+    Buffer values, found;
+    PsStatus status; /* PS_PENDING until it is known here */
+    PyObject *message;
+};
+
+extern PyType_Spec future_spec;
+/* The call whose callback this thread is running. */
+extern _Thread_local Future *calling_back;
+
+/* Fills in `options` from `how`, a tuple of a timeout, a callback and whether it is detached. */
+Future *future_new(Connection *connection, PyObject *how, PsCallOptions *options);
+/* As visit_end(), for the visit that made the call. Returns a new reference. */
+PyObject *future_start(Future *self, Visit *visit, PsStatus status, PsFuture *const *futurep);
+/* Lets go of the calls that are done. */
+void futures_sweep(Connection *connection);
+/* Waits for all calls, or for a visit to end early. */
+bool futures_drain(Connection *connection, double timeout);
+
+/* ---- The methods of a Connection ---- */
+
+/* For "O&": a variable's handle. */
+int parse_variable(PyObject *capsule, PsVariable **variablep);
+
+extern PyMethodDef call_methods[], client_methods[];

@@ -1,0 +1,178 @@
+"""A connection to all shards, and a place in a job's run."""
+
+import array
+import builtins
+import contextlib
+from collections.abc import Iterable
+from typing import Self, Unpack
+
+from psclient import _native, _orphans
+from psclient._arrays import Array
+from psclient._errors import Error, MisuseError
+from psclient._native import Future
+from psclient._structs import (
+    Info,
+    Options,
+    Progress,
+    Recovery,
+    ShardStats,
+    Spec,
+    Stats,
+    info_from_c,
+    number_of,
+    to_c,
+)
+from psclient._variables import Callback, Dense, Table
+
+
+def connect(**options: Unpack[Options]) -> "Client":
+    """Connects to every shard, waiting for those that are not up yet, and joins the job's run."""
+    return Client(_native.connect(to_c(options)))
+
+
+class Client:
+    """Made by connect(). Threads may share it.
+
+    Leaving its `with` block completes and closes it. An exception instead cancels what is outstanding and
+    closes it, so that the other trainers learn that this one is lost.
+    """
+
+    def __init__(self, connection: _native.Connection) -> None:
+        self._connection = connection
+        self._completed = False
+        _orphans.watch(self, connection)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if kind is not None:
+            self._abandon()
+        elif not self.closed:
+            try:
+                if self.rank >= 0 and not self._completed:
+                    self.complete()
+            except BaseException:
+                self._abandon()
+                raise
+            self.close()
+
+    def _abandon(self) -> None:
+        with contextlib.suppress(Error):
+            self.close(0)
+
+    def __reduce__(self) -> str:
+        raise MisuseError("a client cannot be pickled or copied; connect in each process")
+
+    @property
+    def rank(self) -> int:
+        """-1 for an observer."""
+        return self._connection.place()[0]
+
+    @property
+    def trainers(self) -> int:
+        """How many the run started with; 0 for an observer."""
+        return self._connection.place()[1]
+
+    @property
+    def shards(self) -> int:
+        return self._connection.place()[2]
+
+    @property
+    def steps(self) -> int:
+        """How many steps this trainer has behind it, counted from the job's beginning. Wait first."""
+        return self._connection.steps()
+
+    @property
+    def closed(self) -> bool:
+        """Also true in a child of fork()."""
+        return not self._connection.is_open()
+
+    def declare_dense(
+        self, name: str, shape: int | Iterable[int], *, values: "Array | None" = None, **spec: Unpack[Spec]
+    ) -> Dense:
+        """Creates the variable, or finds it as it was trained so far. `values` are its initial ones."""
+        if spec.get("dtype") is None:
+            spec["dtype"] = getattr(values, "dtype", None)
+        lengths = shape if isinstance(shape, Iterable) else [shape]
+        handle = self._connection.declare_dense(name, array.array("q", lengths), values, to_c(spec))
+        return Dense(self, self._connection, handle, self._info(handle))
+
+    def declare_table(self, name: str, width: int, **spec: Unpack[Spec]) -> Table:
+        """Creates the table, or finds it as it was trained so far."""
+        handle = self._connection.declare_table(name, width, to_c(spec))
+        return Table(self, self._connection, handle, self._info(handle))
+
+    def open(self, name: str) -> Dense | Table:
+        """Finds a variable, and creates nothing."""
+        handle = self._connection.open(name)
+        info = self._info(handle)
+        return (Table if info.width else Dense)(self, self._connection, handle, info)
+
+    def _info(self, handle: object) -> Info:
+        return info_from_c(self._connection.info(handle))
+
+    def list(self) -> builtins.list[Info]:
+        """The job's variables, sorted by name."""
+        return [info_from_c(fields) for fields in self._connection.list()]
+
+    def step(
+        self,
+        *,
+        weight: float = 1.0,
+        skip: bool = False,
+        state: bytes | None = None,
+        timeout: float | None = None,
+        callback: Callback = None,
+        detached: bool = False,
+    ) -> Future[None]:
+        """Says that all gradients of this batch have been sent, or with `skip` drops them.
+
+        `weight` is this trainer's in the mean. `state` is kept with the step, for progress().
+        """
+        return self._connection.step(weight, skip, state, (timeout, callback, detached))
+
+    def barrier(
+        self, *, timeout: float | None = None, callback: Callback = None, detached: bool = False
+    ) -> Future[None]:
+        """Is done once every trainer has reached it."""
+        return self._connection.barrier((timeout, callback, detached))
+
+    def checkpoint(
+        self,
+        name: str | None = None,
+        *,
+        timeout: float | None = None,
+        callback: Callback = None,
+        detached: bool = False,
+    ) -> Future[None]:
+        """Saves the job, with all that this client's earlier calls did, while training goes on."""
+        return self._connection.checkpoint(name, (timeout, callback, detached))
+
+    def wait(self, timeout: float | None = None) -> None:
+        """Waits until no call is outstanding, and raises the first failure since the last wait."""
+        self._connection.wait(timeout)
+
+    def complete(self) -> None:
+        """Waits, and leaves the run in good order: the others go on. The client is then an observer."""
+        self._completed = True
+        self._connection.complete()
+
+    def close(self, timeout: float | None = None) -> None:
+        """Lets outstanding calls finish, cancelling them after `timeout`, and raises what wait() would.
+
+        A trainer that has not completed counts as lost. Closing again does nothing.
+        """
+        self._connection.close(timeout)
+
+    def recover(self, recovery: Recovery = "continue") -> None:
+        """Drops the unfinished step and joins again, after a failure that ended the run."""
+        self._connection.recover(number_of("recovery", recovery))
+
+    def progress(self, rank: int | None = None) -> Progress:
+        """The job's step, and the state that `rank`, or this trainer, last committed with one."""
+        return Progress(*self._connection.progress(self.rank if rank is None else rank))
+
+    def stats(self) -> Stats:
+        shards = tuple(ShardStats(**self._connection.shard_stats(shard)) for shard in range(self.shards))
+        return Stats(**self._connection.stats(), shards=shards)

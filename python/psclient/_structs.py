@@ -1,0 +1,148 @@
+"""The structs and enums of psclient.h, which documents each field. An enum's values are strings here."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, TypedDict
+
+import numpy as np
+
+from psclient._errors import InvalidError
+
+Recovery = Literal["continue", "roll-back"]
+Pooling = Literal["sum", "mean"]
+Path = str | os.PathLike[str]
+
+# In the order of their numbers.
+DTYPES = ("float32", "float64", "float16", "bfloat16", "int64", "int32", "int16", "int8", "uint8", "bool")
+ENUMS = {
+    "dtype": DTYPES,
+    "wire": DTYPES,
+    "storage": DTYPES,
+    "reduce": ("default", "mean", "sum"),
+    "recovery": ("undecided", "continue", "roll-back"),
+    "pooling": ("sum", "mean"),
+}
+
+
+class Options(TypedDict, total=False):
+    """The keywords of connect(). One that is left out, or None, is read from its environment variable."""
+
+    servers: str | None
+    job: str | None
+    rank: int | None
+    trainers: int | None
+    mode: str | None
+    quorum: int | None
+    observer: bool | None
+    elastic: bool | None
+    resend: bool | None
+    timeout: float | None
+    lease: float | None
+    join_timeout: float | None
+    faults: str | None
+    max_queued: int | None
+    callback_threads: int | None
+    recovery: Recovery | None
+    checkpoint_steps: int | None
+    checkpoint_seconds: float | None
+    transports: str | None
+    lanes: int | None
+    token_file: Path | None
+    tls_ca: Path | None
+    tls_cert: Path | None
+    tls_key: Path | None
+
+
+class Spec(TypedDict, total=False):
+    """The keywords of a declaration. A dtype is its name, or NumPy's or torch's object."""
+
+    init: str | None
+    optimizer: str | None
+    seed: int | None
+    dtype: object
+    reduce: Literal["default", "mean", "sum"] | None
+    scale: float | None
+    on_arrival: bool | None
+    wire: object
+    storage: object
+    admit_after: int | None
+    admit_memory: int | None
+    expire_steps: int | None
+    max_rows: int | None
+
+
+@dataclass(frozen=True)
+class Info:
+    """A variable. `width` is 0 unless it is a table."""
+
+    name: str
+    init: str
+    optimizer: str
+    width: int
+    shape: tuple[int, ...]
+    n_elements: int
+    dtype: str
+    reduce: str
+    scale: float
+    seed: int
+    rows: int
+    bytes: int
+    on_arrival: bool
+    storage: str
+    admit_after: int
+    admit_memory: int
+    expire_steps: int
+    max_rows: int
+    unadmitted: int
+    expired: int
+    evicted: int
+
+
+@dataclass(frozen=True)
+class Progress:
+    """The job's step, and the state that a rank last committed with one; b"" if it has left none."""
+
+    step: int
+    state: bytes
+
+
+@dataclass(frozen=True)
+class ShardStats:
+    address: str
+    calls: int
+    errors: int
+    bytes_sent: int
+    bytes_received: int
+    resends: int
+    reconnects: int
+    transport: str
+
+
+@dataclass(frozen=True)
+class Stats:
+    outstanding: int
+    callback_threads: int
+    idle_threads: int
+    shards: tuple[ShardStats, ...]
+
+
+def number_of(enum: str, value: object) -> int:
+    name = np.dtype(value).name if isinstance(value, type) else str(value).removeprefix("torch.")
+    if name not in ENUMS[enum]:
+        raise InvalidError(f"{enum} is one of {', '.join(ENUMS[enum])}, not {value!r}")
+    return ENUMS[enum].index(name)
+
+
+def to_c(keywords: Mapping[str, object]) -> dict[str, object]:
+    def convert(name: str, value: object) -> object:
+        if name in ENUMS:
+            return number_of(name, value)
+        return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+    return {name: None if value is None else convert(name, value) for name, value in keywords.items()}
+
+
+def info_from_c(fields: Mapping[str, Any]) -> Info:
+    named: dict[str, Any] = {name: ENUMS[name][value] for name, value in fields.items() if name in ENUMS}
+    return Info(**{**fields, **named})
