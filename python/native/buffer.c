@@ -83,3 +83,16 @@ void buffer_clear(Buffer *buffer)
     PyBuffer_Release(&buffer->view);
     Py_CLEAR(buffer->tensor);
 }
+
+size_t dtype_size(PsDtype dtype)
+{
+    return (size_t)dtypes[dtype].size;
+}
+
+size_t shape_count(const Buffer *shape)
+{
+    size_t count = 1;
+    for (size_t i = 0; i < shape->count; i++)
+        count *= ((const size_t *)shape->data)[i];
+    return count;
+}

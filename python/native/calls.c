@@ -1,22 +1,5 @@
-/* The functions that make calls. The last argument of each is future_new()'s `how`. */
+/* The calls on variables and on the job. The last argument of each is future_new()'s `how`. */
 #include "native.h"
-
-/* Declares `options`, and `call`, whose reference ends with the scope. */
-#define PREPARE(connection, how)                                                 \
-    PsFuture *future_ = NULL;                                                    \
-    PsCallOptions options = PS_CALL_OPTIONS_INIT;                                \
-    options.future = &future_;                                                   \
-    OWNED PyObject *object_ = (PyObject *)future_new(connection, how, &options); \
-    Future *call = (Future *)object_;                                            \
-    if (!call || !connection_check(connection))                                  \
-    return NULL
-
-#define MAKE(function)                                                                                     \
-    ({                                                                                                     \
-        Visit visit_;                                                                                      \
-        visit_begin(&visit_, call->connection, INFINITY) ? future_start(call, &visit_, function, &future_) \
-                                                         : NULL;                                           \
-    })
 
 /* What a call does with its values. */
 typedef enum {

@@ -13,11 +13,6 @@ static PyObject *handle_of(PsVariable *variable)
     return PyCapsule_New(variable, variable_tag, NULL);
 }
 
-static PyObject *none_if(bool succeeded)
-{
-    return succeeded ? Py_NewRef(Py_None) : NULL;
-}
-
 static PyObject *complete(Connection *self, PyObject *unused)
 {
     return none_if(VISIT(self, ps_complete(self->client)));
@@ -32,7 +27,7 @@ static PyObject *recover(Connection *self, PyObject *arguments)
 
 static PyObject *is_open(Connection *self, PyObject *unused)
 {
-    return PyBool_FromLong(!self->closing && self->pid == getpid());
+    return PyBool_FromLong(connection_is_usable(self) && self->pid == getpid());
 }
 
 static PyObject *place(Connection *self, PyObject *unused)
@@ -59,10 +54,8 @@ static PyObject *declare_dense(Connection *self, PyObject *arguments)
         !struct_fill(&spec, spec_fields, dict) ||
         !buffer_init(&shape, given_shape, "shape", PS_INT64, ANY_COUNT, false))
         return NULL;
-    size_t count = 1; /* the library refuses a shape that overflows this */
-    for (size_t i = 0; i < shape.count; i++)
-        count *= ((const size_t *)shape.data)[i];
-    if (given_values != Py_None && !buffer_init(&values, given_values, "values", spec.dtype, count, false))
+    if (given_values != Py_None &&
+        !buffer_init(&values, given_values, "values", spec.dtype, shape_count(&shape), false))
         return NULL;
     spec.values = values.data;
     PsVariable *variable = NULL;
@@ -97,12 +90,7 @@ static PyObject *open_variable(Connection *self, PyObject *arguments)
 static PyObject *describe(const PsInfo *info)
 {
     OWNED PyObject *dict = struct_to_dict(info, info_fields);
-    OWNED PyObject *shape = dict ? PyTuple_New((Py_ssize_t)info->n_dims) : NULL;
-    for (size_t i = 0; shape && i < info->n_dims; i++) {
-        PyObject *length = PyLong_FromLongLong(info->shape[i]);
-        if (!length || PyTuple_SetItem(shape, (Py_ssize_t)i, length) < 0)
-            return NULL;
-    }
+    OWNED PyObject *shape = dict ? shape_to_tuple(info->shape, info->n_dims) : NULL;
     return shape && PyDict_SetItemString(dict, "shape", shape) == 0 ? Py_NewRef(dict) : NULL;
 }
 

@@ -2,6 +2,7 @@
 #include "native.h"
 
 static _Thread_local Visit *current;
+_Thread_local Connection *pool_of;
 
 double monotonic_seconds(void)
 {
@@ -18,8 +19,16 @@ int parse_patience(PyObject *object, double *secondsp)
     return !PyErr_Occurred();
 }
 
+int parse_timeout(PyObject *object, double *secondsp)
+{
+    if (!parse_patience(object, secondsp))
+        return false;
+    *secondsp = object == Py_None ? 0 : isinf(*secondsp) ? PS_FOREVER : fmax(*secondsp, 1e-9);
+    return true;
+}
+
 /* The library asks this while a thread waits. */
-__attribute__((unused)) static bool is_interrupted(void)
+static bool is_interrupted(void)
 {
     Visit *visit = current;
     if (!visit)
@@ -29,20 +38,26 @@ __attribute__((unused)) static bool is_interrupted(void)
         visit->raised = PyErr_CheckSignals() < 0;
         PyEval_SaveThread();
     }
-    visit->late = monotonic_seconds() >= visit->deadline;
-    return visit->raised || visit->late || (visit->connection->closing && !visit->closes);
+    const Connection *connection = visit->connection;
+    visit->late = monotonic_seconds() >= (visit->closes ? connection->close_by : visit->deadline);
+    return visit->raised || visit->late || !(visit->closes || connection_is_usable(connection));
+}
+
+bool connection_is_usable(const Connection *connection)
+{
+    return !connection->closing || pool_of == connection;
 }
 
 bool connection_check(const Connection *connection)
 {
-    return !connection->closing || fail(PS_MISUSE, "the client is closed");
+    return connection_is_usable(connection) || fail(PS_MISUSE, "the client is closed");
 }
 
 static void enter(Visit *visit, Connection *connection, double timeout, bool closes)
 {
     *visit = (Visit){connection, current,
                      .deadline = isinf(timeout) ? timeout : monotonic_seconds() + timeout, .closes = closes};
-    connection->n_visits++;
+    connection->n_visits += pool_of != connection; /* ps_close() waits for those itself */
     current = visit;
     visit->thread = PyEval_SaveThread();
 }
@@ -59,7 +74,7 @@ bool visit_end(Visit *visit, PsStatus status)
 {
     PyEval_RestoreThread(visit->thread);
     current = visit->outer;
-    visit->connection->n_visits--;
+    visit->connection->n_visits -= pool_of != visit->connection;
     if (visit->raised)
         return false;
     if (status == PS_OK)
@@ -76,14 +91,13 @@ PyObject *connection_open(PyObject *module, PyObject *dict)
     PsOptions options = PS_OPTIONS_INIT;
     if (!struct_fill(&options, options_fields, dict))
         return NULL;
-#ifdef PS_INTERRUPT_PERIOD
     options.interrupted = is_interrupted;
-#endif
     OWNED PyObject *object = PyType_GenericAlloc(connection_type, 0);
     Connection *self = (Connection *)object;
-    if (!self)
+    if (!self || !(self->handlers = PyList_New(0)))
         return NULL;
     self->pid = getpid();
+    self->close_by = INFINITY;
     return VISIT(self, ps_connect(&options, &self->client)) ? Py_NewRef(object) : NULL;
 }
 
@@ -93,6 +107,8 @@ static PyObject *sweep_and_return(Connection *self, bool succeeded)
     PyObject *type = NULL, *value = NULL, *traceback = NULL;
     PyErr_Fetch(&type, &value, &traceback);
     futures_sweep(self);
+    if (!self->client)
+        Py_CLEAR(self->handlers);
     PyErr_Restore(type, value, traceback);
     return succeeded ? Py_NewRef(Py_None) : NULL;
 }
@@ -112,14 +128,20 @@ static void pause_briefly(void)
     PyEval_RestoreThread(thread);
 }
 
+bool connection_pause(void)
+{
+    pause_briefly();
+    return PyErr_CheckSignals() == 0;
+}
+
 /* Sends the other threads out, and frees the client. */
-static bool shut(Connection *self, double timeout)
+static bool shut(Connection *self)
 {
     self->closing = true;
     while (self->n_visits)
         pause_briefly();
     Visit visit;
-    enter(&visit, self, timeout, true);
+    enter(&visit, self, INFINITY, true);
     bool succeeded = visit_end(&visit, ps_close(self->client));
     self->client = NULL;
     return succeeded;
@@ -127,7 +149,7 @@ static bool shut(Connection *self, double timeout)
 
 static bool may_close(const Connection *self)
 {
-    if (calling_back && calling_back->connection == self)
+    if (pool_of == self)
         return fail(PS_MISUSE, "close() in a callback would wait for that callback");
     for (const Visit *visit = current; visit; visit = visit->outer)
         if (visit->connection == self)
@@ -146,18 +168,12 @@ PyObject *connection_close(Connection *self, PyObject *arguments)
     if (!may_close(self))
         return NULL;
 
-    /* Until the calls are done, their callbacks and other threads may go on using the client. */
-    double deadline = monotonic_seconds() + timeout;
-    bool drained = self->closing || futures_drain(self, timeout), succeeded = true;
-    PyObject *type = NULL, *value = NULL, *traceback = NULL;
-    PyErr_Fetch(&type, &value, &traceback); /* a signal handler's */
-    if (!self->closing)
-        succeeded = shut(self, drained ? deadline - monotonic_seconds() : 0);
-    while (self->client)
-        pause_briefly();
-    if (type)
-        PyErr_Restore(type, value, traceback);
-    return sweep_and_return(self, succeeded && !type);
+    self->close_by = fmin(self->close_by, monotonic_seconds() + timeout);
+    bool succeeded = self->closing || shut(self);
+    while (self->client) /* another thread is at it */
+        if (!connection_pause())
+            return NULL;
+    return sweep_and_return(self, succeeded);
 }
 
 /* Every call holds its connection, so none is left. The client is open only if a signal handler raised as
@@ -172,5 +188,6 @@ void connection_free(Connection *self)
         current = outer;
         PyEval_RestoreThread(thread);
     }
+    Py_XDECREF(self->handlers);
     object_free(self);
 }

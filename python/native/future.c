@@ -6,11 +6,7 @@
 #define CALL_SIZE 1024       /* what a call counts for, beside its buffers */
 #define SWEEP_SIZE (8 << 20) /* less is not worth a look */
 
-#ifndef PS_INTERRUPT_PERIOD
-#define ps_future_done(future) (ps_future_wait(future, 0) != PS_PENDING)
-#endif
-
-_Thread_local Future *calling_back;
+static _Thread_local Future *calling_back; /* the call whose callback this thread runs */
 
 static void note_outcome(Future *self, PsStatus status, const char *message)
 {
@@ -27,6 +23,7 @@ static void run_callback(PsStatus status, const char *message, void *object)
     PyGILState_STATE state = PyGILState_Ensure();
     note_outcome(self, status, message);
     calling_back = self;
+    pool_of = self->connection;
     PyObject *returned = PyObject_CallFunctionObjArgs(self->callback, self, NULL);
     if (!returned)
         PyErr_WriteUnraisable(self->callback);
@@ -38,17 +35,12 @@ static void run_callback(PsStatus status, const char *message, void *object)
 
 Future *future_new(Connection *connection, PyObject *how, PsCallOptions *options)
 {
-    PyObject *timeout = NULL, *callback = NULL;
+    PyObject *callback = NULL;
     int detached = 0;
     if (connection->held_size > connection->sweep_at)
         futures_sweep(connection);
-    if (!PyArg_ParseTuple(how, "OOp", &timeout, &callback, &detached))
+    if (!PyArg_ParseTuple(how, "O&Op", parse_timeout, &options->timeout, &callback, &detached))
         return NULL;
-    if (timeout != Py_None) {
-        if (!parse_patience(timeout, &options->timeout))
-            return NULL;
-        options->timeout = isinf(options->timeout) ? PS_FOREVER : fmax(options->timeout, 1e-9);
-    }
     if (callback != Py_None && !PyCallable_Check(callback))
         return (Future *)PyErr_Format(PyExc_TypeError, "callback must be callable, not %R", callback);
     Future *self = (Future *)PyType_GenericAlloc(future_type, 0);
@@ -67,7 +59,7 @@ Future *future_new(Connection *connection, PyObject *how, PsCallOptions *options
 
 static size_t size_of(const Future *self)
 {
-    return CALL_SIZE + self->values.size + self->found.size;
+    return CALL_SIZE + self->values.size + self->found.size + self->outgoing.size;
 }
 
 PyObject *future_start(Future *self, Visit *visit, PsStatus status, PsFuture *const *futurep)
@@ -81,6 +73,13 @@ PyObject *future_start(Future *self, Visit *visit, PsStatus status, PsFuture *co
         connection->held_size += size_of(self);
     }
     return succeeded ? Py_NewRef((PyObject *)self) : NULL;
+}
+
+static void release_buffers(Future *self)
+{
+    buffer_clear(&self->values);
+    buffer_clear(&self->found);
+    outgoing_clear(&self->outgoing);
 }
 
 void futures_sweep(Connection *connection)
@@ -100,8 +99,7 @@ void futures_sweep(Connection *connection)
     /* Only now, since this may run any code. */
     for (Future *self; (self = done);) {
         done = self->next;
-        buffer_clear(&self->values);
-        buffer_clear(&self->found);
+        release_buffers(self);
         Py_DECREF(self);
     }
 }
@@ -109,30 +107,25 @@ void futures_sweep(Connection *connection)
 /* Returns false if a signal handler raised. */
 static bool await(Future *self, double timeout)
 {
+    Connection *connection = self->connection;
+    double deadline = monotonic_seconds() + timeout;
     Visit visit;
-    if (!ps_future_done(self->future) && !self->connection->closing) {
-        visit_begin(&visit, self->connection, INFINITY);
+    if (!ps_future_done(self->future) && connection_is_usable(connection)) {
+        visit_begin(&visit, connection, INFINITY);
         PsStatus status = ps_future_wait(self->future, isinf(timeout) ? PS_FOREVER : timeout);
         if (!visit_end(&visit, PS_OK))
             return false;
         if (status == PS_MISUSE) /* after fork() */
             note_outcome(self, status, ps_error_message());
     }
+    /* Closing gives every call an outcome. */
+    while (!ps_future_done(self->future) && !connection_is_usable(connection) &&
+           connection->pid == getpid() && monotonic_seconds() < deadline)
+        if (!connection_pause())
+            return false;
     if (ps_future_done(self->future)) {
         PsStatus status = ps_future_wait(self->future, 0);
         note_outcome(self, status, ps_error_message());
-    }
-    return true;
-}
-
-bool futures_drain(Connection *connection, double timeout)
-{
-    double deadline = monotonic_seconds() + timeout;
-    for (futures_sweep(connection); connection->held; futures_sweep(connection)) {
-        OWNED PyObject *newest = Py_NewRef((PyObject *)connection->held);
-        if (!await((Future *)newest, fmax(deadline - monotonic_seconds(), 0)) ||
-            !ps_future_done(((Future *)newest)->future))
-            return false;
     }
     return true;
 }
@@ -147,9 +140,7 @@ static bool settle(Future *self, PyObject *arguments, PyObject *keywords)
     /* A callback may run before the function that makes its call has returned. */
     if (self->future && calling_back != self && !await(self, timeout))
         return false;
-    if (self->status != PS_PENDING)
-        return true;
-    return connection_check(self->connection) && fail(PS_PENDING, "the call is still outstanding");
+    return self->status != PS_PENDING || fail(PS_PENDING, "the call is still outstanding");
 }
 
 static PyObject *exception_of(const Future *self)
@@ -168,6 +159,13 @@ static PyObject *future_result(Future *self, PyObject *arguments, PyObject *keyw
         return NULL;
     if (self->status != PS_OK)
         return fail(self->status, "%S", self->message);
+    if (self->parcel && !self->result) {
+        PyObject *parcel = parcel_wrap(self->parcel);
+        if (!parcel)
+            return NULL;
+        Py_XDECREF(self->result); /* another thread's, meanwhile */
+        self->result = parcel;
+    }
     return Py_NewRef(self->result ?: Py_None);
 }
 
@@ -180,7 +178,7 @@ static PyObject *future_done(Future *self, PyObject *unused)
 
 static PyObject *future_cancel(Future *self, PyObject *unused)
 {
-    if (self->status == PS_PENDING && !self->connection->closing &&
+    if (self->status == PS_PENDING && connection_is_usable(self->connection) &&
         !VISIT(self->connection, (ps_future_cancel(self->future), PS_OK)))
         return NULL;
     Py_RETURN_NONE;
@@ -189,8 +187,8 @@ static PyObject *future_cancel(Future *self, PyObject *unused)
 static void future_free(Future *self)
 {
     ps_future_free(self->future);
-    buffer_clear(&self->values);
-    buffer_clear(&self->found);
+    release_buffers(self);
+    ps_parcel_free(self->parcel);
     Py_XDECREF(self->callback);
     Py_XDECREF(self->result);
     Py_XDECREF(self->message);

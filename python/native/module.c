@@ -1,6 +1,6 @@
 #include "native.h"
 
-PyTypeObject *connection_type, *future_type;
+PyTypeObject *connection_type, *future_type, *region_type;
 
 PyObject *call_python(const char *module, const char *function, PyObject *argument)
 {
@@ -61,12 +61,16 @@ PyMODINIT_FUNC PyInit__native(void)
     OWNED PyObject *module = PyModule_Create(&definition);
     bool made = module && (connection_type = (PyTypeObject *)PyType_FromSpec(&connection_spec)) &&
                 (future_type = (PyTypeObject *)PyType_FromSpec(&future_spec)) &&
+                (region_type = (PyTypeObject *)PyType_FromSpec(&region_spec)) &&
+                add_methods(connection_type, peer_methods) && add_methods(connection_type, handler_methods) &&
                 add_methods(connection_type, client_methods) && add_methods(connection_type, call_methods) &&
                 PyModule_AddType(module, connection_type) == 0 &&
                 PyModule_AddType(module, future_type) == 0 &&
                 PyModule_AddStringConstant(module, "VERSION", ps_version()) == 0 &&
                 PyModule_AddIntConstant(module, "ANY_RANK", PS_ANY_RANK) == 0 &&
                 PyModule_AddIntConstant(module, "MAX_DIMS", PS_MAX_DIMS) == 0 &&
-                PyModule_AddIntConstant(module, "MAX_STATE", PS_MAX_STATE) == 0;
+                PyModule_AddIntConstant(module, "MAX_STATE", PS_MAX_STATE) == 0 &&
+                PyModule_AddIntConstant(module, "MAX_PEER_NAME", PS_MAX_PEER_NAME) == 0 &&
+                PyModule_AddIntConstant(module, "MAX_COLLECTIVE", (long)PS_MAX_COLLECTIVE) == 0;
     return made ? Py_NewRef(module) : NULL;
 }

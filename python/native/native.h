@@ -18,13 +18,18 @@ static inline void release_object(PyObject **objectp)
     Py_XDECREF(*objectp);
 }
 
+static inline PyObject *none_if(bool succeeded)
+{
+    return succeeded ? Py_NewRef(Py_None) : NULL;
+}
+
 /* For a reference that ends with its scope. */
 #define OWNED __attribute__((cleanup(release_object)))
 #define METHOD(function) ((PyCFunction)(void (*)(void))(function))
 
 /* ---- module.c ---- */
 
-extern PyTypeObject *connection_type, *future_type;
+extern PyTypeObject *connection_type, *future_type, *region_type;
 
 /* Raises the status's exception, and returns NULL. The format is PyUnicode_FromFormat()'s. */
 PyObject *fail(PsStatus status, const char *format, ...);
@@ -50,11 +55,13 @@ typedef struct {
     Kind kind;
 } Field;
 
-extern const Field options_fields[], spec_fields[], info_fields[], stats_fields[], shard_stats_fields[];
+extern const Field options_fields[], spec_fields[], info_fields[], stats_fields[], shard_stats_fields[],
+    peer_stats_fields[];
 
 /* Skips a value of None. Strings stay the dict's. */
 bool struct_fill(void *object, const Field *fields, PyObject *dict);
 PyObject *struct_to_dict(const void *object, const Field *fields);
+PyObject *shape_to_tuple(const int64_t *shape, size_t n_dims);
 
 /* ---- buffer.c: the memory of an array or a tensor, which is never copied ---- */
 
@@ -72,6 +79,27 @@ typedef struct {
 bool buffer_init(Buffer *buffer, PyObject *object, const char *what, PsDtype dtype, size_t count,
                  bool output);
 void buffer_clear(Buffer *buffer);
+size_t dtype_size(PsDtype dtype);
+/* The product of a buffer of int64. The library refuses a shape that overflows it. */
+size_t shape_count(const Buffer *shape);
+
+/* ---- parcel.c ---- */
+
+/* A parcel to send, with the buffers that it points into. */
+typedef struct {
+    PsParcel parcel;
+    Buffer bytes;
+    struct OutgoingTensor *tensors;
+    size_t size;
+} Outgoing;
+
+/* From a type, bytes, and a list of each tensor's values, dtype and shape. Clear it also after a failure. */
+bool outgoing_init(Outgoing *outgoing, PyObject *description);
+void outgoing_clear(Outgoing *outgoing);
+
+extern PyType_Spec region_spec;
+/* Makes a psclient.Parcel whose arrays keep `parcel`. */
+PyObject *parcel_wrap(const PsParcel *parcel);
 
 /* ---- connection.c: a PsClient, and the threads that are inside the library with it ---- */
 
@@ -82,6 +110,8 @@ typedef struct {
     PsClient *client; /* NULL once it is closed */
     pid_t pid;
     atomic_bool closing;
+    _Atomic double close_by; /* when closing gives up on the calls */
+    PyObject *handlers;      /* a list of all that were ever set, since one that is replaced may still run */
     unsigned n_visits;
     Future *held;               /* the calls that may be in flight, each with a reference */
     size_t held_size, sweep_at; /* in bytes */
@@ -97,6 +127,12 @@ typedef struct Visit {
     bool closes, raised, late;
 } Visit;
 
+/* The client on whose pool this thread runs. Such a thread may go on using it while it closes. */
+extern _Thread_local Connection *pool_of;
+
+bool connection_is_usable(const Connection *connection);
+/* Leaves a moment to the thread that closes a client. Returns false if a signal handler raised. */
+bool connection_pause(void);
 bool connection_check(const Connection *connection);
 bool visit_begin(Visit *visit, Connection *connection, double timeout);
 /* Returns false, with an exception, unless `status` is PS_OK and no signal handler has raised. */
@@ -110,6 +146,8 @@ bool visit_end(Visit *visit, PsStatus status);
 #define VISIT(connection, call) VISIT_FOR(connection, INFINITY, call)
 
 double monotonic_seconds(void);
+/* For "O&": the same as the library takes it, where None is the client's. */
+int parse_timeout(PyObject *object, double *secondsp);
 /* For "O&": seconds, or INFINITY for None. */
 int parse_patience(PyObject *object, double *secondsp);
 
@@ -127,13 +165,13 @@ struct Future {
     PsFuture *future;
     PyObject *callback, *result;
     Buffer values, found;
-    PsStatus status; /* PS_PENDING until it is known here */
+    Outgoing outgoing;
+    PsParcel *parcel; /* that came */
+    PsStatus status;  /* PS_PENDING until it is known here */
     PyObject *message;
 };
 
 extern PyType_Spec future_spec;
-/* The call whose callback this thread is running. */
-extern _Thread_local Future *calling_back;
 
 /* Fills in `options` from `how`, a tuple of a timeout, a callback and whether it is detached. */
 Future *future_new(Connection *connection, PyObject *how, PsCallOptions *options);
@@ -141,12 +179,27 @@ Future *future_new(Connection *connection, PyObject *how, PsCallOptions *options
 PyObject *future_start(Future *self, Visit *visit, PsStatus status, PsFuture *const *futurep);
 /* Lets go of the calls that are done. */
 void futures_sweep(Connection *connection);
-/* Waits for all calls, or for a visit to end early. */
-bool futures_drain(Connection *connection, double timeout);
 
 /* ---- The methods of a Connection ---- */
+
+/* Declares `options`, and `call`, whose reference ends with the scope. */
+#define PREPARE(connection, how)                                                 \
+    PsFuture *future_ = NULL;                                                    \
+    PsCallOptions options = PS_CALL_OPTIONS_INIT;                                \
+    options.future = &future_;                                                   \
+    OWNED PyObject *object_ = (PyObject *)future_new(connection, how, &options); \
+    Future *call = (Future *)object_;                                            \
+    if (!call || !connection_check(connection))                                  \
+    return NULL
+
+#define MAKE(function)                                                                                     \
+    ({                                                                                                     \
+        Visit visit_;                                                                                      \
+        visit_begin(&visit_, call->connection, INFINITY) ? future_start(call, &visit_, function, &future_) \
+                                                         : NULL;                                           \
+    })
 
 /* For "O&": a variable's handle. */
 int parse_variable(PyObject *capsule, PsVariable **variablep);
 
-extern PyMethodDef call_methods[], client_methods[];
+extern PyMethodDef call_methods[], client_methods[], peer_methods[], handler_methods[];

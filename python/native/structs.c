@@ -34,6 +34,7 @@ const Field options_fields[] = {
     FIELD(PsOptions, tls_ca),
     FIELD(PsOptions, tls_cert),
     FIELD(PsOptions, tls_key),
+    FIELD(PsOptions, name),
     {NULL},
 };
 
@@ -61,6 +62,9 @@ const Field stats_fields[] = {
     FIELD(PsStats, outstanding),
     FIELD(PsStats, callback_threads),
     FIELD(PsStats, idle_threads),
+    FIELD(PsStats, calls_made),
+    FIELD(PsStats, calls_served),
+    FIELD(PsStats, calls_deferred),
     {NULL},
 };
 
@@ -68,6 +72,11 @@ const Field shard_stats_fields[] = {
     FIELD(PsShardStats, address),    FIELD(PsShardStats, calls),          FIELD(PsShardStats, errors),
     FIELD(PsShardStats, bytes_sent), FIELD(PsShardStats, bytes_received), FIELD(PsShardStats, resends),
     FIELD(PsShardStats, reconnects), FIELD(PsShardStats, transport),      {NULL},
+};
+
+const Field peer_stats_fields[] = {
+    FIELD(PsPeerStats, parcels_sent),   FIELD(PsPeerStats, parcels_received), FIELD(PsPeerStats, bytes_sent),
+    FIELD(PsPeerStats, bytes_received), FIELD(PsPeerStats, errors),           {NULL},
 };
 
 static bool parse_uint64(PyObject *value, uint64_t *numberp)
@@ -138,4 +147,15 @@ PyObject *struct_to_dict(const void *object, const Field *fields)
             return NULL;
     }
     return Py_XNewRef(dict);
+}
+
+PyObject *shape_to_tuple(const int64_t *shape, size_t n_dims)
+{
+    OWNED PyObject *tuple = PyTuple_New((Py_ssize_t)n_dims);
+    for (size_t i = 0; tuple && i < n_dims; i++) {
+        PyObject *length = PyLong_FromLongLong(shape[i]);
+        if (!length || PyTuple_SetItem(tuple, (Py_ssize_t)i, length) < 0)
+            return NULL;
+    }
+    return Py_XNewRef(tuple);
 }

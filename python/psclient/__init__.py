@@ -10,6 +10,7 @@ with psclient.local(shards=2) as servers, servers.connect() as client:
 from psclient._arrays import Array, Ids
 from psclient._client import Client, connect
 from psclient._errors import (
+    AbortedError,
     BusyError,
     CancelledError,
     ConflictError,
@@ -18,12 +19,14 @@ from psclient._errors import (
     Error,
     ExhaustedError,
     ExpelledError,
+    HandlerFailedError,
     InjectedError,
     InvalidError,
     IoError,
     MisuseError,
     NotFiniteError,
     NotFoundError,
+    PeerGoneError,
     PendingError,
     ProtocolError,
     RestartedError,
@@ -34,13 +37,15 @@ from psclient._errors import (
     UnavailableError,
 )
 from psclient._local import Local, local
-from psclient._native import ANY_RANK, MAX_DIMS, MAX_STATE, VERSION, Future
-from psclient._structs import Info, Options, Progress, ShardStats, Spec, Stats
+from psclient._native import ANY_RANK, MAX_COLLECTIVE, MAX_DIMS, MAX_PEER_NAME, MAX_STATE, VERSION, Future
+from psclient._parcels import Parcel, Request
+from psclient._structs import Info, Options, PeerInfo, PeerStats, Progress, ShardStats, Spec, Stats
 from psclient._variables import Dense, Table, Variable
 
 __version__ = VERSION
 __all__ = [
     "ANY_RANK",
+    "AbortedError",
     "Array",
     "BusyError",
     "CancelledError",
@@ -53,21 +58,29 @@ __all__ = [
     "ExhaustedError",
     "ExpelledError",
     "Future",
+    "HandlerFailedError",
     "Ids",
     "Info",
     "InjectedError",
     "InvalidError",
     "IoError",
     "Local",
+    "MAX_COLLECTIVE",
     "MAX_DIMS",
+    "MAX_PEER_NAME",
     "MAX_STATE",
     "MisuseError",
     "NotFiniteError",
     "NotFoundError",
     "Options",
+    "Parcel",
+    "PeerGoneError",
+    "PeerInfo",
+    "PeerStats",
     "PendingError",
     "Progress",
     "ProtocolError",
+    "Request",
     "RestartedError",
     "ShardStats",
     "Spec",

@@ -46,4 +46,4 @@ def integers(ids: Ids) -> Array:
 
 
 def shape_of(buffer: Any) -> tuple[int, ...]:
-    return tuple(buffer.shape) if hasattr(buffer, "shape") else (len(buffer),)
+    return tuple(buffer.shape) if hasattr(buffer, "shape") else memoryview(buffer).shape or ()

@@ -10,6 +10,7 @@ from psclient import _native, _orphans
 from psclient._arrays import Array
 from psclient._errors import Error, MisuseError
 from psclient._native import Future
+from psclient._peers import Peers
 from psclient._structs import (
     Info,
     Options,
@@ -30,7 +31,7 @@ def connect(**options: Unpack[Options]) -> "Client":
     return Client(_native.connect(to_c(options)))
 
 
-class Client:
+class Client(Peers):
     """Made by connect(). Threads may share it.
 
     Leaving its `with` block completes and closes it. An exception instead cancels what is outstanding and

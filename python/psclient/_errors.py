@@ -23,7 +23,7 @@ class InvalidError(Error, ValueError):
 
 
 class NotFoundError(Error, LookupError):
-    """No such variable, job or checkpoint."""
+    """No such variable, job, checkpoint, peer or handler."""
 
     status = "PS_NOT_FOUND"
 
@@ -134,6 +134,24 @@ class DeniedError(Error):
     """The token's role does not allow this."""
 
     status = "PS_DENIED"
+
+
+class PeerGoneError(Error):
+    """The trainer that was addressed has completed, or left an elastic run."""
+
+    status = "PS_PEER_GONE"
+
+
+class HandlerFailedError(Error):
+    """A peer's handler refused the call, and the message has its words."""
+
+    status = "PS_HANDLER_FAILED"
+
+
+class AbortedError(Error):
+    """By Client.abort_step()."""
+
+    status = "PS_ABORTED"
 
 
 _CLASSES = {error.status: error for error in Error.__subclasses__()}

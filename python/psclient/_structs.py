@@ -11,6 +11,7 @@ from psclient._errors import InvalidError
 
 Recovery = Literal["continue", "roll-back"]
 Pooling = Literal["sum", "mean"]
+Combine = Literal["sum", "mean", "min", "max"]
 Path = str | os.PathLike[str]
 
 # In the order of their numbers.
@@ -22,6 +23,8 @@ ENUMS = {
     "reduce": ("default", "mean", "sum"),
     "recovery": ("undecided", "continue", "roll-back"),
     "pooling": ("sum", "mean"),
+    "combine": ("sum", "mean", "min", "max"),
+    "state": ("expected", "connected", "completed", "lost"),
 }
 
 
@@ -52,6 +55,7 @@ class Options(TypedDict, total=False):
     tls_ca: Path | None
     tls_cert: Path | None
     tls_key: Path | None
+    name: str | None
 
 
 class Spec(TypedDict, total=False):
@@ -124,7 +128,28 @@ class Stats:
     outstanding: int
     callback_threads: int
     idle_threads: int
+    calls_made: int
+    calls_served: int
+    calls_deferred: int
     shards: tuple[ShardStats, ...]
+
+
+@dataclass(frozen=True)
+class PeerInfo:
+    """`name` is "" until it has connected. `state` is "expected", "connected", "completed" or "lost"."""
+
+    rank: int
+    state: str
+    name: str
+
+
+@dataclass(frozen=True)
+class PeerStats:
+    parcels_sent: int
+    parcels_received: int
+    bytes_sent: int
+    bytes_received: int
+    errors: int
 
 
 def number_of(enum: str, value: object) -> int:
@@ -132,6 +157,17 @@ def number_of(enum: str, value: object) -> int:
     if name not in ENUMS[enum]:
         raise InvalidError(f"{enum} is one of {', '.join(ENUMS[enum])}, not {value!r}")
     return ENUMS[enum].index(name)
+
+
+def dtype_of(buffer: Any) -> int:
+    return number_of(
+        "dtype", buffer.dtype if hasattr(buffer, "dtype") else np.asarray(memoryview(buffer)).dtype
+    )
+
+
+def numpy_dtype(name: str) -> str:
+    """NumPy has no bfloat16, and gets its bits."""
+    return "uint16" if name == "bfloat16" else name
 
 
 def to_c(keywords: Mapping[str, object]) -> dict[str, object]:

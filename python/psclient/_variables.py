@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from psclient._arrays import Array, Ids, integers, shape_of
 from psclient._native import Connection, Future
-from psclient._structs import Info, Pooling, info_from_c, number_of
+from psclient._structs import Info, Pooling, info_from_c, number_of, numpy_dtype
 
 if TYPE_CHECKING:
     from psclient._client import Client
@@ -55,7 +55,7 @@ class Dense(Variable):
     def __init__(self, client: "Client", connection: Connection, handle: object, info: Info) -> None:
         super().__init__(client, connection, handle, info)
         self.shape = info.shape
-        self._dtype = "uint16" if info.dtype == "bfloat16" else info.dtype  # NumPy gets its bits
+        self._dtype = numpy_dtype(info.dtype)
 
     def get(
         self,

@@ -60,6 +60,10 @@ def describe_machine() -> str:
 def measure(arguments: argparse.Namespace) -> Results:
     own = own_commands(arguments.psbench)
     peers = {} if arguments.no_peers else peer_commands(arguments.peers_python)
+    return take_turns(own, peers, arguments)
+
+
+def take_turns(own: Commands, peers: Commands, arguments: argparse.Namespace) -> Results:
     results = Results(describe_machine())
     for turn in range(arguments.rounds):
         for system, command in (own | peers if turn < arguments.peer_rounds else own).items():

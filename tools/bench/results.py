@@ -34,13 +34,13 @@ class Results:
     def median(self, system: str, workload: str) -> float:
         return statistics.median(figures[workload] for figures in self.rounds[system])
 
-    def ratios(self, system: str, workload: str) -> list[float]:
-        """To the floor of the same round."""
-        pairs = zip(self.rounds[system], self.rounds[FLOOR], strict=False)
-        return [own[workload] / floor[workload] for own, floor in pairs]
+    def ratios(self, system: str, workload: str, base: str = FLOOR) -> list[float]:
+        """To the base's figure of the same round."""
+        pairs = zip(self.rounds[system], self.rounds[base], strict=False)
+        return [own[workload] / other[workload] for own, other in pairs]
 
-    def ratio_text(self, system: str, workload: str) -> str:
-        ratios = self.ratios(system, workload)
+    def ratio_text(self, system: str, workload: str, base: str = FLOOR) -> str:
+        ratios = self.ratios(system, workload, base)
         spread = f" ({rounded(min(ratios), 2)} to {rounded(max(ratios), 2)})" if len(ratios) > 1 else ""
         return rounded(statistics.median(ratios)) + spread
 
