@@ -3,6 +3,7 @@
 import array
 import sys
 from collections.abc import Sequence
+from operator import length_hint
 from typing import Any, Protocol, TypeAlias
 
 from numpy.typing import NDArray
@@ -46,4 +47,5 @@ def integers(ids: Ids) -> Array:
 
 
 def shape_of(buffer: Any) -> tuple[int, ...]:
-    return tuple(buffer.shape) if hasattr(buffer, "shape") else memoryview(buffer).shape or ()
+    """What is no buffer gets some shape too, and the extension then refuses it by name."""
+    return tuple(buffer.shape) if hasattr(buffer, "shape") else (length_hint(buffer),)

@@ -40,7 +40,7 @@ class Client(Peers):
 
     def __init__(self, connection: _native.Connection) -> None:
         self._connection = connection
-        self._completed = False
+        self._tried_to_complete = False
         _orphans.watch(self, connection)
 
     def __enter__(self) -> Self:
@@ -51,12 +51,19 @@ class Client(Peers):
             self._abandon()
         elif not self.closed:
             try:
-                if self.rank >= 0 and not self._completed:
-                    self.complete()
+                self._complete_if_trainer()
             except BaseException:
                 self._abandon()
                 raise
             self.close()
+
+    def _complete_if_trainer(self) -> None:
+        if self._tried_to_complete:
+            self.wait()
+            with contextlib.suppress(MisuseError):  # that try succeeded
+                self.complete()
+        elif self.rank >= 0:
+            self.complete()
 
     def _abandon(self) -> None:
         with contextlib.suppress(Error):
@@ -156,7 +163,7 @@ class Client(Peers):
 
     def complete(self) -> None:
         """Waits, and leaves the run in good order: the others go on. The client is then an observer."""
-        self._completed = True
+        self._tried_to_complete = True
         self._connection.complete()
 
     def close(self, timeout: float | None = None) -> None:
