@@ -12,7 +12,7 @@ native = shared_module(
   '_native', 'native/buffer.c', 'native/calls.c', 'native/client.c', 'native/connection.c', 'native/future.c',
   'native/handlers.c', 'native/module.c', 'native/parcel.c', 'native/peers.c', 'native/structs.c',
   name_prefix: '', name_suffix: 'abi3.so', gnu_symbol_visibility: 'hidden',
-  dependencies: [psclient, libm, python_headers], link_args: '-Wl,-rpath,$ORIGIN')
+  dependencies: [psclient, libm, python_headers], build_rpath: '$ORIGIN')
 
 # What the package holds beside its Python files, by its path there.
 binaries = {'_native.abi3.so': native, 'libpsclient.so.0': libpsclient, 'bin/psd': psd, 'bin/psctl': psctl}

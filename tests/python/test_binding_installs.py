@@ -46,7 +46,7 @@ def from_git(tmp_path_factory):
 # Two tests, so that a parallel run builds each environment once.
 def test_the_wheel_works_and_carries_its_libraries(from_wheel):
     check(from_wheel)
-    allowed = r"lib(c|m|dl|rt|pthread|resolv|z|atomic|stdc\+\+|gcc_s|glib-2\.0|gobject-2\.0|gthread-2\.0)\.so"
+    allowed = r"lib(c|m|dl|rt|pthread|resolv|z|atomic|stdc\+\+|gcc_s)\.so"
     binaries = [*from_wheel.packages.glob("psclient/bin/*"), *from_wheel.packages.glob("psclient/*.so*")]
     assert len(binaries) == 4
     for binary in [*binaries, *from_wheel.packages.glob("psd_client.libs/*")]:
