@@ -1,6 +1,7 @@
 """pip installs into new environments outside the checkout. `tools/dev wheel` builds the wheel beforehand."""
 
 import re
+import shutil
 import subprocess
 import sys
 from importlib.metadata import distribution
@@ -89,3 +90,6 @@ def check(installed):
         assert installed.run(program, "--version").startswith(program)
     for order in (["psclient", "torch", "grpc"], ["grpc", "torch", "psclient"]):
         assert installed.run("python", "-c", BESIDE, *order) == "[-20.0, -20.0]\n"
+    example = shutil.copy(ROOT / "examples/torch_fashion_mnist.py", installed.directory)
+    output = installed.run("psctl", "run", "-n", "2", "-s", "2", "--", "python", example)
+    assert float(re.search(r"accuracy (\S+)", output)[1]) >= 0.86
