@@ -1,7 +1,9 @@
 """Futures, callbacks, threads, `with`, and how long a buffer lives."""
 
 import gc
+import os
 import queue
+import signal
 import sys
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -180,3 +182,16 @@ def test_a_dropped_client_finishes_its_calls_and_then_leaves(connect, local_serv
     assert future.result() == 0
     with pytest.raises(psclient.TrainerLostError):
         other.barrier().result()
+
+
+@pytest.mark.parametrize("transport", ["grpc", "shm"])
+def test_an_exception_leaves_with_though_the_server_does_not_answer(processes, connect, transport):
+    shard = processes.shard()
+    client = connect(servers=shard.address, transports=transport, timeout=1e6, lease=3000)
+    variable = client.declare_dense("v", 1 << 22)
+    shard.process.send_signal(signal.SIGSTOP)
+    os.waitpid(shard.process.pid, os.WUNTRACED)
+    with pytest.raises(KeyError), client:
+        futures = [variable.assign(np.ones(1 << 22, np.float32)), client.step(), client.checkpoint()]
+        raise KeyError
+    assert [type(future.exception(0)) for future in futures] == [psclient.CancelledError] * 3
