@@ -1,0 +1,97 @@
+"""A trainer's side of psd, the parameter server.
+
+with psclient.local(shards=2) as servers, servers.connect() as client:
+    weights = client.declare_dense("weights", [3], optimizer="sgd(lr=0.1)")
+    weights.send(numpy.ones(3, numpy.float32))
+    client.step()
+    print(weights.get().result())
+"""
+
+from psclient._arrays import Array, Ids
+from psclient._client import Client, connect
+from psclient._errors import (
+    AbortedError,
+    BusyError,
+    CancelledError,
+    ConflictError,
+    CorruptError,
+    DeniedError,
+    Error,
+    ExhaustedError,
+    ExpelledError,
+    HandlerFailedError,
+    InjectedError,
+    InvalidError,
+    IoError,
+    MisuseError,
+    NotFiniteError,
+    NotFoundError,
+    PeerGoneError,
+    PendingError,
+    ProtocolError,
+    RestartedError,
+    StoppedError,
+    TimeoutError,
+    TrainerLostError,
+    UnauthenticatedError,
+    UnavailableError,
+)
+from psclient._local import Local, local
+from psclient._native import ANY_RANK, MAX_COLLECTIVE, MAX_DIMS, MAX_PEER_NAME, MAX_STATE, VERSION, Future
+from psclient._parcels import Parcel, Request
+from psclient._structs import Info, Options, PeerInfo, PeerStats, Progress, ShardStats, Spec, Stats
+from psclient._variables import Dense, Table, Variable
+
+__version__ = VERSION
+__all__ = [
+    "ANY_RANK",
+    "AbortedError",
+    "Array",
+    "BusyError",
+    "CancelledError",
+    "Client",
+    "ConflictError",
+    "CorruptError",
+    "DeniedError",
+    "Dense",
+    "Error",
+    "ExhaustedError",
+    "ExpelledError",
+    "Future",
+    "HandlerFailedError",
+    "Ids",
+    "Info",
+    "InjectedError",
+    "InvalidError",
+    "IoError",
+    "Local",
+    "MAX_COLLECTIVE",
+    "MAX_DIMS",
+    "MAX_PEER_NAME",
+    "MAX_STATE",
+    "MisuseError",
+    "NotFiniteError",
+    "NotFoundError",
+    "Options",
+    "Parcel",
+    "PeerGoneError",
+    "PeerInfo",
+    "PeerStats",
+    "PendingError",
+    "Progress",
+    "ProtocolError",
+    "Request",
+    "RestartedError",
+    "ShardStats",
+    "Spec",
+    "Stats",
+    "StoppedError",
+    "Table",
+    "TimeoutError",
+    "TrainerLostError",
+    "UnauthenticatedError",
+    "UnavailableError",
+    "Variable",
+    "connect",
+    "local",
+]
