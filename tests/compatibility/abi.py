@@ -14,7 +14,14 @@ BASELINE = Path(__file__).with_name("libpsclient.abi")
 def dump():
     with tempfile.TemporaryDirectory() as headers:
         shutil.copy(ROOT / "src/client/psclient.h", headers)
-        without = ["show-locs", "corpus-path", "comp-dir-path", "architecture", "elf-needed", "parameter-names"]
+        without = [
+            "show-locs",
+            "corpus-path",
+            "comp-dir-path",
+            "architecture",
+            "elf-needed",
+            "parameter-names",
+        ]
         command = ["abidw", "--headers-dir", headers, "--drop-private-types", "--exported-interfaces-only"]
         command += ["--drop-undefined-syms", "--short-locs", "--type-id-style", "hash"]
         command += [f"--no-{what}" for what in without]
@@ -26,7 +33,10 @@ def structs(abi):
 
 
 def sizes(text):
-    return {struct.get("name"): int(struct.get("size-in-bits")) for struct in structs(ElementTree.fromstring(text))}
+    return {
+        struct.get("name"): int(struct.get("size-in-bits"))
+        for struct in structs(ElementTree.fromstring(text))
+    }
 
 
 def without_growth(new, old_sizes):

@@ -22,7 +22,9 @@ def with_field(struct, offset, size):
         field = first.replace("'0'", f"'{offset}'").replace("name='size'", "name='new'")
         return f"<class-decl name='{struct}' size-in-bits='{size}'{match[2]}{field}</class-decl>"
 
-    return re.sub(rf"<class-decl name='{struct}' size-in-bits='(\d+)'(.*?)</class-decl>", extend, OLD, flags=re.S)
+    return re.sub(
+        rf"<class-decl name='{struct}' size-in-bits='(\d+)'(.*?)</class-decl>", extend, OLD, flags=re.S
+    )
 
 
 def test_a_struct_may_grow_only_beyond_its_old_size():

@@ -43,10 +43,14 @@ def shell(script, directory, **variables):
 @unsanitized
 def test_the_readmes_c_trainer_learns(tmp_path):
     (tmp_path / "train.c").write_text(*blocks(README, "c"))
-    assert shell(f"{command_with('cc train.c')}; psctl run -n 2 -s 2 -- ./a.out", tmp_path) == "w is 3.00\n" * 2
+    assert (
+        shell(f"{command_with('cc train.c')}; psctl run -n 2 -s 2 -- ./a.out", tmp_path) == "w is 3.00\n" * 2
+    )
 
 
-@pytest.mark.skipif(not (BUILD / "python/psclient").exists() or BUILD.name != "build", reason="needs psclient.torch")
+@pytest.mark.skipif(
+    not (BUILD / "python/psclient").exists() or BUILD.name != "build", reason="needs psclient.torch"
+)
 def test_the_readmes_pytorch_trainer_learns(tmp_path):
     (tmp_path / "train.py").write_text(*blocks(README, "python"))
     assert shell(command_with("python train.py"), tmp_path, OMP_NUM_THREADS=1) == "loss 0.00\n" * 2
@@ -65,13 +69,18 @@ def test_the_tutorials_commands_train_and_keep_the_model(tmp_path):
         "psctl get weights",
     ]
     printed = shell("\n".join(script), tmp_path, PS_SERVERS=f"unix:{tmp_path}/psd.sock")
-    offsets, weights = ([round(float(x)) for x in array.split(",")] for array in re.findall(r"\[(.*)\]", printed))
+    offsets, weights = (
+        [round(float(x)) for x in array.split(",")] for array in re.findall(r"\[(.*)\]", printed)
+    )
     assert printed.count("weights 2.00 -3.00\n") == 2 and (offsets, weights) == ([3, 5], [2, -3])
 
 
 def anchors(page):
     text = re.sub(r"^```.*?^```", "", page.read_text(), flags=re.M | re.S)
-    return {re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in re.findall(r"^#+ (.*)", text, re.M)}
+    return {
+        re.sub(r"[^\w -]", "", title).lower().replace(" ", "-")
+        for title in re.findall(r"^#+ (.*)", text, re.M)
+    }
 
 
 def test_every_link_leads_somewhere_and_the_readme_leads_to_every_page():
