@@ -187,7 +187,7 @@ static void tick(void *object)
 
 static void start_shard(PsNetwork *network, uint32_t shard)
 {
-    network->shards[shard] = service_new((PsShard){shard, network->plan->n_shards}, 256 * MIB);
+    network->shards[shard] = service_new((PsShard){shard, network->plan->n_shards}, network->plan->memory);
     network->n_starts[shard]++;
 }
 
@@ -239,7 +239,7 @@ bool network_has_heard(const PsNetwork *network, uint32_t shard, uint64_t client
     return false;
 }
 
-const char *network_servers(const PsNetwork *network)
+static const char *list_servers(const PsNetwork *network)
 {
     static const char *const lists[MAX_SIMULATED_SHARDS] = {"0.invalid:1", "0.invalid:1,1.invalid:1",
                                                             "0.invalid:1,1.invalid:1,2.invalid:1"};
@@ -343,14 +343,26 @@ static void host_dispatch(PsTransport *transport)
         schedule_leave(&host->client->schedule, &(PsError){PS_MISUSE, "killed"});
 }
 
-/* Only another thread would need to. */
 static void host_kick(PsTransport *transport)
 {
+    process_wake(((PsHost *)transport)->process);
 }
 
 static void host_free(PsTransport *transport)
 {
     g_queue_clear(&((PsHost *)transport)->inbox);
+}
+
+static bool is_killed(const void *process)
+{
+    return ((const PsProcess *)process)->killed;
+}
+
+void host_compute(PsHost *host, PsTime longest)
+{
+    PsWorld *world = host->network->world;
+    LOCK(&host->client->lock);
+    client_await(host->client, is_killed, host->process, world->now + world_between(world, 0, longest));
 }
 
 void host_init(PsHost *host, PsNetwork *network, PsProcess *process)
@@ -367,6 +379,27 @@ void host_init(PsHost *host, PsNetwork *network, PsProcess *process)
         .free = host_free,
     };
     *host = (PsHost){{&table}, network, process};
+}
+
+PsOptions host_options(const PsHost *host, int rank)
+{
+    const PsPlan *plan = host->network->plan;
+    PsOptions options = PS_OPTIONS_INIT;
+    options.servers = list_servers(host->network);
+    options.job = DEFAULT_JOB;
+    options.rank = rank;
+    options.trainers = (int)plan->rules.n_trainers;
+    options.mode = "sync";
+    options.observer = 0;
+    options.elastic = plan->rules.elastic;
+    options.resend = plan->resend;
+    options.timeout = time_to_seconds(LONG_TIMEOUT);
+    options.lease = time_to_seconds(plan->rules.lease);
+    options.join_timeout = time_to_seconds(plan->rules.join_timeout);
+    options.faults = "";
+    options.transports = "grpc";
+    options.lanes = (int)plan->n_lanes;
+    return options;
 }
 
 void host_kill(PsHost *host)

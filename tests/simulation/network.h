@@ -52,8 +52,10 @@ void network_restart(PsNetwork *network, uint32_t shard);
 PsJob *network_job(const PsNetwork *network, uint32_t shard);
 /* Whether a frame of the client with this identity has reached the shard since then. */
 bool network_has_heard(const PsNetwork *network, uint32_t shard, uint64_t client, PsTime since);
-/* For PsOptions. */
-const char *network_servers(const PsNetwork *network);
 
 void host_init(PsHost *host, PsNetwork *network, PsProcess *process);
+/* Those of a sync trainer under the plan. */
+PsOptions host_options(const PsHost *host, int rank);
+/* Its process lets some time pass, while the library does what its own thread would. */
+void host_compute(PsHost *host, PsTime longest);
 void host_kill(PsHost *host);

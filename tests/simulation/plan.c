@@ -26,7 +26,7 @@ static PsRules draw_rules(PsWorld *world, bool steady)
 
 PsPlan plan_draw(PsWorld *world)
 {
-    PsPlan plan = {.steady = world_chance(world, 35)};
+    PsPlan plan = {.memory = 256 * MIB, .steady = world_chance(world, 35)};
     plan.rules = draw_rules(world, plan.steady);
     plan.n_shards = (uint32_t)world_between(world, 1, MAX_SIMULATED_SHARDS);
     plan.n_lanes = 1 + sometimes(world, 3);

@@ -12,6 +12,7 @@
 
 typedef struct {
     uint32_t n_shards, n_lanes;
+    size_t memory; /* of a shard */
     PsRules rules;
     int64_t n_steps;
     bool any_rank; /* the server hands them out */

@@ -1,74 +1,22 @@
-/* The real client and server in one thread, on virtual time, under seeded faults.
- *
- *   SIMULATION_SEED=17           replays that schedule alone, and prints its events
- *   SIMULATION_SCHEDULES=100000  runs the seeds from 1 to that number */
-#include <signal.h>
+/* The real client and server in one thread, on virtual time, under seeded faults. seeds.h says how to replay a
+ * schedule. */
 #include <stdio.h>
-#include <unistd.h>
 
+#include "simulation/seeds.h"
 #include "simulation/simulation.h"
 #include "support/harness.h"
 
 #ifdef __SANITIZE_ADDRESS__
-#include <sanitizer/common_interface_defs.h>
 #define N_SCHEDULES 1000
 #else
 #define N_SCHEDULES 4000
 #endif
 
-#define MAX_FAILURES_SHOWN 20
-#define EXIT_SKIPPED 77
-
-static char last_words[64];
-
-static void say_last_words(void)
-{
-    ssize_t ignored G_GNUC_UNUSED = write(STDERR_FILENO, last_words, strlen(last_words));
-}
-
-static void on_crash(int number)
-{
-    say_last_words();
-    raise(number);
-}
-
-static void log_only_bugs(const char *domain, GLogLevelFlags level, const char *message, void *unused)
-{
-    if (level & (G_LOG_LEVEL_ERROR | G_LOG_LEVEL_CRITICAL))
-        g_log_default_handler(domain, level, message, NULL);
-}
-
-__attribute__((constructor)) static void set_up(void)
-{
-#ifdef __SANITIZE_THREAD__
-    puts("skipped: the simulation has only one thread");
-    exit(EXIT_SKIPPED);
-#endif
-    struct sigaction action = {.sa_handler = on_crash, .sa_flags = SA_RESETHAND};
-    sigaction(SIGABRT, &action, NULL);
-#ifdef __SANITIZE_ADDRESS__
-    __sanitizer_set_death_callback(say_last_words);
-#else
-    sigaction(SIGSEGV, &action, NULL);
-#endif
-    g_log_set_default_handler(log_only_bugs, NULL);
-    g_log_set_always_fatal(G_LOG_LEVEL_CRITICAL);
-    g_unsetenv("PS_QUORUM"); /* no option says "none" */
-}
-
-static uint32_t setting(const char *name, uint32_t fallback)
-{
-    guint64 value = fallback;
-    if (g_getenv(name) && !g_ascii_string_to_unsigned(g_getenv(name), 10, 1, INT32_MAX, &value, NULL))
-        FAIL("%s is a whole number above 0", name);
-    return (uint32_t)value;
-}
-
 static PsVerdict run_seed(uint32_t seed, bool traced)
 {
-    g_snprintf(last_words, sizeof last_words, "\nreplay this with SIMULATION_SEED=%u\n", seed);
+    seeds_blame(seed);
     PsVerdict verdict = simulate(seed, traced);
-    last_words[0] = '\0';
+    seeds_blame(0);
     return verdict;
 }
 
@@ -98,24 +46,18 @@ static const struct {
 
 TEST(every_promise_holds_after_every_event_of_every_schedule)
 {
-    uint32_t replayed = setting("SIMULATION_SEED", 0), first = replayed ?: 1;
-    uint32_t last = replayed ?: setting("SIMULATION_SCHEDULES", N_SCHEDULES);
+    PsSeeds seeds = seeds_choose(N_SCHEDULES);
     uint64_t totals[G_N_ELEMENTS(happenings)] = {0};
-    unsigned n_failures = 0;
-    puts("");
-    for (uint32_t seed = first; seed <= last; seed++) {
-        PsVerdict verdict = run_seed(seed, replayed);
-        if (verdict.failure && n_failures++ < MAX_FAILURES_SHOWN)
-            printf("SIMULATION_SEED=%u %s\n", seed, verdict.failure);
-        g_free(verdict.failure);
+    for (uint32_t seed = seeds.first; seed <= seeds.last; seed++) {
+        PsVerdict verdict = run_seed(seed, seeds.traced);
+        seeds_note(&seeds, seed, verdict.failure);
         for (size_t i = 0; i < G_N_ELEMENTS(happenings); i++)
             totals[i] += G_STRUCT_MEMBER(uint64_t, &verdict, happenings[i].offset);
     }
-    if (n_failures)
-        FAIL("%u of %u schedules failed", n_failures, last - first + 1);
-    if (last - first + 1 < N_SCHEDULES)
+    seeds_check(&seeds);
+    if (seeds.last - seeds.first + 1 < N_SCHEDULES)
         return;
-    printf("%10u schedules\n", last);
+    printf("%10u schedules\n", seeds.last);
     for (size_t i = 0; i < G_N_ELEMENTS(happenings); i++) {
         printf("%10" PRIu64 " %s\n", totals[i], happenings[i].name);
         CHECK(totals[i] > 0);

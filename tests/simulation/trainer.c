@@ -17,20 +17,6 @@ static void on_report(void *client, PsCall *call, const PsError *error)
     trainer->report(client, call, error);
 }
 
-static bool is_killed(const void *process)
-{
-    return ((const PsProcess *)process)->killed;
-}
-
-/* Lets time pass, while the library does what its own thread would. */
-static void compute(PsTrainer *trainer, PsTime longest)
-{
-    PsWorld *world = trainer->ledger->world;
-    LOCK(&trainer->host.client->lock);
-    client_await(trainer->host.client, is_killed, &trainer->process,
-                 world->now + world_between(world, 0, longest));
-}
-
 static PsStatus submit(PsTrainer *trainer, PsNote *call, const PsCallOptions *options)
 {
     PsVariable *variable = trainer->variables[call->variable];
@@ -73,7 +59,7 @@ static void make_call(PsTrainer *trainer, PsOp op, int variable)
     if (status != PS_OK) {
         ledger_complete(ledger, call, 0, status, ps_error_message());
     } else if (hasty && !call->hasty) {
-        compute(trainer, 2 * ledger->plan->latency);
+        host_compute(&trainer->host, 2 * ledger->plan->latency);
         call->cancelled = true;
         ps_future_cancel(call->future);
     }
@@ -126,7 +112,7 @@ static PsStatus take_step(PsTrainer *trainer)
     if (world_chance(world, 70))
         TRY(wait_for_calls(trainer));
     if (world_chance(world, 70))
-        compute(trainer, trainer->ledger->plan->computation);
+        host_compute(&trainer->host, trainer->ledger->plan->computation);
     touch_variables(trainer, true, 70);
     touch_variables(trainer, false, 10);
     touch_variables(trainer, true, 10);
@@ -198,22 +184,10 @@ static PsStatus connect_trainer(PsTrainer *trainer, PsError *error)
 {
     const PsPlan *plan = trainer->ledger->plan;
     PsShortText mode = rules_mode_text(&plan->rules);
-    PsOptions options = PS_OPTIONS_INIT;
-    options.servers = network_servers(trainer->ledger->network);
-    options.job = DEFAULT_JOB;
-    options.rank = trainer->rank;
+    PsOptions options = host_options(&trainer->host, trainer->rank);
     options.trainers = trainer->closer ? 1 : (int)plan->rules.n_trainers;
     options.mode = mode.text;
     options.quorum = trainer->closer ? 0 : (int)plan->rules.quorum;
-    options.observer = 0;
-    options.elastic = plan->rules.elastic;
-    options.resend = plan->resend;
-    options.timeout = time_to_seconds(LONG_TIMEOUT);
-    options.lease = time_to_seconds(plan->rules.lease);
-    options.join_timeout = time_to_seconds(plan->rules.join_timeout);
-    options.faults = "";
-    options.transports = "grpc";
-    options.lanes = (int)plan->n_lanes;
     TRY(client_new(&options, &trainer->host.transport, &trainer->host.client, error));
     trainer->report = trainer->host.client->schedule.report;
     trainer->host.client->schedule.report = on_report;
