@@ -26,7 +26,8 @@ static void on_crash(int number)
     raise(number);
 }
 
-static GLogWriterOutput log_only_bugs(GLogLevelFlags level, const GLogField *fields, gsize n_fields, void *unused)
+static GLogWriterOutput log_only_bugs(GLogLevelFlags level, const GLogField *fields, gsize n_fields,
+                                      void *unused)
 {
     bool is_bug = level & (G_LOG_LEVEL_ERROR | G_LOG_LEVEL_CRITICAL);
     return is_bug ? g_log_writer_default(level, fields, n_fields, NULL) : G_LOG_WRITER_HANDLED;

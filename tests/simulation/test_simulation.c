@@ -1,5 +1,5 @@
-/* The real client and server in one thread, on virtual time, under seeded faults. seeds.h says how to replay a
- * schedule. */
+/* The real client and server in one thread, on virtual time, under seeded faults. seeds.h says how to replay
+ * a schedule. */
 #include <stdio.h>
 
 #include "simulation/seeds.h"

@@ -34,7 +34,8 @@ static void run_chore(void *object)
     LOCK(&client->lock);
     GQueue *chores = &client->pool.chores;
     if (client->pool.stopping)
-        world_fail(self->script->world, "%s has stopped its pool, which had a chore left", self->process.name);
+        world_fail(self->script->world, "%s has stopped its pool, which had a chore left",
+                   self->process.name);
     guint index = (guint)world_between(self->script->world, 0, MIN(chores->length, POOL_WIDTH) - 1);
     PsChore *chore = queue_unlink(chores, g_queue_peek_nth_link(chores, index));
     chore->run(chore->object);
@@ -42,7 +43,8 @@ static void run_chore(void *object)
 
 void correspondent_staff_pool(PsCorrespondent *self)
 {
-    if (self->process.ended || !self->host.client || !self->host.client->pool.chores.length || self->has_chore_due)
+    if (self->process.ended || !self->host.client || !self->host.client->pool.chores.length ||
+        self->has_chore_due)
         return;
     PsWorld *world = self->script->world;
     self->has_chore_due = true;
@@ -85,7 +87,8 @@ static bool conclude(PsAttempt *attempt, PsStatus status, const char *message)
 {
     PsScript *script = attempt->self->script;
     g_clear_pointer(&attempt->future, ps_future_free);
-    bool timed_out = status == PS_TIMEOUT && attempt->hasty, cancelled = status == PS_CANCELLED && attempt->cancelled;
+    bool timed_out = status == PS_TIMEOUT && attempt->hasty,
+         cancelled = status == PS_CANCELLED && attempt->cancelled;
     script->seen[SEEN_TIMEOUT] += timed_out;
     script->seen[SEEN_CANCEL] += cancelled;
     if (!timed_out && !cancelled)
@@ -120,7 +123,8 @@ static void settle(void *object)
     PsParcel results = PS_PARCEL_INIT;
     results.bytes = hop_bytes(debt->hop, true);
     results.n_bytes = debt->hop->answer_size;
-    PsStatus status = debt->hop->refused ? ps_refuse(debt->request, "no") : ps_answer(debt->request, &results);
+    PsStatus status =
+        debt->hop->refused ? ps_refuse(debt->request, "no") : ps_answer(debt->request, &results);
     script_explain(debt->self->script, debt->self->rank, NULL, status, ps_error_message());
 }
 

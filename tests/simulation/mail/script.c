@@ -43,7 +43,8 @@ static PsHop *add_hop(PsScript *script, PsParcelKind kind, int from, int to, uns
 static void add_chain(PsScript *script, bool circle_of_calls, unsigned bulk)
 {
     PsWorld *world = script->world;
-    bool circles = circle_of_calls || world_chance(world, 50), mixed = !circle_of_calls && world_chance(world, 50);
+    bool circles = circle_of_calls || world_chance(world, 50),
+         mixed = !circle_of_calls && world_chance(world, 50);
     PsParcelKind kind = circle_of_calls ? PARCEL_CALL : draw_kind(world);
     PsHop *last = NULL;
     for (int64_t n_left = world_between(world, circle_of_calls ? 3 : 1, 8); n_left > 0; n_left--) {
@@ -70,7 +71,8 @@ void script_draw(PsScript *script, PsWorld *world, PsPlan *plan, uint64_t *seen)
 {
     do
         *plan = plan_draw(world);
-    while (!plan->steady || plan->rules.n_trainers < 2 || plan->rules.mode != MODE_SYNC || plan->rules.quorum);
+    while (!plan->steady || plan->rules.n_trainers < 2 || plan->rules.mode != MODE_SYNC ||
+           plan->rules.quorum);
     *script = (PsScript){world, plan, (int)plan->rules.n_trainers, .seen = seen};
     script->n_rounds = (int)world_between(world, 0, MAX_ROUNDS);
     script->victim = world_chance(world, plan->rules.elastic ? 50 : 10) ? draw_rank(script) : -1;
@@ -109,9 +111,11 @@ bool script_is_gone(const PsScript *script, int rank)
 
 static void note(const PsScript *script, const PsHop *hop, const char *what, bool is_wrong)
 {
-    static const char *const kinds[] = {[PARCEL_MESSAGE] = "message", [PARCEL_CALL] = "call", [PARCEL_TENSOR] = "tensor"};
-    (is_wrong ? world_fail : world_trace)(script->world, "%s %d of %zu bytes from %s to %s %s", kinds[hop->kind],
-                                          hop->id, hop->size, rank_names[hop->from], rank_names[hop->to], what);
+    static const char *const kinds[] = {
+        [PARCEL_MESSAGE] = "message", [PARCEL_CALL] = "call", [PARCEL_TENSOR] = "tensor"};
+    (is_wrong ? world_fail : world_trace)(script->world, "%s %d of %zu bytes from %s to %s %s",
+                                          kinds[hop->kind], hop->id, hop->size, rank_names[hop->from],
+                                          rank_names[hop->to], what);
 }
 
 static void forbid(const PsScript *script, const PsHop *hop, bool condition, const char *what)
@@ -123,7 +127,8 @@ static void forbid(const PsScript *script, const PsHop *hop, bool condition, con
 static void note_work(PsScript *script, const PsHop *hop, int rank, const char *what)
 {
     note(script, hop, what, false);
-    forbid(script, hop, script->joined && !script_is_gone(script, rank), "was under way after a join had returned");
+    forbid(script, hop, script->joined && !script_is_gone(script, rank),
+           "was under way after a join had returned");
 }
 
 void script_begin(PsScript *script, PsHop *hop)
@@ -146,7 +151,8 @@ void script_arrive(PsScript *script, PsHop *hop, int rank, const PsParcel *parce
     note_work(script, hop, rank, "arrives");
     forbid(script, hop, hop->arrived, "has arrived twice");
     forbid(script, hop, rank != hop->to, "has arrived elsewhere");
-    forbid(script, hop, parcel->sender != hop->from || !g_str_equal(parcel->sender_name, rank_names[hop->from]),
+    forbid(script, hop,
+           parcel->sender != hop->from || !g_str_equal(parcel->sender_name, rank_names[hop->from]),
            "names another sender");
     forbid(script, hop, !has_bytes(parcel, hop, false), "has arrived with other bytes");
     hop->arrived = true;
@@ -154,7 +160,9 @@ void script_arrive(PsScript *script, PsHop *hop, int rank, const PsParcel *parce
         forbid(script, hop, hop->place < script->last_place[hop->from][rank], "was overtaken");
         script->last_place[hop->from][rank] = hop->place;
     }
-    script->seen[hop->kind == PARCEL_MESSAGE ? SEEN_MESSAGE : hop->kind == PARCEL_CALL ? SEEN_CALL : SEEN_TENSOR]++;
+    script->seen[hop->kind == PARCEL_MESSAGE ? SEEN_MESSAGE
+                 : hop->kind == PARCEL_CALL  ? SEEN_CALL
+                                             : SEEN_TENSOR]++;
     script->seen[SEEN_LARGE] += hop->size > SMALL_BODY;
     script->seen[SEEN_WHILE_JOINING] += script->joining[rank];
 }
@@ -181,10 +189,12 @@ void script_sum(PsScript *script, int round, int64_t sum)
 {
     int64_t expected = 0;
     for (int rank = 0; rank < script->n_ranks; rank++)
-        expected += script_is_gone(script, rank) ? sum & script_share(round, rank) : script_share(round, rank);
+        expected +=
+            script_is_gone(script, rank) ? sum & script_share(round, rank) : script_share(round, rank);
     script->sums[round] = script->sums[round] ?: expected;
     if (sum != expected || sum != script->sums[round])
-        world_fail(script->world, "round %d gave %#" PRIx64 ", and not %#" PRIx64, round, sum, script->sums[round]);
+        world_fail(script->world, "round %d gave %#" PRIx64 ", and not %#" PRIx64, round, sum,
+                   script->sums[round]);
     script->seen[SEEN_ROUND]++;
 }
 
@@ -195,10 +205,12 @@ void script_join(PsScript *script, int rank)
         if (!script->joining[other] && !script_is_gone(script, other))
             world_fail(script->world, "a join has returned before %s came to it", rank_names[other]);
     for (const PsHop *hop = script->hops; !script->joined && hop < script->hops + script->n_hops; hop++) {
-        bool has_sender = !script_is_gone(script, hop->from), has_recipient = !script_is_gone(script, hop->to);
+        bool has_sender = !script_is_gone(script, hop->from),
+             has_recipient = !script_is_gone(script, hop->to);
         bool is_stored = hop->ended && hop->status == PS_OK && !hop->aborted;
         forbid(script, hop, has_sender && hop->place && !hop->ended, "had not ended when a join returned");
-        forbid(script, hop, has_recipient && is_stored && !hop->arrived, "had not arrived when a join returned");
+        forbid(script, hop, has_recipient && is_stored && !hop->arrived,
+               "had not arrived when a join returned");
         forbid(script, hop, has_recipient && hop->kind == PARCEL_CALL && hop->arrived && !hop->answered,
                "had not been answered when a join returned");
     }
@@ -215,7 +227,8 @@ static bool is_explained(PsScript *script, const PsHop *hop, PsStatus status, co
         script->seen[SEEN_RUN_LOST]++;
         return has_victim && !script->plan->rules.elastic && strstr(message, rank_names[script->victim]);
     case PS_PEER_GONE:
-        script->seen[SEEN_DEAD_CALLEE] += hop && hop->kind == PARCEL_CALL && script->processes[hop->to]->killed;
+        script->seen[SEEN_DEAD_CALLEE] +=
+            hop && hop->kind == PARCEL_CALL && script->processes[hop->to]->killed;
         return hop && script_is_gone(script, hop->to) && strstr(message, rank_names[hop->to]);
     case PS_HANDLER_FAILED:
         return hop && hop->refused && hop->answered;
@@ -237,7 +250,8 @@ void script_explain(PsScript *script, int rank, const PsHop *hop, PsStatus statu
 {
     bool is_sent_off = script->leaving[rank] && (status == PS_CANCELLED || status == PS_MISUSE);
     if (!script->processes[rank]->killed && !is_sent_off && !is_explained(script, hop, status, message))
-        world_fail(script->world, "%s got %s for no reason: %s", rank_names[rank], status_name(status), message);
+        world_fail(script->world, "%s got %s for no reason: %s", rank_names[rank], status_name(status),
+                   message);
 }
 
 bool script_has_leftovers(const PsScript *script)

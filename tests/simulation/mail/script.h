@@ -1,8 +1,8 @@
-/* What the trainers of one schedule are to send each other, and what has become of it. It is drawn from the seed,
- * and it fails the world as soon as it is told of something that the library's promises rule out.
+/* What the trainers of one schedule are to send each other, and what has become of it. It is drawn from the
+ * seed, and it fails the world as soon as it is told of something that the library's promises rule out.
  *
- * It is made of *chains* of *hops*. A hop is a message, a call or a tensor, and whoever gets it begins the next
- * one. A handler answers only when the call that it has begun is over. */
+ * It is made of *chains* of *hops*. A hop is a message, a call or a tensor, and whoever gets it begins the
+ * next one. A handler answers only when the call that it has begun is over. */
 #pragma once
 
 #include "simulation/network.h"
@@ -87,6 +87,6 @@ void script_sum(PsScript *script, int round, int64_t sum);
 void script_join(PsScript *script, int rank);
 /* Fails unless something in the schedule accounts for the status. `hop` may be NULL. */
 void script_explain(PsScript *script, int rank, const PsHop *hop, PsStatus status, const char *message);
-/* Whether a mailbox has reason to hold something at the end: the run has failed, a step was aborted, or a tensor
- * is untaken. */
+/* Whether a mailbox has reason to hold something at the end: the run has failed, a step was aborted, or a
+ * tensor is untaken. */
 bool script_has_leftovers(const PsScript *script);

@@ -51,8 +51,8 @@ static size_t count_charges(const PsStage *stage)
     return used;
 }
 
-/* The linker puts these two before the mailbox. No client can tell a full box from a slow network, and freeing a
- * mailbox would hide what it had failed to refund. */
+/* The linker puts these two before the mailbox. No client can tell a full box from a slow network, and
+ * freeing a mailbox would hide what it had failed to refund. */
 typeof(mailbox_free) real_free __asm__("__real_mailbox_free"), weighed_free __asm__("__wrap_mailbox_free");
 typeof(mailbox_post) real_post __asm__("__real_mailbox_post"), counted_post __asm__("__wrap_mailbox_post");
 
@@ -139,9 +139,11 @@ static char *simulate(uint32_t seed, bool traced, uint64_t *digestp)
     if (stage.n_leftover && !script_has_leftovers(&stage.script))
         world_fail(&stage.world, "the empty mailboxes were charged %zu bytes", stage.n_leftover);
     g_autofree char *rules = rules_describe(&stage.plan.rules);
-    char *failure = !stage.world.failure ? NULL : g_strdup_printf(
-        "(%u shards of %zu MiB, %s, victim %d, leaver %d) %s", stage.plan.n_shards, stage.plan.memory / MIB, rules,
-        stage.script.victim, stage.script.leaver, stage.world.failure);
+    char *failure = !stage.world.failure
+                        ? NULL
+                        : g_strdup_printf("(%u shards of %zu MiB, %s, victim %d, leaver %d) %s",
+                                          stage.plan.n_shards, stage.plan.memory / MIB, rules,
+                                          stage.script.victim, stage.script.leaver, stage.world.failure);
     *digestp = stage.world.digest;
     seen[SEEN_DROP] += stage.network.counts.drops;
     seen[SEEN_DUPLICATE] += stage.network.counts.duplicates;
