@@ -37,6 +37,8 @@ executable('tutorial', 'examples/tutorial.c', dependencies: psclient)
 fashion_mnist = executable('fashion-mnist', 'examples/fashion_mnist.c', 'examples/images.c', 'examples/network.c',
                            c_args: vectorise + ['-fno-sanitize=all'], # its arithmetic would take minutes
                            dependencies: [psclient, libm, dependency('zlib')])
+executable('pipeline', 'examples/pipeline.c', 'examples/images.c', 'examples/network.c',
+           c_args: vectorise + ['-fno-sanitize=all'], dependencies: [psclient, libm, dependency('zlib')])
 movielens = executable('movielens', 'examples/movielens.c', 'examples/ratings.c', dependencies: [psclient, libm])
 
 subdir('python')

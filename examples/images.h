@@ -22,5 +22,10 @@ typedef struct {
 Images images_load(const char *directory, const char *set);
 void images_free(Images *images);
 
+static inline const uint8_t *images_pixels(const Images *images, int index)
+{
+    return images->pixels + (int64_t)index * PIXELS;
+}
+
 /* Puts `order` into the one order that belongs to this epoch, so that all trainers agree on it. */
 void images_shuffle(Images *images, int64_t epoch);

@@ -9,30 +9,32 @@ static void add_scaled(float *sum, float factor, const float *values, int count)
         sum[i] += factor * values[i];
 }
 
-/* Returns the class with the highest score. */
-static int forward(const Network *network, const uint8_t *pixels, float *hidden, float *scores)
+void bottom_forward(const Network *network, const uint8_t *pixels, float *hidden)
 {
     memcpy(hidden, network->b1, sizeof network->b1);
     for (int p = 0; p < PIXELS; p++)
         if (pixels[p])
             add_scaled(hidden, (float)pixels[p] / 255, network->w1[p], HIDDEN);
-    memcpy(scores, network->b2, sizeof network->b2);
-    for (int h = 0; h < HIDDEN; h++) {
+    for (int h = 0; h < HIDDEN; h++)
         hidden[h] = hidden[h] > 0 ? hidden[h] : 0;
+}
+
+int top_forward(const Network *network, const float *hidden, float *scores)
+{
+    memcpy(scores, network->b2, sizeof network->b2);
+    for (int h = 0; h < HIDDEN; h++)
         add_scaled(scores, hidden[h], network->w2[h], CLASSES);
-    }
     int best = 0;
     for (int c = 1; c < CLASSES; c++)
         best = scores[c] > scores[best] ? c : best;
     return best;
 }
 
-/* Adds `share` times one image's gradient, and returns its loss. */
-static float backward(const Network *network, const uint8_t *pixels, int label, float share,
-                      Network *gradient)
+float top_backward(const Network *network, const float *hidden, int label, float share, Network *gradient,
+                   float *hidden_errors)
 {
-    float hidden[HIDDEN], scores[CLASSES], score_errors[CLASSES], hidden_errors[HIDDEN], total = 0;
-    int best = forward(network, pixels, hidden, scores);
+    float scores[CLASSES], score_errors[CLASSES], total = 0;
+    int best = top_forward(network, hidden, scores);
     float top = scores[best];
     for (int c = 0; c < CLASSES; c++)
         total += expf(scores[c] - top);
@@ -46,11 +48,15 @@ static float backward(const Network *network, const uint8_t *pixels, int label, 
         for (int c = 0; hidden[h] > 0 && c < CLASSES; c++)
             hidden_errors[h] += network->w2[h][c] * score_errors[c];
     }
+    return logf(total) + top - scores[label];
+}
+
+void bottom_backward(const uint8_t *pixels, const float *hidden_errors, Network *gradient)
+{
     add_scaled(gradient->b1, 1, hidden_errors, HIDDEN);
     for (int p = 0; p < PIXELS; p++)
         if (pixels[p])
             add_scaled(gradient->w1[p], (float)pixels[p] / 255, hidden_errors, HIDDEN);
-    return logf(total) + top - scores[label];
 }
 
 float network_gradient(const Network *network, const Images *images, const int *chosen, int count,
@@ -59,11 +65,14 @@ float network_gradient(const Network *network, const Images *images, const int *
     float loss = 0;
     memset(gradient, 0, sizeof *gradient);
     for (int i = 0; i < count; i++) {
-        const uint8_t *pixels = images->pixels + (size_t)chosen[i] * PIXELS;
-        loss +=
-            backward(network, pixels, images->labels[chosen[i]], 1 / (float)count, gradient) / (float)count;
+        const uint8_t *pixels = images_pixels(images, chosen[i]);
+        float hidden[HIDDEN], hidden_errors[HIDDEN];
+        bottom_forward(network, pixels, hidden);
+        loss += top_backward(network, hidden, images->labels[chosen[i]], 1 / (float)count, gradient,
+                             hidden_errors);
+        bottom_backward(pixels, hidden_errors, gradient);
     }
-    return loss;
+    return loss / (float)count;
 }
 
 double network_accuracy(const Network *network, const Images *images)
@@ -71,7 +80,8 @@ double network_accuracy(const Network *network, const Images *images)
     int n_right = 0;
     for (int i = 0; i < images->count; i++) {
         float hidden[HIDDEN], scores[CLASSES];
-        n_right += forward(network, images->pixels + (size_t)i * PIXELS, hidden, scores) == images->labels[i];
+        bottom_forward(network, images_pixels(images, i), hidden);
+        n_right += top_forward(network, hidden, scores) == images->labels[i];
     }
     return (double)n_right / images->count;
 }
