@@ -13,7 +13,8 @@ FIXTURES = Path(__file__).resolve().parents[1] / "fixtures"
 CUT = b"\xffCUT"
 OPS = (
     "hello ping cancel get send assign prefetch send_rows assign_rows tune step barrier complete attach "
-    "leave declare open list progress status checkpoint drop fetch load scan replace delete_rows shutdown"
+    "leave declare open list progress status checkpoint drop fetch load scan replace delete_rows shutdown "
+    "members post post_block take take_block release abort_step collect flush"
 ).split()
 
 
@@ -150,6 +151,53 @@ def frames():
     ]
     for script in scripts:
         yield [b"\x00", *script]
+    for script in mail(wait):
+        yield [b"\x00", *script]
+        yield [b"\x04", *script]  # in an elastic run
+
+
+def mail(wait):
+    """A post or a take has its ticket as its step."""
+    note, call, answer, tensor = ((1, kind) for kind in range(4))
+    small, large, key = [(8, 3), (9, "abc")], (8, 70000), [(4, "key"), (5, 7)]
+
+    def post(who, ticket, *fields):
+        return op(who, "post", message(*fields), step=ticket, slot=40 + ticket)
+
+    def take(who, ticket, *fields):
+        return op(who, "take", message(*fields), step=ticket, slot=50 + ticket)
+
+    def share(who, number, *fields):
+        return op(who, "collect", message(*fields), step=number)
+
+    yield [
+        *[op(2, "members"), op(0, "members", index=1), op(0, "members", step=3)],
+        *[post(0, 1, note, (2, 1), *small), post(0, 2, note, (3, "trainer-1"), *small), take(1, 1, note)],
+        *[op(1, "release", step=1, index=1), take(1, 2, note), op(1, "release", step=2), op(1, "flush")],
+    ]
+    calls = [take(0, 9, answer), post(0, 1, call, (2, 1), (4, "f"), *small), op(1, "ping"), take(1, 1, call)]
+    yield [*calls, post(1, 2, answer, (6, 1), (7, 23), *small), op(0, "release", step=9)]
+    yield [*calls, post(1, 2, answer, (6, 1), large), op(1, "release", step=2, index=1)]
+    yield [*calls, op(1, "complete"), post(0, 2, note, (2, 1)), wait]
+    puts = [post(0, 1, tensor, *key, large), take(1, 1, tensor, *key), op(1, "take_block", step=1)]
+    yield [*puts, op(0, "post_block", bytes(70000), step=1), op(1, "release", step=1)]
+    yield [*puts, op(0, "post_block", b"short", step=1), op(0, "release", step=1, index=1), wait]
+    yield [*puts, op(1, "abort_step", message((1, "why")), step=7), post(0, 2, tensor, *key, *small)]
+    yield [post(0, 1, tensor, *key, *small), post(1, 1, tensor, *key), take(0, 2, tensor, *key)]
+    yield [post(0, 1, note, (2, 1), (8, 1 << 22)), post(0, 2, note, (2, 1), *small), op(1, "leave")]
+    for terms, values in [([(1, 1), (3, 2)], floats(2)), ([(2, 4), (3, 1)], ids(1 << 62))]:
+        yield [share(who, 1, *terms, (5, values)) for who in (0, 1)]
+    yield [share(0, 1, (1, 4), (3, 1), (4, 1)), share(1, 1, (1, 4), (3, 1), (4, 1), (5, floats(1)))]
+    joins = (1, 3), (2, 8), (3, 1), (5, b"\1"), (6, 1)
+    yield [share(0, 1, *joins), share(1, 1, *joins), share(0, 2, *joins), op(1, "complete")]
+
+
+def parcel():
+    contents = message((1, 5), (2, 1), (3, 1.5), (4, 3), (5, ids(0, 2, 2, 2, 9, 0, 4, 1, 0)))
+    yield [b"\0\1" + contents, bytes(320)]
+    yield [b"\0\0" + ids(2) + message((4, 3)), bytes(54) + b"abc"]
+    yield [b"\0\1", bytes(56)]
+    yield [b"\x17\0its handler refused it"]
 
 
 def ring():
@@ -243,7 +291,7 @@ def paddle():
     yield [b"\x00", call(2, "counter@WITHOUT_BARRIER@RECV"), call(4, "SAVE@CHECKPOINTNOTIFY", (10, "/a/b"))]
 
 
-TARGETS = (checkpoint, frames, paddle, ring, safetensors, spec)
+TARGETS = (checkpoint, frames, paddle, parcel, ring, safetensors, spec)
 
 
 def main(directory):
