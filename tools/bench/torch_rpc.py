@@ -71,23 +71,23 @@ def train() -> workloads.Figures:
     )
 
 
-def node(rank: int, path: str, rendezvous: str) -> None:
+def node(rank: int, path: str, rendezvous: str, work: Callable[[], workloads.Figures]) -> None:
     torch.set_num_threads(1)
     tcp_only = {"_transports": ["uv"], "_channels": ["basic"]} if path == "tcp" else {}
     options = rpc.TensorPipeRpcBackendOptions(num_worker_threads=2, init_method=rendezvous, **tcp_only)
     rpc.init_rpc(["server", "trainer"][rank], rank=rank, world_size=2, rpc_backend_options=options)
     if rank:
-        print(json.dumps(train()), flush=True)
+        print(json.dumps(work()), flush=True)
     rpc.shutdown()
 
 
-def main() -> None:
+def main(work: Callable[[], workloads.Figures] = train, usage: str | None = __doc__) -> None:
     if sys.argv[1:] not in (["tcp"], ["local"]):
-        sys.exit(__doc__)
+        sys.exit(usage)
     os.environ.update(TP_SOCKET_IFNAME="lo", GLOO_SOCKET_IFNAME="lo")
     # They meet through a file, since a TCP store would listen on every interface.
     with tempfile.TemporaryDirectory() as directory:
-        torch.multiprocessing.spawn(node, (sys.argv[1], f"file://{directory}/store"), nprocs=2)
+        torch.multiprocessing.spawn(node, (sys.argv[1], f"file://{directory}/store", work), nprocs=2)
 
 
 if __name__ == "__main__":

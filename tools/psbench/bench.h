@@ -97,3 +97,4 @@ void suite_stragglers(void);
 void suite_checkpoints(void);
 void suite_recommender(void);
 void suite_tables(void);
+void suite_peers(void);

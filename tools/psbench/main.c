@@ -23,6 +23,7 @@ static const PsSuite suites[] = {
     {"checkpoints", suite_checkpoints},
     {"recommender", suite_recommender, "zipf,criteo", true},
     {"tables", suite_tables, "sharing,overhead,bfloat16,growth,patterns,stream", true},
+    {"peers", suite_peers, "call,hand-over"},
 };
 static const PsSuite floor_suite = {"floor", suite_floor, FOUR_WORKLOADS};
 
