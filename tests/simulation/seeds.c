@@ -68,7 +68,9 @@ PsSeeds seeds_choose(uint32_t n_schedules)
 
 void seeds_blame(uint32_t seed)
 {
-    g_snprintf(last_words, sizeof last_words, seed ? "\nreplay this with SIMULATION_SEED=%u\n" : "", seed);
+    *last_words = '\0';
+    if (seed)
+        g_snprintf(last_words, sizeof last_words, "\nreplay this with SIMULATION_SEED=%u\n", seed);
 }
 
 void seeds_note(PsSeeds *seeds, uint32_t seed, char *failure)

@@ -353,6 +353,8 @@ static void run(void *object)
     PsStatus status = client_new(&options, &self->host.transport, &self->host.client, &error);
     g_assert(status == PS_OK);
     self->host.client->pool.size = 0;
+    /* The library draws this from the system, and it decides the order in which a shard fails calls. */
+    self->host.client->mail.last_ticket = (uint64_t)world_between(self->script->world, 0, INT32_MAX - 1);
     status = client_join(self->host.client, &error);
     script_explain(self->script, self->rank, NULL, status, error.message);
     if (status == PS_OK)
