@@ -1,0 +1,183 @@
+"""A module as the local copy of a job's variables, which have the names of its state_dict."""
+
+from collections.abc import Iterable, Mapping
+from typing import cast
+
+import torch
+from torch import Tensor, nn
+
+from psclient import Client, ConflictError, Dense, InvalidError, Spec, Table, Variable
+from psclient.torch._entries import Entry, entries_of
+from psclient.torch._rows import Rows
+from psclient.torch._staging import read_all, to_host
+
+
+class Mirror:
+    """A tensor and its dense variables: one for each name, and all get the same writes."""
+
+    def __init__(self, entry: Entry, variables: list[Dense]) -> None:
+        self.entry, self.variables = entry, variables
+        self._version = -1
+        self._shadow: Tensor | None = None
+
+    def mark_as_stored(self) -> None:
+        """Batch norm leaves its buffers' version counters alone, so buffers are compared with a copy."""
+        tensor = self.entry.tensor
+        if isinstance(tensor, nn.Parameter):
+            self._version = tensor._version
+        else:
+            self._shadow = tensor.detach().clone()
+
+    def has_changed(self) -> bool:
+        tensor = self.entry.tensor
+        if self._shadow is None:
+            return tensor._version != self._version
+        return tensor.device != self._shadow.device or not torch.equal(tensor, self._shadow)
+
+    def assign(self) -> None:
+        values = to_host(self.entry.tensor)
+        for variable in self.variables:
+            variable.assign(values)
+        self.mark_as_stored()
+
+    def send(self, gradient: Tensor) -> None:
+        if gradient.layout is not torch.strided:
+            raise InvalidError(f"'{self.entry.name}' has a sparse gradient; use psclient.torch.Embedding")
+        gradient = to_host(gradient)
+        for variable in self.variables:
+            variable.send(gradient)
+
+
+class Replica:
+    """Fills `model` from a job that has it already, and attaches its embeddings to their tables.
+
+    It creates nothing, so it suits an observer that evaluates or serves the model.
+    """
+
+    def __init__(self, client: Client, model: nn.Module, *, prefix: str = "") -> None:
+        self.client = client
+        self._mirrors: dict[Entry, Mirror] = {}
+        self._tables: dict[Entry, Rows] = {}
+        for entry in self._entries(model, prefix):
+            if entry.embeddings:
+                rows = Rows(self._find_table(entry), entry.embeddings[0].weight, entry.names[1:])
+                self._tables[entry] = rows
+                for module in entry.embeddings:
+                    module._attach(rows)
+            else:
+                self._mirrors[entry] = Mirror(entry, [self._find_dense(entry, name) for name in entry.names])
+        self.pull()
+
+    def _entries(self, model: nn.Module, prefix: str) -> list[Entry]:
+        return entries_of(model, prefix)
+
+    def _find_table(self, entry: Entry) -> Table:
+        table, width = self.client.open(entry.names[0]), entry.embeddings[0].embedding_dim
+        if not isinstance(table, Table) or table.width != width:
+            raise ConflictError(f"'{table.name}' is {_describe(table)}, but a table of width {width} here")
+        return table
+
+    def _find_dense(self, entry: Entry, name: str) -> Dense:
+        variable, tensor = self.client.open(name), entry.tensor
+        here = f"{str(tensor.dtype).removeprefix('torch.')} {list(tensor.shape)}"
+        if not isinstance(variable, Dense) or _describe(variable) != here:
+            raise ConflictError(f"'{name}' is {_describe(variable)}, but {here} here")
+        return variable
+
+    def pull(self) -> None:
+        """Reads all parameters and buffers. Embeddings read their rows when they are called."""
+        for rows in self._tables.values():
+            rows.forget_fetches()
+        self._read(self._mirrors.values())
+
+    def push(self) -> None:
+        """Overwrites the job's parameters and buffers with the model's. Optimizer state stays.
+
+        If one trainer calls it, all must; in a sync run they then have the lowest rank's values.
+        """
+        self._meet()  # nobody is still reading the values of the last step
+        for mirror in self._mirrors.values():
+            mirror.assign()
+        self._meet()
+        self.pull()
+        self._meet()  # nor these, when rank 0 next stores its buffers
+
+    def _meet(self) -> None:
+        if self.client.rank >= 0:
+            self.client.barrier()
+        self.client.wait()
+
+    def _read(self, mirrors: Iterable[Mirror]) -> None:
+        mirrors = list(mirrors)
+        try:
+            read_all(self.client, [(mirror.variables[-1], mirror.entry.tensor) for mirror in mirrors])
+        finally:
+            for mirror in mirrors:
+                mirror.mark_as_stored()
+
+
+class TrainedReplica(Replica):
+    """A trainer's. It declares what the job lacks: the parameters in `specs` so, and the rest as storage."""
+
+    def __init__(self, client: Client, model: nn.Module, prefix: str, specs: Mapping[Tensor, Spec]) -> None:
+        self._specs = specs
+        super().__init__(client, model, prefix=prefix)
+        self.mirrors = {e.tensor: mirror for e, mirror in self._mirrors.items() if e.tensor in specs}
+        self.tables = {e.tensor: rows for e, rows in self._tables.items()}
+        self._stored = [mirror for e, mirror in self._mirrors.items() if e.tensor not in specs]
+
+    def _entries(self, model: nn.Module, prefix: str) -> list[Entry]:
+        entries = entries_of(model, prefix)
+        if self._specs.keys() - {entry.tensor for entry in entries}:
+            raise InvalidError("a parameter that is to be optimized is not in the model's state_dict")
+        for entry in entries:
+            if (tensor := entry.tensor) in self._specs and tensor.dtype != torch.float32:
+                raise InvalidError(
+                    f"'{entry.name}' is {tensor.dtype}, but psd trains float32; for mixed precision use autocast"
+                )
+        return entries
+
+    def _find_table(self, entry: Entry) -> Table:
+        module = entry.embeddings[0]
+        spec = cast(Spec, {**self._specs.get(entry.tensor, {}), **module.spec})
+        return self.client.declare_table(entry.names[0], module.embedding_dim, **spec)
+
+    def _find_dense(self, entry: Entry, name: str) -> Dense:
+        """A further name starts from what the first has, since another trainer's values may have won."""
+        tensor = entry.tensor
+        values = to_host(tensor)
+        if name != entry.names[0]:
+            first = cast(Dense, self.client.open(entry.names[0]))
+            values = first.get(torch.empty_like(values), detached=True).result()
+        return self.client.declare_dense(name, tensor.shape, values=values, **self._specs.get(tensor, {}))
+
+    def variables_of(self, parameter: Tensor) -> list[Variable]:
+        return (
+            [self.tables[parameter].table]
+            if parameter in self.tables
+            else [*self.mirrors[parameter].variables]
+        )
+
+    def store_buffers(self) -> None:
+        """Rank 0 stores what has changed and takes no gradients. The others' stay their own."""
+        if self.client.rank == 0:
+            frozen = [mirror for tensor, mirror in self.mirrors.items() if not tensor.requires_grad]
+            for mirror in self._stored + frozen:
+                if mirror.has_changed():
+                    mirror.assign()
+
+    def finish_step(self, weight: float, skip: bool, state: bytes | None) -> None:
+        """Takes the step, and returns once the model has the new values."""
+        self.client.step(weight=weight, skip=skip, state=state)
+        for rows in self.tables.values():
+            rows.stepped()
+        self._read(
+            mirror
+            for tensor, mirror in self.mirrors.items()
+            if tensor.requires_grad or tensor.grad is not None
+        )
+
+
+def _describe(variable: Variable) -> str:
+    info = variable.info
+    return f"a table of width {info.width}" if info.width else f"{info.dtype} {list(info.shape)}"
