@@ -20,6 +20,8 @@ class Net(nn.Module):
         self.narrow = nn.Parameter(torch.randn(3).bfloat16(), requires_grad=False)
         self.register_buffer("mask", torch.rand(6) < 0.8)
         self.register_buffer("seen", torch.tensor(2**60 + 1))
+        self.register_buffer("nothing", torch.empty(0))
+        self.register_buffer("bounds", torch.tensor([-torch.inf, torch.inf]))
         self.register_buffer("scratch", torch.randn(1), persistent=False)
 
     def forward(self, x):
@@ -82,8 +84,7 @@ def test_parameters_in_no_group_are_plain_storage_and_follow_changes(job, client
 
 def test_the_export_of_tables_loads_strictly_and_predicts_the_same_in_another_job(job, client, tmp_path):
     def network():
-        model = nn.Sequential(pst.EmbeddingBag(None, 4), nn.BatchNorm1d(4), nn.Linear(4, 2))
-        return model
+        return nn.Sequential(pst.EmbeddingBag(None, 4), nn.BatchNorm1d(4), nn.Linear(4, 2))
 
     model, data = network(), torch.randint(2**40, (3, 8, 2))
     fit(model, pst.Adam(client, model, lr=0.1), data)

@@ -7,6 +7,7 @@ from support.pytorch import assert_close, assert_same_state, psclient, pst, torc
 
 nn, schedulers = torch.nn, torch.optim.lr_scheduler
 mse = nn.functional.mse_loss
+WHOLE = slice(None)
 
 
 def network():
@@ -21,7 +22,7 @@ def batches(count, size=8):
     return [(x := torch.randn(size, 6), x[:, :2] * x[:, 2:4]) for _ in range(count)]
 
 
-def fit(model, optimizer, data, scheduler=None, share=slice(None), parts=1, **step):
+def fit(model, optimizer, data, scheduler=None, share=WHOLE, parts=1, **step):
     for x, y in data:
         optimizer.zero_grad()
         for x_part, y_part in zip(x[share].chunk(parts), y[share].chunk(parts), strict=True):

@@ -66,7 +66,7 @@ class TableModule(nn.Module):
         """Its rows start as `embeddings`, unless the job has them already."""
         if embeddings.dim() != 2:
             raise InvalidError(f"embeddings have 2 dimensions, not {embeddings.dim()}")
-        module = cls(*embeddings.shape, **{"device": embeddings.device} | options)  # type: ignore[call-arg,arg-type,unused-ignore]
+        module = cls(*embeddings.shape, **{"device": embeddings.device} | options)  # type: ignore[call-arg,arg-type]
         module.load_state_dict({"weight": embeddings})
         return module.requires_grad_(not freeze)
 
@@ -101,8 +101,8 @@ class TableModule(nn.Module):
     def _attached(self) -> Rows:
         if not self._rows:
             raise MisuseError(
-                f"this {type(self).__name__} has no table yet; first give its model to one of psclient.torch's "
-                "optimizers, or to a Replica"
+                f"this {type(self).__name__} has no table yet; first give its model to one of "
+                "psclient.torch's optimizers, or to a Replica"
             )
         return self._rows
 
@@ -116,7 +116,7 @@ class TableModule(nn.Module):
                     raise IndexError(f"id {extreme} is not among {self.num_embeddings} embeddings")
         return ids
 
-    @torch.compiler.disable  # type: ignore[misc,untyped-decorator,unused-ignore]
+    @torch.compiler.disable  # type: ignore[misc]
     def _look_up(self, ids: Tensor) -> tuple[Tensor, Tensor, int | None]:
         rows = self._attached()
         if self.weight is not rows.weight or self.weight.dtype != torch.float32:

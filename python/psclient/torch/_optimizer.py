@@ -113,7 +113,7 @@ class Optimizer(torch.optim.Optimizer):
             raise MisuseError("with send_in_backward, the gradients have left before they can be clipped")
         return nn.utils.clip_grad_norm_(self._numbers, max_norm, norm_type)
 
-    def step(  # type: ignore[override]
+    def step(
         self,
         closure: Callable[[], Any] | None = None,
         *,
@@ -130,8 +130,8 @@ class Optimizer(torch.optim.Optimizer):
         for mirror in self._replica.mirrors.values():
             if mirror.entry.tensor.requires_grad and mirror.has_changed():
                 raise MisuseError(
-                    f"'{mirror.entry.name}' was changed here, which this step would undo; call the optimizer's "
-                    "push() to keep the change, or pull() to drop it"
+                    f"'{mirror.entry.name}' was changed here, which this step would undo; call the "
+                    "optimizer's push() to keep the change, or pull() to drop it"
                 )
         try:
             for number in range(len(self._tuned)):
@@ -166,8 +166,8 @@ class Optimizer(torch.optim.Optimizer):
             return
         if lacking := _settings.states_of(kind, group) - self._states[number]:
             raise InvalidError(
-                f"{min(lacking)} was turned on, perhaps by a scheduler, but the servers have no state for it; "
-                "turn it on in the optimizer's constructor"
+                f"{min(lacking)} was turned on, perhaps by a scheduler, but the servers have no state for "
+                "it; turn it on in the optimizer's constructor"
             )
         for parameter in group["params"]:
             for variable in self._replica.variables_of(parameter):
@@ -194,5 +194,5 @@ class Optimizer(torch.optim.Optimizer):
                 self._replica.tables[parameter].tell = send
                 continue
             trained = parameter.requires_grad
-            parameter.requires_grad_().register_post_accumulate_grad_hook(send)  # type: ignore[no-untyped-call]
+            parameter.requires_grad_().register_post_accumulate_grad_hook(send)
             parameter.requires_grad_(trained)

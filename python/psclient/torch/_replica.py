@@ -133,7 +133,7 @@ class TrainedReplica(Replica):
         for entry in entries:
             if (tensor := entry.tensor) in self._specs and tensor.dtype != torch.float32:
                 raise InvalidError(
-                    f"'{entry.name}' is {tensor.dtype}, but psd trains float32; for mixed precision use autocast"
+                    f"'{entry.name}' is {tensor.dtype}, but psd trains float32; autocast mixes precisions"
                 )
         return entries
 

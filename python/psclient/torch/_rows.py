@@ -53,8 +53,8 @@ class _Lookup(torch.autograd.Function):
         return rows.to(weight.device)
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[None, None, None]:
-        context.keep(gradient.detach())
+    def backward(context: Any, *gradients: Tensor) -> tuple[None, None, None]:
+        context.keep(gradients[0].detach())
         return None, None, None
 
 
@@ -119,7 +119,7 @@ class Rows:
             else:
                 self._add(fetch.ids[trained], gradient[trained.to(gradient.device)])
 
-        rows: Tensor = _Lookup.apply(self.weight, fetch.rows, keep)  # type: ignore[no-untyped-call,unused-ignore]
+        rows: Tensor = _Lookup.apply(self.weight, fetch.rows, keep)  # type: ignore[no-untyped-call]
         self._step_is_due |= rows.requires_grad
         return rows, fetch.places.to(rows.device), padding_place
 
