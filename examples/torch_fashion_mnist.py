@@ -9,10 +9,11 @@ import argparse
 import gzip
 from pathlib import Path
 
-import psclient
-import psclient.torch
 import torch
 from torch import Tensor, nn
+
+import psclient
+import psclient.torch
 
 BATCH = 128  # images in a step, over all trainers
 

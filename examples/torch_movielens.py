@@ -10,10 +10,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import psclient
-import psclient.torch
 import torch
 from torch import Tensor, nn
+
+import psclient
+import psclient.torch
 
 WIDTH = 32
 BATCH = 512  # ratings in a step, over all trainers

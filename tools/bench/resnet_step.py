@@ -15,10 +15,11 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-import psclient
-import psclient.torch
 import torch
 from torch import Tensor, distributed, nn
+
+import psclient
+import psclient.torch
 
 TRAINERS = 2
 RATE, MOMENTUM = 0.01, 0.9
@@ -56,7 +57,7 @@ class ResNet50Shapes(nn.Module):
             buffer += 1
         loss = torch.zeros(())
         for parameter, gradient in zip(self.parameters(), gradients, strict=True):
-            loss = Gradient.apply(loss, parameter, gradient)  # type: ignore[no-untyped-call]
+            loss = Gradient.apply(loss, parameter, gradient)
         return loss
 
 

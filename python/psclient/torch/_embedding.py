@@ -66,7 +66,7 @@ class TableModule(nn.Module):
         """Its rows start as `embeddings`, unless the job has them already."""
         if embeddings.dim() != 2:
             raise InvalidError(f"embeddings have 2 dimensions, not {embeddings.dim()}")
-        module = cls(*embeddings.shape, **{"device": embeddings.device} | options)  # type: ignore[call-arg,arg-type]
+        module = cls(*embeddings.shape, **{"device": embeddings.device} | options)
         module.load_state_dict({"weight": embeddings})
         return module.requires_grad_(not freeze)
 

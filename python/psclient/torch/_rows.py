@@ -119,7 +119,7 @@ class Rows:
             else:
                 self._add(fetch.ids[trained], gradient[trained.to(gradient.device)])
 
-        rows: Tensor = _Lookup.apply(self.weight, fetch.rows, keep)  # type: ignore[no-untyped-call]
+        rows: Tensor = _Lookup.apply(self.weight, fetch.rows, keep)
         self._step_is_due |= rows.requires_grad
         return rows, fetch.places.to(rows.device), padding_place
 

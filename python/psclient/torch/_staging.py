@@ -14,7 +14,7 @@ def to_host(tensor: Tensor) -> Tensor:
 
 
 def check_output(name: str, tensor: Tensor) -> None:
-    if torch.nn.parameter.is_lazy(tensor) or tensor.is_meta:  # type: ignore[no-untyped-call]
+    if torch.nn.parameter.is_lazy(tensor) or tensor.is_meta:
         raise InvalidError(f"'{name}' has no values yet: it is lazy, or on the meta device")
     if tensor.layout is not torch.strided or not tensor.is_contiguous():
         raise InvalidError(f"'{name}' is not contiguous, so it cannot be read into")
