@@ -131,7 +131,7 @@ def main() -> None:
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     with psclient.local(flags.shards) as local, tempfile.TemporaryDirectory() as directory:
         arguments = local.servers, f"file://{directory}/rendezvous", flags
-        torch.multiprocessing.spawn(trainer, arguments, TRAINERS)  # type: ignore[attr-defined,no-untyped-call]
+        torch.multiprocessing.start_processes(trainer, arguments, TRAINERS, start_method="fork")  # type: ignore[attr-defined,no-untyped-call]
 
 
 if __name__ == "__main__":
