@@ -56,9 +56,22 @@ static void take_place(PsClient *client, const Ps__V1__Attachment *first, const 
     }
     client->checkpoint_step = schedule->step;
     client->checkpoint_time = driver_now(&client->driver);
-    mail_open(&client->mail, client->checkpoint_time);
-    driver_submitted(&client->driver, client->checkpoint_time, 0,
-                     true); /* from now on there is a lease to keep */
+    driver_hurry(&client->driver); /* from now on there is a lease to keep */
+}
+
+static void open_mail(PsClient *client)
+{
+    LOCK(&client->lock);
+    if (!client->schedule.is_trainer)
+        return;
+    mail_open(&client->mail, driver_now(&client->driver));
+    driver_hurry(&client->driver);
+}
+
+static PsStatus close_mail(PsClient *client, bool all, PsError *error)
+{
+    LOCK(&client->lock);
+    return mail_close(&client->mail, all, error);
 }
 
 /* A shard that came back from the disk behind the others makes a new run choose. */
@@ -162,7 +175,9 @@ static PsStatus join(PsClient *client, const GArray *gone, PsRecovery recovery, 
 
 PsStatus client_join(PsClient *client, PsError *error)
 {
-    return join(client, NULL, PS_UNDECIDED, client_deadline(client), error);
+    TRY(join(client, NULL, PS_UNDECIDED, client_deadline(client), error));
+    open_mail(client);
+    return PS_OK;
 }
 
 static PsStatus connect_client(const PsOptions *options, PsClient **clientp, PsError *error)
@@ -184,19 +199,17 @@ PsStatus ps_connect(const PsOptions *options, PsClient **clientp)
     return api_return(connect_client(options, clientp, &error), &error);
 }
 
-static bool has_left(const void *schedule)
+static bool has_fate(PsClient *client)
 {
-    return schedule_is_idle(schedule);
+    LOCK(&client->lock);
+    return client->schedule.fate.status != PS_OK;
 }
 
-/* Returns the ranks that had left the old run, or NULL if there is nothing to recover from. */
+/* Returns the ranks that had left the old run. */
 static GArray *start_afresh(PsClient *client)
 {
     LOCK(&client->lock);
-    if (client->schedule.fate.status == PS_OK)
-        return NULL;
-    mail_close(&client->mail, true);
-    driver_await(&client->driver, has_left, &client->schedule, NEVER);
+    driver_await_idle(&client->driver);
     GArray *gone = g_array_copy(client->schedule.links[0].gone);
     schedule_restart(&client->schedule);
     client->attached = false;
@@ -210,13 +223,16 @@ static PsStatus recover(PsClient *client, PsRecovery recovery, PsError *error)
         return error_set(error, PS_INVALID, "recover with PS_CONTINUE or PS_ROLL_BACK");
     client_wait(client, true, error);
     TRY(client_check_interrupt(error));
-    g_autoptr(GArray) gone = start_afresh(client);
-    if (!gone)
+    if (!has_fate(client))
         return PS_OK;
+    TRY(close_mail(client, true, error));
+    g_autoptr(GArray) gone = start_afresh(client);
     PsTime deadline = client_deadline(client);
     if (join(client, gone, recovery, deadline, error) == PS_OK &&
-        client_reopen(client, deadline, error) == PS_OK)
+        client_reopen(client, deadline, error) == PS_OK) {
+        open_mail(client);
         return PS_OK;
+    }
     LOCK(&client->lock);
     g_array_append_vals(g_array_set_size(client->schedule.links[0].gone, 0), gone->data, gone->len);
     schedule_leave(&client->schedule, error);
@@ -229,16 +245,10 @@ PsStatus ps_recover(PsClient *client, PsRecovery recovery)
     return api_return(recover(client, recovery, &error), &error);
 }
 
-static void close_mail(PsClient *client, bool all)
-{
-    LOCK(&client->lock);
-    mail_close(&client->mail, all);
-}
-
 static PsStatus complete(PsClient *client, PsError *error)
 {
     TRY(client_check_may_wait(client, "ps_complete", error));
-    close_mail(client, false);
+    TRY(close_mail(client, false, error));
     PsError earlier;
     PsStatus waited = client_wait(client, false, &earlier);
     TRY(client_check_interrupt(error));
@@ -258,21 +268,14 @@ PsStatus ps_complete(PsClient *client)
     return api_return(complete(client, &error), &error);
 }
 
-static bool has_finished(const void *client)
-{
-    return !((const PsClient *)client)->n_unfinished;
-}
-
-/* After an interrupted wait: fails the calls that are left, and lets their callbacks run. */
+/* Fails the calls that an interrupted wait has left, and lets their callbacks and the handlers return. */
 static void abandon(PsClient *client)
 {
     LOCK(&client->lock);
-    if (has_finished(client))
-        return;
     PsError error;
     error_format(&error, PS_CANCELLED, "the client was closed");
     schedule_leave(&client->schedule, &error);
-    driver_await(&client->driver, has_finished, client, NEVER);
+    mail_drain(&client->mail);
 }
 
 PsStatus ps_close(PsClient *client)
@@ -282,8 +285,7 @@ PsStatus ps_close(PsClient *client)
         return PS_OK;
     if (client_check_may_wait(client, "ps_close", &error) != PS_OK)
         return api_return(error.status, &error);
-    close_mail(client, true);
-    PsStatus status = client_wait(client, true, &error);
+    PsStatus status = close_mail(client, true, &error) ?: client_wait(client, true, &error);
     abandon(client);
     client_free(client);
     return api_return(status, &error);

@@ -70,13 +70,16 @@ static bool never(const void *unused)
     return false;
 }
 
-/* A random while, so that two clients do not keep meeting. Returns whether there is time for another try. */
-static bool back_off(const PsTaking *taking)
+/* A random while, so that two clients do not keep meeting. Returns whether to try again. */
+static bool back_off(const PsTaking *taking, PsError *error)
 {
     PsClient *client = taking->client;
     PsTime until = driver_now(&client->driver) + g_random_int_range(20, 200) * MILLISECOND;
     LOCK(&client->lock);
-    return until < taking->deadline && !client_await(client, never, NULL, until);
+    if (until >= taking->deadline)
+        return false;
+    client_await(client, never, NULL, until);
+    return client_check_interrupt(error) == PS_OK;
 }
 
 static PsStatus finish(PsTaking *taking, PsError *error)
@@ -86,7 +89,7 @@ static PsStatus finish(PsTaking *taking, PsError *error)
         PsError ignored; /* the hold also lapses by itself */
         client_run(client, call_of_phase(taking, PHASE(ABORT)), driver_now(&client->driver) + SECOND,
                    &ignored);
-        if (error->status != PS_BUSY || !back_off(taking))
+        if (error->status != PS_BUSY || !back_off(taking, error))
             return error->status;
         PsCall *call = call_of_phase(taking, PHASE(PREPARE));
         call->loose = true;

@@ -185,11 +185,6 @@ PsStatus client_new(const PsOptions *options, PsTransport *transport, PsClient *
     return PS_OK;
 }
 
-static bool is_idle(const void *schedule)
-{
-    return schedule_is_idle(schedule);
-}
-
 void client_free(PsClient *client)
 {
     driver_stop(&client->driver);
@@ -199,7 +194,7 @@ void client_free(PsClient *client)
         PsError closed;
         error_format(&closed, PS_MISUSE, "the client is closed");
         schedule_leave(&client->schedule, &closed);
-        driver_await(&client->driver, is_idle, &client->schedule, NEVER);
+        driver_await_idle(&client->driver);
         mail_clear(&client->mail);
         schedule_clear(&client->schedule);
     }

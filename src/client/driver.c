@@ -100,6 +100,16 @@ bool driver_await(PsDriver *driver, bool (*done)(const void *object), const void
     return done(object);
 }
 
+static bool is_idle(const void *schedule)
+{
+    return schedule_is_idle(schedule);
+}
+
+void driver_await_idle(PsDriver *driver)
+{
+    driver_await(driver, is_idle, driver->schedule, NEVER);
+}
+
 void driver_notify(PsDriver *driver)
 {
     wake_sleepers(driver);
@@ -139,6 +149,11 @@ void driver_submitted(PsDriver *driver, PsTime now, size_t size, bool urgent)
         driver->visited = false;
         set_alarm(driver, 0);
     }
+}
+
+void driver_hurry(PsDriver *driver)
+{
+    driver_submitted(driver, driver_now(driver), 0, true);
 }
 
 static void doze(PsDriver *driver)

@@ -38,6 +38,8 @@ PsTime driver_now(const PsDriver *driver);
 
 /* Lets go of the lock until `done` holds or the deadline passes. Returns whether it holds. */
 bool driver_await(PsDriver *driver, bool (*done)(const void *object), const void *object, PsTime deadline);
+/* Likewise until the schedule has no calls. */
+void driver_await_idle(PsDriver *driver);
 /* A caller goes back to its own work, and leaves calls behind that need looking after. */
 void driver_hand_over(PsDriver *driver);
 /* Something that a waiter may wait for has changed. */
@@ -45,3 +47,5 @@ void driver_notify(PsDriver *driver);
 /* A call that moves about so many bytes was submitted. It leaves at once if `urgent`, or if it is not part of
  * a burst. */
 void driver_submitted(PsDriver *driver, PsTime now, size_t size, bool urgent);
+/* Something has changed that is to be acted on at once, also if nobody waits. */
+void driver_hurry(PsDriver *driver);

@@ -49,7 +49,7 @@ void ps_future_cancel(PsFuture *future)
         error_format(&error, PS_CANCELLED, "%s was cancelled", what);
         schedule_abort(&client->schedule, future->call, &error);
     }
-    driver_submitted(&client->driver, driver_now(&client->driver), 0, true);
+    driver_hurry(&client->driver);
 }
 
 void ps_future_free(PsFuture *future)

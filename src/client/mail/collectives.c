@@ -192,6 +192,7 @@ static PsStatus await(PsMail *mail, bool (*done)(const void *mail), PsTime timeo
 {
     PsLink *link = &mail->client->schedule.links[0];
     if (!mail_await(mail, done, schedule_probe_time(deadline, timeout))) {
+        TRY(client_check_interrupt(error));
         link_probe(link);
         if (!mail_await(mail, done, deadline)) {
             TRY(client_check_interrupt(error));

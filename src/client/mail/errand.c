@@ -5,13 +5,18 @@ static PsTime due_time(const PsErrand *errand)
     return errand->probed ? errand->deadline : schedule_probe_time(errand->deadline, errand->timeout);
 }
 
+void errand_set_timeout(PsErrand *errand, PsTime timeout, PsTime now)
+{
+    errand->timeout = timeout;
+    errand->deadline = MIN(now + timeout, NEVER);
+    errand->mail->next_due = MIN(errand->mail->next_due, due_time(errand));
+}
+
 static void enlist(PsMail *mail, PsErrand *errand, PsTime timeout, PsTime now)
 {
     errand->mail = mail;
-    errand->timeout = timeout;
-    errand->deadline = MIN(now + timeout, NEVER);
+    errand_set_timeout(errand, timeout, now);
     queue_append(&mail->errands, &errand->node, errand);
-    mail->next_due = MIN(mail->next_due, due_time(errand));
     mail->n_queued += errand->weight;
     mail->n_standing += errand->standing;
     mail->n_busy += errand->busy;

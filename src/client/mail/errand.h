@@ -44,6 +44,8 @@ struct PsErrand {
 void errand_start(PsMail *mail, PsErrand *errand, PsTime timeout);
 PsStatus errand_submit(PsClient *client, PsErrand *errand, const PsCallOptions *options, PsError *error);
 
+void errand_set_timeout(PsErrand *errand, PsTime timeout, PsTime now);
+
 /* Makes the next call. `number` is its records' step. */
 void errand_ask(PsErrand *errand, PsCall *call, uint64_t number);
 /* The schedule reports that call. Takes over the answer. */

@@ -51,13 +51,6 @@ void handlers_empty(PsMail *mail)
     }
 }
 
-/* What was done on this thread may have to leave now, or may be what somebody waits for. */
-static void carry_on(PsMail *mail)
-{
-    PsDriver *driver = &mail->client->driver;
-    driver_submitted(driver, driver_now(driver), 0, true);
-}
-
 /* ---- Messages ---- */
 
 static void read_messages(void *object)
@@ -70,7 +63,7 @@ static void read_messages(void *object)
         PsMessageHandler function = handlers->on_message;
         void *userdata = handlers->message_userdata;
         if (was_full)
-            carry_on(mail);
+            driver_hurry(&mail->client->driver);
         if (message->failure) {
             client_note_failure(mail->client, message->failure);
             continue;
@@ -95,7 +88,7 @@ static PsStatus set_message_handler(PsClient *client, PsMessageHandler handler, 
     mail->handlers.on_message = handler;
     mail->handlers.message_userdata = userdata;
     mail->in_use = true;
-    carry_on(mail);
+    driver_hurry(&mail->client->driver);
     return PS_OK;
 }
 
@@ -124,7 +117,7 @@ static void answer(PsRequest *request, PsStatus status, PsBody *body)
     mail->handlers.n_deferred -= request->opening && request->returned;
     if (request->returned)
         free_request(request);
-    carry_on(mail);
+    driver_hurry(&mail->client->driver);
 }
 
 static char *describe_unknown(const PsMail *mail, const PsArrival *call)
@@ -141,7 +134,7 @@ static void serve(void *object)
     bool was_full = handlers->backlog >= INBOX_BACKLOG;
     handlers->backlog -= arrival_weight(request->call);
     if (was_full)
-        carry_on(mail);
+        driver_hurry(&mail->client->driver);
     const PsRegistration *found = g_hash_table_lookup(handlers->on_call, request->call->envelope.key);
     if (found && is_awaited(request)) {
         PsRegistration handler = *found;
@@ -214,7 +207,7 @@ static PsStatus set_call_handler(PsClient *client, const char *name, PsRegistrat
     TRY(mail_check_open(mail, "a handler", error));
     g_hash_table_insert(mail->handlers.on_call, g_strdup(name), g_memdup2(&handler, sizeof handler));
     mail->handlers.listens = mail->in_use = true;
-    carry_on(mail);
+    driver_hurry(&mail->client->driver);
     return PS_OK;
 }
 

@@ -211,7 +211,7 @@ static bool is_wanted(const PsMail *mail, PsParcelKind kind)
     if (kind == PARCEL_CALL)
         return (mail->handlers.listens || mail->client->schedule.links[0].called) &&
                mail->handlers.backlog < INBOX_BACKLOG;
-    return g_hash_table_size(mail->outbox.calls) > 0;
+    return g_hash_table_size(mail->outbox.calls) || mail->outbox.n_forsaken;
 }
 
 PsTime inbox_advance(PsMail *mail, PsTime now)

@@ -49,18 +49,34 @@ static bool has_finished_all(const void *object)
     return !mail->n_busy && !mail->client->n_unfinished;
 }
 
-void mail_close(PsMail *mail, bool all)
+PsStatus mail_close(PsMail *mail, bool all, PsError *error)
 {
     if (mail->state == MAIL_OPEN)
         mail->state = MAIL_CLOSING;
     mail_note_use(mail);
-    QUEUE_EACH (node, &mail->errands)
-        if (((PsErrand *)node->data)->standing)
-            errand_cancel(node->data, "was cancelled, since this trainer is leaving");
-    mail_await(mail, all ? has_finished_all : has_finished_counted, NEVER);
-    PsError error;
-    error_format(&error, PS_CANCELLED, "this trainer has left the run");
-    end_all(mail, &error);
+    QUEUE_EACH (node, &mail->errands) {
+        PsErrand *errand = node->data;
+        if (errand->standing)
+            errand_cancel(errand, "was cancelled, since this trainer is leaving");
+        else if (errand->busy && !errand->future) /* an answer, for a shard that may never come back */
+            errand_set_timeout(errand, mail->client->config.timeout, driver_now(&mail->client->driver));
+    }
+    if (!mail_await(mail, all ? has_finished_all : has_finished_counted, NEVER)) {
+        if (mail->state == MAIL_CLOSING)
+            mail->state = MAIL_OPEN;
+        return client_check_interrupt(error);
+    }
+    PsError left;
+    error_format(&left, PS_CANCELLED, "this trainer has left the run");
+    end_all(mail, &left);
+    return PS_OK;
+}
+
+void mail_drain(PsMail *mail)
+{
+    mail->n_watchers++;
+    driver_await(&mail->client->driver, has_finished_all, mail, NEVER);
+    mail->n_watchers--;
 }
 
 bool mail_is_open(const PsMail *mail)

@@ -54,11 +54,13 @@ void mail_init(PsMail *mail, PsClient *client);
 /* Once the schedule has its fate, and the pool has stopped. */
 void mail_clear(PsMail *mail);
 
-/* The client has joined a run. */
+/* The client has joined a run, and its handles are ready for its handlers. */
 void mail_open(PsMail *mail, PsTime now);
 /* Cancels receives and takes, and waits for what is busy and for the calls that ps_wait() counts, or for
- * `all` calls. Then it stops serving. */
-void mail_close(PsMail *mail, bool all);
+ * `all` calls. Then it stops serving, unless the wait is interrupted. */
+PsStatus mail_close(PsMail *mail, bool all, PsError *error);
+/* Once the schedule has its fate: waits for all handlers and callbacks, and cannot be interrupted. */
+void mail_drain(PsMail *mail);
 
 bool mail_is_open(const PsMail *mail);
 PsStatus mail_check_open(const PsMail *mail, const char *what, PsError *error);

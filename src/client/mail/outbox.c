@@ -196,7 +196,8 @@ static void hear_post(PsErrand *errand, GBytes *answer, const PsError *error)
 static void withdraw(PsPosting *post, const PsError *error)
 {
     PsMail *mail = post->errand.mail;
-    g_hash_table_remove(mail->outbox.calls, GSIZE_TO_POINTER(post->ticket));
+    if (g_hash_table_remove(mail->outbox.calls, GSIZE_TO_POINTER(post->ticket)))
+        mail->outbox.n_forsaken += post->state == POST_STORED && mail_is_open(mail);
     if (error && !is_kind(post, PARCEL_TENSOR) && (post->state != POST_UNADDRESSED || !post->name))
         roster_stats(&mail->roster, post->envelope.rank)->errors++;
     if (post->state == POST_UNADDRESSED || post->state == POST_IN_LINE) {
@@ -255,7 +256,7 @@ void outbox_answer(PsMail *mail, const PsArrival *call, PsStatus status, PsBody 
     post->envelope.rank = call->envelope.rank;
     post->envelope.call = call->envelope.call;
     post->envelope.status = status;
-    errand_start(mail, &post->errand, NEVER);
+    errand_start(mail, &post->errand, mail->state == MAIL_CLOSING ? mail->client->config.timeout : NEVER);
 }
 
 void outbox_refuse(PsMail *mail, const PsArrival *call, PsStatus status, const char *reason)
@@ -269,8 +270,11 @@ void outbox_take_answer(PsMail *mail, PsArrival *arrival)
 {
     g_autoptr(PsArrival) answer = arrival;
     PsPosting *post = g_hash_table_lookup(mail->outbox.calls, GSIZE_TO_POINTER(answer->envelope.call));
-    if (!post)
+    if (!post) {
+        mail->outbox.n_forsaken -= mail->outbox.n_forsaken > 0;
         return;
+    }
+    g_hash_table_remove(mail->outbox.calls, GSIZE_TO_POINTER(post->ticket));
     if (post->state != POST_STORED) /* the answer has overtaken the word that it was stored */
         count_sent(post);
     if (answer->failure)

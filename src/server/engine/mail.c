@@ -3,6 +3,9 @@
 #include "server/engine/collective.h"
 #include "server/engine/session_private.h"
 
+#define FREE_ROUNDS 256 /* may be open also when the budget is spent, since a refused share loses its turn \
+                         */
+
 /* Locks the job until the end of the scope, and returns unless the session is one of its trainers. */
 #define AS_TRAINER(session)             \
     TRY(session_check(session, error)); \
@@ -138,6 +141,16 @@ static PsStatus check_share(const PsSession *session, const PsShare *share, PsEr
     return PS_OK;
 }
 
+static PsStatus open_round(PsRun *run, void *key, PsBudget *budget, PsError *error)
+{
+    if (g_hash_table_contains(run->collectives, key))
+        return PS_OK;
+    if (g_hash_table_size(run->collectives) >= FREE_ROUNDS)
+        TRY(budget_check(budget, sizeof(PsError), error)); /* which is most of a round */
+    g_hash_table_insert(run->collectives, key, collective_new(budget));
+    return PS_OK;
+}
+
 PsStatus session_collect(PsSession *session, const PsShare *share, void *values, size_t *sizep,
                          PsError *error)
 {
@@ -147,8 +160,7 @@ PsStatus session_collect(PsSession *session, const PsShare *share, void *values,
     int64_t number = session->first_rounds[share->series] + share->number;
     void *key = round_key(share->series, number);
     if (number > run->members[session->rank].rounds[share->series]) {
-        if (!g_hash_table_contains(run->collectives, key))
-            g_hash_table_insert(run->collectives, key, collective_new(&session->engine->budget));
+        TRY(open_round(run, key, &session->engine->budget, error));
         bool listens = share->terms.kind == COLLECT_BROADCAST && share->terms.root != session->rank;
         collective_add(g_hash_table_lookup(run->collectives, key), session->rank, &share->terms,
                        listens ? NULL : share->values ?: "");
