@@ -178,6 +178,14 @@ def test_any_int64_is_an_id_and_starts_from_the_initializer(client):
     assert module.state_dict()["weight.ids"].tolist() == ids[:2]
 
 
+def test_momentum_moves_only_the_rows_that_were_looked_up(client):
+    optimizer = pst.SGD(client, module := pst.Embedding(2, 1, init="zeros"), lr=1, momentum=0.5)
+    for ids in [0, 1], [1]:
+        module(tensor(ids)).sum().backward()
+        optimizer.step()
+    assert rows_of(module).tolist() == [[-1], [-2.5]]
+
+
 def test_rows_start_as_standard_normals_as_in_torch(client):
     pst.SGD(client, module := pst.Embedding(1000, 64))
     deviation, mean = torch.std_mean(module(torch.arange(1000)))

@@ -202,6 +202,13 @@ def test_so_is_a_model_that_is_converted_later(client, convert, message):
         optimizer.step()
 
 
+def test_so_is_a_buffer_that_changes_its_size(client):
+    optimizer = pst.SGD(client, model := nn.BatchNorm1d(2))
+    model.running_mean = torch.zeros(3)
+    with pytest.raises(psclient.InvalidError, match="running_mean"):
+        optimizer.step()
+
+
 def test_what_the_optimizer_cannot_do_is_an_error_that_says_so(client):
     model = nn.Embedding(3, 2, sparse=True)
     with pytest.raises(TypeError, match="the client and the model"):

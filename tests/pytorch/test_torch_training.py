@@ -1,9 +1,11 @@
 """Training through psd, against the same training by torch.optim in one process."""
 
 import copy
+import runpy
 
 import pytest
-from support.pytorch import assert_close, assert_same_state, psclient, pst, torch
+from support.processes import ROOT
+from support.pytorch import Job, assert_close, assert_same_state, psclient, pst, torch
 
 nn, schedulers = torch.nn, torch.optim.lr_scheduler
 mse = nn.functional.mse_loss
@@ -152,6 +154,34 @@ def test_gradients_leave_in_the_step_unless_they_are_to_leave_in_backward(job, e
     assert (job.value("weight").item(), model.weight.item()) == (0.75 if early else 1, 1)
     optimizer.step()
     assert (job.value("weight").item(), model.weight.item()) == (0.75, 0.75)
+
+
+def test_an_optimizer_that_was_replaced_sends_nothing_in_backward(client):
+    model = nn.Linear(1, 1, bias=False)
+    optimizers = [pst.SGD(client, model, send_in_backward=early) for early in (True, False)]
+    model(torch.full((1,), 3.0)).backward()
+    assert optimizers[1].clip_grad_norm_(1) == 3
+
+
+def test_the_fashion_mnist_example_ends_alike_if_it_is_interrupted_within_an_epoch(job):
+    example = runpy.run_path(ROOT / "examples/torch_fashion_mnist.py")
+    images, labels = torch.randint(256, (400, 784)), torch.randint(10, (400,))
+    steady, interrupted = copies(example["network"]())
+
+    def train(client, model):
+        example["train"](client, model, images, labels, 3)
+
+    def interrupt(model, inputs):
+        if model[1].num_batches_tracked == 4:
+            raise InterruptedError
+
+    Job(job.cluster, "steady").run(train, steady)
+    interrupted.register_forward_pre_hook(interrupt)
+    with pytest.raises(InterruptedError):
+        job.run(train, interrupted)
+    job.run(train, resumed := example["network"]())
+    assert resumed[1].num_batches_tracked == 9
+    assert_same_state(resumed, steady)
 
 
 @pytest.mark.filterwarnings("error")

@@ -7,10 +7,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.optim.optimizer import ParamsT
+from torch.utils.weak import WeakIdKeyDictionary
 
 from psclient import Client, InvalidError, MisuseError, Spec
 from psclient.torch import _settings
 from psclient.torch._replica import TrainedReplica
+
+# Each parameter's hook for send_in_backward, which a later optimizer of that parameter removes.
+_hooks = WeakIdKeyDictionary()
 
 
 class Optimizer(torch.optim.Optimizer):
@@ -56,6 +60,9 @@ class Optimizer(torch.optim.Optimizer):
         specs = {p: Spec(optimizer=texts[number], wire=wire) for p, number in self._numbers.items()}
         self._replica = TrainedReplica(client, model, prefix, specs)
         self._opt_called = self.steps > 0  # lets a scheduler catch up without a warning
+        for parameter in self._numbers:
+            if parameter in _hooks:
+                _hooks.pop(parameter).remove()  # type: ignore[no-untyped-call]
         if send_in_backward:
             self._hook_backward()
 
@@ -181,7 +188,7 @@ class Optimizer(torch.optim.Optimizer):
             self._replica.mirrors[parameter].send(parameter.grad)
 
     def _hook_backward(self) -> None:
-        reference = weakref.ref(self)  # the hooks outlive an optimizer that is replaced
+        reference = weakref.ref(self)  # or the parameters would keep their optimizer alive
 
         def send(parameter: Tensor) -> None:
             if optimizer := reference():
@@ -194,5 +201,5 @@ class Optimizer(torch.optim.Optimizer):
                 self._replica.tables[parameter].tell = send
                 continue
             trained = parameter.requires_grad
-            parameter.requires_grad_().register_post_accumulate_grad_hook(send)
+            _hooks[parameter] = parameter.requires_grad_().register_post_accumulate_grad_hook(send)
             parameter.requires_grad_(trained)
