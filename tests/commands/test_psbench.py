@@ -121,7 +121,7 @@ def test_saved_figures_give_medians_and_ratios_taken_within_each_round(tmp_path)
 @pytest.mark.slow
 def test_every_workload_gets_a_time_on_the_floor_and_each_transport(tmp_path):
     files = "--save", tmp_path / "saved.json", "--chart", tmp_path / "chart.svg"
-    compare("--no-peers", "--rounds", "1", "--psbench", BUILD / "psbench", *files)
+    compare("--no-rivals", "--rounds", "1", "--psbench", BUILD / "psbench", *files)
     rounds = json.loads((tmp_path / "saved.json").read_text())["rounds"]
     assert len(rounds) == 3
     for (figures,) in rounds.values():

@@ -19,7 +19,7 @@ STYLE = """
 text { font: 13px system-ui, -apple-system, "Segoe UI", Helvetica, Arial, sans-serif; fill: #1f2328 }
 .strong { font-weight: 600 } .note { font-size: 12px; fill: #59636e }
 .page { fill: #ffffff } .grid { stroke: #d1d9e0 } .stem { stroke-width: 2; opacity: 0.4 }
-.ours { fill: #0969da; stroke: #0969da } .peer { fill: #818b98; stroke: #818b98 }
+.ours { fill: #0969da; stroke: #0969da } .rival { fill: #818b98; stroke: #818b98 }
 .floor { fill: #ffffff; stroke: #59636e } circle { stroke-width: 1.5 }
 @media (prefers-color-scheme: dark) {
   text { fill: #f0f6fc } .note { fill: #9198a1 } .page { fill: #0d1117 } .grid { stroke: #30363d }
@@ -59,7 +59,7 @@ def panel(results: Results, workload: str) -> Iterator[str]:
         if high - low <= 3 or (exponent - low) % 2 == 0:
             yield text(x_of(exponent), bottom + 14, duration(10.0**exponent, 1), "note", "middle")
     for row, system in enumerate(sorted(times, key=times.__getitem__)):
-        kind = "floor" if system == FLOOR else "ours" if system.startswith("psd") else "peer"
+        kind = "floor" if system == FLOOR else "ours" if system.startswith("psd") else "rival"
         weight = "strong" if kind == "ours" else ""
         x, y = x_of(math.log10(times[system])), ROW * (row + 2)
         yield text(0, y + 4, system, weight)

@@ -36,7 +36,7 @@ def own_commands(psbench: Path) -> Commands:
     return {system: [psbench, "--json", "--transport", name] for system, name in transports.items()}
 
 
-def peer_commands(python: Path) -> Commands:
+def rival_commands(python: Path) -> Commands:
     def version(package: str) -> str:
         script = f"from importlib.metadata import version; print(version({package!r}))"
         return ".".join(output_of([python, "-c", script]).split(".")[:2])
@@ -59,14 +59,14 @@ def describe_machine() -> str:
 
 def measure(arguments: argparse.Namespace) -> Results:
     own = own_commands(arguments.psbench)
-    peers = {} if arguments.no_peers else peer_commands(arguments.peers_python)
-    return take_turns(own, peers, arguments)
+    rivals = {} if arguments.no_rivals else rival_commands(arguments.rivals_python)
+    return take_turns(own, rivals, arguments)
 
 
-def take_turns(own: Commands, peers: Commands, arguments: argparse.Namespace) -> Results:
+def take_turns(own: Commands, rivals: Commands, arguments: argparse.Namespace) -> Results:
     results = Results(describe_machine())
     for turn in range(arguments.rounds):
-        for system, command in (own | peers if turn < arguments.peer_rounds else own).items():
+        for system, command in (own | rivals if turn < arguments.rival_rounds else own).items():
             figures: Figures = json.loads(output_of(command))
             print(f"round {turn + 1}, {system}: {figures}", file=sys.stderr)
             results.rounds.setdefault(system, []).append(figures)
@@ -84,13 +84,18 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="tools/dev bench", description=__doc__, allow_abbrev=False)
     add = parser.add_argument
     add("--rounds", type=count, default=5, help="of the floor and psd (5)")
-    add("--peer-rounds", type=count, default=3, help="how many of those include the peers (3)")
-    add("--no-peers", action="store_true", help="leave PyTorch and TensorFlow out")
+    add("--rival-rounds", type=count, default=3, help="how many of those include the rivals (3)")
+    add("--no-rivals", action="store_true", help="leave PyTorch and TensorFlow out")
     add("--save", type=Path, default=ROOT / "build/benchmark.json", help="(build/benchmark.json)")
     add("--chart", type=Path, default=ROOT / "docs/benchmark.svg", help="(docs/benchmark.svg)")
     add("--redraw", type=Path, metavar="SAVED", help="measure nothing, and show these figures")
     add("--psbench", type=Path, default=ROOT / "build/psbench", help="(build/psbench)")
-    add("--peers-python", type=Path, default=ROOT / "build/peers/bin/python", help="(build/peers/bin/python)")
+    add(
+        "--rivals-python",
+        type=Path,
+        default=ROOT / "build/rivals/bin/python",
+        help="(build/rivals/bin/python)",
+    )
     return parser.parse_args()
 
 

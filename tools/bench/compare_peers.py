@@ -29,14 +29,19 @@ def main() -> None:
     add = parser.add_argument
     add("--rounds", type=count, default=3, help="(3)")
     add("--psbench", type=Path, default=ROOT / "build/psbench", help="(build/psbench)")
-    add("--peers-python", type=Path, default=ROOT / "build/peers/bin/python", help="(build/peers/bin/python)")
+    add(
+        "--rivals-python",
+        type=Path,
+        default=ROOT / "build/rivals/bin/python",
+        help="(build/rivals/bin/python)",
+    )
     arguments = parser.parse_args()
 
     rounds: dict[str, list[tuple[Figures, Figures]]] = {path: [] for path in PATHS}
     for turn in range(arguments.rounds):
         for path, (transport, channels) in PATHS.items():
             ours = json.loads(output_of([arguments.psbench, "peers", "--json", "--transport", transport]))
-            theirs = json.loads(output_of([arguments.peers_python, HERE / "torch_peers.py", channels]))
+            theirs = json.loads(output_of([arguments.rivals_python, HERE / "torch_peers.py", channels]))
             print(f"round {turn + 1}, {path}: psd {ours}, PyTorch {theirs}", file=sys.stderr)
             rounds[path].append((ours, theirs))
     rows = [row(workload, path, rounds[path]) for workload in ("call", "hand-over") for path in PATHS]

@@ -24,12 +24,12 @@ def torch_rpc(path: str) -> str:
 
 def measure(arguments: argparse.Namespace) -> Results:
     own = own_commands(arguments.psbench)
-    peers: Commands = {}
+    rivals: Commands = {}
     for transport, (system, path) in SIDES.items():
         own[from_python(system)] = [sys.executable, HERE / "psd_python.py", transport, arguments.buffers]
-        if not arguments.no_peers:
-            peers[torch_rpc(path)] = [sys.executable, HERE / "torch_rpc.py", path]
-    return take_turns(own, peers, arguments)
+        if not arguments.no_rivals:
+            rivals[torch_rpc(path)] = [sys.executable, HERE / "torch_rpc.py", path]
+    return take_turns(own, rivals, arguments)
 
 
 def comparisons(results: Results) -> str:
@@ -47,8 +47,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="tools/dev bench python", description=__doc__, allow_abbrev=False)
     add = parser.add_argument
     add("--rounds", type=count, default=5, help="of the floor and psd (5)")
-    add("--peer-rounds", type=count, default=3, help="how many of those include PyTorch RPC (3)")
-    add("--no-peers", action="store_true", help="leave PyTorch RPC out")
+    add("--rival-rounds", type=count, default=3, help="how many of those include PyTorch RPC (3)")
+    add("--no-rivals", action="store_true", help="leave PyTorch RPC out")
     add("--buffers", choices=["numpy", "torch"], default="numpy", help="what Python hands to psd (numpy)")
     add("--save", type=Path, default=ROOT / "build/python.json", help="(build/python.json)")
     add("--psbench", type=Path, default=ROOT / "build/psbench", help="(build/psbench)")

@@ -3,8 +3,8 @@
 #include "server/engine/collective.h"
 #include "server/engine/session_private.h"
 
-#define FREE_ROUNDS 256 /* may be open also when the budget is spent, since a refused share loses its turn \
-                         */
+/* May be open also when the budget is spent, since a refused share loses its turn. */
+#define FREE_ROUNDS 256
 
 /* Locks the job until the end of the scope, and returns unless the session is one of its trainers. */
 #define AS_TRAINER(session)             \
