@@ -101,16 +101,6 @@ static PsStatus build_step(const PsArguments *request, const PsCallOptions *opti
     return PS_OK;
 }
 
-PsStatus client_read_options(PsCallOptions *options, const PsCallOptions *given, PsError *error)
-{
-    TRY(config_read_struct(options, given, "PsCallOptions", error));
-    if (!(options->timeout >= 0) && options->timeout != PS_FOREVER)
-        return error_set(error, PS_INVALID, "a timeout is a number of seconds, or PS_FOREVER");
-    if (options->detached && !options->future)
-        return error_set(error, PS_INVALID, "a detached call needs a future");
-    return PS_OK;
-}
-
 static PsStatus build(const PsArguments *request, PsCallOptions *options, const PsCallOptions *given,
                       PsCall **callp, PsError *error)
 {
@@ -133,7 +123,6 @@ static PsStatus make(PsArguments *request, const PsCallOptions *given, PsError *
         request->client = variable->client;
     }
     PsClient *client = request->client;
-    REQUIRE(client);
     TRY(client_check(client, error));
 
     PsCallOptions options = PS_CALL_OPTIONS_INIT;

@@ -45,8 +45,8 @@ static PsStatus begin(PsTaking *taking, PsClient *client, const char *name, doub
         TRY(text_check_name("checkpoint", name, error));
     g_strlcpy(taking->request.name = taking->name, name ?: "", sizeof taking->name);
     taking->request.ticket = random_identity();
-    taking->timeout = timeout == 0 ? client->config.timeout : time_from_seconds(timeout);
-    taking->deadline = MIN(driver_now(&client->driver) + taking->timeout, NEVER);
+    taking->timeout = client_timeout(client, timeout);
+    taking->deadline = time_after(driver_now(&client->driver), taking->timeout);
     return client_pose(client, call_of_phase(taking, PHASE(PREPARE)), taking->deadline, &taking->prepared,
                        error);
 }

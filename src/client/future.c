@@ -1,4 +1,4 @@
-/* The ps_future_ functions. client.c makes futures and resolves them. */
+/* The ps_future_ functions. ledger.c makes futures and resolves them. */
 #include "client/client.h"
 
 static bool is_done(const void *future)
@@ -21,7 +21,7 @@ static PsStatus wait_for(PsFuture *future, double timeout, PsError *error)
 {
     REQUIRE(future);
     PsTime now = future->done ? 0 : driver_now(&future->client->driver);
-    return future_wait(future, MIN(now + time_from_seconds(timeout), NEVER), error);
+    return future_wait(future, time_after(now, time_from_seconds(timeout)), error);
 }
 
 PsStatus ps_future_wait(PsFuture *future, double timeout)

@@ -310,8 +310,7 @@ PsTime link_advance(PsLink *link, PsTime now, bool alive)
         error_format(&why, PS_UNAVAILABLE, "the server does not answer");
         on_broken(link, &why, BLAME_ALL);
     }
-    /* Only the first lane may meet a server that it does not know, so that all talk to the same start of it.
-     */
+    /* Only the first lane may meet a server that it does not know, so that all talk to one start of it. */
     if (link->route.lane && !link->route.caller->start)
         return NEVER;
     if (link->state == LINK_DOWN && now >= link->dial_at) {

@@ -1,9 +1,10 @@
 client_sources = files(
   'attach.c', 'bags.c', 'call.c', 'calls.c', 'checkpoint.c', 'client.c', 'config.c', 'declare.c',
-  'driver.c', 'faults.c', 'future.c', 'inquiries.c', 'link.c', 'pool.c', 'route.c', 'scan.c',
-  'schedule.c', 'switchboard.c', 'transport_grpc.c', 'transport_rings.c', 'variable.c', 'window.c',
-  'mail/collectives.c', 'mail/errand.c', 'mail/handlers.c', 'mail/inbox.c', 'mail/mail.c', 'mail/outbox.c',
-  'mail/parcel.c', 'mail/peers.c', 'mail/roster.c',
+  'driver.c', 'faults.c', 'future.c', 'inquiries.c', 'ledger.c', 'link.c', 'pool.c', 'questions.c', 'route.c',
+  'scan.c', 'schedule.c', 'switchboard.c', 'transport_grpc.c', 'transport_rings.c', 'variable.c', 'waiting.c',
+  'window.c',
+  'mail/collectives.c', 'mail/errand.c', 'mail/handlers.c', 'mail/inbox.c', 'mail/join.c', 'mail/mail.c',
+  'mail/outbox.c', 'mail/parcel.c', 'mail/peers.c', 'mail/posts.c', 'mail/roster.c', 'mail/single.c',
 )
 
 client_code = static_library('client', client_sources, dependencies: common, c_args: vectorise,

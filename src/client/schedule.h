@@ -2,13 +2,12 @@
  * machine that is handed events and the time. The client owns it and locks it.
  *
  * The order
- *   - A read is simply run again after a break, so a write waits until earlier reads of its variable are
- * done.
+ *   - A read is run again after a break, so a write waits until earlier reads of its variable are done.
  *   - A step, a barrier, a checkpoint and completing wait until all earlier calls are done. So a step knows
- * whether one of its gradients failed on any shard, and is then skipped on all.
+ *     whether one of its gradients failed on any shard, and is then skipped on all.
  *   - Calls after a step wait until it is under way. The server keeps their order from there.
  *   - A block, or a table's part on a shard, always takes one lane, and other operations take the first.
- * Lanes overtake each other, so with several, calls wait until the step or the tune before them is done. */
+ *     Lanes overtake each other, so with several, calls wait until the step or tune before them is done. */
 #pragma once
 
 #include "client/link.h"

@@ -32,6 +32,11 @@ static inline PsTime time_from_seconds(double seconds)
     return seconds >= 0 && seconds < 1e9 ? (PsTime)(seconds * 1e6) : NEVER;
 }
 
+static inline PsTime time_after(PsTime now, PsTime timeout)
+{
+    return MIN(now + timeout, NEVER);
+}
+
 static inline double time_to_seconds(PsTime time)
 {
     return time >= NEVER ? PS_FOREVER : (double)time / 1e6;

@@ -10,10 +10,9 @@
 
 #define PROTOCOL_VERSION 1
 
-#define FRAME_TARGET (256 * KIB) /* a frame takes operations until it has this size */
-#define ROWS_TARGET \
-    (FRAME_TARGET / 2) /* of a batch of rows, which take longer to gather while the peer waits */
-#define FRAME_MAX_PAYLOAD (516 * KIB) /* of one operation: a block of 8-byte elements, in a message */
+#define FRAME_TARGET (256 * KIB)       /* a frame takes operations until it has this size */
+#define ROWS_TARGET (FRAME_TARGET / 2) /* less for rows, which take longer to gather while the peer waits */
+#define FRAME_MAX_PAYLOAD (516 * KIB)  /* of one operation: a block of 8-byte elements, in a message */
 #define FRAME_CAPACITY (FRAME_TARGET + FRAME_MAX_PAYLOAD + 4 * KIB)
 #define FRAME_MAX_RECORDS 1024
 #define MAX_SLOTS 65536

@@ -1,7 +1,7 @@
 server_sources = files(
   'declarations.c', 'host.c', 'keys.c', 'log.c', 'process.c', 'settings.c', 'supervisor.c',
   'engine/access.c', 'engine/catalog.c', 'engine/checkpoints.c', 'engine/claims.c',
-  'engine/collective.c', 'engine/mail.c', 'engine/mailbox.c',
+  'engine/collective.c', 'engine/mail.c', 'engine/mailbox.c', 'engine/run_waits.c',
   'engine/contribution.c', 'engine/engine.c', 'engine/job.c', 'engine/keeper.c', 'engine/run.c',
   'engine/session.c', 'engine/steps.c', 'engine/storage.c', 'engine/tasks.c', 'engine/variables.c',
   'frontend/exchange.c', 'frontend/gate.c', 'frontend/mail.c', 'frontend/meter.c', 'frontend/operations.c',

@@ -8,7 +8,7 @@ static PsTime due_time(const PsErrand *errand)
 void errand_set_timeout(PsErrand *errand, PsTime timeout, PsTime now)
 {
     errand->timeout = timeout;
-    errand->deadline = MIN(now + timeout, NEVER);
+    errand->deadline = time_after(now, timeout);
     errand->mail->next_due = MIN(errand->mail->next_due, due_time(errand));
 }
 
@@ -38,16 +38,15 @@ static bool has_room(const void *object)
 static PsStatus admit(PsClient *client, PsErrand *errand, const PsCallOptions *given, PsError *error)
 {
     PsCallOptions options = PS_CALL_OPTIONS_INIT;
-    PsTime timeout = 0, now = driver_now(&client->driver);
     TRY(client_read_options(&options, given, error));
-    TRY(client_read_timeout(client, options.timeout, &timeout, error));
+    PsTime timeout = client_timeout(client, options.timeout), now = driver_now(&client->driver);
     if (errand->standing && !options.future && !options.callback)
         return error_set(error, PS_INVALID, "%s needs a future or a callback", errand->what);
     options.detached |= errand->standing;
 
     PsMail *mail = &client->mail;
     LOCK(&client->lock);
-    if (errand->weight && !client_await(client, has_room, mail, MIN(now + timeout, NEVER)))
+    if (errand->weight && !client_await(client, has_room, mail, time_after(now, timeout)))
         return client_check_interrupt(error)
                    ?: error_set(error, PS_TIMEOUT,
                                 "%s timed out behind earlier ones, which fill PS_MAX_QUEUED", errand->what);

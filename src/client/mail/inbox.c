@@ -81,13 +81,14 @@ static void begin_take(PsErrand *errand)
 
 static PsArrival *stop_streaming(PsTake *take)
 {
-    take->errand.mail->inbox.n_streaming -= take->streaming != NULL;
+    take->errand.mail->inbox.n_streaming--;
     return g_steal_pointer(&take->streaming);
 }
 
 static void release(PsTake *take, bool undone)
 {
-    g_autoptr(PsArrival) half = stop_streaming(take);
+    if (take->streaming)
+        arrival_free(stop_streaming(take));
     if (take->ticket)
         mail_release(take->errand.mail, take->errand.shard, take->ticket, undone);
     take->ticket = 0;

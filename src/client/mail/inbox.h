@@ -2,8 +2,7 @@
  *
  * A take of a tensor is the user's. For each of the client's own boxes the inbox keeps one take going, while
  * somebody wants what is in it and what came before has nearly been dealt with. So they arrive in order, a
- * receive that times out loses nothing, and a slow recipient fills its box on the shard and not its memory.
- */
+ * receive that times out loses nothing, and a slow recipient fills its box and not its own memory. */
 #pragma once
 
 #include "client/mail/errand.h"

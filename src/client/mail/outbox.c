@@ -233,27 +233,31 @@ static char *explain_post(const PsErrand *errand)
                                : "that peer's mailbox is full");
 }
 
-/* Takes over `what` and the body. */
-static PsPosting *new_post(PsParcelKind kind, const char *key, char *what, PsBody *body)
+PsErrand *outbox_new_post(const PsAddress *address, char *what, PsBody *body)
 {
-    static const PsErrandKind errand_kind = {begin_post, hear_post, end_post, explain_post};
+    static const PsErrandKind kind = {begin_post, hear_post, end_post, explain_post};
     PsPosting *post = g_new(PsPosting, 1);
     *post = (PsPosting){
-        {&errand_kind, what, .weight = 2 * sizeof *post + MIN(body->size, SMALL_BODY), .busy = true},
-        PS__V1__PARCEL__INIT,
-        .body = *body};
-    post->envelope.kind = (Ps__V1__Parcel__Kind)kind;
-    post->envelope.key = g_strdup(key);
+        .errand = {&kind, what, address->shard, 2 * sizeof *post + MIN(body->size, SMALL_BODY), .busy = true},
+        .envelope = PS__V1__PARCEL__INIT,
+        .name = address->name,
+        .body = *body,
+        .resultsp = address->resultsp,
+    };
+    post->envelope.kind = (Ps__V1__Parcel__Kind)address->kind;
+    post->envelope.rank = address->rank;
+    post->envelope.key = g_strdup(address->key);
+    post->envelope.step = address->step;
     *body = (PsBody){0};
-    return post;
+    return &post->errand;
 }
 
 /* ---- Answers ---- */
 
 void outbox_answer(PsMail *mail, const PsArrival *call, PsStatus status, PsBody *body)
 {
-    PsPosting *post = new_post(PARCEL_ANSWER, "", g_strdup("answer"), body);
-    post->envelope.rank = call->envelope.rank;
+    PsAddress address = {PARCEL_ANSWER, "", .rank = call->envelope.rank};
+    PsPosting *post = (PsPosting *)outbox_new_post(&address, g_strdup("answer"), body);
     post->envelope.call = call->envelope.call;
     post->envelope.status = status;
     errand_start(mail, &post->errand, mail->state == MAIL_CLOSING ? mail->client->config.timeout : NEVER);
@@ -282,81 +286,4 @@ void outbox_take_answer(PsMail *mail, PsArrival *arrival)
     else if (post->resultsp)
         *post->resultsp = ps_parcel_keep(&answer->parcel);
     errand_end(&post->errand, answer->failure);
-}
-
-/* ---- The public functions ---- */
-
-static PsStatus check_peer(PsClient *client, int peer, const char **namep, PsError *error)
-{
-    const PsRules *rules = &client->config.rules;
-    LOCK(&client->lock);
-    TRY(roster_read_peer(&client->mail.roster, peer, namep, error));
-    if (!*namep && !rules->elastic && !client->config.observer && (uint32_t)peer >= rules->n_trainers)
-        return error_set(error, PS_INVALID, "there is no rank %d among %u trainers", peer, rules->n_trainers);
-    return PS_OK;
-}
-
-/* A message has no handler. */
-static PsStatus send_to_peer(PsClient *client, PsParcelKind kind, int peer, const char *handler,
-                             const PsParcel *parcel, PsParcel **resultsp, const PsCallOptions *options,
-                             PsError *error)
-{
-    TRY(client_check(client, error));
-    const char *name = NULL;
-    __attribute__((cleanup(body_clear))) PsBody body = {0};
-    if ((kind == PARCEL_CALL && text_check_name("handler", handler, error) != PS_OK) ||
-        check_peer(client, peer, &name, error) != PS_OK ||
-        body_of_parcel(&body, parcel, false, error) != PS_OK) {
-        error_prefix(error, kind == PARCEL_CALL ? "call" : "post");
-        return errand_submit(client, NULL, options, error);
-    }
-    g_autofree char *who = name ? g_strdup_printf("'%s'", name) : peer_describe((uint32_t)peer, NULL);
-    char *what = kind == PARCEL_CALL ? g_strdup_printf("call '%s' to %s", handler, who)
-                                     : g_strdup_printf("post to %s", who);
-    PsPosting *post = new_post(kind, handler, what, &body);
-    post->envelope.rank = name ? 0 : (uint32_t)peer;
-    post->name = name;
-    post->resultsp = resultsp;
-    return errand_submit(client, &post->errand, options, error);
-}
-
-PsStatus ps_post(PsClient *client, int peer, const PsParcel *message, const PsCallOptions *options)
-{
-    PsError error;
-    return api_return(send_to_peer(client, PARCEL_MESSAGE, peer, "", message, NULL, options, &error), &error);
-}
-
-PsStatus ps_call(PsClient *client, int peer, const char *handler, const PsParcel *arguments,
-                 PsParcel **resultsp, const PsCallOptions *options)
-{
-    PsError error;
-    return api_return(send_to_peer(client, PARCEL_CALL, peer, handler, arguments, resultsp, options, &error),
-                      &error);
-}
-
-static PsStatus put(PsClient *client, const char *key, int64_t step, const PsTensor *tensor,
-                    const PsCallOptions *options, PsError *error)
-{
-    TRY(client_check(client, error));
-    PsParcel parcel = PS_PARCEL_INIT;
-    parcel.tensors = &tensor;
-    parcel.n_tensors = tensor != NULL;
-    __attribute__((cleanup(body_clear))) PsBody body = {0};
-    if (text_check_name("key", key, error) != PS_OK ||
-        body_of_parcel(&body, &parcel, !tensor, error) != PS_OK) {
-        error_prefix(error, "put");
-        return errand_submit(client, NULL, options, error);
-    }
-    PsPosting *post =
-        new_post(PARCEL_TENSOR, key, g_strdup_printf("put '%s' of step %" PRId64, key, step), &body);
-    post->envelope.step = step;
-    post->errand.shard = placement_of_key(key, client->n_shards);
-    return errand_submit(client, &post->errand, options, error);
-}
-
-PsStatus ps_put(PsClient *client, const char *key, int64_t step, const PsTensor *tensor,
-                const PsCallOptions *options)
-{
-    PsError error;
-    return api_return(put(client, key, step, tensor, options, &error), &error);
 }

@@ -19,6 +19,19 @@ void outbox_init(PsOutbox *outbox);
 /* After all errands. */
 void outbox_clear(PsOutbox *outbox);
 
+typedef struct {
+    PsParcelKind kind;
+    const char *key; /* a tensor's, a call's handler, or "" */
+    int64_t step;    /* these two are for a tensor */
+    uint32_t shard;
+    uint32_t rank;       /* of the recipient, unless it has a name */
+    const char *name;    /* from the roster, or NULL */
+    PsParcel **resultsp; /* of a call, or NULL */
+} PsAddress;
+
+/* Takes over `what` and the body. */
+PsErrand *outbox_new_post(const PsAddress *address, char *what, PsBody *body);
+
 /* Answers a call with the body, which it takes over. Unless `status` is PS_OK, that is a text. */
 void outbox_answer(PsMail *mail, const PsArrival *call, PsStatus status, PsBody *body);
 void outbox_refuse(PsMail *mail, const PsArrival *call, PsStatus status, const char *reason);

@@ -22,6 +22,8 @@ void body_of_text(PsBody *body, const char *text);
 PsStatus body_detach(PsBody *body, PsError *error);
 void body_clear(PsBody *body);
 
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(PsBody, body_clear)
+
 static inline PsReader body_reader(const PsBody *body)
 {
     return (PsReader){.piece = (const struct iovec *)body->pieces->data, .size = body->size};

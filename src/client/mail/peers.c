@@ -21,7 +21,7 @@ static PsStatus list_peers(PsClient *client, bool all, double seconds, GPtrArray
     PsTime timeout = 0;
     TRY(client_check(client, error));
     TRY(client_read_timeout(client, seconds, &timeout, error));
-    PsTime deadline = MIN(driver_now(&client->driver) + timeout, NEVER);
+    PsTime deadline = time_after(driver_now(&client->driver), timeout);
     TRY(client_attach(client, false, deadline, error));
     PsCall *call = call_new_control(OP_MEMBERS, 0, 1, NULL);
     call->index = all;

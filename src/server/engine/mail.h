@@ -8,8 +8,7 @@
 typedef PsStatus (*PsRunViewer)(void *object, const PsRun *run, PsError *error);
 typedef PsStatus (*PsDeliveryViewer)(void *object, const GQueue *envelopes, PsError *error);
 
-/* For a trainer, it waits until the run's version is above `after`, and with `all` until nobody is expected.
- */
+/* A trainer waits until the run's version is above `after`, and with `all` until nobody is expected. */
 PsStatus session_members(PsSession *session, int64_t after, bool all, PsRunViewer view, void *object,
                          PsError *error);
 

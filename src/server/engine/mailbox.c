@@ -39,6 +39,11 @@ static uint32_t rank_of_key(const void *key)
     return GPOINTER_TO_SIZE(key) % MAX_TRAINERS;
 }
 
+static uint64_t ticket_of_key(const void *key)
+{
+    return GPOINTER_TO_SIZE(key) / MAX_TRAINERS;
+}
+
 static char *name_box(const PsEnvelope *envelope)
 {
     if (envelope->kind == PARCEL_TENSOR)
@@ -219,16 +224,17 @@ static void shelve(PsMailbox *mailbox, PsStored *parcel)
 
 static void fail_call(PsMailbox *mailbox, const void *key, uint32_t callee, const PsError *why)
 {
-    PsEnvelope answer = {PARCEL_ANSWER,
-                         callee,
-                         rank_of_key(key),
-                         "",
-                         "",
-                         0,
-                         GPOINTER_TO_SIZE(key) / MAX_TRAINERS,
-                         why->status,
-                         strlen(why->message),
-                         why->message};
+    PsEnvelope answer = {
+        .kind = PARCEL_ANSWER,
+        .from = callee,
+        .to = rank_of_key(key),
+        .sender = "",
+        .key = "",
+        .call = ticket_of_key(key),
+        .status = why->status,
+        .size = strlen(why->message),
+        .body = why->message,
+    };
     charge_force(&mailbox->charge, cost_of(&answer));
     PsStored *parcel = new_parcel(mailbox, &answer, g_malloc(answer.size));
     shelve(mailbox, parcel);
@@ -453,5 +459,5 @@ void mailbox_forget(PsMailbox *mailbox, uint32_t rank, const PsError *why)
         g_list_concat(g_hash_table_get_keys(mailbox->posts), g_hash_table_get_keys(mailbox->takes));
     for (GList *node = tickets; node; node = node->next)
         if (rank_of_key(node->data) == rank)
-            mailbox_release(mailbox, rank, GPOINTER_TO_SIZE(node->data) / MAX_TRAINERS, false);
+            mailbox_release(mailbox, rank, ticket_of_key(node->data), false);
 }

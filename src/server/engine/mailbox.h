@@ -32,8 +32,7 @@ typedef struct {
 PsMailbox *mailbox_new(PsBudget *budget, size_t capacity);
 void mailbox_free(PsMailbox *mailbox);
 
-/* Returns one bit, its rank modulo 64, for each trainer that got PS_PENDING and now has reason to ask again.
- */
+/* A bit, its rank modulo 64, for each trainer that got PS_PENDING and now has reason to ask again. */
 uint64_t mailbox_due(PsMailbox *mailbox);
 
 /* It is pending while the box is full. A body that is not small follows in blocks, in order. */

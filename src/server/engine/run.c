@@ -2,11 +2,6 @@
 
 #include "server/engine/collective.h"
 
-static bool is_awaited(const PsMember *member)
-{
-    return member->state == MEMBER_EXPECTED || member->state == MEMBER_ACTIVE;
-}
-
 PsRun *run_new(uint64_t number, const PsRules *rules, int64_t first_step, const uint32_t *gone, size_t n_gone,
                PsTime now)
 {
@@ -201,7 +196,7 @@ void run_fail(PsRun *run, const PsError *failure)
 {
     run->failure = *failure;
     for (uint32_t rank = 0; rank < run->n_members; rank++)
-        if (is_awaited(&run->members[rank]))
+        if (member_is_awaited(&run->members[rank]))
             eject(run, rank, failure);
 }
 
@@ -234,7 +229,7 @@ void run_excuse(PsRun *run, PsTime time)
 bool run_is_over(const PsRun *run)
 {
     for (uint32_t rank = 0; rank < run->n_members; rank++)
-        if (is_awaited(&run->members[rank]))
+        if (member_is_awaited(&run->members[rank]))
             return false;
     return true;
 }
@@ -251,7 +246,7 @@ int64_t run_closable_step(const PsRun *run, int64_t job_step)
             n_ahead++;
             reached = MIN(reached, member->step);
         } else {
-            n_behind += is_awaited(member);
+            n_behind += member_is_awaited(member);
         }
     }
     bool enough = !n_behind || (run->rules.quorum && n_ahead >= run->rules.quorum);
@@ -267,22 +262,11 @@ GPtrArray *run_take_contributions(PsRun *run)
     return contributions;
 }
 
-int64_t run_awaited_step(const PsRun *run, int64_t job_step, int64_t reader_step)
-{
-    if (run->rules.mode == MODE_SYNC)
-        return reader_step > job_step ? job_step + 1 : 0;
-    int64_t needed = reader_step - run->rules.staleness;
-    for (uint32_t rank = 0; run->rules.mode == MODE_STALE && rank < run->n_members; rank++)
-        if (is_awaited(&run->members[rank]) && run->members[rank].step < needed)
-            return needed;
-    return 0;
-}
-
 bool run_pass_barriers(PsRun *run)
 {
     int64_t reached = INT64_MAX;
     for (uint32_t rank = 0; rank < run->n_members; rank++)
-        if (is_awaited(&run->members[rank]))
+        if (member_is_awaited(&run->members[rank]))
             reached = MIN(reached, run->members[rank].barriers);
     if (reached == INT64_MAX || reached <= run->barriers)
         return false;
@@ -296,7 +280,7 @@ bool run_pass_rounds(PsRun *run)
     for (PsSeries series = 0; series < N_SERIES; series++) {
         int64_t reached = INT64_MAX;
         for (uint32_t rank = 0; rank < run->n_members; rank++)
-            if (is_awaited(&run->members[rank]))
+            if (member_is_awaited(&run->members[rank]))
                 reached = MIN(reached, run->members[rank].rounds[series]);
         if (reached == INT64_MAX || reached <= run->rounds[series])
             continue;
@@ -310,126 +294,4 @@ bool run_pass_rounds(PsRun *run)
         }
     }
     return rose;
-}
-
-/* The step that all must have taken before a trainer at this one may read. */
-static int64_t needed_step(const PsRun *run, int64_t job_step, int64_t step)
-{
-    if (run->rules.mode == MODE_SYNC)
-        return step > job_step ? job_step + 1 : 0;
-    return run->rules.mode == MODE_STALE ? step - run->rules.staleness : 0;
-}
-
-void run_time_waits(PsRun *run, int64_t job_step, PsTime now)
-{
-    PsTime elapsed = run->is_timed ? now - run->timed_at : 0;
-    run->is_timed = true;
-    run->timed_at = now;
-    run->timed += elapsed;
-
-    int64_t slowest = INT64_MAX, fastest = 0, barrier = 0;
-    for (uint32_t rank = 0; rank < run->n_members; rank++) {
-        const PsMember *member = &run->members[rank];
-        if (is_awaited(member))
-            slowest = MIN(slowest, member->step);
-        if (member->state == MEMBER_ACTIVE) {
-            fastest = MAX(fastest, member->step);
-            barrier = MAX(barrier, member->barriers);
-        }
-    }
-    int64_t reached = run->rules.mode == MODE_SYNC ? job_step : slowest;
-    int64_t awaited = needed_step(run, job_step, fastest);
-    for (uint32_t rank = 0; rank < run->n_members; rank++) {
-        PsMember *member = &run->members[rank];
-        member->waited += member->waits ? elapsed : 0;
-        member->waited_for += member->is_waited_for ? elapsed : 0;
-        member->waits =
-            member->state == MEMBER_ACTIVE &&
-            (needed_step(run, job_step, member->step) > reached || member->barriers > run->barriers);
-        member->is_waited_for = is_awaited(member) && (member->step < awaited || member->barriers < barrier);
-    }
-}
-
-int64_t run_leading_step(const PsRun *run)
-{
-    int64_t step = 0;
-    for (uint32_t rank = 0; rank < run->n_members; rank++)
-        step = MAX(step, run->members[rank].step);
-    return step;
-}
-
-static GArray *behind(const PsRun *run, int64_t step, int64_t barrier)
-{
-    GArray *ranks = g_array_new(false, false, sizeof(uint32_t));
-    for (uint32_t rank = 0; rank < run->n_members; rank++) {
-        const PsMember *member = &run->members[rank];
-        if (is_awaited(member) && (member->step < step || member->barriers < barrier))
-            g_array_append_val(ranks, rank);
-    }
-    return ranks;
-}
-
-GArray *run_behind_step(const PsRun *run, int64_t step)
-{
-    return behind(run, step, 0);
-}
-
-GArray *run_behind_barrier(const PsRun *run, int64_t barrier)
-{
-    return behind(run, 0, barrier);
-}
-
-GArray *run_behind_round(const PsRun *run, PsSeries series, int64_t round)
-{
-    GArray *ranks = g_array_new(false, false, sizeof(uint32_t));
-    for (uint32_t rank = 0; rank < run->n_members; rank++)
-        if (is_awaited(&run->members[rank]) && run->members[rank].rounds[series] < round)
-            g_array_append_val(ranks, rank);
-    return ranks;
-}
-
-GArray *run_expected(const PsRun *run)
-{
-    GArray *ranks = g_array_new(false, false, sizeof(uint32_t));
-    for (uint32_t rank = 0; rank < run->n_members; rank++)
-        if (run->members[rank].state == MEMBER_EXPECTED)
-            g_array_append_val(ranks, rank);
-    return ranks;
-}
-
-GArray *run_gone(const PsRun *run)
-{
-    GArray *ranks = g_array_new(false, false, sizeof(uint32_t));
-    for (uint32_t rank = 0; rank < run->n_members; rank++)
-        if (!is_awaited(&run->members[rank]))
-            g_array_append_val(ranks, rank);
-    return ranks;
-}
-
-GArray *run_retired(const PsRun *run)
-{
-    GArray *ranks = g_array_new(false, false, sizeof(uint32_t));
-    for (uint32_t rank = 0; rank < run->n_members; rank++)
-        if (run->members[rank].state == MEMBER_COMPLETED || run->members[rank].state == MEMBER_VACANT)
-            g_array_append_val(ranks, rank);
-    return ranks;
-}
-
-void run_describe_wait(const PsRun *run, const GArray *ranks, const char *goal, GString *text)
-{
-    if (!ranks->len)
-        return;
-    g_string_append(text, text->len ? ", and for " : "waiting for ");
-    text_append_ranks(text, (const uint32_t *)ranks->data, ranks->len);
-    g_string_append_printf(text, " to %s", goal);
-
-    g_autoptr(GArray) absent = g_array_new(false, false, sizeof(uint32_t));
-    for (size_t i = 0; i < ranks->len; i++)
-        if (run->members[g_array_index(ranks, uint32_t, i)].state == MEMBER_EXPECTED)
-            g_array_append_val(absent, g_array_index(ranks, uint32_t, i));
-    if (absent->len && !g_str_equal(goal, "connect")) {
-        g_string_append(text, " (");
-        text_append_ranks(text, (const uint32_t *)absent->data, absent->len);
-        g_string_append(text, absent->len == 1 ? " has not connected)" : " have not connected)");
-    }
 }

@@ -35,6 +35,11 @@ typedef struct {
     int64_t rounds[N_SERIES]; /* that it has reached */
 } PsMember;
 
+static inline bool member_is_awaited(const PsMember *member)
+{
+    return member->state == MEMBER_EXPECTED || member->state == MEMBER_ACTIVE;
+}
+
 typedef struct {
     uint64_t number;
     PsRules rules;
