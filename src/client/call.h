@@ -43,6 +43,7 @@ struct PsCall {
     const char *what; /* that errand, in words */
     GBytes *answer;
     bool stubborn; /* it is resent also if resends are off */
+    bool lazy;     /* it waits a moment for another call with which to share a frame */
     size_t weight; /* what it counts against the bound on queued bytes */
 
     PsTime timeout, deadline;

@@ -4,6 +4,7 @@
 
 #define MIN_BACKOFF (10 * MILLISECOND)
 #define MAX_BACKOFF (2 * SECOND)
+#define LAZINESS MILLISECOND
 #define URGENT_SLOTS 256 /* kept from data operations, so that a step or a barrier always finds one */
 #define BODY_WINDOW 32   /* blocks of one parcel that may be unanswered */
 
@@ -159,6 +160,10 @@ static GQueue *queue_of(PsLink *link, const PsLeg *leg)
 
 void link_enqueue(PsLink *link, PsLeg *leg)
 {
+    if (!leg->call->lazy)
+        link->lazy_until = 0;
+    else if (!link->lazy_until && !link_has_backlog(link))
+        link->lazy_until = link->transport->ops->now(link->transport) + LAZINESS;
     queue_append(queue_of(link, leg), &leg->node, leg);
 }
 
@@ -255,6 +260,7 @@ static void write_resend(PsLink *link, PsFrameWriter *out)
 
 static void write_frame(PsLink *link, PsFrameWriter *out)
 {
+    link->lazy_until = 0;
     while (link->cancels->len && !frame_is_full(out)) {
         PsRecord record = pop(link->cancels);
         frame_add(out, &record);
@@ -279,8 +285,8 @@ bool link_has_backlog(const PsLink *link)
 {
     if (link->state != LINK_UP)
         return link->route.wants_hello;
-    return link->wants_ping || link->cancels->len || link->resends->len || can_send_urgent(link) ||
-           can_send_data(link) || next_mail(link);
+    return link->wants_ping || link->cancels->len || link->resends->len ||
+           (!link->lazy_until && (can_send_urgent(link) || can_send_data(link) || next_mail(link)));
 }
 
 static void flush(PsLink *link)
@@ -325,13 +331,16 @@ PsTime link_advance(PsLink *link, PsTime now, bool alive)
         link->pinged_at = now;
         link->asked_at = MIN(link->asked_at, now);
     }
+    if (now >= link->lazy_until)
+        link->lazy_until = 0;
     if (link->state == LINK_UP)
         flush(link);
     else
         route_greet(&link->route);
     if (link->state == LINK_DOWN)
         return link->dial_at;
-    return MIN(pings ? link->pinged_at + interval : NEVER, link->asked_at + patience(link) + 1);
+    PsTime due = MIN(pings ? link->pinged_at + interval : NEVER, link->asked_at + patience(link) + 1);
+    return MIN(due, link->lazy_until ?: NEVER);
 }
 
 char *link_describe(const PsLink *link)

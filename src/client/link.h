@@ -33,16 +33,17 @@ struct PsLink {
     PsLinkState state;
     PsRoute route;
     bool has_been_up;
+    bool mail_first; /* it takes turns with data */
     PsTime dial_at, backoff;
     PsError last_break;
 
     GQueue urgent, data, mail; /* legs with units to send */
-    bool mail_first;           /* it takes turns with data */
     PsWindow window;
     size_t credit;
     GArray *resends, *cancels; /* of PsRecord */
 
     bool wants_ping;
+    PsTime lazy_until; /* while its queues hold only lazy calls; else 0 */
     PsTime pinged_at;
     PsTime asked_at; /* since when it has expected a word from the server; NEVER if it does not */
     char *waiting;   /* these three are from the last pulse */

@@ -82,6 +82,7 @@ enum {
     RECORD_BFLOAT16 = 1 << 2,  /* float32 values travel rounded, in it or in its answer */
     RECORD_FOUND = 1 << 3,     /* a prefetch whose answer ends with a byte for each id: 1 if it has a row */
     RECORD_ZEROS = 1 << 4,     /* a prefetch that reads zeros where there is no row */
+    RECORD_QUIET = 1 << 5,     /* its answer, if that is an empty success, waits to go with another */
 };
 
 /* An answer repeats its operation's record, with its own status, step and size. */

@@ -31,3 +31,32 @@ void pages_free(void *pages, size_t size)
     else if (pages)
         munmap(pages, size);
 }
+
+static struct {
+    pthread_mutex_t lock;
+    void *pages;
+    size_t size;
+} spare = {PTHREAD_MUTEX_INITIALIZER};
+
+void *pages_borrow(size_t size)
+{
+    if (size >= MIN_MAPPING) {
+        LOCK(&spare.lock);
+        if (spare.pages && spare.size == size)
+            return g_steal_pointer(&spare.pages);
+    }
+    return pages_new(size);
+}
+
+void pages_give_back(void *pages, size_t size)
+{
+    if (size < MIN_MAPPING || !pages) {
+        pages_free(pages, size);
+        return;
+    }
+    madvise(pages, size, MADV_FREE);
+    LOCK(&spare.lock);
+    pages_free(spare.pages, spare.size);
+    spare.pages = pages;
+    spare.size = size;
+}

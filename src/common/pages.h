@@ -13,3 +13,8 @@ static inline PsStatus error_no_memory(PsError *error, size_t size)
 {
     return error_set(error, PS_EXHAUSTED, "the system refused %zu bytes of memory", size);
 }
+
+/* For a parcel's body, which is written before it is read: the memory is not zeroed. The last large one that
+ * was given back is kept for the next of its size, though the kernel may take its pages meanwhile. */
+void *pages_borrow(size_t size);
+void pages_give_back(void *pages, size_t size);

@@ -75,8 +75,9 @@ static void begin_take(PsErrand *errand)
 {
     PsTake *take = (PsTake *)errand;
     take->ticket = ++errand->mail->last_ticket;
-    errand_ask(errand, call_new_control(OP_TAKE, errand->shard, errand->shard + 1, &take->wanted),
-               take->ticket);
+    PsCall *call = call_new_control(OP_TAKE, errand->shard, errand->shard + 1, &take->wanted);
+    call->lazy = (PsParcelKind)take->wanted.kind == PARCEL_CALL; /* the answer to the last one is near */
+    errand_ask(errand, call, take->ticket);
 }
 
 static PsArrival *stop_streaming(PsTake *take)

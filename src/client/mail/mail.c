@@ -54,6 +54,8 @@ PsStatus mail_close(PsMail *mail, bool all, PsError *error)
     if (mail->state == MAIL_OPEN)
         mail->state = MAIL_CLOSING;
     mail_note_use(mail);
+    if (mail->n_busy) /* a quiet post has its answer with that of a ping */
+        link_probe(&mail->client->schedule.links[0]);
     QUEUE_EACH (node, &mail->errands) {
         PsErrand *errand = node->data;
         if (errand->standing)
@@ -113,6 +115,8 @@ void mail_release(PsMail *mail, uint32_t shard, uint64_t ticket, bool undone)
 {
     PsCall *call = call_new_control(OP_RELEASE, shard, shard + 1, NULL);
     call->index = undone;
+    call->lazy = !undone && mail->state == MAIL_OPEN;
+    call->flags |= call->lazy ? RECORD_QUIET : 0;
     mail_send(mail, call, ticket);
 }
 

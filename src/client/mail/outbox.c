@@ -54,9 +54,19 @@ static size_t credit_of(const PsPosting *post)
     return post->body.size <= SMALL_BODY ? post->body.size : LINE_BYTES;
 }
 
+/* Nobody waits to hear that a lone call or answer is stored, but for a join that is about to count them. */
+static bool is_quiet(const PsPosting *post)
+{
+    const PsMail *mail = post->errand.mail;
+    return (is_kind(post, PARCEL_CALL) || is_kind(post, PARCEL_ANSWER)) && post->body.size <= SMALL_BODY &&
+           post->line->n_posts == 1 && mail->state == MAIL_OPEN &&
+           (!mail->joining.inside || mail->joining.in_round);
+}
+
 static void ask(PsPosting *post, PsCall *call)
 {
     call->number = post->line->number;
+    call->flags |= is_quiet(post) ? RECORD_QUIET : 0;
     call->stubborn = is_kind(post, PARCEL_ANSWER);
     errand_ask(&post->errand, call, post->ticket);
 }
@@ -197,7 +207,7 @@ static void withdraw(PsPosting *post, const PsError *error)
 {
     PsMail *mail = post->errand.mail;
     if (g_hash_table_remove(mail->outbox.calls, GSIZE_TO_POINTER(post->ticket)))
-        mail->outbox.n_forsaken += post->state == POST_STORED && mail_is_open(mail);
+        mail->outbox.n_forsaken += post->state >= POST_ASKING && mail_is_open(mail);
     if (error && !is_kind(post, PARCEL_TENSOR) && (post->state != POST_UNADDRESSED || !post->name))
         roster_stats(&mail->roster, post->envelope.rank)->errors++;
     if (post->state == POST_UNADDRESSED || post->state == POST_IN_LINE) {

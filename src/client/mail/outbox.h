@@ -12,7 +12,7 @@ typedef struct {
     bool asks_roster;
     GHashTable *lines;
     GHashTable *calls; /* by ticket, until they are answered */
-    size_t n_forsaken; /* calls that have ended, and whose answers are still to be cleared away */
+    size_t n_forsaken; /* calls that have ended, and whose answers may still have to be cleared away */
 } PsOutbox;
 
 void outbox_init(PsOutbox *outbox);

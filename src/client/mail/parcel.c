@@ -123,7 +123,7 @@ void body_clear(PsBody *body)
 PsArrival *arrival_new(const Ps__V1__Parcel *envelope)
 {
     PsArrival *arrival = g_new(PsArrival, 1);
-    *arrival = (PsArrival){PS_PARCEL_INIT, *envelope, pages_new(envelope->size), .n_refs = 1};
+    *arrival = (PsArrival){PS_PARCEL_INIT, *envelope, pages_borrow(envelope->size), .n_refs = 1};
     arrival->envelope.body = (ProtobufCBinaryData){0};
     arrival->envelope.key = g_strdup(envelope->key);
     arrival->parcel.sender_name = arrival->envelope.name = g_strdup(envelope->name);
@@ -221,7 +221,7 @@ void arrival_free(PsArrival *arrival)
     for (size_t i = 0; i < arrival->parcel.n_tensors; i++)
         g_free((void *)arrival->parcel.tensors[i]);
     g_free((void *)arrival->parcel.tensors);
-    pages_free(arrival->body, arrival->envelope.size);
+    pages_give_back(arrival->body, arrival->envelope.size);
     g_free(arrival->envelope.key);
     g_free(arrival->envelope.name);
     g_free(arrival->failure);

@@ -96,7 +96,7 @@ uint64_t mailbox_due(PsMailbox *mailbox)
 static void drop_body(PsStored *parcel)
 {
     const PsEnvelope *envelope = &parcel->envelope;
-    pages_free(parcel->body, envelope->size);
+    pages_give_back(parcel->body, envelope->size);
     charge_refund(&parcel->mailbox->charge, cost_of(envelope));
     *load_of(parcel->mailbox, envelope) -= cost_of(envelope);
     announce(parcel->mailbox, account_of(envelope));
@@ -261,7 +261,7 @@ static PsStatus find_room(PsMailbox *mailbox, const PsEnvelope *envelope, uint8_
     if (envelope->kind != PARCEL_ANSWER && load && load + cost_of(envelope) > mailbox->capacity)
         return await(mailbox, account_of(envelope), envelope->from);
     TRY(charge_add(&mailbox->charge, cost_of(envelope), error));
-    if ((*bodyp = pages_new(envelope->size)))
+    if ((*bodyp = pages_borrow(envelope->size)))
         return PS_OK;
     charge_refund(&mailbox->charge, cost_of(envelope));
     return error_no_memory(error, envelope->size);

@@ -8,6 +8,7 @@
 #include "server/frontend/operations.h"
 
 #define CREDIT (16 * MIB)
+#define MAX_QUIET 8
 #define HELLO_TIMEOUT (10 * SECOND)
 #define MAX_FREE_PAYLOAD (8 * KIB) /* a step or a read may wait also when the budget is spent */
 
@@ -30,6 +31,9 @@ struct PsExchange {
     unsigned generation; /* of the gate, when that was given */
     PsFrameReader input;
     PsTime input_at, arrived_at; /* of that frame, and of the operation at hand */
+
+    PsRecord quiet[MAX_QUIET]; /* answers that wait for a frame */
+    size_t n_quiet;
 
     GQueue parked;
     PsCharge charge;
@@ -135,7 +139,10 @@ static void answer(PsExchange *exchange, PsFrameWriter *out, PsRecord record, Ps
     const uint8_t *payload = frame_payload(out);
     record.step = exchange->job_step;
     meter_count_call(record.op, status, exchange->arrived_at);
-    size = add_answer(out, record, status, size, error);
+    if (record.flags & RECORD_QUIET && status == PS_OK && !size && exchange->n_quiet < MAX_QUIET)
+        exchange->quiet[exchange->n_quiet++] = record;
+    else
+        size = add_answer(out, record, status, size, error);
     if (record.op != OP_PING && !info_of(&record)->reads)
         lane_keep_answer(exchange->lane, record.slot, status, record.step, payload, size);
 }
@@ -314,6 +321,8 @@ static PsStatus serve(PsExchange *exchange, uint8_t *scratch, PsFrameWriter *out
         TRY(serve_record(exchange, scratch, out, error));
     if (frame_is_full(out)) /* a client that takes a long answer is alive, though its pings queue behind it */
         session_renew(exchange->peer->session);
+    while (exchange->n_quiet && out->n_records && !frame_is_full(out))
+        add_answer(out, exchange->quiet[--exchange->n_quiet], PS_OK, 0, NULL);
     return PS_OK;
 }
 
