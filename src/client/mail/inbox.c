@@ -75,19 +75,21 @@ static void begin_take(PsErrand *errand)
 {
     PsTake *take = (PsTake *)errand;
     take->ticket = ++errand->mail->last_ticket;
-    errand_ask(errand, call_new_control(OP_TAKE, errand->shard, errand->shard + 1, &take->wanted),
-               take->ticket);
+    PsCall *call = call_new_control(OP_TAKE, errand->shard, errand->shard + 1, &take->wanted);
+    call->lazy = (PsParcelKind)take->wanted.kind == PARCEL_CALL; /* the answer to the last one is near */
+    errand_ask(errand, call, take->ticket);
 }
 
 static PsArrival *stop_streaming(PsTake *take)
 {
-    take->errand.mail->inbox.n_streaming -= take->streaming != NULL;
+    take->errand.mail->inbox.n_streaming--;
     return g_steal_pointer(&take->streaming);
 }
 
 static void release(PsTake *take, bool undone)
 {
-    g_autoptr(PsArrival) half = stop_streaming(take);
+    if (take->streaming)
+        arrival_free(stop_streaming(take));
     if (take->ticket)
         mail_release(take->errand.mail, take->errand.shard, take->ticket, undone);
     take->ticket = 0;

@@ -39,6 +39,11 @@ static uint32_t rank_of_key(const void *key)
     return GPOINTER_TO_SIZE(key) % MAX_TRAINERS;
 }
 
+static uint64_t ticket_of_key(const void *key)
+{
+    return GPOINTER_TO_SIZE(key) / MAX_TRAINERS;
+}
+
 static char *name_box(const PsEnvelope *envelope)
 {
     if (envelope->kind == PARCEL_TENSOR)
@@ -91,7 +96,7 @@ uint64_t mailbox_due(PsMailbox *mailbox)
 static void drop_body(PsStored *parcel)
 {
     const PsEnvelope *envelope = &parcel->envelope;
-    pages_free(parcel->body, envelope->size);
+    pages_give_back(parcel->body, envelope->size);
     charge_refund(&parcel->mailbox->charge, cost_of(envelope));
     *load_of(parcel->mailbox, envelope) -= cost_of(envelope);
     announce(parcel->mailbox, account_of(envelope));
@@ -219,16 +224,17 @@ static void shelve(PsMailbox *mailbox, PsStored *parcel)
 
 static void fail_call(PsMailbox *mailbox, const void *key, uint32_t callee, const PsError *why)
 {
-    PsEnvelope answer = {PARCEL_ANSWER,
-                         callee,
-                         rank_of_key(key),
-                         "",
-                         "",
-                         0,
-                         GPOINTER_TO_SIZE(key) / MAX_TRAINERS,
-                         why->status,
-                         strlen(why->message),
-                         why->message};
+    PsEnvelope answer = {
+        .kind = PARCEL_ANSWER,
+        .from = callee,
+        .to = rank_of_key(key),
+        .sender = "",
+        .key = "",
+        .call = ticket_of_key(key),
+        .status = why->status,
+        .size = strlen(why->message),
+        .body = why->message,
+    };
     charge_force(&mailbox->charge, cost_of(&answer));
     PsStored *parcel = new_parcel(mailbox, &answer, g_malloc(answer.size));
     shelve(mailbox, parcel);
@@ -255,7 +261,7 @@ static PsStatus find_room(PsMailbox *mailbox, const PsEnvelope *envelope, uint8_
     if (envelope->kind != PARCEL_ANSWER && load && load + cost_of(envelope) > mailbox->capacity)
         return await(mailbox, account_of(envelope), envelope->from);
     TRY(charge_add(&mailbox->charge, cost_of(envelope), error));
-    if ((*bodyp = pages_new(envelope->size)))
+    if ((*bodyp = pages_borrow(envelope->size)))
         return PS_OK;
     charge_refund(&mailbox->charge, cost_of(envelope));
     return error_no_memory(error, envelope->size);
@@ -453,5 +459,5 @@ void mailbox_forget(PsMailbox *mailbox, uint32_t rank, const PsError *why)
         g_list_concat(g_hash_table_get_keys(mailbox->posts), g_hash_table_get_keys(mailbox->takes));
     for (GList *node = tickets; node; node = node->next)
         if (rank_of_key(node->data) == rank)
-            mailbox_release(mailbox, rank, GPOINTER_TO_SIZE(node->data) / MAX_TRAINERS, false);
+            mailbox_release(mailbox, rank, ticket_of_key(node->data), false);
 }
