@@ -21,6 +21,7 @@ from generations import (
     whole_generation,
 )
 from support.processes import BUILD, TIMEOUT, environment, run
+from support.stock import trainer
 
 
 @pytest.fixture
@@ -199,3 +200,26 @@ def test_long_commands_show_a_progress_bar_on_a_terminal_only(processes, tmp_pat
     ]:
         assert f"\r{command[0]} [{'#' * 30}] 100% of " in on_terminal(cluster, *command)
     assert cluster.psctl("export", tmp_path / "model").stderr == ""
+
+
+def test_a_job_that_takes_the_name_of_a_dropped_one_has_none_of_its_counts_or_failures(processes, stock):
+    cluster = processes.cluster()
+    cluster.psctl("declare", "w", "--shape", 1, "--optimizer", "sgd(lr=1e30)")
+    cluster.psctl("send", "w", "[1e30]", status=1)
+    stock(cluster.shards[0], trainer=trainer(0, 1)).step()
+    assert cluster.json("status")[0]["job"]["overflows"] == 1
+    cluster.psctl("drop", "--all")
+    cluster.psctl("declare", "w", "--shape", 1)
+    job = cluster.json("status")[0]["job"]
+    assert (job["overflows"], job["refused_gradients"], job["last_failure"]) == (0, 0, None)
+
+
+def test_verify_takes_an_empty_ps_job_for_unset(processes, tmp_path):
+    cluster = processes.cluster(1, "--data-dir", tmp_path / "data")
+    cluster.psctl("declare", "w", "--shape", 1)
+    cluster.psctl("checkpoint")
+    assert "job 'default'" in run("psctl", "verify", tmp_path / "data", PS_JOB="").stdout
+
+
+def test_restore_refuses_two_names():
+    assert "one NAME at most" in run("psctl", "restore", "first", "--name", "second", status=2).stderr

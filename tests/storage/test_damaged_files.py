@@ -1,9 +1,11 @@
 """A truncated, altered or missing file is named, and never half loaded."""
 
+import base64
 import json
 import shutil
 
 import pytest
+import xxhash
 from generations import (
     advance,
     contents,
@@ -199,3 +201,47 @@ def test_after_a_fall_back_checkpoints_go_on_and_the_damaged_one_can_be_dropped(
     restart(cluster)
     assert "warning" not in cluster.shards[0].log
     assert whole_generation(cluster) == 4
+
+
+def rewrite(path, change):
+    """Changes a manifest as another writer might, with a checksum that holds."""
+    manifest = json.loads(path.read_text()) | {"checksum": "0" * 16}
+    text = json.dumps(manifest | change(manifest))
+    path.write_text(text.replace("0" * 16, xxhash.xxh3_64_hexdigest(text.encode()), 1))
+
+
+def state(rank, size=1):
+    return {"rank": rank, "state": base64.b64encode(bytes(size)).decode()}
+
+
+def with_one_name(manifest):
+    first = manifest["variables"][0]["name"]
+    return {"variables": [variable | {"name": first} for variable in manifest["variables"]]}
+
+
+NONSENSE = {
+    "is out of order, or stands twice": with_one_name,
+    "is out of order": lambda manifest: {"variables": manifest["variables"][::-1]},
+    f"step {2**63 - 1} is out of range": lambda _: {"step": 2**63 - 1},
+    f"rank {2**32} is out of range": lambda _: {"trainers": [state(2**32)]},
+    "rank 1 is out of range, or stands twice": lambda _: {"trainers": [state(1), state(1)]},
+    "at most 4096 bytes, not 4097": lambda _: {"trainers": [state(0, 4097)]},
+    "must not have control characters": lambda _: {"name": "two\nlines"},
+}
+
+
+@pytest.mark.parametrize("complaint", NONSENSE)
+def test_a_manifest_whose_checksum_holds_is_refused_if_it_makes_no_sense(processes, data, complaint):
+    cluster = serve(processes, data)
+    path = entry(data, 4) / MANIFEST
+    rewrite(path, NONSENSE[complaint])
+    said = cluster.psctl("restore", "--from", data, status=1).stderr
+    assert str(path) in said and complaint in said
+    assert values(cluster) == expected(4)
+    restart(cluster)
+    assert whole_generation(cluster) == 3
+
+
+def test_a_manifest_may_have_the_highest_step_rank_and_state(data):
+    rewrite(entry(data, 4) / MANIFEST, lambda _: {"step": 2**60, "trainers": [state(4095, 4096)]})
+    assert json.loads(run("psctl", "--json", "verify", data).stdout)["problems"] == []

@@ -326,7 +326,7 @@ TEST(a_table_with_admission_and_expiry_agrees_with_an_array_while_threads_write_
         pthread_t threads[N_OWNERS];
         for (int i = 0; i < N_OWNERS; i++)
             pthread_create(&threads[i], NULL, act_at_random, &owners[i]);
-        table_expire(fixture->table, fixture->step % 3 ? 0 : SIZE_MAX);
+        table_tidy(fixture->table, fixture->step % 3 ? 0 : SIZE_MAX);
         for (int i = 0; i < N_OWNERS; i++)
             pthread_join(threads[i], NULL);
     }
@@ -339,9 +339,23 @@ TEST(a_table_with_admission_and_expiry_agrees_with_an_array_while_threads_write_
         g_rand_free(owners[i].random);
     }
     for (int i = 0; i < 2; i++) /* the first may only finish a pass */
-        table_expire(fixture->table, SIZE_MAX);
+        table_tidy(fixture->table, SIZE_MAX);
     CHECK_INT(table_tally(fixture->table).rows, n_alive);
     CHECK(table_tally(fixture->table).expired > 0);
+}
+
+TEST(tidying_is_put_off_while_a_snapshots_copies_overdraw_the_budget)
+{
+    g_autoptr(PsFixture) fixture = fixture_with("add", 0, LIFE, 1);
+    PsBatch batch = {3, (int64_t[]){1, 2, 3}, NULL, {(uint8_t *)(float[3 * WIDTH]){0}}};
+    CHECK_INT(table_write(fixture->table, &batch, &(PsError){0}), PS_OK);
+    fixture->step = LIFE + 1;
+    charge_force(&fixture->journal.charge, fixture->budget.limit);
+    table_tidy(fixture->table, SIZE_MAX); /* nobody would end its wait */
+    CHECK_INT(table_tally(fixture->table).rows, 3);
+    charge_release(&fixture->journal.charge);
+    table_tidy(fixture->table, SIZE_MAX);
+    CHECK_INT(table_tally(fixture->table).rows, 0);
 }
 
 TEST(threads_that_stream_ids_into_a_limited_table_leave_it_full)

@@ -132,7 +132,7 @@ static void verify_shelf(const PsShelf *shelf, JsonArray *problems, int64_t *n_p
 
 static PsStatus verify(PsInvocation *invocation, PsError *error)
 {
-    const char *job = invocation->options.job ?: g_getenv("PS_JOB") ?: "default";
+    const char *job = invocation->options.job ?: variable_or("PS_JOB", "default");
     g_auto(PsSource) source = {0};
     TRY(source_open(&source, invocation->arguments, job, error));
     JsonArray *problems = json_array_new();

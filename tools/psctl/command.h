@@ -27,6 +27,13 @@ typedef struct {
 PsStatus invocation_connect(PsInvocation *invocation, PsError *error);
 PsStatus invocation_open(PsInvocation *invocation, const char *name, PsVariable **variablep, PsError *error);
 
+/* Of the environment. As in the library, an empty one counts as unset. */
+static inline const char *variable_or(const char *name, const char *fallback)
+{
+    const char *value = g_getenv(name);
+    return value && *value ? value : fallback;
+}
+
 #define usage_error(invocation, error, ...) \
     ((invocation)->misused = true, error_set(error, PS_INVALID, __VA_ARGS__))
 

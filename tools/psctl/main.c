@@ -39,7 +39,7 @@ PsStatus invocation_connect(PsInvocation *invocation, PsError *error)
 {
     if (invocation->client)
         return PS_OK;
-    bool chosen = g_getenv("PS_TIMEOUT") != NULL;
+    bool chosen = variable_or("PS_TIMEOUT", NULL) != NULL;
     invocation->options.timeout = chosen ? 0 : CONNECT_TIMEOUT;
     PsClient *client = NULL;
     PsStatus status = client_new(&invocation->options, NULL, &client, error);

@@ -130,7 +130,7 @@ static PsStatus restore_from(PsInvocation *invocation, PsError *error)
 
 static PsStatus restore(PsInvocation *invocation, PsError *error)
 {
-    if (from ? !invocation->n_arguments : invocation->n_arguments > 1)
+    if (from ? !invocation->n_arguments : invocation->n_arguments + (chosen != NULL) > 1)
         return usage_error(invocation, error, "restore takes one NAME at most, or --from and directories");
     return from ? restore_from(invocation, error) : restore_in_place(invocation, error);
 }

@@ -6,11 +6,8 @@
 static PsStatus shut_down(PsInvocation *invocation, PsError *error)
 {
     invocation->unattached = true;
-    TRY(invocation_connect(invocation, error));
+    TRY(invocation_connect(invocation, error)); /* so no shard stops unless all can be reached */
     PsClient *client = invocation->client;
-    /* No shard stops unless all can be reached. */
-    TRY(client_run(client, call_new_control(OP_STATUS, 0, client->n_shards, NULL), client_deadline(client),
-                   error));
     TRY(client_run(client, call_new_control(OP_SHUTDOWN, 0, client->n_shards, NULL), client_deadline(client),
                    error));
     if (invocation->json)

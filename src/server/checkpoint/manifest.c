@@ -202,6 +202,9 @@ static PsStatus read_variable(PsJson *json, JsonObject *object, PsManifest *mani
     PsDefinition definition;
     TRY(read_definition(json, object, &definition, error));
     PsSavedVariable *variable = manifest_add_variable(manifest, &definition, &(PsLayout){0});
+    if (manifest->variables->len > 1 && strcmp(variable[-1].definition.name, definition.name) >= 0)
+        return error_set(error, PS_CORRUPT, "variable '%s' is out of order, or stands twice",
+                         definition.name);
     g_strlcpy(variable->tuned, json_text(json, object, "tuned"), sizeof variable->tuned);
     variable->whole = json_flag(json, object, "whole");
     variable->n_keys = (uint64_t)json_count(json, object, "keys");
@@ -220,6 +223,20 @@ static PsStatus read_variable(PsJson *json, JsonObject *object, PsManifest *mani
     return PS_OK;
 }
 
+static PsStatus read_state(PsJson *json, JsonObject *object, PsManifest *manifest, PsError *error)
+{
+    int64_t rank = json_count(json, object, "rank");
+    gsize size = 0;
+    guchar *bytes = g_base64_decode(json_text(json, object, "state"), &size);
+    g_autoptr(GBytes) state = g_bytes_new_take(bytes, size);
+    TRY(json_check(json, error));
+    TRY(rules_check_step(1, size, error));
+    if (rank >= MAX_TRAINERS ||
+        !g_hash_table_insert(manifest->states, GUINT_TO_POINTER(rank), g_bytes_ref(state)))
+        return error_set(error, PS_CORRUPT, "rank %" PRId64 " is out of range, or stands twice", rank);
+    return PS_OK;
+}
+
 static PsStatus read_content(PsJson *json, PsManifest *manifest, PsError *error)
 {
     JsonObject *root = json->root;
@@ -235,17 +252,17 @@ static PsStatus read_content(PsJson *json, PsManifest *manifest, PsError *error)
     manifest->header_checksum = json_bits(json, root, "header_checksum");
     g_autoptr(GList) trainers = json_objects(json, root, "trainers"),
                      variables = json_objects(json, root, "variables");
-    for (GList *trainer = trainers; trainer; trainer = trainer->next) {
-        gsize size = 0;
-        guchar *state = g_base64_decode(json_text(json, trainer->data, "state"), &size);
-        g_hash_table_insert(manifest->states, GUINT_TO_POINTER(json_count(json, trainer->data, "rank")),
-                            g_bytes_new_take(state, size));
-    }
+    for (GList *trainer = trainers; trainer; trainer = trainer->next)
+        TRY(read_state(json, trainer->data, manifest, error));
     for (GList *variable = variables; variable; variable = variable->next)
         TRY(read_variable(json, variable->data, manifest, error));
     TRY(json_check(json, error));
     if (shard >= n_shards || n_shards > MAX_SHARDS || manifest->parent >= manifest->id || !manifest->identity)
         return error_set(error, PS_CORRUPT, "its numbers make no sense");
+    if (manifest->step > MAX_STEP)
+        return error_set(error, PS_CORRUPT, "step %" PRId64 " is out of range", manifest->step);
+    if (*manifest->name)
+        TRY(text_check_name("checkpoint", manifest->name, error));
     return text_check_name("job", manifest->job, error);
 }
 

@@ -6,6 +6,7 @@
 #define CHECKPOINT_FORMAT 1
 #define MANIFEST_FILE "manifest.json"
 #define DATA_FILE "data.safetensors"
+#define MAX_STEP ((int64_t)1 << 60) /* of a job; it leaves room to add */
 
 /* A variable's tensors in the data file. */
 enum {
@@ -50,7 +51,7 @@ typedef struct {
     int64_t step;
     int64_t time;       /* seconds since 1970 */
     GHashTable *states; /* rank to GBytes */
-    GArray *variables;  /* of PsSavedVariable */
+    GArray *variables;  /* of PsSavedVariable, by name */
     uint64_t file_size, header_size, header_checksum;
 } PsManifest;
 

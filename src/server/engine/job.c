@@ -65,6 +65,15 @@ static void end_run(PsJob *job)
         job->keeping.holds = false;
 }
 
+void job_await_applied(PsJob *job)
+{
+    while (job->applying) {
+        pthread_mutex_unlock(&job->lock);
+        sched_yield();
+        pthread_mutex_lock(&job->lock);
+    }
+}
+
 void job_empty(PsJob *job, const void *loader, const char *notice)
 {
     PsError fate;
@@ -79,11 +88,7 @@ void job_empty(PsJob *job, const void *loader, const char *notice)
         presence_eject(node->data, &fate);
     if (job->run)
         run_fail(job->run, &fate);
-    while (job->applying) { /* the last step, since the run is over */
-        pthread_mutex_unlock(&job->lock);
-        sched_yield();
-        pthread_mutex_lock(&job->lock);
-    }
+    job_await_applied(job); /* the last step, since the run is over */
     job_settle(job);
     job->identity = 0;
     job->step = 0;
@@ -209,8 +214,7 @@ void job_tidy(PsJob *job)
         PsPart *part = parts->pdata[i];
         if (part_enter(part, &(PsError){0}) != PS_OK)
             continue;
-        table_expire(part->table, TIDYING / parts->len + 1);
-        table_evict(part->table, TIDYING / parts->len / 8 + 1);
+        table_tidy(part->table, TIDYING / parts->len + 1);
         part_leave(part);
     }
 }

@@ -69,6 +69,9 @@ static inline bool job_is_trained(const PsJob *job)
 
 void job_begin_run(PsJob *job, uint64_t number, const PsRules *rules, int64_t step, const uint32_t *gone,
                    size_t n_gone);
+/* Lets go of the lock until no thread is applying a step. */
+void job_await_applied(PsJob *job);
+
 /* Ejects every client with PS_RESTARTED and these words, and frees all that the job has. It is then
  * incomplete, and `loader` is to fill it. This one is called with the job unlocked, while no snapshot can be
  * taken. */

@@ -11,8 +11,6 @@
 #include "server/engine/engine.h"
 #include "server/engine/keeper.h"
 
-#define MAX_STEP ((int64_t)1 << 60)
-
 typedef struct PsSession PsSession;
 
 PsStatus session_new(PsEngine *engine, const char *job, PsTime lease, PsSession **sessionp, PsError *error);

@@ -91,6 +91,7 @@ PsStatus storage_open(PsEngine *engine, PsError *error)
 static PsSnapshot *take_final(PsJob *job, bool full)
 {
     LOCK(&job->lock);
+    job_await_applied(job); /* a trainer that leaves an elastic run closes a step, also during a stop */
     if (full)
         job->keeping.base = (PsBase){0};
     bool worth_it =

@@ -254,6 +254,11 @@ static PsStatus erase(PsJob *job, PsShelf *shelf, PsError *error)
     LOCK(&job->lock);
     job->keeping.loader = NULL;
     job->keeping.incomplete = false;
+
+    /* The next job of this name is another. */
+    job->keeping.n_failures = 0;
+    job->n_dropped = job->n_refused = job->n_overflows = 0;
+    job->last_failure = (PsError){0};
     return PS_OK;
 }
 

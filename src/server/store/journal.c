@@ -6,17 +6,17 @@ void journal_init(PsJournal *journal, PsBudget *budget, const _Atomic int64_t *s
         (PsJournal){1, step, false, PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, .charge = {budget}};
 }
 
-static bool is_overdrawn(const PsJournal *journal)
+bool journal_is_overdrawn(const PsJournal *journal)
 {
     return journal->charge.bytes && journal->charge.budget->used > journal->charge.budget->limit;
 }
 
 void journal_throttle(PsJournal *journal)
 {
-    if (G_LIKELY(!is_overdrawn(journal)))
+    if (G_LIKELY(!journal_is_overdrawn(journal)))
         return;
     LOCK(&journal->lock);
-    while (is_overdrawn(journal))
+    while (journal_is_overdrawn(journal))
         pthread_cond_wait(&journal->drained, &journal->lock);
 }
 

@@ -56,6 +56,9 @@ void journal_init(PsJournal *journal, PsBudget *budget, const _Atomic int64_t *s
 /* Before a write, with no lock of the store held: while the budget is spent, waits for the copies to be
  * saved. */
 void journal_throttle(PsJournal *journal);
+
+/* Whether that would wait. */
+bool journal_is_overdrawn(const PsJournal *journal);
 /* The oldest copies, or NULL. */
 PsCopies *journal_take(PsJournal *journal);
 void journal_release(PsJournal *journal, PsCopies *copies);

@@ -43,8 +43,9 @@ PsStatus table_update(PsTable *table, const int64_t *ids, size_t n_ids, const fl
 /* Evicts down to the row limit, but at most so many rows. In a large table it may leave some for later calls.
  */
 void table_evict(PsTable *table, uint64_t limit);
-/* Call it now and then. Frees expired rows, with about so much effort, counted in rows looked at. */
-void table_expire(PsTable *table, size_t effort);
+/* Call it now and then. Frees expired rows and evicts, with about so much effort, counted in rows looked at.
+ * It never waits for a snapshot's copies to be saved. */
+void table_tidy(PsTable *table, size_t effort);
 
 /* Takes a snapshot some rows further: see tracker_visit(). Returns false at the end. */
 bool table_walk(PsTable *table, PsBatch *batch);

@@ -11,6 +11,15 @@ typedef struct {
     size_t n_seen, n_expired, n_evicted;
 } PsSweep;
 
+/* Removing a row may leave a copy for a snapshot. While there is no room for those, a client's call waits,
+ * and other work is put off. */
+static bool may_sweep(PsTable *table, bool waits)
+{
+    if (waits)
+        journal_throttle(table->tracker->journal);
+    return waits || !journal_is_overdrawn(table->tracker->journal);
+}
+
 /* Sweeps the run at the cursor, and evicts at most so many rows. */
 static PsSweep sweep_run(PsTable *table, uint64_t n_wanted)
 {
@@ -18,7 +27,6 @@ static PsSweep sweep_run(PsTable *table, uint64_t n_wanted)
     uint32_t number = sweeper->cursor < table->slabs.end ? sweeper->cursor : 0;
     sweeper->cursor = slabs_run_end(&table->slabs, number);
     PsSweep sweep = {sweeper->cursor - number};
-    journal_throttle(table->tracker->journal);
     PsStripe *stripe = stripe_of_row(table, number);
     pthread_mutex_lock(&stripe->lock);
     for (PsMoment now = table_now(table); number < sweeper->cursor; number++) {
@@ -65,17 +73,15 @@ static void find_stale_tick(PsTable *table)
     table->sweeper.n_in_vain = 0;
 }
 
-void table_evict(PsTable *table, uint64_t limit)
+static void evict(PsTable *table, uint64_t limit, bool waits)
 {
-    if (table->n_rows <= table->max_rows)
-        return;
     PsSweeper *sweeper = &table->sweeper;
-    LOCK(&sweeper->lock);
     /* Only what is over now, so that a caller does not go on working for those who add rows meanwhile. */
     uint64_t n_rows = table->n_rows, n_over = MIN(n_rows - MIN(n_rows, table->max_rows), limit);
     /* A long stretch of rows in use is crossed by several calls, so that none of them stalls. */
     uint64_t patience = MAX(MIN_PATIENCE, 32 * limit);
-    for (uint64_t n_in_vain = 0; n_over && table->n_rows > table->max_rows && n_in_vain < patience;) {
+    for (uint64_t n_in_vain = 0;
+         n_over && table->n_rows > table->max_rows && n_in_vain < patience && may_sweep(table, waits);) {
         if (!sweeper->n_evictable || sweeper->n_in_vain > table->slabs.end)
             find_stale_tick(table);
         PsSweep sweep = sweep_run(table, MIN(n_over, sweeper->n_evictable));
@@ -86,8 +92,16 @@ void table_evict(PsTable *table, uint64_t limit)
     }
 }
 
+void table_evict(PsTable *table, uint64_t limit)
+{
+    if (table->n_rows <= table->max_rows)
+        return;
+    LOCK(&table->sweeper.lock);
+    evict(table, limit, true);
+}
+
 /* A pass begins when an eighth of a row's life has gone by since the last, or with `settled` any step. */
-static void expire(PsTable *table, size_t effort, bool settled)
+static void expire(PsTable *table, size_t effort, bool settled, bool waits)
 {
     PsSweeper *sweeper = &table->sweeper;
     int64_t step = *table->tracker->journal->step;
@@ -96,27 +110,29 @@ static void expire(PsTable *table, size_t effort, bool settled)
         sweeper->pass_step = step;
         sweeper->pass_left = table->slabs.end;
     }
-    for (size_t spent = 0; sweeper->pass_left && spent < effort;) {
+    for (size_t spent = 0; sweeper->pass_left && spent < effort && may_sweep(table, waits);) {
         PsSweep sweep = sweep_run(table, 0);
         spent += sweep.n_seen + REMOVAL_EFFORT * sweep.n_expired;
     }
 }
 
-void table_expire(PsTable *table, size_t effort)
+void table_tidy(PsTable *table, size_t effort)
 {
-    if (!table->format.step_at)
-        return;
     PsSweeper *sweeper = &table->sweeper;
-    LOCK(&sweeper->lock);
+    if (pthread_mutex_trylock(&sweeper->lock) != 0)
+        return; /* a call is at that work, and may be waiting for the disk */
     int64_t step = *table->tracker->journal->step;
-    expire(table, effort, step == sweeper->last_step);
+    if (table->format.step_at)
+        expire(table, effort, step == sweeper->last_step, false);
     sweeper->last_step = step;
+    evict(table, effort / REMOVAL_EFFORT + 1, false);
+    pthread_mutex_unlock(&sweeper->lock);
 }
 
 void table_make_up_for(PsTable *table, size_t n_added)
 {
     if (table->format.step_at && pthread_mutex_trylock(&table->sweeper.lock) == 0) {
-        expire(table, 2 * (size_t)REMOVAL_EFFORT * n_added, false);
+        expire(table, 2 * (size_t)REMOVAL_EFFORT * n_added, false, true);
         pthread_mutex_unlock(&table->sweeper.lock);
     }
     table_evict(table, 2 * n_added);

@@ -10,9 +10,12 @@
 
 static atomic_uint n_sending;
 
+/* It has no default, so that the compiler asks for each new status. */
 static grpc_status_code code_of(PsStatus status)
 {
     switch (status) {
+    case PS_OK:
+        return GRPC_STATUS_OK;
     case PS_INVALID:
     case PS_NOT_FINITE:
     case PS_PROTOCOL:
@@ -35,16 +38,23 @@ static grpc_status_code code_of(PsStatus status)
     case PS_STOPPED:
     case PS_UNAVAILABLE:
     case PS_BUSY:
+    case PS_INJECTED:
         return GRPC_STATUS_UNAVAILABLE;
     case PS_TRAINER_LOST:
     case PS_EXPELLED:
     case PS_RESTARTED:
+    case PS_PEER_GONE:
+    case PS_ABORTED:
         return GRPC_STATUS_ABORTED;
     case PS_CORRUPT:
         return GRPC_STATUS_DATA_LOSS;
-    default:
-        return GRPC_STATUS_INTERNAL;
+    case PS_HANDLER_FAILED:
+        return GRPC_STATUS_UNKNOWN;
+    case PS_IO:
+    case PS_PENDING:
+        break;
     }
+    return GRPC_STATUS_INTERNAL;
 }
 
 static PsTag *expect(PsRpc *rpc, PsRpcEvent event)
