@@ -59,7 +59,8 @@ int main(int argc, char **argv)
         join_mpi(&process, &shard, &error) != PS_OK)
         return fail(&error, 1);
     if (settings_place(&settings, process.mpi ? &shard : NULL, &error) != PS_OK ||
-        gate_load(&gate, settings.token_files, &error) != PS_OK || tls_load(&tls, &settings, &error) != PS_OK)
+        gate_load(&gate, settings.token_files, &error) != PS_OK ||
+        tls_load(&tls, &settings.tls, &error) != PS_OK)
         return fail(&error, 2);
     if (settings.check_config) {
         printf("%s: ok\n", settings.config ?: "the settings");

@@ -34,7 +34,8 @@ static PsStatus load_again(const PsProcess *process, PsError *error)
     if (gate_is_open(&fresh) && !gate_is_open(process->gate))
         return error_set(error, PS_INVALID,
                          "with no file of tokens everybody would be admitted, which needs a restart");
-    TRY(tls_load(process->tls, &settings, error)); /* the last that can fail, so that it is all or nothing */
+    TRY(tls_load(process->tls, &settings.tls,
+                 error)); /* the last that can fail, so that it is all or nothing */
     gate_swap(process->gate, &fresh);
     log_set_level(settings.log_level);
     return PS_OK;
@@ -123,7 +124,7 @@ static PsStatus serve(const PsProcess *process, PsService *service, PsError *err
 {
     const PsSettings *settings = process->settings;
     g_autoptr(PsRingServer) rings = NULL;
-    TRY(ring_server_start(service->peers, (unsigned)settings->n_threads, &rings, error));
+    TRY(ring_server_start(service->peers, service->n_threads, &rings, error));
     if (settings->transports.places[TRANSPORT_SHM])
         TRY(ring_server_listen(rings, error));
     g_autoptr(PsMetrics) metrics = NULL;
@@ -132,7 +133,9 @@ static PsStatus serve(const PsProcess *process, PsService *service, PsError *err
         fprintf(stderr, "metrics on %s\n", metrics_address(metrics));
     }
     PsServer *server = NULL;
-    TRY(server_start(service, process->tls, &server, error));
+    PsServerOptions options = {settings->listen, process->tls, settings->max_message,
+                               settings->transport_memory};
+    TRY(server_start(service, &options, &server, error));
     if (process->mpi)
         process->mpi->serve((PsMpiServer){ring_server_adopt, on_deserted, rings});
     fprintf(stderr, "listening on %s\n", server_address(server));
@@ -152,7 +155,7 @@ static PsStatus restore_and_serve(const PsProcess *process, PsError *error)
     const PsSettings *settings = process->settings;
     g_autoptr(PsService) service = service_new(settings->shard, settings->memory);
     PsEngine *engine = service->engine;
-    service->settings = settings;
+    service->n_threads = (unsigned)settings->n_threads;
     engine->stopwatch = g_get_monotonic_time;
     if (settings->paddle)
         service->paddle = paddle_new(engine, settings->paddle, (uint32_t)settings->n_paddle_trainers,

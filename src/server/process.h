@@ -5,7 +5,7 @@
 #include <signal.h>
 
 #include "common/mpi_module.h"
-#include "server/frontend/grpc/tls.h"
+#include "server/settings.h"
 
 typedef struct {
     char **argv; /* to be read again at a reload */

@@ -108,9 +108,9 @@ static const PsKey keys[] = {
     {"max-parked", &key_count, AT(limits.parked), "4194304", "The most calls that wait for other trainers", 1,
      1u << 30},
 
-    {"tls-cert", &key_file, AT(tls_cert), NULL, "Speak TLS, with this chain of certificates in PEM"},
-    {"tls-key", &key_file, AT(tls_key), NULL, "The private key of that certificate, in PEM"},
-    {"tls-client-ca", &key_file, AT(tls_client_ca), NULL,
+    {"tls-cert", &key_file, AT(tls.cert), NULL, "Speak TLS, with this chain of certificates in PEM"},
+    {"tls-key", &key_file, AT(tls.key), NULL, "The private key of that certificate, in PEM"},
+    {"tls-client-ca", &key_file, AT(tls.client_ca), NULL,
      "Admit only clients with a certificate from one of these"},
     {"read-tokens", &key_file, AT(token_files[ROLE_READ]), NULL, "Tokens, one a line, that may read"},
     {"train-tokens", &key_file, AT(token_files[ROLE_TRAIN]), NULL,
@@ -227,7 +227,7 @@ static bool wants_mpi(void)
 
 static PsStatus check_pairs(const PsSettings *settings, PsError *error)
 {
-    if (!settings->tls_cert != !settings->tls_key || (settings->tls_client_ca && !settings->tls_cert))
+    if (!settings->tls.cert != !settings->tls.key || (settings->tls.client_ca && !settings->tls.cert))
         return error_set(error, PS_INVALID, "TLS needs both --tls-cert and --tls-key");
     if (!settings->paddle != !settings->n_paddle_trainers)
         return error_set(error, PS_INVALID, "--paddle and --paddle-trainers go together");
@@ -270,7 +270,7 @@ static PsStatus check_safety(const PsSettings *settings, PsError *error)
             error, PS_INVALID,
             "Paddle's trainers have no TLS and no tokens, so serving them on %s needs --insecure",
             settings->listen);
-    if (!settings->tls_cert || (!settings->tls_client_ca && !has_tokens))
+    if (!settings->tls.cert || (!settings->tls.client_ca && !has_tokens))
         return error_set(
             error, PS_INVALID,
             "%s is beyond loopback, which needs TLS (--tls-cert and --tls-key) and a way to identify "

@@ -6,13 +6,9 @@
 #include "server/declarations.h"
 #include "server/engine/limits.h"
 #include "server/frontend/gate.h"
+#include "server/frontend/grpc/tls.h"
+#include "server/frontend/paddle/phases.h"
 #include "server/log.h"
-
-typedef enum {
-    PADDLE_OFF,
-    PADDLE_2018,
-    PADDLE_1X,
-} PsPaddleEra;
 
 typedef struct {
     char *listen; /* this and the shard are empty unless they are given, until settings_place() */
@@ -26,7 +22,7 @@ typedef struct {
     GLogLevelFlags log_level;
     PsLogFormat log_format;
     char *metrics; /* an address, or NULL */
-    char *tls_cert, *tls_key, *tls_client_ca;
+    PsTlsFiles tls;
     char *token_files[N_ROLES];
     bool insecure, exit_when_done;
     PsPaddleEra paddle;

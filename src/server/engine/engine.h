@@ -7,6 +7,12 @@
 
 #define DEFAULT_JOB "default"
 
+/* A request may leave the name empty. */
+static inline const char *job_or_default(const char *name)
+{
+    return *name ? name : DEFAULT_JOB;
+}
+
 typedef struct PsEngine {
     PsShard shard;
     PsBudget budget;

@@ -2,7 +2,7 @@
 
 PsStatus session_new(PsEngine *engine, const char *job, PsTime lease, PsSession **sessionp, PsError *error)
 {
-    job = *job ? job : DEFAULT_JOB;
+    job = job_or_default(job);
     TRY(text_check_name("job", job, error));
     PsSession *session = g_new(PsSession, 1);
     *session = (PsSession){

@@ -43,7 +43,6 @@ struct PsSession {
     bool pending;
     uint64_t n_changes_seen;
     PsTime applying_since; /* to join; NEVER if it is not */
-    int64_t applying_rank;
     char *awaited_variable;
     bool awaits_members;
 };

@@ -9,7 +9,6 @@
 
 #define CREDIT (16 * MIB)
 #define HELLO_TIMEOUT (10 * SECOND)
-#define MAX_FREE_PAYLOAD (8 * KIB) /* a step or a read may wait also when the budget is spent */
 
 typedef struct {
     GList node;

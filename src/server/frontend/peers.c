@@ -130,7 +130,7 @@ PsStatus peers_admit(PsPeers *peers, const char *token, PsRole *rolep, PsError *
 
 static PsStatus report_restart(PsEngine *engine, const char *job_name, PsError *error)
 {
-    PsJob *job = engine_find_job(engine, *job_name ? job_name : DEFAULT_JOB);
+    PsJob *job = engine_find_job(engine, job_or_default(job_name));
     if (job) {
         LOCK(&job->lock);
         if (job_is_trained(job))
@@ -189,7 +189,7 @@ static PsStatus find_or_add(PsPeers *peers, const Ps__V1__Hello *hello, PsOrigin
         *peer = (PsPeer){
             .lock = PTHREAD_MUTEX_INITIALIZER,
             .session = session,
-            .job = g_strdup(*hello->job ? hello->job : DEFAULT_JOB),
+            .job = g_strdup(job_or_default(hello->job)),
             .rank = -1,
             .id = hello->client,
         };

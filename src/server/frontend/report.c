@@ -87,7 +87,7 @@ static GBytes *pack_with_job(Ps__V1__StatusReply reply, PsJob *job, PsTime now)
 GBytes *report_status(PsPeers *peers, const char *job_name)
 {
     PsEngine *engine = peers->engine;
-    job_name = *job_name ? job_name : DEFAULT_JOB;
+    job_name = job_or_default(job_name);
     g_autoptr(GArray) clients = peers_list(peers, job_name, MAX_LISTED_CLIENTS);
     g_autofree Ps__V1__Client **listed = g_new(Ps__V1__Client *, clients->len);
     for (size_t i = 0; i < clients->len; i++)

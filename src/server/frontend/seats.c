@@ -61,7 +61,7 @@ PsStatus seats_take(PsSeats *seats, const char *job, const Ps__V1__Trainer *trai
         TRY(message_to_rules(trainer->rules, &rules, error));
         TRY(rules_check(&rules, trainer->rank, error));
     }
-    g_autofree char *key = trainer ? g_strdup_printf("%u %s", trainer->rank, *job ? job : DEFAULT_JOB) : NULL;
+    g_autofree char *key = trainer ? g_strdup_printf("%u %s", trainer->rank, job_or_default(job)) : NULL;
 
     LOCK(&seats->lock);
     PsSeat *seat = key ? g_hash_table_lookup(seats->by_key, key) : NULL;

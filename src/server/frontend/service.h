@@ -5,7 +5,6 @@
 #include "server/frontend/paddle/phases.h"
 #include "server/frontend/peers.h"
 #include "server/frontend/seats.h"
-#include "server/settings.h"
 
 #define TICK (100 * MILLISECOND)
 
@@ -14,8 +13,8 @@ typedef struct {
     PsPeers *peers;
     PsSeats *seats;
     PsOutcomes *outcomes;
-    const PsSettings *settings; /* set by whoever gives it sockets */
-    PsPaddle *paddle;           /* likewise; NULL unless Paddle's trainers are served */
+    unsigned n_threads; /* of each server; set by whoever gives it sockets */
+    PsPaddle *paddle;   /* likewise; NULL unless Paddle's trainers are served */
 } PsService;
 
 PsService *service_new(PsShard shard, size_t memory);

@@ -1,4 +1,3 @@
-#include "server/frontend/meter.h"
 #include "server/frontend/unary_methods.h"
 
 const PsUnaryMethod *unary_find_method(const char *name)
@@ -27,12 +26,7 @@ PsStatus unary_admit(PsUnary *unary, const char *token, PsError *error)
 
 PsStatus unary_read_request(PsUnary *unary, PsReader bytes, PsError *error)
 {
-    size_t size = unary->request_size = bytes.size;
-    g_autofree uint8_t *packed = g_try_malloc(size + 1);
-    if (!packed)
-        return error_no_memory(error, size);
-    reader_read(&bytes, packed, size);
-    unary->request = message_unpack(unary->method->request, packed, size, error);
+    unary->request = intake_read(&unary->intake, unary->method->request, bytes, error);
     if (!unary->request)
         return error->status;
     if (field_of(unary->request, "trainer"))
@@ -49,19 +43,6 @@ static PsStatus name_variable(const PsUnary *unary, PsError *error)
                : error->status;
 }
 
-static PsStatus park(PsUnary *unary, PsError *error)
-{
-    PsEngine *engine = unary->seats->engine;
-    if (unary->parked)
-        return PS_PENDING;
-    unary->charge.budget = &engine->budget;
-    if ((unary->request_size > 8 * KIB && charge_add(&unary->charge, unary->request_size, error) != PS_OK) ||
-        meter_park(engine->limits.parked, error) != PS_OK)
-        return error_prefix(error, "it has to wait");
-    unary->parked = true;
-    return PS_PENDING;
-}
-
 static PsStatus attempt(void *object, PsError *error)
 {
     PsUnary *unary = object;
@@ -74,7 +55,7 @@ static PsStatus attempt(void *object, PsError *error)
         status = unary->method->run(unary, error);
     session_watch(seat->session, &unary->waiter);
     if (status == PS_PENDING)
-        status = park(unary, error);
+        status = intake_park(&unary->intake, unary->seats->engine, error);
     unary->vacate |= status_is_fatal(status); /* the trainer has been told, and may join again */
     return status == PS_OK || status == PS_PENDING ? status : name_variable(unary, error);
 }
@@ -88,7 +69,7 @@ PsStatus unary_attempt(PsUnary *unary, PsError *error)
     /* Trainers run the same code, so they are likely to count their requests alike. */
     int rank = unary->seat->is_trainer ? (int)unary->seat->rank : -1;
     g_autofree char *key =
-        g_strdup_printf("%s %d %s\n%s", unary->method->name, rank, *job ? job : DEFAULT_JOB, id);
+        g_strdup_printf("%s %d %s\n%s", unary->method->name, rank, job_or_default(job), id);
     return outcomes_once(unary->outcomes, key, unary->seats->engine->now, attempt, unary, error);
 }
 
@@ -102,17 +83,12 @@ PsStatus unary_time_out(PsUnary *unary, PsError *error)
 
 void unary_count(const PsUnary *unary, PsStatus status, PsTime arrived_at)
 {
-    meter_count_call(unary->method->op, status, arrived_at);
-    meter_count_bytes(TRANSPORT_GRPC, unary->request_size, unary->reply ? g_bytes_get_size(unary->reply) : 0);
+    intake_count(&unary->intake, unary->method->op, status, arrived_at, unary->reply);
 }
 
 void unary_clear(PsUnary *unary)
 {
-    if (unary->parked)
-        meter_unpark();
-    unary->parked = false;
-    if (unary->charge.bytes)
-        charge_release(&unary->charge);
+    intake_clear(&unary->intake);
     PsSeat *seat = g_steal_pointer(&unary->seat);
     if (seat) {
         pthread_mutex_lock(&seat->lock);

@@ -2,7 +2,7 @@
  * socket. Its transport owns it, and lets one thread at a time use it. */
 #pragma once
 
-#include "common/reader.h"
+#include "server/frontend/intake.h"
 #include "server/frontend/outcomes.h"
 #include "server/frontend/peers.h"
 #include "server/frontend/seats.h"
@@ -16,9 +16,7 @@ typedef struct {
     PsOutcomes *outcomes;
     PsRole role;
     void *request;
-    size_t request_size;
-    PsCharge charge; /* for that, while it waits */
-    bool parked;
+    PsIntake intake;
     PsSeat *seat;
     PsWaiter waiter;
     bool vacate;     /* the seat, at the end */

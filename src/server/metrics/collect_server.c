@@ -79,7 +79,7 @@ void collect_service(PsPage *page, PsService *service)
     page_put(page, METRIC_MEMORY_USED, "", (double)engine->budget.used);
     page_put(page, METRIC_MEMORY_BUDGET, "", (double)engine->budget.limit);
     page_put(page, METRIC_KEEPS_CHECKPOINTS, "", engine->storage.directory != NULL);
-    page_put(page, METRIC_THREADS, "", (double)service->settings->n_threads);
+    page_put(page, METRIC_THREADS, "", service->n_threads);
 
     PsMeterReading reading;
     meter_read(&reading);

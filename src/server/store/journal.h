@@ -33,7 +33,7 @@ typedef struct {
     _Atomic uint32_t counted, taken; /* its thread has passed the units below these */
     _Atomic uint64_t n_keys, n_elements;
     size_t index;          /* among the snapshot's parts */
-    struct PsCopies *open; /* these two are guarded by the journal's lock */
+    struct PsCopies *open; /* this and the index are guarded by the journal's lock */
 } PsTracker;
 
 typedef struct PsCopies {

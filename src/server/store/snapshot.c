@@ -36,8 +36,8 @@ void snapshot_free(PsSnapshot *snapshot)
 {
     for (size_t i = 0; i < snapshot->parts->len; i++) {
         tracker_stop(&((PsPart *)snapshot->parts->pdata[i])->tracker);
-        g_array_unref(
-            take_removed(snapshot, snapshot->parts->pdata[i])); /* if it failed before it came to that */
+        /* It may have failed before it came to that. */
+        g_array_unref(take_removed(snapshot, snapshot->parts->pdata[i]));
     }
     for (PsCopies *copies; (copies = journal_take(snapshot->journal));)
         journal_release(snapshot->journal, copies);

@@ -29,8 +29,8 @@ PsStatus table_expect(PsTable *table, uint64_t n_rows, PsError *error);
 void table_read(PsTable *table, const int64_t *ids, size_t n_ids, float *rows, uint8_t *found, bool zeros);
 
 /* Fails if the rows that these ids lack would not fit the budget, less a reserve with which a full server
- * still takes clients and their gradients. The writes below do not ask again, so that
- * a batch or a step is never cut in half; they fail only if the system has no memory. */
+ * still takes clients and their gradients. The writes below do not ask again, so that a batch or a step is
+ * never cut in half; they fail only if the system has no memory. */
 PsStatus table_check_room(PsTable *table, const int64_t *ids, size_t n_ids, PsError *error);
 /* Likewise, but it may use the reserve, so that the checkpoint of a full server loads. */
 PsStatus table_check_load(PsTable *table, const int64_t *ids, size_t n_ids, PsError *error);

@@ -107,6 +107,8 @@ void rpc_receive(PsRpc *rpc)
 
 PsStatus rpc_read(PsRpc *rpc, PsReader *reader, PsError *error)
 {
+    if (!rpc->received)
+        return error_set(error, PS_PROTOCOL, "the call has no request");
     return glue_read(rpc->received, rpc->pieces, reader, error);
 }
 
@@ -199,7 +201,6 @@ static void stop_nothing(PsRpc *rpc)
 {
 }
 
-/* The first that fits a method's path serves it. A path that ends with a slash stands for a whole service. */
 static const struct {
     const char *path;
     const PsRpcKind *kind;
@@ -213,8 +214,7 @@ static const PsRpcKind *kind_of(const PsService *service, const char *method)
 {
     static const PsRpcKind unknown = {refuse, stop_nothing};
     for (size_t i = 0; i < G_N_ELEMENTS(kinds); i++)
-        if (g_str_has_suffix(kinds[i].path, "/") ? g_str_has_prefix(method, kinds[i].path)
-                                                 : g_str_equal(method, kinds[i].path))
+        if (g_str_equal(method, kinds[i].path))
             return kinds[i].kind;
     if (service->paddle && paddle_find_method(method) < N_PADDLE_METHODS)
         return &rpc_kind_paddle;

@@ -5,8 +5,6 @@
 
 static PsStatus take_request(PsRpc *rpc, PsPaddleCall *call, PsError *error)
 {
-    if (!rpc->received)
-        return error_set(error, PS_PROTOCOL, "the call has no request");
     PsReader request;
     TRY(rpc_read(rpc, &request, error));
     TRY(paddle_call_read(call, request, error));

@@ -22,8 +22,6 @@ static PsStatus begin(PsRpc *rpc, PsError *error)
 
 static PsStatus take_request(PsRpc *rpc, PsUnary *unary, PsError *error)
 {
-    if (!rpc->received)
-        return error_set(error, PS_PROTOCOL, "the call has no request");
     PsReader request;
     TRY(rpc_read(rpc, &request, error));
     TRY(unary_read_request(unary, request, error));

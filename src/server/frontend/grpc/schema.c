@@ -30,7 +30,7 @@ PsSchema *schema_new(const PsService *service)
         const ProtobufCBinaryData *bytes = &schema->set->files[f];
         Outline__File *file = unpack_own(&outline__file__descriptor, bytes->data, bytes->len);
         g_ptr_array_add(schema->files, file);
-        bool served = service->settings->paddle || !g_str_equal(file->package, "sendrecv");
+        bool served = service->paddle || !g_str_equal(file->package, "sendrecv");
         for (size_t i = 0; served && i < file->n_services; i++)
             g_ptr_array_add(schema->services, g_strjoin(".", file->package, file->services[i]->name, NULL));
     }

@@ -17,7 +17,6 @@ typedef struct {
 
 struct PsServer {
     PsService *service;
-    PsTls *tls;
     PsListener listener;
     char *address;
     grpc_server *grpc;
@@ -120,17 +119,17 @@ static void *serve(void *object)
     return NULL;
 }
 
-static grpc_server *create_grpc_server(const PsSettings *settings)
+static grpc_server *create_grpc_server(const PsServerOptions *options)
 {
     PsGrpcArgs args;
-    glue_args_init(&args, settings->max_message);
+    glue_args_init(&args, options->max_message);
     glue_args_add(&args, GRPC_ARG_ALLOW_REUSEPORT, 0);
     glue_args_add(&args, GRPC_ARG_MAX_CONCURRENT_STREAMS, 4096);
     glue_args_add(&args, GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, 5000);
     glue_args_add(&args, GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);
     /* gRPC keeps a connection's largest buffers until a quota makes it give them back. */
     grpc_resource_quota *quota = grpc_resource_quota_create("psd");
-    grpc_resource_quota_resize(quota, settings->transport_memory);
+    grpc_resource_quota_resize(quota, options->memory);
     args.items[args.list.num_args++] = (grpc_arg){
         GRPC_ARG_POINTER, GRPC_ARG_RESOURCE_QUOTA, {.pointer = {quota, grpc_resource_quota_arg_vtable()}}};
     grpc_server *server = grpc_server_create(&args.list, NULL);
@@ -169,16 +168,16 @@ static void log_line(const char *message)
     g_warning("gRPC: %s", message);
 }
 
-static PsStatus bind_port(PsServer *server, const char *address, PsError *error)
+static PsStatus bind_port(PsServer *server, const PsServerOptions *options, PsError *error)
 {
-    TRY(listener_claim(&server->listener, address, error));
+    TRY(listener_claim(&server->listener, options->address, error));
     glue_divert_log(log_line);
     grpc_init();
-    server->grpc = create_grpc_server(server->service->settings);
+    server->grpc = create_grpc_server(options);
     int port = -1;
     for (size_t i = 0; port && i < server->listener.hosts->len; i++) {
         g_autofree char *target = listener_target(&server->listener, i);
-        grpc_server_credentials *credentials = tls_credentials(server->tls);
+        grpc_server_credentials *credentials = tls_credentials(options->tls);
         port = grpc_server_add_http2_port(server->grpc, target, credentials);
         grpc_server_credentials_release(credentials);
     }
@@ -188,15 +187,12 @@ static PsStatus bind_port(PsServer *server, const char *address, PsError *error)
     return PS_OK;
 }
 
-PsStatus server_start(PsService *service, PsTls *tls, PsServer **serverp, PsError *error)
+PsStatus server_start(PsService *service, const PsServerOptions *options, PsServer **serverp, PsError *error)
 {
-    const PsSettings *settings = service->settings;
-    unsigned n_threads = (unsigned)settings->n_threads;
-    const char *address = settings->listen;
+    unsigned n_threads = service->n_threads;
     PsServer *server = g_new(PsServer, 1);
     *server = (PsServer){
         .service = service,
-        .tls = tls,
         .n_awake = n_threads,
         .n_threads = n_threads,
         .threads = g_new(pthread_t, n_threads),
@@ -204,9 +200,9 @@ PsStatus server_start(PsService *service, PsTls *tls, PsServer **serverp, PsErro
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .idle = PTHREAD_COND_INITIALIZER,
     };
-    if (bind_port(server, address, error) != PS_OK) {
+    if (bind_port(server, options, error) != PS_OK) {
         free_server(server);
-        return error_prefix(error, "cannot listen on %s", address);
+        return error_prefix(error, "cannot listen on %s", options->address);
     }
     start_threads(server);
     *serverp = server;

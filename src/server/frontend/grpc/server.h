@@ -7,7 +7,14 @@
 
 typedef struct PsServer PsServer;
 
-PsStatus server_start(PsService *service, PsTls *tls, PsServer **serverp, PsError *error);
+typedef struct {
+    const char *address; /* as for listener_claim() */
+    PsTls *tls;
+    size_t max_message;
+    size_t memory; /* that gRPC may hold for all connections */
+} PsServerOptions;
+
+PsStatus server_start(PsService *service, const PsServerOptions *options, PsServer **serverp, PsError *error);
 /* Where it listens, with the port that was picked. */
 const char *server_address(const PsServer *server);
 /* Whether some answer has not left yet. */

@@ -7,10 +7,6 @@
 void *standard_read(PsRpc *rpc, const ProtobufCMessageDescriptor *type, PsError *error)
 {
     PsReader reader;
-    if (!rpc->received) {
-        error_format(error, PS_PROTOCOL, "the call has no request");
-        return NULL;
-    }
     if (rpc_read(rpc, &reader, error) != PS_OK)
         return NULL;
     uint8_t bytes[MAX_REQUEST];

@@ -27,19 +27,18 @@ static void replace(char **kept, char **fresh)
     *kept = g_steal_pointer(fresh);
 }
 
-PsStatus tls_load(PsTls *tls, const PsSettings *settings, PsError *error)
+PsStatus tls_load(PsTls *tls, const PsTlsFiles *files, PsError *error)
 {
     g_autofree char *chain = NULL, *key = NULL, *client_roots = NULL;
-    if (settings->tls_client_ca)
-        TRY(textfile_read(settings->tls_client_ca, &client_roots, error));
-    if (settings->tls_cert) {
-        TRY(textfile_read(settings->tls_cert, &chain, error));
-        TRY(textfile_read(settings->tls_key, &key, error));
+    if (files->client_ca)
+        TRY(textfile_read(files->client_ca, &client_roots, error));
+    if (files->cert) {
+        TRY(textfile_read(files->cert, &chain, error));
+        TRY(textfile_read(files->key, &key, error));
         bool expired = false;
-        TRY(pem_check(settings->tls_cert, settings->tls_key, settings->tls_client_ca, &expired, error));
+        TRY(pem_check(files->cert, files->key, files->client_ca, &expired, error));
         if (expired)
-            g_warning("the certificate in %s has expired, so clients will refuse this server",
-                      settings->tls_cert);
+            g_warning("the certificate in %s has expired, so clients will refuse this server", files->cert);
     }
     LOCK(&tls->lock);
     if (tls->generation && (!chain != !tls->chain || !client_roots != !tls->client_roots))

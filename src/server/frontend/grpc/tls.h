@@ -2,7 +2,10 @@
 #pragma once
 
 #include "common/grpc_glue.h"
-#include "server/settings.h"
+
+typedef struct {
+    char *cert, *key, *client_ca; /* paths, or NULL */
+} PsTlsFiles;
 
 typedef struct {
     pthread_mutex_t lock;
@@ -13,7 +16,7 @@ typedef struct {
 
 void tls_init(PsTls *tls);
 /* After a failure the certificates are as they were. A reload cannot turn TLS, or mutual TLS, on or off. */
-PsStatus tls_load(PsTls *tls, const PsSettings *settings, PsError *error);
+PsStatus tls_load(PsTls *tls, const PsTlsFiles *files, PsError *error);
 /* After the server. */
 void tls_clear(PsTls *tls);
 

@@ -1,7 +1,7 @@
 #include "server/frontend/paddle/call.h"
 
+#include "common/frame.h"
 #include "common/vector.h"
-#include "server/frontend/meter.h"
 #include "server/frontend/paddle/tensors.h"
 
 static PsStatus open_variable(PsPaddleCall *call, const char *name, PsPart **partp, PsError *error)
@@ -174,7 +174,6 @@ static PsStatus log_failure(const PsError *error)
 
 PsStatus paddle_call_read(PsPaddleCall *call, PsReader bytes, PsError *error)
 {
-    call->request_size = bytes.size;
     if (paddle_request_parse(&call->request, call->method, bytes, error) != PS_OK ||
         session_new(call->paddle->engine, DEFAULT_JOB, MAX_LEASE, &call->place.observer, error) != PS_OK)
         return log_failure(error);
@@ -195,23 +194,12 @@ static PsStatus attempt(PsPaddleCall *call, PsError *error)
     return servers[call->request.asks].serve(call, error);
 }
 
-static PsStatus park(PsPaddleCall *call, PsError *error)
-{
-    PsEngine *engine = call->paddle->engine;
-    call->charge.budget = &engine->budget;
-    if ((call->request_size > 8 * KIB && charge_add(&call->charge, call->request_size, error) != PS_OK) ||
-        meter_park(engine->limits.parked, error) != PS_OK)
-        return error_prefix(error, "it has to wait");
-    call->parked = true;
-    return PS_PENDING;
-}
-
 PsStatus paddle_call_attempt(PsPaddleCall *call, PsError *error)
 {
     PsStatus status = attempt(call, error);
     session_watch(call->place.observer, &call->waiter);
-    if (status == PS_PENDING && !call->parked)
-        status = park(call, error);
+    if (status == PS_PENDING)
+        status = intake_park(&call->request.intake, call->paddle->engine, error);
     if (status == PS_OK || status == PS_PENDING)
         return status;
     if (call->place.waits)
@@ -233,17 +221,11 @@ PsStatus paddle_call_time_out(PsPaddleCall *call, PsError *error)
 void paddle_call_count(const PsPaddleCall *call, PsStatus status, PsTime arrived_at)
 {
     PsOp op = call->request.sparse ? OP_SEND_ROWS : servers[call->request.asks].op;
-    meter_count_call(call->place.observer ? op : 0, status, arrived_at);
-    meter_count_bytes(TRANSPORT_GRPC, call->request_size, call->reply ? g_bytes_get_size(call->reply) : 0);
+    intake_count(&call->request.intake, call->place.observer ? op : 0, status, arrived_at, call->reply);
 }
 
 void paddle_call_clear(PsPaddleCall *call)
 {
-    if (call->parked)
-        meter_unpark();
-    call->parked = false;
-    if (call->charge.bytes)
-        charge_release(&call->charge);
     if (call->place.observer)
         session_unwatch(call->place.observer, &call->waiter);
     if (call->place.waits)

@@ -12,9 +12,7 @@ typedef struct {
     PsWaiter waiter;
     PsPaddleRequest request;
     PsPaddlePlace place;
-    size_t request_size;
-    bool parked;
-    PsCharge charge; /* for the request, while it is parked */
+
     uint64_t ticket; /* of its checkpoint */
     PsTableFile *file;
     GBytes *reply; /* NULL stands for an empty message */

@@ -7,7 +7,12 @@
 #pragma once
 
 #include "server/engine/session.h"
-#include "server/settings.h"
+
+typedef enum {
+    PADDLE_OFF,
+    PADDLE_2018,
+    PADDLE_1X,
+} PsPaddleEra;
 
 typedef enum {
     TURN_SEND, /* gradients, ended by the batch barriers */

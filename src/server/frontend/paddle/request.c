@@ -1,8 +1,5 @@
 #include "server/frontend/paddle/request.h"
 
-#include "common/message.h"
-#include "server/store/budget.h"
-
 #define PADDLE_PATH "/sendrecv.SendRecvService/"
 #define NO_BARRIER_SUFFIX "@WITHOUT_BARRIER@RECV"
 #define MAX_PATH 1024
@@ -164,13 +161,8 @@ PsPaddleMethod paddle_find_method(const char *path)
 PsStatus paddle_request_parse(PsPaddleRequest *request, PsPaddleMethod method, PsReader bytes, PsError *error)
 {
     *request = (PsPaddleRequest){.trainer = -1};
-    size_t size = bytes.size;
-    g_autofree uint8_t *packed = g_try_malloc(size + 1);
-    if (!packed)
-        return error_no_memory(error, size);
-    reader_read(&bytes, packed, size);
     const Sendrecv__VariableMessage *message = request->message =
-        message_unpack(&sendrecv__variable_message__descriptor, packed, size, error);
+        intake_read(&request->intake, &sendrecv__variable_message__descriptor, bytes, error);
     if (!message)
         return error->status;
     TRY(text_check_name("variable", message->varname, error));
@@ -181,5 +173,6 @@ PsStatus paddle_request_parse(PsPaddleRequest *request, PsPaddleMethod method, P
 
 void paddle_request_clear(PsPaddleRequest *request)
 {
+    intake_clear(&request->intake);
     g_clear_pointer(&request->message, message_free);
 }

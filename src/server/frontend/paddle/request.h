@@ -2,9 +2,8 @@
  * socket and no engine. The caller owns the request, and lets one thread at a time use it. */
 #pragma once
 
-#include "common/reader.h"
-#include "common/text.h"
 #include "sendrecv.pb-c.h"
+#include "server/frontend/intake.h"
 
 typedef enum {
     PADDLE_SEND_VARIABLE,
@@ -28,6 +27,7 @@ typedef enum {
 } PsPaddleAsk;
 
 typedef struct {
+    PsIntake intake;
     PsPaddleAsk asks;
     Sendrecv__VariableMessage *message; /* all pointers below lead into it */
     char variable[MAX_NAME + 1];        /* "" for none, and for the distributed table of a prefetch */
