@@ -1,0 +1,47 @@
+"""Includes run one way, as tools/check_includes.py has it."""
+
+import subprocess
+import sys
+
+import pytest
+from support.processes import ROOT
+
+
+def check(root):
+    done = subprocess.run(
+        [sys.executable, ROOT / "tools/check_includes.py", root], capture_output=True, text=True
+    )
+    assert (done.returncode, done.stderr) == (1 if done.stdout else 0, "")
+    return done.stdout.splitlines()
+
+
+def test_no_include_runs_the_wrong_way():
+    assert check(ROOT) == []
+
+
+@pytest.mark.parametrize(
+    ("file", "header", "complaint"),
+    [
+        ("src/common/new.h", '"client/call.h"', "src/common must not include client/call.h"),
+        ("src/server/new.c", "<client/call.h>", "src/server must not include client/call.h"),
+        ("src/client/mail/new.c", '"server/settings.h"', "src/client must not include server/settings.h"),
+        ("src/server/frontend/new.c", '"../settings.h"', "must not include ../settings.h"),
+        ("src/server/store/new.c", '"server/engine/job.h"', "must not include server/engine/job.h"),
+        ("src/server/store/new.c", "<sys/socket.h>", "must not reach the network: sys/socket.h"),
+        ("src/server/engine/new.c", "<grpc/grpc.h>", "must not reach the network: grpc/grpc.h"),
+        ("src/server/engine/new.c", '"common/message.h"', "network: common/message.h -> ps.pb-c.h"),
+        ("src/other/new.c", "<stdio.h>", "it is in no layer"),
+    ],
+)
+def test_an_include_that_runs_the_wrong_way_is_named(tmp_path, file, header, complaint):
+    tree = {
+        "src/common/message.h": '"ps.pb-c.h"',
+        "src/client/call.h": '"common/message.h"',
+        "src/server/engine/job.h": "<glib.h>",
+        "src/server/settings.h": '"server/engine/job.h"',
+    }
+    for path, included in (tree | {file: header}).items():
+        (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / path).write_text(f"#include {included}\n")
+    [line] = check(tmp_path)
+    assert line.startswith(f"{file}: ") and complaint in line
