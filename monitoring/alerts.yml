@@ -39,7 +39,7 @@ groups:
           summary: "{{ $value | humanizePercentage }} of the calls to {{ $labels.instance }} fail"
 
       - alert: PsdClientsDenied
-        expr: rate(psd_denied_total[5m]) > 0
+        expr: rate(psd_denied_calls_total[5m]) > 0
         for: 15m
         labels: {severity: warning}
         annotations:
@@ -70,7 +70,7 @@ groups:
         expr: |
           max by (job, psd_job, rank) (
             rate(psd_trainer_waited_for_seconds_total[5m]) > 0.25
-            and rate(psd_trainer_waited_for_seconds_total[5m]) > 2 * rate(psd_trainer_waiting_seconds_total[5m])
+            and rate(psd_trainer_waited_for_seconds_total[5m]) > 2 * rate(psd_trainer_waited_seconds_total[5m])
           )
         for: 10m
         labels: {severity: warning}
@@ -78,7 +78,7 @@ groups:
           summary: "rank {{ $labels.rank }} of job {{ $labels.psd_job }} keeps others waiting {{ $value | humanizePercentage }} of the time"
 
       - alert: PsdGradientsNotFinite
-        expr: increase(psd_refused_gradients_total[10m]) > 0 or increase(psd_overflows_total[10m]) > 0
+        expr: increase(psd_job_refused_gradients_total[10m]) > 0 or increase(psd_job_overflows_total[10m]) > 0
         labels: {severity: warning}
         annotations:
           summary: "job {{ $labels.psd_job }} has gradients or updates that {{ $labels.instance }} refuses; it may be diverging"
@@ -93,7 +93,7 @@ groups:
         expr: |
           (psd_job_step > psd_checkpoint_step or psd_job_step > 0 unless psd_checkpoint_step)
           and on (job, instance) psd_keeps_checkpoints == 1
-          unless psd_checkpoint_age_seconds < 3600
+          unless time() - psd_checkpoint_timestamp_seconds < 3600
         for: 1h
         labels: {severity: warning}
         annotations:

@@ -8,11 +8,11 @@ tests:
     input_series:
       - series: 'psd_trainer_waited_for_seconds_total{job="psd", instance="a", rank="0", psd_job="m"}'
         values: 0+50x30
-      - series: 'psd_trainer_waiting_seconds_total{job="psd", instance="a", rank="0", psd_job="m"}'
+      - series: 'psd_trainer_waited_seconds_total{job="psd", instance="a", rank="0", psd_job="m"}'
         values: 0+1x30
       - series: 'psd_trainer_waited_for_seconds_total{job="psd", instance="a", rank="1", psd_job="m"}'
         values: 0+20x30
-      - series: 'psd_trainer_waiting_seconds_total{job="psd", instance="a", rank="1", psd_job="m"}'
+      - series: 'psd_trainer_waited_seconds_total{job="psd", instance="a", rank="1", psd_job="m"}'
         values: 0+20x30
     promql_expr_test:
       - eval_time: 5m
@@ -57,20 +57,20 @@ tests:
         values: 6+1x130
       - series: 'psd_checkpoint_step{job="psd", instance="a", psd_job="old"}'
         values: 5x130
-      - series: 'psd_checkpoint_age_seconds{job="psd", instance="a", psd_job="old"}'
-        values: 0+60x130
+      - series: 'psd_checkpoint_timestamp_seconds{job="psd", instance="a", psd_job="old"}'
+        values: 0x130
       - series: 'psd_job_step{job="psd", instance="a", psd_job="idle"}'
         values: 5x130
       - series: 'psd_checkpoint_step{job="psd", instance="a", psd_job="idle"}'
         values: 5x130
-      - series: 'psd_checkpoint_age_seconds{job="psd", instance="a", psd_job="idle"}'
-        values: 0+60x130
+      - series: 'psd_checkpoint_timestamp_seconds{job="psd", instance="a", psd_job="idle"}'
+        values: 0x130
       - series: 'psd_job_step{job="psd", instance="a", psd_job="fresh"}'
         values: 6+1x130
       - series: 'psd_checkpoint_step{job="psd", instance="a", psd_job="fresh"}'
         values: 5x130
-      - series: 'psd_checkpoint_age_seconds{job="psd", instance="a", psd_job="fresh"}'
-        values: 600x130
+      - series: 'psd_checkpoint_timestamp_seconds{job="psd", instance="a", psd_job="fresh"}'
+        values: -600+60x130
     promql_expr_test:
       - eval_time: 30m
         expr: count by (psd_job) (ALERTS{alertname="PsdCheckpointOverdue", alertstate="firing"})

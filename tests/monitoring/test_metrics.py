@@ -30,7 +30,7 @@ def test_unary_calls_are_counted_by_operation_with_their_errors_and_bytes(proces
     errors = {name: n for name, n in page.by("operation", "psd_call_errors_total").items() if n}
     assert (calls, errors) == ({"declare": 1, "send": 4, "get": 6}, {"send": 1, "get": 1})
     assert page("psd_call_duration_seconds_bucket", operation="get", le="+Inf") == 6
-    assert page("psd_refused_gradients_total") == 1
+    assert page("psd_job_refused_gradients_total") == 1
     assert 4 * 4000 <= page("psd_received_bytes_total", transport="grpc") < 5 * 4000
     assert 5 * 4000 <= page("psd_sent_bytes_total", transport="grpc") < 6 * 4000
     assert page("psd_busy_seconds_total") > 0
@@ -54,7 +54,7 @@ def test_a_call_that_waits_shows_as_parked_and_in_both_trainers_times(processes,
     fast.step()
     read = fast.start("Get", name="w")
     until(lambda: Page(shard)("psd_parked_calls") == 1)
-    until(lambda: Page(shard)("psd_trainer_waiting_seconds_total", rank=0) > 0.3)
+    until(lambda: Page(shard)("psd_trainer_waited_seconds_total", rank=0) > 0.3)
     assert Page(shard).by("rank", "psd_trainer_lag_steps") == {"0": 0, "1": 1}
     assert Page(shard).by("state", "psd_job_trainers") == {
         "active": 1,
@@ -71,7 +71,7 @@ def test_a_call_that_waits_shows_as_parked_and_in_both_trainers_times(processes,
     assert (
         0.3
         < page("psd_trainer_waited_for_seconds_total", rank=1)
-        <= page("psd_trainer_waiting_seconds_total", rank=0)
+        <= page("psd_trainer_waited_seconds_total", rank=0)
         < elapsed
     )
     assert page("psd_trainer_waited_for_seconds_total", rank=0) == 0
@@ -97,7 +97,7 @@ def test_a_gradient_that_misses_the_quorum_is_counted(processes, stock):
     slow.send("w", [1])
     fast.step()
     slow.step()
-    assert Page(shard)("psd_dropped_gradients_total") == 1
+    assert Page(shard)("psd_job_dropped_gradients_total") == 1
 
 
 def test_a_failed_run_shows(processes):
@@ -121,11 +121,11 @@ def test_memory_and_rows_are_told_by_variable(processes, stock):
     client.send("brief", [1] * 6, ids=[1, 2, 3])
     for _ in range(3):
         client.step(trainer=trainer(0, 1))
-    until(lambda: Page(shard)("psd_expired_rows_total", variable="brief") == 3)
+    until(lambda: Page(shard)("psd_table_expired_rows_total", variable="brief") == 3)
     page = Page(shard)
     assert page.by("variable", "psd_table_rows") == {"few": 4, "picky": 0, "brief": 0}
-    assert page("psd_evicted_rows_total", variable="few") == 6
-    assert page("psd_unadmitted_gradients_total", variable="picky") == 1
+    assert page("psd_table_evicted_rows_total", variable="few") == 6
+    assert page("psd_table_unadmitted_gradients_total", variable="picky") == 1
     assert page("psd_variable_bytes", variable="w") == 100 * 4 * 3  # values and two moments
     assert (
         page("psd_job_bytes") <= page("psd_memory_used_bytes") < page("psd_memory_budget_bytes") == 64 << 20
@@ -147,13 +147,13 @@ def test_checkpoints_show_their_step_their_age_and_their_failures(processes, sto
     shard = processes.shard(*WITH_METRICS, "--data-dir", tmp_path / "data")
     client = stock(shard, trainer=trainer(0, 1))
     client.step()
-    assert Page(shard).by("psd_job", "psd_checkpoint_age_seconds") == {}
+    assert Page(shard).by("psd_job", "psd_checkpoint_timestamp_seconds") == {}
     began = time.time()
     client.call("Checkpoint")
     client.step()
     page = Page(shard)
     assert (page("psd_checkpoint_step"), page("psd_checkpoint_failures_total")) == (1, 0)
-    assert 0 <= page("psd_checkpoint_age_seconds") <= time.time() - began + 1
+    assert began - 1 <= page("psd_checkpoint_timestamp_seconds") <= time.time()
 
     directory = tmp_path / "data/default"
     shutil.rmtree(directory)

@@ -116,6 +116,18 @@ def test_in_a_pipe_top_prints_one_plain_picture(processes):
     assert "no straggler" in cluster.psctl("top", "--interval", "0.05").stdout
 
 
+def test_status_and_top_show_the_names_that_trainers_chose(processes):
+    cluster = processes.cluster()
+    Puppet(processes, cluster, 0, 3)
+    Puppet(processes, cluster, 1, 3, PS_NAME="evaluator")
+    top = ("top", "--interval", "0.01")
+    for command in (("status",), top):
+        cells = re.findall(r"^ *(\d.*?) +(?:active|expected) ", cluster.psctl(*command).stdout, re.MULTILINE)
+        assert cells == ["0", "1 (evaluator)", "2"]
+    for members in (cluster.json("status")[0]["job"]["run"]["members"], cluster.json(*top)["trainers"]):
+        assert [member["name"] for member in members] == ["trainer-0", "evaluator", None]
+
+
 def test_top_creates_no_job_and_refuses_a_bad_interval(processes):
     cluster = processes.cluster()
     assert cluster.psctl("top", "--interval", "0.01").stdout.startswith("no job 'default'")

@@ -1,16 +1,9 @@
 /* psctl status. It asks each shard by itself and joins nothing, so it also works when the shards disagree. */
-#include "psctl/status.h"
-
 #include <stdio.h>
 
 #include "psctl/command.h"
+#include "psctl/member.h"
 #include "psctl/output.h"
-
-const char *status_state_name(const Ps__V1__Member *member)
-{
-    static const char *const names[] = {"expected", "active", "completed", "lost"};
-    return (size_t)member->state < G_N_ELEMENTS(names) ? names[member->state] : "unknown";
-}
 
 /* The run lists all who hold up anybody. In a stale run, only some of them may be too far behind this one. */
 static void append_step_holders(GArray *ranks, const Ps__V1__Run *run, const Ps__V1__Member *member)
@@ -44,14 +37,11 @@ static JsonObject *run_to_json(const Ps__V1__Run *run)
     for (size_t i = 0; i < run->n_members; i++) {
         const Ps__V1__Member *member = run->members[i];
         g_autoptr(GArray) holders = holders_of(run, member);
-        JsonObject *object = json_object_new();
-        json_object_set_int_member(object, "rank", member->rank);
-        json_object_set_string_member(object, "state", status_state_name(member));
-        json_object_set_int_member(object, "step", member->step);
+        JsonObject *object = member_to_json(member);
         json_object_set_int_member(object, "barriers", member->barriers);
-        json_object_set_double_member(object, "silent", member->silent);
-        json_object_set_double_member(object, "waited", member->waited);
-        json_object_set_double_member(object, "waited_for", member->waited_for);
+        json_object_set_double_member(object, "silent_seconds", member->silent);
+        json_object_set_double_member(object, "waited_seconds", member->waited);
+        json_object_set_double_member(object, "waited_for_seconds", member->waited_for);
         json_object_set_array_member(object, "waits_for",
                                      output_ranks((uint32_t *)holders->data, holders->len));
         json_array_add_object_element(members, object);
@@ -119,8 +109,7 @@ static void print_run(const Ps__V1__Run *run)
     g_autoptr(GString) lines = g_string_new("  RANK\tSTATE\tSTEP\tSILENT\tWAITS FOR\n");
     for (size_t i = 0; i < run->n_members; i++) {
         const Ps__V1__Member *member = run->members[i];
-        g_string_append_printf(lines, "  %u\t%s\t%" PRId64 "\t", member->rank, status_state_name(member),
-                               member->step);
+        member_append_cells(g_string_append(lines, "  "), member);
         if (member->state == PS__V1__MEMBER__STATE__STATE_ACTIVE)
             g_string_append_printf(lines, "%.1f s\t", member->silent);
         g_autoptr(GArray) holders = holders_of(run, member);

@@ -4,10 +4,10 @@
 #include <unistd.h>
 
 #include "psctl/command.h"
+#include "psctl/member.h"
 #include "psctl/output.h"
 #include "psctl/pace.h"
 #include "psctl/screen.h"
-#include "psctl/status.h"
 
 #define FIRST_INTERVAL (250 * MILLISECOND) /* on a screen, so that it is not empty for long */
 #define PATIENCE (5 * SECOND)              /* on a screen, so that an old picture does not pass for new */
@@ -43,14 +43,11 @@ static PsStatus look_at(PsInvocation *invocation, PsTime patience, PsLook *look,
 
 static JsonObject *trainer_to_json(const PsTrainerPace *trainer)
 {
-    JsonObject *object = json_object_new();
-    json_object_set_int_member(object, "rank", trainer->member->rank);
-    json_object_set_string_member(object, "state", status_state_name(trainer->member));
-    json_object_set_int_member(object, "step", trainer->member->step);
+    JsonObject *object = member_to_json(trainer->member);
     json_object_set_int_member(object, "lag", trainer->lag);
     json_object_set_double_member(object, "steps_per_second", trainer->rate);
-    json_object_set_double_member(object, "waiting", trainer->waiting);
-    json_object_set_double_member(object, "waited_for", trainer->waited_for);
+    json_object_set_double_member(object, "waiting_share", trainer->waiting);
+    json_object_set_double_member(object, "waited_for_share", trainer->waited_for);
     json_object_set_string_member(object, "transport", trainer->transport);
     return object;
 }
@@ -61,6 +58,7 @@ static void print_json(const PsConfig *config, const PsPace *pace, const PsLook 
     for (size_t i = 0; i < look->replies->len; i++) {
         const Ps__V1__StatusReply *reply = look->replies->pdata[i];
         JsonObject *shard = json_object_new();
+        json_object_set_int_member(shard, "shard", reply->shard);
         json_object_set_string_member(shard, "address", config->servers[i]);
         json_object_set_int_member(shard, "memory_used", (gint64)reply->memory_used);
         json_object_set_int_member(shard, "memory_budget", (gint64)reply->memory_budget);
@@ -122,11 +120,11 @@ static void print_trainers(const PsPace *pace, size_t room)
     size_t n = n_shown(pace->trainers->len, room);
     for (size_t i = 0; i < n; i++) {
         const PsTrainerPace *trainer = &g_array_index(pace->trainers, PsTrainerPace, i);
-        g_string_append_printf(lines, "%u\t%s\t%" PRId64 "\t%" PRId64 "\t%.1f\t%s\t%3.0f%%\t%3.0f%% %.*s\n",
-                               trainer->member->rank, status_state_name(trainer->member),
-                               trainer->member->step, trainer->lag, trainer->rate, trainer->transport ?: "-",
-                               100 * trainer->waiting, 100 * trainer->waited_for,
-                               (int)(BAR_WIDTH * trainer->waited_for + 0.4), "##########");
+        member_append_cells(lines, trainer->member);
+        g_string_append_printf(lines, "%" PRId64 "\t%.1f\t%s\t%3.0f%%\t%3.0f%% %.*s\n", trainer->lag,
+                               trainer->rate, trainer->transport ?: "-", 100 * trainer->waiting,
+                               100 * trainer->waited_for, (int)(BAR_WIDTH * trainer->waited_for + 0.4),
+                               "##########");
     }
     print_table(lines, pace->trainers->len - n);
 }

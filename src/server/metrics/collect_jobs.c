@@ -85,8 +85,7 @@ static void put_job(PsPage *page, const char *labels, const PsJob *job, const Ps
     if (!copy->checkpoint.id)
         return;
     page_put(page, METRIC_CHECKPOINT_STEP, labels, (double)copy->checkpoint.step);
-    page_put(page, METRIC_CHECKPOINT_AGE, labels,
-             MAX((double)g_get_real_time() / SECOND - (double)copy->checkpoint.time, 0));
+    page_put(page, METRIC_CHECKPOINT_TIME, labels, (double)copy->checkpoint.time);
 }
 
 static void put_trainer(PsPage *page, const char *job_labels, const PsTrainerCopy *trainer,
