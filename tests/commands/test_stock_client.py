@@ -120,6 +120,17 @@ def test_a_refused_gradient_skips_only_that_trainers_step(stock, shard):
     assert first.get("w") == [-2]
 
 
+@pytest.mark.parametrize("bad", [[float("nan")], [1, 2]], ids=["not finite", "too long"])
+def test_a_refused_gradient_that_would_apply_on_arrival_skips_no_step(stock, shard, bad):
+    [alone] = trainers(stock, shard, 1)
+    alone.declare("w", optimizer="sgd(lr=1)")
+    alone.declare("eager", optimizer="sgd(lr=1)", on_arrival=True)
+    alone.send("w", [2])
+    assert refusal(alone.send, "eager", bad)[0] == "INVALID_ARGUMENT"
+    alone.step()
+    assert alone.get("w") == [-2]
+
+
 def test_sync_trainers_work_over_three_shards_and_psctl_reads_the_result(stock, processes):
     cluster = processes.cluster(3)
     blocks = np.arange(6 * BLOCK, dtype="<f4").reshape(6, BLOCK)

@@ -38,6 +38,16 @@ def test_names_jobs_and_variables_are_limited(processes, stock):
     assert client.declare("third").created
 
 
+def test_a_look_at_a_job_takes_no_room_for_it(processes, stock):
+    client = stock(processes.shard("--max-jobs=1"))
+    client.declare("w")
+    stream = Stream(client)
+    stream.hello(1, job="other")
+    answer = stream.do(Op.ATTACH, control.Attach(look=True, create=True))
+    assert not control.Attachment.FromString(answer).identity
+    stream.finish()
+
+
 def test_a_dropped_job_makes_room_for_another(processes, stock):
     cluster = processes.cluster(1, "--max-jobs=1")
     cluster.psctl("--job=old", "declare", "w", "--shape=1")

@@ -101,17 +101,12 @@ PsStatus file_sync(const PsFile *file, PsError *error)
     return fsync(file->fd) == 0 ? PS_OK : failure("fsync", file->path, error);
 }
 
-PsStatus files_sync_directory(const char *path, PsError *error)
-{
-    g_auto(PsFile) directory = FILE_CLOSED;
-    TRY(file_open(&directory, path, error));
-    return file_sync(&directory, error);
-}
-
 static PsStatus sync_parent(const char *path, PsError *error)
 {
     g_autofree char *parent = g_path_get_dirname(path);
-    return files_sync_directory(parent, error);
+    g_auto(PsFile) directory = FILE_CLOSED;
+    TRY(file_open(&directory, parent, error));
+    return file_sync(&directory, error);
 }
 
 PsStatus files_put(const char *path, const void *bytes, size_t size, PsError *error)

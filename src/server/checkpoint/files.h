@@ -30,7 +30,6 @@ uint64_t files_bytes_moved(void);
 /* Each of these is on the disk when it returns. */
 PsStatus files_put(const char *path, const void *bytes, size_t size, PsError *error);
 PsStatus files_make_directory(const char *path, PsError *error); /* and its parents */
-PsStatus files_sync_directory(const char *path, PsError *error);
 PsStatus files_rename(const char *from, const char *to, PsError *error);
 /* A file, or a directory with all that is in it; links are not followed. One that is not there is no failure.
  */

@@ -176,9 +176,12 @@ static PsStatus send(PsSession *session, const PsAccess *access, PsTarget *targe
     return status;
 }
 
-void session_refuse(PsSession *session, int64_t step)
+void session_refuse(PsSession *session, const PsAccess *access)
 {
-    session->spoiled |= step == session->step;
+    PsBinding *binding = NULL;
+    bool on_arrival = session_binding(session, access->variable, &binding, &(PsError){0}) == PS_OK &&
+                      binding->part->definition.on_arrival;
+    session->spoiled |= !on_arrival && access->step == session->step;
     if (session->job)
         session->job->n_refused++;
 }
@@ -188,14 +191,14 @@ PsStatus session_send(PsSession *session, const PsAccess *access, float *gradien
 {
     g_auto(PsTarget) target = {0};
     PsStatus status = resolve(session, access, &target, error);
-    bool on_arrival = target.part && target.part->definition.on_arrival;
+
     if (status == PS_OK)
         status = send(session, access, &target, gradient, size, error);
     if (status == PS_PENDING)
         return status;
     note_outcome(session, access, status);
     if (status != PS_OK && status != PS_CANCELLED)
-        session_refuse(session, on_arrival ? -1 : access->step);
+        session_refuse(session, access);
     return status;
 }
 

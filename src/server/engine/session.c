@@ -300,9 +300,10 @@ PsStatus session_attach(PsSession *session, const PsAttach *attach, PsAttachment
     TRY(check_attach(session, attach, error));
     *attachment = (PsAttachment){.rank = -1};
     PsJob *job = engine_find_job(session->engine, session->job_name);
-    if (!job && !attach->create)
+    bool creates = attach->create && !attach->look; /* a job without an identity escapes the limit */
+    if (!job && !creates)
         return PS_OK;
-    if (attach->create)
+    if (creates)
         TRY(engine_add_job(session->engine, session->job_name, &job, error));
 
     LOCK(&job->lock);

@@ -167,8 +167,9 @@ PsStatus session_load(PsSession *session, uint32_t variable, const PsBatch *batc
 PsStatus session_scan(PsSession *session, uint32_t variable, uint32_t *positionp, size_t limit,
                       PsBatch **batchp, PsError *error);
 
-/* A gradient was refused before it came this far, so the trainer's step is skipped. */
-void session_refuse(PsSession *session, int64_t step);
+/* A gradient was refused before it came this far, so the trainer's step is skipped, unless the
+ * variable applies on arrival. */
+void session_refuse(PsSession *session, const PsAccess *access);
 
 /* ---- The job as a whole ---- */
 

@@ -57,8 +57,6 @@ PsStatus session_check_trainer(const PsSession *session, PsError *error);
 
 /* Passes once a read may, for a client with so many steps behind it. */
 PsStatus session_await_step(PsSession *session, int64_t step, PsError *error);
-/* Notes that a trainer has so many steps behind it, without telling the run yet. */
-PsStatus session_move_to(PsSession *session, int64_t step, PsError *error);
 
 PsStatus session_binding(PsSession *session, uint32_t number, PsBinding **bindingp, PsError *error);
 void binding_clear(void *binding);

@@ -27,7 +27,8 @@ static GPtrArray *next_batch(PsSession *session, int64_t step)
     return sent;
 }
 
-PsStatus session_move_to(PsSession *session, int64_t step, PsError *error)
+/* Notes that a trainer has so many steps behind it, without telling the run yet. */
+static PsStatus move_to(PsSession *session, int64_t step, PsError *error)
 {
     if (step < 0 || step > MAX_STEP)
         return error_set(error, PS_INVALID, "step %" PRId64 " is out of range", step);
@@ -60,7 +61,7 @@ PsStatus session_await_step(PsSession *session, int64_t step, PsError *error)
 {
     if (!session->joined || step <= session->cleared)
         return PS_OK;
-    TRY(session_move_to(session, step, error));
+    TRY(move_to(session, step, error));
     LOCK(&session->job->lock);
     return await_step(session, step, error);
 }
@@ -72,7 +73,7 @@ PsStatus session_step(PsSession *session, const PsStep *step, PsError *error)
     LOCK(&job->lock);
     TRY(session_check_trainer(session, error));
     TRY(rules_check_step(step->weight, step->state ? g_bytes_get_size(step->state) : 0, error));
-    TRY(session_move_to(session, step->step, error));
+    TRY(move_to(session, step->step, error));
     if (session->mode == MODE_SYNC)
         TRY(await_step(session, step->step, error));
 

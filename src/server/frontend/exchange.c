@@ -190,7 +190,7 @@ static bool attempt(PsExchange *exchange, const PsRecord *record, uint8_t *paylo
 static void refuse_gradient(PsExchange *exchange, const PsRecord *record)
 {
     LOCK(&exchange->peer->lock);
-    session_refuse(exchange->peer->session, record->step);
+    session_refuse(exchange->peer->session, &(PsAccess){record->variable, record->step});
 }
 
 static void park(PsExchange *exchange, const PsRecord *record, const uint8_t *payload, PsFrameWriter *out)

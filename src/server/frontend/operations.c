@@ -50,7 +50,7 @@ static PsStatus send_narrow(PsOperation *operation, const PsAccess *access, cons
                             PsError *error)
 {
     if (!ops[operation->record->op].gradient || size % 2 || 2 * size > FRAME_MAX_PAYLOAD) {
-        session_refuse(operation->peer->session, access->step);
+        session_refuse(operation->peer->session, access);
         return error_set(error, PS_PROTOCOL, "these %zu bytes cannot be a gradient in bfloat16", size);
     }
     g_autoptr(PsBuffer) wide = buffer_take();

@@ -139,7 +139,7 @@ static PsStatus serve_send(PsUnary *unary, PsError *error)
     else if (status == PS_OK)
         status = write_blocks(unary, access, part, &checked, error);
     if (status != PS_OK && status != PS_PENDING && !checked && !request->assign)
-        session_refuse(unary->seat->session, access.step);
+        session_refuse(unary->seat->session, &access);
     return status;
 }
 
