@@ -19,8 +19,10 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(PsTarget, target_clear)
 static PsStatus enter(PsSession *session, uint32_t variable, PsTarget *target, PsError *error)
 {
     TRY(session_binding(session, variable, &target->binding, error));
-    if (part_enter(target->binding->part, error) != PS_OK)
-        return presence_check(&session->presence, error) ?: PS_NOT_FOUND; /* a restore may have just begun */
+    if (part_enter(target->binding->part, error) != PS_OK) {
+        TRY(presence_check(&session->presence, error)); /* a restore may have just begun */
+        return PS_NOT_FOUND;
+    }
     target->part = target->binding->part;
     return PS_OK;
 }
@@ -191,7 +193,6 @@ PsStatus session_send(PsSession *session, const PsAccess *access, float *gradien
 {
     g_auto(PsTarget) target = {0};
     PsStatus status = resolve(session, access, &target, error);
-
     if (status == PS_OK)
         status = send(session, access, &target, gradient, size, error);
     if (status == PS_PENDING)

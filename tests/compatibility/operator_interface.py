@@ -1,22 +1,11 @@
-"""What scripts, config files and dashboards rely on may only grow. operator_interface.txt lists it all."""
+"""Lists what scripts, config files and dashboards rely on, for test_baselines.py."""
 
 import re
-from pathlib import Path
 
 from faults.test_who_waits import Puppet
-from support.processes import run
+from support.processes import TIMEOUT, run
 
 from monitoring.scraping import WITH_METRICS, Page
-
-BASELINE = Path(__file__).with_name("operator_interface.txt").read_text().splitlines()
-
-
-def compare(kind, found):
-    lines = {f"{kind} {item}" for item in found}
-    promised = {line for line in BASELINE if line.startswith(f"{kind} ")}
-    gone, new = ("\n".join(sorted(difference)) for difference in (promised - lines, lines - promised))
-    assert not gone, f"users rely on these, so bring them back:\n{gone}"
-    assert not new, f"add these to operator_interface.txt, and they are there for good:\n{new}"
 
 
 def flags_of(*command):
@@ -26,24 +15,24 @@ def flags_of(*command):
     return {flag for pair in pairs for flag in pair if flag}
 
 
-def test_the_flags_of_psd_are_those_promised():
-    compare("psd", flags_of("psd"))
+def psd_flags(processes):
+    return flags_of("psd")
 
 
-def test_the_commands_and_flags_of_psctl_are_those_promised():
+def psctl_commands(processes):
     listing = run("psctl", "--help", LC_ALL="C").stdout.partition("Commands:\n")[2].partition("\n\n")[0]
     commands = {line.split()[0] for line in listing.splitlines()}
     common = flags_of("psctl")
     own = {f"{command} {flag}" for command in commands for flag in flags_of("psctl", command) - common}
-    compare("psctl", common | commands | own)
+    return common | commands | own
 
 
-def test_the_config_keys_are_those_promised(tmp_path):
+def config_keys(processes):
     def is_known(group, key):
-        (tmp_path / "psd.conf").write_text(f"[{group}]\n{key} =\n[end]\n")
+        (processes.directory / "psd.conf").write_text(f"[{group}]\n{key} =\n[end]\n")
         return (
             "unknown key"
-            not in run("psd", "--check-config", "--config", tmp_path / "psd.conf", status=2).stderr
+            not in run("psd", "--check-config", "--config", processes.directory / "psd.conf", status=2).stderr
         )
 
     candidates = {
@@ -51,7 +40,7 @@ def test_the_config_keys_are_those_promised(tmp_path):
         "variable": flags_of("psctl", "declare") | {"name"},
     }
     keys = [(group, flag.strip("-=")) for group, flags in candidates.items() for flag in flags]
-    compare("key", {f"[{group}] {key}" for group, key in keys if is_known(group, key)})
+    return {f"[{group}] {key}" for group, key in keys if is_known(group, key)}
 
 
 def paths_in(value, prefix):
@@ -72,7 +61,7 @@ def busy_cluster(processes):
     return cluster
 
 
-def test_the_keys_of_psctls_json_are_those_promised(processes, tmp_path):
+def psctl_json(processes):
     cluster = busy_cluster(processes)
     commands = [
         ("status",),
@@ -80,23 +69,27 @@ def test_the_keys_of_psctls_json_are_those_promised(processes, tmp_path):
         ("ls",),
         ("checkpoint",),
         ("checkpoints",),
-        ("backup", tmp_path / "backup"),
-        ("verify", tmp_path / "backup"),
-        ("export", tmp_path / "model"),
-        ("import", tmp_path / "model"),
+        ("backup", processes.directory / "backup"),
+        ("verify", processes.directory / "backup"),
+        ("export", processes.directory / "model"),
+        ("import", processes.directory / "model"),
         ("restore",),
         ("shutdown",),
     ]
-    compare("json", {path for command in commands for path in paths_in(cluster.json(*command), command[0])})
-    assert cluster.shards[0].process.wait() == 0
+    paths = {path for command in commands for path in paths_in(cluster.json(*command), command[0])}
+    assert cluster.shards[0].process.wait(TIMEOUT) == 0
+    return paths
 
 
-def test_the_metrics_and_their_labels_are_those_promised(processes):
+def metrics(processes):
     page = Page(busy_cluster(processes).shards[0])
     types = dict(re.findall(r"^# TYPE (\S+) (\S+)", page.text, re.MULTILINE))
     labels_of = {name.removesuffix("_bucket"): sorted(labels) for name, labels, _ in page.samples}
-    compare("metric", {" ".join([name, kind, *labels_of[name]]) for name, kind in types.items()})
+    return {" ".join([name, kind, *labels_of[name]]) for name, kind in types.items()}
+
+
+def metric_labels(processes):
+    """The values of the labels that psd itself chooses."""
+    page = Page(busy_cluster(processes).shards[0])
     fixed = ("operation", "transport", "state")
-    compare(
-        "label", {f"{key}={labels[key]}" for _, labels, _ in page.samples for key in fixed if key in labels}
-    )
+    return {f"{key}={labels[key]}" for _, labels, _ in page.samples for key in fixed if key in labels}
