@@ -4,8 +4,8 @@
  * Nothing here blocks on another client. An operation that has to wait returns PS_PENDING, and the front end
  * keeps it, calls session_watch(), and tries it again when woken.
  *
- * session.c has joining and leaving; steps.c, variables.c, access.c and checkpoints.c have the rest. mail.h
- * has the operations between trainers. */
+ * session.c has its life and its waits; joining.c, steps.c, variables.c, access.c and checkpoints.c have the
+ * operations. mail.h has those between trainers. */
 #pragma once
 
 #include "server/engine/engine.h"
