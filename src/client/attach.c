@@ -130,6 +130,7 @@ static PsStatus attach(PsClient *client, Ps__V1__Attach request, PsRecovery reco
     request.step = first->first_step;
     request.gone = first->gone;
     request.n_gone = first->n_gone;
+    request.opened = first->opened;
     TRY(ask(client, 1, n_shards, &request, deadline, &others, error));
     for (uint32_t shard = 1; shard < n_shards; shard++)
         if (!((const Ps__V1__Attachment *)others->pdata[shard])->identity)

@@ -208,6 +208,15 @@ def test_an_emptied_shard_does_not_pass_for_a_trained_one(processes, config, emp
         caller.close()
 
 
+def test_an_emptied_shard_is_refused_also_before_the_first_step(processes, config):
+    config.write_text(MODEL)
+    cluster = processes.cluster(2, "--config", config)
+    cluster.psctl("assign", "w", "[7]")
+    cluster.shards[1].stop(signal.SIGKILL)
+    cluster.shards[1].start()
+    assert "shard 1 at" in cluster.psctl("get", "w", status=1).stderr
+
+
 def test_a_declaration_that_contradicts_the_checkpoint_stops_the_start(processes, config, tmp_path):
     config.write_text(MODEL)
     flags = ["--config", config, "--data-dir", tmp_path / "data"]

@@ -29,6 +29,7 @@ typedef struct {
     const _Atomic PsTime *now;
     PsTime (*stopwatch)(void); /* the engine's */
     uint64_t identity;         /* 0 while the job does not exist */
+    bool opened;               /* by a client that spreads the identity, since it was loaded or made */
     const PsStorage *storage;
     PsJournal journal;
     PsKeeping keeping;
@@ -69,6 +70,9 @@ static inline bool job_is_trained(const PsJob *job)
 
 void job_begin_run(PsJob *job, uint64_t number, const PsRules *rules, int64_t step, const uint32_t *gone,
                    size_t n_gone);
+/* Lets go of the lock until no thread is applying a step. */
+void job_await_applied(PsJob *job);
+
 /* Ejects every client with PS_RESTARTED and these words, and frees all that the job has. It is then
  * incomplete, and `loader` is to fill it. This one is called with the job unlocked, while no snapshot can be
  * taken. */

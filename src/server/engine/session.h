@@ -4,14 +4,12 @@
  * Nothing here blocks on another client. An operation that has to wait returns PS_PENDING, and the front end
  * keeps it, calls session_watch(), and tries it again when woken.
  *
- * session.c has joining and leaving; steps.c, variables.c, access.c and checkpoints.c have the rest. mail.h
- * has the operations between trainers. */
+ * session.c has its life and its waits; joining.c, steps.c, variables.c, access.c and checkpoints.c have the
+ * operations. mail.h has those between trainers. */
 #pragma once
 
 #include "server/engine/engine.h"
 #include "server/engine/keeper.h"
-
-#define MAX_STEP ((int64_t)1 << 60)
 
 typedef struct PsSession PsSession;
 
@@ -62,6 +60,8 @@ typedef struct {
     uint64_t roll_back;
     bool only_reads;  /* it gives no identity to a job that has none */
     const char *name; /* NULL or "" for the default */
+    bool opened;
+    bool spreads; /* it gives the identity to every shard before it opens a variable */
 } PsAttach;
 
 typedef struct {
@@ -72,7 +72,7 @@ typedef struct {
     int32_t rank;
     int64_t first_step;
     int64_t barriers;
-    bool restarted;
+    bool restarted, opened;
     uint64_t rolled_back;
 } PsAttachment;
 
@@ -169,8 +169,9 @@ PsStatus session_load(PsSession *session, uint32_t variable, const PsBatch *batc
 PsStatus session_scan(PsSession *session, uint32_t variable, uint32_t *positionp, size_t limit,
                       PsBatch **batchp, PsError *error);
 
-/* A gradient was refused before it came this far, so the trainer's step is skipped. */
-void session_refuse(PsSession *session, int64_t step);
+/* A gradient was refused before it came this far, so the trainer's step is skipped, unless the
+ * variable applies on arrival. */
+void session_refuse(PsSession *session, const PsAccess *access);
 
 /* ---- The job as a whole ---- */
 

@@ -14,10 +14,10 @@ typedef struct {
 struct PsSession {
     PsEngine *engine;
     char *job_name;
-    PsJob *job;            /* NULL until it is found */
-    pthread_mutex_t *lock; /* NULL unless it is shared */
-    bool attached;
-    uint64_t ticket; /* of its rolling back */
+    PsJob *job;             /* NULL until it is found */
+    pthread_mutex_t *lock;  /* NULL unless it is shared */
+    bool attached, spreads; /* the latter as in PsAttach */
+    uint64_t ticket;        /* of its rolling back */
     PsPresence presence;
     bool left;
     PsCharge charge;
@@ -43,7 +43,6 @@ struct PsSession {
     bool pending;
     uint64_t n_changes_seen;
     PsTime applying_since; /* to join; NEVER if it is not */
-    int64_t applying_rank;
     char *awaited_variable;
     bool awaits_members;
 };
@@ -58,8 +57,6 @@ PsStatus session_check_trainer(const PsSession *session, PsError *error);
 
 /* Passes once a read may, for a client with so many steps behind it. */
 PsStatus session_await_step(PsSession *session, int64_t step, PsError *error);
-/* Notes that a trainer has so many steps behind it, without telling the run yet. */
-PsStatus session_move_to(PsSession *session, int64_t step, PsError *error);
 
 PsStatus session_binding(PsSession *session, uint32_t number, PsBinding **bindingp, PsError *error);
 void binding_clear(void *binding);

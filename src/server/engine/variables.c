@@ -48,6 +48,7 @@ static PsStatus bind(PsSession *session, uint32_t number, const char *name, PsSt
         binding->part = part_ref(part);
     }
     binding->filling = entry->held;
+    session->job->opened |= session->spreads;
     bound->part = part;
     bound->token = entry->token;
     bound->held = entry->held;

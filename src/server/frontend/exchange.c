@@ -10,7 +10,6 @@
 #define CREDIT (16 * MIB)
 #define MAX_QUIET 8
 #define HELLO_TIMEOUT (10 * SECOND)
-#define MAX_FREE_PAYLOAD (8 * KIB) /* a step or a read may wait also when the budget is spent */
 
 typedef struct {
     GList node;
@@ -198,7 +197,7 @@ static bool attempt(PsExchange *exchange, const PsRecord *record, uint8_t *paylo
 static void refuse_gradient(PsExchange *exchange, const PsRecord *record)
 {
     LOCK(&exchange->peer->lock);
-    session_refuse(exchange->peer->session, record->step);
+    session_refuse(exchange->peer->session, &(PsAccess){record->variable, record->step});
 }
 
 static void park(PsExchange *exchange, const PsRecord *record, const uint8_t *payload, PsFrameWriter *out)

@@ -50,7 +50,7 @@ static PsStatus send_narrow(PsOperation *operation, const PsAccess *access, cons
                             PsError *error)
 {
     if (!ops[operation->record->op].gradient || size % 2 || 2 * size > FRAME_MAX_PAYLOAD) {
-        session_refuse(operation->peer->session, access->step);
+        session_refuse(operation->peer->session, access);
         return error_set(error, PS_PROTOCOL, "these %zu bytes cannot be a gradient in bfloat16", size);
     }
     g_autoptr(PsBuffer) wide = buffer_take();
@@ -137,6 +137,8 @@ static PsStatus serve_attach(PsOperation *operation, const void *message, PsErro
         .look = request->look,
         .roll_back = request->roll_back,
         .name = request->name,
+        .opened = request->opened,
+        .spreads = operation->role >= ROLE_TRAIN,
     };
     PsAttachment attachment;
     TRY(session_attach(operation->peer->session, &attach, &attachment, error));
@@ -153,6 +155,7 @@ static PsStatus serve_attach(PsOperation *operation, const void *message, PsErro
     answer.first_step = attachment.first_step;
     answer.barriers = attachment.barriers;
     answer.restarted = attachment.restarted;
+    answer.opened = attachment.opened;
     answer.rolled_back = attachment.rolled_back;
     answer.gone = (uint32_t *)gone->data;
     answer.n_gone = gone->len;

@@ -10,9 +10,12 @@
 
 static atomic_uint n_sending;
 
+/* It has no default, so that the compiler asks for each new status. */
 static grpc_status_code code_of(PsStatus status)
 {
     switch (status) {
+    case PS_OK:
+        return GRPC_STATUS_OK;
     case PS_INVALID:
     case PS_NOT_FINITE:
     case PS_PROTOCOL:
@@ -35,16 +38,23 @@ static grpc_status_code code_of(PsStatus status)
     case PS_STOPPED:
     case PS_UNAVAILABLE:
     case PS_BUSY:
+    case PS_INJECTED:
         return GRPC_STATUS_UNAVAILABLE;
     case PS_TRAINER_LOST:
     case PS_EXPELLED:
     case PS_RESTARTED:
+    case PS_PEER_GONE:
+    case PS_ABORTED:
         return GRPC_STATUS_ABORTED;
     case PS_CORRUPT:
         return GRPC_STATUS_DATA_LOSS;
-    default:
-        return GRPC_STATUS_INTERNAL;
+    case PS_HANDLER_FAILED:
+        return GRPC_STATUS_UNKNOWN;
+    case PS_IO:
+    case PS_PENDING:
+        break;
     }
+    return GRPC_STATUS_INTERNAL;
 }
 
 static PsTag *expect(PsRpc *rpc, PsRpcEvent event)
@@ -97,6 +107,8 @@ void rpc_receive(PsRpc *rpc)
 
 PsStatus rpc_read(PsRpc *rpc, PsReader *reader, PsError *error)
 {
+    if (!rpc->received)
+        return error_set(error, PS_PROTOCOL, "the call has no request");
     return glue_read(rpc->received, rpc->pieces, reader, error);
 }
 
@@ -189,7 +201,6 @@ static void stop_nothing(PsRpc *rpc)
 {
 }
 
-/* The first that fits a method's path serves it. A path that ends with a slash stands for a whole service. */
 static const struct {
     const char *path;
     const PsRpcKind *kind;
@@ -203,8 +214,7 @@ static const PsRpcKind *kind_of(const PsService *service, const char *method)
 {
     static const PsRpcKind unknown = {refuse, stop_nothing};
     for (size_t i = 0; i < G_N_ELEMENTS(kinds); i++)
-        if (g_str_has_suffix(kinds[i].path, "/") ? g_str_has_prefix(method, kinds[i].path)
-                                                 : g_str_equal(method, kinds[i].path))
+        if (g_str_equal(method, kinds[i].path))
             return kinds[i].kind;
     if (service->paddle && paddle_find_method(method) < N_PADDLE_METHODS)
         return &rpc_kind_paddle;

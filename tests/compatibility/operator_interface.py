@@ -1,0 +1,95 @@
+"""Lists what scripts, config files and dashboards rely on, for test_baselines.py."""
+
+import re
+
+from faults.test_who_waits import Puppet
+from support.processes import TIMEOUT, run
+
+from monitoring.scraping import WITH_METRICS, Page
+
+
+def flags_of(*command):
+    """Such as "-n" and "--trainers=", where the = says that it takes a value."""
+    listing = run(*command, "--help", LC_ALL="C").stdout.partition("Application Options:")[2]
+    pairs = re.findall(r"^  (?:(-.), )?(--[\w-]+=?)", listing, re.MULTILINE)
+    return {flag for pair in pairs for flag in pair if flag}
+
+
+def psd_flags(processes):
+    return flags_of("psd")
+
+
+def psctl_commands(processes):
+    listing = run("psctl", "--help", LC_ALL="C").stdout.partition("Commands:\n")[2].partition("\n\n")[0]
+    commands = {line.split()[0] for line in listing.splitlines()}
+    common = flags_of("psctl")
+    own = {f"{command} {flag}" for command in commands for flag in flags_of("psctl", command) - common}
+    return common | commands | own
+
+
+def config_keys(processes):
+    def is_known(group, key):
+        (processes.directory / "psd.conf").write_text(f"[{group}]\n{key} =\n[end]\n")
+        return (
+            "unknown key"
+            not in run("psd", "--check-config", "--config", processes.directory / "psd.conf", status=2).stderr
+        )
+
+    candidates = {
+        "psd": flags_of("psd"),
+        "variable": flags_of("psctl", "declare") | {"name"},
+    }
+    keys = [(group, flag.strip("-=")) for group, flags in candidates.items() for flag in flags]
+    return {f"[{group}] {key}" for group, key in keys if is_known(group, key)}
+
+
+def paths_in(value, prefix):
+    if isinstance(value, list):
+        return {f"{prefix}[]"}.union(*(paths_in(item, f"{prefix}[]") for item in value))
+    if isinstance(value, dict):
+        return set().union(*(paths_in(item, f"{prefix}.{key}") for key, item in value.items()))
+    return {prefix}
+
+
+def busy_cluster(processes):
+    """It has one of everything that psd reports on."""
+    cluster = processes.cluster(1, "--data-dir", processes.directory / "data", *WITH_METRICS)
+    cluster.psctl("declare", "dense", "--shape", 1)
+    cluster.psctl("declare", "table", "--width", 1)
+    Puppet(processes, cluster, 0, 1).step()
+    cluster.psctl("checkpoint")
+    return cluster
+
+
+def psctl_json(processes):
+    cluster = busy_cluster(processes)
+    commands = [
+        ("status",),
+        ("top", "--interval", 0.01),
+        ("ls",),
+        ("checkpoint",),
+        ("checkpoints",),
+        ("backup", processes.directory / "backup"),
+        ("verify", processes.directory / "backup"),
+        ("export", processes.directory / "model"),
+        ("import", processes.directory / "model"),
+        ("restore",),
+        ("shutdown",),
+    ]
+    paths = {path for command in commands for path in paths_in(cluster.json(*command), command[0])}
+    assert cluster.shards[0].process.wait(TIMEOUT) == 0
+    return paths
+
+
+def metrics(processes):
+    page = Page(busy_cluster(processes).shards[0])
+    types = dict(re.findall(r"^# TYPE (\S+) (\S+)", page.text, re.MULTILINE))
+    labels_of = {name.removesuffix("_bucket"): sorted(labels) for name, labels, _ in page.samples}
+    return {" ".join([name, kind, *labels_of[name]]) for name, kind in types.items()}
+
+
+def metric_labels(processes):
+    """The values of the labels that psd itself chooses."""
+    page = Page(busy_cluster(processes).shards[0])
+    fixed = ("operation", "transport", "state")
+    return {f"{key}={labels[key]}" for _, labels, _ in page.samples for key in fixed if key in labels}
