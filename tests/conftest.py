@@ -1,11 +1,10 @@
 """Real psd processes on free ports, and the built programs, for the tests that drive them from outside."""
 
-import json
 import os
 import sys
 
 import pytest
-from support.processes import BUILD, Processes
+from support.processes import BUILD, HIDES_GRPC, Processes
 from support.stock import stock  # noqa: F401 (a fixture)
 
 # The build's own psclient, also for the Python programs that tests start.
@@ -13,8 +12,7 @@ sys.path.insert(0, str(BUILD / "python"))
 os.environ["PYTHONPATH"] = str(BUILD / "python")
 
 # A build that does not hide its gRPC, such as one with a sanitizer, cannot share this process with grpcio.
-_options = json.loads((BUILD / "meson-info/intro-buildoptions.json").read_text())
-if not next(option["value"] for option in _options if option["name"] == "hide_grpc"):
+if not HIDES_GRPC:
     collect_ignore = ["python", "pytorch"]
 
 

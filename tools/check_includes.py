@@ -28,9 +28,6 @@ LAYERS: dict[str, set[str]] = {
     "tools/psbench": {COMMON, SUPPORT, STORE},  # it measures the kernels, and else has only psclient.h
 }
 
-# A file may include these whatever its layer.
-EXCEPTIONS = {"src/mpi/module.c": {"client/thread.h"}}
-
 # These layers see no gRPC, protobuf or socket header, not even through another header.
 OFFLINE = {CHECKPOINT, STORE, ENGINE}
 NETWORK = re.compile(
@@ -69,8 +66,7 @@ def violations_in(root: Path, file: Path) -> Iterator[str]:
         yield f"it is in no layer; add its directory to {Path(__file__).name}"
         return
     for name, header in includes_of(root, file):
-        excepted = name in EXCEPTIONS.get(str(file.relative_to(root)), ())
-        if header and layer_of(root, header) not in LAYERS[layer] | {layer} and not excepted:
+        if header and layer_of(root, header) not in LAYERS[layer] | {layer}:
             yield f"{layer} must not include {name}"
     if layer in OFFLINE and (way := way_to_network(root, file, set())):
         yield f"{layer} must not reach the network: {' -> '.join(way)}"

@@ -28,7 +28,7 @@ int parse_timeout(PyObject *object, double *secondsp)
 }
 
 /* The library asks this while a thread waits. */
-static bool is_interrupted(void)
+static bool is_interrupted(void *userdata)
 {
     Visit *visit = current;
     if (!visit)

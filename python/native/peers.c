@@ -43,10 +43,10 @@ static PyObject *find_peer(Connection *self, PyObject *arguments)
     return describe(&found);
 }
 
-static PyObject *await_peers(Connection *self, PyObject *timeout)
+static PyObject *wait_for_peers(Connection *self, PyObject *timeout)
 {
     double seconds = 0;
-    return none_if(parse_timeout(timeout, &seconds) && VISIT(self, ps_await_peers(self->client, seconds)));
+    return none_if(parse_timeout(timeout, &seconds) && VISIT(self, ps_wait_for_peers(self->client, seconds)));
 }
 
 static PyObject *join(Connection *self, PyObject *timeout)
@@ -164,7 +164,7 @@ PyMethodDef peer_methods[] = {
     {"named", METHOD(named), METH_VARARGS},
     {"peers", METHOD(peers), METH_NOARGS},
     {"find_peer", METHOD(find_peer), METH_VARARGS},
-    {"await_peers", METHOD(await_peers), METH_O},
+    {"wait_for_peers", METHOD(wait_for_peers), METH_O},
     {"join", METHOD(join), METH_O},
     {"peer_stats", METHOD(peer_stats), METH_VARARGS},
     {"put", METHOD(put), METH_VARARGS},

@@ -49,9 +49,9 @@ class Peers:
     def find_peer(self, peer: int | str) -> PeerInfo:
         return _info(*self._connection.find_peer(self._peer(peer)))
 
-    def await_peers(self, timeout: float | None = None) -> None:
+    def wait_for_peers(self, timeout: float | None = None) -> None:
         """Waits until no trainer is still expected. `timeout` is the client's by default."""
-        self._connection.await_peers(timeout)
+        self._connection.wait_for_peers(timeout)
 
     def peer_stats(self, rank: int) -> PeerStats:
         return PeerStats(**self._connection.peer_stats(rank))

@@ -1,6 +1,6 @@
 #include "client/checkpoint.h"
 
-#include "client/thread.h"
+#include "common/thread.h"
 
 /* A checkpoint that is being taken. */
 typedef struct {

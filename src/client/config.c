@@ -253,6 +253,7 @@ PsStatus config_init(PsConfig *config, const PsOptions *given, PsError *error)
     TRY(read_checkpointing(config, &options, error));
     config->max_queued = max_queued;
     config->interrupted = options.interrupted;
+    config->userdata = options.userdata;
     config->observer = options.observer == 1;
     config->resend = options.resend != 0;
     config->n_callback_threads = options.callback_threads ? (unsigned)options.callback_threads : 4;

@@ -24,7 +24,8 @@ typedef struct {
     PsFaults faults;
     size_t max_queued;
     unsigned n_callback_threads;
-    bool (*interrupted)(void); /* or NULL */
+    bool (*interrupted)(void *userdata); /* or NULL */
+    void *userdata;
 } PsConfig;
 
 /* Clear the config also after a failure. */

@@ -1,6 +1,6 @@
 #include "client/pool.h"
 
-#include "client/thread.h"
+#include "common/thread.h"
 
 static _Thread_local const PsPool *current;
 

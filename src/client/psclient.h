@@ -82,7 +82,6 @@ PS_EXPORT const char *ps_version(void);
 
 #define PS_FOREVER (-1.0) /* as a timeout */
 #define PS_ANY_RANK (-2)  /* as a rank: the server hands one out */
-#define PS_INTERRUPT_PERIOD 0.05
 
 /* What a trainer does about a shard that has gone back. All trainers of a run must choose the same. */
 typedef enum {
@@ -105,13 +104,12 @@ typedef struct {
     int resend;           /* PS_RESEND: 0 to fail the calls on a broken link instead of resending; 1 */
     double timeout;       /* PS_TIMEOUT: for connecting, and the default of every call; 300 */
     double lease;         /* PS_LEASE: a trainer that is silent for so long is lost; 15 */
-    double join_timeout;  /* PS_JOIN_TIMEOUT: and so is one that has not come after so long; 300 */
+    double join_timeout;  /* PS_JOIN_TIMEOUT: and so is one that takes longer to connect; 300 */
     const char *faults;   /* PS_FAULTS: such as "send:fail=2,step:drop=1,get:delay=0.05" */
     size_t max_queued;    /* PS_MAX_QUEUED: bytes of bookkeeping and ids past which a call blocks; 64 MiB */
     int callback_threads; /* PS_CALLBACK_THREADS: 4 */
     PsRecovery recovery;  /* PS_RECOVERY: "continue" or "roll-back", if connecting finds a shard gone back */
-    int checkpoint_steps; /* PS_CHECKPOINT_STEPS: the lowest live rank takes a checkpoint every so many steps
-                           */
+    int checkpoint_steps; /* PS_CHECKPOINT_STEPS: the lowest live rank takes one every so many steps */
     double checkpoint_seconds; /* PS_CHECKPOINT_SECONDS: or at its first step after so long */
     const char *transports;    /* PS_TRANSPORTS: of grpc, shm and mpi, the first that works; "shm,grpc" */
     int lanes;                 /* PS_LANES: connections to each shard, over which variables are spread; 1 */
@@ -120,16 +118,17 @@ typedef struct {
     const char *tls_cert;      /* PS_TLS_CERT: this client's certificate, for mutual TLS */
     const char *tls_key;       /* PS_TLS_KEY: and its private key */
     const char *name;          /* PS_NAME: this trainer's, unique in the run; "trainer-RANK" */
-    /* For bindings and Ctrl-C. A thread that waits calls this every PS_INTERRUPT_PERIOD, with no lock held.
+    /* For bindings and Ctrl-C. A thread that waits calls this many times a second, with no lock held.
      * Once it returns true, it must do so until the function returns, which is then with PS_CANCELLED, or
      * from ps_future_wait() PS_PENDING. Outstanding calls go on, except that ps_close() cancels them. */
-    bool (*interrupted)(void);
+    bool (*interrupted)(void *userdata);
+    void *userdata; /* for that */
 } PsOptions;
 
 #define PS_OPTIONS_INIT                                                                                     \
     {                                                                                                       \
         sizeof(PsOptions), NULL, NULL, -1, 0, NULL, 0, -1, -1, -1, 0, 0, 0, NULL, 0, 0, PS_UNDECIDED, 0, 0, \
-            NULL, 0, NULL, NULL, NULL, NULL, NULL, NULL                                                     \
+            NULL, 0, NULL, NULL, NULL, NULL, NULL, NULL, NULL                                               \
     }
 
 /* Connects to every shard, waiting for those that are not up yet, and joins the job's run. `options` may
@@ -397,7 +396,7 @@ PS_EXPORT PsStatus ps_peers(PsClient *client, PsPeerInfo ***listp);
 PS_EXPORT void ps_peers_free(PsPeerInfo **list);
 PS_EXPORT PsStatus ps_find_peer(PsClient *client, int peer, PsPeerInfo *info);
 /* Waits until no trainer is still expected. `timeout` is 0 for the client's, or PS_FOREVER. */
-PS_EXPORT PsStatus ps_await_peers(PsClient *client, double timeout);
+PS_EXPORT PsStatus ps_wait_for_peers(PsClient *client, double timeout);
 
 typedef struct {
     size_t size;

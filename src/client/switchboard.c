@@ -3,7 +3,7 @@
  * all near, or all far, pays nothing for the other kind. */
 #include "client/transport.h"
 
-#include "client/thread.h"
+#include "common/thread.h"
 
 typedef enum {
     LOOKOUT_IDLE,

@@ -2,9 +2,9 @@
  * its own backoff, and gRPC's would hide why the last attempt failed. */
 #include "client/transport.h"
 
-#include "client/thread.h"
 #include "common/grpc_glue.h"
 #include "common/spinner.h"
+#include "common/thread.h"
 
 typedef struct {
     PsTransport base;

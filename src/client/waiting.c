@@ -1,6 +1,8 @@
 /* How a thread waits for its client, and how PsOptions.interrupted ends that. */
 #include "client/client.h"
 
+#define INTERRUPT_PERIOD (50 * MILLISECOND)
+
 static _Thread_local bool interrupted;
 
 PsStatus client_check_interrupt(PsError *error)
@@ -12,13 +14,13 @@ static bool await_in_slices(PsClient *client, bool (*done)(const void *object), 
                             PsTime deadline)
 {
     while (client->config.interrupted) {
-        PsTime until = driver_now(&client->driver) + time_from_seconds(PS_INTERRUPT_PERIOD);
+        PsTime until = driver_now(&client->driver) + INTERRUPT_PERIOD;
         if (until >= deadline)
             break;
         if (driver_await(&client->driver, done, object, until))
             return true;
         pthread_mutex_unlock(&client->lock);
-        interrupted = client->config.interrupted();
+        interrupted = client->config.interrupted(client->config.userdata);
         pthread_mutex_lock(&client->lock);
         if (interrupted)
             return false;

@@ -1,5 +1,6 @@
 """A program that was built against the last release runs with this library."""
 
+import os
 import re
 
 import abi
@@ -11,7 +12,12 @@ OLD = abi.BASELINE.read_text()
 
 @pytest.mark.skipif(SANITIZED, reason="a sanitizer adds symbols of its own")
 def test_the_library_has_only_grown():
-    assert abi.breaks(OLD, abi.dump()) == ""
+    new = abi.dump()
+    assert abi.breaks(OLD, new) == ""
+    if os.environ.get("RECORD_BASELINES") == "1":
+        abi.BASELINE.write_text(new)
+    else:
+        assert abi.breaks(new, OLD) == "", "to promise what is new for good, set RECORD_BASELINES=1"
 
 
 def with_field(struct, offset, size):

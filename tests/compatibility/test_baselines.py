@@ -7,12 +7,17 @@ import os
 from pathlib import Path
 
 import operator_interface
+import programmer_interface
 import pytest
 
 BASELINES = Path(__file__).with_name("baselines")
 
 # Each function takes the fixture `processes`, and returns the lines that hold today.
 LISTERS = {
+    "constants": programmer_interface.constants,
+    "variables": programmer_interface.variables,
+    "protos": programmer_interface.protos,
+    "python": programmer_interface.python,
     "psd_flags": operator_interface.psd_flags,
     "config_keys": operator_interface.config_keys,
     "psctl_commands": operator_interface.psctl_commands,

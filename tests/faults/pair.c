@@ -116,7 +116,7 @@ static void abort_step(PsSide *pair, int64_t step)
 void pair_exercise(PsSide *pair, int64_t step)
 {
     int n_messages = pair[1].n_messages, n_calls = pair[1].n_calls;
-    CHECK_OK(ps_await_peers(pair[0].client, 0));
+    CHECK_OK(ps_wait_for_peers(pair[0].client, 0));
     post_and_call(pair[0].client, 10);
     post_and_call(pair[0].client, LARGE_PARCEL);
     hand_over(pair, "small", step, 10);

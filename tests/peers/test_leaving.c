@@ -1,11 +1,12 @@
 /* Completing, closing and recovering while mail is under way. */
 #include "peers/crew.h"
 
+static int keyboard;
 static _Thread_local bool pressed; /* Ctrl-C */
 
-static bool is_pressed(void)
+static bool is_pressed(void *userdata)
 {
-    return pressed;
+    return userdata == &keyboard && pressed;
 }
 
 /* A trainer that is alone in its run, and so calls itself. */
@@ -13,6 +14,7 @@ static PsClient *connect_alone(const PsCluster *cluster, double timeout)
 {
     PsOptions options = cluster_options(cluster, 0, 1);
     options.interrupted = is_pressed;
+    options.userdata = &keyboard;
     options.timeout = timeout;
     pressed = false;
     PsClient *client = NULL;

@@ -45,7 +45,7 @@ TEST(a_name_taken_twice_is_refused_and_the_rank_stays_free)
     PsClient *twin = NULL;
     CHECK_FAILS(ps_connect(&options, &twin), PS_CONFLICT, "the name 'ann' is taken by rank 0");
     crew_connect(crew, 1);
-    CHECK_OK(ps_await_peers(crew->ps[0], 0));
+    CHECK_OK(ps_wait_for_peers(crew->ps[0], 0));
 }
 
 TEST(a_bad_name_or_peer_is_refused_at_once)
@@ -73,13 +73,13 @@ static void *connect_last(void *options)
 TEST(awaiting_the_peers_names_who_is_missing_and_ends_when_they_come)
 {
     g_autoptr(PsTeam) crew = crew_start(1, 3, 1, NULL);
-    CHECK_FAILS(ps_await_peers(crew->ps[0], 1), PS_TIMEOUT, "waiting for ranks 1 and 2 to connect");
+    CHECK_FAILS(ps_wait_for_peers(crew->ps[0], 1), PS_TIMEOUT, "waiting for ranks 1 and 2 to connect");
     crew_connect(crew, 1);
-    CHECK_FAILS(ps_await_peers(crew->ps[0], 1), PS_TIMEOUT, "waiting for rank 2 to connect");
+    CHECK_FAILS(ps_wait_for_peers(crew->ps[0], 1), PS_TIMEOUT, "waiting for rank 2 to connect");
     PsOptions options = cluster_options(crew->cluster, 2, 3);
     pthread_t thread;
     pthread_create(&thread, NULL, connect_last, &options);
-    PsStatus status = ps_await_peers(crew->ps[0], 0);
+    PsStatus status = ps_wait_for_peers(crew->ps[0], 0);
     pthread_join(thread, (void **)&crew->ps[2]);
     CHECK_OK(status);
 }

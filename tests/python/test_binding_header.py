@@ -51,7 +51,7 @@ def test_an_enum_has_the_headers_names_and_numbers(enum):
 
 # By struct: its likeness in Python, the fields that only C has, and those that only Python has.
 LIKENESSES = {
-    "PsOptions": (psclient.Options, {"interrupted"}, set()),
+    "PsOptions": (psclient.Options, {"interrupted", "userdata"}, set()),
     "PsSpec": (psclient.Spec, {"values"}, set()),
     "PsInfo": (psclient.Info, {"n_dims"}, set()),
     "PsProgress": (psclient.Progress, {"state_size"}, set()),

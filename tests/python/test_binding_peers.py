@@ -19,9 +19,9 @@ def test_trainers_know_each_other_by_rank_and_name(connect):
     first = connect(rank=0, trainers=2, name="left")
     assert first.peers() == [PeerInfo(0, "connected", "left"), PeerInfo(1, "expected", "")]
     with pytest.raises(psclient.TimeoutError):
-        first.await_peers(0.05)
+        first.wait_for_peers(0.05)
     second = connect(rank=1, trainers=2)
-    first.await_peers()
+    first.wait_for_peers()
     assert second.name == "trainer-1"
     assert first.find_peer("trainer-1") == first.find_peer(1) == PeerInfo(1, "connected", "trainer-1")
 

@@ -31,7 +31,7 @@ except KeyboardInterrupt:
 
 def test_ctrl_c_stops_every_wait_and_the_calls_go_on(python):
     waits = ["future.result()", "client.wait()", "client.join()", "client.progress()", "client.recover()"]
-    waits += ["client.await_peers()", "client.complete()"]
+    waits += ["client.wait_for_peers()", "client.complete()"]
     program = STUCK + "".join(map(interrupted, waits))
     program += """
 with psclient.connect(rank=1, trainers=2) as other:

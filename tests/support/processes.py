@@ -9,6 +9,8 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("PSD_BUILD", ROOT / "build"))
 SANITIZED = BUILD.name in ("build-address", "build-thread")
+_OPTIONS = json.loads((BUILD / "meson-info/intro-buildoptions.json").read_text())
+HIDES_GRPC = next(option["value"] for option in _OPTIONS if option["name"] == "hide_grpc")
 TIMEOUT = 900 if SANITIZED else 180  # turns a hang into a failure
 
 

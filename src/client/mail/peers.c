@@ -87,7 +87,7 @@ PsStatus ps_find_peer(PsClient *client, int peer, PsPeerInfo *info)
     return api_return(find_peer(client, peer, info, &error), &error);
 }
 
-PsStatus ps_await_peers(PsClient *client, double timeout)
+PsStatus ps_wait_for_peers(PsClient *client, double timeout)
 {
     PsError error;
     g_autoptr(GPtrArray) peers = NULL;

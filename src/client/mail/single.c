@@ -38,7 +38,7 @@ PsCall *call_new_share(const PsTerms *terms, const void *values, bool joins)
 {
     Ps__V1__Collect message = PS__V1__COLLECT__INIT;
     message.kind = (Ps__V1__Collect__Kind)terms->kind;
-    message.dtype = terms->dtype;
+    message.dtype = (Ps__V1__Dtype)terms->dtype;
     message.count = (uint32_t)terms->count;
     message.root = terms->root;
     message.values = (ProtobufCBinaryData){values ? terms_size(terms) : 0, (uint8_t *)values};

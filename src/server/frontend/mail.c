@@ -114,7 +114,7 @@ PsStatus serve_collect(PsOperation *operation, const void *message, PsError *err
     const Ps__V1__Collect *request = message;
     PsShare share = {request->joins ? SERIES_JOIN : SERIES_COLLECTIVE,
                      operation->record->step,
-                     {request->kind, request->dtype, request->count, request->root},
+                     {request->kind, (PsDtype)request->dtype, request->count, request->root},
                      request->values.data,
                      request->values.len};
     return session_collect(operation->peer->session, &share, operation->answer, &operation->answer_size,
