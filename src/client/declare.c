@@ -15,7 +15,10 @@ typedef struct {
 
 static PsStatus read_variable(const Ps__V1__Variable *message, PsDefinition *definition, PsError *error)
 {
-    return message_to_definition(message ? message->definition : NULL, definition, error);
+    if (message_to_definition(message ? message->definition : NULL, definition, error) == PS_OK)
+        return PS_OK;
+    error->status = PS_PROTOCOL;
+    return error_prefix(error, "the server's answer is malformed");
 }
 
 static PsTally add_up(PsTally sum, const Ps__V1__Variable *part)
@@ -241,7 +244,12 @@ static PsStatus list_shard(PsClient *client, uint32_t shard, PsTime deadline, GP
         if (!page->n_variables)
             return PS_OK;
         for (size_t i = 0; i < page->n_variables; i++) {
-            TRY(read_variable(page->variables[i], &last, error));
+            PsDefinition next;
+            TRY(read_variable(page->variables[i], &next, error));
+            if (strcmp(next.name, last.name) <= 0)
+                return error_set(error, PS_PROTOCOL, "shard %u's listing is malformed: it is out of order",
+                                 shard);
+            last = next;
             PsDescription *known = g_hash_table_lookup(by_name, last.name);
             if (shard == 0) {
                 g_ptr_array_add(found, known = description_new(&last, (PsTally){0}));

@@ -75,7 +75,8 @@ def members_of(name, thing):
         ours = [base for base in thing.__mro__ if base.__module__.startswith("psclient")]
         yield from (f"{name} is {base.__name__}" for base in thing.__mro__[1:-1] if base.__name__[0] != "_")
         for member in {key for base in ours for key in [*vars(base), *inspect.get_annotations(base)]}:
-            if member[0] != "_" or member in ("__init__", "__enter__"):
+            constructs = member == "__init__" and ".torch." in name  # the library makes the other objects
+            if member[0] != "_" or member == "__enter__" or constructs:
                 yield from members_of(f"{name}.{member}", getattr(thing, member, None))
 
 

@@ -58,7 +58,9 @@ def test_a_bad_handshake_fails_at_once_and_names_the_shard(impostor, caller):
         check(caller.attempt("connect"), "PS_PROTOCOL", f"shard 0 at {impostor.address}", words)
 
 
-@pytest.mark.parametrize("offer", ["shm:", "shm:name/short", f"shm:{'n' * 200}/{'0' * 64}"], ids=range(3))
+@pytest.mark.parametrize(
+    "offer", ["shm:psd-", "shm:psd-name/short", f"shm:psd-{'n' * 200}/{'0' * 64}"], ids=range(3)
+)
 def test_a_malformed_offer_of_shared_memory_leaves_the_client_on_grpc(processes, impostor, caller, offer):
     more = control.Welcome(offers=[offer]).SerializeToString()  # protobuf merges the two
     impostor.spoilers[Op.HELLO] = lambda answer: replace(answer, payload=answer.payload + more)

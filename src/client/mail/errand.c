@@ -124,6 +124,7 @@ static void give_up_call(PsErrand *errand, const PsError *error)
     call->errand = NULL;
     call->what = NULL;
     call->reported = true;
+    errand->mail->joining.needs_flush |= error != NULL;
     if (call->op != OP_COLLECT)
         schedule_abort(&errand->mail->client->schedule, call, error ?: &(PsError){PS_CANCELLED});
 }

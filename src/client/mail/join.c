@@ -2,8 +2,9 @@
  *
  * A join goes in rounds. For each, a trainer flushes, so that what has been stored for it arrives; waits
  * until it is quiet; and then tells all whether it has sent or got anything since the last round. What was
- * sent before a round is stored by its end, and arrives before the next. So after a round in which nobody had
- * anything to tell, nothing is in flight, and nothing is left that could start more. */
+ * sent before a round is stored by its end, and arrives before the next. That holds for a post that timed out
+ * too, since a flush follows it. So after a round in which nobody had anything to tell, nothing is in flight,
+ * and nothing is left that could start more. */
 #include "client/client.h"
 #include "client/mail/single.h"
 
@@ -79,12 +80,15 @@ static PsStatus enter_round(PsMail *mail, PsTime timeout, PsTime deadline, PsErr
     static const PsErrandKind flushing = {single_begin, single_hear, end_flush},
                               telling = {single_begin, hear_round, end_round};
     PsJoining *joining = &mail->joining;
-    mail_advance(mail, driver_now(&mail->client->driver)); /* the takes go ahead of the flush */
-    TRY(mail_check_open(mail, "join", error));
-    joining->n_flushes++;
-    PsCall *flush = call_new_control(OP_FLUSH, 0, mail->client->n_shards, NULL);
-    errand_start(mail, &single_new(&flushing, "join", flush)->errand, NEVER);
-    TRY(await(mail, is_quiet, timeout, deadline, error));
+    do {
+        mail_advance(mail, driver_now(&mail->client->driver)); /* the takes go ahead of the flush */
+        TRY(mail_check_open(mail, "join", error));
+        joining->needs_flush = false;
+        joining->n_flushes++;
+        PsCall *flush = call_new_control(OP_FLUSH, 0, mail->client->n_shards, NULL);
+        errand_start(mail, &single_new(&flushing, "join", flush)->errand, NEVER);
+        TRY(await(mail, is_quiet, timeout, deadline, error));
+    } while (joining->needs_flush);
 
     uint8_t has_news = mail->n_events != joining->n_events_told;
     joining->n_events_told = mail->n_events;

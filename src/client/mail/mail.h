@@ -23,6 +23,7 @@ typedef struct {
     bool passed;   /* a join that had timed out is over */
     bool inside;   /* a thread is in ps_join() */
     uint64_t n_events_told;
+    bool needs_flush;   /* an operation that was given up may yet take effect */
     unsigned n_flushes; /* that are under way */
     PsError failure;
 } PsJoining;
