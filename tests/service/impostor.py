@@ -1,4 +1,4 @@
-"""A gRPC server that stands in for psd: it relays the Exchange stream to a real shard, and spoils the answers."""
+"""A stand-in for psd: it relays the Exchange stream to a real shard, and spoils the answers."""
 
 import contextlib
 from concurrent.futures import ThreadPoolExecutor
@@ -11,8 +11,9 @@ SERVICE = "ps.v1.ParameterServer"
 
 
 class Impostor:
-    """`spoilers` has, by operation, a function from the true answer to what is sent instead: a record, a list of
-    them, the bytes of a frame, or a gRPC code and its words, which end the stream. It may change at any time."""
+    """`spoilers` has, by operation, a function from the true answer to what is sent instead: a record, a
+    list of them, the bytes of a frame, or a gRPC code and its words, which end the stream. It may change at
+    any time."""
 
     def __init__(self, shard, spoilers):
         self.shard, self.spoilers = Client(shard.address), spoilers

@@ -1,4 +1,4 @@
-"""The phases of a checkpoint, and fetch, load and replace, when a client does not keep to docs/protocol.md."""
+"""The phases of a checkpoint, and fetch, load and replace, when a client breaks docs/protocol.md."""
 
 import math
 import struct

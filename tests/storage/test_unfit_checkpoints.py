@@ -1,4 +1,4 @@
-"""A checkpoint whose checksums hold, but which cannot be loaded, stops psd with the reason and is left alone."""
+"""A checkpoint that is whole, but cannot be loaded, stops psd with the reason and is left alone."""
 
 import json
 import os
