@@ -123,6 +123,7 @@ static PsStatus make(PsArguments *request, const PsCallOptions *given, PsError *
         request->client = variable->client;
     }
     PsClient *client = request->client;
+    REQUIRE(client);
     TRY(client_check(client, error));
 
     PsCallOptions options = PS_CALL_OPTIONS_INIT;

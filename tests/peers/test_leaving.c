@@ -52,7 +52,7 @@ TEST(calls_go_on_after_an_interrupted_complete)
     CHECK_FAILS(ps_join(client, 0), PS_CANCELLED, "interrupted");
     pressed = false;
     CHECK_OK(ps_answer(desk.request, typed(5)) ?: ps_wait(client));
-    CHECK_INT(results->type, 5);
+    CHECK(results && results->type == 5);
     leave(client);
 }
 
