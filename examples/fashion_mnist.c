@@ -9,6 +9,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "network.h"
 
@@ -113,10 +114,12 @@ static void train(PsClient *ps, Images *images, const Images *test)
         float loss = take_step(ps, images, images->order + (size_t)place * BATCH);
         fetch_weights(ps);
 
-        if (ps_rank(ps) == 0 && place % 20 == 0)
-            fprintf(stderr, "epoch %d: step %d of %d, loss %.3f\r", epoch + 1, place, (int)per_epoch, loss);
-        if (ps_rank(ps) == 0 && ps_steps(ps) / per_epoch > epoch) {
+        bool ends_epoch = ps_steps(ps) / per_epoch > epoch;
+        if (ps_rank(ps) == 0 && isatty(STDERR_FILENO) && ends_epoch)
             fprintf(stderr, "%50s\r", "");
+        else if (ps_rank(ps) == 0 && isatty(STDERR_FILENO) && place % 20 == 0)
+            fprintf(stderr, "epoch %d: step %d of %d, loss %.3f\r", epoch + 1, place, (int)per_epoch, loss);
+        if (ps_rank(ps) == 0 && ends_epoch) {
             printf("epoch %d: test accuracy %.4f\n", epoch + 1, network_accuracy(&weights, test));
             fflush(stdout);
         }

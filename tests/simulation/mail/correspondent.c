@@ -278,8 +278,13 @@ static PsStatus add_up(PsCorrespondent *self, int round)
     int64_t value = script_share(round, self->rank);
     PsCallOptions options;
     PsAttempt *attempt = prepare(self, NULL, NULL, 0, &options);
-    TRY(judge(self, ps_all_reduce(self->host.client, &value, 1, PS_INT64, PS_COMBINE_SUM, &options)));
-    PsStatus status = ps_future_wait(attempt->future, PS_FOREVER);
+    PsStatus status =
+        judge(self, ps_all_reduce(self->host.client, &value, 1, PS_INT64, PS_COMBINE_SUM, &options));
+    if (status != PS_OK) {
+        g_clear_pointer(&attempt->future, ps_future_free); /* it has one if it was killed meanwhile */
+        return status;
+    }
+    status = ps_future_wait(attempt->future, PS_FOREVER);
     if (status == PS_OK)
         script_sum(self->script, round, value);
     return conclude(attempt, status, ps_error_message()) ? PS_OK : status;
