@@ -152,7 +152,10 @@ PsStatus client_attach(PsClient *client, bool create, PsTime deadline, PsError *
     if (!is_attached(client))
         TRY(attach(client, request, PS_UNDECIDED, deadline, error));
     if (!is_attached(client))
-        return error_set(error, PS_NOT_FOUND, "there is no job '%s'", client->config.job);
+        return error_set(
+            error, PS_NOT_FOUND,
+            "there is no job '%s'; a job begins when a trainer connects or a variable is declared",
+            client->config.job);
     return PS_OK;
 }
 
@@ -258,8 +261,14 @@ static PsStatus complete(PsClient *client, PsError *error)
     TRY(client_run(client, call_new_control(OP_COMPLETE, 1, client->n_shards, NULL), deadline, error));
     TRY(client_run(client, call_new_control(OP_COMPLETE, 0, 1, NULL), deadline, error));
     LOCK(&client->lock);
+    bool forgot_step = schedule_holds_gradients(&client->schedule);
     client->schedule.is_trainer = false;
     client->completed = true;
+    if (waited == PS_OK && forgot_step)
+        return error_set(
+            error, PS_MISUSE,
+            "this trainer has completed, but no step followed its last gradients, so they were dropped; "
+            "in a sync run, end each batch with a step");
     return waited == PS_OK ? PS_OK : (*error = earlier).status;
 }
 

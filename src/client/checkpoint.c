@@ -229,8 +229,11 @@ PsStatus checkpoint_find(PsClient *client, const char *name, PsTime deadline, ui
         }
     }
     if (name)
-        return error_set(error, PS_NOT_FOUND, "job '%s' has no checkpoint '%s' that all shards hold",
+        return error_set(error, PS_NOT_FOUND,
+                         "job '%s' has no checkpoint '%s' that all shards hold; psctl checkpoints lists "
+                         "them, and psctl restore --from reads a directory",
                          client->config.job, name);
-    return error_set(error, PS_NOT_FOUND, "job '%s' has no checkpoint that all shards hold",
+    return error_set(error, PS_NOT_FOUND,
+                     "job '%s' has no checkpoint that all shards hold; psctl checkpoint takes one",
                      client->config.job);
 }

@@ -156,10 +156,11 @@ static PsStatus read_servers(PsConfig *config, const char *list, PsError *error)
         const char *colon = strrchr(g_strstrip(*address), ':');
         bool valid = g_str_has_prefix(*address, "unix:")
                          ? colon[1] != '\0'
-                         : colon && colon > *address &&
+                         : colon && colon > *address && !strpbrk(*address, " \t;/") &&
                                g_ascii_string_to_unsigned(colon + 1, 10, 1, UINT16_MAX, NULL, NULL);
         if (!valid)
-            return error_set(error, PS_INVALID, "a server's address is HOST:PORT or unix:PATH, not '%s'",
+            return error_set(error, PS_INVALID,
+                             "a server's address is HOST:PORT or unix:PATH, not '%s'; commas separate them",
                              *address);
     }
     return PS_OK;

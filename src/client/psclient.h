@@ -136,7 +136,8 @@ typedef struct {
 PS_EXPORT PsStatus ps_connect(const PsOptions *options, PsClient **clientp);
 
 /* Waits as ps_wait() does, then leaves the run in good order, also if that wait reports a failure: the
- * others go on without this trainer. The client keeps its rank, but is an observer from then on. */
+ * others go on without this trainer. The client keeps its rank, but is an observer from then on. In a sync
+ * run, gradients that no step has followed are dropped, and it then returns PS_MISUSE. */
 PS_EXPORT PsStatus ps_complete(PsClient *client);
 
 /* Lets outstanding calls finish and frees the client. A trainer that has not completed counts as lost.

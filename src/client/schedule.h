@@ -62,6 +62,13 @@ static inline bool schedule_is_idle(const PsSchedule *schedule)
     return !schedule->ordered.length && !schedule->loose.length;
 }
 
+/* Whether the shards have gradients of this trainer that its next step would apply. */
+static inline bool schedule_holds_gradients(const PsSchedule *schedule)
+{
+    return schedule->is_trainer && schedule->config->rules.mode == MODE_SYNC && schedule->step_begun &&
+           !schedule->spoiled;
+}
+
 /* Shortly before its deadline, a call asks the servers what they are waiting for. */
 static inline PsTime schedule_probe_time(PsTime deadline, PsTime timeout)
 {

@@ -83,6 +83,8 @@ static void explain(const PsGrpcChannel *channel, const char *details, PsError *
         error_format(why, PS_UNAVAILABLE, "%s; %s", details,
                      has_tls ? "the server may want a client certificate that it trusts (PS_TLS_CERT)"
                              : "the server may want TLS (PS_TLS_CA)");
+    else if (strstr(details, "Connection refused"))
+        error_format(why, PS_UNAVAILABLE, "Connection refused; start psd there, or correct PS_SERVERS");
     else
         error_format(why, PS_UNAVAILABLE, "%s", *details ? details : "the server closed the stream");
 }

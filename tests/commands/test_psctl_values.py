@@ -182,6 +182,8 @@ def test_wrong_usage_exits_with_2_and_creates_nothing(single):
         (["declare", "w", "--shape", 1, "--dtype", "float"], "there are float32, "),
         (["declare", "w", "--shape", 1, "--reduce", "max"], "mean or sum"),
         (["--servers", "nowhere", "ls"], "HOST:PORT or unix:PATH, not 'nowhere'"),
+        (["--servers", "127.0.0.1:1 127.0.0.1:2", "ls"], "commas separate them"),
+        (["--servers", "http://127.0.0.1:1", "ls"], "HOST:PORT or unix:PATH, not 'http"),
         (["--job", "", "ls"], "a job needs a name"),
         (["--timeout", "-3", "ls"], "seconds above 0"),
         (["run"], "usage: psctl run"),

@@ -312,7 +312,7 @@ TEST(the_server_hands_out_the_free_ranks_and_then_refuses)
         CHECK_INT(ps_rank(trainers[i].client), given[i]);
     }
     PsClient *surplus = NULL;
-    CHECK_FAILS(ps_connect(&options, &surplus), PS_CONFLICT, "all 3 ranks of the run are taken");
+    CHECK_FAILS(ps_connect(&options, &surplus), PS_CONFLICT, "every rank of the run under way is taken");
     options.rank = 2;
     CHECK_FAILS(ps_connect(&options, &surplus), PS_CONFLICT, "rank 2 is taken");
 

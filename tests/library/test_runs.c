@@ -171,3 +171,14 @@ TEST(jobs_on_one_server_share_neither_variables_nor_steps)
     CHECK_INT(ps_steps(team->ps[0]), 0);
     leave(ps);
 }
+
+TEST(completing_tells_of_gradients_that_no_step_followed)
+{
+    g_autoptr(PsTeam) team = team_start(2, 1, NULL);
+    send_one(team->w[0], 1);
+    team_step(team);
+    send_one(team->w[0], 2);
+    CHECK_FAILS(ps_complete(team->ps[0]), PS_MISUSE, "no step followed its last gradients");
+    CHECK_INT(ps_rank(team->ps[0]), 0);
+    CHECK_NEAR(read_one(team->w[0]), -1, 0);
+}

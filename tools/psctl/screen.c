@@ -34,6 +34,10 @@ static void on_signal(int number)
     switch_screen(false);
     struct sigaction ours;
     sigaction(number, &(struct sigaction){.sa_handler = SIG_DFL}, &ours);
+    sigset_t blocked;
+    sigemptyset(&blocked);
+    sigaddset(&blocked, number);
+    pthread_sigmask(SIG_UNBLOCK, &blocked, NULL);
     raise(number);
     sigaction(number, &ours, NULL);
     switch_screen(true);
@@ -43,8 +47,7 @@ static void on_signal(int number)
 static void handle_signals(void (*handler)(int))
 {
     for (size_t i = 0; i < G_N_ELEMENTS(signals); i++)
-        sigaction(signals[i], &(struct sigaction){.sa_handler = handler, .sa_flags = SA_NODEFER | SA_RESTART},
-                  NULL);
+        sigaction(signals[i], &(struct sigaction){.sa_handler = handler, .sa_flags = SA_RESTART}, NULL);
 }
 
 void screen_enter(void)

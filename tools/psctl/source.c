@@ -41,8 +41,10 @@ PsStatus source_open(PsSource *source, char **directories, const char *job, PsEr
     }
     for (uint32_t shard = 0; shard < source->n_shards; shard++)
         if (!source->shelves[shard].directory)
-            return error_set(error, PS_NOT_FOUND, "%s/shard-%u-of-%u is in none of the directories", job_name,
-                             shard, source->n_shards);
+            return error_set(
+                error, PS_NOT_FOUND,
+                "%s/shard-%u-of-%u is in none of the directories; name every shard's data directory",
+                job_name, shard, source->n_shards);
     return PS_OK;
 }
 

@@ -147,7 +147,7 @@ static PsStatus save(PsJob *job, PsCheckpointRequest *request, PsError *error)
         return error_set(error, PS_CONFLICT,
                          "it crashed and went back to step %" PRId64
                          ", while another shard is at step %" PRId64
-                         "; let the trainers continue or roll back first, or restore the job",
+                         "; first let the trainers continue or roll back (PS_RECOVERY), or run psctl restore",
                          job->step, request->step);
 
     keeping->hold_until = *job->now + HOLD;

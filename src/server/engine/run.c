@@ -112,7 +112,9 @@ PsStatus run_admit(PsRun *run, const PsApplicant *applicant, int64_t job_step, P
         if (now - applicant->since <= member->presence->lease)
             return PS_PENDING; /* its holder may be dead */
         if (applicant->rank < 0)
-            return error_set(error, PS_CONFLICT, "all %u ranks of the run are taken", run->n_members);
+            return error_set(
+                error, PS_CONFLICT,
+                "every rank of the run under way is taken; let it end, or choose another PS_JOB");
         return error_set(error, PS_CONFLICT, "rank %u is taken by a trainer that is still connected", rank);
     }
     if (member->state == MEMBER_COMPLETED && !run->rules.elastic)

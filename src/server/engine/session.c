@@ -132,7 +132,8 @@ static void describe_run_wait(const PsSession *session, const PsRun *run, GStrin
 {
     if (session->applying_since != NEVER) {
         g_autoptr(GArray) ranks = run_behind_step(run, INT64_MAX);
-        run_describe_wait(run, ranks, "end the run that is under way", text);
+        run_describe_wait(run, ranks, "end the run that is under way, or to be lost when the lease ends",
+                          text);
     }
     if (!session->joined || session->run != run->number)
         return;

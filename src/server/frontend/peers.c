@@ -134,9 +134,13 @@ static PsStatus report_restart(PsEngine *engine, const char *job_name, PsError *
     if (job) {
         LOCK(&job->lock);
         if (job_is_trained(job))
-            return error_set(error, PS_RESTARTED, "the server restarted, and is at step %" PRId64, job->step);
+            return error_set(error, PS_RESTARTED,
+                             "the server restarted, and is at step %" PRId64 "; recover, or connect again",
+                             job->step);
     }
-    return error_set(error, PS_RESTARTED, "the server restarted without the job, so it went back to step 0");
+    return error_set(
+        error, PS_RESTARTED,
+        "the server restarted without the job, so it went back to step 0; recover, or connect again");
 }
 
 static PsStatus check_hello(PsEngine *engine, const Ps__V1__Hello *hello, PsOrigin origin, PsError *error)
