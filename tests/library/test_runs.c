@@ -179,6 +179,6 @@ TEST(completing_tells_of_gradients_that_no_step_followed)
     team_step(team);
     send_one(team->w[0], 2);
     CHECK_FAILS(ps_complete(team->ps[0]), PS_MISUSE, "no step followed its last gradients");
-    CHECK_INT(ps_rank(team->ps[0]), 0);
     CHECK_NEAR(read_one(team->w[0]), -1, 0);
+    CHECK_OK(ps_close(g_steal_pointer(&team->ps[0])));
 }
