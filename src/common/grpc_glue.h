@@ -34,6 +34,7 @@ typedef struct PsTag {
     void (*done)(void *object, bool ok);
     void *object;
     const void *party; /* the call that it belongs to, if anybody cares */
+    bool is_wake;      /* another call has caused it */
 } PsTag;
 
 /* Returns the tag, for gRPC. What this thread wrote before is visible to the one that gets the tag. */

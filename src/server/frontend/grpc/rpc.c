@@ -255,7 +255,7 @@ void rpc_begin(PsService *service, grpc_call *call, grpc_call_details *details,
     rpc->kind = kind_of(service, rpc->method);
     grpc_call_details_destroy(details);
     for (size_t event = 0; event < N_RPC_EVENTS; event++)
-        rpc->tags[event] = (struct PsRpcTag){{on_tag, &rpc->tags[event], rpc}, rpc};
+        rpc->tags[event] = (struct PsRpcTag){{on_tag, &rpc->tags[event], rpc, event == RPC_WOKEN}, rpc};
     glue_start(
         call,
         &(grpc_op){GRPC_OP_RECV_CLOSE_ON_SERVER, .data.recv_close_on_server.cancelled = &rpc->cancelled}, 1,

@@ -25,7 +25,7 @@ struct PsServer {
     pthread_t *threads;
     PsAcceptor *acceptors; /* one for each thread */
 
-    const void *_Atomic last_party;
+    const void *_Atomic last_party, *_Atomic party_before;
     atomic_uint_fast64_t n_events, streak_began;
     atomic_uint n_awake;
 
@@ -73,13 +73,15 @@ static void on_call(void *object, bool ok)
     grpc_metadata_array_destroy(&accepted.metadata);
 }
 
-static void count_event(PsServer *server, const void *party)
+/* Two calls that wake each other in turn, as peers do, have no more work for a second thread than one. */
+static void count_event(PsServer *server, const PsTag *tag)
 {
     uint64_t n_events = ++server->n_events;
-    if (server->last_party != party) {
-        server->last_party = party;
+    if (server->last_party == tag->party)
+        return;
+    if (!tag->is_wake || server->party_before != tag->party)
         server->streak_began = n_events;
-    }
+    server->party_before = atomic_exchange(&server->last_party, tag->party);
 }
 
 static bool is_solo(const PsServer *server)
@@ -112,7 +114,7 @@ static void *serve(void *object)
         PsTag *tag = event.tag;
         if (event.type != GRPC_OP_COMPLETE)
             continue;
-        count_event(server, tag->party);
+        count_event(server, tag);
         tag->done(tag->object, event.success);
         stand_by(server);
     }
