@@ -28,7 +28,7 @@ subdir('monitoring')
 # The programs are defined here so that they lie side by side in the build directory, as they do when installed.
 finds_module = {'build_rpath': '$ORIGIN/src/mpi', 'install_rpath': '$ORIGIN/..' / get_option('libdir') / 'psd'}
 finds_library = get_option('prefix') == '/usr' ? '' : '$ORIGIN/..' / get_option('libdir')
-psd = executable('psd', 'src/server/main.c', 'src/server/accept.c', dependencies: server_inside,
+psd = executable('psd', 'src/server/daemon/main.c', 'src/server/daemon/accept.c', dependencies: server_inside,
                  kwargs: finds_module, install: true)
 psctl = executable('psctl', psctl_sources, dependencies: [client_inside, checkpoint_files, support],
                    kwargs: finds_module, install: true)

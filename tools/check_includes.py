@@ -6,9 +6,9 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-COMMON, CLIENT, DAEMON = "src/common", "src/client", "src/server"
-CHECKPOINT, STORE, ENGINE, FRONTEND, METRICS = (
-    f"{DAEMON}/{name}" for name in ("checkpoint", "store", "engine", "frontend", "metrics")
+COMMON, CLIENT, SERVER = "src/common", "src/client", "src/server"
+BASE, STORE, ENGINE, CHECKPOINT, FRONTEND, METRICS, DAEMON = (
+    f"{SERVER}/{name}" for name in ("base", "store", "engine", "checkpoint", "frontend", "metrics", "daemon")
 )
 SUPPORT = "tools/support"
 
@@ -17,15 +17,16 @@ LAYERS: dict[str, set[str]] = {
     COMMON: set(),
     CLIENT: {COMMON},
     "src/mpi": {COMMON},
-    CHECKPOINT: {COMMON},
-    STORE: {COMMON, CHECKPOINT},
-    ENGINE: {COMMON, CHECKPOINT, STORE},
-    FRONTEND: {COMMON, CHECKPOINT, STORE, ENGINE},
-    METRICS: {COMMON, CHECKPOINT, STORE, ENGINE, FRONTEND},
-    DAEMON: {COMMON, CHECKPOINT, STORE, ENGINE, FRONTEND, METRICS},
+    BASE: {COMMON},
+    STORE: {COMMON, BASE},
+    ENGINE: {COMMON, BASE, STORE, CHECKPOINT},
+    CHECKPOINT: {COMMON, BASE, STORE, ENGINE},
+    FRONTEND: {COMMON, BASE, CHECKPOINT, STORE, ENGINE},
+    METRICS: {COMMON, BASE, CHECKPOINT, STORE, ENGINE, FRONTEND},
+    DAEMON: {COMMON, BASE, CHECKPOINT, STORE, ENGINE, FRONTEND, METRICS},
     SUPPORT: {COMMON},
-    "tools/psctl": {COMMON, SUPPORT, CLIENT, CHECKPOINT},
-    "tools/psbench": {COMMON, SUPPORT, STORE},  # it measures the kernels, and else has only psclient.h
+    "tools/psctl": {COMMON, SUPPORT, CLIENT, BASE, CHECKPOINT},
+    "tools/psbench": {COMMON, SUPPORT, BASE, STORE},  # it measures the kernels, and else has only psclient.h
 }
 
 # These layers see no gRPC, protobuf or socket header, not even through another header.

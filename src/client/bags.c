@@ -1,6 +1,6 @@
 #include "client/bags.h"
 
-#include "common/vector.h"
+#include "common/base/vector.h"
 
 static PsStatus check(const PsBags *bags, PsError *error)
 {

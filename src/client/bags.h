@@ -2,7 +2,7 @@
  * distinct ids. The call owns it. */
 #pragma once
 
-#include "common/row_plan.h"
+#include "common/wire/row_plan.h"
 
 typedef struct {
     size_t n_ids, n_bags;

@@ -1,9 +1,9 @@
 #include "client/call.h"
 
-#include "common/buffer.h"
-#include "common/mail.h"
-#include "common/message.h"
-#include "common/vector.h"
+#include "common/base/vector.h"
+#include "common/wire/buffer.h"
+#include "common/wire/mail.h"
+#include "common/wire/message.h"
 
 static PsCall *allocate(PsOp op, uint32_t n_legs)
 {

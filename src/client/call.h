@@ -5,8 +5,8 @@
 
 #include "client/bags.h"
 #include "client/variable.h"
-#include "common/frame.h"
-#include "common/row_plan.h"
+#include "common/wire/frame.h"
+#include "common/wire/row_plan.h"
 
 typedef struct PsCall PsCall;
 typedef struct PsErrand PsErrand;

@@ -1,6 +1,6 @@
 #include "client/checkpoint.h"
 
-#include "common/thread.h"
+#include "common/base/thread.h"
 
 #define RENEWAL (3 * SECOND)             /* of the shards' holds, which last ten */
 #define MAX_BACK_OFF (200 * MILLISECOND) /* before asking again, when another checkpoint is under way */

@@ -5,7 +5,7 @@
 #include "client/driver.h"
 #include "client/mail/mail.h"
 #include "client/pool.h"
-#include "common/message.h"
+#include "common/wire/message.h"
 
 struct PsClient {
     PsConfig config;

@@ -1,10 +1,10 @@
 #include "client/config.h"
 
-#include "common/mail.h"
+#include "common/wire/mail.h"
 #include <math.h>
 
-#include "common/mpi_module.h"
-#include "common/placement.h"
+#include "common/wire/mpi_module.h"
+#include "common/wire/placement.h"
 
 static PsStatus check_size(const void *theirs, const char *type, PsError *error)
 {

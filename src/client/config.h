@@ -4,8 +4,8 @@
 
 #include "client/credentials.h"
 #include "client/faults.h"
-#include "common/rules.h"
-#include "common/transports.h"
+#include "common/wire/rules.h"
+#include "common/wire/transports.h"
 
 typedef struct {
     char **servers;

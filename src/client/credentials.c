@@ -2,8 +2,8 @@
 
 #include <sys/stat.h>
 
-#include "common/pem.h"
-#include "common/textfile.h"
+#include "common/base/pem.h"
+#include "common/base/textfile.h"
 
 static void certificates_clear(PsCertificates *certificates)
 {

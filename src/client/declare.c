@@ -1,5 +1,5 @@
-/* Declaring, opening, altering and listing variables. src/server/engine/catalog.h explains how one declarer
- * wins. */
+/* Declaring, opening, altering and listing variables. src/server/engine/jobs/catalog.h explains how one
+ * declarer wins. */
 #include "client/client.h"
 
 /* A declare or an open under way. */
@@ -10,7 +10,7 @@ typedef struct {
     PsDefinition definition; /* shard 0's */
     uint64_t token;
     bool held;
-    PsTally tally;
+    PsPartStats tally;
 } PsLookup;
 
 static PsStatus read_variable(const Ps__V1__Variable *message, PsDefinition *definition, PsError *error)
@@ -21,10 +21,10 @@ static PsStatus read_variable(const Ps__V1__Variable *message, PsDefinition *def
     return error_prefix(error, "the server's answer is malformed");
 }
 
-static PsTally add_up(PsTally sum, const Ps__V1__Variable *part)
+static PsPartStats add_up(PsPartStats sum, const Ps__V1__Variable *part)
 {
-    return (PsTally){sum.rows + part->rows, sum.bytes + part->bytes, sum.unadmitted + part->unadmitted,
-                     sum.expired + part->expired, sum.evicted + part->evicted};
+    return (PsPartStats){sum.rows + part->rows, sum.bytes + part->bytes, sum.unadmitted + part->unadmitted,
+                         sum.expired + part->expired, sum.evicted + part->evicted};
 }
 
 /* Sends a Declaration or an Open to some shards, and adds up their answers. */
@@ -44,7 +44,7 @@ static PsStatus bind(PsLookup *lookup, PsOp op, uint32_t first, uint32_t end, co
             lookup->definition = definition;
             lookup->token = answer->token;
             lookup->held = answer->held;
-            lookup->tally = (PsTally){0};
+            lookup->tally = (PsPartStats){0};
         }
         g_autofree char *here = definition_describe(&definition),
                         *there = definition_describe(&lookup->definition);
@@ -299,7 +299,7 @@ static PsStatus list_shard(PsClient *client, uint32_t shard, GPtrArray *found, G
             last = next;
             PsDescription *known = g_hash_table_lookup(by_name, last.name);
             if (shard == 0) {
-                g_ptr_array_add(found, known = description_new(&last, (PsTally){0}));
+                g_ptr_array_add(found, known = description_new(&last, (PsPartStats){0}));
                 g_hash_table_insert(by_name, known->definition.name, known);
             }
             if (known)

@@ -3,7 +3,7 @@
 #include <sys/timerfd.h>
 #include <unistd.h>
 
-#include "common/thread.h"
+#include "common/base/thread.h"
 
 #define DOZE MILLISECOND           /* after so long the thread takes over calls that nobody waits for */
 #define SLUMBER (50 * MILLISECOND) /* and after so long a client that has none */

@@ -1,7 +1,7 @@
 #include "client/faults.h"
 
-#include "common/buffer.h"
-#include "common/rules.h"
+#include "common/wire/buffer.h"
+#include "common/wire/rules.h"
 
 #define MAX_DELAYED 64 /* frames on one channel */
 #define PING_INTERVAL (MIN_LEASE / 4)

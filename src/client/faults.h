@@ -4,7 +4,7 @@
 #pragma once
 
 #include "client/transport.h"
-#include "common/frame.h"
+#include "common/wire/frame.h"
 
 typedef struct {
     uint32_t n_failures; /* so many sends of each operation go nowhere */

@@ -1,6 +1,6 @@
 #include "client/link.h"
 
-#include "common/message.h"
+#include "common/wire/message.h"
 
 #define MIN_BACKOFF (10 * MILLISECOND)
 #define MAX_BACKOFF (2 * SECOND)

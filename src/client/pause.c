@@ -1,6 +1,6 @@
 #include "client/pause.h"
 
-#include "common/message.h"
+#include "common/wire/message.h"
 
 static void tell_shard(PsSchedule *schedule, uint32_t shard, Ps__V1__Pause pause)
 {

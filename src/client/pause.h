@@ -1,4 +1,4 @@
-/* What a trainer that is paused tells the shards that drain (src/server/engine/drain.h). */
+/* What a trainer that is paused tells the shards that drain (src/server/engine/jobs/drain.h). */
 #pragma once
 
 #include "client/schedule.h"

@@ -1,6 +1,6 @@
 #include "client/pool.h"
 
-#include "common/thread.h"
+#include "common/base/thread.h"
 
 static _Thread_local const PsPool *current;
 

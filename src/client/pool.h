@@ -3,7 +3,7 @@
  * functions but pool_stop() expect the client's lock to be held. */
 #pragma once
 
-#include "common/base.h"
+#include "common/base/base.h"
 
 #define MAX_SPARE_THREADS 256
 

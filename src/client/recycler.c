@@ -4,7 +4,7 @@
  * are ordinary blocks, which any free() may take. */
 #include <malloc.h>
 
-#include "common/grpc_glue.h"
+#include "common/wire/grpc_glue.h"
 
 #define MIN_KEPT (64 * KIB)
 #define MAX_KEPT (16 * MIB) /* in all */

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "client/config.h"
-#include "common/message.h"
+#include "common/wire/message.h"
 
 /* What a route tells its link. It is closed before `broken`. */
 typedef struct {

@@ -2,7 +2,7 @@
 
 #include "client/pause.h"
 #include "client/screening.h"
-#include "common/message.h"
+#include "common/wire/message.h"
 
 #define LEAVE_TIMEOUT (2 * SECOND) /* after that, the lease says it */
 #define N_WATCHES 4                /* in the timeout of a patient call */

@@ -1,7 +1,7 @@
 #include "client/screening.h"
 
-#include "common/buffer.h"
-#include "common/vector.h"
+#include "common/base/vector.h"
+#include "common/wire/buffer.h"
 
 /* No sum of products of values below this overflows, nor does their rounding to bfloat16. */
 #define HARMLESS 0x1p48f

@@ -3,7 +3,7 @@
  * all near, or all far, pays nothing for the other kind. */
 #include "client/transport.h"
 
-#include "common/thread.h"
+#include "common/base/thread.h"
 
 typedef enum {
     LOOKOUT_IDLE,

@@ -9,8 +9,8 @@
  *   - No memory of the owner's is kept: frames are written into the transport's, and read from it. */
 #pragma once
 
-#include "common/error.h"
-#include "common/reader.h"
+#include "common/base/error.h"
+#include "common/base/reader.h"
 
 typedef struct {
     /* The frame's bytes are valid during the call. */

@@ -6,9 +6,9 @@
  * with every dial that runs out of it, so that a slow network or a busy server is reached too. */
 #include "client/transport.h"
 
-#include "common/grpc_glue.h"
-#include "common/spinner.h"
-#include "common/thread.h"
+#include "common/base/spinner.h"
+#include "common/base/thread.h"
+#include "common/wire/grpc_glue.h"
 
 #define MIN_CONNECT_TIMEOUT (2 * SECOND)
 #define MAX_CONNECT_TIMEOUT (32 * SECOND)

@@ -11,9 +11,9 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-#include "common/mpi_module.h"
-#include "common/spinner.h"
-#include "common/transports.h"
+#include "common/base/spinner.h"
+#include "common/wire/mpi_module.h"
+#include "common/wire/transports.h"
 
 #define POLL_EVERY 256 /* waits, so that a busy channel does not hide the others' sockets */
 
@@ -58,13 +58,13 @@ static PsStatus dial_shm(PsRing *ring, const char *offer, PsError *error)
 {
     const char *name = strchr(offer, ':') + 1, *slash = strchr(name, '/');
     struct sockaddr_un address = {AF_UNIX};
-    if (!slash || (size_t)(slash - name) >= sizeof address.sun_path || strlen(slash + 1) != TICKET_LENGTH)
+    if (!slash || (size_t)(slash - name) >= sizeof address.sun_path || strlen(slash + 1) != SHM_SECRET_LENGTH)
         return error_set(error, PS_UNAVAILABLE, "the server's offer is malformed");
     memcpy(address.sun_path + 1, name, (size_t)(slash - name));
     *ring = RING_ON(socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
     socklen_t length = (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + (size_t)(slash - name));
     if (ring->socket >= 0 && connect(ring->socket, (struct sockaddr *)&address, length) == 0 &&
-        send(ring->socket, slash + 1, TICKET_LENGTH, MSG_NOSIGNAL) == TICKET_LENGTH)
+        send(ring->socket, slash + 1, SHM_SECRET_LENGTH, MSG_NOSIGNAL) == SHM_SECRET_LENGTH)
         return PS_OK;
     return error_set(error, PS_UNAVAILABLE, "%s",
                      errno == ECONNREFUSED ? "the server is on another host, or in another network namespace"

@@ -1,6 +1,6 @@
 #include "client/variable.h"
 
-void description_set_tally(PsDescription *description, PsTally tally)
+void description_set_tally(PsDescription *description, PsPartStats tally)
 {
     description->tally = tally;
     description->info.rows = tally.rows;
@@ -10,7 +10,7 @@ void description_set_tally(PsDescription *description, PsTally tally)
     description->info.evicted = tally.evicted;
 }
 
-PsDescription *description_new(const PsDefinition *definition, PsTally tally)
+PsDescription *description_new(const PsDefinition *definition, PsPartStats tally)
 {
     PsDescription *description = g_new(PsDescription, 1);
     description->definition = *definition;
@@ -90,7 +90,7 @@ bool variable_fits(const PsVariable *variable, const PsDefinition *definition)
            variable->description->definition.dtype == definition->dtype;
 }
 
-void variable_describe(PsVariable *variable, const PsDefinition *definition, PsTally tally)
+void variable_describe(PsVariable *variable, const PsDefinition *definition, PsPartStats tally)
 {
     variable->trainable = *definition->optimizer;
     variable->on_arrival = definition->on_arrival;

@@ -1,13 +1,13 @@
 /* A client's handle on a variable. The client owns it. Its first part does not change once it is made. */
 #pragma once
 
-#include "common/definition.h"
+#include "common/wire/definition.h"
 
 /* A PsInfo with all that it points to. */
 typedef struct {
     PsInfo info;
     PsDefinition definition;
-    PsTally tally;
+    PsPartStats tally;
 } PsDescription;
 
 struct PsVariable {
@@ -37,8 +37,8 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(PsVariable, variable_free)
 
 /* Whether the handle would do for a variable with this definition. */
 bool variable_fits(const PsVariable *variable, const PsDefinition *definition);
-void variable_describe(PsVariable *variable, const PsDefinition *definition, PsTally tally);
+void variable_describe(PsVariable *variable, const PsDefinition *definition, PsPartStats tally);
 
 /* Free it with g_free(). */
-PsDescription *description_new(const PsDefinition *definition, PsTally tally);
-void description_set_tally(PsDescription *description, PsTally tally);
+PsDescription *description_new(const PsDefinition *definition, PsPartStats tally);
+void description_set_tally(PsDescription *description, PsPartStats tally);

@@ -5,7 +5,7 @@
 #include <sys/eventfd.h>
 #include <sys/prctl.h>
 
-#include "common/spinner.h"
+#include "common/base/spinner.h"
 #include "mpi/channel.h"
 
 /* MPI has nothing to block on, so the thread naps, for a share of the time for which nothing has happened. */

@@ -2,7 +2,7 @@
  * other functions are for any thread. It lasts as long as the process. */
 #pragma once
 
-#include "common/mpi_module.h"
+#include "common/wire/mpi_module.h"
 #include "mpi/post.h"
 
 typedef struct PsBridge PsBridge;

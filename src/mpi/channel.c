@@ -1,6 +1,6 @@
 #include "mpi/channel.h"
 
-#include "common/frame.h"
+#include "common/wire/frame.h"
 
 PsMpiChannel *channel_new(PsPost *post, int peer, uint32_t number, const PsRing *ring)
 {

@@ -4,7 +4,7 @@
  * holds up no other channel. Only the module's thread may touch a channel. */
 #pragma once
 
-#include "common/ring.h"
+#include "common/wire/ring.h"
 #include "mpi/post.h"
 
 /* MPI buffers small messages without a bound. So one frame in this many is sent synchronously, and no more

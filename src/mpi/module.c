@@ -4,7 +4,7 @@
 #include <semaphore.h>
 #include <unistd.h>
 
-#include "common/thread.h"
+#include "common/base/thread.h"
 #include "mpi/bridge.h"
 
 static struct {

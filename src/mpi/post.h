@@ -5,7 +5,7 @@
 
 #include <mpi.h>
 
-#include "common/base.h"
+#include "common/base/base.h"
 
 #define HEADER_TAG 0 /* the bytes of a frame have their channel's number as their tag */
 

@@ -16,7 +16,7 @@ def found(pattern, path):
 def constants(processes):
     """The header's macros, which abidiff does not see, and the numbers in a frame."""
     macros = found(r"^#define (PS_(?!EXPORT)\w+) +([^\\/\n]*)", "src/client/psclient.h")
-    numbers = found(r"^ +((?:OP|RECORD)_\w+) = ([^,]+),", "src/common/frame.h")
+    numbers = found(r"^ +((?:OP|RECORD)_\w+) = ([^,]+),", "src/common/wire/frame.h")
     return {f"{name} {value}".strip() for name, value in macros + numbers}
 
 

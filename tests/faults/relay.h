@@ -2,7 +2,7 @@
  * a thread of its own, and any thread may call anything. */
 #pragma once
 
-#include "common/base.h"
+#include "common/base/base.h"
 
 typedef struct PsRelay PsRelay;
 

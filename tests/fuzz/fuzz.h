@@ -1,7 +1,7 @@
 /* What all fuzz targets share. A target runs on one thread, and ends the process when it finds something. */
 #pragma once
 
-#include "common/reader.h"
+#include "common/base/reader.h"
 
 int LLVMFuzzerInitialize(int *argcp, char ***argvp);
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);

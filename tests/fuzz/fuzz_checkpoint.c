@@ -7,8 +7,8 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include "server/checkpoint/files.h"
-#include "server/engine/tasks.h"
+#include "server/checkpoint/format/files.h"
+#include "server/checkpoint/tasks.h"
 #include "stage.h"
 
 #define N_LINKS 2
@@ -107,29 +107,29 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     PsInput input = {data, size};
     uint8_t variety = input_byte(&input);
     PsShard shard = variety & 1 ? (PsShard){variety >> 1 & 1, 2} : (PsShard){0, 1};
-    g_autofree char *path = shelf_path_in(root, shard);
+    g_autofree char *path = checkpoint_dir_path_in(root, shard);
     for (uint64_t id = 1; id <= N_LINKS; id++) {
-        g_autofree char *directory = shelf_entry_path(path, id, SHELVED_COMMITTED);
+        g_autofree char *directory = checkpoint_dir_entry_path(path, id, CHECKPOINT_COMMITTED);
         put(directory, MANIFEST_FILE, input_piece(&input));
         put(directory, DATA_FILE, input_piece(&input));
     }
 
     PsError error;
     PsJob *job = NULL;
-    g_auto(PsShelf) shelf = {0};
+    g_auto(PsCheckpointDir) dir = {0};
     g_autoptr(PsService) service = service_new(shard, STAGE_BUDGET);
-    if (shelf_read(&shelf, path, &error) != PS_OK ||
+    if (checkpoint_dir_read(&dir, path, &error) != PS_OK ||
         engine_add_job(service->engine, DEFAULT_JOB, &job, &error) != PS_OK)
         g_error("%s", error.message);
-    for (size_t i = 0; i < shelf.entries->len; i++) {
-        PsShelved *entry = shelf.entries->pdata[i];
+    for (size_t i = 0; i < dir.entries->len; i++) {
+        PsCheckpointEntry *entry = dir.entries->pdata[i];
         g_autoptr(GPtrArray) chain = NULL;
         if (entry->manifest && !(variety & 4))
             mend_size(entry->manifest);
-        if (variety & 8 && shelf_chain(&shelf, entry->id, &chain, &error) == PS_OK)
+        if (variety & 8 && checkpoint_dir_chain(&dir, entry->id, &chain, &error) == PS_OK)
             chain_verify(chain, &error);
     }
-    if (task_start_up(job, &shelf, &error) == PS_OK)
+    if (task_start_up(job, &dir, &error) == PS_OK)
         use(service->engine);
     return 0;
 }

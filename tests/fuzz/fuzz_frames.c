@@ -24,7 +24,7 @@ static void reconnect(PsScene *scene, unsigned who)
 {
     g_clear_pointer(&scene->exchanges[who], exchange_free);
     scene->exchanges[who] =
-        exchange_new(scene->service->peers, (PsOrigin){TRANSPORT_GRPC}, wake_nobody, NULL);
+        exchange_new(scene->service->clients, (PsOrigin){TRANSPORT_GRPC}, wake_nobody, NULL);
 }
 
 /* Before the handshake, nothing but a frame is work. */

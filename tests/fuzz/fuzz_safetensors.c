@@ -3,7 +3,7 @@
 #include <sys/mman.h>
 
 #include "fuzz.h"
-#include "server/checkpoint/safetensors.h"
+#include "server/checkpoint/format/safetensors.h"
 
 static void append(PsFile *file, const void *bytes, size_t size)
 {

@@ -4,7 +4,7 @@
 
 #include "fuzz.h"
 #include "server/store/initializer.h"
-#include "server/store/optimizer.h"
+#include "server/store/optimizers/optimizer.h"
 
 #define COUNT 4
 

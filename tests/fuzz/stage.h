@@ -2,7 +2,7 @@
 #pragma once
 
 #include "fuzz.h"
-#include "server/frontend/exchange.h"
+#include "server/frontend/frames/exchange.h"
 #include "server/frontend/service.h"
 
 #define STAGE_BUDGET (8 * MIB)

@@ -1,5 +1,5 @@
 /* How long a run's trainers wait and are waited for, on a time that the test makes up. */
-#include "server/engine/run.h"
+#include "server/engine/steps/run.h"
 #include "support/harness.h"
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(PsRun, run_free)

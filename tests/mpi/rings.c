@@ -5,8 +5,8 @@
 #include <poll.h>
 #include <stdio.h>
 
-#include "common/frame.h"
-#include "common/mpi_module.h"
+#include "common/wire/frame.h"
+#include "common/wire/mpi_module.h"
 
 #define N_FRAMES 200
 #define REQUIRE(condition) ((condition) ? (void)0 : fail(#condition, __LINE__))

@@ -55,7 +55,7 @@ def test_malformed_mail_is_refused_in_words(enter):
         (POST, mail.Parcel(size=2**64 - 1), {}, Status.PROTOCOL, "out of range"),
         (POST, mail.Parcel(size=2**40), {}, Status.EXHAUSTED, "memory budget"),
         (POST, mail.Parcel(size=9, body=b"short"), {}, Status.PROTOCOL, "cannot come with 5"),
-        (POST, mail.Parcel(), dict(step=1), Status.PROTOCOL, "ticket is in use"),
+        (POST, mail.Parcel(), dict(step=1), Status.PROTOCOL, "mail id is in use"),
         (POST, mail.Parcel(rank=1), {}, PEER_GONE, "rank 1 is not in the run"),
         (POST, mail.Parcel(name="n" * 5000), {}, PEER_GONE, "no trainer is named"),
         (POST, mail.Parcel(kind=CALL, key="h" * 256), {}, Status.INVALID, "255 bytes"),
@@ -93,15 +93,15 @@ def test_only_the_callee_can_answer_a_call_and_only_once(enter):
 
 def fill_budget(stream):
     """With the answers to its own calls, which never wait, so that less than a kilobyte is left."""
-    tickets = itertools.count(1)
+    mail_ids = itertools.count(1)
     for size in (2**power for power in range(23, 7, -1)):
         body = bytes(size * (size <= SMALL))
         while (
-            stream.ask(POST, mail.Parcel(kind=CALL, key="f"), step=(call := next(tickets))).status
+            stream.ask(POST, mail.Parcel(kind=CALL, key="f"), step=(call := next(mail_ids))).status
             == Status.OK
         ):
             answer = mail.Parcel(kind=ANSWER, call=call, size=size, body=body)
-            if stream.ask(POST, answer, step=next(tickets)).status != Status.OK:
+            if stream.ask(POST, answer, step=next(mail_ids)).status != Status.OK:
                 break
 
 

@@ -54,8 +54,8 @@ static void check_leases(PsLedger *ledger, uint32_t shard)
 {
     PsTime since = ledger->world->now - ledger->plan->rules.lease - 2 * TICK;
     GHashTableIter iterator;
-    g_hash_table_iter_init(&iterator, ledger->network->shards[shard]->peers->by_id);
-    for (PsPeer *peer; g_hash_table_iter_next(&iterator, NULL, (void **)&peer);)
+    g_hash_table_iter_init(&iterator, ledger->network->shards[shard]->clients->by_id);
+    for (PsRemoteClient *peer; g_hash_table_iter_next(&iterator, NULL, (void **)&peer);)
         if (session_is_trainer(peer->session) && !network_has_heard(ledger->network, shard, peer->id, since))
             world_fail(ledger->world, "shard %u still waits for a trainer whose lease has lapsed", shard);
 }

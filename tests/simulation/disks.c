@@ -1,6 +1,6 @@
 #include "simulation/disks.h"
 
-#include "server/engine/storage.h"
+#include "server/checkpoint/data_dir.h"
 
 typedef struct {
     const PsStorage *storage;

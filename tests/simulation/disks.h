@@ -2,7 +2,7 @@
  * some virtual time and then happens at once. */
 #pragma once
 
-#include "server/engine/engine.h"
+#include "server/engine/jobs/engine.h"
 #include "simulation/world.h"
 
 typedef struct {

@@ -1,6 +1,6 @@
 #include "simulation/network.h"
 
-#include "server/frontend/exchange.h"
+#include "server/frontend/frames/exchange.h"
 
 typedef struct {
     PsTime busy_until; /* when its last frame arrives */
@@ -269,8 +269,8 @@ static void *host_dial(PsTransport *transport, const char *address, PsChannelOwn
     PsConnection *connection = world_allocate(network->world, sizeof *connection);
     *connection = (PsConnection){host, network, (uint32_t)g_ascii_digit_value(*address), owner};
     connection->client = host->client->schedule.callers[0].client;
-    connection->exchange = exchange_new(network->shards[connection->shard]->peers, (PsOrigin){TRANSPORT_GRPC},
-                                        wake_exchange, connection);
+    connection->exchange = exchange_new(network->shards[connection->shard]->clients,
+                                        (PsOrigin){TRANSPORT_GRPC}, wake_exchange, connection);
     g_ptr_array_add(network->connections, connection);
     return connection;
 }

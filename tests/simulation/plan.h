@@ -2,7 +2,7 @@
  * seed. */
 #pragma once
 
-#include "common/rules.h"
+#include "common/wire/rules.h"
 #include "simulation/world.h"
 
 #define MAX_SIMULATED_SHARDS 3

@@ -4,7 +4,7 @@
  *   SIMULATION_SCHEDULES=100000  runs the seeds from 1 to that number */
 #pragma once
 
-#include "common/base.h"
+#include "common/base/base.h"
 
 typedef struct {
     uint32_t first, last;

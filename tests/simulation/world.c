@@ -2,8 +2,8 @@
 
 #include <stdio.h>
 
-#include "common/id_map.h"
-#include "common/placement.h"
+#include "common/base/id_map.h"
+#include "common/wire/placement.h"
 
 typedef struct {
     PsTime time;

@@ -2,7 +2,7 @@
  * times and then of their making, so a seed decides everything. There is only one thread. */
 #pragma once
 
-#include "common/base.h"
+#include "common/base/base.h"
 
 typedef void (*PsAction)(void *object);
 

@@ -23,22 +23,26 @@ def test_no_include_runs_the_wrong_way():
     ("file", "header", "complaint"),
     [
         ("src/common/new.h", '"client/call.h"', "src/common must not include client/call.h"),
-        ("src/server/new.c", "<client/call.h>", "src/server must not include client/call.h"),
-        ("src/client/mail/new.c", '"server/settings.h"', "src/client must not include server/settings.h"),
-        ("src/server/frontend/new.c", '"../settings.h"', "must not include ../settings.h"),
-        ("src/server/store/new.c", '"server/engine/job.h"', "must not include server/engine/job.h"),
+        ("src/server/daemon/new.c", "<client/call.h>", "src/server/daemon must not include client/call.h"),
+        (
+            "src/client/mail/new.c",
+            '"server/daemon/settings.h"',
+            "src/client must not include server/daemon/settings.h",
+        ),
+        ("src/server/frontend/new.c", '"../daemon/settings.h"', "must not include ../daemon/settings.h"),
+        ("src/server/store/new.c", '"server/engine/jobs/job.h"', "must not include server/engine/jobs/job.h"),
         ("src/server/store/new.c", "<sys/socket.h>", "must not reach the network: sys/socket.h"),
         ("src/server/engine/new.c", "<grpc/grpc.h>", "must not reach the network: grpc/grpc.h"),
-        ("src/server/engine/new.c", '"common/message.h"', "network: common/message.h -> ps.pb-c.h"),
+        ("src/server/engine/new.c", '"common/wire/message.h"', "network: common/wire/message.h -> ps.pb-c.h"),
         ("src/other/new.c", "<stdio.h>", "it is in no layer"),
     ],
 )
 def test_an_include_that_runs_the_wrong_way_is_named(tmp_path, file, header, complaint):
     tree = {
-        "src/common/message.h": '"ps.pb-c.h"',
-        "src/client/call.h": '"common/message.h"',
-        "src/server/engine/job.h": "<glib.h>",
-        "src/server/settings.h": '"server/engine/job.h"',
+        "src/common/wire/message.h": '"ps.pb-c.h"',
+        "src/client/call.h": '"common/wire/message.h"',
+        "src/server/engine/jobs/job.h": "<glib.h>",
+        "src/server/daemon/settings.h": '"server/engine/jobs/job.h"',
     }
     for path, included in (tree | {file: header}).items():
         (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)

@@ -2,7 +2,7 @@
  * its argument. Assertions belong to the main thread. */
 #pragma once
 
-#include "common/base.h"
+#include "common/base/base.h"
 
 /* Defines a test, whose name states a behaviour. */
 #define TEST(name)                                                 \

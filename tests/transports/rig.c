@@ -1,7 +1,7 @@
 #include "transports/rig.h"
 
-#include "common/message.h"
-#include "common/mpi_module.h"
+#include "common/wire/message.h"
+#include "common/wire/mpi_module.h"
 
 /* ---- Events ---- */
 

@@ -3,8 +3,8 @@
 #pragma once
 
 #include "client/transport.h"
-#include "common/frame.h"
-#include "common/transports.h"
+#include "common/wire/frame.h"
+#include "common/wire/transports.h"
 #include "support/cluster.h"
 
 #define PATIENCE (60 * SECOND) /* turns a hang into a failure */

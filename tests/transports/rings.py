@@ -20,12 +20,12 @@ identities = itertools.count(1)
 
 
 def offer(client, identity):
-    """Shakes hands over gRPC. Returns the socket's name, and the ticket."""
+    """Shakes hands over gRPC. Returns the socket's name, and the secret."""
     stream = Stream(client)
     (address,) = control.Welcome.FromString(stream.hello(identity, transports=["shm"]).payload).offers
     stream.finish()
-    name, ticket = address.removeprefix("shm:").split("/")
-    return name, ticket.encode()
+    name, secret = address.removeprefix("shm:").split("/")
+    return name, secret.encode()
 
 
 def dial(name):
@@ -45,9 +45,9 @@ def receive_files(connection):
 class Ring(Stream):
     """It speaks as a Stream does. It never dozes, so the server has no reason to ring."""
 
-    def __init__(self, name, ticket):
+    def __init__(self, name, secret):
         self.socket, self.sequences = dial(name), itertools.count(1)
-        self.socket.sendall(ticket)
+        self.socket.sendall(secret)
         (self.file,) = receive_files(self.socket)
         self.memory = mmap.mmap(self.file, 0)
         self.words = memoryview(self.memory).cast("I")

@@ -3,7 +3,7 @@
 #include <signal.h>
 #include <sys/wait.h>
 
-#include "common/placement.h"
+#include "common/wire/placement.h"
 #include "transports/rig.h"
 
 #define QUIET (50 * MILLISECOND) /* how long to listen for an event that must not come */

@@ -54,49 +54,49 @@ def connect(client):
         ring.close()
 
 
-def files_for(name, ticket):
+def files_for(name, secret):
     with rings.dial(name) as connection:
-        connection.sendall(ticket)
-        if not ticket:
+        connection.sendall(secret)
+        if not secret:
             connection.shutdown(socket.SHUT_WR)
         return rings.receive_files(connection)
 
 
-def test_only_the_very_ticket_gets_memory(client, connect):
-    name, ticket = rings.offer(client, 7001)
+def test_only_the_very_secret_gets_memory(client, connect):
+    name, secret = rings.offer(client, 7001)
     _, other = rings.offer(client, 7002)
     wrong = [
         b"",
-        ticket[:16],
-        ticket[:-1],
-        ticket[:-1] + b"x",
-        ticket[:16] + bytes(48),
-        ticket[:16] + other[16:],
+        secret[:16],
+        secret[:-1],
+        secret[:-1] + b"x",
+        secret[:16] + bytes(48),
+        secret[:16] + other[16:],
         bytes(64),
         b"\xff" * 64,
     ]
     assert [files_for(name, attempt) for attempt in wrong] == [[]] * len(wrong)
-    assert connect(name, ticket).hello(7001).status == Status.OK
+    assert connect(name, secret).hello(7001).status == Status.OK
 
 
-def test_a_ticket_works_once(client, connect):
-    name, ticket = rings.offer(client, 7001)
-    connect(name, ticket)
-    for attempt in (ticket, ticket[:16], b"\0" + ticket[1:]):
+def test_a_secret_works_once(client, connect):
+    name, secret = rings.offer(client, 7001)
+    connect(name, secret)
+    for attempt in (secret, secret[:16], b"\0" + secret[1:]):
         assert files_for(name, attempt) == []
 
 
-def test_another_clients_ticket_gets_no_session(client, connect):
+def test_another_clients_secret_gets_no_session(client, connect):
     rings.offer(client, 7002)
     ring = connect(*rings.offer(client, 7001))
     answer = ring.hello(7002)
-    assert (answer.status, answer.payload) == (Status.PROTOCOL, b"the ticket was another client's")
+    assert (answer.status, answer.payload) == (Status.PROTOCOL, b"the secret was another client's")
     ring.write(ring.number(Record(Op.ATTACH, payload=control.Attach().SerializeToString())))
     assert ring.is_cut_off()
 
 
 @pytest.mark.slow
-def test_a_caller_that_shows_no_ticket_is_hung_up_on(client, connect):
+def test_a_caller_that_shows_no_secret_is_hung_up_on(client, connect):
     with rings.dial(rings.offer(client, 7001)[0]) as connection:
         assert rings.receive_files(connection) == []
 
@@ -237,7 +237,7 @@ def test_a_client_that_does_not_read_stalls_only_itself(client, connect):
 
 
 @pytest.mark.slow
-def test_a_caller_that_shows_its_ticket_and_says_no_hello_is_hung_up_on(client, connect):
+def test_a_caller_that_shows_its_secret_and_says_no_hello_is_hung_up_on(client, connect):
     greeted, silent = connect(), connect(*rings.offer(client, 7001))
     assert silent.is_cut_off()
     assert not greeted.is_cut_off(wait=False)

@@ -1,6 +1,6 @@
 /* Frames, with seeded random contents: what is written reads back, and damage is an error and no crash. */
-#include "common/frame.h"
-#include "common/message.h"
+#include "common/wire/frame.h"
+#include "common/wire/message.h"
 #include "support/harness.h"
 
 enum {

@@ -1,8 +1,8 @@
 /* The vectorised loops: every instruction set that this processor has gives the scalar loop's bits. */
 #include <math.h>
 
-#include "common/copy.h"
-#include "server/store/optimizer.h"
+#include "common/base/copy.h"
+#include "server/store/optimizers/optimizer.h"
 #include "support/harness.h"
 
 enum {

@@ -1,6 +1,6 @@
 /* What a shard saves as it stops. The test plays the thread that is applying a step. */
-#include "server/checkpoint/files.h"
-#include "server/engine/storage.h"
+#include "server/checkpoint/data_dir.h"
+#include "server/checkpoint/format/files.h"
 #include "support/harness.h"
 
 static void *save(void *engine)

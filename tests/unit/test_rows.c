@@ -1,6 +1,6 @@
 /* Row plans and the table, with seeded random ids, against models that are too simple to be wrong. */
-#include "common/row_plan.h"
-#include "server/store/table.h"
+#include "common/wire/row_plan.h"
+#include "server/store/table/table.h"
 #include "support/harness.h"
 
 enum {
@@ -97,7 +97,7 @@ typedef struct {
     PsBudget budget;
     PsDefinition definition;
     _Atomic int64_t step;
-    PsJournal journal;
+    PsStore store;
     PsTracker tracker;
     PsInitializer initializer;
     PsOptimizer optimizer;
@@ -119,8 +119,8 @@ static PsFixture *fixture_with(const char *optimizer, uint32_t admit_after, uint
                                          .max_rows = max_rows};
     CHECK_INT(initializer_init(&fixture->initializer, &fixture->definition, &error), PS_OK);
     CHECK_INT(optimizer_parse(&fixture->optimizer, optimizer, &error), PS_OK);
-    journal_init(&fixture->journal, &fixture->budget, &fixture->step);
-    fixture->tracker = (PsTracker){&fixture->journal, &fixture->definition,
+    store_init(&fixture->store, &fixture->budget, &fixture->step);
+    fixture->tracker = (PsTracker){&fixture->store, &fixture->definition,
                                    layout_of_variable(&fixture->definition, &fixture->optimizer)};
     CHECK_INT(table_new(&fixture->tracker, &fixture->initializer, (PsShard){0, 1}, &fixture->table, &error),
               PS_OK);
@@ -135,7 +135,7 @@ static PsFixture *fixture_new(const char *optimizer)
 static void fixture_free(PsFixture *fixture)
 {
     table_free(fixture->table);
-    CHECK_INT(fixture->budget.used, 0);
+    CHECK_INT(budget_used(&fixture->budget), 0);
     g_free(fixture);
 }
 
@@ -203,9 +203,9 @@ TEST(a_growing_table_agrees_with_an_array)
         for (int key = 0; key < N_KEYS; key++)
             n_written += rows[key].written;
         CHECK_INT(n_wrong, 0);
-        CHECK_INT(table_tally(fixture->table).rows, n_written);
+        CHECK_INT(table_stats(fixture->table).rows, n_written);
     }
-    CHECK(fixture->budget.used >= table_tally(fixture->table).bytes);
+    CHECK(budget_used(&fixture->budget) >= table_stats(fixture->table).bytes);
 }
 
 TEST(a_full_budget_refuses_only_rows_that_are_new)
@@ -213,7 +213,7 @@ TEST(a_full_budget_refuses_only_rows_that_are_new)
     g_autoptr(PsFixture) fixture = fixture_new("add");
     const int64_t ids[] = {1, 2, 3};
     CHECK_INT(update(fixture, ids, 2, (float[2 * WIDTH]){0}), PS_OK);
-    fixture->budget.limit = fixture->budget.used;
+    fixture->budget.limit = budget_used(&fixture->budget);
     PsError error;
     CHECK_INT(table_check_room(fixture->table, ids, 2, &error), PS_OK);
     CHECK_INT(table_check_room(fixture->table, ids, 3, &error), PS_EXHAUSTED);
@@ -242,7 +242,7 @@ TEST(threads_that_create_the_same_rows_lose_no_update)
         pthread_create(&threads[i], NULL, add_ones, fixture);
     for (int i = 0; i < 4; i++)
         pthread_join(threads[i], NULL);
-    CHECK_INT(table_tally(fixture->table).rows, N_KEYS);
+    CHECK_INT(table_stats(fixture->table).rows, N_KEYS);
     int n_wrong = 0;
     for (int key = 0; key < N_KEYS; key++) {
         float row[WIDTH];
@@ -318,7 +318,7 @@ static void *act_at_random(void *object)
 TEST(a_table_with_admission_and_expiry_agrees_with_an_array_while_threads_write_delete_and_sweep)
 {
     g_autoptr(PsFixture) fixture = fixture_with("sgd(lr=1, momentum=1)", ADMIT_AFTER, LIFE, 0);
-    fixture->journal.epoch++; /* as after a checkpoint, so that removals are noted */
+    fixture->store.epoch++; /* as after a checkpoint, so that removals are noted */
     g_autofree PsOwner *owners = g_new(PsOwner, N_OWNERS);
     for (int i = 0; i < N_OWNERS; i++)
         owners[i] = (PsOwner){fixture, i * N_OWNED, g_rand_new_with_seed(i)};
@@ -326,7 +326,7 @@ TEST(a_table_with_admission_and_expiry_agrees_with_an_array_while_threads_write_
         pthread_t threads[N_OWNERS];
         for (int i = 0; i < N_OWNERS; i++)
             pthread_create(&threads[i], NULL, act_at_random, &owners[i]);
-        table_tidy(fixture->table, fixture->step % 3 ? 0 : SIZE_MAX);
+        table_sweep(fixture->table, fixture->step % 3 ? 0 : SIZE_MAX);
         for (int i = 0; i < N_OWNERS; i++)
             pthread_join(threads[i], NULL);
     }
@@ -339,9 +339,9 @@ TEST(a_table_with_admission_and_expiry_agrees_with_an_array_while_threads_write_
         g_rand_free(owners[i].random);
     }
     for (int i = 0; i < 2; i++) /* the first may only finish a pass */
-        table_tidy(fixture->table, SIZE_MAX);
-    CHECK_INT(table_tally(fixture->table).rows, n_alive);
-    CHECK(table_tally(fixture->table).expired > 0);
+        table_sweep(fixture->table, SIZE_MAX);
+    CHECK_INT(table_stats(fixture->table).rows, n_alive);
+    CHECK(table_stats(fixture->table).expired > 0);
 }
 
 TEST(tidying_is_put_off_while_a_snapshots_copies_overdraw_the_budget)
@@ -350,12 +350,12 @@ TEST(tidying_is_put_off_while_a_snapshots_copies_overdraw_the_budget)
     PsBatch batch = {3, (int64_t[]){1, 2, 3}, NULL, {(uint8_t *)(float[3 * WIDTH]){0}}};
     CHECK_INT(table_write(fixture->table, &batch, &(PsError){0}), PS_OK);
     fixture->step = LIFE + 1;
-    charge_force(&fixture->journal.charge, fixture->budget.limit);
-    table_tidy(fixture->table, SIZE_MAX); /* nobody would end its wait */
-    CHECK_INT(table_tally(fixture->table).rows, 3);
-    charge_release(&fixture->journal.charge);
-    table_tidy(fixture->table, SIZE_MAX);
-    CHECK_INT(table_tally(fixture->table).rows, 0);
+    charge_force(&fixture->store.charge, fixture->budget.limit);
+    table_sweep(fixture->table, SIZE_MAX); /* nobody would end its wait */
+    CHECK_INT(table_stats(fixture->table).rows, 3);
+    charge_release(&fixture->store.charge);
+    table_sweep(fixture->table, SIZE_MAX);
+    CHECK_INT(table_stats(fixture->table).rows, 0);
 }
 
 TEST(threads_that_stream_ids_into_a_limited_table_leave_it_full)
@@ -366,7 +366,7 @@ TEST(threads_that_stream_ids_into_a_limited_table_leave_it_full)
         pthread_create(&threads[i], NULL, add_ones, fixture);
     for (int i = 0; i < 4; i++)
         pthread_join(threads[i], NULL);
-    CHECK_INT(table_tally(fixture->table).rows, 5000);
+    CHECK_INT(table_stats(fixture->table).rows, 5000);
 }
 
 TEST(restored_ticks_keep_their_order_wherever_they_stand_in_32_bits)
@@ -408,9 +408,9 @@ TEST(evicting_crosses_a_long_stretch_of_hot_rows_in_several_calls_and_then_catch
             for (int i = 0; i < SIZE; i++)
                 ids[i] = first + i;
             CHECK_INT(update(fixture, ids, SIZE, zeros), PS_OK);
-            most = MAX(most, table_tally(fixture->table).rows);
+            most = MAX(most, table_stats(fixture->table).rows);
         }
     }
     CHECK(most > LIMIT && most <= LIMIT + 3 * SIZE);
-    CHECK_INT(table_tally(fixture->table).rows, LIMIT);
+    CHECK_INT(table_stats(fixture->table).rows, LIMIT);
 }

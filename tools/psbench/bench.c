@@ -2,7 +2,7 @@
 
 #include <time.h>
 
-#include "common/placement.h"
+#include "common/wire/placement.h"
 
 enum {
     N_ROUNDS = 7

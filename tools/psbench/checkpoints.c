@@ -7,7 +7,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "common/placement.h"
+#include "common/wire/placement.h"
 #include "psbench/bench.h"
 
 enum {

@@ -34,15 +34,15 @@ static void step_adam(void *object)
 static void compare_adam(void)
 {
     PsBudget budget = {SIZE_MAX / 2};
-    PsJournal journal;
-    journal_init(&journal, &budget, NULL);
+    PsStore store;
+    store_init(&store, &budget, NULL);
     PsSpec spec = PS_SPEC_INIT;
     spec.optimizer = "adam";
     PsDefinition definition;
     g_autoptr(PsPart) part = NULL;
     PsError error;
     if (definition_init(&definition, "w", &(int64_t){DENSE_SIZE}, 1, 0, &spec, &error) != PS_OK ||
-        part_new(&definition, (PsShard){0, 1}, &journal, &part, &error) != PS_OK)
+        part_new(&definition, (PsShard){0, 1}, &store, &part, &error) != PS_OK)
         bench_fail("%s", error.message);
     PsArithmetic arithmetic = {part, pages_new(DENSE_BYTES), pages_new(DENSE_BYTES), BLOCK_ELEMENTS};
     if (!arithmetic.gradient || !arithmetic.copy)

@@ -2,7 +2,7 @@
 #include <locale.h>
 #include <sys/resource.h>
 
-#include "common/rules.h"
+#include "common/wire/rules.h"
 #include "psbench/bench.h"
 
 typedef struct {

@@ -3,7 +3,7 @@
 #include <math.h>
 #include <signal.h>
 
-#include "common/placement.h"
+#include "common/wire/placement.h"
 #include "psbench/bench.h"
 
 enum {

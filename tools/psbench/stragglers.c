@@ -4,7 +4,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "common/placement.h"
+#include "common/wire/placement.h"
 #include "psbench/bench.h"
 
 enum {

@@ -2,7 +2,7 @@
  */
 #include <signal.h>
 
-#include "common/placement.h"
+#include "common/wire/placement.h"
 #include "psbench/load.h"
 
 enum {

@@ -5,7 +5,7 @@
 #include "psctl/output.h"
 #include "psctl/progress.h"
 #include "psctl/source.h"
-#include "server/checkpoint/files.h"
+#include "server/checkpoint/format/files.h"
 
 static PsStatus copy_file(PsClient *client, uint32_t shard, Ps__V1__Fetch request, const char *directory,
                           PsProgressBar *bar, PsError *error)
@@ -41,33 +41,33 @@ static PsStatus copy_shard(PsClient *client, uint32_t shard, const GPtrArray *en
     Ps__V1__Fetch request = PS__V1__FETCH__INIT;
     for (size_t i = 0; i < entries->len; i++) {
         request.id = ((const Ps__V1__CheckpointInfo *)entries->pdata[i])->id;
-        g_autofree char *partial = shelf_entry_path(path, request.id, SHELVED_PARTIAL);
-        g_autofree char *saved = shelf_entry_path(path, request.id, SHELVED_SAVED);
+        g_autofree char *partial = checkpoint_dir_entry_path(path, request.id, CHECKPOINT_PARTIAL);
+        g_autofree char *saved = checkpoint_dir_entry_path(path, request.id, CHECKPOINT_SAVED);
         TRY(files_make_directory(partial, error));
         for (request.manifest = 0; request.manifest < 2; request.manifest++)
             TRY(copy_file(client, shard, request, partial, bar, error));
         TRY(files_remove(saved, error));
         TRY(files_rename(partial, saved, error));
     }
-    g_auto(PsShelf) shelf = {0};
+    g_auto(PsCheckpointDir) dir = {0};
     g_autoptr(GPtrArray) chain = NULL;
-    TRY(shelf_read(&shelf, path, error));
-    TRY(shelf_chain(&shelf, request.id, &chain, error));
+    TRY(checkpoint_dir_read(&dir, path, error));
+    TRY(checkpoint_dir_chain(&dir, request.id, &chain, error));
     return chain_verify(chain, error);
 }
 
 static PsStatus check_unused(const char *directory, const char *job, PsError *error)
 {
-    g_autofree char *name = shelf_job_name(job), *path = g_build_filename(directory, name, NULL);
+    g_autofree char *name = checkpoint_dir_job_name(job), *path = g_build_filename(directory, name, NULL);
     g_autoptr(GPtrArray) shards = NULL;
     TRY(files_list(path, &shards, error));
     for (size_t i = 0; i < shards->len; i++) {
-        g_autofree char *shelf_path = g_build_filename(path, shards->pdata[i], NULL);
-        g_auto(PsShelf) shelf = {0};
-        TRY(shelf_read(&shelf, shelf_path, error));
-        for (size_t j = 0; j < shelf.entries->len; j++) {
-            PsShelvedState state = ((PsShelved *)shelf.entries->pdata[j])->state;
-            if (state == SHELVED_COMMITTED || state == SHELVED_FINAL)
+        g_autofree char *checkpoint_dir_path = g_build_filename(path, shards->pdata[i], NULL);
+        g_auto(PsCheckpointDir) dir = {0};
+        TRY(checkpoint_dir_read(&dir, checkpoint_dir_path, error));
+        for (size_t j = 0; j < dir.entries->len; j++) {
+            PsCheckpointState state = ((PsCheckpointEntry *)dir.entries->pdata[j])->state;
+            if (state == CHECKPOINT_COMMITTED || state == CHECKPOINT_FINAL)
                 return error_set(error, PS_CONFLICT,
                                  "%s has a checkpoint of job '%s' already; choose a new directory", directory,
                                  job);
@@ -92,40 +92,41 @@ static PsStatus backup(PsInvocation *invocation, PsError *error)
     for (uint32_t shard = 0; shard < client->n_shards; shard++) {
         GPtrArray *entries = ancestry(listings, shard, id);
         g_ptr_array_add(ancestries, entries);
-        g_ptr_array_add(paths, shelf_path(directory, client->config.job, (PsShard){shard, client->n_shards}));
+        g_ptr_array_add(
+            paths, checkpoint_dir_path(directory, client->config.job, (PsShard){shard, client->n_shards}));
         for (size_t i = 0; i < entries->len; i++)
             bar.total += ((const Ps__V1__CheckpointInfo *)entries->pdata[i])->bytes;
     }
     for (uint32_t shard = 0; shard < client->n_shards; shard++)
         TRY(copy_shard(client, shard, ancestries->pdata[shard], paths->pdata[shard], &bar, error));
     for (uint32_t shard = 0; shard < client->n_shards; shard++) {
-        g_autofree char *saved = shelf_entry_path(paths->pdata[shard], id, SHELVED_SAVED);
-        g_autofree char *committed = shelf_entry_path(paths->pdata[shard], id, SHELVED_COMMITTED);
+        g_autofree char *saved = checkpoint_dir_entry_path(paths->pdata[shard], id, CHECKPOINT_SAVED);
+        g_autofree char *committed = checkpoint_dir_entry_path(paths->pdata[shard], id, CHECKPOINT_COMMITTED);
         TRY(files_rename(saved, committed, error));
     }
     progress_end(&bar);
     return checkpoints_report(invocation, "backed up", id, error);
 }
 
-static PsStatus verify_entry(const PsShelf *shelf, const PsShelved *entry, PsError *error)
+static PsStatus verify_entry(const PsCheckpointDir *dir, const PsCheckpointEntry *entry, PsError *error)
 {
     if (!entry->manifest)
         return (*error = entry->problem).status;
-    PsShelved *parent = NULL; /* which has its own turn */
+    PsCheckpointEntry *parent = NULL; /* which has its own turn */
     if (entry->manifest->parent)
-        TRY(shelf_find(shelf, entry->manifest->parent, &parent, error));
+        TRY(checkpoint_dir_find(dir, entry->manifest->parent, &parent, error));
     g_autoptr(GPtrArray) link = g_ptr_array_new();
     g_ptr_array_add(link, entry->manifest);
     return chain_verify(link, error);
 }
 
-static void verify_shelf(const PsShelf *shelf, JsonArray *problems, int64_t *n_partsp)
+static void verify_dir(const PsCheckpointDir *dir, JsonArray *problems, int64_t *n_partsp)
 {
-    for (size_t i = 0; i < shelf->entries->len; i++) {
-        const PsShelved *entry = shelf->entries->pdata[i];
+    for (size_t i = 0; i < dir->entries->len; i++) {
+        const PsCheckpointEntry *entry = dir->entries->pdata[i];
         PsError error;
-        *n_partsp += entry->state != SHELVED_PARTIAL;
-        if (entry->state != SHELVED_PARTIAL && verify_entry(shelf, entry, &error) != PS_OK)
+        *n_partsp += entry->state != CHECKPOINT_PARTIAL;
+        if (entry->state != CHECKPOINT_PARTIAL && verify_entry(dir, entry, &error) != PS_OK)
             json_array_add_string_element(problems, error.message);
     }
 }
@@ -138,7 +139,7 @@ static PsStatus verify(PsInvocation *invocation, PsError *error)
     JsonArray *problems = json_array_new();
     int64_t n_parts = 0;
     for (uint32_t shard = 0; shard < source.n_shards; shard++)
-        verify_shelf(&source.shelves[shard], problems, &n_parts);
+        verify_dir(&source.dirs[shard], problems, &n_parts);
     g_autoptr(GPtrArray) chains = NULL;
     if (!json_array_get_length(problems) && source_choose(&source, NULL, &chains, error) != PS_OK)
         json_array_add_string_element(problems, error->message);

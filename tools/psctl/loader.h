@@ -3,7 +3,7 @@
 #pragma once
 
 #include "client/client.h"
-#include "server/checkpoint/batch.h"
+#include "common/wire/batch.h"
 
 PsStatus loader_write(PsVariable *variable, const PsBatch *batch, PsError *error);
 /* The values in one block of a dense variable. */

@@ -4,7 +4,7 @@
 #include <stdio.h>
 
 #include "client/survey.h"
-#include "common/grpc_glue.h"
+#include "common/wire/grpc_glue.h"
 #include "psctl/command.h"
 
 #define CONNECT_TIMEOUT 10

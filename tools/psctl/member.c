@@ -1,6 +1,6 @@
 #include "psctl/member.h"
 
-#include "common/mail.h"
+#include "common/wire/mail.h"
 
 static const char *state_of(const Ps__V1__Member *member)
 {

@@ -3,7 +3,7 @@
 
 #include <json-glib/json-glib.h>
 
-#include "common/message.h"
+#include "common/wire/message.h"
 
 /* An object with its rank, name, state and step. */
 JsonObject *member_to_json(const Ps__V1__Member *member);

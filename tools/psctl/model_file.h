@@ -2,7 +2,7 @@
  * two. The metadata has "psd.KEY:NAME" for what a variable's tensors do not say. */
 #pragma once
 
-#include "server/checkpoint/safetensors.h"
+#include "server/checkpoint/format/safetensors.h"
 
 #define IDS_SUFFIX ".ids"
 #define VALUES_SUFFIX ".values"

@@ -1,8 +1,8 @@
 #include "psctl/model_reader.h"
 
-#include "common/text.h"
-#include "server/checkpoint/archive.h"
-#include "server/checkpoint/json.h"
+#include "common/base/text.h"
+#include "server/checkpoint/format/data_file.h"
+#include "server/checkpoint/format/json.h"
 
 typedef struct {
     PsFile file;

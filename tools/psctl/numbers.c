@@ -4,7 +4,7 @@
 #include <math.h>
 #include <stdio.h>
 
-#include "common/text.h"
+#include "common/base/text.h"
 
 PsStatus numbers_parse_integers(const char *flag, const char *text, GArray **integersp, PsError *error)
 {

@@ -1,8 +1,8 @@
 /* Lists of numbers on the command line and on standard output. */
 #pragma once
 
-#include "common/dtype.h"
-#include "common/error.h"
+#include "common/base/error.h"
+#include "common/wire/dtype.h"
 
 /* Reads "1,2,3" into int64_t. An id from 2^63 up is the same as the negative one with its bits. */
 PsStatus numbers_parse_integers(const char *flag, const char *text, GArray **integersp, PsError *error);

@@ -1,7 +1,7 @@
 /* How a job fared between two looks at its shards, and who held it up. */
 #pragma once
 
-#include "common/message.h"
+#include "common/wire/message.h"
 
 typedef struct {
     GPtrArray *replies; /* each shard's Ps__V1__StatusReply */

@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "common/text.h"
+#include "common/base/text.h"
 
 static void show(const PsProgressBar *bar)
 {

@@ -1,7 +1,7 @@
 /* A progress bar on standard error, if that is a terminal. */
 #pragma once
 
-#include "common/base.h"
+#include "common/base/base.h"
 
 typedef struct {
     const char *what;

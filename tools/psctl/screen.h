@@ -1,7 +1,7 @@
 /* The terminal as a full screen. It is given back also when a signal ends or suspends the process. */
 #pragma once
 
-#include "common/base.h"
+#include "common/base/base.h"
 
 void screen_enter(void);
 void screen_leave(void);

@@ -4,7 +4,7 @@
 
 #include <stdio.h>
 
-#include "common/error.h"
+#include "common/base/error.h"
 
 typedef struct {
     GPid pid;

@@ -3,7 +3,7 @@
 void mail_init(PsMail *mail, PsClient *client)
 {
     /* A late answer must not match a call of the next trainer with this rank. */
-    *mail = (PsMail){client, .next_due = NEVER, .last_ticket = random_identity() % (MAX_TICKET / 2)};
+    *mail = (PsMail){client, .next_due = NEVER, .last_ticket = random_identity() % (MAX_MAIL_ID / 2)};
     roster_init(&mail->roster);
     outbox_init(&mail->outbox);
     handlers_init(&mail->handlers);

@@ -1,7 +1,7 @@
 #include "client/mail/parcel.h"
 
 #include "client/config.h"
-#include "common/pages.h"
+#include "common/base/pages.h"
 
 #define ALIGNMENT 64
 

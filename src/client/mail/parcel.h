@@ -2,9 +2,9 @@
  * bytes and each tensor's values, each at a multiple of 64. */
 #pragma once
 
-#include "common/mail.h"
-#include "common/message.h"
-#include "common/reader.h"
+#include "common/base/reader.h"
+#include "common/wire/mail.h"
+#include "common/wire/message.h"
 
 /* A body to send, in pieces that mostly lie in the caller's memory. Its post owns it. */
 typedef struct {

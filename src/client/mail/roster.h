@@ -2,8 +2,8 @@
  * only picks a post's line, so it may be out of date; shard 0 decides who gets the post. The mail owns it. */
 #pragma once
 
-#include "common/mail.h"
-#include "common/message.h"
+#include "common/wire/mail.h"
+#include "common/wire/message.h"
 
 typedef struct {
     char *name;        /* this client's own */

@@ -1,6 +1,6 @@
 #include "client/mail/single.h"
 
-#include "common/message.h"
+#include "common/wire/message.h"
 
 void single_begin(PsErrand *errand)
 {

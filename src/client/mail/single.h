@@ -2,7 +2,7 @@
 #pragma once
 
 #include "client/mail/errand.h"
-#include "common/mail.h"
+#include "common/wire/mail.h"
 
 typedef struct {
     PsErrand errand;

@@ -1,35 +1,35 @@
 #include "server/frontend/meter.h"
 
-#include "server/engine/limits.h"
+#include "server/engine/jobs/limits.h"
 
 #define N_COUNTS (sizeof(PsCounts) / sizeof(uint64_t))
 #define INDEX(field) (offsetof(PsCounts, field) / sizeof(uint64_t))
 
 /* Only its thread writes it. It stays when that ends. */
-typedef struct PsSheet {
-    struct PsSheet *next;
+typedef struct PsThreadCounts {
+    struct PsThreadCounts *next;
     _Atomic PsTime busy_since;
     _Atomic uint64_t counts[N_COUNTS]; /* a PsCounts */
-} PsSheet;
+} PsThreadCounts;
 
-static PsSheet *_Atomic sheets;
-static _Thread_local PsSheet *own;
+static PsThreadCounts *_Atomic threads;
+static _Thread_local PsThreadCounts *own;
 static _Atomic uint64_t n_parked;
 
-static PsSheet *own_sheet(void)
+static PsThreadCounts *own_counts(void)
 {
     if (G_LIKELY(own))
         return own;
-    own = g_new0(PsSheet, 1);
+    own = g_new0(PsThreadCounts, 1);
     own->busy_since = NEVER;
-    for (own->next = sheets; !atomic_compare_exchange_weak(&sheets, &own->next, own);)
+    for (own->next = threads; !atomic_compare_exchange_weak(&threads, &own->next, own);)
         continue;
     return own;
 }
 
 static void add(size_t index, uint64_t amount)
 {
-    _Atomic uint64_t *count = &own_sheet()->counts[index];
+    _Atomic uint64_t *count = &own_counts()->counts[index];
     atomic_store_explicit(count, atomic_load_explicit(count, memory_order_relaxed) + amount,
                           memory_order_relaxed);
 }
@@ -38,12 +38,12 @@ void meter_read(PsMeterReading *reading)
 {
     uint64_t sums[N_COUNTS] = {0};
     *reading = (PsMeterReading){.busy_since = NEVER, .n_parked = n_parked};
-    for (const PsSheet *sheet = sheets; sheet; sheet = sheet->next) {
-        PsTime since = sheet->busy_since;
+    for (const PsThreadCounts *thread = threads; thread; thread = thread->next) {
+        PsTime since = thread->busy_since;
         reading->n_busy += since < NEVER;
         reading->busy_since = MIN(reading->busy_since, since);
         for (size_t i = 0; i < N_COUNTS; i++)
-            sums[i] += atomic_load_explicit(&sheet->counts[i], memory_order_relaxed);
+            sums[i] += atomic_load_explicit(&thread->counts[i], memory_order_relaxed);
     }
     memcpy(&reading->counts, sums, sizeof sums);
 }
@@ -51,13 +51,13 @@ void meter_read(PsMeterReading *reading)
 PsTime meter_begin(void)
 {
     PsTime now = g_get_monotonic_time();
-    own_sheet()->busy_since = now;
+    own_counts()->busy_since = now;
     return now;
 }
 
 void meter_end(void)
 {
-    add(INDEX(busy), (uint64_t)(g_get_monotonic_time() - own_sheet()->busy_since));
+    add(INDEX(busy), (uint64_t)(g_get_monotonic_time() - own_counts()->busy_since));
     atomic_store_explicit(&own->busy_since, NEVER, memory_order_release);
 }
 

@@ -1,9 +1,9 @@
 /* What the front ends count, for the metrics and the watchdog. The process has one meter. Each thread counts
- * on a sheet of its own, so that counting shares no cache line, and any thread may read the sums. */
+ * on a thread of its own, so that counting shares no cache line, and any thread may read the sums. */
 #pragma once
 
-#include "common/frame.h"
-#include "common/transports.h"
+#include "common/wire/frame.h"
+#include "common/wire/transports.h"
 
 /* Bucket i has the latencies up to 4^(i+1) microseconds, and the last all beyond 67 seconds. */
 #define N_LATENCY_BUCKETS 14

@@ -8,11 +8,11 @@ Ps__V1__Variable *report_variable(PsVariableReport *report, PsPart *part)
     report->definition = message_of_definition(&report->info.definition);
     ps__v1__variable__init(&report->message);
     report->message.definition = &report->definition;
-    report->message.rows = report->info.tally.rows;
-    report->message.bytes = report->info.tally.bytes;
-    report->message.unadmitted = report->info.tally.unadmitted;
-    report->message.expired = report->info.tally.expired;
-    report->message.evicted = report->info.tally.evicted;
+    report->message.rows = report->info.stats.rows;
+    report->message.bytes = report->info.stats.bytes;
+    report->message.unadmitted = report->info.stats.unadmitted;
+    report->message.expired = report->info.stats.expired;
+    report->message.evicted = report->info.stats.evicted;
     return &report->message;
 }
 
@@ -85,14 +85,14 @@ static GBytes *pack_with_job(Ps__V1__StatusReply reply, PsJob *job, PsTime now)
     return job->identity && job->run ? pack_with_run(&reply, job, now) : message_pack(&reply);
 }
 
-GBytes *report_status(PsPeers *peers, const char *job_name)
+GBytes *report_status(PsClientTable *clients, const char *job_name)
 {
-    PsEngine *engine = peers->engine;
+    PsEngine *engine = clients->engine;
     job_name = job_or_default(job_name);
-    g_autoptr(GArray) clients = peers_list(peers, job_name, MAX_LISTED_CLIENTS);
-    g_autofree Ps__V1__Client **listed = g_new(Ps__V1__Client *, clients->len);
-    for (size_t i = 0; i < clients->len; i++)
-        listed[i] = &g_array_index(clients, Ps__V1__Client, i);
+    g_autoptr(GArray) connected = client_table_list(clients, job_name, MAX_LISTED_CLIENTS);
+    g_autofree Ps__V1__Client **listed = g_new(Ps__V1__Client *, connected->len);
+    for (size_t i = 0; i < connected->len; i++)
+        listed[i] = &g_array_index(connected, Ps__V1__Client, i);
     g_autoptr(GList) jobs = engine_list_jobs(engine);
     g_autoptr(GPtrArray) names = g_ptr_array_new();
     for (GList *node = jobs; node; node = node->next) {
@@ -106,10 +106,10 @@ GBytes *report_status(PsPeers *peers, const char *job_name)
     reply.version = PSD_VERSION;
     reply.shard = engine->shard.index;
     reply.shards = engine->shard.count;
-    reply.memory_used = engine->budget.used;
+    reply.memory_used = budget_used(&engine->budget);
     reply.memory_budget = engine->budget.limit;
     reply.clients = listed;
-    reply.n_clients = clients->len;
+    reply.n_clients = connected->len;
     reply.jobs = (char **)names->pdata;
     reply.n_jobs = names->len;
     PsJob *job = engine_find_job(engine, job_name);

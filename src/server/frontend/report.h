@@ -1,8 +1,8 @@
 /* The engine's state as protobuf messages, for every front end. Any thread. */
 #pragma once
 
-#include "common/message.h"
-#include "server/frontend/peers.h"
+#include "common/wire/message.h"
+#include "server/frontend/frames/client_table.h"
 
 /* A ps.v1.Variable, with all that it points to. It must not be moved. */
 typedef struct {
@@ -14,4 +14,4 @@ typedef struct {
 Ps__V1__Variable *report_variable(PsVariableReport *report, PsPart *part);
 
 /* A packed ps.v1.StatusReply. */
-GBytes *report_status(PsPeers *peers, const char *job);
+GBytes *report_status(PsClientTable *clients, const char *job);

@@ -1,12 +1,13 @@
 #include "server/frontend/service.h"
 
-#include "server/engine/storage.h"
+#include "server/checkpoint/data_dir.h"
 
 PsService *service_new(PsShard shard, size_t memory)
 {
     PsEngine *engine = engine_new(shard, memory);
     PsService *service = g_new(PsService, 1);
-    *service = (PsService){engine, peers_new(engine), seats_new(engine), outcomes_new(&engine->budget)};
+    *service =
+        (PsService){engine, client_table_new(engine), seats_new(engine), outcomes_new(&engine->budget)};
     return service;
 }
 
@@ -15,7 +16,7 @@ void service_free(PsService *service)
     g_clear_pointer(&service->paddle, paddle_free);
     outcomes_free(service->outcomes);
     seats_free(service->seats);
-    peers_free(service->peers);
+    client_table_free(service->clients);
     engine_free(service->engine);
     g_free(service);
 }
@@ -23,7 +24,7 @@ void service_free(PsService *service)
 void service_tick(PsService *service, PsTime elapsed)
 {
     engine_tick(service->engine, MIN(elapsed, 2 * TICK));
-    peers_tick(service->peers);
+    client_table_tick(service->clients);
     seats_tick(service->seats);
     outcomes_tick(service->outcomes, service->engine->now);
 }
@@ -36,13 +37,13 @@ void service_wake_all(PsService *service)
         LOCK(&job->lock);
         job_wake_all(job);
     }
-    peers_wake_all(service->peers);
+    client_table_wake_all(service->clients);
 }
 
 void service_begin_drain(PsService *service)
 {
     stop_begin_drain(&service->engine->stop);
-    peers_wake_all(service->peers);
+    client_table_wake_all(service->clients);
 }
 
 void service_end_drain(PsService *service)
@@ -62,7 +63,7 @@ PsStatus service_save(PsService *service, PsError *error)
 bool service_resume(PsService *service)
 {
     PsStop *stop = &service->engine->stop;
-    if (stop->wish == WISH_TENTATIVE && !peers_is_present(service->peers, stop->wisher))
+    if (stop->wish == WISH_TENTATIVE && !client_table_is_present(service->clients, stop->wisher))
         stop_wish(stop, WISH_EXIT);
     if (!stop_resume(stop))
         return false;
@@ -73,5 +74,5 @@ bool service_resume(PsService *service)
 PsStatus service_outcome(PsService *service, PsError *error)
 {
     PsStatus status = engine_outcome(service->engine, error);
-    return status == PS_OK && peers_have_trainer(service->peers) ? PS_PENDING : status;
+    return status == PS_OK && client_table_have_trainer(service->clients) ? PS_PENDING : status;
 }

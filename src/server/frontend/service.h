@@ -1,16 +1,16 @@
 /* The engine with all that its front ends remember: everything of a server but its sockets and its clock. */
 #pragma once
 
-#include "server/frontend/outcomes.h"
+#include "server/frontend/frames/client_table.h"
 #include "server/frontend/paddle/phases.h"
-#include "server/frontend/peers.h"
-#include "server/frontend/seats.h"
+#include "server/frontend/unary/outcomes.h"
+#include "server/frontend/unary/unary_sessions.h"
 
 #define TICK (100 * MILLISECOND)
 
 typedef struct {
     PsEngine *engine;
-    PsPeers *peers;
+    PsClientTable *clients;
     PsSeats *seats;
     PsOutcomes *outcomes;
     unsigned n_threads; /* of each server; set by whoever gives it sockets */

@@ -21,7 +21,7 @@ typedef struct {
     const PsJob *job;
     char *name;
     bool is_table;
-    PsTally tally;
+    PsPartStats stats;
 } PsVariableCopy;
 
 /* The largest variables so far. */
@@ -57,7 +57,7 @@ static bool copy_job(PsJob *job, PsJobCopy *copy, GArray *trainers, size_t room)
     for (size_t i = 0; i < job->keeping.listing->len && !copy->checkpoint.id; i++) {
         const PsCheckpointInfo *info = &g_array_index(job->keeping.listing, PsCheckpointInfo, i);
         if (info->readable && !info->abandoned &&
-            (info->state == SHELVED_COMMITTED || info->state == SHELVED_FINAL))
+            (info->state == CHECKPOINT_COMMITTED || info->state == CHECKPOINT_FINAL))
             copy->checkpoint = *info;
     }
     job_time_waits(job);
@@ -105,13 +105,13 @@ static void put_variable(PsPage *page, const PsVariableCopy *variable)
 {
     g_autofree char *job_labels = labels_with("", "psd_job", variable->job->name);
     g_autofree char *labels = labels_with(job_labels, "variable", variable->name);
-    page_put(page, METRIC_VARIABLE_BYTES, labels, (double)variable->tally.bytes);
+    page_put(page, METRIC_VARIABLE_BYTES, labels, (double)variable->stats.bytes);
     if (!variable->is_table)
         return;
-    page_put(page, METRIC_ROWS, labels, (double)variable->tally.rows);
-    page_put(page, METRIC_UNADMITTED, labels, (double)variable->tally.unadmitted);
-    page_put(page, METRIC_EXPIRED, labels, (double)variable->tally.expired);
-    page_put(page, METRIC_EVICTED, labels, (double)variable->tally.evicted);
+    page_put(page, METRIC_ROWS, labels, (double)variable->stats.rows);
+    page_put(page, METRIC_UNADMITTED, labels, (double)variable->stats.unadmitted);
+    page_put(page, METRIC_EXPIRED, labels, (double)variable->stats.expired);
+    page_put(page, METRIC_EVICTED, labels, (double)variable->stats.evicted);
 }
 
 static void clear_variable(void *variable)
@@ -121,8 +121,8 @@ static void clear_variable(void *variable)
 
 static int largest_first(const void *a, const void *b)
 {
-    uint64_t first = ((const PsVariableCopy *)a)->tally.bytes,
-             second = ((const PsVariableCopy *)b)->tally.bytes;
+    uint64_t first = ((const PsVariableCopy *)a)->stats.bytes,
+             second = ((const PsVariableCopy *)b)->stats.bytes;
     return (first < second) - (first > second);
 }
 
@@ -134,7 +134,7 @@ static void largest_trim(PsLargest *largest)
     g_array_sort(largest->variables, largest_first);
     g_array_set_size(largest->variables, MAX_SHOWN_VARIABLES);
     largest->floor =
-        (int64_t)g_array_index(largest->variables, PsVariableCopy, MAX_SHOWN_VARIABLES - 1).tally.bytes;
+        (int64_t)g_array_index(largest->variables, PsVariableCopy, MAX_SHOWN_VARIABLES - 1).stats.bytes;
 }
 
 static GPtrArray *list_parts(PsJob *job, const char *after)
@@ -145,18 +145,18 @@ static GPtrArray *list_parts(PsJob *job, const char *after)
 
 static void tally_variables(PsPage *page, const char *labels, PsJob *job, PsLargest *largest)
 {
-    PsTally all = {0};
+    PsPartStats all = {0};
     char after[MAX_NAME + 1] = "";
     for (bool more = true; more;) {
         g_autoptr(GPtrArray) parts = list_parts(job, after);
         for (size_t i = 0; i < parts->len; i++) {
             const PsPart *part = parts->pdata[i];
-            PsTally tally = part_tally(part);
-            all.bytes += tally.bytes;
-            all.rows += tally.rows;
-            if ((int64_t)tally.bytes > largest->floor)
+            PsPartStats stats = part_stats(part);
+            all.bytes += stats.bytes;
+            all.rows += stats.rows;
+            if ((int64_t)stats.bytes > largest->floor)
                 g_array_append_val(largest->variables, ((PsVariableCopy){job, g_strdup(part->definition.name),
-                                                                         part->table != NULL, tally}));
+                                                                         part->table != NULL, stats}));
         }
         largest_trim(largest);
         more = parts->len == LISTED_AT_ONCE;

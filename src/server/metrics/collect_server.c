@@ -56,13 +56,13 @@ static void collect_operations(PsPage *page, const PsCounts *counts)
     }
 }
 
-static void collect_transports(PsPage *page, const PsCounts *counts, PsPeers *peers)
+static void collect_transports(PsPage *page, const PsCounts *counts, PsClientTable *clients)
 {
-    g_autoptr(GArray) clients = peers_list(peers, NULL, SIZE_MAX);
+    g_autoptr(GArray) connected = client_table_list(clients, NULL, SIZE_MAX);
     for (size_t kind = 0; kind < N_TRANSPORTS; kind++) {
         double n_clients = 0;
-        for (size_t i = 0; i < clients->len; i++)
-            n_clients += g_array_index(clients, Ps__V1__Client, i).transport == transport_names[kind];
+        for (size_t i = 0; i < connected->len; i++)
+            n_clients += g_array_index(connected, Ps__V1__Client, i).transport == transport_names[kind];
         g_autofree char *labels = labels_with("", "transport", transport_names[kind]);
         page_put(page, METRIC_CLIENTS, labels, n_clients);
         page_put(page, METRIC_RECEIVED, labels, (double)counts->bytes_received[kind]);
@@ -76,7 +76,7 @@ void collect_service(PsPage *page, PsService *service)
     g_autofree char *info = g_strdup_printf("version=\"" PSD_VERSION "\",shard=\"%u\",shards=\"%u\"",
                                             engine->shard.index, engine->shard.count);
     page_put(page, METRIC_INFO, info, 1);
-    page_put(page, METRIC_MEMORY_USED, "", (double)engine->budget.used);
+    page_put(page, METRIC_MEMORY_USED, "", (double)budget_used(&engine->budget));
     page_put(page, METRIC_MEMORY_BUDGET, "", (double)engine->budget.limit);
     page_put(page, METRIC_KEEPS_CHECKPOINTS, "", engine->storage.directory != NULL);
     page_put(page, METRIC_THREADS, "", service->n_threads);
@@ -88,5 +88,5 @@ void collect_service(PsPage *page, PsService *service)
     page_put(page, METRIC_PARKED, "", (double)reading.n_parked);
     page_put(page, METRIC_DENIED, "", (double)reading.counts.n_refusals);
     collect_operations(page, &reading.counts);
-    collect_transports(page, &reading.counts, service->peers);
+    collect_transports(page, &reading.counts, service->clients);
 }

@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "common/text.h"
+#include "common/base/text.h"
 
 static const struct {
     const char *name, *type, *help;

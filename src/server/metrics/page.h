@@ -2,7 +2,7 @@
  * page belongs to one thread. */
 #pragma once
 
-#include "common/base.h"
+#include "common/base/base.h"
 
 typedef enum {
     METRIC_INFO,

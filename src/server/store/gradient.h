@@ -2,7 +2,7 @@
  * step, and a dense part's is reserved up front. Counted references; one thread at a time uses the rest. */
 #pragma once
 
-#include "common/id_map.h"
+#include "common/base/id_map.h"
 #include "server/store/part.h"
 
 typedef struct {

@@ -1,6 +1,6 @@
 #include "server/store/part.h"
 
-#include "server/checkpoint/files.h"
+#include "server/base/progress.h"
 
 static PsStatus fill(PsPart *part, PsBudget *budget, PsError *error)
 {
@@ -26,17 +26,17 @@ static PsStatus fill(PsPart *part, PsBudget *budget, PsError *error)
     return dense_new(&part->tracker, &part->initializer, part->shard, budget, &part->dense, error);
 }
 
-PsStatus part_new(const PsDefinition *definition, PsShard shard, PsJournal *journal, PsPart **partp,
+PsStatus part_new(const PsDefinition *definition, PsShard shard, PsStore *store, PsPart **partp,
                   PsError *error)
 {
-    PsBudget *budget = journal->charge.budget;
+    PsBudget *budget = store->charge.budget;
     g_autoptr(PsPart) part = g_new(PsPart, 1);
     *part = (PsPart){.n_refs = 1,
                      .lock = PTHREAD_MUTEX_INITIALIZER,
                      .definition = *definition,
                      .shard = shard,
                      .charge = {budget},
-                     .tracker = {journal}};
+                     .tracker = {store}};
     TRY(fill(part, budget, error));
     *partp = g_steal_pointer(&part);
     return PS_OK;
@@ -90,7 +90,7 @@ PsStatus part_copy_values(PsPart *part, PsPart *old, PsError *error)
         PsBatch values = {.planes = {batch->planes[0]}, .sizes = {batch->sizes[0]}};
         TRY(part_check_finite(part, &values, error));
         dense_write(part->dense, place, &values);
-        files_note_progress();
+        progress_note();
     }
     return PS_OK;
 }
@@ -196,12 +196,12 @@ void part_set_optimizer(PsPart *part, const PsOptimizer *optimizer)
     memcpy(part->optimizer.settings, optimizer->settings, sizeof optimizer->settings);
 }
 
-PsTally part_tally(const PsPart *part)
+PsPartStats part_stats(const PsPart *part)
 {
     if (part->table)
-        return table_tally(part->table);
-    return (PsTally){.bytes = part->dense->n_elements * dtypes[part->definition.dtype].size *
-                              part->dense->n_planes};
+        return table_stats(part->table);
+    return (PsPartStats){.bytes = part->dense->n_elements * dtypes[part->definition.dtype].size *
+                                  part->dense->n_planes};
 }
 
 void part_describe(PsPart *part, PsPartInfo *info)
@@ -209,5 +209,5 @@ void part_describe(PsPart *part, PsPartInfo *info)
     PsOptimizer optimizer = part_optimizer(part);
     info->definition = part->definition;
     optimizer_format(&optimizer, info->definition.optimizer);
-    info->tally = part_tally(part);
+    info->stats = part_stats(part);
 }

@@ -2,8 +2,8 @@
  * any thread may use it. */
 #pragma once
 
-#include "server/store/dense.h"
-#include "server/store/table.h"
+#include "server/store/dense/dense.h"
+#include "server/store/table/table.h"
 
 typedef struct PsPart {
     atomic_uint n_refs;
@@ -23,7 +23,7 @@ typedef struct PsPart {
     struct PsPart *_Atomic successor; /* a reference */
 } PsPart;
 
-PsStatus part_new(const PsDefinition *definition, PsShard shard, PsJournal *journal, PsPart **partp,
+PsStatus part_new(const PsDefinition *definition, PsShard shard, PsStore *store, PsPart **partp,
                   PsError *error);
 PsPart *part_ref(PsPart *part);
 void part_unref(PsPart *part);
@@ -66,8 +66,8 @@ void part_set_optimizer(PsPart *part, const PsOptimizer *optimizer);
 
 typedef struct {
     PsDefinition definition; /* with the settings as last tuned */
-    PsTally tally;
+    PsPartStats stats;
 } PsPartInfo;
 
-PsTally part_tally(const PsPart *part);
+PsPartStats part_stats(const PsPart *part);
 void part_describe(PsPart *part, PsPartInfo *info);

@@ -3,7 +3,7 @@
 
 #include <float.h>
 
-#include "common/definition.h"
+#include "common/wire/definition.h"
 
 #define MAX_SETTINGS 8
 

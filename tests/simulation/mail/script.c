@@ -1,6 +1,6 @@
 #include "simulation/mail/script.h"
 
-#include "common/placement.h"
+#include "common/wire/placement.h"
 
 #define LARGEST (2 * BODY_BLOCK + 1000)
 

@@ -47,7 +47,7 @@ static size_t count_charges(const PsStage *stage)
 {
     size_t used = 0;
     for (uint32_t shard = 0; shard < stage->plan.n_shards; shard++)
-        used += stage->network.shards[shard]->engine->budget.used;
+        used += budget_used(&stage->network.shards[shard]->engine->budget);
     return used;
 }
 

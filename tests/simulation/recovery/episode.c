@@ -1,6 +1,6 @@
 #include "simulation/recovery/episode.h"
 
-#include "server/engine/drain.h"
+#include "server/engine/jobs/drain.h"
 #include "simulation/recovery/actors.h"
 
 #define DRAIN (10 * SECOND)

@@ -2,7 +2,7 @@
  * gives no reason when it cannot bind, so the address is claimed here first. */
 #pragma once
 
-#include "common/error.h"
+#include "common/base/error.h"
 
 typedef struct {
     GPtrArray *hosts; /* to bind, all on one port; the first is the one to tell clients. Or one unix:PATH */

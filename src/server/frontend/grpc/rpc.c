@@ -2,7 +2,7 @@
 
 #include "server/frontend/grpc/standard.h"
 #include "server/frontend/paddle/request.h"
-#include "server/frontend/unary.h"
+#include "server/frontend/unary/unary.h"
 
 #define RUNNING (1u << N_RPC_EVENTS)
 #define SENDS (1u << RPC_SENT | 1u << RPC_FINISHED)

@@ -3,7 +3,7 @@
  * itself once it is closed and nothing of it is under way. */
 #pragma once
 
-#include "common/grpc_glue.h"
+#include "common/wire/grpc_glue.h"
 #include "server/frontend/service.h"
 
 typedef enum {

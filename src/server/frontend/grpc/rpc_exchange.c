@@ -1,5 +1,5 @@
 /* Carries an exchange over the Exchange stream. While one frame is being sent, the next is made. */
-#include "server/frontend/exchange.h"
+#include "server/frontend/frames/exchange.h"
 #include "server/frontend/grpc/rpc.h"
 
 typedef struct {
@@ -39,7 +39,7 @@ static void advance(PsRpc *rpc, unsigned events)
     if (!rpc->state) {
         rpc->state = g_new0(PsStream, 1);
         ((PsStream *)rpc->state)->exchange =
-            exchange_new(rpc->service->peers, (PsOrigin){TRANSPORT_GRPC}, rpc_wake, rpc);
+            exchange_new(rpc->service->clients, (PsOrigin){TRANSPORT_GRPC}, rpc_wake, rpc);
     }
     PsStream *stream = rpc->state;
     PsError error;

@@ -1,7 +1,7 @@
 /* Carries a unary call. */
 #include "server/frontend/grpc/rpc.h"
 #include "server/frontend/meter.h"
-#include "server/frontend/unary.h"
+#include "server/frontend/unary/unary.h"
 
 /* The token is checked before the request is asked for, so a stranger's is never held. */
 static PsStatus begin(PsRpc *rpc, PsError *error)
@@ -9,7 +9,7 @@ static PsStatus begin(PsRpc *rpc, PsError *error)
     PsUnary *unary = rpc->state = g_new(PsUnary, 1);
     *unary = (PsUnary){
         .method = unary_find_method(rpc->method + strlen(SERVICE_PATH)),
-        .peers = rpc->service->peers,
+        .clients = rpc->service->clients,
         .seats = rpc->service->seats,
         .outcomes = rpc->service->outcomes,
         .waiter = {rpc_wake, rpc, .ticks = true},

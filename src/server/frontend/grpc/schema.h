@@ -2,7 +2,7 @@
  * make, and belongs to the thread that made it. */
 #pragma once
 
-#include "common/message.h"
+#include "common/wire/message.h"
 #include "server/frontend/service.h"
 
 typedef struct PsSchema PsSchema;

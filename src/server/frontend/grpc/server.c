@@ -73,7 +73,7 @@ static void on_call(void *object, bool ok)
     grpc_metadata_array_destroy(&accepted.metadata);
 }
 
-/* Two calls that wake each other in turn, as peers do, have no more work for a second thread than one. */
+/* Two calls that wake each other in turn, as clients do, have no more work for a second thread than one. */
 static void count_event(PsServer *server, const PsTag *tag)
 {
     uint64_t n_events = ++server->n_events;

@@ -1,6 +1,6 @@
 #include "server/frontend/grpc/standard.h"
 
-#include "common/frame.h"
+#include "common/wire/frame.h"
 
 #define MAX_REQUEST (4 * KIB) /* it holds a name or two */
 

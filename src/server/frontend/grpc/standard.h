@@ -1,7 +1,7 @@
 /* gRPC's standard services, health and reflection. They tell nothing of any job, so they need no token. */
 #pragma once
 
-#include "common/message.h"
+#include "common/wire/message.h"
 #include "server/frontend/grpc/rpc.h"
 
 #define HEALTH_PATH "/grpc.health.v1.Health/"

@@ -1,7 +1,7 @@
 #include "server/frontend/grpc/tls.h"
 
-#include "common/pem.h"
-#include "common/textfile.h"
+#include "common/base/pem.h"
+#include "common/base/textfile.h"
 
 typedef struct {
     PsTls *tls;

@@ -1,7 +1,7 @@
 /* The server's certificates. New connections get the ones that were loaded last. Any thread. */
 #pragma once
 
-#include "common/grpc_glue.h"
+#include "common/wire/grpc_glue.h"
 
 typedef struct {
     char *cert, *key, *client_ca; /* paths, or NULL */

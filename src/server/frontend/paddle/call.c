@@ -1,7 +1,7 @@
 #include "server/frontend/paddle/call.h"
 
-#include "common/frame.h"
-#include "common/vector.h"
+#include "common/base/vector.h"
+#include "common/wire/frame.h"
 #include "server/frontend/paddle/tensors.h"
 
 static PsStatus open_variable(PsPaddleCall *call, const char *name, PsPart **partp, PsError *error)

@@ -6,7 +6,7 @@
  * call it. */
 #pragma once
 
-#include "server/engine/session.h"
+#include "server/engine/sessions/session.h"
 
 typedef enum {
     PADDLE_OFF,

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "sendrecv.pb-c.h"
-#include "server/frontend/intake.h"
+#include "server/frontend/unary/request_body.h"
 
 typedef enum {
     PADDLE_SEND_VARIABLE,

@@ -2,7 +2,7 @@
 
 #include <unistd.h>
 
-#include "server/checkpoint/files.h"
+#include "server/checkpoint/format/files.h"
 #include "server/frontend/paddle/tensors.h"
 
 #define PORTION (4 * MIB)
@@ -36,7 +36,7 @@ typedef struct __attribute__((packed)) {
 
 PsTableFile *table_file_new(const PsEngine *engine, PsSession *observer, size_t width, const char *path)
 {
-    g_autofree char *job = shelf_job_name(DEFAULT_JOB);
+    g_autofree char *job = checkpoint_dir_job_name(DEFAULT_JOB);
     PsTableFile *file = g_new(PsTableFile, 1);
     *file =
         (PsTableFile){observer, width, g_build_filename(engine->storage.directory, job, "paddle", path, NULL),

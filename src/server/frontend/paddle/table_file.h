@@ -2,7 +2,7 @@
  * that a large one holds up no thread. Its call owns it. */
 #pragma once
 
-#include "server/engine/session.h"
+#include "server/engine/sessions/session.h"
 
 typedef struct PsTableFile PsTableFile;
 

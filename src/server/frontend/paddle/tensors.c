@@ -1,7 +1,7 @@
 #include "server/frontend/paddle/tensors.h"
 
-#include "common/row_plan.h"
-#include "common/vector.h"
+#include "common/base/vector.h"
+#include "common/wire/row_plan.h"
 
 #define IDS_AT_ONCE 1024
 #define SERIALIZED_TAG (8 << 3 | PROTOBUF_C_WIRE_TYPE_LENGTH_PREFIXED)
@@ -156,7 +156,7 @@ static PsStatus read_table(PsSession *observer, PsPart *part, const PsPaddleRequ
 {
     PsPartInfo info;
     part_describe(part, &info);
-    size_t height = info.tally.rows, width = part->definition.width;
+    size_t height = info.stats.rows, width = part->definition.width;
     Sendrecv__VariableMessage message = SENDRECV__VARIABLE_MESSAGE__INIT;
     message.varname = (char *)request->reply_name;
     message.data_type = SENDRECV__VARIABLE_MESSAGE__TYPE__FP32;

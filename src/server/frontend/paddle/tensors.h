@@ -2,7 +2,7 @@
  * in which `access` names the part. */
 #pragma once
 
-#include "server/engine/session.h"
+#include "server/engine/sessions/session.h"
 #include "server/frontend/paddle/request.h"
 
 /* Fails unless the request's gradient fits the variable. */

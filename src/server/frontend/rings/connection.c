@@ -11,11 +11,11 @@ void connection_clear(PsRingConnection *connection)
 
 static PsStatus admit(PsRingConnection *connection, PsOrigin *origin, PsError *error)
 {
-    char ticket[TICKET_LENGTH + 1] = "";
-    if (recv(connection->ring.socket, ticket, TICKET_LENGTH, 0) < 0 && errno == EAGAIN)
+    char secret[SHM_SECRET_LENGTH + 1] = "";
+    if (recv(connection->ring.socket, secret, SHM_SECRET_LENGTH, 0) < 0 && errno == EAGAIN)
         return PS_PENDING;
     *origin = (PsOrigin){TRANSPORT_SHM};
-    TRY(peers_redeem(connection->peers, ticket, &origin->client, error));
+    TRY(client_table_redeem(connection->clients, secret, &origin->client, error));
     PsStatus status = ring_offer(&connection->ring, error);
     if (status != PS_OK)
         g_warning("%s", error->message);
@@ -27,7 +27,7 @@ static PsStatus begin(PsRingConnection *connection, PsError *error)
     PsOrigin origin = {TRANSPORT_MPI};
     if (!connection->ring.header)
         TRY(admit(connection, &origin, error));
-    connection->exchange = exchange_new(connection->peers, origin, connection->wake, connection->object);
+    connection->exchange = exchange_new(connection->clients, origin, connection->wake, connection->object);
     return PS_OK;
 }
 

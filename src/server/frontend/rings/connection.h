@@ -1,12 +1,12 @@
 /* Carries an exchange over a ring. The ring server owns it, and lets one thread at a time use it. */
 #pragma once
 
-#include "common/ring.h"
-#include "server/frontend/exchange.h"
+#include "common/wire/ring.h"
+#include "server/frontend/frames/exchange.h"
 
 typedef struct {
-    PsRing ring; /* with no memory until the client has shown its ticket */
-    PsPeers *peers;
+    PsRing ring; /* with no memory until the client has shown its secret */
+    PsClientTable *clients;
     void (*wake)(void *object); /* as for exchange_new() */
     void *object;
 

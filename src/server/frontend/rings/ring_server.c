@@ -10,12 +10,12 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-#include "common/host.h"
-#include "common/spinner.h"
+#include "common/base/host.h"
+#include "common/base/spinner.h"
 #include "server/frontend/rings/connection.h"
 
 #define LOOK_AROUND ((PsTime)30) /* how often a busy thread looks for other clients, if none is idle */
-#define TICKET_TIMEOUT (10 * SECOND)
+#define SECRET_TIMEOUT (10 * SECOND)
 
 enum {
     EVENT_ALARM,
@@ -34,11 +34,11 @@ typedef struct {
     GList node;
     bool running, ready; /* it is in the queue if it is ready and not running */
     bool holds_pages;
-    PsTime ticket_due;
+    PsTime secret_due;
 } PsRingClient;
 
 struct PsRingServer {
-    PsPeers *peers;
+    PsClientTable *clients;
     int events, alarm, listener;
     GArray *threads;
     unsigned max_spinning; /* the clients need cores too */
@@ -48,7 +48,7 @@ struct PsRingServer {
     PsTime rested_at;
 
     pthread_mutex_t lock; /* guards the rest */
-    GHashTable *clients;
+    GHashTable *by_number;
     GQueue queue;
     uint64_t next_number;
 };
@@ -104,10 +104,10 @@ void ring_server_adopt(void *object, PsRing *ring)
     *client =
         (PsRingClient){server,
                        server->next_number++,
-                       {*ring, server->peers, wake, client},
-                       .ticket_due = ring->header ? NEVER : server->peers->engine->now + TICKET_TIMEOUT};
+                       {*ring, server->clients, wake, client},
+                       .secret_due = ring->header ? NEVER : server->clients->engine->now + SECRET_TIMEOUT};
     *ring = RING_ON(-1);
-    g_hash_table_insert(server->clients, &client->number, client);
+    g_hash_table_insert(server->by_number, &client->number, client);
     client->closed = !watch(server, client->connection.ring.socket, client->number);
     make_ready(client);
     call_for_help(server);
@@ -123,7 +123,7 @@ static void free_client(PsRingClient *client)
 {
     {
         LOCK(&client->server->lock);
-        g_hash_table_remove(client->server->clients, &client->number);
+        g_hash_table_remove(client->server->by_number, &client->number);
     }
     connection_clear(&client->connection);
     g_free(client);
@@ -137,7 +137,7 @@ static void take_events(PsRingServer *server, const struct epoll_event *events, 
         if (number == EVENT_LISTENER)
             accept_all(server);
         LOCK(&server->lock);
-        PsRingClient *client = g_hash_table_lookup(server->clients, &number);
+        PsRingClient *client = g_hash_table_lookup(server->by_number, &number);
         if (client) {
             *(event->events == EPOLLIN ? &client->rang : &client->closed) = true;
             make_ready(client);
@@ -209,7 +209,7 @@ static PsRingClient *swap(PsRingServer *server, PsRingClient *last, bool has_mor
         last->running = false;
         last->ready |= has_more;
         last->holds_pages = last->connection.ring.holds_pages;
-        last->ticket_due = last->connection.exchange ? NEVER : last->ticket_due;
+        last->secret_due = last->connection.exchange ? NEVER : last->secret_due;
         if (last->ready)
             enqueue(last);
     }
@@ -251,7 +251,7 @@ static void *work(void *object)
 
 void ring_server_tick(PsRingServer *server)
 {
-    PsTime now = server->peers->engine->now;
+    PsTime now = server->clients->engine->now;
     if (now - server->rested_at < RING_REST)
         return;
     server->rested_at = now;
@@ -259,9 +259,9 @@ void ring_server_tick(PsRingServer *server)
         accept_all(server); /* those for which there was no file to spare */
     LOCK(&server->lock);
     GHashTableIter iterator;
-    g_hash_table_iter_init(&iterator, server->clients);
+    g_hash_table_iter_init(&iterator, server->by_number);
     for (PsRingClient *client; g_hash_table_iter_next(&iterator, NULL, (void **)&client);) {
-        if (client->running || (!client->holds_pages && now < client->ticket_due))
+        if (client->running || (!client->holds_pages && now < client->secret_due))
             continue;
         *(client->holds_pages ? &client->rests : &client->closed) = true;
         make_ready(client);
@@ -271,18 +271,18 @@ void ring_server_tick(PsRingServer *server)
 
 /* ---- Beginning and end ---- */
 
-PsStatus ring_server_start(PsPeers *peers, unsigned n_threads, PsRingServer **serverp, PsError *error)
+PsStatus ring_server_start(PsClientTable *clients, unsigned n_threads, PsRingServer **serverp, PsError *error)
 {
     PsRingServer *server = *serverp = g_new(PsRingServer, 1);
     *server = (PsRingServer){
-        .peers = peers,
+        .clients = clients,
         .events = epoll_create1(EPOLL_CLOEXEC),
         .alarm = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC), /* never read: every write is an edge */
         .listener = -1,
         .threads = g_array_new(false, true, sizeof(pthread_t)),
         .max_spinning = host_cores() / 2,
         .lock = PTHREAD_MUTEX_INITIALIZER,
-        .clients = g_hash_table_new(g_int64_hash, g_int64_equal),
+        .by_number = g_hash_table_new(g_int64_hash, g_int64_equal),
         .next_number = FIRST_CLIENT,
     };
     if (!watch(server, server->alarm, EVENT_ALARM))
@@ -296,8 +296,8 @@ PsStatus ring_server_start(PsPeers *peers, unsigned n_threads, PsRingServer **se
 
 PsStatus ring_server_listen(PsRingServer *server, PsError *error)
 {
-    char *offer = server->peers->shm_offer =
-        g_strdup_printf(SHM_PREFIX "%016" PRIx64, server->peers->engine->start);
+    char *offer = server->clients->shm_offer =
+        g_strdup_printf(SHM_PREFIX "%016" PRIx64, server->clients->engine->start);
     const char *name = strchr(offer, ':') + 1;
     struct sockaddr_un address = {AF_UNIX};
     socklen_t length = (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 +
@@ -315,7 +315,7 @@ void ring_server_stop(PsRingServer *server)
     eventfd_write(server->alarm, 1);
     for (size_t i = 0; i < server->threads->len; i++)
         pthread_join(g_array_index(server->threads, pthread_t, i), NULL);
-    g_autoptr(GList) clients = g_hash_table_get_values(server->clients);
+    g_autoptr(GList) clients = g_hash_table_get_values(server->by_number);
     {
         LOCK(&server->lock);
         for (GList *node = clients; node; node = node->next)
@@ -325,7 +325,7 @@ void ring_server_stop(PsRingServer *server)
     close(server->listener);
     close(server->alarm);
     close(server->events);
-    g_hash_table_unref(server->clients);
+    g_hash_table_unref(server->by_number);
     g_array_unref(server->threads);
     g_free(server);
 }

@@ -2,16 +2,17 @@
  * names, or from the mpi module. The main thread starts and stops it. */
 #pragma once
 
-#include "common/ring.h"
-#include "server/frontend/peers.h"
+#include "common/wire/ring.h"
+#include "server/frontend/frames/client_table.h"
 
 typedef struct PsRingServer PsRingServer;
 
 /* Stop the server also after a failure. */
-PsStatus ring_server_start(PsPeers *peers, unsigned n_threads, PsRingServer **serverp, PsError *error);
+PsStatus ring_server_start(PsClientTable *clients, unsigned n_threads, PsRingServer **serverp,
+                           PsError *error);
 /* Makes the handshake offer shared memory. Call it before there is any client. */
 PsStatus ring_server_listen(PsRingServer *server, PsError *error);
-/* Takes over a ring that has its memory and needs no ticket. Any thread may call this one. */
+/* Takes over a ring that has its memory and needs no secret. Any thread may call this one. */
 void ring_server_adopt(void *server, PsRing *ring);
 /* Call it a few times a second. */
 void ring_server_tick(PsRingServer *server);

@@ -3,7 +3,7 @@
 
 #include <math.h>
 
-#include "server/store/optimizer.h"
+#include "server/store/optimizers/optimizer.h"
 
 typedef struct {
     float value, first, second, third; /* the states are those of PsOptimizerKind.states, 0 if absent */

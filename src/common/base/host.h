@@ -1,0 +1,12 @@
+/* What this process may have of the machine that it runs on. Any thread. */
+#pragma once
+
+#include "common/base/error.h"
+
+/* The machine's memory, or the lowest limit of this process's cgroup and those above it. Fails if a limit
+ * exists and cannot be read. */
+PsStatus host_memory(uint64_t *memoryp, PsError *error);
+
+/* The cores in the process's affinity, or its cgroups' lowest CPU quota, rounded up, if that is less. The
+ * first call counts them, and warns of a quota that it cannot read. */
+unsigned host_cores(void);

@@ -1,0 +1,36 @@
+#include "common/base/spinner.h"
+
+#define SPIN ((PsTime)500)
+#define SELFISH ((PsTime)4) /* after so long it lets any other thread have the core */
+#define MAX_PENALTY 127
+
+static void relax(void)
+{
+#ifdef __x86_64__
+    __builtin_ia32_pause();
+#endif
+}
+
+bool spinner_wait(PsSpinner *spinner, bool (*has_come)(void *object), void *object, PsTime timeout)
+{
+    if (has_come(object))
+        return true;
+    if (spinner->n_skips || timeout <= 0) {
+        spinner->n_skips -= timeout > 0;
+        return false;
+    }
+    for (PsTime began = g_get_monotonic_time(), spent = 0; spent < MIN(timeout, SPIN);
+         spent = g_get_monotonic_time() - began) {
+        if (has_come(object)) {
+            spinner->penalty /= 2;
+            return true;
+        }
+        if (spent < SELFISH)
+            relax();
+        else
+            sched_yield();
+    }
+    spinner->n_skips = spinner->penalty;
+    spinner->penalty = MIN(2 * spinner->penalty + 1, MAX_PENALTY);
+    return false;
+}

@@ -1,0 +1,93 @@
+#include "common/wire/row_plan.h"
+
+#include "common/base/copy.h"
+#include "common/base/id_map.h"
+#include "common/wire/placement.h"
+
+#define REPEATED UINT16_MAX /* in place of a shard */
+
+G_STATIC_ASSERT(MAX_SHARDS < REPEATED);
+
+/* What making a plan needs. It lies in the plan's allocation: malloc keeps one large block for the next call,
+ * where it would give several back to the system. */
+typedef struct {
+    uint32_t *cells; /* a hash table of positions plus 1 */
+    size_t mask;
+    uint16_t *shards; /* by position */
+} PsWorkspace;
+
+static PsRowPlan *allocate(size_t n_ids, size_t width, uint32_t n_shards, PsWorkspace *work)
+{
+    size_t n_cells = (size_t)1 << g_bit_storage(3 * n_ids), n_zeros = n_shards + 2 + n_cells;
+    size_t size = sizeof(PsRowPlan) + n_ids * (sizeof(int64_t) + sizeof(uint16_t)) +
+                  (2 * n_ids + n_zeros) * sizeof(uint32_t);
+    PsRowPlan *plan = g_try_malloc(size);
+    if (!plan)
+        return NULL;
+    *plan = (PsRowPlan){width, n_ids, size, (int64_t *)(plan + 1)};
+    plan->position = (uint32_t *)(plan->ids + n_ids);
+    plan->repeat = plan->position + n_ids;
+    plan->starts = memset(plan->repeat + n_ids, 0, n_zeros * sizeof(uint32_t));
+    *work = (PsWorkspace){plan->starts + n_shards + 2, n_cells - 1, (uint16_t *)(plan->starts + n_zeros)};
+    return plan;
+}
+
+PsStatus row_plan_new(const int64_t *ids, size_t n_ids, size_t width, uint32_t n_shards, PsRowPlan **planp,
+                      PsError *error)
+{
+    if (n_ids > ID_MAP_MAX_IDS)
+        return error_set(error, PS_INVALID, "a call has at most %zu ids, not %zu", ID_MAP_MAX_IDS, n_ids);
+    PsWorkspace work;
+    PsRowPlan *plan = *planp = allocate(n_ids, width, n_shards, &work);
+    if (!plan)
+        return error_set(error, PS_EXHAUSTED, "no memory for %zu ids", n_ids);
+
+    /* From the back, so that a cell has the id's next position. Then a counting sort by shard, whose counts
+     * stand two places up, so that filling leaves the starts behind. */
+    uint64_t salt = id_map_salt();
+    for (uint32_t i = (uint32_t)n_ids; i-- > 0;) {
+        size_t at = hash_mix((uint64_t)ids[i] ^ salt) & work.mask;
+        while (work.cells[at] && ids[work.cells[at] - 1] != ids[i])
+            at = (at + 1) & work.mask;
+        uint32_t next = plan->repeat[i] = work.cells[at] ? work.cells[at] - 1 : 0;
+        work.cells[at] = i + 1;
+        if (next) {
+            work.shards[i] = work.shards[next];
+            work.shards[next] = REPEATED;
+        } else {
+            work.shards[i] = n_shards == 1 ? 0 : (uint16_t)placement_of_row(ids[i], n_shards);
+            plan->starts[work.shards[i] + 2]++;
+        }
+    }
+    for (uint32_t shard = 0; shard < n_shards; shard++)
+        plan->starts[shard + 2] += plan->starts[shard + 1];
+    for (uint32_t i = 0; i < n_ids; i++) {
+        if (work.shards[i] == REPEATED)
+            continue;
+        uint32_t entry = plan->starts[work.shards[i] + 1]++;
+        plan->ids[entry] = ids[i];
+        plan->position[entry] = i;
+    }
+    return PS_OK;
+}
+
+void row_plan_gather(const PsRowPlan *plan, uint32_t first, uint32_t count, const float *rows, bool sum,
+                     float *out)
+{
+    size_t width = plan->width;
+    for (uint32_t entry = first; entry < first + count; entry++, out += width) {
+        uint32_t position = sum ? plan->position[entry] : row_plan_last(plan, entry);
+        copy_values(out, rows + position * width, width * sizeof(float));
+        while ((position = plan->repeat[position]))
+            for (size_t column = 0; column < width; column++)
+                out[column] += rows[position * width + column];
+    }
+}
+
+void row_plan_repeat(const PsRowPlan *plan, uint32_t entry, float *rows)
+{
+    size_t width = plan->width;
+    uint32_t first = plan->position[entry];
+    for (uint32_t position = plan->repeat[first]; position; position = plan->repeat[position])
+        copy_values(rows + position * width, rows + first * width, width * sizeof(float));
+}

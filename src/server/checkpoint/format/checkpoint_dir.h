@@ -1,0 +1,74 @@
+/* One shard's checkpoints of one job: the directory DATA/JOB/shard-I-of-N, with a directory for each. The
+ * ending of that directory's name is the checkpoint's state, so one rename changes it. Only that shard's psd
+ * writes there, from one thread at a time. */
+#pragma once
+
+#include "server/checkpoint/format/chain.h"
+
+typedef enum {
+    CHECKPOINT_COMMITTED, /* all shards have written it */
+    CHECKPOINT_SAVED,     /* this shard has */
+    CHECKPOINT_FINAL,     /* written by this shard alone, as it stopped */
+    CHECKPOINT_PARTIAL,   /* being written or removed; never read */
+} PsCheckpointState;
+
+typedef struct {
+    uint64_t id;
+    PsCheckpointState state;
+    bool abandoned; /* a restore went back behind it */
+    char *directory;
+    PsManifest *manifest; /* NULL if it cannot be read */
+    PsError problem;      /* and why */
+} PsCheckpointEntry;
+
+typedef struct {
+    char *directory;
+    GPtrArray *entries; /* of PsCheckpointEntry, the newest first */
+} PsCheckpointDir;
+
+/* The name of a job's directory, which is safe whatever the job is called. */
+char *checkpoint_dir_job_name(const char *job);
+char *checkpoint_dir_path_in(const char *job_directory, PsShard shard);
+char *checkpoint_dir_path(const char *data_directory, const char *job, PsShard shard);
+/* Reads "shard-I-of-N". */
+bool checkpoint_dir_parse_name(const char *name, PsShard *shardp);
+char *checkpoint_dir_entry_path(const char *dir, uint64_t id, PsCheckpointState state);
+
+/* Reads what is there now; a directory that is not there is empty. Clear the dir also after a failure. */
+PsStatus checkpoint_dir_read(PsCheckpointDir *dir, const char *directory, PsError *error);
+void checkpoint_dir_clear(PsCheckpointDir *dir);
+
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(PsCheckpointDir, checkpoint_dir_clear)
+
+/* Any but a partial one. */
+PsStatus checkpoint_dir_find(const PsCheckpointDir *dir, uint64_t id, PsCheckpointEntry **entryp,
+                             PsError *error);
+
+/* The newest final save of that step that is not abandoned. */
+PsStatus checkpoint_dir_find_final(const PsCheckpointDir *dir, int64_t step, PsCheckpointEntry **entryp,
+                                   PsError *error);
+
+/* The manifests that make up a checkpoint: its own and then its ancestors'. They belong to the dir. */
+PsStatus checkpoint_dir_chain(const PsCheckpointDir *dir, uint64_t id, GPtrArray **chainp, PsError *error);
+
+/* Fails if another checkpoint builds on it, or if that cannot be found out. */
+PsStatus checkpoint_dir_check_unneeded(const PsCheckpointDir *dir, const PsCheckpointEntry *entry,
+                                       PsError *error);
+
+/* These change the directory, and the dir with it. */
+PsStatus checkpoint_dir_move(PsCheckpointDir *dir, PsCheckpointEntry *entry, PsCheckpointState state,
+                             PsError *error);
+PsStatus checkpoint_dir_remove(PsCheckpointDir *dir, PsCheckpointEntry *entry, PsError *error);
+/* Removes all checkpoints with one rename, and then their files. */
+PsStatus checkpoint_dir_erase(PsCheckpointDir *dir, PsError *error);
+/* Removes the files that an interrupted checkpoint_dir_erase() of that directory left. */
+PsStatus checkpoint_dir_finish_erasing(const char *directory, PsError *error);
+/* Records that the job goes on from this checkpoint, and not from a newer one. */
+PsStatus checkpoint_dir_go_back_to(PsCheckpointDir *dir, PsCheckpointEntry *entry, PsError *error);
+/* Before a save: removes what clients that died half way have left. `committed` is the newest checkpoint that
+ * any shard has committed, and is committed here too. Of the saves after it the newest stays, since its
+ * commit may be on its way. */
+PsStatus checkpoint_dir_sweep(PsCheckpointDir *dir, uint64_t committed, PsError *error);
+/* Keeps the named checkpoints, the newest `n_kept` others, what a start would load, and all that these build
+ * on. */
+PsStatus checkpoint_dir_prune(PsCheckpointDir *dir, unsigned n_kept, PsError *error);

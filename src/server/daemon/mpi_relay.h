@@ -1,0 +1,16 @@
+/* Keeps the model out of the process that MPI may kill.
+ *
+ * When any process of a job fails, or mpirun is told to stop, Open MPI sends SIGKILL to the rest within
+ * milliseconds of its SIGTERM, and a process that has initialised MPI exits when mpirun does. No save fits in
+ * that time. So psd forks. The parent, the relay, is the one that mpirun knows: it runs the mpi module,
+ * passes each ring and each signal on, and exits with the child's status. The child is the shard, in a
+ * session of its own. If the relay dies, the shard stops as at SIGTERM, and takes as long for its save as it
+ * needs. */
+#pragma once
+
+#include "common/wire/mpi_module.h"
+
+/* The module as the shard sees it, without dial(). Call join() before there is a second thread, and with the
+ * signals of process_signals() blocked. It returns only in the shard. The server gets rings that are
+ * accepted. */
+extern const PsMpiModule mpi_relay;

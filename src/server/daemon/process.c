@@ -1,0 +1,239 @@
+#include "server/daemon/process.h"
+
+#include <stdio.h>
+#include <unistd.h>
+
+#include "server/checkpoint/data_dir.h"
+#include "server/daemon/supervisor.h"
+#include "server/engine/jobs/drain.h"
+#include "server/frontend/grpc/server.h"
+#include "server/frontend/grpc/standard.h"
+#include "server/frontend/meter.h"
+#include "server/frontend/rings/ring_server.h"
+#include "server/metrics/metrics.h"
+
+#define FAREWELL (2 * SECOND) /* for the last answers to leave */
+#define GLANCE MILLISECOND    /* how often a stop looks whether it can go on */
+
+/* What the main thread has while it serves. */
+typedef struct {
+    const PsProcess *process;
+    PsService *service;
+    PsRingServer *rings;
+    PsTime ticked_at;
+} PsLoop;
+
+sigset_t process_signals(void)
+{
+    sigset_t signals;
+    sigemptyset(&signals);
+    sigaddset(&signals, SIGTERM);
+    sigaddset(&signals, SIGINT);
+    sigaddset(&signals, SIGHUP);
+    return signals;
+}
+
+/* ---- Serving ---- */
+
+static PsStatus load_again(const PsProcess *process, PsError *error)
+{
+    g_auto(PsSettings) settings = {0};
+    g_auto(PsAuth) fresh = AUTH_INIT;
+    TRY(settings_parse(&settings, process->argv, error));
+    TRY(auth_load(&fresh, settings.token_files, error));
+    if (auth_is_open(&fresh) && !auth_is_open(process->auth))
+        return error_set(error, PS_INVALID,
+                         "with no file of tokens everybody would be admitted, which needs a restart");
+    TRY(tls_load(process->tls, &settings.tls,
+                 error)); /* the last that can fail, so that it is all or nothing */
+    auth_swap(process->auth, &fresh);
+    log_set_level(settings.log_level);
+    return PS_OK;
+}
+
+static void reload(const PsProcess *process)
+{
+    supervisor_reloading();
+    PsError error;
+    if (load_again(process, &error) == PS_OK) {
+        g_info("reloaded the log level, tokens and certificates");
+        supervisor_reloaded("reloaded");
+    } else {
+        error_prefix(&error, "the reload failed, and the old settings stay");
+        g_warning("%s", error.message);
+        supervisor_reloaded(error.message);
+    }
+}
+
+/* Waits at most `wait` for a signal, and ticks if it is time. */
+static void keep_time(PsLoop *loop, PsTime wait)
+{
+    PsService *service = loop->service;
+    sigset_t signals = process_signals();
+    int signal = sigtimedwait(&signals, NULL, &(struct timespec){.tv_nsec = wait * 1000});
+    if (signal == SIGHUP)
+        reload(loop->process);
+    else if (signal > 0)
+        stop_wish(&service->engine->stop, WISH_EXIT);
+    PsTime now = g_get_monotonic_time();
+    if (now - loop->ticked_at < TICK)
+        return;
+    service_tick(service, now - loop->ticked_at);
+    ring_server_tick(loop->rings);
+    supervisor_tick();
+    loop->ticked_at = now;
+}
+
+static void await_wish_to_stop(PsLoop *loop)
+{
+    PsEngine *engine = loop->service->engine;
+    while (engine->stop.wish == WISH_NONE) {
+        keep_time(loop, TICK);
+        PsError error;
+        PsStatus status = engine_check_sound(engine, &error);
+        if (status == PS_OK)
+            status = loop->process->settings->exit_when_done && engine->stop.wish == WISH_NONE
+                         ? service_outcome(loop->service, &error)
+                         : PS_PENDING;
+        if (status != PS_PENDING && status != PS_OK)
+            engine->stop.cause = error;
+        if (status != PS_PENDING)
+            stop_wish(&engine->stop, WISH_EXIT);
+    }
+}
+
+/* ---- Stopping ---- */
+
+static void drain(PsLoop *loop)
+{
+    uint64_t seconds = loop->process->settings->drain_seconds;
+    PsTime end = time_after(g_get_monotonic_time(), time_from_seconds((double)seconds));
+    PsError waiting;
+    service_begin_drain(loop->service);
+    while (drain_check(loop->service->engine, &waiting) != PS_OK) {
+        if (g_get_monotonic_time() >= end) {
+            g_warning("the drain failed after %" PRIu64 " s, so a shard may skip a step: %s", seconds,
+                      waiting.message);
+            break;
+        }
+        keep_time(loop, GLANCE);
+    }
+    service_end_drain(loop->service);
+}
+
+/* Every piece of work that may have missed the stop ends, so that nothing is applied after the last snapshot.
+ */
+static void await_threads(void)
+{
+    PsMeterReading reading;
+    for (PsTime now = g_get_monotonic_time(); meter_read(&reading), reading.busy_since <= now;)
+        g_usleep(200);
+}
+
+static void await_answers(void)
+{
+    PsMeterReading reading;
+    for (PsTime end = g_get_monotonic_time() + FAREWELL; g_get_monotonic_time() < end; g_usleep(200)) {
+        meter_read(&reading);
+        if (!reading.n_parked && !reading.n_busy && !health_is_watched() && !server_is_sending())
+            return;
+    }
+}
+
+/* Returns whether psd is to exit. `saved` says how the save went. */
+static bool stop(PsLoop *loop, PsError *saved)
+{
+    PsService *service = loop->service;
+    bool tentative = service->engine->stop.wish != WISH_EXIT;
+    if (!tentative)
+        supervisor_stopping();
+    g_info("stopping");
+    drain(loop);
+    health_wake_watchers();
+    await_threads();
+    supervisor_saving(true);
+    if (service_save(service, saved) == PS_OK)
+        *saved = (PsError){0};
+    supervisor_saving(false);
+    while (!service_resume(service)) {
+        if (service->engine->stop.wish != WISH_EXIT) {
+            keep_time(loop, GLANCE);
+            continue;
+        }
+        if (tentative)
+            supervisor_stopping();
+        await_answers();
+        return true;
+    }
+    g_warning("the shutdown is called off, and psd serves again: %s",
+              saved->status ? saved->message : "the client has withdrawn it");
+    return false;
+}
+
+/* ---- Starting ---- */
+
+static void on_deserted(void *object)
+{
+    kill(getpid(), SIGTERM);
+}
+
+static PsStatus serve(const PsProcess *process, PsService *service, PsError *error)
+{
+    const PsSettings *settings = process->settings;
+    g_autoptr(PsRingServer) rings = NULL;
+    TRY(ring_server_start(service->clients, service->n_threads, &rings, error));
+    if (settings->transports.places[TRANSPORT_SHM])
+        TRY(ring_server_listen(rings, error));
+    g_autoptr(PsMetrics) metrics = NULL;
+    if (settings->metrics) {
+        TRY(metrics_start(service, settings->metrics, &metrics, error));
+        fprintf(stderr, "metrics on %s\n", metrics_address(metrics));
+    }
+    PsServer *server = NULL;
+    PsServerOptions options = {settings->listen, process->tls, settings->max_message,
+                               settings->transport_memory};
+    TRY(server_start(service, &options, &server, error));
+    if (process->mpi)
+        process->mpi->serve((PsMpiServer){ring_server_adopt, on_deserted, rings});
+    fprintf(stderr, "listening on %s\n", server_address(server));
+    supervisor_ready(server_address(server));
+
+    PsLoop loop = {process, service, rings, g_get_monotonic_time()};
+    do
+        await_wish_to_stop(&loop);
+    while (!stop(&loop, error));
+    if (process->mpi)
+        process->mpi->stop();
+    server_stop(server);
+    return error->status ?: (*error = service->engine->stop.cause).status;
+}
+
+static PsStatus restore_and_serve(const PsProcess *process, PsError *error)
+{
+    const PsSettings *settings = process->settings;
+    g_autoptr(PsService) service = service_new(settings->shard, settings->memory);
+    PsEngine *engine = service->engine;
+    service->n_threads = (unsigned)settings->n_threads;
+    engine->stopwatch = g_get_monotonic_time;
+    if (settings->paddle)
+        service->paddle = paddle_new(engine, settings->paddle, (uint32_t)settings->n_paddle_trainers,
+                                     settings->max_message);
+    service->clients->auth = process->auth;
+    engine->storage =
+        (PsStorage){settings->data_directory, (unsigned)settings->n_kept, (unsigned)settings->full_every};
+    TRY(storage_open(engine, error));
+    engine->limits = settings->limits; /* what was stored opens whatever they are */
+    for (size_t i = 0; i < settings->declarations->len; i++)
+        if (declaration_apply(&g_array_index(settings->declarations, PsDeclaration, i), engine, error) !=
+            PS_OK)
+            return error_prefix(error, "%s", settings->config);
+    return serve(process, service, error);
+}
+
+PsStatus process_run(const PsProcess *process, PsError *error)
+{
+    supervisor_start();
+    PsStatus status = restore_and_serve(process, error);
+    supervisor_stop();
+    return status;
+}

@@ -1,0 +1,51 @@
+/* psd's settings. Each is one line of the table in settings.c, which makes its flag and its key in the config
+ * file. A flag wins over the file. */
+#pragma once
+
+#include "common/wire/transports.h"
+#include "server/daemon/declarations.h"
+#include "server/daemon/log.h"
+#include "server/engine/jobs/limits.h"
+#include "server/frontend/auth.h"
+#include "server/frontend/grpc/tls.h"
+#include "server/frontend/paddle/phases.h"
+
+/* A size, or else a share of what the host has. */
+typedef struct {
+    uint64_t bytes;
+    double percent;
+} PsAmount;
+
+/* Until settings_place(), `memory` is 0, and so are the address, the shard and `n_threads` unless given. */
+typedef struct {
+    char *listen;
+    PsShard shard;
+    PsTransports transports;
+    char *data_directory; /* every path is absolute, or NULL */
+    uint64_t n_kept, full_every;
+    PsAmount memory_wanted;
+    uint64_t memory, transport_memory, max_message;
+    PsLimits limits;
+    uint64_t n_threads, drain_seconds;
+    GLogLevelFlags log_level;
+    PsLogFormat log_format;
+    char *metrics; /* an address, or NULL */
+    PsTlsFiles tls;
+    char *token_files[N_ROLES];
+    bool insecure, exit_when_done;
+    PsPaddleEra paddle;
+    uint64_t n_paddle_trainers;
+
+    GArray *declarations; /* of PsDeclaration */
+    char *config;
+    bool check_config, version; /* do only that */
+} PsSettings;
+
+/* Clear the settings also after a failure. --help prints and exits. */
+PsStatus settings_parse(PsSettings *settings, char **argv, PsError *error);
+/* Settles the shard, the address, the memory and the threads, and checks that the address is safe. `in_mpi`
+ * is NULL outside an MPI job. */
+PsStatus settings_place(PsSettings *settings, const PsShard *in_mpi, PsError *error);
+void settings_clear(PsSettings *settings);
+
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(PsSettings, settings_clear)

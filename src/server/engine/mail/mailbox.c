@@ -1,0 +1,463 @@
+#include "server/engine/mail/mailbox.h"
+
+#include "common/base/copy.h"
+#include "common/wire/rules.h"
+
+#define OVERHEAD ((size_t)512) /* of a parcel or a record, in memory and in a delivery */
+#define DELIVERY (256 * KIB)   /* takes small parcels up to this size */
+#define N_TOPICS 256
+
+/* Counted references, from the post while it is not whole, and from its box or its take. */
+typedef struct {
+    PsEnvelope envelope; /* first, so that a take can show it */
+    PsMailbox *mailbox;
+    char *box;
+    uint8_t *body;
+    size_t n_arrived;
+    PsError *ruin; /* once this is set, it has no body and lies in no box */
+} PsStored;
+
+struct PsMailbox {
+    PsCharge charge;
+    size_t capacity;
+    GHashTable *boxes;   /* by name, queues of parcels that are never empty */
+    GHashTable *posts;   /* by mail_id, the parcels that are not whole */
+    GHashTable *takes;   /* by mail_id, queues of parcels */
+    GHashTable *debts;   /* by the mail_id of a call, the rank that owes its answer */
+    GHashTable *aborted; /* by step, the reason */
+    GArray *loads;       /* by account, bytes */
+    uint64_t listeners[N_TOPICS], due;
+};
+
+static void *mail_id_key(uint32_t rank, uint64_t mail_id)
+{
+    return GSIZE_TO_POINTER(mail_id * MAX_TRAINERS + rank);
+}
+
+static uint32_t rank_of_key(const void *key)
+{
+    return GPOINTER_TO_SIZE(key) % MAX_TRAINERS;
+}
+
+static uint64_t mail_id_of_key(const void *key)
+{
+    return GPOINTER_TO_SIZE(key) / MAX_TRAINERS;
+}
+
+static char *name_box(const PsEnvelope *envelope)
+{
+    if (envelope->kind == PARCEL_TENSOR)
+        return g_strdup_printf("%" PRId64 "/%s", envelope->step, envelope->key);
+    return g_strdup_printf("%u:%u", envelope->kind, envelope->to);
+}
+
+static unsigned account_of(const PsEnvelope *envelope)
+{
+    return (envelope->kind == PARCEL_TENSOR ? envelope->from : envelope->to) * N_PARCEL_KINDS +
+           envelope->kind;
+}
+
+static size_t *load_of(PsMailbox *mailbox, const PsEnvelope *envelope)
+{
+    unsigned account = account_of(envelope);
+    if (account >= mailbox->loads->len)
+        g_array_set_size(mailbox->loads, account + 1);
+    return &g_array_index(mailbox->loads, size_t, account);
+}
+
+static size_t cost_of(const PsEnvelope *envelope)
+{
+    return OVERHEAD + envelope->size;
+}
+
+/* ---- Who waits. A topic is a box's hash or an account; where two collide, somebody wakes in vain. ---- */
+
+static PsStatus await(PsMailbox *mailbox, unsigned topic, uint32_t rank)
+{
+    mailbox->listeners[topic % N_TOPICS] |= UINT64_C(1) << rank % 64;
+    return PS_PENDING;
+}
+
+static void announce(PsMailbox *mailbox, unsigned topic)
+{
+    mailbox->due |= mailbox->listeners[topic % N_TOPICS];
+    mailbox->listeners[topic % N_TOPICS] = 0;
+}
+
+uint64_t mailbox_due(PsMailbox *mailbox)
+{
+    uint64_t due = mailbox->due;
+    mailbox->due = 0;
+    return due;
+}
+
+/* ---- Parcels and boxes ---- */
+
+static void drop_body(PsStored *parcel)
+{
+    const PsEnvelope *envelope = &parcel->envelope;
+    pages_give_back(parcel->body, envelope->size);
+    charge_refund(&parcel->mailbox->charge, cost_of(envelope));
+    *load_of(parcel->mailbox, envelope) -= cost_of(envelope);
+    announce(parcel->mailbox, account_of(envelope));
+}
+
+static void clear_parcel(void *object)
+{
+    PsStored *parcel = object;
+    if (!parcel->ruin)
+        drop_body(parcel);
+    g_free(parcel->ruin);
+    g_free(parcel->box);
+    g_free((char *)parcel->envelope.sender);
+    g_free((char *)parcel->envelope.key);
+}
+
+static void unref_parcel(void *parcel)
+{
+    g_rc_box_release_full(parcel, clear_parcel);
+}
+
+static void free_parcels(void *queue)
+{
+    g_queue_free_full(queue, unref_parcel);
+}
+
+/* Its cost has been charged. Takes over `body`. */
+static PsStored *new_parcel(PsMailbox *mailbox, const PsEnvelope *envelope, uint8_t *body)
+{
+    PsStored *parcel = g_rc_box_new(PsStored);
+    bool small = envelope->size <= SMALL_BODY;
+    *parcel = (PsStored){*envelope, mailbox, name_box(envelope), body, small ? envelope->size : 0};
+    parcel->envelope.sender = g_strdup(envelope->sender);
+    parcel->envelope.key = g_strdup(envelope->key);
+    parcel->envelope.body = small ? body : NULL;
+    if (parcel->n_arrived)
+        copy_values(body, envelope->body, envelope->size);
+    *load_of(mailbox, envelope) += cost_of(envelope);
+    return parcel;
+}
+
+static GQueue *open_box(PsMailbox *mailbox, const char *name)
+{
+    GQueue *box = g_hash_table_lookup(mailbox->boxes, name);
+    if (!box)
+        g_hash_table_insert(mailbox->boxes, g_strdup(name), box = g_queue_new());
+    announce(mailbox, g_str_hash(name));
+    return box;
+}
+
+static void ruin(PsStored *parcel, const PsError *why)
+{
+    if (parcel->ruin)
+        return;
+    PsMailbox *mailbox = parcel->mailbox;
+    parcel->ruin = g_memdup2(why, sizeof *why);
+    drop_body(parcel);
+    announce(mailbox, g_str_hash(parcel->box));
+    GQueue *box = g_hash_table_lookup(mailbox->boxes, parcel->box);
+    if (!box || !g_queue_remove(box, parcel))
+        return;
+    if (!box->length)
+        g_hash_table_remove(mailbox->boxes, parcel->box);
+    unref_parcel(parcel);
+}
+
+PsMailbox *mailbox_new(PsBudget *budget, size_t capacity)
+{
+    PsMailbox *mailbox = g_new(PsMailbox, 1);
+    *mailbox = (PsMailbox){
+        .charge = {budget},
+        .capacity = capacity,
+        .boxes = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, free_parcels),
+        .posts = g_hash_table_new_full(NULL, NULL, NULL, unref_parcel),
+        .takes = g_hash_table_new_full(NULL, NULL, NULL, free_parcels),
+        .debts = g_hash_table_new(NULL, NULL),
+        .aborted = g_hash_table_new_full(NULL, NULL, NULL, g_free),
+        .loads = g_array_new(false, true, sizeof(size_t)),
+    };
+    return mailbox;
+}
+
+void mailbox_free(PsMailbox *mailbox)
+{
+    g_hash_table_unref(mailbox->boxes);
+    g_hash_table_unref(mailbox->posts);
+    g_hash_table_unref(mailbox->takes);
+    g_hash_table_unref(mailbox->debts);
+    g_hash_table_unref(mailbox->aborted);
+    g_array_unref(mailbox->loads);
+    charge_release(&mailbox->charge);
+    g_free(mailbox);
+}
+
+/* ---- Calls and their answers ---- */
+
+static bool is_owed(PsMailbox *mailbox, const PsEnvelope *answer)
+{
+    void *debtor = NULL;
+    return g_hash_table_lookup_extended(mailbox->debts, mail_id_key(answer->to, answer->call), NULL,
+                                        &debtor) &&
+           GPOINTER_TO_UINT(debtor) == answer->from;
+}
+
+static void cancel_debt(PsMailbox *mailbox, const void *key)
+{
+    if (g_hash_table_remove(mailbox->debts, key))
+        charge_refund(&mailbox->charge, OVERHEAD);
+}
+
+/* Puts it in its box, unless it is an answer that nobody waits for. */
+static void shelve(PsMailbox *mailbox, PsStored *parcel)
+{
+    const PsEnvelope *envelope = &parcel->envelope;
+    if (envelope->kind == PARCEL_ANSWER && !is_owed(mailbox, envelope))
+        return;
+    if (envelope->kind == PARCEL_ANSWER)
+        cancel_debt(mailbox, mail_id_key(envelope->to, envelope->call));
+    if (envelope->kind == PARCEL_CALL &&
+        g_hash_table_insert(mailbox->debts, mail_id_key(envelope->from, envelope->call),
+                            GUINT_TO_POINTER(envelope->to)))
+        charge_force(&mailbox->charge, OVERHEAD);
+    g_queue_push_tail(open_box(mailbox, parcel->box), g_rc_box_acquire(parcel));
+}
+
+static void fail_call(PsMailbox *mailbox, const void *key, uint32_t callee, const PsError *why)
+{
+    PsEnvelope answer = {
+        .kind = PARCEL_ANSWER,
+        .from = callee,
+        .to = rank_of_key(key),
+        .sender = "",
+        .key = "",
+        .call = mail_id_of_key(key),
+        .status = why->status,
+        .size = strlen(why->message),
+        .body = why->message,
+    };
+    charge_force(&mailbox->charge, cost_of(&answer));
+    PsStored *parcel = new_parcel(mailbox, &answer, g_malloc(answer.size));
+    shelve(mailbox, parcel);
+    unref_parcel(parcel);
+}
+
+/* ---- Posting ---- */
+
+static PsStatus check_step(PsMailbox *mailbox, const PsEnvelope *envelope, PsError *error)
+{
+    const char *reason = g_hash_table_lookup(mailbox->aborted, GSIZE_TO_POINTER(envelope->step));
+    return reason && envelope->kind == PARCEL_TENSOR ? error_set(error, PS_ABORTED, "%s", reason) : PS_OK;
+}
+
+static PsStatus find_room(PsMailbox *mailbox, const PsEnvelope *envelope, uint8_t **bodyp, PsError *error)
+{
+    TRY(check_step(mailbox, envelope, error));
+    g_autofree char *box = envelope->kind == PARCEL_TENSOR ? name_box(envelope) : NULL;
+    if (box && g_hash_table_contains(mailbox->boxes, box))
+        return error_set(error, PS_CONFLICT,
+                         "a tensor was put under this key and step before, and is untaken");
+    /* An answer never waits: it is what its caller needs in order to go on. */
+    size_t load = *load_of(mailbox, envelope);
+    if (envelope->kind != PARCEL_ANSWER && load && load + cost_of(envelope) > mailbox->capacity)
+        return await(mailbox, account_of(envelope), envelope->from);
+    TRY(charge_add(&mailbox->charge, cost_of(envelope), error));
+    if ((*bodyp = pages_borrow(envelope->size)))
+        return PS_OK;
+    charge_refund(&mailbox->charge, cost_of(envelope));
+    return error_no_memory(error, envelope->size);
+}
+
+PsStatus mailbox_post(PsMailbox *mailbox, uint64_t mail_id, const PsEnvelope *envelope, PsError *error)
+{
+    if (g_hash_table_contains(mailbox->posts, mail_id_key(envelope->from, mail_id)))
+        return error_set(error, PS_PROTOCOL, "the mail id is in use");
+    uint8_t *body = NULL;
+    PsStatus status = find_room(mailbox, envelope, &body, error);
+    if (status != PS_OK && envelope->kind == PARCEL_ANSWER)
+        fail_call(mailbox, mail_id_key(envelope->to, envelope->call), envelope->from, error);
+    TRY(status);
+
+    PsStored *parcel = new_parcel(mailbox, envelope, body);
+    if (envelope->kind == PARCEL_CALL)
+        parcel->envelope.call = mail_id;
+    if (envelope->size <= SMALL_BODY || envelope->kind == PARCEL_TENSOR)
+        shelve(mailbox, parcel);
+    if (envelope->size <= SMALL_BODY)
+        unref_parcel(parcel);
+    else
+        g_hash_table_insert(mailbox->posts, mail_id_key(envelope->from, mail_id), parcel);
+    return PS_OK;
+}
+
+static PsStatus check_block(const PsStored *parcel, uint32_t block, PsError *error)
+{
+    if (!parcel || block >= body_n_blocks(parcel->envelope.size))
+        return error_set(error, PS_PROTOCOL, "the mail id has no parcel with a block %u", block);
+    return parcel->ruin ? (*error = *parcel->ruin).status : PS_OK;
+}
+
+PsStatus mailbox_post_block(PsMailbox *mailbox, uint32_t rank, uint64_t mail_id, uint32_t block,
+                            const void *bytes, size_t size, PsError *error)
+{
+    PsStored *parcel = g_hash_table_lookup(mailbox->posts, mail_id_key(rank, mail_id));
+    TRY(check_block(parcel, block, error));
+    if (block * BODY_BLOCK != parcel->n_arrived || size != body_block_size(parcel->envelope.size, block))
+        return error_set(error, PS_PROTOCOL, "block %u is out of turn, or cannot have %zu bytes", block,
+                         size);
+    copy_values(parcel->body + parcel->n_arrived, bytes, size);
+    parcel->n_arrived += size;
+    bool whole = parcel->n_arrived == parcel->envelope.size;
+    if (parcel->envelope.kind == PARCEL_TENSOR)
+        announce(mailbox, g_str_hash(parcel->box));
+    else if (whole)
+        shelve(mailbox, parcel);
+    if (whole)
+        g_hash_table_remove(mailbox->posts, mail_id_key(rank, mail_id));
+    return PS_OK;
+}
+
+/* ---- Taking ---- */
+
+static GQueue *draw(GQueue *box)
+{
+    GQueue *taken = g_queue_new();
+    size_t size = 0;
+    for (const PsStored *next; (next = g_queue_peek_head(box));) {
+        bool alone = next->envelope.kind == PARCEL_TENSOR || next->envelope.size > SMALL_BODY;
+        size += cost_of(&next->envelope);
+        if (taken->length && (alone || size > DELIVERY))
+            break;
+        g_queue_push_tail_link(taken, g_queue_pop_head_link(box));
+        if (alone)
+            break;
+    }
+    return taken;
+}
+
+PsStatus mailbox_take(PsMailbox *mailbox, uint64_t mail_id, const PsEnvelope *wanted, const GQueue **takenp,
+                      PsError *error)
+{
+    GQueue *taken = g_hash_table_lookup(mailbox->takes, mail_id_key(wanted->to, mail_id));
+    if (!taken) {
+        TRY(check_step(mailbox, wanted, error));
+        g_autofree char *name = name_box(wanted);
+        GQueue *box = g_hash_table_lookup(mailbox->boxes, name);
+        if (!box)
+            return await(mailbox, g_str_hash(name), wanted->to);
+        g_hash_table_insert(mailbox->takes, mail_id_key(wanted->to, mail_id), taken = draw(box));
+        if (!box->length)
+            g_hash_table_remove(mailbox->boxes, name);
+    }
+    const PsStored *first = g_queue_peek_head(taken);
+    *takenp = taken;
+    return first->ruin ? (*error = *first->ruin).status : PS_OK;
+}
+
+PsStatus mailbox_take_block(PsMailbox *mailbox, uint32_t rank, uint64_t mail_id, uint32_t block, void *bytes,
+                            size_t *sizep, PsError *error)
+{
+    GQueue *taken = g_hash_table_lookup(mailbox->takes, mail_id_key(rank, mail_id));
+    const PsStored *parcel = taken ? g_queue_peek_head(taken) : NULL;
+    TRY(check_block(parcel, block, error));
+    if (block * BODY_BLOCK >= parcel->n_arrived)
+        return await(mailbox, g_str_hash(parcel->box), rank);
+    *sizep = body_block_size(parcel->envelope.size, block);
+    copy_values(bytes, parcel->body + block * BODY_BLOCK, *sizep);
+    return PS_OK;
+}
+
+bool mailbox_has_call(PsMailbox *mailbox, uint32_t rank)
+{
+    g_autofree char *name = name_box(&(PsEnvelope){PARCEL_CALL, .to = rank});
+    return g_hash_table_contains(mailbox->boxes, name);
+}
+
+/* ---- Endings ---- */
+
+static void give_up(PsStored *parcel)
+{
+    const PsEnvelope *envelope = &parcel->envelope;
+    PsError why;
+    error_format(&why, PS_CANCELLED, "its sender gave it up");
+    ruin(parcel, &why);
+    error_format(&why, PS_HANDLER_FAILED, "its answer could not be sent");
+    if (envelope->kind == PARCEL_ANSWER)
+        fail_call(parcel->mailbox, mail_id_key(envelope->to, envelope->call), envelope->from, &why);
+}
+
+void mailbox_release(PsMailbox *mailbox, uint32_t rank, uint64_t mail_id, bool undone)
+{
+    void *key = mail_id_key(rank, mail_id);
+    PsStored *posted = g_hash_table_lookup(mailbox->posts, key);
+    if (posted)
+        give_up(posted);
+    GQueue *taken = g_hash_table_lookup(mailbox->takes, key);
+    for (GList *node = taken && undone ? taken->tail : NULL; node; node = node->prev) {
+        PsStored *parcel = node->data;
+        if (!parcel->ruin)
+            g_queue_push_head(open_box(mailbox, parcel->box), g_rc_box_acquire(parcel));
+    }
+    g_hash_table_remove(mailbox->posts, key);
+    g_hash_table_remove(mailbox->takes, key);
+}
+
+static void gather(void *key, void *queue, void *all)
+{
+    for (GList *node = ((GQueue *)queue)->head; node; node = node->next)
+        g_ptr_array_add(all, g_rc_box_acquire(node->data));
+}
+
+static void gather_one(void *key, void *parcel, void *all)
+{
+    g_ptr_array_add(all, g_rc_box_acquire(parcel));
+}
+
+/* A parcel may be listed twice. */
+static GPtrArray *list_parcels(PsMailbox *mailbox)
+{
+    GPtrArray *all = g_ptr_array_new_with_free_func(unref_parcel);
+    g_hash_table_foreach(mailbox->boxes, gather, all);
+    g_hash_table_foreach(mailbox->takes, gather, all);
+    g_hash_table_foreach(mailbox->posts, gather_one, all);
+    return all;
+}
+
+PsStatus mailbox_abort_step(PsMailbox *mailbox, int64_t step, const char *reason, PsError *error)
+{
+    if (g_hash_table_contains(mailbox->aborted, GSIZE_TO_POINTER(step)))
+        return PS_OK;
+    PsError why;
+    error_format(&why, PS_ABORTED, "%s", reason);
+    g_autoptr(GPtrArray) all = list_parcels(mailbox);
+    for (size_t i = 0; i < all->len; i++) {
+        PsStored *parcel = all->pdata[i];
+        if (parcel->envelope.kind == PARCEL_TENSOR && parcel->envelope.step == step)
+            ruin(parcel, &why);
+    }
+    TRY(charge_add(&mailbox->charge, strlen(reason) + OVERHEAD / 8, error));
+    g_hash_table_insert(mailbox->aborted, GSIZE_TO_POINTER(step), g_strdup(reason));
+    mailbox->due = UINT64_MAX;
+    return PS_OK;
+}
+
+void mailbox_forget(PsMailbox *mailbox, uint32_t rank, const PsError *why)
+{
+    g_autoptr(GList) debts = g_hash_table_get_keys(mailbox->debts);
+    for (GList *node = debts; node; node = node->next) {
+        if (rank_of_key(node->data) == rank)
+            cancel_debt(mailbox, node->data);
+        else if (GPOINTER_TO_UINT(g_hash_table_lookup(mailbox->debts, node->data)) == rank)
+            fail_call(mailbox, node->data, rank, why);
+    }
+    g_autoptr(GPtrArray) all = list_parcels(mailbox);
+    for (size_t i = 0; i < all->len; i++) {
+        PsStored *parcel = all->pdata[i];
+        if (parcel->envelope.kind != PARCEL_TENSOR && parcel->envelope.to == rank)
+            ruin(parcel, why);
+    }
+    g_autoptr(GList) mail_ids =
+        g_list_concat(g_hash_table_get_keys(mailbox->posts), g_hash_table_get_keys(mailbox->takes));
+    for (GList *node = mail_ids; node; node = node->next)
+        if (rank_of_key(node->data) == rank)
+            mailbox_release(mailbox, rank, mail_id_of_key(node->data), false);
+}

@@ -1,0 +1,247 @@
+#include "server/frontend/unary/methods.h"
+
+#include "common/wire/row_plan.h"
+#include "server/frontend/frames/transfer.h"
+#include "server/frontend/report.h"
+
+#define MAX_REPLY (64 * MIB)
+
+static GArray *blocks_of(const PsPart *part, const uint32_t *named, size_t n_named)
+{
+    GArray *blocks = g_array_new(false, false, sizeof(uint32_t));
+    if (n_named)
+        g_array_append_vals(blocks, named, (guint)n_named);
+    for (uint32_t place = 0; !n_named && part->dense && place < part->dense->n_blocks; place++)
+        g_array_append_val(blocks, part->dense->blocks[place].number);
+    return blocks;
+}
+
+static PsStatus size_of_blocks(const PsPart *part, const GArray *blocks, size_t *sizep, PsError *error)
+{
+    TRY(definition_check_kind(&part->definition, false, error));
+    *sizep = 0;
+    for (uint32_t i = 0, place = 0; i < blocks->len; i++) {
+        TRY(dense_find(part->dense, g_array_index(blocks, uint32_t, i), &place, error));
+        *sizep += definition_block_size(&part->definition, g_array_index(blocks, uint32_t, i));
+    }
+    return PS_OK;
+}
+
+static PsStatus check_rows(const PsPart *part, const int64_t *ids, size_t n_ids, PsError *error)
+{
+    TRY(definition_check_kind(&part->definition, true, error));
+    for (size_t i = 0; i < n_ids; i++) {
+        uint32_t shard = placement_of_row(ids[i], part->shard.count);
+        if (shard != part->shard.index)
+            return error_set(error, PS_INVALID, "id %" PRId64 " belongs on shard %u, not %u", ids[i], shard,
+                             part->shard.index);
+    }
+    return PS_OK;
+}
+
+static PsStatus open_variable(PsUnary *unary, const char *name, PsAccess *access, PsPart **partp,
+                              PsError *error)
+{
+    *access = (PsAccess){.step = session_steps(unary->seat->session)};
+    return seat_open(unary->seat, name, &access->variable, partp, error);
+}
+
+static PsStatus serve_declare(PsUnary *unary, PsError *error)
+{
+    PsDefinition definition;
+    TRY(message_to_definition(((Ps__V1__DeclareRequest *)unary->request)->definition, &definition, error));
+    PsBound bound;
+    PsStatus status = session_declare(unary->seat->session, 0, &definition, false, 0, &bound, error);
+    if (status != PS_OK)
+        return status == PS_PENDING ? status : error_prefix(error, "variable '%s'", definition.name);
+
+    PsVariableReport report;
+    g_autoptr(GArray) blocks = blocks_of(bound.part, NULL, 0);
+    Ps__V1__DeclareReply reply = PS__V1__DECLARE_REPLY__INIT;
+    reply.variable = report_variable(&report, bound.part);
+    reply.created = bound.created;
+    reply.blocks = (uint32_t *)blocks->data;
+    reply.n_blocks = blocks->len;
+    unary->reply = message_pack(&reply);
+    return PS_OK;
+}
+
+static PsStatus write_values(PsUnary *unary, const PsAccess *access, void *values, size_t size,
+                             PsError *error)
+{
+    if (((Ps__V1__SendRequest *)unary->request)->assign)
+        return session_assign(unary->seat->session, access, values, size, error);
+    return session_send(unary->seat->session, access, values, size, error);
+}
+
+/* `*checkedp` says that the request made sense, so that any refusal is the engine's. */
+static PsStatus write_blocks(PsUnary *unary, PsAccess access, const PsPart *part, bool *checkedp,
+                             PsError *error)
+{
+    const Ps__V1__SendRequest *request = unary->request;
+    g_autoptr(GArray) blocks = blocks_of(part, request->blocks, request->n_blocks);
+    size_t total = 0;
+    TRY(size_of_blocks(part, blocks, &total, error));
+    TRY(check_value_size(request->values.len, total, error));
+    for (size_t i = 0, offset = 0; !unary->progress && i < blocks->len; i++) {
+        uint32_t block = g_array_index(blocks, uint32_t, i);
+        TRY(session_check_block(part, block, (const float *)(request->values.data + offset), error));
+        offset += definition_block_size(&part->definition, block);
+    }
+    *checkedp = true;
+    for (size_t i = 0, offset = 0, size = 0; i < blocks->len; i++, offset += size) {
+        access.block = g_array_index(blocks, uint32_t, i);
+        size = definition_block_size(&part->definition, access.block);
+        if (i == unary->progress) {
+            TRY(write_values(unary, &access, request->values.data + offset, size, error));
+            unary->progress++;
+        }
+    }
+    return PS_OK;
+}
+
+static PsStatus write_rows(PsUnary *unary, PsAccess access, const PsPart *part, bool *checkedp,
+                           PsError *error)
+{
+    const Ps__V1__SendRequest *request = unary->request;
+    size_t row_size = part->definition.width * sizeof(float);
+    TRY(check_rows(part, request->ids, request->n_ids, error));
+    TRY(check_value_size(request->values.len, request->n_ids * row_size, error));
+    g_autofree PsRowPlan *plan = NULL;
+    TRY(row_plan_new(request->ids, request->n_ids, part->definition.width, 1, &plan, error));
+    g_autofree float *rows = g_try_malloc(request->values.len + 1);
+    if (!rows)
+        return error_no_memory(error, request->values.len);
+    *checkedp = true;
+    row_plan_gather(plan, 0, plan->starts[1], (const float *)request->values.data, !request->assign, rows);
+    access.rows = true;
+    access.ids = plan->ids;
+    access.n_ids = plan->starts[1];
+    return write_values(unary, &access, rows, access.n_ids * row_size, error);
+}
+
+static PsStatus remove_rows(PsUnary *unary, PsAccess access, const PsPart *part, PsError *error)
+{
+    const Ps__V1__SendRequest *request = unary->request;
+    TRY(check_rows(part, request->ids, request->n_ids, error));
+    access.rows = access.removes = true;
+    access.ids = request->ids;
+    access.n_ids = request->n_ids;
+    return session_assign(unary->seat->session, &access, NULL, request->values.len, error);
+}
+
+static PsStatus serve_send(PsUnary *unary, PsError *error)
+{
+    const Ps__V1__SendRequest *request = unary->request;
+    PsAccess access;
+    PsPart *part = NULL;
+    bool checked = false;
+    PsStatus status = open_variable(unary, request->name, &access, &part, error);
+    if (request->remove)
+        return status ?: remove_rows(unary, access, part, error);
+    if (status == PS_OK && (request->n_ids || (part->table && !request->values.len)))
+        status = write_rows(unary, access, part, &checked, error);
+    else if (status == PS_OK)
+        status = write_blocks(unary, access, part, &checked, error);
+    if (status != PS_OK && status != PS_PENDING && !checked && !request->assign)
+        session_refuse(unary->seat->session, &access);
+    return status;
+}
+
+static PsStatus make_room(ProtobufCBinaryData *values, size_t size, PsError *error)
+{
+    if (size > MAX_REPLY)
+        return error_set(error, PS_EXHAUSTED,
+                         "%s are more than the %s of one reply; ask for fewer blocks or ids",
+                         text_of_size(size).text, text_of_size(MAX_REPLY).text);
+    *values = (ProtobufCBinaryData){size, g_try_malloc(size + 1)};
+    return values->data ? PS_OK : error_no_memory(error, size);
+}
+
+static PsStatus serve_get(PsUnary *unary, PsError *error)
+{
+    const Ps__V1__GetRequest *request = unary->request;
+    PsAccess access;
+    PsPart *part = NULL;
+    TRY(open_variable(unary, request->name, &access, &part, error));
+    g_autoptr(GArray) blocks = blocks_of(part, request->blocks, request->n_blocks);
+    size_t total = 0;
+    TRY(size_of_blocks(part, blocks, &total, error));
+    Ps__V1__GetReply reply = PS__V1__GET_REPLY__INIT;
+    TRY(make_room(&reply.values, total, error));
+    g_autofree uint8_t *values = reply.values.data;
+    for (size_t i = 0, offset = 0, size = 0; i < blocks->len; i++, offset += size) {
+        access.block = g_array_index(blocks, uint32_t, i);
+        size = total - offset;
+        TRY(session_read(unary->seat->session, &access, values + offset, &size, error));
+    }
+    unary->reply = message_pack(&reply);
+    return PS_OK;
+}
+
+static PsStatus serve_prefetch(PsUnary *unary, PsError *error)
+{
+    const Ps__V1__PrefetchRequest *request = unary->request;
+    PsAccess access;
+    PsPart *part = NULL;
+    TRY(open_variable(unary, request->name, &access, &part, error));
+    TRY(check_rows(part, request->ids, request->n_ids, error));
+    Ps__V1__PrefetchReply reply = PS__V1__PREFETCH_REPLY__INIT;
+    TRY(make_room(&reply.values, request->n_ids * part->definition.width * sizeof(float), error));
+    g_autofree uint8_t *values = reply.values.data;
+    access.rows = true;
+    access.ids = request->ids;
+    access.n_ids = request->n_ids;
+    access.zeros = request->zeros;
+    TRY(make_room(&reply.found, request->n_ids, error));
+    g_autofree uint8_t *found = reply.found.data;
+    access.found = found;
+    TRY(session_read(unary->seat->session, &access, values, &reply.values.len, error));
+    unary->reply = message_pack(&reply);
+    return PS_OK;
+}
+
+static PsStatus serve_barrier(PsUnary *unary, PsError *error)
+{
+    const Ps__V1__BarrierRequest *request = unary->request;
+    PsSession *session = unary->seat->session;
+    if (request->kind == PS__V1__BARRIER_REQUEST__KIND__KIND_PLAIN) {
+        unary->progress = unary->progress ?: (size_t)session_barriers(session) + 1;
+        return session_barrier(session, (int64_t)unary->progress, error);
+    }
+    if (request->kind == PS__V1__BARRIER_REQUEST__KIND__KIND_STEP) {
+        g_autoptr(GBytes) state = message_step_state(request->step);
+        PsStep step = {session_steps(session), request->skip, message_step_weight(request->step), state};
+        return session_step(session, &step, error);
+    }
+    if (request->kind != PS__V1__BARRIER_REQUEST__KIND__KIND_COMPLETE)
+        return error_set(error, PS_INVALID, "unknown kind of barrier %d", (int)request->kind);
+    unary->vacate = true;
+    return session_complete(session, error);
+}
+
+static PsStatus serve_checkpoint(PsUnary *unary, PsError *error)
+{
+    Ps__V1__CheckpointRequest *request = unary->request;
+    request->ticket = request->ticket ?: random_identity();
+    return transfer_serve_checkpoint(unary->seats->engine, unary->seat->session, unary->role, 0, request,
+                                     &unary->reply, error);
+}
+
+static PsStatus serve_status(PsUnary *unary, PsError *error)
+{
+    unary->reply = report_status(unary->clients, ((Ps__V1__StatusRequest *)unary->request)->job);
+    return PS_OK;
+}
+
+const PsUnaryMethod unary_methods[] = {
+    {"Declare", OP_DECLARE, ROLE_TRAIN, &ps__v1__declare_request__descriptor, serve_declare, true},
+    {"Send", OP_SEND, ROLE_TRAIN, &ps__v1__send_request__descriptor, serve_send},
+    {"Get", OP_GET, ROLE_READ, &ps__v1__get_request__descriptor, serve_get},
+    {"Prefetch", OP_PREFETCH, ROLE_READ, &ps__v1__prefetch_request__descriptor, serve_prefetch},
+    {"Barrier", OP_BARRIER, ROLE_TRAIN, &ps__v1__barrier_request__descriptor, serve_barrier},
+    {"Checkpoint", OP_CHECKPOINT, ROLE_READ, &ps__v1__checkpoint_request__descriptor, serve_checkpoint,
+     .unattached = true},
+    {"Status", OP_STATUS, ROLE_READ, &ps__v1__status_request__descriptor, serve_status, .unattached = true},
+    {NULL},
+};

@@ -1,0 +1,94 @@
+#include "server/store/copy_on_write.h"
+
+void store_init(PsStore *store, PsBudget *budget, const _Atomic int64_t *step)
+{
+    *store = (PsStore){1,
+                       step,
+                       false,
+                       PTHREAD_MUTEX_INITIALIZER,
+                       PTHREAD_COND_INITIALIZER,
+                       .charge = CHARGE(budget, MEMORY_COPIES)};
+}
+
+bool journal_is_overdrawn(const PsStore *store)
+{
+    return store->charge.bytes && budget_used(store->charge.budget) > store->charge.budget->limit;
+}
+
+void journal_throttle(PsStore *store)
+{
+    if (G_LIKELY(!journal_is_overdrawn(store)))
+        return;
+    LOCK(&store->lock);
+    while (journal_is_overdrawn(store))
+        pthread_cond_wait(&store->drained, &store->lock);
+}
+
+PsCopies *journal_take(PsStore *store)
+{
+    LOCK(&store->lock);
+    PsCopies *copies = queue_shift(&store->copies);
+    if (copies && copies->tracker->open == copies)
+        copies->tracker->open = NULL;
+    return copies;
+}
+
+void journal_release(PsStore *store, PsCopies *copies)
+{
+    size_t size = copies->batch->allocated;
+    g_free(copies->batch);
+    g_free(copies);
+    LOCK(&store->lock);
+    charge_refund(&store->charge, size);
+    pthread_cond_broadcast(&store->drained);
+}
+
+void tracker_start(PsTracker *tracker, size_t index, uint32_t since)
+{
+    LOCK(&tracker->store->lock);
+    tracker->index = index;
+    tracker->since = since;
+    tracker->counted = tracker->taken = 0;
+    tracker->n_keys = tracker->n_elements = 0;
+    tracker->epoch = tracker->store->epoch;
+}
+
+void tracker_stop(PsTracker *tracker)
+{
+    LOCK(&tracker->store->lock);
+    tracker->epoch = 0;
+}
+
+void tracker_visit(PsTracker *tracker, const PsUnit *unit, PsBatch *batch)
+{
+    if (batch) {
+        batch->keys[batch->n_keys] = unit->key;
+        batch->updates[batch->n_keys++] = unit->n_updates;
+        for (size_t i = 0; i < tracker->layout.n_planes; i++) {
+            size_t size = plane_size(&tracker->layout.planes[i], unit->n_elements);
+            copy_values(batch->planes[i] + batch->sizes[i], unit->planes + unit->offsets[i], size);
+            batch->sizes[i] += size;
+        }
+    } else {
+        tracker->n_keys++;
+        tracker->n_elements += unit->n_elements;
+    }
+}
+
+void tracker_keep(PsTracker *tracker, const PsUnit *unit)
+{
+    PsStore *store = tracker->store;
+    LOCK(&store->lock);
+    if (!tracker->epoch || unit->number < tracker->taken)
+        return;
+    if (unit->number >= tracker->counted)
+        tracker_visit(tracker, unit, NULL);
+    if (!tracker->open || tracker->open->batch->n_keys == tracker->open->batch->capacity) {
+        tracker->open = g_new(PsCopies, 1);
+        *tracker->open =
+            (PsCopies){.tracker = tracker, .batch = batch_new(tracker->definition, &tracker->layout)};
+        charge_force(&store->charge, tracker->open->batch->allocated);
+        queue_append(&store->copies, &tracker->open->node, tracker->open);
+    }
+    tracker_visit(tracker, unit, tracker->open->batch);
+}

@@ -1,0 +1,84 @@
+/* How a job's values are saved while they change.
+ *
+ * Time is cut into *epochs*, and every block and row, here a *unit*, bears the epoch of its last write. A
+ * snapshot is the end of an epoch. It wants the units of that epoch and, unless it is incremental, of all
+ * earlier ones. Its thread walks each part twice, to count and then to take. A writer that comes first does
+ * that work for its unit: it counts it, and leaves a copy here.
+ *
+ * The job owns the store. A tracker's fields change only before its `epoch` is set, or under the unit's
+ * lock. */
+#pragma once
+
+#include "common/wire/batch.h"
+#include "server/base/budget.h"
+
+typedef struct {
+    _Atomic uint32_t epoch;      /* from 1 */
+    const _Atomic int64_t *step; /* the job's, by which rows expire */
+    atomic_bool needs_sweeping;  /* some table has had expiry or a row limit */
+    pthread_mutex_t lock;
+    pthread_cond_t drained;
+    GQueue copies; /* of PsCopies */
+    PsCharge charge;
+} PsStore;
+
+/* One part's share of the snapshot that is being taken. */
+typedef struct {
+    PsStore *store;
+    const PsDefinition *definition;
+    PsLayout layout;
+
+    _Atomic uint32_t epoch;          /* that the snapshot ends; 0 if there is none */
+    _Atomic uint32_t since;          /* it wants the epochs from this one on */
+    _Atomic uint32_t counted, taken; /* its thread has passed the units below these */
+    _Atomic uint64_t n_keys, n_elements;
+    size_t index;          /* among the snapshot's parts */
+    struct PsCopies *open; /* this and the index are guarded by the store's lock */
+} PsTracker;
+
+typedef struct PsCopies {
+    GList node;
+    PsTracker *tracker;
+    PsBatch *batch;
+} PsCopies;
+
+typedef struct {
+    uint32_t number; /* a place, or a row's number */
+    int64_t key;
+    uint32_t n_updates;
+    const uint8_t *planes;
+    const size_t *offsets; /* of each of those */
+    size_t n_elements;
+} PsUnit;
+
+void store_init(PsStore *store, PsBudget *budget, const _Atomic int64_t *step);
+
+/* Before a write, with no lock of the store held: while the budget is spent, waits for the copies to be
+ * saved. */
+void journal_throttle(PsStore *store);
+
+/* Whether that would wait. */
+bool journal_is_overdrawn(const PsStore *store);
+/* The oldest copies, or NULL. */
+PsCopies *journal_take(PsStore *store);
+void journal_release(PsStore *store, PsCopies *copies);
+
+void tracker_start(PsTracker *tracker, size_t index, uint32_t since);
+/* No copy is left for it after this. */
+void tracker_stop(PsTracker *tracker);
+
+static inline bool tracker_wants(const PsTracker *tracker, uint32_t stamp)
+{
+    uint32_t epoch = tracker->epoch;
+    return epoch && stamp <= epoch && stamp >= tracker->since;
+}
+
+/* Whether a unit with this stamp, which is about to be written in epoch `now`, needs tracker_keep() first. */
+static inline bool tracker_needs(const PsTracker *tracker, uint32_t stamp, uint32_t now)
+{
+    return tracker_wants(tracker, stamp) && now > tracker->epoch;
+}
+
+void tracker_keep(PsTracker *tracker, const PsUnit *unit);
+/* The snapshot's thread counts a wanted unit if `batch` is NULL, and else adds it to the batch. */
+void tracker_visit(PsTracker *tracker, const PsUnit *unit, PsBatch *batch);

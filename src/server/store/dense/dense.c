@@ -1,0 +1,153 @@
+#include "server/store/dense/dense.h"
+
+PsStatus dense_new(PsTracker *tracker, const PsInitializer *initializer, PsShard shard, PsBudget *budget,
+                   PsDense **densep, PsError *error)
+{
+    const PsDefinition *definition = tracker->definition;
+    size_t n_planes = tracker->layout.n_planes, element_size = dtypes[definition->dtype].size;
+    uint32_t n_blocks = definition_n_blocks(definition);
+    /* Refuse what is far too large before placing its millions of blocks. */
+    if (n_blocks / shard.count > 1000)
+        TRY(budget_check(budget, definition->n_elements * element_size * n_planes / shard.count / 10 * 8,
+                         error));
+
+    g_autoptr(GArray) numbers = g_array_new(false, false, sizeof(uint32_t));
+    uint64_t name_hash = hash_name(definition->name);
+    for (uint32_t block = 0; block < n_blocks; block++)
+        if (placement_of_block(name_hash, block, shard.count) == shard.index)
+            g_array_append_val(numbers, block);
+
+    size_t own_size = sizeof(PsDense) + numbers->len * sizeof(PsBlock);
+    g_autoptr(PsDense) dense = g_malloc0(own_size);
+    *dense =
+        (PsDense){definition, initializer, tracker, {budget}, .n_planes = n_planes, .n_blocks = numbers->len};
+    for (uint32_t place = 0; place < dense->n_blocks; place++) {
+        dense->blocks[place] = (PsBlock){PTHREAD_MUTEX_INITIALIZER, g_array_index(numbers, uint32_t, place)};
+        dense->n_elements += dense_block_elements(dense, place);
+    }
+    /* An odd number of cache lines, so that the planes' elements do not compete for one cache set. */
+    dense->plane_size = ((dense->n_elements * element_size + 63) / 64 | (n_planes > 1)) * 64;
+    for (size_t i = 0; i < n_planes; i++)
+        dense->offsets[i] = i * dense->plane_size;
+    size_t size = dense->plane_size * n_planes;
+    TRY(charge_add(&dense->charge, own_size + size, error));
+    dense->planes = pages_new(size);
+    if (!dense->planes)
+        return error_no_memory(error, size);
+    *densep = g_steal_pointer(&dense);
+    return PS_OK;
+}
+
+void dense_discard(PsDense *dense)
+{
+    pages_free(g_steal_pointer(&dense->planes), dense->plane_size * dense->n_planes);
+    charge_release(&dense->charge);
+}
+
+void dense_free(PsDense *dense)
+{
+    dense_discard(dense);
+    g_free(dense);
+}
+
+static int compare_number(const void *numberp, const void *block)
+{
+    uint32_t wanted = *(const uint32_t *)numberp, found = ((const PsBlock *)block)->number;
+    return (wanted > found) - (wanted < found);
+}
+
+PsStatus dense_find(const PsDense *dense, uint32_t block, uint32_t *placep, PsError *error)
+{
+    const PsBlock *found = bsearch(&block, dense->blocks, dense->n_blocks, sizeof *found, compare_number);
+    if (!found)
+        return error_set(error, PS_INVALID, "this shard has no block %u", block);
+    *placep = (uint32_t)(found - dense->blocks);
+    return PS_OK;
+}
+
+static uint8_t *values_of(const PsDense *dense, uint32_t place)
+{
+    return dense->planes + place * BLOCK_ELEMENTS * dtypes[dense->definition->dtype].size;
+}
+
+static uint8_t *filled_values_of(PsDense *dense, uint32_t place)
+{
+    PsBlock *block = &dense->blocks[place];
+    if (!block->filled)
+        initializer_fill(dense->initializer, block->number, values_of(dense, place),
+                         dense_block_elements(dense, place));
+    block->filled = true;
+    return values_of(dense, place);
+}
+
+void dense_read(PsDense *dense, uint32_t place, void *values)
+{
+    PsBlock *block = &dense->blocks[place];
+    LOCK(&block->lock);
+    copy_values(values, filled_values_of(dense, place),
+                definition_block_size(dense->definition, block->number));
+}
+
+static PsUnit unit_of(PsDense *dense, uint32_t place)
+{
+    const PsBlock *block = &dense->blocks[place];
+    return (PsUnit){place,
+                    block->number,
+                    block->n_updates,
+                    values_of(dense, place),
+                    dense->offsets,
+                    dense_block_elements(dense, place)};
+}
+
+/* Before a write, with the block locked. */
+static void stamp(PsDense *dense, uint32_t place)
+{
+    uint32_t now = dense->tracker->store->epoch;
+    if (tracker_needs(dense->tracker, dense->blocks[place].epoch, now)) {
+        filled_values_of(dense, place);
+        PsUnit unit = unit_of(dense, place);
+        tracker_keep(dense->tracker, &unit);
+    }
+    dense->blocks[place].epoch = now;
+}
+
+void dense_write(PsDense *dense, uint32_t place, const PsBatch *batch)
+{
+    PsBlock *block = &dense->blocks[place];
+    journal_throttle(dense->tracker->store);
+    LOCK(&block->lock);
+    stamp(dense, place);
+    for (size_t i = 0; i < dense->n_planes; i++)
+        if (batch->planes[i])
+            copy_values(values_of(dense, place) + dense->offsets[i], batch->planes[i], batch->sizes[i]);
+    block->filled |= batch->planes[0] != NULL;
+    if (batch->updates)
+        block->n_updates = batch->updates[0];
+}
+
+void dense_update(PsDense *dense, uint32_t place, const float *gradient, PsUpdater *updater)
+{
+    PsBlock *block = &dense->blocks[place];
+    journal_throttle(dense->tracker->store);
+    LOCK(&block->lock);
+    stamp(dense, place);
+    updater_apply(updater, &block->n_updates, (float *)filled_values_of(dense, place),
+                  dense->plane_size / sizeof(float), gradient, dense_block_elements(dense, place));
+}
+
+bool dense_walk(PsDense *dense, PsBatch *batch)
+{
+    _Atomic uint32_t *cursor = batch ? &dense->tracker->taken : &dense->tracker->counted;
+    uint32_t place = *cursor;
+    if (place == dense->n_blocks)
+        return false;
+    LOCK(&dense->blocks[place].lock);
+    if (tracker_wants(dense->tracker, dense->blocks[place].epoch)) {
+        if (batch)
+            filled_values_of(dense, place);
+        PsUnit unit = unit_of(dense, place);
+        tracker_visit(dense->tracker, &unit, batch);
+    }
+    *cursor = place + 1;
+    return true;
+}

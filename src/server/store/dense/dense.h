@@ -1,0 +1,55 @@
+/* The blocks of a dense variable that one shard holds, with their optimizer state. Each block has its own
+ * lock, so any thread may call anything. A block gets its initial values when it is first touched.
+ *
+ * A *place* is a block's position among those held here. */
+#pragma once
+
+#include "server/store/copy_on_write.h"
+#include "server/store/initializer.h"
+#include "server/store/optimizers/optimizer.h"
+
+typedef struct {
+    pthread_mutex_t lock;
+    uint32_t number;
+    uint32_t n_updates;
+    uint32_t epoch; /* of its last write */
+    bool filled;
+} PsBlock;
+
+typedef struct {
+    const PsDefinition *definition;
+    const PsInitializer *initializer;
+    PsTracker *tracker;
+    PsCharge charge;
+    size_t n_elements; /* held here */
+    size_t n_planes;
+    size_t plane_size; /* in bytes */
+    size_t offsets[MAX_PLANES];
+    uint8_t *planes;
+    uint32_t n_blocks;
+    PsBlock blocks[]; /* by rising number */
+} PsDense;
+
+/* The tracker and the initializer must outlive the result. */
+PsStatus dense_new(PsTracker *tracker, const PsInitializer *initializer, PsShard shard, PsBudget *budget,
+                   PsDense **densep, PsError *error);
+void dense_free(PsDense *dense);
+/* Frees the values early. Nothing may touch them any more. */
+void dense_discard(PsDense *dense);
+
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(PsDense, dense_free)
+
+PsStatus dense_find(const PsDense *dense, uint32_t block, uint32_t *placep, PsError *error);
+
+static inline size_t dense_block_elements(const PsDense *dense, uint32_t place)
+{
+    return definition_block_elements(dense->definition, dense->blocks[place].number);
+}
+
+void dense_read(PsDense *dense, uint32_t place, void *values);
+/* Overwrites what the batch gives. */
+void dense_write(PsDense *dense, uint32_t place, const PsBatch *batch);
+void dense_update(PsDense *dense, uint32_t place, const float *gradient, PsUpdater *updater);
+
+/* Takes a snapshot one block further: see tracker_visit(). Returns false at the end. */
+bool dense_walk(PsDense *dense, PsBatch *batch);

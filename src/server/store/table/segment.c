@@ -1,0 +1,68 @@
+#include "server/store/table/segment.h"
+
+void segment_insert(PsSegment *segment, PsCell cell)
+{
+    PsCell *free = segment_home(segment, cell.tag);
+    while (free->row)
+        free = segment_after(segment, free);
+    *free = cell;
+    segment->n_used++;
+}
+
+/* How many cells lie from one up to the other, going round. */
+static uint32_t distance(const PsSegment *segment, const PsCell *from, const PsCell *to)
+{
+    return (uint32_t)(to - from + (to < from ? segment->n_cells : 0));
+}
+
+/* The cells after it move up where they can, so that no search has to pass a gap. */
+void segment_remove(PsSegment *segment, PsCell cell)
+{
+    PsCell *gap = segment_home(segment, cell.tag);
+    while (gap->row != cell.row)
+        gap = segment_after(segment, gap);
+    for (PsCell *next = segment_after(segment, gap); next->row; next = segment_after(segment, next)) {
+        if (distance(segment, segment_home(segment, next->tag), next) >= distance(segment, gap, next)) {
+            *gap = *next;
+            gap = next;
+        }
+    }
+    *gap = (PsCell){0};
+    segment->n_used--;
+}
+
+static bool has_room(uint32_t n_cells, uint64_t n_used)
+{
+    return n_used * 5 <= n_cells * UINT64_C(4);
+}
+
+static uint32_t next_size(uint32_t n_cells, unsigned stagger)
+{
+    return (n_cells < 64 ? n_cells * 2 + 4 : n_cells / 5 * 7) + (n_cells == 124 ? stagger % 64 : 0);
+}
+
+PsStatus segment_reserve(PsSegment *segment, uint32_t n_more, unsigned stagger, PsArena *arena,
+                         PsCharge *charge, PsError *error)
+{
+    PsSegment grown = {.n_cells = segment->n_cells};
+    while (!has_room(grown.n_cells, segment->n_used + n_more))
+        grown.n_cells = next_size(grown.n_cells, stagger);
+    if (grown.n_cells == segment->n_cells)
+        return PS_OK;
+    grown.cells = arena_take(arena, grown.n_cells * sizeof(PsCell));
+    if (!grown.cells)
+        return error_no_memory(error, grown.n_cells * sizeof(PsCell));
+    for (uint32_t i = 0; i < segment->n_cells; i++)
+        if (segment->cells[i].row)
+            segment_insert(&grown, segment->cells[i]);
+    charge_force(charge, (grown.n_cells - segment->n_cells) * sizeof(PsCell));
+    segment_clear(segment);
+    *segment = grown;
+    return PS_OK;
+}
+
+void segment_clear(PsSegment *segment)
+{
+    arena_give(segment->cells);
+    *segment = (PsSegment){0};
+}

@@ -1,0 +1,47 @@
+/* One piece of a table's index: an open-addressed map from 32 bits of an id's hash, its *tag*, to row
+ * numbers. Tags can collide, so the caller compares the id in the row. A segment grows by itself and without
+ * looking at rows, which keeps every pause short. Start from all zeros; the table's stripe locks it. */
+#pragma once
+
+#include "server/store/table/arena.h"
+
+typedef struct {
+    uint32_t tag;
+    uint32_t row; /* from 1; 0 in an empty cell */
+} PsCell;
+
+typedef struct {
+    PsCell *cells;
+    uint32_t n_cells;
+    uint32_t n_used;
+} PsSegment;
+
+/* At the lowest load that growth leaves. */
+#define SEGMENT_BYTES_PER_ROW 15
+
+/* The segment must have cells. */
+static inline PsCell *segment_home(const PsSegment *segment, uint32_t tag)
+{
+    return &segment->cells[(uint64_t)tag * segment->n_cells >> 32];
+}
+
+static inline PsCell *segment_after(const PsSegment *segment, PsCell *cell)
+{
+    return cell + 1 == segment->cells + segment->n_cells ? segment->cells : cell + 1;
+}
+
+/* The first cell from `cell` on that is empty or has this tag. */
+static inline PsCell *segment_seek(const PsSegment *segment, PsCell *cell, uint32_t tag)
+{
+    while (cell->row && cell->tag != tag)
+        cell = segment_after(segment, cell);
+    return cell;
+}
+
+/* Makes room for more cells. Segments with different `stagger` grow at different sizes. */
+PsStatus segment_reserve(PsSegment *segment, uint32_t n_more, unsigned stagger, PsArena *arena,
+                         PsCharge *charge, PsError *error);
+void segment_insert(PsSegment *segment, PsCell cell);
+/* The cell must be there. */
+void segment_remove(PsSegment *segment, PsCell cell);
+void segment_clear(PsSegment *segment);

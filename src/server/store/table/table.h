@@ -1,0 +1,55 @@
+/* The rows of a table that one shard holds, with their optimizer state. Any thread may call anything.
+ *
+ * A row takes memory once it is written. Until then it reads as its initial value, so reads change nothing.
+ * A row that has expired is absent from that step on, whenever its memory is freed.
+ * The ids of one call should be distinct: a repeated one is visited twice.
+ *
+ * table.c has the table as a whole, table_rows.c the calls on ids, and table_sweep.c expiry and eviction. */
+#pragma once
+
+#include "server/store/copy_on_write.h"
+#include "server/store/table/removals.h"
+#include "server/store/table/row_format.h"
+
+typedef struct PsTable PsTable;
+
+/* The tracker and the initializer must outlive the table. Free it also after a failure. */
+PsStatus table_new(PsTracker *tracker, const PsInitializer *initializer, PsShard shard, PsTable **tablep,
+                   PsError *error);
+void table_free(PsTable *table);
+/* Frees the rows early. Nothing may touch them any more. */
+void table_discard(PsTable *table);
+
+PsPartStats table_stats(const PsTable *table);
+
+/* Makes the index of a new table large enough at once, before any other thread has it. */
+PsStatus table_expect(PsTable *table, uint64_t n_rows, PsError *error);
+
+/* Unless it is NULL, `found` gets 1 for each id that has a row, and else 0. With `zeros`, those read as 0. */
+void table_read(PsTable *table, const int64_t *ids, size_t n_ids, float *rows, uint8_t *found, bool zeros);
+
+/* Fails if the rows that these ids lack would not fit the budget, less a reserve with which a full server
+ * still takes clients and their gradients. The writes below do not ask again, so that a batch or a step is
+ * never cut in half; they fail only if the system has no memory. */
+PsStatus table_check_room(PsTable *table, const int64_t *ids, size_t n_ids, PsError *error);
+/* Likewise, but it may use the reserve, so that the checkpoint of a full server loads. */
+PsStatus table_check_load(PsTable *table, const int64_t *ids, size_t n_ids, PsError *error);
+/* Overwrites what the batch gives, or removes its keys. Its values are float32, or as they are stored. It
+ * neither asks for admission nor evicts. Without update counts it is an assignment, which uses the rows. */
+PsStatus table_write(PsTable *table, const PsBatch *batch, PsError *error);
+PsStatus table_update(PsTable *table, const int64_t *ids, size_t n_ids, const float *gradients,
+                      PsUpdater *updater, PsError *error);
+
+/* Evicts down to the row limit, but at most so many rows. In a large table it may leave some for later calls.
+ */
+void table_evict(PsTable *table, uint64_t limit);
+/* Call it now and then. Frees expired rows and evicts, with about so much effort, counted in rows looked at.
+ * It never waits for a snapshot's copies to be saved. */
+void table_sweep(PsTable *table, size_t effort);
+
+/* Takes a snapshot some rows further: see tracker_visit(). Returns false at the end. */
+bool table_walk(PsTable *table, PsBatch *batch);
+PsRemovals *table_removals(PsTable *table);
+/* Adds some rows to a batch of float32 values. Begin at position 0; the result is the next position, or 0 at
+ * the end. */
+uint32_t table_scan(PsTable *table, uint32_t position, PsBatch *batch);

@@ -1,0 +1,216 @@
+/* A table's calls on ids. */
+#include "server/store/table/table_visit.h"
+
+#define MAX_RESERVE (256 * MIB)
+
+/* ---- Reading ---- */
+
+typedef struct {
+    float *rows;
+    uint8_t *found;
+    bool zeros;
+} PsReading;
+
+ALWAYS_INLINE PsStatus read_row(PsTable *table, void *call, PsSpot *spot, PsError *error)
+{
+    const PsReading *reading = call;
+    float *out = reading->rows + spot->position * table->format.width;
+    if (reading->found)
+        reading->found[spot->position] = spot->row != NULL;
+    if (spot->row)
+        row_get(&table->format, spot->row, out);
+    else if (reading->zeros)
+        memset(out, 0, table->format.width * sizeof(float));
+    else
+        row_get_initial(&table->format, spot->id, out);
+    return PS_OK;
+}
+
+void table_read(PsTable *table, const int64_t *ids, size_t n_ids, float *rows, uint8_t *found, bool zeros)
+{
+    size_t size = table->format.step_at ? table->format.size : sizeof(PsRow) + table->format.sizes[0];
+    visit_all(table, (PsVisit){read_row, &(PsReading){rows, found, zeros}, ids, n_ids, size}, NULL);
+}
+
+typedef struct {
+    size_t n_absent, n_places;    /* ids without a row, and those of them that need a new place */
+    uint32_t n_reused[N_STRIPES]; /* a place that a row has left serves only its own stripe */
+} PsDemand;
+
+ALWAYS_INLINE PsStatus count_absent(PsTable *table, void *call, PsSpot *spot, PsError *error)
+{
+    PsDemand *demand = call;
+    unsigned stripe = spot->probe.segment / N_SEGMENTS;
+    if (spot->number)
+        return PS_OK;
+    demand->n_absent++;
+    if (demand->n_reused[stripe] < table->stripes[stripe].n_vacant)
+        demand->n_reused[stripe]++;
+    else
+        demand->n_places++;
+    return PS_OK;
+}
+
+static PsStatus check_room(PsTable *table, const int64_t *ids, size_t n_ids, size_t spare, PsError *error)
+{
+    size_t cost = table->slabs.row_size + SEGMENT_BYTES_PER_ROW;
+    if (budget_check(table->charge.budget, n_ids * cost + spare, error) == PS_OK)
+        return PS_OK;
+    PsDemand demand = {0};
+    visit_all(table, (PsVisit){count_absent, &demand, ids, n_ids, sizeof(PsRow)}, NULL);
+    /* Beyond the limit, rows make room themselves. */
+    uint64_t n_places = table->n_places, n_left = table->max_rows - MIN(n_places, table->max_rows);
+    size_t size = MIN(demand.n_places, n_left) * cost;
+    if (!size || budget_check(table->charge.budget, size + spare, error) == PS_OK)
+        return PS_OK;
+    return error_prefix(error, "no room for %zu new rows%s", demand.n_absent,
+                        spare ? " and a reserve for serving" : "");
+}
+
+PsStatus table_check_room(PsTable *table, const int64_t *ids, size_t n_ids, PsError *error)
+{
+    return check_room(table, ids, n_ids, MIN(table->charge.budget->limit / 32, MAX_RESERVE), error);
+}
+
+PsStatus table_check_load(PsTable *table, const int64_t *ids, size_t n_ids, PsError *error)
+{
+    return check_room(table, ids, n_ids, 0, error);
+}
+
+/* ---- Writing ---- */
+
+typedef struct {
+    const PsBatch *batch;
+    const float *gradients;
+    PsUpdater *updater;
+    float *scratch;
+    uint32_t tick;
+    size_t n_added, n_unadmitted;
+} PsWriting;
+
+static void stamp(const PsRowFormat *format, PsRow *row, PsMoment now, uint32_t tick)
+{
+    if (format->step_at)
+        *row_stamp(row, format->step_at) = now.step;
+    if (format->tick_at)
+        *row_stamp(row, format->tick_at) = tick;
+}
+
+/* Gives the id a row with no history, in the place of its expired one if that is still there. */
+static PsStatus begin_row(PsTable *table, PsWriting *writing, PsSpot *spot, bool has_values, PsError *error)
+{
+    const PsRowFormat *format = &table->format;
+    if (spot->number) {
+        table_remove(table, spot->number, spot->now);
+        table->n_expired++;
+    }
+    TRY(table_add(table, spot->probe, spot->id, &spot->number, error));
+    PsRow *row = spot->row = table_row(table, spot->number);
+    row->n_updates = 0;
+    row->epoch = spot->now.epoch;
+    memset(row->planes + format->offsets[1], 0, format->state_size);
+    stamp(format, row, spot->now, writing->tick);
+    if (!has_values)
+        row_set_initial(format, row, writing->scratch);
+    writing->n_added++;
+    return PS_OK;
+}
+
+ALWAYS_INLINE PsStatus write_row(PsTable *table, void *call, PsSpot *spot, PsError *error)
+{
+    const PsRowFormat *format = &table->format;
+    const PsBatch *batch = ((PsWriting *)call)->batch;
+    if (spot->row)
+        table_touch(table, spot->number, spot->row, spot->now);
+    else
+        TRY(begin_row(table, call, spot, batch->planes[0] != NULL, error));
+    if (!batch->updates)
+        stamp(format, spot->row, spot->now, ((PsWriting *)call)->tick);
+    bool rounds = format->narrow && batch->planes[0] && batch->sizes[0] != batch->n_keys * format->sizes[0];
+    if (rounds)
+        row_set(format, spot->row, (const float *)batch->planes[0] + spot->position * format->width);
+    for (size_t i = rounds; i < format->n_planes; i++)
+        if (batch->planes[i])
+            copy_values(spot->row->planes + format->offsets[i],
+                        batch->planes[i] + spot->position * format->sizes[i], format->sizes[i]);
+    if (batch->updates)
+        spot->row->n_updates = batch->updates[spot->position];
+    return PS_OK;
+}
+
+ALWAYS_INLINE PsStatus remove_row(PsTable *table, void *call, PsSpot *spot, PsError *error)
+{
+    if (spot->number)
+        table_remove(table, spot->number, spot->now);
+    return PS_OK;
+}
+
+/* Rows that come from a checkpoint bring their ticks, and the table goes on from the latest. Ticks wrap
+ * around, so the first of them cannot be compared with the new table's own. */
+static void catch_up(PsTable *table, const uint32_t *ticks, size_t n_ticks)
+{
+    LOCK(&table->sweeper.lock);
+    uint32_t latest = table->has_caught_up ? table->tick : ticks[0];
+    for (size_t i = 0; i < n_ticks; i++)
+        latest = (int32_t)(ticks[i] - latest) > 0 ? ticks[i] : latest;
+    table->tick = latest;
+    table->has_caught_up = true;
+}
+
+static uint32_t next_tick(PsTable *table)
+{
+    return table->format.tick_at ? ++table->tick : 0;
+}
+
+PsStatus table_write(PsTable *table, const PsBatch *batch, PsError *error)
+{
+    const PsRowFormat *format = &table->format;
+    if (batch->removes)
+        return visit_all(table, (PsVisit){remove_row, NULL, batch->keys, batch->n_keys, sizeof(PsRow), true},
+                         error);
+    if (format->tick_at && batch->n_keys && batch->planes[format->n_planes - 1])
+        catch_up(table, (const uint32_t *)batch->planes[format->n_planes - 1], batch->n_keys);
+    g_autofree float *scratch = g_new(float, batch->planes[0] ? 0 : row_scratch_count(format));
+    PsWriting writing = {batch, .scratch = scratch, .tick = batch->updates ? table->tick : next_tick(table)};
+    return visit_all(table, (PsVisit){write_row, &writing, batch->keys, batch->n_keys, format->size, true},
+                     error);
+}
+
+static bool admits(PsTable *table, const PsSpot *spot)
+{
+    return !table->admission.buckets ||
+           admission_add(&table->admission, spot->probe.segment / N_SEGMENTS,
+                         hash_mix(table_hash(table, spot->id)), table->definition->admit_after);
+}
+
+ALWAYS_INLINE PsStatus update_row(PsTable *table, void *call, PsSpot *spot, PsError *error)
+{
+    PsWriting *writing = call;
+    const PsRowFormat *format = &table->format;
+    if (spot->row) {
+        table_touch(table, spot->number, spot->row, spot->now);
+        stamp(format, spot->row, spot->now, writing->tick);
+    } else if (admits(table, spot)) {
+        TRY(begin_row(table, writing, spot, false, error));
+    } else {
+        writing->n_unadmitted++;
+        return PS_OK;
+    }
+    row_update(format, spot->row, writing->gradients + spot->position * format->width, writing->updater,
+               writing->scratch);
+    return PS_OK;
+}
+
+PsStatus table_update(PsTable *table, const int64_t *ids, size_t n_ids, const float *gradients,
+                      PsUpdater *updater, PsError *error)
+{
+    g_autofree float *scratch = g_new(float, row_scratch_count(&table->format));
+    PsWriting writing = {NULL, gradients, updater, scratch, next_tick(table)};
+    PsStatus status =
+        visit_all(table, (PsVisit){update_row, &writing, ids, n_ids, table->format.size, true}, error);
+    if (writing.n_unadmitted)
+        table->n_unadmitted += writing.n_unadmitted;
+    if (writing.n_added)
+        table_make_up_for(table, writing.n_added);
+    return status;
+}

@@ -1,0 +1,139 @@
+/* Expiry and eviction. There is no list of rows by age, which would cost memory and a lock on every update.
+ * The sweeper goes through the rows in turn instead, and evicts those that a sample puts among the oldest
+ * eighth. */
+#include "server/store/table/table_private.h"
+
+#define N_SAMPLES 512
+#define REMOVAL_EFFORT 8                 /* removing a row costs as much as looking at so many */
+#define MIN_PATIENCE ((uint64_t)1 << 18) /* rows in a row that an eviction looks at in vain */
+
+typedef struct {
+    size_t n_seen, n_expired, n_evicted;
+} PsSweep;
+
+/* Removing a row may leave a copy for a snapshot. While there is no room for those, a client's call waits,
+ * and other work is put off. */
+static bool may_sweep(PsTable *table, bool waits)
+{
+    if (waits)
+        journal_throttle(table->tracker->store);
+    return waits || !journal_is_overdrawn(table->tracker->store);
+}
+
+/* Sweeps the run at the cursor, and evicts at most so many rows. */
+static PsSweep sweep_run(PsTable *table, uint64_t n_wanted)
+{
+    PsSweeper *sweeper = &table->sweeper;
+    uint32_t number = sweeper->cursor < table->slabs.end ? sweeper->cursor : 0;
+    sweeper->cursor = slabs_run_end(&table->slabs, number);
+    PsSweep sweep = {sweeper->cursor - number};
+    PsStripe *stripe = stripe_of_row(table, number);
+    pthread_mutex_lock(&stripe->lock);
+    for (PsMoment now = table_now(table); number < sweeper->cursor; number++) {
+        const PsRow *row = table_row(table, number);
+        if (!row->epoch)
+            continue;
+        bool expired = row_has_expired(table, row, now);
+        bool evicted = !expired && sweep.n_expired + sweep.n_evicted < n_wanted &&
+                       (int32_t)(sweeper->stale_tick - *row_stamp(row, table->format.tick_at)) >= 0;
+        if (expired || evicted)
+            table_remove(table, number, now);
+        sweep.n_expired += expired;
+        sweep.n_evicted += evicted;
+    }
+    stripe_unlock(table, stripe);
+    table->n_expired += sweep.n_expired;
+    table->n_evicted += sweep.n_evicted;
+    sweeper->pass_left -= MIN(sweeper->pass_left, sweep.n_seen);
+    return sweep;
+}
+
+static int oldest_first(const void *a, const void *b)
+{
+    return (*(const int32_t *)a < *(const int32_t *)b) - (*(const int32_t *)a > *(const int32_t *)b);
+}
+
+/* Samples the rows, all of them if they are few. */
+static void find_stale_tick(PsTable *table)
+{
+    int32_t ages[2 * N_SAMPLES];
+    size_t n_ages = 0;
+    uint32_t tick = table->tick, end = table->slabs.end, stride = (uint32_t)(table->n_rows / N_SAMPLES) + 1;
+    for (uint64_t first = 0; first < end && n_ages < G_N_ELEMENTS(ages); first += stride) {
+        uint32_t number =
+            (uint32_t)MIN(first + hash_mix(first + tick + table->sweeper.cursor) % stride, end - 1);
+        LOCK(&stripe_of_row(table, number)->lock);
+        const PsRow *row = table_row(table, number);
+        if (row->epoch)
+            ages[n_ages++] = (int32_t)(tick - *row_stamp(row, table->format.tick_at));
+    }
+    qsort(ages, n_ages, sizeof *ages, oldest_first);
+    table->sweeper.stale_tick = tick - (n_ages ? (uint32_t)ages[n_ages / 8] : 0);
+    table->sweeper.n_evictable = table->n_rows / 32 + 1;
+    table->sweeper.n_in_vain = 0;
+}
+
+static void evict(PsTable *table, uint64_t limit, bool waits)
+{
+    PsSweeper *sweeper = &table->sweeper;
+    /* Only what is over now, so that a caller does not go on working for those who add rows meanwhile. */
+    uint64_t n_rows = table->n_rows, n_over = MIN(n_rows - MIN(n_rows, table->max_rows), limit);
+    /* A long stretch of rows in use is crossed by several calls, so that none of them stalls. */
+    uint64_t patience = MAX(MIN_PATIENCE, 32 * limit);
+    for (uint64_t n_in_vain = 0;
+         n_over && table->n_rows > table->max_rows && n_in_vain < patience && may_sweep(table, waits);) {
+        if (!sweeper->n_evictable || sweeper->n_in_vain > table->slabs.end)
+            find_stale_tick(table);
+        PsSweep sweep = sweep_run(table, MIN(n_over, sweeper->n_evictable));
+        n_in_vain = sweep.n_evicted ? 0 : n_in_vain + sweep.n_seen;
+        sweeper->n_in_vain = sweep.n_evicted ? 0 : sweeper->n_in_vain + sweep.n_seen;
+        sweeper->n_evictable -= sweep.n_evicted;
+        n_over -= MIN(n_over, sweep.n_expired + sweep.n_evicted);
+    }
+}
+
+void table_evict(PsTable *table, uint64_t limit)
+{
+    if (table->n_rows <= table->max_rows)
+        return;
+    LOCK(&table->sweeper.lock);
+    evict(table, limit, true);
+}
+
+/* A pass begins when an eighth of a row's life has gone by since the last, or with `settled` any step. */
+static void expire(PsTable *table, size_t effort, bool settled, bool waits)
+{
+    PsSweeper *sweeper = &table->sweeper;
+    int64_t step = *table->tracker->store->step;
+    if (!sweeper->pass_left &&
+        step - sweeper->pass_step > (settled ? 0 : table->definition->expire_steps / 8)) {
+        sweeper->pass_step = step;
+        sweeper->pass_left = table->slabs.end;
+    }
+    for (size_t spent = 0; sweeper->pass_left && spent < effort && may_sweep(table, waits);) {
+        PsSweep sweep = sweep_run(table, 0);
+        spent += sweep.n_seen + REMOVAL_EFFORT * sweep.n_expired;
+    }
+}
+
+void table_sweep(PsTable *table, size_t effort)
+{
+    PsSweeper *sweeper = &table->sweeper;
+    if (pthread_mutex_trylock(&sweeper->lock) != 0)
+        return; /* a call is at that work, and may be waiting for the disk */
+    int64_t step = *table->tracker->store->step;
+    if (table->format.step_at)
+        expire(table, effort, step == sweeper->last_step, false);
+    sweeper->last_step = step;
+    evict(table, effort / REMOVAL_EFFORT + 1, false);
+    pthread_mutex_unlock(&sweeper->lock);
+}
+
+void table_make_up_for(PsTable *table, size_t n_added)
+{
+    if (table->format.step_at && pthread_mutex_trylock(&table->sweeper.lock) == 0) {
+        expire(table, 2 * (size_t)REMOVAL_EFFORT * n_added, false, true);
+        pthread_mutex_unlock(&table->sweeper.lock);
+    }
+    table_evict(table, 2 * n_added);
+}

@@ -1,0 +1,153 @@
+/* How a call goes through its ids, for table_rows.c. It is all inline, so that each kind of call gets a loop
+ * of its own.
+ *
+ * A call that is alone in the table locks all stripes for a short stretch of ids. Otherwise it sorts its ids
+ * by stripe, and takes whichever is free. Either way the cache misses overlap: an id's cell is fetched well
+ * ahead, then the row that the cell points to, and only then is the work done. */
+#pragma once
+
+#include "server/store/table/table_private.h"
+
+enum {
+    BATCH = 2048,   /* ids sorted at a time */
+    STRETCH = 512,  /* ids for which all stripes are locked */
+    FAR_AHEAD = 32, /* cells prefetched ahead of the work */
+    AHEAD = 8,      /* rows prefetched ahead of the work */
+};
+
+/* One id of a call, with its stripe locked. */
+typedef struct {
+    size_t position;
+    int64_t id;
+    PsProbe probe;
+    uint32_t number; /* of its row, or 0 */
+    PsRow *row;      /* NULL if there is none, or it has expired */
+    PsMoment now;
+} PsSpot;
+
+typedef struct {
+    PsStatus (*visit)(PsTable *table, void *call, PsSpot *spot, PsError *error);
+    void *call;
+    const int64_t *ids;
+    size_t n_ids;
+    size_t size; /* of the part of a row that it touches */
+    bool writes;
+} PsVisit;
+
+ALWAYS_INLINE void prefetch_cell(PsTable *table, PsProbe probe)
+{
+    PsSegment *segment = segment_of(table, probe);
+    __builtin_prefetch(segment->n_cells ? segment_home(segment, probe.tag) : NULL);
+}
+
+/* Returns the number of the row that is most likely the id's, or 0. */
+ALWAYS_INLINE uint32_t prefetch_row(PsTable *table, PsProbe probe, size_t size)
+{
+    PsSegment *segment = segment_of(table, probe);
+    uint32_t number =
+        segment->n_cells ? segment_seek(segment, segment_home(segment, probe.tag), probe.tag)->row : 0;
+    if (!number)
+        return 0;
+    const char *row = (const char *)table_row(table, number);
+    for (size_t offset = 0; offset < size; offset += 64)
+        __builtin_prefetch(row + offset);
+    __builtin_prefetch(row + size - 1);
+    return number;
+}
+
+/* The probes' stripes are locked. */
+ALWAYS_INLINE PsStatus visit_probes(PsTable *table, const PsVisit *visit, size_t base, const PsProbe *probes,
+                                    size_t n_probes, PsError *error)
+{
+    size_t size = MIN(visit->size, KIB);
+    PsMoment now = table_now(table);
+    uint32_t likely[AHEAD];
+    for (size_t i = 0; i < MIN(n_probes, FAR_AHEAD); i++)
+        prefetch_cell(table, probes[i]);
+    for (size_t i = 0; i < MIN(n_probes, AHEAD); i++)
+        likely[i] = prefetch_row(table, probes[i], size);
+    for (size_t i = 0; i < n_probes; i++) {
+        size_t position = base + probes[i].position;
+        PsSpot spot = {position, visit->ids[position], probes[i], likely[i % AHEAD], NULL, now};
+        if (i + FAR_AHEAD < n_probes)
+            prefetch_cell(table, probes[i + FAR_AHEAD]);
+        if (i + AHEAD < n_probes)
+            likely[i % AHEAD] = prefetch_row(table, probes[i + AHEAD], size);
+        PsRow *row = spot.number ? table_row(table, spot.number) : NULL;
+        if (!row || row->id != spot.id || !row->epoch) {
+            spot.number = table_find(table, spot.probe, spot.id);
+            row = spot.number ? table_row(table, spot.number) : NULL;
+        }
+        spot.row = row && !row_has_expired(table, row, now) ? row : NULL;
+        TRY(visit->visit(table, visit->call, &spot, error));
+    }
+    return PS_OK;
+}
+
+/* Afterwards stripe s has the probes from ends[s] up to ends[s + 1]. */
+static inline void sort_by_stripe(const PsProbe *probes, size_t n_probes, PsProbe *sorted,
+                                  size_t ends[N_STRIPES + 2])
+{
+    memset(ends, 0, (N_STRIPES + 2) * sizeof *ends);
+    for (size_t i = 0; i < n_probes; i++)
+        ends[probes[i].segment / N_SEGMENTS + 2]++;
+    for (size_t stripe = 0; stripe < N_STRIPES; stripe++)
+        ends[stripe + 2] += ends[stripe + 1];
+    for (size_t i = 0; i < n_probes; i++)
+        sorted[ends[probes[i].segment / N_SEGMENTS + 1]++] = probes[i];
+}
+
+/* Locks one of the stripes that have a bit in `wanted`, if it can one that is free, and returns its number.
+ */
+static inline unsigned lock_any(PsTable *table, uint32_t wanted)
+{
+    for (uint32_t left = wanted; left; left &= left - 1)
+        if (pthread_mutex_trylock(&table->stripes[__builtin_ctz(left)].lock) == 0)
+            return (unsigned)__builtin_ctz(left);
+    pthread_mutex_lock(&table->stripes[__builtin_ctz(wanted)].lock);
+    return (unsigned)__builtin_ctz(wanted);
+}
+
+ALWAYS_INLINE PsStatus visit_batch(PsTable *table, const PsVisit *visit, size_t base, size_t n_ids,
+                                   bool alone, PsError *error)
+{
+    PsProbe probes[BATCH], sorted[BATCH];
+    size_t ends[N_STRIPES + 2];
+    uint32_t left = 0;
+    for (size_t i = 0; i < n_ids; i++) {
+        probes[i] = probe_of(table, visit->ids[base + i], i);
+        left |= 1u << probes[i].segment / N_SEGMENTS;
+    }
+    if (!alone)
+        sort_by_stripe(probes, n_ids, sorted, ends);
+    while (left) {
+        unsigned stripe = alone ? 0 : lock_any(table, left);
+        uint32_t held = alone ? left : 1u << stripe;
+        for (uint32_t bits = held; alone && bits; bits &= bits - 1)
+            pthread_mutex_lock(&table->stripes[__builtin_ctz(bits)].lock);
+        PsStatus status = visit_probes(table, visit, base, alone ? probes : sorted + ends[stripe],
+                                       alone ? n_ids : ends[stripe + 1] - ends[stripe], error);
+        for (uint32_t bits = held; bits; bits &= bits - 1)
+            stripe_unlock(table, &table->stripes[__builtin_ctz(bits)]);
+        TRY(status);
+        left &= ~held;
+    }
+    return PS_OK;
+}
+
+ALWAYS_INLINE PsStatus visit_all(PsTable *table, PsVisit visit, PsError *error)
+{
+    PsStatus status = PS_OK;
+    table->n_calls++;
+    for (size_t base = 0, count = 0; base < visit.n_ids && status == PS_OK; base += count) {
+        if (visit.writes)
+            journal_throttle(table->tracker->store);
+        bool alone = table->n_calls == 1 && !table->tracker->epoch; /* a snapshot needs its turns too */
+        count = MIN(visit.n_ids - base, alone ? STRETCH : BATCH);
+        status = visit_batch(table, &visit, base, count, alone, error);
+        if (visit.writes)
+            slabs_populate(&table->slabs);
+    }
+    table->n_calls--;
+    return status;
+}
