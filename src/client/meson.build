@@ -1,11 +1,13 @@
 client_sources = files(
-  'attach.c', 'bags.c', 'call.c', 'calls.c', 'checkpoint.c', 'client.c', 'config.c', 'credentials.c', 'declare.c',
-  'driver.c', 'faults.c', 'future.c', 'inquiries.c', 'ledger.c', 'link.c', 'pool.c', 'questions.c', 'route.c',
-  'scan.c', 'schedule.c', 'screening.c', 'survey.c', 'switchboard.c', 'transport_grpc.c', 'transport_rings.c',
-  'variable.c', 'waiting.c', 'window.c',
-  'listings.c', 'pause.c',
-  'mail/collectives.c', 'mail/errand.c', 'mail/handlers.c', 'mail/inbox.c', 'mail/join.c', 'mail/mail.c',
-  'mail/outbox.c', 'mail/parcel.c', 'mail/peers.c', 'mail/posts.c', 'mail/roster.c', 'mail/single.c',
+  'core/bags.c', 'core/call.c', 'core/dialer.c', 'core/finite_check.c', 'core/link.c', 'core/pause.c',
+  'core/schedule.c', 'core/slots.c', 'core/variable.c',
+  'transport/combined.c', 'transport/credentials.c', 'transport/faults.c', 'transport/grpc.c', 'transport/rings.c',
+  'runtime/callback_threads.c', 'runtime/config.c', 'runtime/driver.c', 'runtime/future.c', 'runtime/runtime.c',
+  'runtime/submit.c',
+  'mail/collectives.c', 'mail/handlers.c', 'mail/inbox.c', 'mail/join.c', 'mail/mail.c', 'mail/one_call.c',
+  'mail/outbox.c', 'mail/parcel.c', 'mail/roster.c', 'mail/task.c',
+  'api/attach.c', 'api/calls.c', 'api/checkpoint.c', 'api/checkpoint_list.c', 'api/client.c', 'api/control.c',
+  'api/declare.c', 'api/peers.c', 'api/posts.c', 'api/scan.c', 'api/shard_states.c', 'api/stats.c',
 )
 
 client_code = static_library('client', client_sources, dependencies: common, c_args: vectorise,
@@ -23,7 +25,7 @@ if get_option('hide_grpc')
     flags += hidden ? '-l:lib@0@.a'.format(flag.substring(2)) : flag
   endforeach
   flags += ['-l:libstdc++.so.6', '-Wl,--no-undefined', '-Wl,--wrap=malloc', '-Wl,--wrap=free']
-  own_grpc = [declare_dependency(sources: files('recycler.c'), link_args: flags)]
+  own_grpc = [declare_dependency(sources: files('transport/grpc_malloc.c'), link_args: flags)]
 endif
 
 symbols = meson.current_source_dir() / 'psclient.map'

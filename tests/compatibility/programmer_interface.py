@@ -21,7 +21,7 @@ def constants(processes):
 
 
 def variables(processes):
-    return set(found(r'"(PS_[A-Z_]+)"', "src/client/config.c"))
+    return set(found(r'"(PS_[A-Z_]+)"', "src/client/runtime/config.c"))
 
 
 def lines_of(scope, messages, enums):

@@ -22,8 +22,8 @@ def test_no_include_runs_the_wrong_way():
 @pytest.mark.parametrize(
     ("file", "header", "complaint"),
     [
-        ("src/common/new.h", '"client/call.h"', "src/common must not include client/call.h"),
-        ("src/server/daemon/new.c", "<client/call.h>", "src/server/daemon must not include client/call.h"),
+        ("src/common/new.h", '"client/core/call.h"', "src/common must not include client/core/call.h"),
+        ("src/server/daemon/new.c", "<client/core/call.h>", "src/server/daemon must not include client/core/call.h"),
         (
             "src/client/mail/new.c",
             '"server/daemon/settings.h"',
@@ -40,7 +40,7 @@ def test_no_include_runs_the_wrong_way():
 def test_an_include_that_runs_the_wrong_way_is_named(tmp_path, file, header, complaint):
     tree = {
         "src/common/wire/message.h": '"ps.pb-c.h"',
-        "src/client/call.h": '"common/wire/message.h"',
+        "src/client/core/call.h": '"common/wire/message.h"',
         "src/server/engine/jobs/job.h": "<glib.h>",
         "src/server/daemon/settings.h": '"server/engine/jobs/job.h"',
     }

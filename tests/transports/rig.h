@@ -1,8 +1,8 @@
 /* A transport, a real psd, and *lines* between them on which a test speaks frames. Every event is held to the
- * contract in client/transport.h. A failure ends the test. It belongs to the main thread. */
+ * contract in client/core/transport.h. A failure ends the test. It belongs to the main thread. */
 #pragma once
 
-#include "client/transport.h"
+#include "client/core/transport.h"
 #include "common/wire/frame.h"
 #include "common/wire/transports.h"
 #include "support/cluster.h"

@@ -1,5 +1,5 @@
-/* The contract in client/transport.h: the same cases for every transport, against a real psd. Under mpirun
- * they run over mpi, less those that stop or kill the server (test_contract_over_mpi.py). */
+/* The contract in client/core/transport.h: the same cases for every transport, against a real psd. Under
+ * mpirun they run over mpi, less those that stop or kill the server (test_contract_over_mpi.py). */
 #include <signal.h>
 #include <sys/wait.h>
 

@@ -1,5 +1,5 @@
 /* A client's settings from its options, the environment and the launcher. Nothing here connects. */
-#include "client/config.h"
+#include "client/runtime/config.h"
 #include "support/harness.h"
 
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(PsConfig, config_clear)

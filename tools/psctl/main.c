@@ -3,7 +3,7 @@
 #include <locale.h>
 #include <stdio.h>
 
-#include "client/survey.h"
+#include "client/api/shard_states.h"
 #include "common/wire/grpc_glue.h"
 #include "psctl/command.h"
 

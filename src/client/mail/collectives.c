@@ -1,6 +1,6 @@
 /* ps_all_reduce(), ps_broadcast() and ps_abort_step(). */
-#include "client/client.h"
-#include "client/mail/single.h"
+#include "client/api/client.h"
+#include "client/mail/one_call.h"
 
 /* ---- All-reduce and broadcast ---- */
 

@@ -2,9 +2,9 @@
  * and the client's pool runs them. */
 #pragma once
 
-#include "client/mail/errand.h"
 #include "client/mail/parcel.h"
-#include "client/pool.h"
+#include "client/mail/task.h"
+#include "client/runtime/callback_threads.h"
 
 typedef struct {
     PsMessageHandler on_message;

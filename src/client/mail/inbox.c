@@ -1,4 +1,4 @@
-#include "client/client.h"
+#include "client/api/client.h"
 
 #define REST SECOND
 

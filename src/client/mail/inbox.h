@@ -5,8 +5,8 @@
  * receive that times out loses nothing, and a slow recipient fills its box and not its own memory. */
 #pragma once
 
-#include "client/mail/errand.h"
 #include "client/mail/parcel.h"
+#include "client/mail/task.h"
 
 #define INBOX_BACKLOG (256 * KIB)
 

@@ -5,8 +5,8 @@
  * sent before a round is stored by its end, and arrives before the next. That holds for a post that timed out
  * too, since a flush follows it. So after a round in which nobody had anything to tell, nothing is in flight,
  * and nothing is left that could start more. */
-#include "client/client.h"
-#include "client/mail/single.h"
+#include "client/api/client.h"
+#include "client/mail/one_call.h"
 
 static void end_flush(PsErrand *errand, const PsError *error)
 {

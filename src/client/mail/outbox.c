@@ -1,4 +1,4 @@
-#include "client/client.h"
+#include "client/api/client.h"
 
 #define LINE_POSTS 256
 #define LINE_BYTES MIB

@@ -4,8 +4,8 @@
  * be unanswered, which is the mailbox's credit. So a full box slows its own line, and nothing else. */
 #pragma once
 
-#include "client/mail/errand.h"
 #include "client/mail/parcel.h"
+#include "client/mail/task.h"
 
 typedef struct {
     GQueue unaddressed; /* the posts for peers that the roster has not heard of */

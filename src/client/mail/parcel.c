@@ -1,6 +1,6 @@
 #include "client/mail/parcel.h"
 
-#include "client/config.h"
+#include "client/runtime/config.h"
 #include "common/base/pages.h"
 
 #define ALIGNMENT 64

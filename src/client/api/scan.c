@@ -1,0 +1,59 @@
+/* ps_scan(). A cursor is a shard's number, and below that the place that the shard has got to. */
+#include "client/api/client.h"
+
+/* Reads one shard's next page. */
+static PsStatus ask(PsVariable *table, uint64_t *cursorp, int64_t *ids, float *rows, size_t capacity,
+                    size_t *n_idsp, PsError *error)
+{
+    uint32_t shard = (uint32_t)(*cursorp >> 32);
+    Ps__V1__Scan request = PS__V1__SCAN__INIT;
+    request.position = (uint32_t)*cursorp;
+    request.limit = (uint32_t)MIN(capacity, UINT32_MAX);
+    request.keys_only = !rows;
+    PsCall *call = call_new_control(OP_SCAN, shard, shard + 1, &request);
+    call->variable = table;
+    call->number = table->number;
+    g_autoptr(GPtrArray) answers = NULL;
+    TRY(client_ask(table->client, call, client_deadline(table->client), &ps__v1__batch__descriptor, &answers,
+                   error));
+
+    const Ps__V1__Batch *page = answers->pdata[shard];
+    if (page->n_keys > capacity || (page->next && page->next <= request.position) ||
+        page->values.len != (rows ? page->n_keys * table->width * sizeof(float) : 0))
+        return error_set(error, PS_PROTOCOL, "a page of table '%s' is malformed", table->name);
+    if (page->n_keys)
+        memcpy(ids, page->keys, page->n_keys * sizeof *ids);
+    if (page->n_keys && rows)
+        memcpy(rows, page->values.data, page->values.len);
+    *n_idsp = page->n_keys;
+    *cursorp = (uint64_t)(shard + !page->next) << 32 | page->next;
+    return PS_OK;
+}
+
+static PsStatus scan(PsVariable *table, uint64_t *cursorp, int64_t *ids, float *rows, size_t capacity,
+                     size_t *n_idsp, PsError *error)
+{
+    REQUIRE(table);
+    REQUIRE(cursorp);
+    REQUIRE(ids);
+    REQUIRE(n_idsp);
+    TRY(client_check(table->client, error));
+    if (definition_check_kind(&table->description->definition, true, error) != PS_OK)
+        return error_prefix(error, "scan '%s'", table->name);
+    if (!capacity)
+        return error_set(error, PS_INVALID, "scan '%s': a page has room for at least one row", table->name);
+    uint64_t cursor = *cursorp;
+    size_t n_ids = 0;
+    while (!n_ids && cursor >> 32 < table->client->n_shards)
+        TRY(ask(table, &cursor, ids, rows, capacity, &n_ids, error));
+    *cursorp = cursor;
+    *n_idsp = n_ids;
+    return PS_OK;
+}
+
+PsStatus ps_scan(PsVariable *table, uint64_t *cursorp, int64_t *ids, float *rows, size_t capacity,
+                 size_t *n_idsp)
+{
+    PsError error;
+    return api_return(scan(table, cursorp, ids, rows, capacity, n_idsp, &error), &error);
+}

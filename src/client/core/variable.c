@@ -1,0 +1,105 @@
+#include "client/core/variable.h"
+
+void description_set_tally(PsDescription *description, PsPartStats tally)
+{
+    description->tally = tally;
+    description->info.rows = tally.rows;
+    description->info.bytes = tally.bytes;
+    description->info.unadmitted = tally.unadmitted;
+    description->info.expired = tally.expired;
+    description->info.evicted = tally.evicted;
+}
+
+PsDescription *description_new(const PsDefinition *definition, PsPartStats tally)
+{
+    PsDescription *description = g_new(PsDescription, 1);
+    description->definition = *definition;
+    definition = &description->definition;
+    description->info = (PsInfo){
+        .size = sizeof(PsInfo),
+        .name = definition->name,
+        .init = definition->init,
+        .optimizer = definition->optimizer,
+        .width = definition->width,
+        .n_dims = definition->n_dims,
+        .shape = definition->shape,
+        .n_elements = definition->n_elements,
+        .dtype = definition->dtype,
+        .reduce = definition->reduce,
+        .scale = definition->scale,
+        .seed = definition->seed,
+        .on_arrival = definition->on_arrival,
+        .storage = definition->storage,
+        .admit_after = definition->admit_after,
+        .admit_memory = definition->admit_memory,
+        .expire_steps = definition->expire_steps,
+        .max_rows = definition->max_rows,
+    };
+    description_set_tally(description, tally);
+    return description;
+}
+
+static void place_blocks(PsVariable *variable, uint32_t n_blocks)
+{
+    uint64_t name_hash = hash_name(variable->name);
+    uint32_t n_ways = variable->n_shards * variable->n_lanes;
+    uint32_t *starts = variable->starts = g_new0(uint32_t, n_ways + 2 + n_blocks);
+    g_autofree uint32_t *ways = g_new(uint32_t, n_blocks);
+    variable->blocks = starts + n_ways + 2;
+    for (uint32_t block = 0; block < n_blocks; block++) {
+        ways[block] = placement_of_block(name_hash, block, variable->n_shards) * variable->n_lanes +
+                      (variable->number + block) % variable->n_lanes;
+        starts[ways[block] + 2]++;
+    }
+    for (uint32_t way = 0; way < n_ways; way++)
+        starts[way + 2] += starts[way + 1];
+    for (uint32_t block = 0; block < n_blocks; block++)
+        variable->blocks[starts[ways[block] + 1]++] = block;
+}
+
+PsVariable *variable_new(PsClient *client, uint32_t number, uint32_t n_shards, uint32_t n_lanes,
+                         const PsDefinition *definition)
+{
+    PsVariable *variable = g_new(PsVariable, 1);
+    *variable = (PsVariable){
+        .client = client,
+        .number = number,
+        .width = definition->width,
+        .n_elements = definition->n_elements,
+        .element_size = dtypes[definition->dtype].size,
+        .on_arrival = definition->on_arrival,
+        .n_shards = n_shards,
+        .n_lanes = n_lanes,
+        .name = g_strdup(definition->name),
+    };
+    place_blocks(variable, definition_n_blocks(definition));
+    return variable;
+}
+
+void variable_free(PsVariable *variable)
+{
+    g_slist_free_full(variable->descriptions, g_free);
+    g_free(variable->starts);
+    g_free(variable->name);
+    g_free(variable);
+}
+
+bool variable_fits(const PsVariable *variable, const PsDefinition *definition)
+{
+    return variable->width == definition->width && variable->n_elements == definition->n_elements &&
+           variable->description->definition.dtype == definition->dtype;
+}
+
+void variable_describe(PsVariable *variable, const PsDefinition *definition, PsPartStats tally)
+{
+    variable->trainable = *definition->optimizer;
+    variable->on_arrival = definition->on_arrival;
+    const PsDescription *old = variable->description;
+    if (old && memcmp(&old->tally, &tally, sizeof tally) == 0 &&
+        g_str_equal(old->info.optimizer, definition->optimizer) &&
+        g_str_equal(old->info.init, definition->init) && old->info.reduce == definition->reduce &&
+        old->info.scale == definition->scale && old->info.on_arrival == definition->on_arrival)
+        return;
+    variable->description = description_new(definition, tally);
+    variable->descriptions = g_slist_prepend(variable->descriptions, variable->description);
+}
