@@ -76,6 +76,20 @@ def test_each_workload_on_tables_gives_its_figures(only, names):
     assert all(figures[name] > 0 for name in names)
 
 
+def test_the_crowd_is_measured_at_the_chosen_sizes_and_against_16_trainers():
+    figures = figures_of("crowd", "--only", "16,64", "--shrink", 50)
+    assert figures.keys() == {"16 trainers", "64 trainers", "64 against 16"}
+    assert figures["64 against 16"] == pytest.approx(
+        figures["64 trainers"] / figures["16 trainers"], rel=0.01
+    )
+
+
+@pytest.mark.parametrize("only", ["adam", "criteo", "criteo-large"])
+def test_a_sync_step_is_timed_with_one_worker_and_with_two(only):
+    figures = figures_of("workers", "--only", only, "--shrink", 64)
+    assert all(figures[f"{only} {name}"] > 0 for name in ["with 1 worker", "with 2 workers", "speedup of 2"])
+
+
 def test_an_interrupted_run_removes_its_job(processes):
     cluster = processes.cluster()
     bench = processes.start("psbench", "--servers", cluster.servers, "--trainers", 2)
@@ -136,6 +150,8 @@ def test_every_workload_gets_a_time_on_the_floor_and_each_transport(tmp_path):
         (["--trainers", 3], WORKLOADS),
         (["kernels"], ["adam", "dense sync"]),
         (["scaling", "--only", "many"], ["many at 10 times the size", "many with 64 trainers"]),
+        (["crowd", "--only", "2,16,1000", "--shrink", 3], ["2 trainers", "1000 against 16"]),
+        (["workers", "--only", "async", "--shrink", 3], ["async with 1 trainer", "async speedup of 2"]),
         (["recommender"], ["zipf", "criteo"]),
         (["tables", "--only", "sharing"], ["one trainer", "two trainers"]),
         (["idle"], ["small call memory", "large transfer memory"]),

@@ -15,9 +15,9 @@ bool bench_wants(const char *workload)
     return !bench_flags.only || g_strv_contains((const char *const *)bench_flags.only, workload);
 }
 
-size_t bench_size(size_t n_rows)
+size_t bench_size(size_t count)
 {
-    return MAX(n_rows / (size_t)bench_flags.shrink, 1);
+    return MAX(count / (size_t)bench_flags.shrink, 1);
 }
 
 void bench_fail(const char *format, ...)
@@ -129,6 +129,15 @@ double bench_status_mib(GPid pid, const char *key)
     if (!line)
         bench_fail("cannot read %s from %s", key, path);
     return g_ascii_strtod(line + strlen(key), NULL) / 1024;
+}
+
+double bench_cpu_seconds(GPid pid)
+{
+    clockid_t clock = 0;
+    struct timespec time;
+    if (clock_getcpuclockid(pid, &clock) != 0 || clock_gettime(clock, &time) != 0)
+        bench_fail("cannot read psd's CPU time");
+    return (double)time.tv_sec + (double)time.tv_nsec * 1e-9;
 }
 
 double bench_own_mib(GPid pid)

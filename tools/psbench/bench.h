@@ -29,8 +29,8 @@ extern PsFlags bench_flags;
 
 /* Whether the user asked for this one of the suite's workloads. */
 bool bench_wants(const char *workload);
-/* So many rows, or fewer with --shrink. */
-size_t bench_size(size_t n_rows);
+/* `count`, divided by --shrink, and at least 1. */
+size_t bench_size(size_t count);
 G_NORETURN void bench_fail(const char *format, ...) G_GNUC_PRINTF(1, 2);
 void bench_check(PsStatus status);
 
@@ -78,6 +78,8 @@ void bench_draw_ids(uint64_t *state, int64_t *ids, size_t n_ids, uint64_t n_rows
 void bench_start_psd(PsDaemon *daemon, const char *const *flags);
 /* A line of /proc/PID/status, such as "VmHWM:". */
 double bench_status_mib(GPid pid, const char *key);
+/* The CPU time of all the threads of a process. */
+double bench_cpu_seconds(GPid pid);
 /* Resident, without shared memory. */
 double bench_own_mib(GPid pid);
 /* As one of the trainers. */
@@ -92,6 +94,8 @@ void suite_floor(void);
 void suite_workloads(void);
 void suite_kernels(void);
 void suite_scaling(void);
+void suite_crowd(void);
+void suite_workers(void);
 void suite_idle(void);
 void suite_stragglers(void);
 void suite_checkpoints(void);

@@ -1,7 +1,6 @@
 /* What idle trainers cost psd: after one small call each, and after one large transfer each, all at once. */
 #include <signal.h>
 #include <sys/mman.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "psbench/team.h"
@@ -27,15 +26,6 @@ typedef struct {
     PsDaemon daemon;
     PsCost small, large;
 } PsTrial;
-
-static double cpu_seconds(GPid pid)
-{
-    clockid_t clock = 0;
-    struct timespec time;
-    if (clock_getcpuclockid(pid, &clock) != 0 || clock_gettime(clock, &time) != 0)
-        bench_fail("cannot read psd's CPU time");
-    return (double)time.tv_sec + (double)time.tv_nsec * 1e-9;
-}
 
 /* The pages that exist in this process's memfds. psd's resident size lacks those that it has not mapped. */
 static size_t shared_bytes(void)
@@ -64,9 +54,9 @@ static void watch(int process, GPid psd, PsCost *cost)
     team_meet();
     if (process == 0) {
         g_usleep(SETTLING);
-        double began = bench_now(), used = cpu_seconds(psd);
+        double began = bench_now(), used = bench_cpu_seconds(psd);
         g_usleep(WATCHING);
-        cost->cpu = (cpu_seconds(psd) - used) / (bench_now() - began);
+        cost->cpu = (bench_cpu_seconds(psd) - used) / (bench_now() - began);
         cost->own = bench_own_mib(psd);
     }
     team_meet();

@@ -22,23 +22,28 @@ static void step_send_and_get(void *object)
     load->n_steps++;
 }
 
-static void get_all(PsLoad *load)
+static void begin_getting_all(PsLoad *load)
 {
     size_t size = load->workload.size;
     for (size_t i = 0; i < load->workload.n_variables; i++)
         ps_get(load->variables[i], load->values + i * size, size, NULL);
-    bench_check(ps_wait(load->client));
+}
+
+void load_begin_sync_step(PsLoad *load)
+{
+    size_t size = load->workload.size;
+    for (size_t i = 0; i < load->workload.n_variables; i++)
+        ps_send(load->variables[i], load->gradient + i * size, size, NULL);
+    ps_step(load->client, NULL);
+    begin_getting_all(load);
+    load->n_steps++;
 }
 
 void load_step_sync(void *object)
 {
     PsLoad *load = object;
-    size_t size = load->workload.size;
-    for (size_t i = 0; i < load->workload.n_variables; i++)
-        ps_send(load->variables[i], load->gradient + i * size, size, NULL);
-    ps_step(load->client, NULL);
-    get_all(load);
-    load->n_steps++;
+    load_begin_sync_step(load);
+    bench_check(ps_wait(load->client));
 }
 
 static void step_sparse(void *object)
@@ -82,8 +87,8 @@ PsLoad *load_new(PsClient *client, PsWorkload workload)
 {
     size_t count = workload.size * (workload.n_rows ? SPARSE_WIDTH : workload.n_variables);
     PsLoad *load = g_new(PsLoad, 1);
-    *load = (PsLoad){workload,
-                     client,
+    *load = (PsLoad){.workload = workload,
+                     .client = client,
                      .variables = g_new(PsVariable *, workload.n_variables),
                      .gradient = bench_floats(count, 1),
                      .values = bench_floats(count, workload.n_rows ? 0 : 1),
@@ -130,6 +135,11 @@ static void check_values(const PsLoad *load, const float *values, size_t count, 
                        n_updates, expected);
 }
 
+void load_check_sync(const PsLoad *load)
+{
+    check_values(load, load->values, load->workload.n_variables * load->workload.size, load->n_steps);
+}
+
 /* Draws all steps' ids again, and checks the rows of the last. */
 static void check_table(PsLoad *load, const size_t *n_steps)
 {
@@ -158,7 +168,9 @@ void load_check(PsLoad *load, const size_t *n_steps)
     size_t n_updates = 0;
     for (int rank = 0; rank < ps_trainers(load->client); rank++)
         n_updates += n_steps[rank];
-    if (load->workload.step == step_send || n_updates != load->n_steps) /* else the last step got them */
-        get_all(load);
+    if (load->workload.step == step_send || n_updates != load->n_steps) { /* else the last step got them */
+        begin_getting_all(load);
+        bench_check(ps_wait(load->client));
+    }
     check_values(load, load->values, load->workload.n_variables * load->workload.size, n_updates);
 }

@@ -41,6 +41,10 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(PsLoad, load_free)
 PsTask load_task(PsLoad *load);
 /* A step for a workload of dense variables in a sync run. */
 void load_step_sync(void *object);
+/* Makes the calls of such a step, and leaves ps_wait() to the caller. */
+void load_begin_sync_step(PsLoad *load);
+/* Checks the values that the last sync step got. */
+void load_check_sync(const PsLoad *load);
 
 /* Steps a second of so many trainer processes together, at most 64, on a fresh psd. */
 double load_throughput(PsWorkload workload, int n_trainers);

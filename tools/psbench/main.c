@@ -18,6 +18,8 @@ static const PsSuite suites[] = {
     {"workloads", suite_workloads, FOUR_WORKLOADS},
     {"kernels", suite_kernels},
     {"scaling", suite_scaling, FOUR_WORKLOADS},
+    {"crowd", suite_crowd, "2,16,64,256,1000", true},
+    {"workers", suite_workers, "adam,criteo,criteo-large,async", true},
     {"idle", suite_idle},
     {"stragglers", suite_stragglers},
     {"checkpoints", suite_checkpoints},
@@ -34,7 +36,7 @@ static const GOptionEntry flags[] = {
      "NAME"},
     {"only", 0, 0, G_OPTION_ARG_STRING, &only, "Run these of the suite's workloads", "NAME,..."},
     {"shrink", 0, 0, G_OPTION_ARG_INT, &bench_flags.shrink,
-     "Divide the rows of recommender and tables by this, for a quick look", "N"},
+     "Divide the sizes of crowd, workers, recommender and tables by this, for a quick look", "N"},
     {"servers", 0, 0, G_OPTION_ARG_STRING, &bench_flags.servers,
      "Run the workloads on these shards, in a job that is removed afterwards", "A,B,..."},
     {"trainers", 0, 0, G_OPTION_ARG_INT, &bench_flags.n_trainers,
@@ -80,7 +82,7 @@ static void check_flags(const PsSuite *suite)
     if (bench_flags.shrink < 1)
         fail_usage("--shrink takes 1 or more");
     if (bench_flags.shrink > 1 && !suite->shrinks)
-        fail_usage("--shrink goes with the suites recommender and tables");
+        fail_usage("--shrink goes with the suites crowd, workers, recommender and tables");
     if (bench_flags.n_trainers < 1 || bench_flags.n_trainers > MAX_TRAINERS)
         fail_usage("--trainers takes 1 to " G_STRINGIFY(MAX_TRAINERS));
     if (bench_flags.servers && !*bench_flags.servers)

@@ -1,28 +1,8 @@
 /* Workloads with the skewed ids of real recommenders, on a psd of our own. Each checks the values that come
  * back. */
-#include <math.h>
 #include <signal.h>
 
-#include "common/wire/placement.h"
-#include "psbench/bench.h"
-
-enum {
-    MAX_TABLES = 26
-};
-
-#define PRIME UINT64_C(2654435761)
-
-typedef struct {
-    const char *name;
-    size_t n_tables, width;
-    size_t n_ids;             /* of each table in a step */
-    double smallest, largest; /* rows; each table is larger than the last by the same factor */
-} PsShape;
-
-static const PsShape shapes[] = {
-    {"zipf", 1, SPARSE_WIDTH, SPARSE_IDS, SPARSE_ROWS, SPARSE_ROWS},
-    {"criteo", MAX_TABLES, 16, 2048, 4, 4 << 20},
-};
+#include "psbench/skewed.h"
 
 typedef struct {
     PsVariable *variable;
@@ -39,12 +19,9 @@ typedef struct {
     float *gradient;
 } PsModel;
 
-/* Zipf's law with the exponent 1: the chance of the id k is in proportion to log(1 + 1 / (k + 1)). */
 static void draw_ids(PsFeature *feature, size_t n_ids)
 {
-    double range = log((double)feature->n_rows + 1) * 0x1p-32;
-    for (size_t i = 0; i < n_ids; i++)
-        feature->ids[i] = (int64_t)exp((double)(hash_mix(feature->random += GOLDEN_GAMMA) >> 32) * range) - 1;
+    skewed_draw_ids(&feature->random, feature->ids, n_ids, feature->n_rows);
 }
 
 static void step(void *object)
@@ -61,29 +38,16 @@ static void step(void *object)
     bench_check(ps_wait(model->client));
 }
 
-/* Fills the table with zeros in a scattered order, so that the hot rows do not lie side by side. */
 static void add_feature(PsModel *model, size_t index)
 {
     const PsShape *shape = &model->shape;
-    double place = (double)index / (double)MAX(shape->n_tables - 1, 1);
-    PsFeature *feature = &model->features[index];
-    *feature = (PsFeature){
-        .n_rows = bench_size((size_t)round(shape->smallest * pow(shape->largest / shape->smallest, place))),
+    model->features[index] = (PsFeature){
+        .variable = skewed_declare(model->client, shape, index, COUNTING_OPTIMIZER),
+        .n_rows = skewed_count_rows(shape, index),
         .random = index,
         .ids = g_new(int64_t, shape->n_ids),
         .values = bench_floats(shape->n_ids * shape->width, 0),
     };
-    PsSpec spec = PS_SPEC_INIT;
-    spec.optimizer = COUNTING_OPTIMIZER;
-    g_autofree char *name = g_strdup_printf("%s%zu", shape->name, index);
-    bench_check(ps_declare_table(model->client, name, shape->width, &spec, &feature->variable));
-    for (size_t first = 0; first < feature->n_rows; first += shape->n_ids) {
-        size_t count = MIN(shape->n_ids, feature->n_rows - first);
-        for (size_t i = 0; i < count; i++)
-            feature->ids[i] = (int64_t)((first + i) * PRIME % feature->n_rows);
-        ps_assign_rows(feature->variable, feature->ids, count, feature->values, NULL);
-    }
-    bench_check(ps_wait(model->client));
 }
 
 /* Draws all steps' ids again, and checks the rows of the last. Returns how many different ids the steps had,
@@ -141,7 +105,8 @@ static void measure(PsShape shape)
 
 void suite_recommender(void)
 {
-    for (size_t i = 0; i < G_N_ELEMENTS(shapes); i++)
-        if (bench_wants(shapes[i].name))
-            measure(shapes[i]);
+    if (bench_wants(shape_zipf.name))
+        measure(shape_zipf);
+    if (bench_wants(shape_criteo.name))
+        measure(shape_criteo);
 }

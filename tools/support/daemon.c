@@ -22,6 +22,15 @@ static char *find_psd(void)
     return g_strdup(g_getenv("PSD") ?: g_file_test(beside, G_FILE_TEST_IS_EXECUTABLE) ? beside : "psd");
 }
 
+bool daemon_has_flag(const char *flag)
+{
+    g_autofree char *program = find_psd(), *help = NULL;
+    g_autofree char *entry = g_strconcat("  ", flag, "=", NULL);
+    return g_spawn_sync(NULL, (char *[]){program, "--help", NULL}, NULL, G_SPAWN_SEARCH_PATH, NULL, NULL,
+                        &help, NULL, NULL, NULL) &&
+           strstr(help, entry);
+}
+
 static void *copy_log(void *log)
 {
     for (char line[4096]; fgets(line, sizeof line, log);)

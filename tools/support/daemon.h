@@ -16,6 +16,8 @@ typedef struct {
 /* Returns once psd listens. `flags` end with NULL. The program is $PSD, or the one beside ours, or on the
  * PATH. */
 PsStatus daemon_start(PsDaemon *daemon, const char *const *flags, PsError *error);
+/* Whether the --help of the psd that daemon_start() runs lists this flag, such as "--threads". */
+bool daemon_has_flag(const char *flag);
 /* Sends the signal, unless that is 0, and waits. Returns the wait status; 0 if it was not running. */
 int daemon_stop(PsDaemon *daemon, int signal);
 
