@@ -55,6 +55,7 @@ server_sources = files(
   'frontend/paddle/table_file.c',
   'frontend/paddle/tensors.c',
   'frontend/report.c',
+  'frontend/ring_budget.c',
   'frontend/rings/connection.c',
   'frontend/rings/ring_server.c',
   'frontend/service.c',

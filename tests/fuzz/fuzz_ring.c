@@ -103,7 +103,7 @@ static void act(PsScene *scene, PsInput piece, uint64_t sequence)
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     g_autoptr(PsService) service = service_new((PsShard){0, 1}, STAGE_BUDGET);
-    PsScene scene = {{.clients = service->clients, .wake = wake_nobody}};
+    PsScene scene = {{.clients = service->clients, .budget = &service->ring_budget, .wake = wake_nobody}};
     PsError error;
     if (ring_pair(&scene.server.ring, &scene.client, &error) != PS_OK)
         g_error("%s", error.message);

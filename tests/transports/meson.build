@@ -1,4 +1,5 @@
 adder = executable('adder', 'adder.c', dependencies: psclient)
+executable('busy_clients', 'busy_clients.c', dependencies: psclient)
 
 test('contract', executable('test_contract', 'test_contract.c', 'rig.c', dependencies: [harness, client_inside]),
      kwargs: test_setup)

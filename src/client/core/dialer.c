@@ -156,8 +156,10 @@ void route_greet(PsRoute *route)
     hello.lease = time_to_seconds(route->config->rules.lease);
     hello.token = route->config->credentials->token ?: "";
     hello.lane = route->lane;
-    hello.transports = (char **)&transport_names[TRANSPORT_SHM];
-    hello.n_transports = wants_shm(route);
+    const char *wanted[] = {transport_names[TRANSPORT_SHM], transport_names[TRANSPORT_GRPC]};
+    hello.transports = (char **)wanted;
+    if (wants_shm(route)) /* naming grpc too lets a server that is short of rings keep this client there */
+        hello.n_transports = route->config->transports.places[TRANSPORT_GRPC] ? 2 : 1;
     PsFrameWriter out;
     frame_writer_init(&out, buffer);
     frame_add(&out,

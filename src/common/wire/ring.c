@@ -1,3 +1,25 @@
+/* How the two ends of a ring work together.
+ *
+ * Counts. Each end publishes how many frames it has sent and how many it has taken. Frame n of an end lies in
+ * that end's slot n % RING_SLOTS. A slot belongs to its writer until the writer raises `n_sent`, and then to
+ * the reader until the reader raises `n_taken`. Only a slot's owner writes it or frees its pages.
+ *
+ * Trust. The peer can write all of the memory at any time. So each end keeps its own counts in its PsRing,
+ * checks the peer's counts before it uses them, and leaves it to its caller to copy whatever the caller is
+ * going to check. The file's size is sealed, so the peer cannot make a touch of the memory a SIGBUS.
+ *
+ * Waking. An end sets `dozes` and then looks for news once more before it sleeps on the socket. The peer
+ * publishes its news and then reads `dozes`. These accesses are sequentially consistent, so at least one of
+ * the two sees the other's write, and no wake-up is lost.
+ *
+ * Pages. A page exists from its first write. A full ring keeps its pages while it is busy, since fresh pages
+ * cost more than copying a frame, and ring_rest() frees them when the ring falls idle.
+ *
+ * Small rings. A server that is short of memory offers a small ring, which has the layout of a full one. The
+ * server publishes an `n_taken` that lags by all slots but one, so the client finds room for a single frame,
+ * also if it has never heard of small rings. The server limits itself likewise. The reader frees a frame's
+ * pages before it hands the slot back. For a client that does not, the server frees them at its next frame.
+ */
 #include "common/wire/ring.h"
 
 #include <errno.h>
@@ -13,15 +35,16 @@
 #define SLOT_SIZE MIB
 #define HEADER_SIZE (64 * KIB) /* a whole number of pages on every machine */
 #define MEMORY_SIZE (HEADER_SIZE + SLOT_SIZE * RING_SLOTS * 2)
-#define SMALL_FRAME (4 * KIB) /* such as a ping, which must not keep what large ones have left */
-#define SEALS (F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) /* without them, a touch could be a SIGBUS */
+#define LARGE_FRAME (4 * KIB) /* frames up to this size, such as pings, do not keep a ring from resting */
+#define SEALS (F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL)
 
 G_STATIC_ASSERT(FRAME_CAPACITY <= SLOT_SIZE);
 
-/* What one end says. Each line changes at another time, so each has a cache line to itself. */
+/* What one end publishes. Fields that change at different times lie in different cache lines. */
 typedef struct {
     _Alignas(128) _Atomic uint32_t n_sent;
     _Atomic uint32_t sizes[RING_SLOTS];
+    _Atomic uint32_t small; /* only the server sets it */
     _Alignas(128) _Atomic uint32_t n_taken;
     _Alignas(128) _Atomic uint32_t dozes;
     _Atomic uint32_t wants_room;
@@ -30,6 +53,29 @@ typedef struct {
 struct PsRingHeader {
     PsRingSide sides[2]; /* the server's, then the client's */
 };
+
+static PsRingSide *ours(const PsRing *ring)
+{
+    return &ring->header->sides[ring->side];
+}
+
+static PsRingSide *theirs(const PsRing *ring)
+{
+    return &ring->header->sides[!ring->side];
+}
+
+/* How many frames this end lets each direction have in flight. */
+static uint32_t window_of(const PsRing *ring)
+{
+    return ring->small ? 1 : RING_SLOTS;
+}
+
+static void publish_taken(PsRing *ring)
+{
+    ours(ring)->n_taken = ring->n_taken - (RING_SLOTS - window_of(ring));
+}
+
+/* ---- Making and closing ---- */
 
 static PsStatus failure(const char *action, PsError *error)
 {
@@ -53,6 +99,8 @@ static PsStatus offer_file(PsRing *ring, int file, PsError *error)
     if (ftruncate(file, MEMORY_SIZE) != 0 || fcntl(file, F_ADD_SEALS, SEALS) != 0)
         return failure("make", error);
     TRY(map(ring, file, 0, error));
+    ours(ring)->small = ring->small;
+    publish_taken(ring);
     return descriptor_send(ring->socket, file) ? PS_OK : failure("send", error);
 }
 
@@ -64,6 +112,12 @@ PsStatus ring_offer(PsRing *ring, PsError *error)
     PsStatus status = offer_file(ring, file, error);
     close(file);
     return status;
+}
+
+PsStatus ring_offer_small(PsRing *ring, PsError *error)
+{
+    ring->small = true;
+    return ring_offer(ring, error);
 }
 
 PsStatus ring_accept(PsRing *ring, PsError *error)
@@ -105,31 +159,34 @@ void ring_clear(PsRing *ring)
     if (ring->header)
         munmap(ring->header, MEMORY_SIZE);
     if (ring->socket >= 0) {
-        shutdown(ring->socket, SHUT_RDWR); /* a forked child may still have it */
+        shutdown(ring->socket, SHUT_RDWR); /* a forked child may still hold the socket open */
         close(ring->socket);
     }
     *ring = RING_ON(-1);
 }
 
-static PsRingSide *ours(const PsRing *ring)
-{
-    return &ring->header->sides[ring->side];
-}
-
-static PsRingSide *theirs(const PsRing *ring)
-{
-    return &ring->header->sides[!ring->side];
-}
+/* ---- Frames ---- */
 
 static uint8_t *slot_of(const PsRing *ring, unsigned writer, uint32_t number)
 {
     return (uint8_t *)ring->header + HEADER_SIZE + (writer * RING_SLOTS + number % RING_SLOTS) * SLOT_SIZE;
 }
 
+static void free_slot(const PsRing *ring, unsigned writer, uint32_t number)
+{
+    madvise(slot_of(ring, writer, number), SLOT_SIZE, MADV_REMOVE);
+}
+
+/* Whether this is the client's end of a small ring. */
+static bool peer_is_small(const PsRing *ring)
+{
+    return ring->side && atomic_load_explicit(&theirs(ring)->small, memory_order_relaxed);
+}
+
 static void ring_bell(PsRing *ring)
 {
     if (theirs(ring)->dozes && atomic_exchange(&theirs(ring)->dozes, false))
-        send(ring->socket, "", 1, MSG_NOSIGNAL); /* if that fails, it is gone or has been rung */
+        send(ring->socket, "", 1, MSG_NOSIGNAL); /* fails only if the peer is gone or has unread bells */
 }
 
 bool ring_has_frame(const PsRing *ring)
@@ -139,7 +196,7 @@ bool ring_has_frame(const PsRing *ring)
 
 bool ring_has_room(const PsRing *ring)
 {
-    return ring->n_sent - theirs(ring)->n_taken < RING_SLOTS;
+    return ring->n_sent - theirs(ring)->n_taken < window_of(ring);
 }
 
 static void want_room(PsRing *ring, bool wants)
@@ -165,11 +222,13 @@ void ring_send(PsRing *ring, size_t size)
 {
     uint32_t number = ring->n_sent;
     ring->holds_pages = true;
-    ring->used |= size > SMALL_FRAME;
+    ring->sent_large |= size > LARGE_FRAME;
     atomic_store_explicit(&ours(ring)->sizes[number % RING_SLOTS], (uint32_t)size, memory_order_relaxed);
     atomic_store_explicit(&ring->n_sent, number + 1, memory_order_relaxed);
     ours(ring)->n_sent = number + 1;
     ring_bell(ring);
+    if (ring->small) /* there was room, so the client has taken the frame before */
+        free_slot(ring, ring->side, number - 1);
 }
 
 PsStatus ring_peek(PsRing *ring, struct iovec *frame, PsError *error)
@@ -187,20 +246,52 @@ PsStatus ring_peek(PsRing *ring, struct iovec *frame, PsError *error)
 
 void ring_consume(PsRing *ring)
 {
+    if (ring->small || peer_is_small(ring))
+        free_slot(ring, !ring->side, ring->n_taken);
     atomic_store_explicit(&ring->n_taken, ring->n_taken + 1, memory_order_relaxed);
-    ours(ring)->n_taken = ring->n_taken;
+    publish_taken(ring);
     if (theirs(ring)->wants_room)
         ring_bell(ring);
 }
 
+/* ---- Memory ---- */
+
 void ring_rest(PsRing *ring)
 {
-    if (ring->holds_pages && !ring->used && theirs(ring)->n_taken == ring->n_sent) {
+    if (peer_is_small(ring)) {
+        ring->holds_pages = false; /* the server frees them */
+    } else if (ring->holds_pages && !ring->sent_large && theirs(ring)->n_taken == ring->n_sent) {
         madvise(slot_of(ring, ring->side, 0), RING_SLOTS * SLOT_SIZE, MADV_REMOVE);
         ring->holds_pages = false;
     }
-    ring->used = false;
+    ring->sent_large = false;
 }
+
+size_t ring_full_footprint(void)
+{
+    size_t page = (size_t)getpagesize(), pages_in_frame = (FRAME_CAPACITY + page - 1) / page;
+    return ring_small_footprint() + pages_in_frame * page * RING_SLOTS * 2;
+}
+
+size_t ring_small_footprint(void)
+{
+    return (size_t)getpagesize(); /* the header's first page has all its fields */
+}
+
+void ring_enlarge(PsRing *ring)
+{
+    ours(ring)->small = ring->small = false;
+    publish_taken(ring);
+    if (theirs(ring)->wants_room)
+        ring_bell(ring);
+}
+
+void ring_unmap_frames(PsRing *ring)
+{
+    madvise(slot_of(ring, 0, 0), MEMORY_SIZE - HEADER_SIZE, MADV_DONTNEED);
+}
+
+/* ---- Waiting ---- */
 
 void ring_doze(PsRing *ring, bool dozes)
 {

@@ -181,7 +181,7 @@ static PsStatus serve(const PsProcess *process, PsService *service, PsError *err
 {
     const PsSettings *settings = process->settings;
     g_autoptr(PsRingServer) rings = NULL;
-    TRY(ring_server_start(service->clients, service->n_threads, &rings, error));
+    TRY(ring_server_start(service->clients, &service->ring_budget, service->n_threads, &rings, error));
     if (settings->transports.places[TRANSPORT_SHM])
         TRY(ring_server_listen(rings, error));
     g_autoptr(PsMetrics) metrics = NULL;
@@ -214,6 +214,7 @@ static PsStatus restore_and_serve(const PsProcess *process, PsError *error)
     g_autoptr(PsService) service = service_new(settings->shard, settings->memory);
     PsEngine *engine = service->engine;
     service->n_threads = (unsigned)settings->n_threads;
+    service->ring_budget.limit = settings->ring_memory;
     engine->stopwatch = g_get_monotonic_time;
     if (settings->paddle)
         service->paddle = paddle_new(engine, settings->paddle, (uint32_t)settings->n_paddle_trainers,

@@ -97,6 +97,8 @@ static const PsKey keys[] = {
      "The memory budget, such as 8G, or a share of the cgroup's or the machine's", MIB},
     {"transport-memory", &key_size, AT(transport_memory), "256M",
      "What gRPC may hold for all connections, beside the budget", 16 * MIB},
+    {"ring-memory", &key_size, AT(ring_memory), "512M",
+     "What the rings in shared memory may hold, beside the budget"},
     {"max-message", &key_size, AT(max_message), "64M", "The largest gRPC message", MIB, 1024 * MIB},
     {"max-name", &key_count, AT(limits.name), "255", "The most bytes in the name of a new job or variable", 8,
      MAX_NAME},

@@ -3,6 +3,7 @@
 
 #include "server/frontend/frames/client_table.h"
 #include "server/frontend/paddle/phases.h"
+#include "server/frontend/ring_budget.h"
 #include "server/frontend/unary/outcomes.h"
 #include "server/frontend/unary/unary_sessions.h"
 
@@ -15,6 +16,7 @@ typedef struct {
     PsOutcomes *outcomes;
     unsigned n_threads; /* of each server; set by whoever gives it sockets */
     PsPaddle *paddle;   /* likewise; NULL unless Paddle's trainers are served */
+    PsRingBudget ring_budget;
 } PsService;
 
 PsService *service_new(PsShard shard, size_t memory);

@@ -214,6 +214,9 @@ static PsStatus find_or_add(PsClientTable *clients, const Ps__V1__Hello *hello, 
     PsLane *lane = *lanep = peer->lanes[hello->lane] =
         peer->lanes[hello->lane] ?: new_lane(clients->engine, hello->lane);
     lane->transport = origin.transport;
+    lane->accepts_grpc = false;
+    for (size_t i = 0; i < hello->n_transports; i++)
+        lane->accepts_grpc |= g_str_equal(hello->transports[i], transport_names[TRANSPORT_GRPC]);
     lane->n_connections++;
     peer->n_connections++;
     *peerp = peer;
@@ -271,7 +274,8 @@ char *client_table_offer_shm(PsClientTable *clients, const PsRemoteClient *peer,
     return g_strjoin("/", clients->shm_offer, lane->secret, NULL);
 }
 
-PsStatus client_table_redeem(PsClientTable *clients, const char *secret, uint64_t *clientp, PsError *error)
+PsStatus client_table_redeem(PsClientTable *clients, const char *secret, uint64_t *clientp,
+                             bool *accepts_grpcp, PsError *error)
 {
     g_autofree char *id = g_strndup(secret, 16);
     *clientp = g_ascii_strtoull(id, NULL, 16);
@@ -280,6 +284,7 @@ PsStatus client_table_redeem(PsClientTable *clients, const char *secret, uint64_
     for (size_t i = 0; peer && i < MAX_LANES; i++) {
         if (peer->lanes[i] && *peer->lanes[i]->secret && text_is_secret(secret, peer->lanes[i]->secret)) {
             *peer->lanes[i]->secret = '\0';
+            *accepts_grpcp = peer->lanes[i]->accepts_grpc;
             return PS_OK;
         }
     }

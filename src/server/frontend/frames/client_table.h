@@ -31,6 +31,7 @@ typedef struct {
     unsigned n_connections;
     PsTransportKind transport;
     char secret[SHM_SECRET_LENGTH + 1]; /* to shared memory, until it is used */
+    bool accepts_grpc;                  /* its last hello said that it can do without shared memory */
 } PsLane;
 
 typedef struct {
@@ -100,7 +101,8 @@ void client_table_disconnect(PsClientTable *clients, PsRemoteClient *peer, PsLan
 /* An address that admits this client to shared memory, once. NULL if the server has none. */
 char *client_table_offer_shm(PsClientTable *clients, const PsRemoteClient *peer, PsLane *lane);
 /* `secret` has SHM_SECRET_LENGTH bytes of any kind, and then a NUL. */
-PsStatus client_table_redeem(PsClientTable *clients, const char *secret, uint64_t *clientp, PsError *error);
+PsStatus client_table_redeem(PsClientTable *clients, const char *secret, uint64_t *clientp,
+                             bool *accepts_grpcp, PsError *error);
 
 /* An array of Ps__V1__Client, by rank: at most `limit` of those who are connected for this job, or
  * for any if it is NULL. */

@@ -7,6 +7,40 @@ void connection_clear(PsRingConnection *connection)
 {
     g_clear_pointer(&connection->exchange, exchange_free);
     ring_clear(&connection->ring);
+    ring_budget_refund(connection->budget, connection->charged);
+    connection->charged = 0;
+}
+
+static void force_charge(PsRingConnection *connection, size_t size)
+{
+    ring_budget_force_charge(connection->budget, size);
+    connection->charged += size;
+}
+
+/* Raises the connection's charge to that of a full ring, if the budget has room. */
+static bool try_charge_full_ring(PsRingConnection *connection)
+{
+    if (!ring_budget_try_charge(connection->budget, ring_full_footprint() - connection->charged))
+        return false;
+    connection->charged = ring_full_footprint();
+    return true;
+}
+
+/* Without room for a full ring, a client that can stay on gRPC does so, and any other gets a small ring. */
+static PsStatus offer_ring(PsRingConnection *connection, bool accepts_grpc, PsError *error)
+{
+    bool full = try_charge_full_ring(connection);
+    if (!full)
+        g_info("--ring-memory is used up, so a client %s",
+               accepts_grpc ? "stays on gRPC" : "gets a small ring");
+    if (!full && accepts_grpc)
+        return error_set(error, PS_EXHAUSTED, "--ring-memory is used up");
+    if (!full)
+        force_charge(connection, ring_small_footprint());
+    PsStatus status = (full ? ring_offer : ring_offer_small)(&connection->ring, error);
+    if (status != PS_OK)
+        g_warning("%s", error->message);
+    return status;
 }
 
 static PsStatus admit(PsRingConnection *connection, PsOrigin *origin, PsError *error)
@@ -15,17 +49,17 @@ static PsStatus admit(PsRingConnection *connection, PsOrigin *origin, PsError *e
     if (recv(connection->ring.socket, secret, SHM_SECRET_LENGTH, 0) < 0 && errno == EAGAIN)
         return PS_PENDING;
     *origin = (PsOrigin){TRANSPORT_SHM};
-    TRY(client_table_redeem(connection->clients, secret, &origin->client, error));
-    PsStatus status = ring_offer(&connection->ring, error);
-    if (status != PS_OK)
-        g_warning("%s", error->message);
-    return status;
+    bool accepts_grpc = false;
+    TRY(client_table_redeem(connection->clients, secret, &origin->client, &accepts_grpc, error));
+    return offer_ring(connection, accepts_grpc, error);
 }
 
 static PsStatus begin(PsRingConnection *connection, PsError *error)
 {
     PsOrigin origin = {TRANSPORT_MPI};
-    if (!connection->ring.header)
+    if (connection->ring.header) /* MPI may have pinned this ring's pages, so it cannot be a small ring */
+        force_charge(connection, ring_full_footprint());
+    else
         TRY(admit(connection, &origin, error));
     connection->exchange = exchange_new(connection->clients, origin, connection->wake, connection->object);
     return PS_OK;
@@ -47,6 +81,8 @@ PsStatus connection_advance(PsRingConnection *connection, PsError *error)
 {
     if (!connection->exchange)
         return begin(connection, error);
+    if (connection->ring.small && try_charge_full_ring(connection))
+        ring_enlarge(&connection->ring);
     if (!connection->frame.iov_base && ring_has_frame(&connection->ring)) {
         TRY(ring_peek(&connection->ring, &connection->frame, error));
         TRY(exchange_take_frame(connection->exchange, reader_of_piece(&connection->frame), error));

@@ -3,13 +3,16 @@
 
 #include "common/wire/ring.h"
 #include "server/frontend/frames/exchange.h"
+#include "server/frontend/ring_budget.h"
 
 typedef struct {
     PsRing ring; /* with no memory until the client has shown its secret */
     PsClientTable *clients;
+    PsRingBudget *budget;
     void (*wake)(void *object); /* as for exchange_new() */
     void *object;
 
+    size_t charged; /* to the budget */
     PsExchange *exchange;
     struct iovec frame; /* the one that is being served, if any */
 } PsRingConnection;

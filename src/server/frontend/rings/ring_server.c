@@ -1,6 +1,21 @@
-/* Any thread serves any client, so one that applies a long step holds up nobody else. A thread stays with its
- * client, and spins for the next frame, until the client falls quiet or another finds no thread free. Idle
- * threads sleep in epoll, which names clients by number, since one may be gone when its event is read. */
+/* How a few threads share many rings.
+ *
+ * Any thread serves any client, but a client has one thread at a time. A client is *idle*, *queued* or
+ * *running*, and the server's lock guards the moves between these. `ready` records that there is news for
+ * the client: an idle client is then queued, and a running one is queued again when its thread leaves it.
+ * Only the thread that runs a client touches its connection, or frees it. Other threads leave a request in
+ * one of the client's atomic flags, and make the client ready.
+ *
+ * A thread stays with its client, and spins for the next frame, until the client falls quiet or another
+ * client is waiting with no thread idle. Before the thread leaves a quiet client it makes the ring doze, so
+ * that the client's next frame rings the bell on the socket.
+ *
+ * Idle threads sleep in epoll, on all the sockets and on `alarm`, which stands for the queue. When no thread
+ * is idle, nobody is in epoll, so the busy threads poll it every POLL_INTERVAL. epoll names clients by
+ * number and not by pointer, since a client may have been freed by the time its event is read.
+ *
+ * The engine calls wake_client() with its own locks held. So the server's lock comes after all of those, and
+ * nothing here calls into an exchange while holding it. */
 #include "server/frontend/rings/ring_server.h"
 
 #include <errno.h>
@@ -14,7 +29,7 @@
 #include "common/base/spinner.h"
 #include "server/frontend/rings/connection.h"
 
-#define LOOK_AROUND ((PsTime)30) /* how often a busy thread looks for other clients, if none is idle */
+#define POLL_INTERVAL ((PsTime)30) /* how often a busy thread looks for other clients, if none is idle */
 #define SECRET_TIMEOUT (10 * SECOND)
 
 enum {
@@ -28,43 +43,44 @@ typedef struct {
     uint64_t number;
     PsRingConnection connection;
     PsSpinner spinner;
-    atomic_bool rang, closed, rests; /* what its next thread is to see to */
+    atomic_bool bell_rang, closed, rest_due; /* requests to the thread that runs the client */
 
     /* Guarded by the server's lock. */
     GList node;
-    bool running, ready; /* it is in the queue if it is ready and not running */
-    bool holds_pages;
+    bool running, ready; /* the client is queued if it is ready and not running */
+    bool holds_pages;    /* as the ring had it when the last thread left */
     PsTime secret_due;
 } PsRingClient;
 
 struct PsRingServer {
     PsClientTable *clients;
-    int events, alarm, listener;
+    PsRingBudget *budget;
+    int epoll, alarm, listener;
     GArray *threads;
-    unsigned max_spinning; /* the clients need cores too */
+    unsigned max_spinning; /* no thread spins while more are busy, since the clients need cores too */
     atomic_uint n_idle, n_queued;
     atomic_bool stopping;
-    _Atomic PsTime looked_at;
+    _Atomic PsTime polled_at;
     PsTime rested_at;
 
-    pthread_mutex_t lock; /* guards the rest */
+    pthread_mutex_t lock; /* guards the fields below */
     GHashTable *by_number;
     GQueue queue;
     uint64_t next_number;
 };
 
-static PsStatus failure(PsError *error)
+static PsStatus system_failure(PsError *error)
 {
     return error_set(error, PS_IO, "cannot serve shared memory: %s", g_strerror(errno));
 }
 
-static bool watch(PsRingServer *server, int file, uint64_t number)
+static bool add_to_epoll(PsRingServer *server, int file, uint64_t number)
 {
     struct epoll_event event = {EPOLLIN | EPOLLRDHUP | EPOLLET, {.u64 = number}};
-    return epoll_ctl(server->events, EPOLL_CTL_ADD, file, &event) == 0;
+    return epoll_ctl(server->epoll, EPOLL_CTL_ADD, file, &event) == 0;
 }
 
-/* ---- The queue. The server is locked. ---- */
+/* ---- The queue, which needs the server's lock ---- */
 
 static void enqueue(PsRingClient *client)
 {
@@ -79,19 +95,19 @@ static void make_ready(PsRingClient *client)
     client->ready = true;
 }
 
-static void call_for_help(PsRingServer *server)
+static void wake_idle_thread(PsRingServer *server)
 {
     if (server->queue.length && server->n_idle)
         eventfd_write(server->alarm, 1);
 }
 
-static void wake(void *object)
+static void wake_client(void *object)
 {
     PsRingClient *client = object;
     LOCK(&client->server->lock);
     make_ready(client);
-    if (client->server->queue.length == 1) /* whoever takes that one calls the next thread */
-        call_for_help(client->server);
+    if (client->server->queue.length == 1) /* a thread that takes a client wakes the next thread */
+        wake_idle_thread(client->server);
 }
 
 /* ---- Clients ---- */
@@ -101,16 +117,21 @@ void ring_server_adopt(void *object, PsRing *ring)
     PsRingServer *server = object;
     PsRingClient *client = g_new(PsRingClient, 1);
     LOCK(&server->lock);
-    *client =
-        (PsRingClient){server,
-                       server->next_number++,
-                       {*ring, server->clients, wake, client},
-                       .secret_due = ring->header ? NEVER : server->clients->engine->now + SECRET_TIMEOUT};
+    *client = (PsRingClient){
+        .server = server,
+        .number = server->next_number++,
+        .connection = {.ring = *ring,
+                       .clients = server->clients,
+                       .budget = server->budget,
+                       .wake = wake_client,
+                       .object = client},
+        .secret_due = ring->header ? NEVER : server->clients->engine->now + SECRET_TIMEOUT,
+    };
     *ring = RING_ON(-1);
     g_hash_table_insert(server->by_number, &client->number, client);
-    client->closed = !watch(server, client->connection.ring.socket, client->number);
+    client->closed = !add_to_epoll(server, client->connection.ring.socket, client->number);
     make_ready(client);
-    call_for_help(server);
+    wake_idle_thread(server);
 }
 
 static void accept_all(PsRingServer *server)
@@ -139,7 +160,7 @@ static void take_events(PsRingServer *server, const struct epoll_event *events, 
         LOCK(&server->lock);
         PsRingClient *client = g_hash_table_lookup(server->by_number, &number);
         if (client) {
-            *(event->events == EPOLLIN ? &client->rang : &client->closed) = true;
+            *(event->events == EPOLLIN ? &client->bell_rang : &client->closed) = true;
             make_ready(client);
         }
     }
@@ -152,12 +173,12 @@ static bool is_needed_elsewhere(PsRingServer *server)
     if (server->n_idle || server->n_queued)
         return !server->n_idle || server->stopping;
     PsTime now = g_get_monotonic_time();
-    if (now - server->looked_at >= LOOK_AROUND) {
-        server->looked_at = now;
+    if (now - server->polled_at >= POLL_INTERVAL) {
+        server->polled_at = now;
         struct epoll_event events[64];
-        take_events(server, events, epoll_wait(server->events, events, G_N_ELEMENTS(events), 0));
+        take_events(server, events, epoll_wait(server->epoll, events, G_N_ELEMENTS(events), 0));
         LOCK(&server->lock);
-        call_for_help(server); /* a thread may have fallen idle, whose news this one has just taken */
+        wake_idle_thread(server); /* a thread that has just fallen idle would miss these events */
     }
     return server->n_queued || server->stopping;
 }
@@ -168,7 +189,8 @@ static bool has_news(void *object)
     return connection_is_ready(&client->connection) || is_needed_elsewhere(client->server);
 }
 
-/* Returns PS_PENDING if the client has fallen quiet, and PS_OK if it has more. */
+/* Returns PS_PENDING if the client has fallen quiet, PS_OK if it has more work, and a failure if it is to be
+ * freed. */
 static PsStatus serve(PsRingClient *client, PsError *error)
 {
     PsRingServer *server = client->server;
@@ -176,13 +198,13 @@ static PsStatus serve(PsRingClient *client, PsError *error)
     PsRing *ring = &connection->ring;
     if (ring->header)
         ring_doze(ring, false);
-    if (ring->header && atomic_exchange(&client->rang, false))
+    if (ring->header && atomic_exchange(&client->bell_rang, false))
         ring_answer_bell(ring);
     PsStatus status = PS_OK;
     for (bool served = false; status == PS_OK; served = true) {
         if (client->closed)
             return error_set(error, PS_UNAVAILABLE, "the client has gone");
-        if (client->rests && atomic_exchange(&client->rests, false) && ring->header)
+        if (client->rest_due && atomic_exchange(&client->rest_due, false) && ring->header)
             ring_rest(ring);
         status = connection_advance(connection, error);
         if (status != PS_OK && (status != PS_PENDING || !ring->header))
@@ -193,6 +215,8 @@ static PsStatus serve(PsRingClient *client, PsError *error)
         if (is_needed_elsewhere(server))
             break;
     }
+    if (ring->small)
+        ring_unmap_frames(ring);
     if (connection_is_ready(connection))
         return PS_OK;
     ring_doze(ring, true);
@@ -201,8 +225,9 @@ static PsStatus serve(PsRingClient *client, PsError *error)
                : PS_PENDING;
 }
 
-/* Gives the last client back, if there is one, and takes the next. NULL means that this thread is idle. */
-static PsRingClient *swap(PsRingServer *server, PsRingClient *last, bool has_more)
+/* Leaves `last`, which may be NULL, and takes the first queued client. After NULL, the calling thread counts
+ * as idle. */
+static PsRingClient *next_client(PsRingServer *server, PsRingClient *last, bool has_more)
 {
     LOCK(&server->lock);
     if (last) {
@@ -220,20 +245,20 @@ static PsRingClient *swap(PsRingServer *server, PsRingClient *last, bool has_mor
     server->n_queued--;
     client->ready = false;
     client->running = true;
-    call_for_help(server);
+    wake_idle_thread(server);
     return client;
 }
 
-static void *work(void *object)
+static void *run_thread(void *object)
 {
     PsRingServer *server = object;
     pthread_setname_np(pthread_self(), "psd-ring");
     PsStatus status = PS_OK;
     for (PsRingClient *client = NULL;
-         (client = swap(server, client, status == PS_OK)) || !server->stopping;) {
+         (client = next_client(server, client, status == PS_OK)) || !server->stopping;) {
         if (!client) {
             struct epoll_event events[64];
-            int n_events = epoll_wait(server->events, events, G_N_ELEMENTS(events), -1);
+            int n_events = epoll_wait(server->epoll, events, G_N_ELEMENTS(events), -1);
             server->n_idle--;
             take_events(server, events, n_events);
             continue;
@@ -245,7 +270,7 @@ static void *work(void *object)
         if (status != PS_OK && status != PS_PENDING)
             free_client(g_steal_pointer(&client));
     }
-    eventfd_write(server->alarm, 1); /* for the next thread */
+    eventfd_write(server->alarm, 1); /* wakes the next thread, which stops too */
     return NULL;
 }
 
@@ -256,27 +281,29 @@ void ring_server_tick(PsRingServer *server)
         return;
     server->rested_at = now;
     if (server->listener >= 0)
-        accept_all(server); /* those for which there was no file to spare */
+        accept_all(server); /* the clients that found no free descriptor earlier */
     LOCK(&server->lock);
     GHashTableIter iterator;
     g_hash_table_iter_init(&iterator, server->by_number);
     for (PsRingClient *client; g_hash_table_iter_next(&iterator, NULL, (void **)&client);) {
         if (client->running || (!client->holds_pages && now < client->secret_due))
             continue;
-        *(client->holds_pages ? &client->rests : &client->closed) = true;
+        *(client->holds_pages ? &client->rest_due : &client->closed) = true;
         make_ready(client);
     }
-    call_for_help(server);
+    wake_idle_thread(server);
 }
 
-/* ---- Beginning and end ---- */
+/* ---- Starting and stopping ---- */
 
-PsStatus ring_server_start(PsClientTable *clients, unsigned n_threads, PsRingServer **serverp, PsError *error)
+PsStatus ring_server_start(PsClientTable *clients, PsRingBudget *budget, unsigned n_threads,
+                           PsRingServer **serverp, PsError *error)
 {
     PsRingServer *server = *serverp = g_new(PsRingServer, 1);
     *server = (PsRingServer){
         .clients = clients,
-        .events = epoll_create1(EPOLL_CLOEXEC),
+        .budget = budget,
+        .epoll = epoll_create1(EPOLL_CLOEXEC),
         .alarm = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC), /* never read: every write is an edge */
         .listener = -1,
         .threads = g_array_new(false, true, sizeof(pthread_t)),
@@ -285,11 +312,11 @@ PsStatus ring_server_start(PsClientTable *clients, unsigned n_threads, PsRingSer
         .by_number = g_hash_table_new(g_int64_hash, g_int64_equal),
         .next_number = FIRST_CLIENT,
     };
-    if (!watch(server, server->alarm, EVENT_ALARM))
-        return failure(error);
+    if (!add_to_epoll(server, server->alarm, EVENT_ALARM))
+        return system_failure(error);
     g_array_set_size(server->threads, n_threads);
     for (unsigned i = 0; i < n_threads; i++)
-        if (pthread_create(&g_array_index(server->threads, pthread_t, i), NULL, work, server) != 0)
+        if (pthread_create(&g_array_index(server->threads, pthread_t, i), NULL, run_thread, server) != 0)
             g_error("cannot start %u threads", n_threads);
     return PS_OK;
 }
@@ -304,8 +331,8 @@ PsStatus ring_server_listen(PsRingServer *server, PsError *error)
                                    g_strlcpy(address.sun_path + 1, name, sizeof address.sun_path - 1));
     server->listener = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     if (server->listener < 0 || bind(server->listener, (struct sockaddr *)&address, length) != 0 ||
-        listen(server->listener, SOMAXCONN) != 0 || !watch(server, server->listener, EVENT_LISTENER))
-        return failure(error);
+        listen(server->listener, SOMAXCONN) != 0 || !add_to_epoll(server, server->listener, EVENT_LISTENER))
+        return system_failure(error);
     return PS_OK;
 }
 
@@ -319,12 +346,12 @@ void ring_server_stop(PsRingServer *server)
     {
         LOCK(&server->lock);
         for (GList *node = clients; node; node = node->next)
-            ((PsRingClient *)node->data)->running = true; /* so that none is queued any more */
+            ((PsRingClient *)node->data)->running = true; /* so that a late wake queues no client */
     }
     g_list_free_full(g_steal_pointer(&clients), (GDestroyNotify)free_client);
     close(server->listener);
     close(server->alarm);
-    close(server->events);
+    close(server->epoll);
     g_hash_table_unref(server->by_number);
     g_array_unref(server->threads);
     g_free(server);
