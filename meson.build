@@ -19,6 +19,7 @@ if cc.has_header_symbol('grpc/support/log.h', 'gpr_set_log_function', dependenci
   add_project_arguments('-DHAVE_GPR_LOG_FUNCTION', language: 'c')
 endif
 json_glib = dependency('json-glib-1.0', include_type: 'system')
+yajl = dependency('yajl', version: '>= 2.1', include_type: 'system')
 
 subdir('protos')
 subdir('src')

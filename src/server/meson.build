@@ -99,15 +99,22 @@ checkpoint_sources = files(
   'base/progress.c',
   'checkpoint/format/chain.c',
   'checkpoint/format/checkpoint_dir.c',
-  'checkpoint/format/data_file.c',
+  'checkpoint/format/data_reader.c',
+  'checkpoint/format/data_writer.c',
   'checkpoint/format/files.c',
   'checkpoint/format/json.c',
+  'checkpoint/format/json_stream.c',
   'checkpoint/format/manifest.c',
+  'checkpoint/format/manifest_cache.c',
+  'checkpoint/format/manifest_reader.c',
+  'checkpoint/format/manifest_writer.c',
   'checkpoint/format/safetensors.c',
+  'checkpoint/format/tensor_cursor.c',
+  'checkpoint/format/text_writer.c',
 )
 checkpoint_files = declare_dependency(
-  link_with: static_library('checkpoint', checkpoint_sources, dependencies: [common, json_glib]),
-  dependencies: [common, json_glib])
+  link_with: static_library('checkpoint', checkpoint_sources, dependencies: [common, json_glib, yajl]),
+  dependencies: [common, json_glib, yajl])
 
 server_needs = [standard_protos, dependency('libmicrohttpd'), dependency('libsystemd')]
 server_inside = declare_dependency(

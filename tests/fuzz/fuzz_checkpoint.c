@@ -7,7 +7,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include "server/checkpoint/format/files.h"
+#include "server/checkpoint/format/manifest_cache.h"
 #include "server/checkpoint/tasks.h"
 #include "stage.h"
 
@@ -56,15 +56,7 @@ static void put(const char *directory, const char *name, PsInput bytes)
 /* A mutation of a count would seldom come with the one of the file's size that it needs. */
 static void mend_size(PsManifest *manifest)
 {
-    uint64_t size = manifest->header_size;
-    for (size_t i = 0; i < manifest->variables->len; i++) {
-        const PsSavedVariable *variable = &g_array_index(manifest->variables, PsSavedVariable, i);
-        size +=
-            variable->n_removed * sizeof(int64_t) + variable->n_keys * (sizeof(int64_t) + sizeof(uint32_t));
-        for (const PsPlane *plane = variable->layout.planes;
-             plane < variable->layout.planes + variable->layout.n_planes; plane++)
-            size += plane_size(plane, variable->n_elements) * (plane->columns ? variable->n_keys : 1);
-    }
+    uint64_t size = manifest->header_size + regions_total(&manifest->sizes);
     g_autofree char *path = g_build_filename(manifest->directory, DATA_FILE, NULL);
     if (size <= MIB && truncate(path, (off_t)size) == 0)
         manifest->file_size = size;
@@ -113,6 +105,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         put(directory, MANIFEST_FILE, input_piece(&input));
         put(directory, DATA_FILE, input_piece(&input));
     }
+    manifest_cache_forget(path, NULL); /* the last input's files may have had the same sizes and times */
 
     PsError error;
     PsJob *job = NULL;
@@ -127,7 +120,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         if (entry->manifest && !(variety & 4))
             mend_size(entry->manifest);
         if (variety & 8 && checkpoint_dir_chain(&dir, entry->id, &chain, &error) == PS_OK)
-            chain_verify(chain, &error);
+            chain_verify(chain, NULL, &error);
     }
     if (task_start_up(job, &dir, &error) == PS_OK)
         use(service->engine);

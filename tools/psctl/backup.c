@@ -53,7 +53,7 @@ static PsStatus copy_shard(PsClient *client, uint32_t shard, const GPtrArray *en
     g_autoptr(GPtrArray) chain = NULL;
     TRY(checkpoint_dir_read(&dir, path, error));
     TRY(checkpoint_dir_chain(&dir, request.id, &chain, error));
-    return chain_verify(chain, error);
+    return chain_verify(chain, NULL, error);
 }
 
 static PsStatus check_unused(const char *directory, const char *job, PsError *error)
@@ -62,9 +62,9 @@ static PsStatus check_unused(const char *directory, const char *job, PsError *er
     g_autoptr(GPtrArray) shards = NULL;
     TRY(files_list(path, &shards, error));
     for (size_t i = 0; i < shards->len; i++) {
-        g_autofree char *checkpoint_dir_path = g_build_filename(path, shards->pdata[i], NULL);
+        g_autofree char *shard_path = g_build_filename(path, shards->pdata[i], NULL);
         g_auto(PsCheckpointDir) dir = {0};
-        TRY(checkpoint_dir_read(&dir, checkpoint_dir_path, error));
+        TRY(checkpoint_dir_read(&dir, shard_path, error));
         for (size_t j = 0; j < dir.entries->len; j++) {
             PsCheckpointState state = ((PsCheckpointEntry *)dir.entries->pdata[j])->state;
             if (state == CHECKPOINT_COMMITTED || state == CHECKPOINT_FINAL)
@@ -117,7 +117,7 @@ static PsStatus verify_entry(const PsCheckpointDir *dir, const PsCheckpointEntry
         TRY(checkpoint_dir_find(dir, entry->manifest->parent, &parent, error));
     g_autoptr(GPtrArray) link = g_ptr_array_new();
     g_ptr_array_add(link, entry->manifest);
-    return chain_verify(link, error);
+    return chain_verify(link, NULL, error);
 }
 
 static void verify_dir(const PsCheckpointDir *dir, JsonArray *problems, int64_t *n_partsp)

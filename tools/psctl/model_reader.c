@@ -1,8 +1,8 @@
 #include "psctl/model_reader.h"
 
 #include "common/base/text.h"
-#include "server/checkpoint/format/data_file.h"
 #include "server/checkpoint/format/json.h"
+#include "server/checkpoint/format/manifest.h"
 
 typedef struct {
     PsFile file;

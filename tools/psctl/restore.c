@@ -43,10 +43,10 @@ static PsStatus begin_variable(void *object, const PsSavedVariable *saved, PsErr
 {
     PsRestoring *restoring = object;
     PsClient *client = restoring->client;
-    PsStatus status = client_declare(client, &saved->definition, &restoring->variable, error);
-    restoring->values_only = status == PS_CONFLICT && restoring->follows && !saved->definition.width;
+    PsStatus status = client_declare(client, saved->definition, &restoring->variable, error);
+    restoring->values_only = status == PS_CONFLICT && restoring->follows && !saved->definition->width;
     if (restoring->values_only)
-        return checked(ps_open(client, saved->definition.name, &restoring->variable), error);
+        return checked(ps_open(client, saved->definition->name, &restoring->variable), error);
     TRY(status);
     if (strchr(saved->tuned, '=')) /* not every optimizer has settings */
         ps_tune(restoring->variable, saved->tuned, NULL);
@@ -91,7 +91,7 @@ static PsStatus send_all(PsClient *client, const GPtrArray *chains, int64_t *ste
     g_auto(PsProgressBar) bar = {"restore"};
     for (size_t shard = 0; shard < chains->len; shard++) {
         const GPtrArray *chain = chains->pdata[shard];
-        TRY(chain_verify(chain, error));
+        TRY(chain_verify(chain, NULL, error));
         *stepp = MAX(*stepp, ((const PsManifest *)chain->pdata[0])->step);
         for (size_t link = 0; link < chain->len; link++)
             bar.total += ((const PsManifest *)chain->pdata[link])->file_size -

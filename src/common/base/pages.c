@@ -1,5 +1,6 @@
 #include "common/base/pages.h"
 
+#include <malloc.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -30,6 +31,11 @@ void pages_free(void *pages, size_t size)
         free(pages);
     else if (pages)
         munmap(pages, size);
+}
+
+void pages_trim(void)
+{
+    malloc_trim(0);
 }
 
 static struct {

@@ -2,16 +2,22 @@
 
 void layout_add(PsLayout *layout, const char *name, PsDtype dtype, size_t columns)
 {
-    PsPlane *plane = &layout->planes[layout->n_planes++];
-    *plane = (PsPlane){.dtype = dtype, .columns = columns};
-    g_strlcpy(plane->name, name, sizeof plane->name);
+    layout->planes[layout->n_planes++] =
+        (PsPlane){.name = name, .dtype = dtype, .columns = (uint32_t)columns};
 }
 
 PsBatch *batch_new(const PsDefinition *definition, const PsLayout *layout)
 {
-    PsLayout values = {1, {{.dtype = definition->dtype, .columns = definition->width}}};
+    return batch_new_sized(definition, layout, SIZE_MAX);
+}
+
+PsBatch *batch_new_sized(const PsDefinition *definition, const PsLayout *layout, size_t n_keys)
+{
+    PsLayout values = {1, {{.dtype = definition->dtype, .columns = (uint32_t)definition->width}}};
     layout = layout ?: &values;
-    size_t capacity = definition->width ? MAX(BLOCK_ELEMENTS / (definition->width + 3), 1) : 1;
+    /* A full batch of rows, with their keys and update counts, is about as large as a block. */
+    size_t most = definition->width ? BLOCK_ELEMENTS / (definition->width + 3) : 1;
+    size_t capacity = MAX(MIN(n_keys, most), 1);
     size_t offsets[MAX_PLANES + 1] = {sizeof(PsBatch) + capacity * sizeof(int64_t)};
     for (size_t i = 0; i < layout->n_planes; i++) {
         size_t room = capacity * plane_size(&layout->planes[i], MIN(definition->n_elements, BLOCK_ELEMENTS));

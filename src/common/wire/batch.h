@@ -9,9 +9,9 @@
 #define MAX_PLANES 6
 
 typedef struct {
-    char name[32];
+    const char *name;
     PsDtype dtype;
-    size_t columns; /* elements for each row; 0 for a dense variable */
+    uint32_t columns; /* elements for each row; 0 for a dense variable */
 } PsPlane;
 
 typedef struct {
@@ -19,9 +19,10 @@ typedef struct {
     PsPlane planes[MAX_PLANES];
 } PsLayout;
 
+/* The name must outlive the layout. */
 void layout_add(PsLayout *layout, const char *name, PsDtype dtype, size_t columns);
 
-/* Its bytes for one row, or for a block of so many elements. */
+/* The plane's bytes for one row, or for a block of `n_elements`. */
 static inline size_t plane_size(const PsPlane *plane, size_t n_elements)
 {
     return (plane->columns ?: n_elements) * dtypes[plane->dtype].size;
@@ -33,14 +34,16 @@ typedef struct {
     uint32_t *updates;           /* how often each was updated; NULL if that is not given */
     uint8_t *planes[MAX_PLANES]; /* NULL where one is not given */
     size_t sizes[MAX_PLANES];    /* the bytes in each */
-    bool removes;                /* these rows; it then has only keys */
+    bool removes;                /* the batch removes its keys' rows, and has no planes */
     size_t capacity;             /* in keys */
     size_t allocated;            /* bytes */
 } PsBatch;
 
-/* An empty one, in one piece of memory: free it with g_free(). Without a layout it has only the values, in
+/* An empty batch, in one piece of memory: free it with g_free(). Without a layout it has only the values, in
  * the dtype in which callers see them. */
 PsBatch *batch_new(const PsDefinition *definition, const PsLayout *layout);
+/* Likewise, but with room for no more than `n_keys`, and for one at least. */
+PsBatch *batch_new_sized(const PsDefinition *definition, const PsLayout *layout, size_t n_keys);
 
 static inline void batch_empty(PsBatch *batch)
 {

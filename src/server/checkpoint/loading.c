@@ -9,18 +9,18 @@ static PsStatus begin_variable(void *object, const PsSavedVariable *variable, Ps
 {
     PsLoading *loading = object;
     PsPart *part = NULL;
-    if (part_new(&variable->definition, loading->job->catalog.shard, &loading->job->store, &part, error) !=
+    if (part_new(variable->definition, loading->job->catalog.shard, &loading->job->store, &part, error) !=
         PS_OK)
-        return error_prefix(error, "variable '%s'", variable->definition.name);
+        return error_prefix(error, "variable '%s'", variable->definition->name);
     g_ptr_array_add(loading->parts, part);
     PsOptimizer tuned;
     TRY(optimizer_parse(&tuned, variable->tuned, error));
-    if (tuned.kind != part->optimizer.kind || variable->layout.n_planes != part->tracker.layout.n_planes)
+    if (tuned.kind != part->optimizer.kind || variable->layout->n_planes != part->tracker.layout.n_planes)
         return error_set(error, PS_CORRUPT, "variable '%s' does not match its optimizer",
-                         variable->definition.name);
+                         variable->definition->name);
     part_set_optimizer(part, &tuned);
     if (part->table && table_expect(part->table, variable->n_keys, error) != PS_OK)
-        return error_prefix(error, "variable '%s'", variable->definition.name);
+        return error_prefix(error, "variable '%s'", variable->definition->name);
     return PS_OK;
 }
 
@@ -34,7 +34,9 @@ static PsStatus load(PsJob *job, const GPtrArray *chain, PsError *error)
 {
     g_autoptr(GPtrArray) parts = g_ptr_array_new_with_free_func((GDestroyNotify)part_unref);
     PsLoading loading = {job, parts};
-    TRY(chain_read(chain, &(PsChainReader){begin_variable, {take_batch, &loading, .concurrent = true}},
+    TRY(chain_read(chain,
+                   &(PsChainReader){
+                       begin_variable, {take_batch, &loading, .concurrent = true}, job->store.charge.budget},
                    error));
 
     const PsManifest *manifest = chain->pdata[0];

@@ -1,5 +1,5 @@
-/* A job's parts as they were at one instant, on their way to the disk while training goes on (see store.h).
- * A job has one at a time. One thread at a time may use it. */
+/* A job's parts as they were at one instant, on their way to the disk while training goes on (see
+ * store/copy_on_write.h). A job has one snapshot at a time. One thread at a time may use it. */
 #pragma once
 
 #include "server/checkpoint/format/manifest.h"
@@ -8,12 +8,17 @@
 typedef struct {
     PsStore *store;
     GPtrArray *parts;
-    uint32_t epoch; /* that it ends */
+    uint32_t epoch; /* the last one whose writes it has */
     PsManifest *manifest;
+
+    /* Private. */
+    PsSavedVariable *variables; /* one for each part */
+    GHashTable *optimizers;     /* the distinct settings among the parts */
+    PsCharge charge;
 } PsSnapshot;
 
-/* The instant is now. Takes over the parts, sorted by name, and the manifest, to which it adds them. With a
- * `base_epoch` other than 0, it has only what changed after that one. */
+/* The snapshot's instant is this call, which is brief. Takes over the parts, sorted by name, and the
+ * manifest. With a `base_epoch` other than 0, the snapshot has only what changed after that epoch. */
 PsSnapshot *snapshot_take(PsStore *store, GPtrArray *parts, PsManifest *manifest, uint32_t base_epoch);
 void snapshot_free(PsSnapshot *snapshot);
 

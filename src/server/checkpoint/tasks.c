@@ -229,7 +229,8 @@ PsStatus task_start_up(PsJob *job, const PsCheckpointDir *dir, PsError *error)
 static PsStatus verify(PsJob *job, PsCheckpointDir *dir, PsCheckpointEntry *entry, PsError *error)
 {
     g_autoptr(GPtrArray) chain = NULL;
-    PsStatus status = checkpoint_dir_chain(dir, entry->id, &chain, error) ?: chain_verify(chain, error);
+    PsStatus status = checkpoint_dir_chain(dir, entry->id, &chain, error)
+                          ?: chain_verify(chain, job->store.charge.budget, error);
     note_outcome_of_reading(job, entry->id, status);
     if (status != PS_OK)
         forget_base(job);

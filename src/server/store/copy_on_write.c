@@ -47,6 +47,7 @@ void tracker_start(PsTracker *tracker, size_t index, uint32_t since)
 {
     LOCK(&tracker->store->lock);
     tracker->index = index;
+    tracker->n_copied = 0;
     tracker->since = since;
     tracker->counted = tracker->taken = 0;
     tracker->n_keys = tracker->n_elements = 0;
@@ -84,11 +85,13 @@ void tracker_keep(PsTracker *tracker, const PsUnit *unit)
     if (unit->number >= tracker->counted)
         tracker_visit(tracker, unit, NULL);
     if (!tracker->open || tracker->open->batch->n_keys == tracker->open->batch->capacity) {
+        /* Each batch is as large as all before it, so a few copied rows take little memory. */
+        PsBatch *batch = batch_new_sized(tracker->definition, &tracker->layout, MAX(tracker->n_copied, 4));
         tracker->open = g_new(PsCopies, 1);
-        *tracker->open =
-            (PsCopies){.tracker = tracker, .batch = batch_new(tracker->definition, &tracker->layout)};
-        charge_force(&store->charge, tracker->open->batch->allocated);
+        *tracker->open = (PsCopies){.tracker = tracker, .batch = batch};
+        charge_force(&store->charge, batch->allocated);
         queue_append(&store->copies, &tracker->open->node, tracker->open);
     }
+    tracker->n_copied++;
     tracker_visit(tracker, unit, tracker->open->batch);
 }

@@ -33,7 +33,8 @@ typedef struct {
     _Atomic uint32_t counted, taken; /* its thread has passed the units below these */
     _Atomic uint64_t n_keys, n_elements;
     size_t index;          /* among the snapshot's parts */
-    struct PsCopies *open; /* this and the index are guarded by the store's lock */
+    size_t n_copied;       /* units that writers have copied for this snapshot */
+    struct PsCopies *open; /* these three are guarded by the store's lock */
 } PsTracker;
 
 typedef struct PsCopies {

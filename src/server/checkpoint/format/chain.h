@@ -1,19 +1,22 @@
-/* Reading a checkpoint whole, from the manifests that checkpoint_dir_chain() gives: its own, and then its
- * ancestors'.
- */
+/* Reads a checkpoint whole. A *chain* is what checkpoint_dir_chain() gives: the checkpoint's own manifest,
+ * and then those of its ancestors, each a *link*. A budget, here, is charged for the buffers, and may be
+ * NULL. */
 #pragma once
 
-#include "server/checkpoint/format/data_file.h"
+#include "server/checkpoint/format/data_reader.h"
 
 /* Checks that the data files are there, with their sizes and headers. */
 PsStatus chain_check_files(const GPtrArray *chain, PsError *error);
 /* Reads every byte, and checks every checksum. */
-PsStatus chain_verify(const GPtrArray *chain, PsError *error);
+PsStatus chain_verify(const GPtrArray *chain, PsBudget *budget, PsError *error);
 
 typedef struct {
     /* Called once for each of the checkpoint's variables, in order, before its batches. */
     PsStatus (*begin)(void *object, const PsSavedVariable *variable, PsError *error);
-    PsBatchSink sink; /* whose object begin() gets too. A later link's batches overwrite an earlier one's. */
+    PsBatchSink sink; /* begin() gets its object too. A newer link's batches overwrite an older link's. */
+    PsBudget *budget;
 } PsChainReader;
 
+/* Also fills in the trainers' states of the checkpoint's own manifest. Damage may show only after the last
+ * batch. */
 PsStatus chain_read(const GPtrArray *chain, const PsChainReader *reader, PsError *error);

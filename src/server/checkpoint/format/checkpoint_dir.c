@@ -1,6 +1,7 @@
 #include "server/checkpoint/format/checkpoint_dir.h"
 
-#include "server/checkpoint/format/files.h"
+#include "server/checkpoint/format/manifest_cache.h"
+#include "server/checkpoint/format/manifest_reader.h"
 
 #define ABANDONED_FILE "abandoned"
 #define DROPPED_ENDING ".dropped"
@@ -39,9 +40,9 @@ bool checkpoint_dir_parse_name(const char *name, PsShard *shardp)
     return valid;
 }
 
-char *checkpoint_dir_entry_path(const char *dir, uint64_t id, PsCheckpointState state)
+char *checkpoint_dir_entry_path(const char *directory, uint64_t id, PsCheckpointState state)
 {
-    return g_strdup_printf("%s/%010" PRIu64 "%s", dir, id, endings[state]);
+    return g_strdup_printf("%s/%010" PRIu64 "%s", directory, id, endings[state]);
 }
 
 static void free_entry(void *data)
@@ -55,8 +56,8 @@ static void free_entry(void *data)
 static PsStatus read_entry(PsCheckpointDir *dir, uint64_t id, PsCheckpointState state, PsError *error)
 {
     PsCheckpointEntry *entry = g_new(PsCheckpointEntry, 1);
-    *entry =
-        (PsCheckpointEntry){id, state, .directory = checkpoint_dir_entry_path(dir->directory, id, state)};
+    *entry = (PsCheckpointEntry){
+        .id = id, .state = state, .directory = checkpoint_dir_entry_path(dir->directory, id, state)};
     g_ptr_array_add(dir->entries, entry);
     g_autofree char *marker = g_build_filename(entry->directory, ABANDONED_FILE, NULL);
     PsFileKind kind = FILE_ABSENT, marker_kind = FILE_ABSENT;
@@ -65,7 +66,7 @@ static PsStatus read_entry(PsCheckpointDir *dir, uint64_t id, PsCheckpointState 
         TRY(files_look(marker, &marker_kind, error));
     entry->abandoned = marker_kind != FILE_ABSENT;
     if (state == CHECKPOINT_PARTIAL ||
-        manifest_read(entry->directory, &entry->manifest, &entry->problem) != PS_OK)
+        manifest_read(entry->directory, id, &entry->manifest, &entry->problem) != PS_OK)
         return PS_OK;
     PsShard shard;
     g_autofree char *name = g_path_get_basename(dir->directory);
@@ -76,6 +77,14 @@ static PsStatus read_entry(PsCheckpointDir *dir, uint64_t id, PsCheckpointState 
         g_clear_pointer(&entry->manifest, manifest_free);
     }
     return PS_OK;
+}
+
+static void forget_removed(const PsCheckpointDir *dir)
+{
+    g_autoptr(GHashTable) kept = g_hash_table_new(NULL, NULL);
+    for (size_t i = 0; i < dir->entries->len; i++)
+        g_hash_table_add(kept, GSIZE_TO_POINTER(((const PsCheckpointEntry *)dir->entries->pdata[i])->id));
+    manifest_cache_forget(dir->directory, kept);
 }
 
 PsStatus checkpoint_dir_read(PsCheckpointDir *dir, const char *directory, PsError *error)
@@ -90,6 +99,7 @@ PsStatus checkpoint_dir_read(PsCheckpointDir *dir, const char *directory, PsErro
             if (g_str_equal(name + 10, endings[state]))
                 TRY(read_entry(dir, g_ascii_strtoull(name, NULL, 10), state, error));
     }
+    forget_removed(dir);
     return PS_OK;
 }
 
@@ -175,6 +185,7 @@ PsStatus checkpoint_dir_erase(PsCheckpointDir *dir, PsError *error)
 {
     g_autofree char *dropped = g_strconcat(dir->directory, DROPPED_ENDING, NULL);
     TRY(checkpoint_dir_finish_erasing(dir->directory, error));
+    manifest_cache_forget(dir->directory, NULL);
     PsStatus status =
         files_known_absent(dir->directory) ? PS_OK : files_rename(dir->directory, dropped, error);
     if (files_known_absent(dir->directory))
@@ -237,13 +248,13 @@ PsStatus checkpoint_dir_prune(PsCheckpointDir *dir, unsigned n_kept, PsError *er
     for (size_t i = 0; i < dir->entries->len;) {
         PsCheckpointEntry *entry = dir->entries->pdata[i];
         const PsManifest *manifest = entry->manifest;
-        if (entry->problem.status == PS_IO) /* it may be good, and build on any of the older ones */
+        if (entry->problem.status == PS_IO) /* the entry may be good, and build on any older one */
             return (*error = entry->problem).status;
         bool keep = entry->state != CHECKPOINT_PARTIAL;
         if (keep && manifest) { /* what cannot be read is left for a person to look at */
             bool committed = entry->state == CHECKPOINT_COMMITTED;
             bool head = !has_head && !entry->abandoned && entry->state != CHECKPOINT_SAVED;
-            /* A saved one may be committed on other shards, or be about to. */
+            /* A saved entry may be committed on other shards, or be about to be. */
             keep = committed ? *manifest->name || n_unnamed++ < n_kept
                              : entry->state == CHECKPOINT_SAVED && n_committed < 2;
             keep |= head || g_hash_table_contains(parents, GSIZE_TO_POINTER(entry->id));

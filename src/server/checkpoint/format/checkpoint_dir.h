@@ -7,7 +7,7 @@
 
 typedef enum {
     CHECKPOINT_COMMITTED, /* all shards have written it */
-    CHECKPOINT_SAVED,     /* this shard has */
+    CHECKPOINT_SAVED,     /* this shard has written it */
     CHECKPOINT_FINAL,     /* written by this shard alone, as it stopped */
     CHECKPOINT_PARTIAL,   /* being written or removed; never read */
 } PsCheckpointState;
@@ -15,10 +15,10 @@ typedef enum {
 typedef struct {
     uint64_t id;
     PsCheckpointState state;
-    bool abandoned; /* a restore went back behind it */
+    bool abandoned; /* a restore went back to an older checkpoint */
     char *directory;
     PsManifest *manifest; /* NULL if it cannot be read */
-    PsError problem;      /* and why */
+    PsError problem;      /* why the manifest cannot be read */
 } PsCheckpointEntry;
 
 typedef struct {
@@ -32,15 +32,16 @@ char *checkpoint_dir_path_in(const char *job_directory, PsShard shard);
 char *checkpoint_dir_path(const char *data_directory, const char *job, PsShard shard);
 /* Reads "shard-I-of-N". */
 bool checkpoint_dir_parse_name(const char *name, PsShard *shardp);
-char *checkpoint_dir_entry_path(const char *dir, uint64_t id, PsCheckpointState state);
+char *checkpoint_dir_entry_path(const char *directory, uint64_t id, PsCheckpointState state);
 
-/* Reads what is there now; a directory that is not there is empty. Clear the dir also after a failure. */
+/* Lists the checkpoints that are there now; a directory that is not there has none. A manifest that this
+ * process knows already is not read again (manifest_cache.h). Clear `dir` also after a failure. */
 PsStatus checkpoint_dir_read(PsCheckpointDir *dir, const char *directory, PsError *error);
 void checkpoint_dir_clear(PsCheckpointDir *dir);
 
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(PsCheckpointDir, checkpoint_dir_clear)
 
-/* Any but a partial one. */
+/* Finds the checkpoint with this id, unless it is partial. */
 PsStatus checkpoint_dir_find(const PsCheckpointDir *dir, uint64_t id, PsCheckpointEntry **entryp,
                              PsError *error);
 
@@ -48,14 +49,14 @@ PsStatus checkpoint_dir_find(const PsCheckpointDir *dir, uint64_t id, PsCheckpoi
 PsStatus checkpoint_dir_find_final(const PsCheckpointDir *dir, int64_t step, PsCheckpointEntry **entryp,
                                    PsError *error);
 
-/* The manifests that make up a checkpoint: its own and then its ancestors'. They belong to the dir. */
+/* The manifests that make up a checkpoint: its own and then its ancestors'. They belong to `dir`. */
 PsStatus checkpoint_dir_chain(const PsCheckpointDir *dir, uint64_t id, GPtrArray **chainp, PsError *error);
 
-/* Fails if another checkpoint builds on it, or if that cannot be found out. */
+/* Fails if another checkpoint builds on the entry, or if one that cannot be read might. */
 PsStatus checkpoint_dir_check_unneeded(const PsCheckpointDir *dir, const PsCheckpointEntry *entry,
                                        PsError *error);
 
-/* These change the directory, and the dir with it. */
+/* The following functions change the directory on the disk, and keep `dir` in step with it. */
 PsStatus checkpoint_dir_move(PsCheckpointDir *dir, PsCheckpointEntry *entry, PsCheckpointState state,
                              PsError *error);
 PsStatus checkpoint_dir_remove(PsCheckpointDir *dir, PsCheckpointEntry *entry, PsError *error);
@@ -66,7 +67,7 @@ PsStatus checkpoint_dir_finish_erasing(const char *directory, PsError *error);
 /* Records that the job goes on from this checkpoint, and not from a newer one. */
 PsStatus checkpoint_dir_go_back_to(PsCheckpointDir *dir, PsCheckpointEntry *entry, PsError *error);
 /* Before a save: removes what clients that died half way have left. `committed` is the newest checkpoint that
- * any shard has committed, and is committed here too. Of the saves after it the newest stays, since its
+ * any shard has committed, and is committed here too. Of the later saves the newest stays, since its
  * commit may be on its way. */
 PsStatus checkpoint_dir_sweep(PsCheckpointDir *dir, uint64_t committed, PsError *error);
 /* Keeps the named checkpoints, the newest `n_kept` others, what a start would load, and all that these build

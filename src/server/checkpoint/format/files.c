@@ -12,8 +12,8 @@
 /* Files pass through the page cache a stretch at a time and leave it again. Its pages are then used over and
  * over, where fresh ones would cost more than the disk does, and would take memory that the model needs. */
 #define STRETCH (4 * MIB)
-#define MAX_UNWRITTEN (8 * STRETCH) /* behind each place that is being written */
-#define AWAITED (256 * KIB)         /* at a time, so that a slow disk is seen to make progress */
+#define MAX_UNWRITTEN (8 * STRETCH) /* bytes behind each place that is being written */
+#define AWAITED (256 * KIB)         /* bytes waited for at a time, so that a slow disk shows progress */
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(DIR, closedir)
 
@@ -29,6 +29,27 @@ static PsStatus failure(const char *action, const char *path, PsError *error)
     return error_set(error, PS_IO, "cannot %s %s: %s", action, path, g_strerror(errno));
 }
 
+static uint64_t nanoseconds_of(struct timespec time)
+{
+    return (uint64_t)time.tv_sec * 1000000000 + (uint64_t)time.tv_nsec;
+}
+
+static PsFileVersion version_of(const struct stat *found)
+{
+    return (PsFileVersion){
+        .inode = found->st_ino,
+        .size = (uint64_t)found->st_size,
+        .modified = nanoseconds_of(found->st_mtim),
+        .changed = nanoseconds_of(found->st_ctim),
+    };
+}
+
+PsFileVersion file_version(const PsFile *file)
+{
+    struct stat found;
+    return fstat(file->fd, &found) == 0 ? version_of(&found) : (PsFileVersion){0};
+}
+
 PsStatus file_open(PsFile *file, const char *path, PsError *error)
 {
     *file = (PsFile){.path = g_strdup(path)};
@@ -37,6 +58,7 @@ PsStatus file_open(PsFile *file, const char *path, PsError *error)
     if (file->fd < 0 || fstat(file->fd, &found) != 0)
         return failure("open", path, error);
     file->size = (uint64_t)found.st_size;
+    file->version = version_of(&found);
     posix_fadvise(file->fd, 0, 0, POSIX_FADV_SEQUENTIAL);
     return PS_OK;
 }
@@ -119,7 +141,7 @@ PsStatus file_sync(const PsFile *file, PsError *error)
     return fsync(file->fd) == 0 ? PS_OK : failure("fsync", file->path, error);
 }
 
-static PsStatus sync_parent(const char *path, PsError *error)
+PsStatus files_sync_parent(const char *path, PsError *error)
 {
     g_autofree char *parent = g_path_get_dirname(path);
     g_auto(PsFile) directory = FILE_CLOSED;
@@ -137,7 +159,7 @@ PsStatus files_put(const char *path, const void *bytes, size_t size, PsError *er
     TRY(file_create(&file, path, error));
     TRY(file_write(&file, 0, bytes, size, error));
     TRY(file_sync(&file, error));
-    return sync_parent(path, error);
+    return files_sync_parent(path, error);
 }
 
 bool files_known_absent(const char *path)
@@ -169,9 +191,9 @@ PsStatus files_make_directory(const char *path, PsError *error) // NOLINT(misc-n
     if (mkdir(path, 0777) != 0) {
         PsStatus status = failure("create the directory", path, error);
         TRY(files_look(path, &kind, error)); /* it may be there after all, or another shard have made it */
-        return kind == FILE_DIRECTORY ? sync_parent(path, error) : status;
+        return kind == FILE_DIRECTORY ? files_sync_parent(path, error) : status;
     }
-    PsStatus status = sync_parent(path, error);
+    PsStatus status = files_sync_parent(path, error);
     if (status != PS_OK)
         rmdir(path); /* or the next call would take it to be on the disk */
     return status;
@@ -179,7 +201,7 @@ PsStatus files_make_directory(const char *path, PsError *error) // NOLINT(misc-n
 
 PsStatus files_rename(const char *from, const char *to, PsError *error)
 {
-    return rename(from, to) == 0 ? sync_parent(to, error) : failure("rename", from, error);
+    return rename(from, to) == 0 ? files_sync_parent(to, error) : failure("rename", from, error);
 }
 
 static PsStatus remove_tree(const char *path, PsError *error) // NOLINT(misc-no-recursion)
@@ -203,7 +225,7 @@ PsStatus files_remove(const char *path, PsError *error)
     if (files_known_absent(path))
         return PS_OK;
     TRY(remove_tree(path, error));
-    return sync_parent(path, error);
+    return files_sync_parent(path, error);
 }
 
 static int compare_names(const void *a, const void *b)

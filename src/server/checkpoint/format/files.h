@@ -4,17 +4,30 @@
 
 #include "common/base/error.h"
 
+/* What changes when a file is replaced or written to, and stays when its directory is renamed. All zeros
+ * stand for an unknown version, which matches none. */
+typedef struct {
+    uint64_t inode, size;
+    uint64_t modified, changed; /* in nanoseconds */
+} PsFileVersion;
+
+static inline bool file_versions_match(PsFileVersion a, PsFileVersion b)
+{
+    return a.changed && memcmp(&a, &b, sizeof a) == 0;
+}
+
 typedef struct {
     int fd; /* -1 if it is not open */
     char *path;
-    uint64_t size; /* when it was opened */
+    uint64_t size; /* the size and the version are those that file_open() found */
+    PsFileVersion version;
 } PsFile;
 
 #define FILE_CLOSED ((PsFile){-1})
 
 /* Close the file also after a failure. */
 PsStatus file_open(PsFile *file, const char *path, PsError *error);
-/* For a file of a checkpoint: one that is known not to be there is PS_CORRUPT. */
+/* For a file of a checkpoint, whose known absence is PS_CORRUPT. */
 PsStatus file_open_required(PsFile *file, const char *path, PsError *error);
 PsStatus file_create(PsFile *file, const char *path, PsError *error);
 void file_close(PsFile *file);
@@ -26,13 +39,17 @@ PsStatus file_read(const PsFile *file, uint64_t offset, void *bytes, size_t size
 /* Also starts writing to the disk, so that file_sync() has little left to do. */
 PsStatus file_write(const PsFile *file, uint64_t offset, const void *bytes, size_t size, PsError *error);
 PsStatus file_sync(const PsFile *file, PsError *error);
+/* The version that the file has now. */
+PsFileVersion file_version(const PsFile *file);
 
-/* Each of these is on the disk when it returns. */
+/* Puts the name of a file that was just created on the disk. */
+PsStatus files_sync_parent(const char *path, PsError *error);
+
+/* The changes of the next four functions are on the disk when they return. */
 PsStatus files_put(const char *path, const void *bytes, size_t size, PsError *error);
 PsStatus files_make_directory(const char *path, PsError *error); /* and its parents */
 PsStatus files_rename(const char *from, const char *to, PsError *error);
-/* A file, or a directory with all that is in it; links are not followed. One that is not there is no failure.
- */
+/* A file, or a directory with all that is in it; links are not followed. An absent path is no failure. */
 PsStatus files_remove(const char *path, PsError *error);
 
 typedef enum {
@@ -41,9 +58,9 @@ typedef enum {
     FILE_OTHER,
 } PsFileKind;
 
-/* Follows links. One that leads nowhere is a failure, since its volume may not be mounted yet. */
+/* Follows links. A link that leads nowhere is a failure, since its volume may not be mounted yet. */
 PsStatus files_look(const char *path, PsFileKind *kindp, PsError *error);
-/* False also if that cannot be found out. */
+/* False if the path exists, and also if the system cannot tell. */
 bool files_known_absent(const char *path);
 /* The names in a directory, sorted; none if it is not there. */
 PsStatus files_list(const char *path, GPtrArray **namesp, PsError *error);

@@ -1,4 +1,8 @@
-/* What one shard's part of a checkpoint holds, as its manifest.json says (docs/checkpoint-format.md). */
+/* What one shard's part of a checkpoint holds, as its manifest.json says (docs/checkpoint-format.md).
+ *
+ * The file has some 650 bytes for each variable, and a job may have a million variables. So a PsManifest has
+ * only what the file says of the part as a whole. The variables pass by one at a time, as PsSavedVariable, on
+ * their way out (manifest_writer.h) or in (manifest_reader.h). */
 #pragma once
 
 #include "common/wire/batch.h"
@@ -7,26 +11,29 @@
 #define CHECKPOINT_FORMAT 1
 #define MANIFEST_FILE "manifest.json"
 #define DATA_FILE "data.safetensors"
+#define PACKED_TENSOR "psd.packed" /* the only tensor in a header that cannot name them all */
+#define MAX_MANIFEST (1024 * MIB)
 
 /* A variable's tensors in the data file. */
 enum {
-    TENSOR_REMOVED, /* only if there are any */
+    TENSOR_REMOVED, /* only if any rows were removed */
     TENSOR_KEYS,
     TENSOR_UPDATES,
     TENSOR_VALUES, /* and then the other planes */
     MAX_TENSORS = TENSOR_VALUES + MAX_PLANES
 };
 
+/* The pointers are borrowed, from the variable itself or from the manifest's reader. */
 typedef struct {
-    PsDefinition definition;  /* as declared */
-    char tuned[MAX_SPEC + 1]; /* the optimizer with its settings at the time */
-    bool whole;               /* or only what changed since the parent */
+    const PsDefinition *definition; /* as declared */
+    const PsLayout *layout;
+    const char *tuned; /* the optimizer with the settings that were in force */
+    bool whole;        /* if false, the part has only what changed since its parent */
     uint64_t n_keys, n_elements, n_removed;
-    PsLayout layout;
     uint64_t checksums[MAX_TENSORS];
 } PsSavedVariable;
 
-/* Its tensors are those from the first up to the end. */
+/* The variable has the tensors from saved_first_tensor() up to, not including, saved_end_tensor(). */
 static inline size_t saved_first_tensor(const PsSavedVariable *variable)
 {
     return variable->n_removed ? TENSOR_REMOVED : TENSOR_KEYS;
@@ -34,11 +41,33 @@ static inline size_t saved_first_tensor(const PsSavedVariable *variable)
 
 static inline size_t saved_end_tensor(const PsSavedVariable *variable)
 {
-    return TENSOR_VALUES + variable->layout.n_planes;
+    return TENSOR_VALUES + variable->layout->n_planes;
 }
 
-/* The last part of a tensor's name. */
-const char *saved_tensor_name(const PsSavedVariable *variable, size_t tensor);
+/* The data file has a *region* for the tensors of each element size: 8, 4, 2 and 1 bytes, in this order. So
+ * all tensors are aligned. Within a region they follow the manifest's order. */
+#define N_REGIONS 4
+
+/* A size or an offset for each region. Sums stop at UINT64_MAX, which no file reaches. */
+typedef struct {
+    uint64_t bytes[N_REGIONS];
+} PsRegions;
+
+typedef struct {
+    const char *name; /* what follows the variable's name and a slash */
+    PsDtype dtype;
+    unsigned region;
+    size_t n_dims;
+    int64_t shape[2];
+    uint64_t size; /* in bytes */
+} PsSavedTensor;
+
+PsSavedTensor saved_tensor(const PsSavedVariable *variable, size_t tensor);
+/* Adds the sizes of the variable's tensors to their regions. */
+void regions_add(PsRegions *regions, const PsSavedVariable *variable);
+uint64_t regions_total(const PsRegions *sizes);
+/* Where regions of these sizes begin, if the first begins at `offset`. */
+PsRegions regions_starts(const PsRegions *sizes, uint64_t offset);
 
 typedef struct {
     char *directory; /* that it was read from, or is written to */
@@ -49,25 +78,21 @@ typedef struct {
     uint64_t parent; /* 0 for a full checkpoint */
     char *name;      /* "" if it has none */
     int64_t step;
-    uint64_t n_skipped; /* of those steps, on this shard */
+    uint64_t n_skipped; /* steps that this shard's values lack */
     int64_t time;       /* seconds since 1970 */
-    GHashTable *states; /* rank to GBytes */
-    GArray *variables;  /* of PsSavedVariable, by name */
-    uint64_t file_size, header_size, header_checksum;
+    GHashTable
+        *states; /* a trainer's rank to GBytes; of a manifest that was read, empty until chain_read() */
+    uint64_t file_size, header_size, header_checksum; /* of the data file */
+    PsRegions sizes;                                  /* of the data file's regions */
+    uint64_t checksum;                                /* of the manifest's own file */
 } PsManifest;
 
 PsManifest *manifest_new(const char *job, const char *name);
+/* The copy has no states. */
+PsManifest *manifest_copy(const PsManifest *manifest, const char *directory);
 void manifest_free(PsManifest *manifest);
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(PsManifest, manifest_free)
 
-/* Between two tables like `states`. */
+/* Both tables map ranks to GBytes, as `states` does. */
 void manifest_copy_states(GHashTable *from, GHashTable *to);
-
-/* The result is valid until the next is added. */
-PsSavedVariable *manifest_add_variable(PsManifest *manifest, const PsDefinition *definition,
-                                       const PsLayout *layout);
-
-/* A newer format is PS_PROTOCOL, and damage is PS_CORRUPT. */
-PsStatus manifest_read(const char *directory, PsManifest **manifestp, PsError *error);
-PsStatus manifest_write(const PsManifest *manifest, PsError *error);

@@ -1,6 +1,7 @@
 #include "server/checkpoint/format/safetensors.h"
 
 #include "server/checkpoint/format/json.h"
+#include "server/checkpoint/format/json_print.h"
 
 #define METADATA "__metadata__"
 
@@ -63,14 +64,22 @@ static void append_metadata(GString *header, GHashTable *metadata)
     g_string_append_c(header, '}');
 }
 
+char *safetensors_print_entry(char *at, PsDtype dtype, const int64_t *shape, size_t n_dims, uint64_t offset,
+                              uint64_t size)
+{
+    at = print_string(at, ":{\"dtype\":", dtypes[dtype].tag);
+    at = print_counts(at, ",\"shape\":", shape, n_dims);
+    at = print_count(at, ",\"data_offsets\":[", offset);
+    return print_raw(print_count(at, ",", offset + size), "]}");
+}
+
 static void append_tensor(GString *header, const char *separator, const PsTensorEntry *tensor)
 {
+    char entry[MAX_ENTRY_SIZE];
+    char *end = safetensors_print_entry(entry, tensor->dtype, tensor->shape, tensor->n_dims, tensor->offset,
+                                        tensor->size);
     append_string(header, separator, tensor->name);
-    g_string_append_printf(header, ":{\"dtype\":\"%s\",\"shape\":[", dtypes[tensor->dtype].tag);
-    for (size_t i = 0; i < tensor->n_dims; i++)
-        g_string_append_printf(header, "%s%" PRId64, i ? "," : "", tensor->shape[i]);
-    g_string_append_printf(header, "],\"data_offsets\":[%" PRIu64 ",%" PRIu64 "]}", tensor->offset,
-                           tensor->offset + tensor->size);
+    g_string_append_len(header, entry, end - entry);
 }
 
 /* The text is written directly, since a tree of JSON nodes for millions of tensors would take gigabytes. */

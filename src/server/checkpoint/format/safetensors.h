@@ -1,5 +1,5 @@
 /* The header of a safetensors file: its length in 8 bytes, then JSON that says where each tensor lies in the
- * bytes that follow. Those have no holes. */
+ * bytes that follow. The tensors leave no gaps. */
 #pragma once
 
 #include "common/wire/dtype.h"
@@ -23,6 +23,10 @@ void tensors_add(GArray *tensors, char *name, PsDtype dtype, const int64_t *shap
 /* Sets the offsets, the widest elements first so that all are aligned. Returns the size of all. */
 uint64_t tensors_place(GArray *tensors);
 
+/* Prints what follows a tensor's name in a header, in at most MAX_ENTRY_SIZE bytes, and returns the end. */
+#define MAX_ENTRY_SIZE (128 + 21 * PS_MAX_DIMS)
+char *safetensors_print_entry(char *at, PsDtype dtype, const int64_t *shape, size_t n_dims, uint64_t offset,
+                              uint64_t size);
 /* The header for placed tensors, or NULL if it would pass MAX_HEADER. `metadata` maps strings to strings, or
  * is NULL. */
 GBytes *safetensors_header(const GArray *tensors, GHashTable *metadata);

@@ -129,6 +129,8 @@ void job_empty(PsJob *job, const void *loader, const char *notice)
     pthread_mutex_unlock(&job->lock);
     for (size_t i = 0; i < parts->len; i++)
         part_discard(parts->pdata[i]);
+    g_ptr_array_set_size(parts, 0);
+    pages_trim();
 }
 
 PsStatus job_start_over(PsJob *job, PsError *error)
