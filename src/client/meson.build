@@ -1,13 +1,14 @@
 client_sources = files(
-  'core/bags.c', 'core/call.c', 'core/dialer.c', 'core/finite_check.c', 'core/link.c', 'core/pause.c',
-  'core/schedule.c', 'core/slots.c', 'core/variable.c',
+  'core/bags.c', 'core/call.c', 'core/deadline.c', 'core/dialer.c', 'core/finite_check.c', 'core/link.c',
+  'core/pause.c', 'core/public_struct.c', 'core/schedule.c', 'core/slots.c', 'core/variable.c',
   'transport/combined.c', 'transport/credentials.c', 'transport/faults.c', 'transport/grpc.c', 'transport/rings.c',
   'runtime/callback_threads.c', 'runtime/config.c', 'runtime/driver.c', 'runtime/future.c', 'runtime/runtime.c',
   'runtime/submit.c',
-  'mail/collectives.c', 'mail/handlers.c', 'mail/inbox.c', 'mail/join.c', 'mail/mail.c', 'mail/one_call.c',
-  'mail/outbox.c', 'mail/parcel.c', 'mail/roster.c', 'mail/task.c',
-  'api/attach.c', 'api/calls.c', 'api/checkpoint.c', 'api/checkpoint_list.c', 'api/client.c', 'api/control.c',
-  'api/declare.c', 'api/peers.c', 'api/posts.c', 'api/scan.c', 'api/shard_states.c', 'api/stats.c',
+  'mail/collectives.c', 'mail/handlers.c', 'mail/inbox.c', 'mail/join.c', 'mail/mail.c', 'mail/messages.c',
+  'mail/one_call.c', 'mail/outbox.c', 'mail/parcel.c', 'mail/roster.c', 'mail/task.c',
+  'api/attach.c', 'api/calls.c', 'api/checkpoint.c', 'api/checkpoint_list.c', 'api/client.c', 'api/connect.c',
+  'api/control.c', 'api/declare.c', 'api/futures.c', 'api/group.c', 'api/list.c', 'api/parcels.c', 'api/peers.c',
+  'api/requests.c', 'api/scan.c', 'api/shard_states.c', 'api/stats.c',
 )
 
 client_code = static_library('client', client_sources, dependencies: common, c_args: vectorise,

@@ -268,7 +268,7 @@ static void *host_dial(PsTransport *transport, const char *address, PsChannelOwn
     PsNetwork *network = host->network;
     PsConnection *connection = world_allocate(network->world, sizeof *connection);
     *connection = (PsConnection){host, network, (uint32_t)g_ascii_digit_value(*address), owner};
-    connection->client = host->client->schedule.callers[0].client;
+    connection->client = host->client->runtime.schedule.callers[0].client;
     connection->exchange = exchange_new(network->shards[connection->shard]->clients,
                                         (PsOrigin){TRANSPORT_GRPC}, wake_exchange, connection);
     g_ptr_array_add(network->connections, connection);
@@ -320,7 +320,7 @@ static void host_wait(PsTransport *transport, PsTime timeout, bool eager)
     PsHost *host = (PsHost *)transport;
     if (host->congested)
         timeout = MIN(timeout, host->network->plan->latency);
-    bool dying = host->process->killed && host->client->schedule.fate.status == PS_OK;
+    bool dying = host->process->killed && host->client->runtime.schedule.fatal.status == PS_OK;
     process_sleep(host->process, host_now(transport) + (host->inbox.length || dying ? 0 : MAX(timeout, 0)));
 }
 
@@ -344,7 +344,7 @@ static void host_dispatch(PsTransport *transport)
         }
     }
     if (host->process->killed)
-        schedule_leave(&host->client->schedule, &(PsError){PS_MISUSE, "killed"});
+        schedule_leave(&host->client->runtime.schedule, &(PsError){PS_MISUSE, "killed"});
 }
 
 static void host_kick(PsTransport *transport)
@@ -365,8 +365,9 @@ static bool is_killed(const void *process)
 void host_compute(PsHost *host, PsTime longest)
 {
     PsWorld *world = host->network->world;
-    LOCK(&host->client->lock);
-    client_await(host->client, is_killed, host->process, world->now + world_between(world, 0, longest));
+    LOCK(&host->client->runtime.lock);
+    runtime_await(&host->client->runtime, is_killed, host->process,
+                  world->now + world_between(world, 0, longest));
 }
 
 void host_init(PsHost *host, PsNetwork *network, PsProcess *process)

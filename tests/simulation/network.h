@@ -5,7 +5,7 @@
  * Each lane is a connection of its own, so lanes overtake each other. */
 #pragma once
 
-#include "client/api/client.h"
+#include "client/api/attach.h"
 #include "server/frontend/service.h"
 #include "simulation/disks.h"
 #include "simulation/plan.h"

@@ -2,19 +2,19 @@
 
 #define MAX_RECOVERIES 3
 
-static PsTrainer *trainer_of(const PsClient *client)
+static PsTrainer *trainer_of(const PsRuntime *runtime)
 {
-    return ((PsHost *)client->transport)->process->object;
+    return ((PsHost *)runtime->transport)->process->object;
 }
 
-/* Stands between the schedule and the client, to see a call's outcome at the moment when it has one. */
-static void on_report(void *client, PsCall *call, const PsError *error)
+/* Stands between the schedule and the runtime, to see a call's outcome at the moment when it has one. */
+static void on_report(void *runtime, PsCall *call, const PsError *error)
 {
-    PsTrainer *trainer = trainer_of(client);
+    PsTrainer *trainer = trainer_of(runtime);
     if (call->future && call->future->userdata)
         ledger_complete(trainer->ledger, call->future->userdata, call->step, error ? error->status : PS_OK,
                         error ? error->message : "");
-    trainer->report(client, call, error);
+    trainer->report(runtime, call, error);
 }
 
 static PsStatus submit(PsTrainer *trainer, PsNote *call, const PsCallOptions *options)
@@ -189,8 +189,8 @@ static PsStatus connect_trainer(PsTrainer *trainer, PsError *error)
     options.mode = mode.text;
     options.quorum = trainer->closer ? 0 : (int)plan->rules.quorum;
     TRY(client_new(&options, &trainer->host.transport, &trainer->host.client, error));
-    trainer->report = trainer->host.client->schedule.report;
-    trainer->host.client->schedule.report = on_report;
+    trainer->report = trainer->host.client->runtime.schedule.report;
+    trainer->host.client->runtime.schedule.report = on_report;
     return client_join(trainer->host.client, error);
 }
 

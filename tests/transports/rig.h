@@ -2,7 +2,9 @@
  * contract in client/core/transport.h. A failure ends the test. It belongs to the main thread. */
 #pragma once
 
-#include "client/core/transport.h"
+#include "client/transport/combined.h"
+#include "client/transport/grpc.h"
+#include "client/transport/rings.h"
 #include "common/wire/frame.h"
 #include "common/wire/transports.h"
 #include "support/cluster.h"

@@ -11,9 +11,9 @@
 static const PsWay ways[] = {
     {"grpc", transport_grpc_new, TRANSPORT_GRPC},
     {"shm", NULL, TRANSPORT_SHM},
-    {"grpc_beside_shm", switchboard_new, TRANSPORT_GRPC, true},
-    {"shm_beside_grpc", switchboard_new, TRANSPORT_SHM, true},
-    {"mpi", switchboard_new, TRANSPORT_MPI},
+    {"grpc_beside_shm", transport_combined_new, TRANSPORT_GRPC, true},
+    {"shm_beside_grpc", transport_combined_new, TRANSPORT_SHM, true},
+    {"mpi", transport_combined_new, TRANSPORT_MPI},
 };
 
 static void add(const char *name, const PsWay *way, bool has_faults, void (*test)(void))

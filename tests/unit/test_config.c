@@ -1,4 +1,5 @@
 /* A client's settings from its options, the environment and the launcher. Nothing here connects. */
+#include "client/core/public_struct.h"
 #include "client/runtime/config.h"
 #include "support/harness.h"
 
@@ -116,6 +117,6 @@ TEST(a_struct_from_an_older_header_gets_defaults_and_one_from_a_newer_is_refused
     CHECK_CONTAINS(error.message, "newer psclient.h");
 
     PsStats theirs = {offsetof(PsStats, idle_threads), 0, 0, 77};
-    CHECK_INT(config_write_struct(&theirs, &(PsStats){sizeof(PsStats), 1, 2, 3}, "PsStats", &error), PS_OK);
+    CHECK_INT(public_struct_write(&theirs, &(PsStats){sizeof(PsStats), 1, 2, 3}, "PsStats", &error), PS_OK);
     CHECK(theirs.callback_threads == 2 && theirs.idle_threads == 77);
 }

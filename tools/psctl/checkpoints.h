@@ -1,7 +1,7 @@
 /* What the commands about checkpoints share. */
 #pragma once
 
-#include "client/api/checkpoint.h"
+#include "client/api/checkpoint_list.h"
 #include "psctl/command.h"
 
 /* Connects without attaching, since these commands also mend a job that nobody can attach to, and finds the

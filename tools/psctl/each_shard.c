@@ -13,19 +13,19 @@ PsStatus each_shard_ask(PsClient *client, PsOp op, const void *request,
     uint32_t n_shards = client->n_shards;
     *answers = (PsShardAnswers){g_ptr_array_new_with_free_func(message_free), g_new0(PsError, n_shards)};
     g_ptr_array_set_size(answers->messages, (int)n_shards);
-    g_autofree PsQuestion *questions = g_new0(PsQuestion, n_shards);
+    g_autofree PsPendingAsk *pending = g_new0(PsPendingAsk, n_shards);
     for (uint32_t shard = 0; shard < n_shards; shard++) {
         if (skipped && skipped[shard])
             continue;
         PsCall *call = call_new_control(op, shard, shard + 1, request);
-        call->loose = true;
-        client_pose(client, call, client_deadline(client), &questions[shard], &answers->failures[shard]);
+        call->unordered = true;
+        client_ask_begin(client, call, client_deadline(client), &pending[shard], &answers->failures[shard]);
     }
     PsStatus status = PS_OK;
     for (uint32_t shard = 0; shard < n_shards; shard++) {
         g_autoptr(GPtrArray) heard = NULL;
         PsError *failure = &answers->failures[shard];
-        if (questions[shard].packed && client_hear(client, &questions[shard], type, &heard, failure) == PS_OK)
+        if (pending[shard].packed && client_ask_end(client, &pending[shard], type, &heard, failure) == PS_OK)
             answers->messages->pdata[shard] = g_steal_pointer(&heard->pdata[shard]);
         if (status == PS_OK && failure->status != PS_OK)
             status = (*error = *failure).status;

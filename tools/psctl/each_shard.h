@@ -1,7 +1,7 @@
 /* Asks every shard by itself, so that one that fails or is silent does not hide the others' answers. */
 #pragma once
 
-#include "client/api/client.h"
+#include "client/api/control.h"
 
 /* By shard. Each shard that was asked has a message or a failure. */
 typedef struct PsShardAnswers {

@@ -2,6 +2,7 @@
 #include <math.h>
 #include <stdio.h>
 
+#include "client/api/declare.h"
 #include "psctl/command.h"
 #include "psctl/import_review.h"
 #include "psctl/loader.h"

@@ -2,7 +2,7 @@
  * plan changes nothing in the job. One thread. */
 #pragma once
 
-#include "client/api/client.h"
+#include "client/api/control.h"
 #include "psctl/model_reader.h"
 
 /* One variable that the file sets. */

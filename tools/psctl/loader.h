@@ -2,7 +2,7 @@
  */
 #pragma once
 
-#include "client/api/client.h"
+#include "client/api/control.h"
 #include "common/wire/batch.h"
 
 PsStatus loader_write(PsVariable *variable, const PsBatch *batch, PsError *error);

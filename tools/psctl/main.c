@@ -3,6 +3,7 @@
 #include <locale.h>
 #include <stdio.h>
 
+#include "client/api/attach.h"
 #include "client/api/shard_states.h"
 #include "common/wire/grpc_glue.h"
 #include "psctl/command.h"
@@ -58,17 +59,18 @@ PsStatus invocation_reach_each(PsInvocation *invocation, PsShardAnswers *statuse
     PsStatus status =
         each_shard_ask(client, OP_STATUS, NULL, &ps__v1__status_reply__descriptor, NULL, statuses, error);
     end_connecting(invocation);
-    LOCK(&client->lock);
-    if (client->schedule.fate.status == PS_OK)
+    LOCK(&client->runtime.lock);
+    if (client->runtime.schedule.fatal.status == PS_OK)
         return status;
     each_shard_clear(statuses);
-    return (*error = client->schedule.fate).status;
+    return (*error = client->runtime.schedule.fatal).status;
 }
 
 void invocation_warn_if_mixed(PsInvocation *invocation)
 {
     PsError mixed;
-    if (invocation->client->n_shards > 1 && survey_check_in_step(invocation->client, &mixed) == PS_CONFLICT)
+    if (invocation->client->n_shards > 1 &&
+        shard_states_check_in_step(invocation->client, &mixed) == PS_CONFLICT)
         fprintf(stderr, "psctl: warning: %s\n", mixed.message);
 }
 

@@ -1,6 +1,7 @@
 /* psctl restore: from the shards' own disks, or from directories that psctl reads. */
 #include <stdio.h>
 
+#include "client/api/declare.h"
 #include "psctl/checkpoints.h"
 #include "psctl/loader.h"
 #include "psctl/output.h"

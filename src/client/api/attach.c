@@ -1,55 +1,46 @@
-/* Joining a job and leaving it: ps_connect(), ps_recover(), ps_complete() and ps_close().
- *
- * Shards never talk to each other, so a client carries shard 0's decisions to the rest, in three rounds. It
- * surveys all, so that a trained one stops an empty shard 0 from making the job anew. It asks shard 0, which
- * decides the identity, the run and the rank. It tells the others, which create the job only if shard 0 had
- * not trained it. */
+#include "client/api/attach.h"
+
 #include "client/api/shard_states.h"
 
-static void take_place(PsClient *client, const Ps__V1__Attachment *first, const GPtrArray *others,
-                       bool is_trainer)
+static void adopt_answers(PsClient *client, const Ps__V1__Attachment *first, const GPtrArray *others,
+                          bool is_trainer)
 {
-    LOCK(&client->lock);
+    LOCK(&client->runtime.lock);
     client->attached = true;
     if (!is_trainer)
         return;
-    PsSchedule *schedule = &client->schedule;
+    PsSchedule *schedule = &client->runtime.schedule;
     client->rank = first->rank;
-    schedule->is_trainer = schedule->fate.status == PS_OK;
+    schedule->is_trainer = schedule->fatal.status == PS_OK;
     for (uint32_t shard = 0; shard < others->len; shard++) {
         const Ps__V1__Attachment *answer = shard ? others->pdata[shard] : first;
         schedule->step = MAX(schedule->step, answer->step);
         schedule->barriers = MAX(schedule->barriers, answer->barriers);
     }
-    client->checkpoint_step = schedule->step;
-    client->checkpoint_time = driver_now(&client->driver);
-    driver_hurry(&client->driver); /* from now on there is a lease to keep */
+    client->periodic.step = schedule->step;
+    client->periodic.time = runtime_now(&client->runtime);
+    driver_hurry(&client->runtime.driver); /* from now on there is a lease to keep */
 }
 
-static void open_mail(PsClient *client)
+void client_open_mail(PsClient *client)
 {
-    LOCK(&client->lock);
-    if (!client->schedule.is_trainer)
+    LOCK(&client->runtime.lock);
+    if (!client->runtime.schedule.is_trainer)
         return;
-    mail_open(&client->mail, driver_now(&client->driver));
-    driver_hurry(&client->driver);
+    mail_open(&client->mail, (uint32_t)client->rank);
+    join_init(&client->join, &client->mail);
+    driver_hurry(&client->runtime.driver);
 }
 
-static PsStatus close_mail(PsClient *client, bool all, PsError *error)
-{
-    LOCK(&client->lock);
-    return mail_close(&client->mail, all, error);
-}
-
-/* Asks shard 0, until it has heard of the shards as they are. */
+/* Asks shard 0, and again for as long as it says that the states in the request are out of date. */
 static PsStatus ask_first(PsClient *client, const Ps__V1__Attach *asked, PsRecovery recovery,
                           uint32_t *trainedp, GPtrArray **firstsp, PsError *error)
 {
     for (bool again = true; again;) {
         Ps__V1__Attach request = *asked;
         g_clear_pointer(firstsp, g_ptr_array_unref);
-        TRY(survey_take(client, recovery, &request, trainedp, error));
-        TRY(survey_ask(client, 0, 1, &request, firstsp, error));
+        TRY(shard_states_fill_request(client, recovery, &request, trainedp, error));
+        TRY(shard_states_ask(client, 0, 1, &request, firstsp, error));
         again = ((const Ps__V1__Attachment *)(*firstsp)->pdata[0])->again;
     }
     return PS_OK;
@@ -63,7 +54,7 @@ static PsStatus attach(PsClient *client, Ps__V1__Attach request, PsRecovery reco
     TRY(ask_first(client, &request, recovery, &trained, &firsts, error));
     const Ps__V1__Attachment *first = firsts->pdata[0];
     if (!first->identity)
-        return trained ? survey_report_empty(client, 0, trained, error) : PS_OK;
+        return trained ? shard_states_report_empty(client, 0, trained, error) : PS_OK;
 
     if (request.rules && recovery == (first->rolled_back ? PS_CONTINUE : PS_ROLL_BACK) &&
         (first->rolled_back || first->continues))
@@ -81,17 +72,17 @@ static PsStatus attach(PsClient *client, Ps__V1__Attach request, PsRecovery reco
     request.gone = first->gone;
     request.n_gone = first->n_gone;
     request.opened = first->opened;
-    TRY(survey_ask(client, 1, n_shards, &request, &others, error));
+    TRY(shard_states_ask(client, 1, n_shards, &request, &others, error));
     for (uint32_t shard = 1; shard < n_shards; shard++)
         if (!((const Ps__V1__Attachment *)others->pdata[shard])->identity)
-            return first->trained ? survey_report_empty(client, shard, 0, error) : PS_OK;
-    take_place(client, first, others, request.rules != NULL);
+            return first->trained ? shard_states_report_empty(client, shard, 0, error) : PS_OK;
+    adopt_answers(client, first, others, request.rules != NULL);
     return PS_OK;
 }
 
 static bool is_attached(PsClient *client)
 {
-    LOCK(&client->lock);
+    LOCK(&client->runtime.lock);
     return client->attached;
 }
 
@@ -129,125 +120,11 @@ static PsStatus join(PsClient *client, const GArray *gone, PsRecovery recovery, 
 PsStatus client_join(PsClient *client, PsError *error)
 {
     TRY(join(client, NULL, PS_UNDECIDED, error));
-    open_mail(client);
+    client_open_mail(client);
     return PS_OK;
 }
 
-static PsStatus connect_client(const PsOptions *options, PsClient **clientp, PsError *error)
+PsStatus client_rejoin(PsClient *client, const GArray *gone, PsRecovery recovery, PsError *error)
 {
-    REQUIRE(clientp);
-    PsClient *client = NULL;
-    TRY(client_new(options, NULL, &client, error));
-    if (client_join(client, error) != PS_OK) {
-        client_free(client);
-        return error->status;
-    }
-    *clientp = client;
-    return PS_OK;
-}
-
-PsStatus ps_connect(const PsOptions *options, PsClient **clientp)
-{
-    PsError error;
-    return api_return(connect_client(options, clientp, &error), &error);
-}
-
-static bool has_fate(PsClient *client)
-{
-    LOCK(&client->lock);
-    return client->schedule.fate.status != PS_OK;
-}
-
-/* Returns the ranks that had left the old run. */
-static GArray *start_afresh(PsClient *client)
-{
-    LOCK(&client->lock);
-    driver_await_idle(&client->driver);
-    GArray *gone = g_array_copy(client->schedule.links[0].gone);
-    schedule_restart(&client->schedule);
-    client->attached = false;
-    return gone;
-}
-
-static PsStatus recover(PsClient *client, PsRecovery recovery, PsError *error)
-{
-    TRY(client_check_may_wait(client, "ps_recover", error));
-    if (recovery < PS_CONTINUE || recovery > PS_ROLL_BACK_IF_NEEDED)
-        return error_set(error, PS_INVALID,
-                         "recover with PS_CONTINUE or PS_ROLL_BACK, or PS_ROLL_BACK_IF_NEEDED");
-    client_wait(client, true, error);
-    TRY(client_check_interrupt(error));
-    /* A client that has made no call since a restart or a restore has yet to hear of it. */
-    g_autoptr(GPtrArray) looks = NULL;
-    PsStatus status = survey_look(client, &looks, error);
-    if (!has_fate(client))
-        return status;
-    TRY(close_mail(client, true, error));
-    g_autoptr(GArray) gone = start_afresh(client);
-    if (join(client, gone, recovery, error) == PS_OK && client_reopen(client, error) == PS_OK) {
-        open_mail(client);
-        return PS_OK;
-    }
-    LOCK(&client->lock);
-    g_array_append_vals(g_array_set_size(client->schedule.links[0].gone, 0), gone->data, gone->len);
-    schedule_leave(&client->schedule, error);
-    return error->status;
-}
-
-PsStatus ps_recover(PsClient *client, PsRecovery recovery)
-{
-    PsError error;
-    return api_return(recover(client, recovery, &error), &error);
-}
-
-static PsStatus complete(PsClient *client, PsError *error)
-{
-    TRY(client_check_may_wait(client, "ps_complete", error));
-    TRY(close_mail(client, false, error));
-    PsError earlier;
-    PsStatus waited = client_wait(client, false, &earlier);
-    TRY(client_check_interrupt(error));
-    /* Shard 0 comes last, since the next run may begin once it has heard from everybody. */
-    PsTime deadline = client_deadline(client);
-    TRY(client_run(client, call_new_control(OP_COMPLETE, 1, client->n_shards, NULL), deadline, error));
-    TRY(client_run(client, call_new_control(OP_COMPLETE, 0, 1, NULL), deadline, error));
-    LOCK(&client->lock);
-    bool forgot_step = schedule_holds_gradients(&client->schedule);
-    client->schedule.is_trainer = false;
-    client->completed = true;
-    if (waited == PS_OK && forgot_step)
-        return error_set(
-            error, PS_MISUSE,
-            "this trainer has completed, but no step followed its last gradients, so they were dropped; "
-            "in a sync run, end each batch with a step");
-    return waited == PS_OK ? PS_OK : (*error = earlier).status;
-}
-
-PsStatus ps_complete(PsClient *client)
-{
-    PsError error;
-    return api_return(complete(client, &error), &error);
-}
-
-/* Fails the calls that an interrupted wait has left, and lets their callbacks and the handlers return. */
-static void abandon(PsClient *client)
-{
-    LOCK(&client->lock);
-    PsError error;
-    error_format(&error, PS_CANCELLED, "the client was closed");
-    schedule_leave(&client->schedule, &error);
-    mail_drain(&client->mail);
-}
-
-PsStatus ps_close(PsClient *client)
-{
-    PsError error;
-    if (!client)
-        return PS_OK;
-    if (client_check_may_wait(client, "ps_close", &error) != PS_OK)
-        return api_return(error.status, &error);
-    PsStatus status = close_mail(client, true, &error) ?: client_wait(client, true, &error);
-    abandon(client);
-    client_free(client);
-    return api_return(status, &error);
+    return join(client, gone, recovery, error);
 }

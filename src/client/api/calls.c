@@ -1,5 +1,7 @@
-/* The public functions that make calls, and ps_wait(). */
+/* The public functions that make one call, from ps_get() to ps_barrier(), and ps_wait(). */
 #include "client/api/checkpoint.h"
+#include "client/core/public_struct.h"
+#include "client/runtime/submit.h"
 
 /* A call's arguments, of which each kind uses some. */
 typedef struct {
@@ -14,31 +16,31 @@ typedef struct {
     const PsBags *bags;
 } PsArguments;
 
-static PsStatus build_dense(const PsArguments *request, PsCall **callp, PsError *error)
+static PsStatus build_dense(const PsArguments *arguments, PsCall **callp, PsError *error)
 {
-    PsVariable *variable = request->variable;
-    if (request->count && !request->values)
+    PsVariable *variable = arguments->variable;
+    if (arguments->count && !arguments->values)
         return error_set(error, PS_INVALID, "a buffer is NULL");
-    if (request->count != variable->n_elements)
+    if (arguments->count != variable->n_elements)
         return error_set(error, PS_INVALID, "it has %zu elements, not %zu", variable->n_elements,
-                         request->count);
-    if (request->op == OP_SEND && !variable->trainable)
+                         arguments->count);
+    if (arguments->op == OP_SEND && !variable->trainable)
         return error_set(
             error, PS_INVALID,
             "it has no optimizer, so it takes no gradients; assign to it instead, or open it again if "
             "it has been altered");
-    *callp = call_new_dense(request->op, variable, (void *)request->values);
+    *callp = call_new_dense(arguments->op, variable, (void *)arguments->values);
     return PS_OK;
 }
 
 /* `bags` is NULL if the call has none. */
-static PsStatus build_rows(const PsArguments *request, const int64_t *ids, size_t n_ids, const PsBags *bags,
+static PsStatus build_rows(const PsArguments *arguments, const int64_t *ids, size_t n_ids, const PsBags *bags,
                            const PsCallOptions *options, PsCall **callp, PsError *error)
 {
-    PsVariable *table = request->variable;
-    bool reads = request->op == OP_PREFETCH,
-         needs_values = request->op != OP_DELETE_ROWS && (bags ? bags->n_bags : n_ids);
-    if ((n_ids && !ids) || (needs_values && !request->values))
+    PsVariable *table = arguments->variable;
+    bool reads = arguments->op == OP_PREFETCH,
+         needs_values = arguments->op != OP_DELETE_ROWS && (bags ? bags->n_bags : n_ids);
+    if ((n_ids && !ids) || (needs_values && !arguments->values))
         return error_set(error, PS_INVALID, "a buffer is NULL");
     g_autofree PsRowPlan *plan = NULL;
     PsBagPlan *bag_plan = NULL;
@@ -46,46 +48,46 @@ static PsStatus build_rows(const PsArguments *request, const int64_t *ids, size_
     if (bags)
         TRY(bag_plan_new(bags, plan, plan->starts[table->n_shards], reads, &bag_plan, error));
     PsCall *call = *callp =
-        call_new_rows(request->op, table, g_steal_pointer(&plan), (void *)request->values);
+        call_new_rows(arguments->op, table, g_steal_pointer(&plan), (void *)arguments->values);
     call->bags = bag_plan;
-    call->weight += bag_plan ? bag_plan->size : 0;
+    call->queued_size += bag_plan ? bag_plan->size : 0;
     call->found = reads ? options->found : NULL;
     call->flags |= (call->found ? RECORD_FOUND : 0) | (reads && options->zeros ? RECORD_ZEROS : 0);
     return PS_OK;
 }
 
-static PsStatus build_data(const PsArguments *request, const PsCallOptions *options, PsCall **callp,
+static PsStatus build_data(const PsArguments *arguments, const PsCallOptions *options, PsCall **callp,
                            PsError *error)
 {
-    PsVariable *variable = request->variable;
-    bool rows = ops[request->op].rows;
+    PsVariable *variable = arguments->variable;
+    bool rows = ops[arguments->op].rows;
     if (rows != (variable->width > 0))
         return definition_check_kind(&variable->description->definition, rows, error);
     if (!rows)
-        return build_dense(request, callp, error);
-    if (!request->pooled)
-        return build_rows(request, request->ids, request->count, NULL, options, callp, error);
+        return build_dense(arguments, callp, error);
+    if (!arguments->pooled)
+        return build_rows(arguments, arguments->ids, arguments->count, NULL, options, callp, error);
     PsBags bags = PS_BAGS_INIT;
-    if (!request->bags)
+    if (!arguments->bags)
         return error_set(error, PS_INVALID, "the bags are NULL");
-    TRY(config_read_struct(&bags, request->bags, "PsBags", error));
-    return build_rows(request, bags.ids, bags.n_ids, &bags, options, callp, error);
+    TRY(public_struct_read(&bags, arguments->bags, "PsBags", error));
+    return build_rows(arguments, bags.ids, bags.n_ids, &bags, options, callp, error);
 }
 
-static PsStatus build_tune(const PsArguments *request, PsCall **callp, PsError *error)
+static PsStatus build_tune(const PsArguments *arguments, PsCall **callp, PsError *error)
 {
-    if (!request->settings || strlen(request->settings) > MAX_SPEC ||
-        !g_utf8_validate(request->settings, -1, NULL))
+    if (!arguments->settings || strlen(arguments->settings) > MAX_SPEC ||
+        !g_utf8_validate(arguments->settings, -1, NULL))
         return error_set(error, PS_INVALID, "the settings are at most %d bytes of UTF-8", MAX_SPEC);
     Ps__V1__Tune message = PS__V1__TUNE__INIT;
-    message.settings = (char *)request->settings;
-    *callp = call_new_control(OP_TUNE, 0, request->client->n_shards, &message);
-    (*callp)->variable = request->variable;
-    (*callp)->number = request->variable->number;
+    message.settings = (char *)arguments->settings;
+    *callp = call_new_control(OP_TUNE, 0, arguments->client->n_shards, &message);
+    (*callp)->variable = arguments->variable;
+    (*callp)->number = arguments->variable->number;
     return PS_OK;
 }
 
-static PsStatus build_step(const PsArguments *request, const PsCallOptions *options, PsCall **callp,
+static PsStatus build_step(const PsArguments *arguments, const PsCallOptions *options, PsCall **callp,
                            PsError *error)
 {
     TRY(rules_check_step(options->weight, options->state_size, error));
@@ -98,112 +100,135 @@ static PsStatus build_step(const PsArguments *request, const PsCallOptions *opti
         message.stateful_case = PS__V1__STEP__STATEFUL_STATE;
         message.state = (ProtobufCBinaryData){options->state_size, (uint8_t *)options->state};
     }
-    *callp = call_new_control(OP_STEP, 0, request->client->n_shards, &message);
+    *callp = call_new_control(OP_STEP, 0, arguments->client->n_shards, &message);
     (*callp)->flags = options->skip ? RECORD_SKIP : 0;
     return PS_OK;
 }
 
-static PsStatus build(const PsArguments *request, PsCallOptions *options, const PsCallOptions *given,
+static PsStatus build(const PsArguments *arguments, PsCallOptions *options, const PsCallOptions *given,
                       PsCall **callp, PsError *error)
 {
     TRY(client_read_options(options, given, error));
-    if (request->op == OP_TUNE)
-        return build_tune(request, callp, error);
-    if (request->variable)
-        return build_data(request, options, callp, error);
-    if (request->op == OP_STEP)
-        return build_step(request, options, callp, error);
-    *callp = call_new_control(request->op, 0, request->client->n_shards, NULL);
+    if (arguments->op == OP_TUNE)
+        return build_tune(arguments, callp, error);
+    if (arguments->variable)
+        return build_data(arguments, options, callp, error);
+    if (arguments->op == OP_STEP)
+        return build_step(arguments, options, callp, error);
+    *callp = call_new_control(arguments->op, 0, arguments->client->n_shards, NULL);
     return PS_OK;
 }
 
-static PsStatus make(PsArguments *request, const PsCallOptions *given, PsError *error)
+static PsStatus submit(PsRuntime *runtime, PsCall *call, const PsCallOptions *options, PsError *error)
 {
-    PsVariable *variable = request->variable;
-    if (ops[request->op].on_variable) {
+    PsTime now = runtime_now(runtime);
+    call->timeout = runtime_timeout(runtime, options->timeout);
+    call->deadline = time_after(now, call->timeout);
+    return submit_call(runtime, call, options, now, error);
+}
+
+static PsStatus make(PsArguments *arguments, const PsCallOptions *given, PsError *error)
+{
+    PsVariable *variable = arguments->variable;
+    if (ops[arguments->op].on_variable) {
         REQUIRE(variable);
-        request->client = variable->client;
+        arguments->client = variable->client;
     }
-    PsClient *client = request->client;
+    PsClient *client = arguments->client;
     REQUIRE(client);
     TRY(client_check(client, error));
 
     PsCallOptions options = PS_CALL_OPTIONS_INIT;
     PsCall *call = NULL;
-    PsStatus status = build(request, &options, given, &call, error);
+    PsStatus status = build(arguments, &options, given, &call, error);
     if (status == PS_OK)
-        status = client_submit(client, call, &options, error);
+        status = submit(&client->runtime, call, &options, error);
     else if (variable)
-        error_prefix(error, "%s '%s'", ops[request->op].name, variable->name);
+        error_prefix(error, "%s '%s'", ops[arguments->op].name, variable->name);
     if (status != PS_OK)
-        client_refuse(client, ops[request->op].gradient ? variable : NULL, error);
+        runtime_refuse(&client->runtime, ops[arguments->op].gradient ? variable : NULL, error);
     return status;
 }
 
-static PsStatus make_call(PsArguments request, const PsCallOptions *options)
+static PsStatus make_call(PsArguments *arguments, const PsCallOptions *options)
 {
     PsError error;
-    return api_return(make(&request, options, &error), &error);
+    return api_return(make(arguments, options, &error), &error);
 }
 
 PsStatus ps_get(PsVariable *variable, void *values, size_t count, const PsCallOptions *options)
 {
-    return make_call((PsArguments){OP_GET, NULL, variable, values, count}, options);
+    PsArguments arguments = {.op = OP_GET, .variable = variable, .values = values, .count = count};
+    return make_call(&arguments, options);
 }
 
 PsStatus ps_send(PsVariable *variable, const float *gradient, size_t count, const PsCallOptions *options)
 {
-    return make_call((PsArguments){OP_SEND, NULL, variable, gradient, count}, options);
+    PsArguments arguments = {.op = OP_SEND, .variable = variable, .values = gradient, .count = count};
+    return make_call(&arguments, options);
 }
 
 PsStatus ps_assign(PsVariable *variable, const void *values, size_t count, const PsCallOptions *options)
 {
-    return make_call((PsArguments){OP_ASSIGN, NULL, variable, values, count}, options);
+    PsArguments arguments = {.op = OP_ASSIGN, .variable = variable, .values = values, .count = count};
+    return make_call(&arguments, options);
 }
 
 PsStatus ps_prefetch(PsVariable *table, const int64_t *ids, size_t n_ids, float *rows,
                      const PsCallOptions *options)
 {
-    return make_call((PsArguments){OP_PREFETCH, NULL, table, rows, n_ids, ids}, options);
+    PsArguments arguments = {
+        .op = OP_PREFETCH, .variable = table, .values = rows, .count = n_ids, .ids = ids};
+    return make_call(&arguments, options);
 }
 
 PsStatus ps_send_rows(PsVariable *table, const int64_t *ids, size_t n_ids, const float *gradients,
                       const PsCallOptions *options)
 {
-    return make_call((PsArguments){OP_SEND_ROWS, NULL, table, gradients, n_ids, ids}, options);
+    PsArguments arguments = {
+        .op = OP_SEND_ROWS, .variable = table, .values = gradients, .count = n_ids, .ids = ids};
+    return make_call(&arguments, options);
 }
 
 PsStatus ps_assign_rows(PsVariable *table, const int64_t *ids, size_t n_ids, const float *rows,
                         const PsCallOptions *options)
 {
-    return make_call((PsArguments){OP_ASSIGN_ROWS, NULL, table, rows, n_ids, ids}, options);
+    PsArguments arguments = {
+        .op = OP_ASSIGN_ROWS, .variable = table, .values = rows, .count = n_ids, .ids = ids};
+    return make_call(&arguments, options);
 }
 
 PsStatus ps_delete_rows(PsVariable *table, const int64_t *ids, size_t n_ids, const PsCallOptions *options)
 {
-    return make_call((PsArguments){OP_DELETE_ROWS, NULL, table, NULL, n_ids, ids}, options);
+    PsArguments arguments = {.op = OP_DELETE_ROWS, .variable = table, .count = n_ids, .ids = ids};
+    return make_call(&arguments, options);
 }
 
 PsStatus ps_prefetch_bags(PsVariable *table, const PsBags *bags, float *pooled, const PsCallOptions *options)
 {
-    return make_call((PsArguments){OP_PREFETCH, NULL, table, pooled, .pooled = true, .bags = bags}, options);
+    PsArguments arguments = {
+        .op = OP_PREFETCH, .variable = table, .values = pooled, .pooled = true, .bags = bags};
+    return make_call(&arguments, options);
 }
 
 PsStatus ps_send_bags(PsVariable *table, const PsBags *bags, const float *gradients,
                       const PsCallOptions *options)
 {
-    return make_call((PsArguments){OP_SEND_ROWS, NULL, table, gradients, .pooled = true, .bags = bags},
-                     options);
+    PsArguments arguments = {
+        .op = OP_SEND_ROWS, .variable = table, .values = gradients, .pooled = true, .bags = bags};
+    return make_call(&arguments, options);
 }
 
 PsStatus ps_tune(PsVariable *variable, const char *settings, const PsCallOptions *options)
 {
-    return make_call((PsArguments){OP_TUNE, NULL, variable, .settings = settings}, options);
+    PsArguments arguments = {.op = OP_TUNE, .variable = variable, .settings = settings};
+    return make_call(&arguments, options);
 }
 
 PsStatus ps_step(PsClient *client, const PsCallOptions *options)
 {
-    PsStatus status = make_call((PsArguments){OP_STEP, client}, options);
+    PsArguments arguments = {.op = OP_STEP, .client = client};
+    PsStatus status = make_call(&arguments, options);
     if (status == PS_OK)
         checkpoint_if_due(client);
     return status;
@@ -211,12 +236,13 @@ PsStatus ps_step(PsClient *client, const PsCallOptions *options)
 
 PsStatus ps_barrier(PsClient *client, const PsCallOptions *options)
 {
-    return make_call((PsArguments){OP_BARRIER, client}, options);
+    PsArguments arguments = {.op = OP_BARRIER, .client = client};
+    return make_call(&arguments, options);
 }
 
 PsStatus ps_wait(PsClient *client)
 {
     PsError error;
     PsStatus status = client_check_may_wait(client, "ps_wait", &error);
-    return api_return(status == PS_OK ? client_wait(client, false, &error) : status, &error);
+    return api_return(status == PS_OK ? runtime_wait(&client->runtime, false, &error) : status, &error);
 }

@@ -1,8 +1,6 @@
 #include "client/api/checkpoint.h"
 
-#include "common/base/thread.h"
-
-#define RENEWAL (3 * SECOND)             /* of the shards' holds, which last ten */
+#define RENEWAL (3 * SECOND)             /* of the shards' holds, which lapse after 10 s */
 #define MAX_BACK_OFF (200 * MILLISECOND) /* before asking again, when another checkpoint is under way */
 
 /* A checkpoint that is being taken. */
@@ -11,11 +9,11 @@ typedef struct {
     Ps__V1__CheckpointRequest request;
     char name[MAX_NAME + 1];
     PsTime began, timeout, deadline;
-    bool patient; /* as in PsCall; otherwise the deadline is for all phases together */
-    PsQuestion prepared;
+    bool timeout_slides; /* as in PsCall; otherwise the deadline is for all phases together */
+    PsPendingAsk prepared;
     PsFuture *future;
     bool periodic;
-} PsTaking;
+} PsCheckpointing;
 
 static PsCall *call_for(const PsClient *client, const Ps__V1__CheckpointRequest *request)
 {
@@ -33,78 +31,82 @@ PsStatus checkpoint_ask(PsClient *client, Ps__V1__CheckpointRequest__Phase phase
                       &ps__v1__checkpoint_reply__descriptor, repliesp, error);
 }
 
-static PsCall *call_of_phase(PsTaking *taking, Ps__V1__CheckpointRequest__Phase phase)
+static PsCall *call_of_phase(PsCheckpointing *checkpoint, Ps__V1__CheckpointRequest__Phase phase)
 {
-    taking->request.phase = phase;
-    PsCall *call = call_for(taking->client, &taking->request);
-    call->timeout = taking->timeout;
-    call->patient = taking->patient;
+    checkpoint->request.phase = phase;
+    PsCall *call = call_for(checkpoint->client, &checkpoint->request);
+    call->timeout = checkpoint->timeout;
+    call->timeout_slides = checkpoint->timeout_slides;
     return call;
 }
 
-static PsTime deadline_of_phase(const PsTaking *taking)
+static PsTime deadline_of_phase(const PsCheckpointing *checkpoint)
 {
-    return taking->patient ? time_after(driver_now(&taking->client->driver), taking->timeout)
-                           : taking->deadline;
+    return checkpoint->timeout_slides
+               ? time_after(runtime_now(&checkpoint->client->runtime), checkpoint->timeout)
+               : checkpoint->deadline;
 }
 
-static PsStatus run_phase(PsTaking *taking, Ps__V1__CheckpointRequest__Phase phase, PsError *error)
+static PsStatus run_phase(PsCheckpointing *checkpoint, Ps__V1__CheckpointRequest__Phase phase, PsError *error)
 {
-    return client_run(taking->client, call_of_phase(taking, phase), deadline_of_phase(taking), error);
+    return client_run(checkpoint->client, call_of_phase(checkpoint, phase), deadline_of_phase(checkpoint),
+                      error);
 }
 
 /* For a phase that the shards can do without, if one of them does not answer. */
-static void try_phase(PsTaking *taking, Ps__V1__CheckpointRequest__Phase phase)
+static void try_phase(PsCheckpointing *checkpoint, Ps__V1__CheckpointRequest__Phase phase)
 {
-    PsCall *call = call_of_phase(taking, phase);
+    PsCall *call = call_of_phase(checkpoint, phase);
     call->timeout = SECOND;
-    call->patient = false;
-    client_run(taking->client, call, driver_now(&taking->client->driver) + SECOND, &(PsError){0});
+    call->timeout_slides = false;
+    client_run(checkpoint->client, call, runtime_now(&checkpoint->client->runtime) + SECOND, &(PsError){0});
 }
 
 /* Prepares in the caller's thread, so that the checkpoint has its place among the caller's calls. */
-static PsStatus begin(PsTaking *taking, PsClient *client, const char *name, double timeout, PsError *error)
+static PsStatus begin(PsCheckpointing *checkpoint, PsClient *client, const char *name, double timeout,
+                      PsError *error)
 {
-    *taking = (PsTaking){client, PS__V1__CHECKPOINT_REQUEST__INIT};
+    *checkpoint = (PsCheckpointing){.client = client, .request = PS__V1__CHECKPOINT_REQUEST__INIT};
     if (name)
         TRY(text_check_name("checkpoint", name, error));
-    g_strlcpy(taking->request.name = taking->name, name ?: "", sizeof taking->name);
-    taking->request.ticket = random_identity();
-    taking->timeout = client_timeout(client, timeout);
-    taking->patient = timeout == 0;
-    taking->began = driver_now(&client->driver);
-    taking->deadline = time_after(taking->began, taking->timeout);
-    return client_pose(client, call_of_phase(taking, PHASE(PREPARE)), taking->deadline, &taking->prepared,
-                       error);
+    g_strlcpy(checkpoint->request.name = checkpoint->name, name ?: "", sizeof checkpoint->name);
+    checkpoint->request.ticket = random_identity();
+    checkpoint->timeout = runtime_timeout(&client->runtime, timeout);
+    checkpoint->timeout_slides = timeout == 0;
+    checkpoint->began = runtime_now(&client->runtime);
+    checkpoint->deadline = time_after(checkpoint->began, checkpoint->timeout);
+    return client_ask_begin(client, call_of_phase(checkpoint, PHASE(PREPARE)), checkpoint->deadline,
+                            &checkpoint->prepared, error);
 }
 
-static PsStatus save_and_commit(PsTaking *taking, PsError *error)
+static PsStatus save_and_commit(PsCheckpointing *checkpoint, PsError *error)
 {
-    /* A shard answers when it has applied this trainer's last step, and the others wait for that. */
-    PsFuture *prepared = taking->prepared.future;
-    while (future_wait(prepared, driver_now(&taking->client->driver) + RENEWAL, error) == PS_PENDING) {
-        if (client_check_interrupt(error) == PS_OK)
-            try_phase(taking, PHASE(HOLD));
-        if (client_check_interrupt(error) != PS_OK)
-            ps_future_cancel(prepared);
+    /* A shard answers when it has applied this trainer's last step, and the other shards have to keep their
+     * holds meanwhile. */
+    PsFuture *prepared = checkpoint->prepared.future;
+    while (future_wait(prepared, runtime_now(&checkpoint->client->runtime) + RENEWAL, error) == PS_PENDING) {
+        if (runtime_check_interrupt(error) == PS_OK)
+            try_phase(checkpoint, PHASE(HOLD));
+        if (runtime_check_interrupt(error) != PS_OK)
+            future_cancel(prepared);
     }
-    taking->request.step = 0; /* an earlier attempt's may be from before a restore */
-    taking->request.mixed = false;
+    checkpoint->request.step = 0; /* an earlier attempt's step may be from before a restore */
+    checkpoint->request.mixed = false;
     g_autoptr(GPtrArray) replies = NULL;
-    TRY(client_hear(taking->client, &taking->prepared, &ps__v1__checkpoint_reply__descriptor, &replies,
-                    error));
+    TRY(client_ask_end(checkpoint->client, &checkpoint->prepared, &ps__v1__checkpoint_reply__descriptor,
+                       &replies, error));
     for (size_t shard = 0; shard < replies->len; shard++) {
         const Ps__V1__CheckpointReply *reply = replies->pdata[shard];
-        taking->request.id = MAX(taking->request.id, reply->id);
-        taking->request.step = MAX(taking->request.step, reply->step);
-        taking->request.committed = MAX(taking->request.committed, reply->committed);
-        taking->request.mixed |=
+        checkpoint->request.id = MAX(checkpoint->request.id, reply->id);
+        checkpoint->request.step = MAX(checkpoint->request.step, reply->step);
+        checkpoint->request.committed = MAX(checkpoint->request.committed, reply->committed);
+        checkpoint->request.mixed |=
             reply->loaded != ((const Ps__V1__CheckpointReply *)replies->pdata[0])->loaded;
     }
-    taking->request.discard = true;
-    TRY(run_phase(taking, PHASE(SAVE), error));
-    taking->request.discard = false; /* from here on, it may count */
-    return run_phase(taking, PHASE(COMMIT), error);
+    checkpoint->request.discard = true;
+    TRY(run_phase(checkpoint, PHASE(SAVE), error));
+    checkpoint->request.discard = false; /* from here on the checkpoint may count, so an abort keeps it */
+    return run_phase(checkpoint, PHASE(COMMIT), error);
 }
 
 static bool never(const void *unused)
@@ -112,101 +114,97 @@ static bool never(const void *unused)
     return false;
 }
 
-/* A random while, so that two clients do not keep meeting. Returns whether to try again. */
-static bool back_off(PsTaking *taking, PsError *error)
+/* Waits for a random time, so that two clients do not keep colliding. Returns whether to try again. */
+static bool back_off(PsCheckpointing *checkpoint, PsError *error)
 {
-    PsClient *client = taking->client;
-    PsTime until = driver_now(&client->driver) + g_random_int_range(MAX_BACK_OFF / 10, MAX_BACK_OFF);
-    LOCK(&client->lock);
-    for (uint32_t shard = 0; taking->patient && shard < client->n_shards; shard++) {
-        PsLink *link = &client->schedule.links[shard];
-        taking->deadline = MAX(taking->deadline, time_after(link->progress_at, taking->timeout));
+    PsClient *client = checkpoint->client;
+    PsTime until = runtime_now(&client->runtime) + g_random_int_range(MAX_BACK_OFF / 10, MAX_BACK_OFF);
+    LOCK(&client->runtime.lock);
+    for (uint32_t shard = 0; checkpoint->timeout_slides && shard < client->n_shards; shard++) {
+        PsLink *link = &client->runtime.schedule.links[shard];
+        checkpoint->deadline = MAX(checkpoint->deadline, time_after(link->progress_at, checkpoint->timeout));
         link_probe(link);
     }
-    if (until >= taking->deadline)
+    if (until >= checkpoint->deadline)
         return false;
-    client_await(client, never, NULL, until);
-    return client_check_interrupt(error) == PS_OK;
+    runtime_await(&client->runtime, never, NULL, until);
+    return runtime_check_interrupt(error) == PS_OK;
 }
 
-static PsStatus finish(PsTaking *taking, PsError *error)
+static PsStatus finish(PsCheckpointing *checkpoint, PsError *error)
 {
-    PsClient *client = taking->client;
-    while (save_and_commit(taking, error) != PS_OK) {
-        try_phase(taking, PHASE(ABORT)); /* else the hold lapses, and the next save removes what is left */
-        if (error->status != PS_BUSY || !back_off(taking, error))
+    PsClient *client = checkpoint->client;
+    while (save_and_commit(checkpoint, error) != PS_OK) {
+        try_phase(checkpoint,
+                  PHASE(ABORT)); /* else the hold lapses, and the next save removes what is left */
+        if (error->status != PS_BUSY || !back_off(checkpoint, error))
             return error->status;
-        PsCall *call = call_of_phase(taking, PHASE(PREPARE));
-        call->loose = true;
-        TRY(client_pose(client, call, deadline_of_phase(taking), &taking->prepared, error));
+        PsCall *call = call_of_phase(checkpoint, PHASE(PREPARE));
+        call->unordered = true;
+        TRY(client_ask_begin(client, call, deadline_of_phase(checkpoint), &checkpoint->prepared, error));
     }
     return PS_OK;
 }
 
 PsStatus checkpoint_take(PsClient *client, const char *name, uint64_t *idp, PsError *error)
 {
-    PsTaking taking;
-    TRY(begin(&taking, client, name, 0, error));
-    TRY(finish(&taking, error));
-    *idp = taking.request.id;
+    PsCheckpointing checkpoint;
+    TRY(begin(&checkpoint, client, name, 0, error));
+    TRY(finish(&checkpoint, error));
+    *idp = checkpoint.request.id;
     return PS_OK;
 }
 
 static void end_periodic(PsClient *client, PsStatus status, const PsError *error)
 {
     if (status != PS_OK)
-        client_refuse(client, NULL, error);
-    LOCK(&client->lock);
-    client->checkpointing = false;
+        runtime_refuse(&client->runtime, NULL, error);
+    LOCK(&client->runtime.lock);
+    client->periodic.under_way = false;
 }
 
 static bool is_due(const PsClient *client, int64_t step, PsTime now)
 {
     int64_t every = client->config.checkpoint_steps;
-    return (every && step / every > client->checkpoint_step / every) ||
-           now - client->checkpoint_time >= client->config.checkpoint_interval;
+    return (every && step / every > client->periodic.step / every) ||
+           now - client->periodic.time >= client->config.checkpoint_interval;
 }
 
 /* Periodic checkpoints that follow each other without a gap would keep out all others. */
-static void leave_gap(const PsTaking *taking)
+static void leave_gap(const PsCheckpointing *checkpoint)
 {
-    PsClient *client = taking->client;
-    PsTime now = driver_now(&client->driver);
-    LOCK(&client->lock);
-    if (is_due(client, client->schedule.step, now))
-        client_await(client, never, NULL, now + MIN((now - taking->began) / 4, MAX_BACK_OFF));
+    PsClient *client = checkpoint->client;
+    PsTime now = runtime_now(&client->runtime);
+    LOCK(&client->runtime.lock);
+    if (is_due(client, client->runtime.schedule.step, now))
+        runtime_await(&client->runtime, never, NULL, now + MIN((now - checkpoint->began) / 4, MAX_BACK_OFF));
 }
 
 static void *finish_in_background(void *object)
 {
-    g_autofree PsTaking *taking = object;
+    g_autofree PsCheckpointing *checkpoint = object;
     PsError error;
-    PsStatus status = finish(taking, &error);
-    if (taking->periodic) {
-        leave_gap(taking);
-        end_periodic(taking->client, status, &error);
+    PsStatus status = finish(checkpoint, &error);
+    if (checkpoint->periodic) {
+        leave_gap(checkpoint);
+        end_periodic(checkpoint->client, status, &error);
     }
-    LOCK(&taking->client->lock);
-    client_end_task(taking->future, status == PS_OK ? NULL : &error);
+    LOCK(&checkpoint->client->runtime.lock);
+    future_end(checkpoint->future, status == PS_OK ? NULL : &error);
     return NULL;
 }
 
 static PsStatus start(PsClient *client, const char *name, const PsCallOptions *options, bool periodic,
                       PsError *error)
 {
-    g_autofree PsTaking *taking = g_new(PsTaking, 1);
-    TRY(begin(taking, client, name, options->timeout, error));
-    taking->periodic = periodic;
+    g_autofree PsCheckpointing *checkpoint = g_new(PsCheckpointing, 1);
+    TRY(begin(checkpoint, client, name, options->timeout, error));
+    checkpoint->periodic = periodic;
     {
-        LOCK(&client->lock);
-        taking->future = client_begin_task(client, options);
+        LOCK(&client->runtime.lock);
+        checkpoint->future = future_begin(&client->runtime, options);
     }
-    pthread_t thread;
-    if (thread_start(&thread, "ps-checkpoint", finish_in_background, taking))
-        pthread_detach(thread);
-    else
-        finish_in_background(taking);
-    taking = NULL;
+    runtime_run_detached("ps-checkpoint", finish_in_background, g_steal_pointer(&checkpoint));
     return PS_OK;
 }
 
@@ -219,27 +217,28 @@ PsStatus ps_checkpoint(PsClient *client, const char *name, const PsCallOptions *
     PsStatus status =
         client_read_options(&options, given, &error) ?: start(client, name, &options, false, &error);
     if (status != PS_OK)
-        client_refuse(client, NULL, &error);
+        runtime_refuse(&client->runtime, NULL, &error);
     return api_return(status, &error);
 }
 
+/* Periodic checkpoints are the duty of the lowest rank that has not left the run. */
 static bool claim_turn(PsClient *client)
 {
     const PsConfig *config = &client->config;
     if (!config->checkpoint_steps && config->checkpoint_interval >= NEVER)
         return false;
-    LOCK(&client->lock);
-    const GArray *gone = client->schedule.links[0].gone; /* sorted */
+    LOCK(&client->runtime.lock);
+    const GArray *gone = client->runtime.schedule.links[0].gone; /* sorted */
     uint32_t lowest = 0;
     while (lowest < gone->len && g_array_index(gone, uint32_t, lowest) == lowest)
         lowest++;
-    int64_t step = client->schedule.step + client->schedule.fences.length;
-    PsTime now = driver_now(&client->driver);
-    if (!is_due(client, step, now) || client->checkpointing || (uint32_t)client->rank > lowest)
+    int64_t step = client->runtime.schedule.step + client->runtime.schedule.steps.length;
+    PsTime now = runtime_now(&client->runtime);
+    if (!is_due(client, step, now) || client->periodic.under_way || (uint32_t)client->rank > lowest)
         return false;
-    client->checkpoint_step = step;
-    client->checkpoint_time = now;
-    return client->checkpointing = true;
+    client->periodic.step = step;
+    client->periodic.time = now;
+    return client->periodic.under_way = true;
 }
 
 void checkpoint_if_due(PsClient *client)

@@ -1,11 +1,17 @@
-/* The client's side of checkpoints: it drives the phases over all shards. Any thread. */
+/* The client's side of a checkpoint: it leads all shards through the phases prepare, save and commit, under
+ * one random *ticket*. Any thread may call these functions, without the client's lock.
+ *
+ * The caller's thread submits the prepare, so that the checkpoint has its place among the caller's calls. For
+ * ps_checkpoint() and periodic checkpoints, a thread of its own then runs the other phases and ends the
+ * future. That future counts as unfinished, so ps_close() outlasts the thread's use of the client. A failure
+ * aborts on all shards. If another checkpoint was under way, the client backs off and prepares again. */
 #pragma once
 
-#include "client/api/client.h"
+#include "client/api/control.h"
 
 #define PHASE(name) PS__V1__CHECKPOINT_REQUEST__PHASE__PHASE_##name
 
-/* One phase on every shard, under a ticket of its own. `repliesp` gets their ps.v1.CheckpointReply. */
+/* Runs one phase on every shard, under a ticket of its own. `repliesp` gets their ps.v1.CheckpointReply. */
 PsStatus checkpoint_ask(PsClient *client, Ps__V1__CheckpointRequest__Phase phase, uint64_t id,
                         GPtrArray **repliesp, PsError *error);
 
@@ -13,14 +19,3 @@ PsStatus checkpoint_ask(PsClient *client, Ps__V1__CheckpointRequest__Phase phase
 PsStatus checkpoint_take(PsClient *client, const char *name, uint64_t *idp, PsError *error);
 /* After a step: begins a periodic checkpoint if it is time, and this trainer's turn. */
 void checkpoint_if_due(PsClient *client);
-
-/* From the replies to a listing: one shard's entry, or NULL. */
-const Ps__V1__CheckpointInfo *checkpoint_entry(const GPtrArray *listings, uint32_t shard, uint64_t id);
-/* A checkpoint counts if every shard has saved it, and one has committed it or started from it. */
-bool checkpoint_counts(const GPtrArray *listings, uint64_t id);
-/* What trainers roll back to, as in ps.v1.Attach, or 0: the newest checkpoint that no shard knows to be
- * damaged, or, with `stops`, a later stop that all shards saved at one step. */
-uint64_t checkpoint_choose_way_back(const GPtrArray *listings, bool stops);
-/* Finds one that counts, by name or by id. With NULL, the newest that is not abandoned. An id may also be
- * that of all shards' final saves of one step. */
-PsStatus checkpoint_find(PsClient *client, const char *name, uint64_t *idp, PsError *error);

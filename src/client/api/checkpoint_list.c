@@ -1,6 +1,4 @@
-/* Which checkpoints count, and which to go back to, by the shards' listings: the second part of checkpoint.h.
- */
-#include "client/api/checkpoint.h"
+#include "client/api/checkpoint_list.h"
 
 const Ps__V1__CheckpointInfo *checkpoint_entry(const GPtrArray *listings, uint32_t shard, uint64_t id)
 {
@@ -48,7 +46,8 @@ static bool has_stop(const Ps__V1__CheckpointReply *listing, int64_t step, uint6
     return false;
 }
 
-/* The newest that counts, is not damaged, and is abandoned on at most so many shards; or 0. */
+/* The newest checkpoint that counts, is not damaged, and is abandoned on at most `max_abandoned` shards; or
+ * 0. */
 static uint64_t find_sound(const GPtrArray *listings, uint32_t max_abandoned)
 {
     const Ps__V1__CheckpointReply *first = listings->pdata[0];
@@ -66,10 +65,11 @@ static uint64_t find_sound(const GPtrArray *listings, uint32_t max_abandoned)
     return 0;
 }
 
-uint64_t checkpoint_choose_way_back(const GPtrArray *listings, bool stops)
+uint64_t checkpoint_choose_roll_back(const GPtrArray *listings, bool stops)
 {
     const Ps__V1__CheckpointReply *first = listings->pdata[0];
-    /* A restore that failed half way may have abandoned on some shards all that the others still hold. */
+    /* A restore that failed half way may have abandoned, on some shards, every checkpoint that the others
+     * still hold. */
     uint64_t id = find_sound(listings, 0) ?: find_sound(listings, listings->len - 1);
     for (size_t i = 0; stops && i < first->n_checkpoints; i++) {
         int64_t step = first->checkpoints[i]->step;

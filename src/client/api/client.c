@@ -1,5 +1,9 @@
 #include "client/api/client.h"
 
+#include "client/core/public_struct.h"
+#include "client/runtime/submit.h"
+#include "client/transport/combined.h"
+
 static _Thread_local char last_message[sizeof((PsError *)NULL)->message];
 
 PsStatus api_return(PsStatus status, const PsError *error)
@@ -24,50 +28,18 @@ const char *ps_version(void)
     return PSD_VERSION;
 }
 
-/* A child has neither the library's threads nor gRPC's, and shares its parent's sockets. */
-static bool forked;
-
-static void on_fork(void)
-{
-    forked = true;
-}
-
-static void watch_forks(void)
-{
-    pthread_atfork(NULL, NULL, on_fork);
-}
-
-static PsStatus check_process(PsError *error)
-{
-    if (!forked)
-        return PS_OK;
-    return error_set(error, PS_MISUSE,
-                     "libpsclient cannot be used in a child of fork() once its parent has "
-                     "connected; fork first, or exec");
-}
-
 PsStatus client_check(const PsClient *client, PsError *error)
 {
     REQUIRE(client);
-    return check_process(error);
+    return runtime_check_process(error);
 }
 
 PsStatus client_check_may_wait(const PsClient *client, const char *function, PsError *error)
 {
     TRY(client_check(client, error));
-    if (pool_is_current(&client->pool))
+    if (callback_threads_has_caller(&client->runtime.callback_threads))
         return error_set(error, PS_MISUSE, "%s() in a callback would wait for that callback", function);
     return PS_OK;
-}
-
-PsStatus client_check_trainer(const PsClient *client, const char *what, PsError *error)
-{
-    if (client->schedule.fate.status != PS_OK)
-        return (*error = client->schedule.fate).status;
-    if (client->schedule.is_trainer)
-        return PS_OK;
-    return error_set(error, PS_MISUSE, "%s is for trainers, and this client %s", what,
-                     client->config.observer ? "is an observer" : "has completed");
 }
 
 PsStatus client_check_rank(const PsClient *client, uint32_t rank, PsError *error)
@@ -91,7 +63,7 @@ PsStatus client_read_options(PsCallOptions *options, const PsCallOptions *given,
 {
     if (!given)
         return PS_OK;
-    TRY(config_read_struct(options, given, "PsCallOptions", error));
+    TRY(public_struct_read(options, given, "PsCallOptions", error));
     TRY(check_timeout(options->timeout, error));
     if (options->detached && !options->future)
         return error_set(error, PS_INVALID, "a detached call needs a future");
@@ -101,25 +73,45 @@ PsStatus client_read_options(PsCallOptions *options, const PsCallOptions *given,
 PsStatus client_read_timeout(const PsClient *client, double seconds, PsTime *timeoutp, PsError *error)
 {
     TRY(check_timeout(seconds, error));
-    *timeoutp = client_timeout(client, seconds);
+    *timeoutp = runtime_timeout(&client->runtime, seconds);
     return PS_OK;
 }
 
 PsTime client_deadline(const PsClient *client)
 {
-    return time_after(driver_now(&client->driver), client->config.timeout);
+    return time_after(runtime_now(&client->runtime), client->config.timeout);
+}
+
+static PsStatus check_and_submit(PsClient *client, PsMailTask *task, const PsCallOptions *given,
+                                 PsError *error)
+{
+    PsCallOptions options = PS_CALL_OPTIONS_INIT;
+    TRY(client_read_options(&options, given, error));
+    if (task->open_ended && !options.future && !options.callback)
+        return error_set(error, PS_INVALID, "%s needs a future or a callback", task->what);
+    return task_submit(&client->mail.tasks, task, options, error);
+}
+
+PsStatus client_submit_task(PsClient *client, PsMailTask *task, const PsCallOptions *given, PsError *error)
+{
+    if (check_and_submit(client, task, given, error) == PS_OK)
+        return PS_OK;
+    bool open_ended = task->open_ended;
+    task_discard(task, error);
+    return open_ended ? error->status : runtime_refuse(&client->runtime, NULL, error);
 }
 
 /* ---- Beginning and end ---- */
 
-static PsTime advance(PsSchedule *schedule, PsTime now)
+/* The mail goes first, so that the calls it makes leave with this advance of the schedule. */
+static PsTime advance(void *object, PsTime now)
 {
-    PsMail *mail = &((PsClient *)schedule->object)->mail;
+    PsClient *client = object;
     PsTime mail_due = NEVER, due = NEVER;
     do {
-        mail_due = mail_advance(mail, now);
-        due = schedule_advance(schedule, now);
-    } while (mail_has_news(mail));
+        mail_due = mail_advance(&client->mail, now);
+        due = schedule_advance(&client->runtime.schedule, now);
+    } while (mail_needs_advance(&client->mail));
     return MIN(due, mail_due);
 }
 
@@ -131,15 +123,14 @@ static void free_variable(void *variable)
 
 PsStatus client_new(const PsOptions *options, PsTransport *transport, PsClient **clientp, PsError *error)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    TRY(check_process(error));
+    TRY(runtime_check_process(error));
     PsConfig config;
     if (config_init(&config, options, error) != PS_OK) {
         config_clear(&config);
         return error->status;
     }
-    pthread_once(&once, watch_forks);
-    PsTransport *own = transport ? NULL : switchboard_new(&config.credentials->certificates);
+    runtime_watch_forks();
+    PsTransport *own = transport ? NULL : transport_combined_new(&config.credentials->certificates);
     if (!transport && !own) {
         config_clear(&config);
         return error_set(error, PS_EXHAUSTED, "the system refused a file or a thread");
@@ -148,19 +139,15 @@ PsStatus client_new(const PsOptions *options, PsTransport *transport, PsClient *
     PsClient *client = g_new(PsClient, 1);
     *client = (PsClient){
         .config = config,
-        .transport = transport ?: own,
         .n_shards = g_strv_length(config.servers),
-        .lock = PTHREAD_MUTEX_INITIALIZER,
         .rank = config.rank,
         .by_name = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
         .variables = g_ptr_array_new_with_free_func(free_variable),
     };
-    if (config.faults.any)
-        client->transport = faults_wrap(client->transport, &config.faults);
-    schedule_init(&client->schedule, client->transport, &client->config, client_take_report, client);
-    pool_init(&client->pool, &client->lock, config.n_callback_threads);
-    mail_init(&client->mail, client);
-    if (!driver_start(&client->driver, &client->lock, &client->schedule, advance, !transport)) {
+    runtime_init(&client->runtime, &client->config, transport ?: own, submit_report);
+    mail_init(&client->mail, &client->runtime);
+    join_init(&client->join, &client->mail);
+    if (!runtime_start(&client->runtime, advance, client, !transport)) {
         client_free(client);
         return error_set(error, PS_EXHAUSTED, "the system refused a file or a thread");
     }
@@ -170,18 +157,12 @@ PsStatus client_new(const PsOptions *options, PsTransport *transport, PsClient *
 
 void client_free(PsClient *client)
 {
-    driver_stop(&client->driver);
-    pool_stop(&client->pool);
+    runtime_stop(&client->runtime);
     {
-        LOCK(&client->lock);
-        PsError closed;
-        error_format(&closed, PS_MISUSE, "the client is closed");
-        schedule_leave(&client->schedule, &closed);
-        driver_await_idle(&client->driver);
+        LOCK(&client->runtime.lock);
         mail_clear(&client->mail);
-        schedule_clear(&client->schedule);
     }
-    client->transport->ops->free(client->transport);
+    runtime_clear(&client->runtime);
     g_hash_table_unref(client->by_name);
     g_ptr_array_unref(client->variables);
     config_clear(&client->config);

@@ -1,54 +1,57 @@
-/* The calls that the library makes for itself, and waits for. */
-#include "client/api/client.h"
+#include "client/api/control.h"
+
+#include "client/runtime/submit.h"
 
 static PsStatus start_own(PsClient *client, PsCall *call, PsTime deadline, PsFuture **futurep, PsError *error)
 {
-    call->patient |= !call->timeout && ops[call->op].lengthy;
+    call->timeout_slides |= !call->timeout && ops[call->op].lengthy;
     call->timeout = call->timeout ?: client->config.timeout;
     call->deadline = deadline;
-    return client_start(client, call, &(PsCallOptions){.future = futurep, .detached = true},
-                        driver_now(&client->driver), error);
+    return submit_call(&client->runtime, call, &(PsCallOptions){.future = futurep, .detached = true},
+                       runtime_now(&client->runtime), error);
 }
 
-static void loosen(PsCall *call)
+/* Completing, altering and reading the progress come after the user's earlier calls. The rest need not. */
+static void choose_order(PsCall *call)
 {
-    call->loose = call->op != OP_COMPLETE && call->op != OP_PROGRESS && call->op != OP_ALTER;
+    call->unordered = call->op != OP_COMPLETE && call->op != OP_PROGRESS && call->op != OP_ALTER;
 }
 
 static PsStatus wait_for_own(PsFuture *future, PsError *error)
 {
     PsStatus status = PS_PENDING;
     while ((status = future_wait(future, NEVER, error)) == PS_PENDING)
-        ps_future_cancel(future); /* it was interrupted */
+        future_cancel(future); /* the wait was interrupted */
     return status;
 }
 
 PsStatus client_run(PsClient *client, PsCall *call, PsTime deadline, PsError *error)
 {
     PsFuture *future = NULL;
-    loosen(call);
+    choose_order(call);
     TRY(start_own(client, call, deadline, &future, error));
     PsStatus status = wait_for_own(future, error);
-    ps_future_free(future);
+    future_unref(future);
     return status;
 }
 
-PsStatus client_pose(PsClient *client, PsCall *call, PsTime deadline, PsQuestion *question, PsError *error)
+PsStatus client_ask_begin(PsClient *client, PsCall *call, PsTime deadline, PsPendingAsk *pending,
+                          PsError *error)
 {
     g_autoptr(GPtrArray) packed = g_ptr_array_new_with_free_func((GDestroyNotify)g_bytes_unref);
     g_ptr_array_set_size(packed, (int)client->n_shards);
     call->answers = (GBytes **)packed->pdata;
-    TRY(start_own(client, call, deadline, &question->future, error));
-    question->packed = g_steal_pointer(&packed);
+    TRY(start_own(client, call, deadline, &pending->future, error));
+    pending->packed = g_steal_pointer(&packed);
     return PS_OK;
 }
 
-PsStatus client_hear(PsClient *client, PsQuestion *question, const ProtobufCMessageDescriptor *type,
-                     GPtrArray **answersp, PsError *error)
+PsStatus client_ask_end(PsClient *client, PsPendingAsk *pending, const ProtobufCMessageDescriptor *type,
+                        GPtrArray **answersp, PsError *error)
 {
-    g_autoptr(GPtrArray) packed = question->packed;
-    PsStatus status = wait_for_own(question->future, error);
-    ps_future_free(question->future);
+    g_autoptr(GPtrArray) packed = pending->packed;
+    PsStatus status = wait_for_own(pending->future, error);
+    future_unref(pending->future);
     TRY(status);
     if (!type) {
         *answersp = g_steal_pointer(&packed);
@@ -68,8 +71,8 @@ PsStatus client_hear(PsClient *client, PsQuestion *question, const ProtobufCMess
 PsStatus client_ask(PsClient *client, PsCall *call, PsTime deadline, const ProtobufCMessageDescriptor *type,
                     GPtrArray **answersp, PsError *error)
 {
-    PsQuestion question;
-    loosen(call);
-    TRY(client_pose(client, call, deadline, &question, error));
-    return client_hear(client, &question, type, answersp, error);
+    PsPendingAsk pending;
+    choose_order(call);
+    TRY(client_ask_begin(client, call, deadline, &pending, error));
+    return client_ask_end(client, &pending, type, answersp, error);
 }

@@ -1,6 +1,8 @@
-/* Declaring, opening, altering and listing variables. src/server/engine/jobs/catalog.h explains how one
- * declarer wins. */
-#include "client/api/client.h"
+#include "client/api/declare.h"
+
+#include "client/api/attach.h"
+#include "client/api/control.h"
+#include "client/core/public_struct.h"
 
 /* A declare or an open under way. */
 typedef struct {
@@ -10,21 +12,16 @@ typedef struct {
     PsDefinition definition; /* shard 0's */
     uint64_t token;
     bool held;
-    PsPartStats tally;
+    PsPartStats stats;
 } PsLookup;
 
-static PsStatus read_variable(const Ps__V1__Variable *message, PsDefinition *definition, PsError *error)
+/* Whether the two have the same width and storage, or else the same dtype and shape. */
+static bool have_same_layout(const PsDefinition *a, const PsDefinition *b)
 {
-    if (message_to_definition(message ? message->definition : NULL, definition, error) == PS_OK)
-        return PS_OK;
-    error->status = PS_PROTOCOL;
-    return error_prefix(error, "the server's answer is malformed");
-}
-
-static PsPartStats add_up(PsPartStats sum, const Ps__V1__Variable *part)
-{
-    return (PsPartStats){sum.rows + part->rows, sum.bytes + part->bytes, sum.unadmitted + part->unadmitted,
-                         sum.expired + part->expired, sum.evicted + part->evicted};
+    if (a->width || b->width)
+        return a->width == b->width && a->storage == b->storage;
+    return a->dtype == b->dtype && a->n_dims == b->n_dims &&
+           memcmp(a->shape, b->shape, a->n_dims * sizeof *a->shape) == 0;
 }
 
 /* Sends a Declaration or an Open to some shards, and adds up their answers. */
@@ -39,19 +36,20 @@ static PsStatus bind(PsLookup *lookup, PsOp op, uint32_t first, uint32_t end, co
     for (uint32_t shard = first; shard < end; shard++) {
         const Ps__V1__Binding *answer = answers->pdata[shard];
         PsDefinition definition;
-        TRY(read_variable(answer->variable, &definition, error));
+        TRY(description_read_definition(answer->variable, &definition, error));
         if (shard == 0) {
             lookup->definition = definition;
             lookup->token = answer->token;
             lookup->held = answer->held;
-            lookup->tally = (PsPartStats){0};
+            lookup->stats = (PsPartStats){0};
         }
-        g_autofree char *here = definition_describe(&definition),
-                        *there = definition_describe(&lookup->definition);
-        if (!g_str_equal(here, there))
+        if (!have_same_layout(&definition, &lookup->definition)) {
+            g_autofree char *here = definition_describe(&definition),
+                            *there = definition_describe(&lookup->definition);
             return error_set(error, PS_CONFLICT, "it is %s on shard 0, but %s on shard %u", there, here,
                              shard);
-        lookup->tally = add_up(lookup->tally, answer->variable);
+        }
+        lookup->stats = description_add_stats(lookup->stats, answer->variable);
     }
     return PS_OK;
 }
@@ -101,8 +99,8 @@ static void abandon(const PsLookup *lookup)
     PsCall *call = call_new_control(OP_OPEN, 0, lookup->client->n_shards, &open);
     call->number = lookup->number;
     call->timeout = SECOND;
-    PsError ignored; /* it also lapses by itself */
-    client_run(lookup->client, call, driver_now(&lookup->client->driver) + SECOND, &ignored);
+    PsError ignored; /* the hold also lapses by itself */
+    client_run(lookup->client, call, runtime_now(&lookup->client->runtime) + SECOND, &ignored);
 }
 
 static PsStatus declare_everywhere(PsLookup *lookup, const PsDefinition *definition, const void *values,
@@ -121,7 +119,7 @@ static PsStatus declare_everywhere(PsLookup *lookup, const PsDefinition *definit
 /* A name keeps its number, so that old handles stay valid. */
 static uint32_t number_for(PsClient *client, const char *name)
 {
-    LOCK(&client->lock);
+    LOCK(&client->runtime.lock);
     void *number = NULL;
     if (g_hash_table_lookup_extended(client->by_name, name, NULL, &number))
         return GPOINTER_TO_UINT(number);
@@ -133,7 +131,7 @@ static uint32_t number_for(PsClient *client, const char *name)
 static PsStatus keep_handle(const PsLookup *lookup, PsVariable **variablep, PsError *error)
 {
     PsClient *client = lookup->client;
-    LOCK(&client->lock);
+    LOCK(&client->runtime.lock);
     PsVariable **handle = (PsVariable **)&client->variables->pdata[lookup->number];
     if (*handle && !variable_fits(*handle, &lookup->definition))
         return error_set(error, PS_CONFLICT,
@@ -142,7 +140,7 @@ static PsStatus keep_handle(const PsLookup *lookup, PsVariable **variablep, PsEr
     if (!*handle)
         *handle = variable_new(client, lookup->number, client->n_shards, client->config.n_lanes,
                                &lookup->definition);
-    variable_describe(*handle, &lookup->definition, lookup->tally);
+    variable_set_description(*handle, &lookup->definition, lookup->stats);
     *variablep = *handle;
     return PS_OK;
 }
@@ -153,7 +151,7 @@ static PsStatus look_up(PsClient *client, const char *name, const PsDefinition *
 {
     REQUIRE(variablep);
     TRY(client_attach(client, definition != NULL, error));
-    PsLookup lookup = {client, name, number_for(client, name)};
+    PsLookup lookup = {.client = client, .name = name, .number = number_for(client, name)};
     PsStatus status =
         definition ? declare_everywhere(&lookup, definition, values, error) : open_everywhere(&lookup, error);
     if (status == PS_OK)
@@ -172,7 +170,7 @@ static PsStatus declare(PsClient *client, const char *name, const int64_t *shape
 {
     TRY(client_check(client, error));
     PsSpec spec = PS_SPEC_INIT;
-    TRY(config_read_struct(&spec, given, "PsSpec", error));
+    TRY(public_struct_read(&spec, given, "PsSpec", error));
     PsDefinition definition;
     TRY(definition_init(&definition, name, shape, n_dims, width, &spec, error));
     if (width && spec.values)
@@ -182,7 +180,7 @@ static PsStatus declare(PsClient *client, const char *name, const int64_t *shape
         return error_set(error, PS_INVALID,
                          "variable '%s': only float32 can travel as another dtype, bfloat16", name);
     TRY(look_up(client, name, &definition, spec.values, variablep, error));
-    (*variablep)->narrow = spec.wire == PS_BFLOAT16;
+    (*variablep)->travels_narrow = spec.wire == PS_BFLOAT16;
     return PS_OK;
 }
 
@@ -226,16 +224,15 @@ static PsStatus alter_on(PsVariable *variable, uint32_t first, uint32_t end, con
                                                       : error_prefix(error, "variable '%s'", variable->name);
 }
 
-/* No shard changes before all have tried it. Shard 0 comes last, since it speaks for all. So an alteration
- * that was cut short looks undone, and can be repeated.
- */
+/* No shard changes before all have passed a trial of the alteration. Shard 0 comes last, since clients take
+ * the definition from it. So an alteration that was cut short states undone, and can be repeated. */
 static PsStatus alter(PsVariable *variable, const PsAlteration *given, PsError *error)
 {
     REQUIRE(variable);
     PsClient *client = variable->client;
     TRY(client_check(client, error));
     PsAlteration alteration = PS_ALTERATION_INIT;
-    TRY(config_read_struct(&alteration, given, "PsAlteration", error));
+    TRY(public_struct_read(&alteration, given, "PsAlteration", error));
     if (!alteration.optimizer)
         return error_set(error, PS_INVALID,
                          "the alteration changes nothing; name an optimizer, or \"\" for none");
@@ -275,62 +272,4 @@ PsStatus client_reopen(PsClient *client, PsError *error)
 const PsInfo *ps_info(const PsVariable *variable)
 {
     return variable ? &variable->description->info : NULL;
-}
-
-/* Adds one shard's variables to `found`, by name. Only shard 0 says which exist. */
-static PsStatus list_shard(PsClient *client, uint32_t shard, GPtrArray *found, GHashTable *by_name,
-                           PsError *error)
-{
-    for (PsDefinition last = {0};;) {
-        Ps__V1__List request = PS__V1__LIST__INIT;
-        request.after = last.name;
-        g_autoptr(GPtrArray) answers = NULL;
-        TRY(client_ask(client, call_new_control(OP_LIST, shard, shard + 1, &request), client_deadline(client),
-                       &ps__v1__listing__descriptor, &answers, error));
-        const Ps__V1__Listing *page = answers->pdata[shard];
-        if (!page->n_variables)
-            return PS_OK;
-        for (size_t i = 0; i < page->n_variables; i++) {
-            PsDefinition next;
-            TRY(read_variable(page->variables[i], &next, error));
-            if (strcmp(next.name, last.name) <= 0)
-                return error_set(error, PS_PROTOCOL, "shard %u's listing is malformed: it is out of order",
-                                 shard);
-            last = next;
-            PsDescription *known = g_hash_table_lookup(by_name, last.name);
-            if (shard == 0) {
-                g_ptr_array_add(found, known = description_new(&last, (PsPartStats){0}));
-                g_hash_table_insert(by_name, known->definition.name, known);
-            }
-            if (known)
-                description_set_tally(known, add_up(known->tally, page->variables[i]));
-        }
-    }
-}
-
-static PsStatus list(PsClient *client, PsInfo ***listp, PsError *error)
-{
-    TRY(client_check(client, error));
-    REQUIRE(listp);
-    TRY(client_attach(client, false, error));
-    g_autoptr(GPtrArray) found = g_ptr_array_new_with_free_func(g_free);
-    g_autoptr(GHashTable) by_name = g_hash_table_new(g_str_hash, g_str_equal);
-    for (uint32_t shard = 0; shard < client->n_shards; shard++)
-        TRY(list_shard(client, shard, found, by_name, error));
-    g_ptr_array_add(found, NULL);
-    *listp = (PsInfo **)g_ptr_array_steal(found, NULL);
-    return PS_OK;
-}
-
-PsStatus ps_list(PsClient *client, PsInfo ***listp)
-{
-    PsError error;
-    return api_return(list(client, listp, &error), &error);
-}
-
-void ps_list_free(PsInfo **list)
-{
-    for (size_t i = 0; list && list[i]; i++)
-        g_free(list[i]);
-    g_free(list);
 }

@@ -1,5 +1,7 @@
 /* The public functions that tell who the other trainers are. */
-#include "client/api/client.h"
+#include "client/api/attach.h"
+#include "client/api/control.h"
+#include "client/core/public_struct.h"
 
 const char *ps_name(PsClient *client)
 {
@@ -11,17 +13,17 @@ int ps_named(PsClient *client, const char *name)
     PsError error;
     if (client_check(client, &error) != PS_OK)
         return -1;
-    LOCK(&client->lock);
+    LOCK(&client->runtime.lock);
     return roster_named(&client->mail.roster, name ?: "");
 }
 
-/* With `all`, once nobody is expected. */
+/* With `all`, shard 0 answers only once every expected trainer has connected. */
 static PsStatus list_peers(PsClient *client, bool all, double seconds, GPtrArray **peersp, PsError *error)
 {
     PsTime timeout = 0;
     TRY(client_check(client, error));
     TRY(client_read_timeout(client, seconds, &timeout, error));
-    PsTime deadline = time_after(driver_now(&client->driver), timeout);
+    PsTime deadline = time_after(runtime_now(&client->runtime), timeout);
     TRY(client_attach(client, false, error));
     PsCall *call = call_new_control(OP_MEMBERS, 0, 1, NULL);
     call->index = all;
@@ -33,8 +35,11 @@ static PsStatus list_peers(PsClient *client, bool all, double seconds, GPtrArray
     const Ps__V1__Roster *roster = answers->pdata[0];
     *peersp = g_ptr_array_new_with_free_func(g_free);
     for (size_t i = 0; i < roster->n_members; i++) {
-        PsPeerInfo info = {sizeof info, (int)roster->members[i]->rank,
-                           (PsPeerState)roster->members[i]->state};
+        PsPeerInfo info = {
+            .size = sizeof info,
+            .rank = (int)roster->members[i]->rank,
+            .state = (PsPeerState)roster->members[i]->state,
+        };
         g_strlcpy(info.name, roster->members[i]->name, sizeof info.name);
         g_ptr_array_add(*peersp, g_memdup2(&info, sizeof info));
     }
@@ -68,13 +73,13 @@ static PsStatus find_peer(PsClient *client, int peer, PsPeerInfo *info, PsError 
 {
     g_autoptr(GPtrArray) peers = NULL;
     TRY(list_peers(client, false, 0, &peers, error));
-    LOCK(&client->lock);
+    LOCK(&client->runtime.lock);
     const char *name = NULL;
     TRY(roster_read_peer(&client->mail.roster, peer, &name, error));
     for (size_t i = 0; i < peers->len; i++) {
         const PsPeerInfo *found = peers->pdata[i];
         if (name ? g_str_equal(found->name, name) : found->rank == peer)
-            return config_write_struct(info, found, "PsPeerInfo", error);
+            return public_struct_write(info, found, "PsPeerInfo", error);
     }
     if (name)
         return error_set(error, PS_NOT_FOUND, "no trainer named '%s' has connected", name);
@@ -99,8 +104,8 @@ static PsStatus read_peer_stats(PsClient *client, int rank, PsPeerStats *stats, 
     TRY(client_check(client, error));
     if ((unsigned)rank >= MAX_TRAINERS)
         return error_set(error, PS_INVALID, "%d is no rank", rank);
-    LOCK(&client->lock);
-    return config_write_struct(stats, roster_stats(&client->mail.roster, (uint32_t)rank), "PsPeerStats",
+    LOCK(&client->runtime.lock);
+    return public_struct_write(stats, roster_stats(&client->mail.roster, (uint32_t)rank), "PsPeerStats",
                                error);
 }
 

@@ -1,5 +1,6 @@
-/* ps_scan(). A cursor is a shard's number, and below that the place that the shard has got to. */
-#include "client/api/client.h"
+/* ps_scan(). A cursor has a shard's number in its upper 32 bits, and the position within that shard in the
+ * lower. */
+#include "client/api/control.h"
 
 /* Reads one shard's next page. */
 static PsStatus ask(PsVariable *table, uint64_t *cursorp, int64_t *ids, float *rows, size_t capacity,

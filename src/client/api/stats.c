@@ -1,5 +1,7 @@
-/* The public functions that tell where a client stands. */
-#include "client/api/client.h"
+/* The public functions that tell a client's rank, its progress and its statistics. */
+#include "client/api/attach.h"
+#include "client/api/control.h"
+#include "client/core/public_struct.h"
 
 static bool is_usable(const PsClient *client)
 {
@@ -26,8 +28,8 @@ int64_t ps_steps(PsClient *client)
 {
     if (!is_usable(client))
         return 0;
-    LOCK(&client->lock);
-    return client->schedule.step;
+    LOCK(&client->runtime.lock);
+    return client->runtime.schedule.step;
 }
 
 static PsStatus read_progress(PsClient *client, int rank, PsProgress *progress, PsError *error)
@@ -45,7 +47,7 @@ static PsStatus read_progress(PsClient *client, int rank, PsProgress *progress, 
     found.state_size = MIN(answer->state.len, sizeof found.state);
     if (found.state_size)
         memcpy(found.state, answer->state.data, found.state_size);
-    return config_write_struct(progress, &found, "PsProgress", error);
+    return public_struct_write(progress, &found, "PsProgress", error);
 }
 
 PsStatus ps_progress(PsClient *client, int rank, PsProgress *progress)
@@ -57,16 +59,19 @@ PsStatus ps_progress(PsClient *client, int rank, PsProgress *progress)
 static PsStatus read_stats(PsClient *client, PsStats *stats, PsError *error)
 {
     TRY(client_check(client, error));
-    LOCK(&client->lock);
-    const PsPool *pool = &client->pool;
-    PsStats found = {sizeof found,
-                     client->n_outstanding,
-                     pool->size,
-                     pool->size - MIN(pool->n_busy, pool->size),
-                     g_hash_table_size(client->mail.outbox.calls),
-                     client->mail.handlers.n_served,
-                     client->mail.handlers.n_deferred};
-    return config_write_struct(stats, &found, "PsStats", error);
+    LOCK(&client->runtime.lock);
+    const PsCallbackThreads *threads = &client->runtime.callback_threads;
+    PsRequestCounts requests = handlers_count_requests(client->mail.handlers);
+    PsStats found = {
+        .size = sizeof found,
+        .outstanding = client->runtime.n_outstanding,
+        .callback_threads = threads->size,
+        .idle_threads = threads->size - MIN(threads->n_busy, threads->size),
+        .calls_made = outbox_n_calls(client->mail.outbox),
+        .calls_served = requests.n_served,
+        .calls_deferred = requests.n_deferred,
+    };
+    return public_struct_write(stats, &found, "PsStats", error);
 }
 
 PsStatus ps_stats(PsClient *client, PsStats *stats)
@@ -80,8 +85,8 @@ static PsStatus read_shard_stats(PsClient *client, int shard, PsShardStats *stat
     TRY(client_check(client, error));
     if ((uint32_t)shard >= client->n_shards)
         return error_set(error, PS_INVALID, "there is no shard %d among %u", shard, client->n_shards);
-    LOCK(&client->lock);
-    return config_write_struct(stats, &client->schedule.stats[shard], "PsShardStats", error);
+    LOCK(&client->runtime.lock);
+    return public_struct_write(stats, &client->runtime.schedule.stats[shard], "PsShardStats", error);
 }
 
 PsStatus ps_shard_stats(PsClient *client, int shard, PsShardStats *stats)

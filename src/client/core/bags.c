@@ -39,7 +39,8 @@ PsStatus bag_plan_new(const PsBags *bags, const PsRowPlan *plan, uint32_t n_entr
     PsBagPlan *result = *resultp = g_try_malloc(size);
     if (!result)
         return error_set(error, PS_EXHAUSTED, "no memory for %zu ids", n_ids);
-    *result = (PsBagPlan){n_ids, bags->n_bags, size, (uint32_t *)(result + 1)};
+    *result =
+        (PsBagPlan){.n_ids = n_ids, .n_bags = bags->n_bags, .size = size, .bags = (uint32_t *)(result + 1)};
     result->factors = (float *)(result->bags + n_ids);
     for (uint32_t bag = 0; bag < bags->n_bags; bag++)
         fill_bag(result, bags, bag);

@@ -9,8 +9,8 @@ typedef struct {
     size_t size;       /* of this allocation */
     uint32_t *bags;    /* by position */
     float *factors;    /* by position */
-    uint32_t *entries; /* for a read: each position's entry in the plan, */
-    float *rows;       /* and each entry's row, as the answers come */
+    uint32_t *entries; /* for a read: each position's entry in the row plan */
+    float *rows;       /* for a read: each entry's row, as the answers come */
 } PsBagPlan;
 
 /* Checks the caller's bags. Free the result with g_free(). */
@@ -20,5 +20,5 @@ PsStatus bag_plan_new(const PsBags *bags, const PsRowPlan *plan, uint32_t n_entr
 /* Writes the gradients of `count` entries to `out`, given those of the bags. */
 void bag_plan_spread(const PsBagPlan *bags, const PsRowPlan *plan, uint32_t first, uint32_t count,
                      const float *gradients, float *out);
-/* Once all rows have come. It adds in the order of the ids, so the shards make no difference. */
+/* Pools the rows, once all have come. It adds in the order of the ids, so the shards make no difference. */
 void bag_plan_pool(const PsBagPlan *bags, size_t width, float *pooled);

@@ -9,14 +9,15 @@ static PsCall *allocate(PsOp op, uint32_t n_legs)
 {
     size_t size = sizeof(PsCall) + n_legs * sizeof(PsLeg);
     PsCall *call = g_malloc(size);
-    *call = (PsCall){.op = op, .weight = size};
+    *call = (PsCall){.op = op, .queued_size = size};
     return call;
 }
 
 static void add_leg(PsCall *call, uint32_t link, uint32_t first, uint32_t end)
 {
     if (first < end)
-        call->legs[call->n_legs++] = (PsLeg){call, link, first, first, end};
+        call->legs[call->n_legs++] =
+            (PsLeg){.call = call, .link = link, .first = first, .next = first, .end = end};
 }
 
 static PsCall *new_data(PsOp op, PsVariable *variable, uint32_t n_legs, void *values)
@@ -25,7 +26,7 @@ static PsCall *new_data(PsOp op, PsVariable *variable, uint32_t n_legs, void *va
     call->variable = variable;
     call->number = variable->number;
     call->values = values;
-    call->flags = variable->narrow && (ops[op].reads || ops[op].gradient) ? RECORD_BFLOAT16 : 0;
+    call->flags = variable->travels_narrow && (ops[op].reads || ops[op].gradient) ? RECORD_BFLOAT16 : 0;
     return call;
 }
 
@@ -47,7 +48,7 @@ PsCall *call_new_rows(PsOp op, PsVariable *variable, PsRowPlan *plan, void *rows
     for (uint32_t shard = 0; shard < n_shards; shard++)
         add_leg(call, lane * n_shards + shard, plan->starts[shard], plan->starts[shard + 1]);
     call->plan = plan;
-    call->weight += plan->size;
+    call->queued_size += plan->size;
     return call;
 }
 
@@ -55,7 +56,7 @@ PsCall *call_new_control(PsOp op, uint32_t first, uint32_t end, const void *mess
 {
     PsCall *call = allocate(op, end - first);
     call->message = message ? message_pack(message) : NULL;
-    call->weight += message ? g_bytes_get_size(call->message) : 0;
+    call->queued_size += message ? g_bytes_get_size(call->message) : 0;
     for (uint32_t shard = first; shard < end; shard++)
         add_leg(call, shard, 0, 1);
     return call;
@@ -97,6 +98,14 @@ uint32_t call_units_per_operation(const PsCall *call)
         return 1;
     size_t row_size = sizeof(int64_t) + (call->op == OP_DELETE_ROWS ? 0 : call->plan->width * sizeof(float));
     return (uint32_t)(ROWS_TARGET / row_size + 1);
+}
+
+bool call_can_apply_in_part(const PsCall *call)
+{
+    if (!ops[call->op].data || ops[call->op].reads)
+        return false;
+    const PsLeg *leg = call->legs;
+    return call->n_legs > 1 || call_units_per_operation(call) < leg->end - leg->first;
 }
 
 uint32_t leg_next_count(const PsLeg *leg)
@@ -227,7 +236,7 @@ PsStatus leg_decode(const PsLeg *leg, uint32_t first, uint32_t count, PsReader p
     if (call->op == OP_TAKE_BLOCK) {
         TRY(check_size(call, payload, body_block_size(call->body.size, first), error));
         reader_read(&payload, (uint8_t *)call->values + first * BODY_BLOCK, size);
-    } else if (call->answers || (call->errand && size && !call->answer)) {
+    } else if (call->answers || (call->listener && size && !call->answer)) {
         void *bytes = g_malloc(size + 1);
         reader_read(&payload, bytes, size);
         *(call->answers ? &call->answers[leg->link] : &call->answer) = g_bytes_new_take(bytes, size);

@@ -9,27 +9,31 @@
 #include "common/wire/row_plan.h"
 
 typedef struct PsCall PsCall;
-typedef struct PsErrand PsErrand;
 
 typedef struct {
     PsCall *call;
-    uint32_t link;             /* for a first lane, the shard */
+    uint32_t link;             /* its index in the schedule; a first lane's is the shard's number */
     uint32_t first, next, end; /* units; those before `next` have been sent */
     GQueue slots;              /* its operations that have no answer yet */
     GList node;                /* in a link's queue, while next < end */
 } PsLeg;
 
 typedef enum {
-    CALL_FENCED,   /* behind a step that is not under way */
-    CALL_ADMITTED, /* waiting for its turn */
-    CALL_RELEASED, /* to the links */
+    CALL_FENCED,   /* behind a step that has not been sent */
+    CALL_ADMITTED, /* waiting for earlier calls */
+    CALL_RELEASED, /* its legs are in the links' queues, or sent */
 } PsCallState;
 
+/* Takes the outcome of a call that is one of several, such as a post's. `answer` is the first answer with a
+ * payload, or NULL, and the function takes it over. `error` is NULL on success. */
+typedef void (*PsCallListener)(void *object, GBytes *answer, const PsError *error);
+
 struct PsCall {
+    /* What to send, and where the answers go. */
     PsOp op;
     PsVariable *variable; /* or NULL */
-    uint32_t number;      /* the records' variable */
-    uint32_t index;       /* the index of a control record */
+    uint32_t number;      /* the `variable` field of its records */
+    uint32_t index;       /* the `index` field of a control record */
     uint8_t flags;
     int64_t step;
     void *values;
@@ -37,29 +41,34 @@ struct PsCall {
     PsBagPlan *bags; /* or NULL; `values` then has a row for each bag */
     bool *found;     /* or NULL */
     GBytes *message;
-    GBytes **answers; /* the caller's, by shard, for a control operation's answers; or NULL */
-    PsReader body;    /* a parcel's, to send in blocks; or only the size of one that arrives in `values` */
-    PsErrand *errand; /* that made it, and gets the answer; or NULL */
-    const char *what; /* that errand, in words */
-    GBytes *answer;
-    bool stubborn; /* it is resent also if resends are off */
-    bool lazy;     /* it waits a moment for another call with which to share a frame */
-    size_t weight; /* what it counts against the bound on queued bytes */
+    GBytes **answers; /* the caller's array, by shard, for a control operation's answers; or NULL */
+    PsReader body; /* a parcel's body to send in blocks; or only the size of one that arrives in `values` */
+    const char *what; /* the call's name in messages; NULL for that of its operation */
 
+    /* How to send it. */
+    bool unordered;     /* it neither waits for other calls nor holds them up */
+    bool always_resent; /* also if resends are off */
+    bool lazy;          /* it waits a moment for another call with which to share a frame */
     PsTime timeout, deadline;
-    bool
-        patient; /* its timeout counts from the last sign of progress on the shards that have yet to answer */
-    PsFuture *future; /* NULL unless somebody asked for it, or for a callback */
-    bool counted;     /* by ps_wait() */
+    bool timeout_slides; /* the timeout counts from the last sign of progress on the shards yet to answer */
+
+    /* Who gets the outcome. The schedule's report() acts on these. */
+    PsCallListener listener; /* or NULL */
+    void *listener_object;
+    GBytes *answer;     /* for the listener */
+    PsFuture *future;   /* NULL unless somebody asked for it, or for a callback */
+    bool counted;       /* by ps_wait() */
+    size_t queued_size; /* what it counts against the bound on queued bytes */
 
     /* The schedule's. */
-    bool loose; /* it neither waits for other calls nor holds them up */
-    bool probed, reported;
-    PsTime watched_at; /* when a patient call last asked for signs of progress */
+    bool probed;      /* it has asked the servers what they are waiting for, or never will */
+    bool reported;    /* its outcome has been reported, or nobody wants it */
+    PsTime probed_at; /* when a call with a sliding timeout last asked for signs of progress */
     PsCallState state;
-    uint64_t epoch; /* how many steps were submitted before it */
-    GList node, turn;
-    uint32_t n_open; /* legs */
+    uint64_t step_index; /* how many steps were submitted before it */
+    GList node;          /* among the schedule's calls */
+    GList turn;          /* among the calls that its variable holds back, or among the steps */
+    uint32_t n_open;     /* legs that are not done */
 
     uint32_t n_legs;
     PsLeg legs[];
@@ -72,22 +81,27 @@ PsCall *call_new_rows(PsOp op, PsVariable *variable, PsRowPlan *plan, void *rows
 PsCall *call_new_control(PsOp op, uint32_t first, uint32_t end, const void *message);
 /* For the blocks of a parcel's body, of `body.size` bytes. */
 PsCall *call_new_blocks(PsOp op, uint32_t shard, PsReader body, void *values);
-/* It has succeeded, so what was waiting for all answers can go to the caller. */
+/* For a call that has succeeded: writes the results that needed all answers, which are a read's pooled bags.
+ */
 void call_deliver(const PsCall *call);
 void call_free(PsCall *call);
 
 /* "send 'w'" or "step". */
 char *call_describe(const PsCall *call);
 
+/* Whether the call is a write of several operations, of which the shards may apply only some. */
+bool call_can_apply_in_part(const PsCall *call);
+
 static inline bool leg_is_done(const PsLeg *leg)
 {
     return leg->next == leg->end && !leg->slots.length;
 }
 
-/* How many units one operation takes at most, and how many the leg's next does. */
+/* How many units one operation carries at most. */
 uint32_t call_units_per_operation(const PsCall *call);
+/* How many units the leg's next operation carries. */
 uint32_t leg_next_count(const PsLeg *leg);
 /* Adds the operation for these units. `record` comes with its slot and sequence number, and gets the rest. */
 void leg_encode(const PsLeg *leg, uint32_t first, uint32_t count, PsRecord *record, PsFrameWriter *out);
-/* Takes that operation's answer. */
+/* Copies the answer for these units to where the call wants it. */
 PsStatus leg_decode(const PsLeg *leg, uint32_t first, uint32_t count, PsReader payload, PsError *error);

@@ -17,73 +17,75 @@ void *answer_unpack(const ProtobufCMessageDescriptor *type, PsReader payload, Ps
     return message_unpack(type, bytes, size, error);
 }
 
-static void hang_up(PsRoute *route, void **channelp)
+static void hang_up(PsDialer *dialer, void **channelp)
 {
     if (*channelp)
-        route->transport->ops->hang_up(route->transport, g_steal_pointer(channelp));
+        dialer->transport->ops->hang_up(dialer->transport, g_steal_pointer(channelp));
 }
 
-void route_close(PsRoute *route)
+void dialer_close(PsDialer *dialer)
 {
-    hang_up(route, &route->trial);
-    hang_up(route, &route->channel);
-    route->open = route->wants_hello = false;
+    hang_up(dialer, &dialer->trial);
+    hang_up(dialer, &dialer->channel);
+    dialer->open = dialer->wants_hello = false;
 }
 
 static void on_broken(void *object, const PsError *why, uint64_t blamed)
 {
-    PsRoute *route = object;
-    route_close(route);
-    route->owner.channel.broken(route->owner.channel.object, why, blamed);
+    PsDialer *dialer = object;
+    dialer_close(dialer);
+    dialer->owner.channel.broken(dialer->owner.channel.object, why, blamed);
 }
 
-/* Takes the channel that it has, if the user allows that. `why_not` is what is wrong with shared memory. */
-static void settle(PsRoute *route, const char *why_not)
+/* Ends the handshake on the present channel, if PS_TRANSPORTS allows its kind. `why_not` is what is wrong
+ * with shared memory. */
+static void open_channel(PsDialer *dialer, const char *why_not)
 {
-    if (!route->config->transports.places[route->kind]) {
+    if (!dialer->config->transports.places[dialer->kind]) {
         PsError error;
         error_format(&error, PS_CONFLICT, "PS_TRANSPORTS asks for shm, but %s; add grpc to it", why_not);
-        on_broken(route, &error, BLAME_ALL);
+        on_broken(dialer, &error, BLAME_ALL);
         return;
     }
-    route->open = true;
-    route->wants_hello = false;
-    route->owner.opened(route->owner.channel.object, route->credit);
+    dialer->open = true;
+    dialer->wants_hello = false;
+    dialer->owner.opened(dialer->owner.channel.object, dialer->credit);
 }
 
-static bool wants_shm(const PsRoute *route)
+static bool wants_shm(const PsDialer *dialer)
 {
-    return route->kind != TRANSPORT_SHM && !route->trial &&
-           transports_prefer(&route->config->transports, TRANSPORT_SHM, route->kind);
+    return dialer->kind != TRANSPORT_SHM && !dialer->trial &&
+           transports_prefer(&dialer->config->transports, TRANSPORT_SHM, dialer->kind);
 }
 
 static void on_trial_broken(void *object, const PsError *why, uint64_t blamed)
 {
-    PsRoute *route = object;
-    /* If it has worked before and nothing else is allowed, the server has most likely just stopped. */
-    if (!route->trial || (route->had_shm && !route->config->transports.places[route->kind])) {
-        on_broken(route, why, blamed);
+    PsDialer *dialer = object;
+    /* If shared memory has worked before and nothing else is allowed, the server has most likely just
+     * stopped. */
+    if (!dialer->trial || (dialer->had_shm && !dialer->config->transports.places[dialer->kind])) {
+        on_broken(dialer, why, blamed);
         return;
     }
-    hang_up(route, &route->trial);
-    settle(route, why->message);
+    hang_up(dialer, &dialer->trial);
+    open_channel(dialer, why->message);
 }
 
 static void on_received(void *object, PsReader frame);
 
 static void on_trial_received(void *object, PsReader frame)
 {
-    PsRoute *route = object;
-    if (route->trial) {
-        hang_up(route, &route->channel);
-        route->channel = g_steal_pointer(&route->trial);
-        route->kind = TRANSPORT_SHM;
-        route->had_shm = true;
+    PsDialer *dialer = object;
+    if (dialer->trial) {
+        hang_up(dialer, &dialer->channel);
+        dialer->channel = g_steal_pointer(&dialer->trial);
+        dialer->kind = TRANSPORT_SHM;
+        dialer->had_shm = true;
     }
-    on_received(route, frame);
+    on_received(dialer, frame);
 }
 
-static PsStatus take_welcome(PsRoute *route, PsReader bytes, PsError *error)
+static PsStatus take_welcome(PsDialer *dialer, PsReader bytes, PsError *error)
 {
     PsFrameReader frame;
     PsRecord record = {0};
@@ -91,7 +93,7 @@ static PsStatus take_welcome(PsRoute *route, PsReader bytes, PsError *error)
     TRY(frame_open(&frame, bytes, error));
     if (frame_has_more(&frame))
         TRY(frame_next(&frame, &record, &payload, error));
-    if (record.op != OP_HELLO || route->trial)
+    if (record.op != OP_HELLO || dialer->trial)
         return PS_OK;
     TRY(answer_status(&record, payload, error));
     UNPACKED(Ps__V1__Welcome) welcome = answer_unpack(&ps__v1__welcome__descriptor, payload, error);
@@ -100,70 +102,70 @@ static PsStatus take_welcome(PsRoute *route, PsReader bytes, PsError *error)
     if (welcome->protocol != PROTOCOL_VERSION || !welcome->start)
         return error_set(error, PS_PROTOCOL, "it speaks protocol version %u, and this library %d",
                          welcome->protocol, PROTOCOL_VERSION);
-    route->caller->start = welcome->start;
-    route->credit = welcome->credit;
-    for (size_t i = 0; wants_shm(route) && i < welcome->n_offers; i++)
+    dialer->caller->start = welcome->start;
+    dialer->credit = welcome->credit;
+    for (size_t i = 0; wants_shm(dialer) && i < welcome->n_offers; i++)
         if (g_str_has_prefix(welcome->offers[i], SHM_PREFIX))
-            route->trial =
-                route->transport->ops->dial(route->transport, welcome->offers[i],
-                                            (PsChannelOwner){on_trial_received, on_trial_broken, route});
-    route->wants_hello = route->trial != NULL;
-    if (!route->trial)
-        settle(route, "the server's --transports does not have it");
+            dialer->trial =
+                dialer->transport->ops->dial(dialer->transport, welcome->offers[i],
+                                             (PsChannelOwner){on_trial_received, on_trial_broken, dialer});
+    dialer->wants_hello = dialer->trial != NULL;
+    if (!dialer->trial)
+        open_channel(dialer, "the server's --transports does not have it");
     return PS_OK;
 }
 
 static void on_received(void *object, PsReader frame)
 {
-    PsRoute *route = object;
+    PsDialer *dialer = object;
     PsError error;
-    if (route->open)
-        route->owner.channel.received(route->owner.channel.object, frame);
-    else if (take_welcome(route, frame, &error) != PS_OK)
-        on_broken(route, &error, BLAME_ALL);
+    if (dialer->open)
+        dialer->owner.channel.received(dialer->owner.channel.object, frame);
+    else if (take_welcome(dialer, frame, &error) != PS_OK)
+        on_broken(dialer, &error, BLAME_ALL);
 }
 
-void route_dial(PsRoute *route)
+void dialer_dial(PsDialer *dialer)
 {
-    const char *address = route->config->servers[route->caller->shard];
-    credentials_renew(route->config->credentials);
-    route->kind = route->config->over_mpi ? TRANSPORT_MPI : TRANSPORT_GRPC;
-    route->channel = route->transport->ops->dial(route->transport, address,
-                                                 (PsChannelOwner){on_received, on_broken, route});
-    route->wants_hello = true;
+    const char *address = dialer->config->servers[dialer->caller->shard];
+    dialer->config->tokens->renew(dialer->config->tokens);
+    dialer->kind = dialer->config->over_mpi ? TRANSPORT_MPI : TRANSPORT_GRPC;
+    dialer->channel = dialer->transport->ops->dial(dialer->transport, address,
+                                                   (PsChannelOwner){on_received, on_broken, dialer});
+    dialer->wants_hello = true;
 }
 
-bool route_is_connecting(const PsRoute *route)
+bool dialer_is_connecting(const PsDialer *dialer)
 {
-    return route->channel && transport_is_connecting(route->transport, route->channel);
+    return dialer->channel && transport_is_connecting(dialer->transport, dialer->channel);
 }
 
-void route_greet(PsRoute *route)
+void dialer_greet(PsDialer *dialer)
 {
-    const PsTransportOps *transport = route->transport->ops;
-    void *channel = route->trial ?: route->channel;
-    uint8_t *buffer = route->wants_hello ? transport->reserve(route->transport, channel) : NULL;
+    const PsTransportOps *transport = dialer->transport->ops;
+    void *channel = dialer->trial ?: dialer->channel;
+    uint8_t *buffer = dialer->wants_hello ? transport->reserve(dialer->transport, channel) : NULL;
     if (!buffer)
         return;
     Ps__V1__Hello hello = PS__V1__HELLO__INIT;
     hello.protocol = PROTOCOL_VERSION;
     hello.features = FEATURE_PAUSE;
-    hello.client = route->caller->client;
-    hello.start = route->caller->start;
-    hello.shard = route->caller->shard;
-    hello.shards = g_strv_length(route->config->servers);
-    hello.job = route->config->job;
-    hello.lease = time_to_seconds(route->config->rules.lease);
-    hello.token = route->config->credentials->token ?: "";
-    hello.lane = route->lane;
+    hello.client = dialer->caller->client;
+    hello.start = dialer->caller->start;
+    hello.shard = dialer->caller->shard;
+    hello.shards = g_strv_length(dialer->config->servers);
+    hello.job = dialer->config->job;
+    hello.lease = time_to_seconds(dialer->config->rules.lease);
+    hello.token = dialer->config->tokens->token ?: "";
+    hello.lane = dialer->lane;
     const char *wanted[] = {transport_names[TRANSPORT_SHM], transport_names[TRANSPORT_GRPC]};
     hello.transports = (char **)wanted;
-    if (wants_shm(route)) /* naming grpc too lets a server that is short of rings keep this client there */
-        hello.n_transports = route->config->transports.places[TRANSPORT_GRPC] ? 2 : 1;
+    if (wants_shm(dialer)) /* naming grpc too lets a server that is short of rings keep this client there */
+        hello.n_transports = dialer->config->transports.places[TRANSPORT_GRPC] ? 2 : 1;
     PsFrameWriter out;
     frame_writer_init(&out, buffer);
     frame_add(&out,
               &(PsRecord){OP_HELLO, .size = (uint32_t)ps__v1__hello__pack(&hello, frame_payload(&out))});
-    transport->send(route->transport, channel, frame_finish(&out));
-    route->wants_hello = false;
+    transport->send(dialer->transport, channel, frame_finish(&out));
+    dialer->wants_hello = false;
 }

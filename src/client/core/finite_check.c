@@ -3,16 +3,10 @@
 #include "common/base/vector.h"
 #include "common/wire/buffer.h"
 
+#define MAX_CHECKED (4 * MIB) /* of the caller's values; a larger call is not worth a second pass */
+
 /* No sum of products of values below this overflows, nor does their rounding to bfloat16. */
 #define HARMLESS 0x1p48f
-
-bool screening_is_divided(const PsCall *call)
-{
-    if (!ops[call->op].data || ops[call->op].reads)
-        return false;
-    const PsLeg *leg = call->legs;
-    return call->n_legs > 1 || call_units_per_operation(call) < leg->end - leg->first;
-}
 
 static size_t count_values(const PsCall *call)
 {
@@ -38,10 +32,10 @@ static bool has_fault(const PsLeg *leg, uint32_t first, uint32_t count)
     return vector_find_fault((const float *)(narrow ? wide : payload + ids_size), n_values) < n_values;
 }
 
-void screening_apply(PsCall *call)
+void finite_check_apply(PsCall *call)
 {
-    if (call->op == OP_DELETE_ROWS || !screening_is_divided(call) || !call->variable->trainable ||
-        count_values(call) > MAX_SCREENED / sizeof(float))
+    if (call->op == OP_DELETE_ROWS || !call_can_apply_in_part(call) || !call->variable->trainable ||
+        count_values(call) > MAX_CHECKED / sizeof(float))
         return;
     if (vector_is_within(call->values, count_values(call), HARMLESS) &&
         (!call->bags || vector_is_within(call->bags->factors, call->bags->n_ids, HARMLESS)))
@@ -51,7 +45,8 @@ void screening_apply(PsCall *call)
             count = MIN(call_units_per_operation(call), leg->end - first);
             if (!has_fault(leg, first, count))
                 continue;
-            call->legs[0] = (PsLeg){call, leg->link, first, first, first + count};
+            call->legs[0] =
+                (PsLeg){.call = call, .link = leg->link, .first = first, .next = first, .end = first + count};
             call->n_legs = 1;
             call->flags |= RECORD_FINITE;
             return;

@@ -4,14 +4,14 @@
 
 #define MIN_BACKOFF (10 * MILLISECOND)
 #define MAX_BACKOFF (2 * SECOND)
-#define MAX_PATIENCE (300 * SECOND) /* of a client that has no lease to keep */
-#define LAZINESS MILLISECOND
-#define URGENT_SLOTS 256 /* kept from data operations, so that a step or a barrier always finds one */
-#define BODY_WINDOW 32   /* blocks of one parcel that may be unanswered */
+#define MAX_SILENCE (300 * SECOND) /* of a client that has no lease to keep */
+#define LAZY_DELAY MILLISECOND
+#define URGENT_SLOTS 256   /* kept from data operations, so that a step or a barrier always finds one */
+#define MAX_OPEN_BLOCKS 32 /* blocks of one parcel that may be unanswered */
 
 static void hang_up(PsLink *link, PsLinkState state)
 {
-    route_close(&link->route);
+    dialer_close(&link->dialer);
     link->state = state;
     link->asked_at = NEVER;
     g_clear_pointer(&link->waiting, g_free);
@@ -25,7 +25,7 @@ void link_stop(PsLink *link)
 void link_clear(PsLink *link)
 {
     link_stop(link);
-    window_clear(&link->window);
+    slots_clear(&link->slots);
     g_array_unref(link->resends);
     g_array_unref(link->cancels);
     g_array_unref(link->gone);
@@ -37,12 +37,13 @@ static void fail(PsLink *link, const PsError *error)
     link->owner.failed(link->owner.object, link, error);
 }
 
-/* With resends off, calls fail instead. A step is sent again all the same, so that the shards agree. */
+/* With resends off, a break fails the calls that have no answer. A step is sent again all the same, so that
+ * the shards agree. */
 static void fail_unanswered(PsLink *link, const PsError *why, uint64_t blamed)
 {
-    for (size_t i = 0; i < link->window.slots->len; i++) {
-        PsLeg *leg = ((PsSlot *)link->window.slots->pdata[i])->leg;
-        if (leg && !leg->call->stubborn && blamed & UINT64_C(1) << leg->call->op)
+    for (size_t i = 0; i < link->slots.all->len; i++) {
+        PsLeg *leg = ((PsSlot *)link->slots.all->pdata[i])->leg;
+        if (leg && !leg->call->always_resent && blamed & UINT64_C(1) << leg->call->op)
             link->owner.answered(link->owner.object, leg, 0, why);
     }
 }
@@ -51,10 +52,10 @@ static void on_broken(void *object, const PsError *cause, uint64_t blamed)
 {
     PsLink *link = object;
     PsError told = *cause, *why = &told;
-    const PsError *trouble = &link->config->credentials->trouble;
-    if (trouble->status != PS_OK)
+    const PsError *renew_error = &link->config->tokens->renew_error;
+    if (renew_error->status != PS_OK)
         error_format(why, cause->status, "%s (and reading the client's files again failed: %s)",
-                     cause->message, trouble->message);
+                     cause->message, renew_error->message);
     if (why->status != PS_UNAVAILABLE && why->status != PS_INJECTED) {
         fail(link, why);
         return;
@@ -72,13 +73,13 @@ static void on_opened(void *object, size_t credit)
 {
     PsLink *link = object;
     link->stats->reconnects += link->has_been_up;
-    link->stats->transport = transport_names[link->route.kind];
+    link->stats->transport = transport_names[link->dialer.kind];
     link->has_been_up = true;
     link->credit = credit;
     link->state = LINK_UP;
     link->asked_at = NEVER;
     g_array_unref(link->resends);
-    link->resends = window_rewind(&link->window);
+    link->resends = slots_rewind(&link->slots);
     g_array_set_size(link->cancels, 0);
 }
 
@@ -100,7 +101,7 @@ static PsStatus take_pulse(PsLink *link, PsReader payload, PsError *error)
     return PS_OK;
 }
 
-/* Fails only for what ends the link. */
+/* Fails only if the link cannot go on. An operation's own failure goes to the owner. */
 static PsStatus take_answer(PsLink *link, const PsRecord *record, PsReader payload, PsError *error)
 {
     PsStatus status = answer_status(record, payload, error);
@@ -109,13 +110,13 @@ static PsStatus take_answer(PsLink *link, const PsRecord *record, PsReader paylo
     else if (record->op == OP_PING)
         return status == PS_OK ? take_pulse(link, payload, error) : status;
 
-    PsSlot *slot = window_find(&link->window, record->slot, record->sequence);
+    PsSlot *slot = slots_find(&link->slots, record->slot, record->sequence);
     if (!slot)
         return PS_OK;
     PsLeg *leg = slot->leg;
     if (leg && status == PS_OK)
         status = leg_decode(leg, slot->first, slot->count, payload, error);
-    window_close(&link->window, slot);
+    slots_close(&link->slots, slot);
     if (leg)
         link->owner.answered(link->owner.object, leg, record->step, status == PS_OK ? NULL : error);
     return PS_OK;
@@ -145,22 +146,29 @@ static void on_received(void *object, PsReader frame)
         fail(link, &error);
 }
 
-void link_init(PsLink *link, PsTransport *transport, const PsConfig *config, PsCaller *caller, uint32_t lane,
-               PsShardStats *stats, PsLinkOwner owner)
+void link_init(PsLink *link, PsTransport *transport, const PsCoreConfig *config, PsCaller *caller,
+               uint32_t lane, PsShardStats *stats, PsLinkOwner owner)
 {
     *link = (PsLink){
         .transport = transport,
         .config = config,
         .owner = owner,
         .stats = stats,
-        .route = {transport, config, {on_opened, {on_received, on_broken, link}}, caller, lane},
+        .dialer =
+            {
+                .transport = transport,
+                .config = config,
+                .owner = {on_opened, {on_received, on_broken, link}},
+                .caller = caller,
+                .lane = lane,
+            },
         .resends = g_array_new(false, false, sizeof(PsRecord)),
         .cancels = g_array_new(false, false, sizeof(PsRecord)),
         .asked_at = NEVER,
-        .patience = CLAMP(config->rules.lease / 2, 2 * SECOND, 30 * SECOND),
+        .silence_limit = CLAMP(config->rules.lease / 2, 2 * SECOND, 30 * SECOND),
         .gone = g_array_new(false, false, sizeof(uint32_t)),
     };
-    window_init(&link->window);
+    slots_init(&link->slots);
 }
 
 static GQueue *queue_of(PsLink *link, const PsLeg *leg)
@@ -175,7 +183,7 @@ void link_enqueue(PsLink *link, PsLeg *leg)
     if (!leg->call->lazy)
         link->lazy_until = 0;
     else if (!link->lazy_until && !link_has_backlog(link))
-        link->lazy_until = link->transport->ops->now(link->transport) + LAZINESS;
+        link->lazy_until = link->transport->ops->now(link->transport) + LAZY_DELAY;
     queue_append(queue_of(link, leg), &leg->node, leg);
 }
 
@@ -184,7 +192,7 @@ void link_withdraw(PsLink *link, PsLeg *leg)
     if (leg->next < leg->end)
         queue_unlink(queue_of(link, leg), &leg->node);
     leg->end = leg->next;
-    for (PsSlot *slot; (slot = queue_first(&leg->slots)); window_orphan(&link->window, slot))
+    for (PsSlot *slot; (slot = queue_first(&leg->slots)); slots_orphan(&link->slots, slot))
         g_array_append_val(link->cancels,
                            ((PsRecord){OP_CANCEL, .slot = slot->number, .sequence = slot->sequence}));
 }
@@ -196,33 +204,34 @@ void link_probe(PsLink *link)
 
 static void write_next(PsLink *link, GQueue *queue, PsLeg *leg, PsFrameWriter *out)
 {
-    PsSlot *slot = window_open(&link->window, leg);
+    PsSlot *slot = slots_open(&link->slots, leg);
     PsRecord record = {.slot = slot->number, .sequence = slot->sequence};
     leg_encode(leg, slot->first, slot->count, &record, out);
     slot->credit = ops[record.op].data && !ops[record.op].reads ? record.size : 0;
-    link->window.credit_used += slot->credit;
+    link->slots.credit_used += slot->credit;
     if (leg->next == leg->end)
         queue_unlink(queue, &leg->node);
 }
 
 static bool can_send_urgent(const PsLink *link)
 {
-    return link->urgent.length && window_n_busy(&link->window) < MAX_SLOTS;
+    return link->urgent.length && slots_n_busy(&link->slots) < MAX_SLOTS;
 }
 
 static bool can_send_data(const PsLink *link)
 {
     const PsLeg *leg = queue_first(&link->data);
-    return leg && window_n_busy(&link->window) < MAX_SLOTS - URGENT_SLOTS &&
-           (ops[leg->call->op].reads || link->window.credit_used <= link->credit);
+    return leg && slots_n_busy(&link->slots) < MAX_SLOTS - URGENT_SLOTS &&
+           (ops[leg->call->op].reads || link->slots.credit_used <= link->credit);
 }
 
-/* Mail needs no credit here: outbox.c bounds the posts that may be parked, and blocks have their room. */
+/* Mail needs no credit here: outbox.c bounds the posts that may be parked, and the shard has set room aside
+ * for blocks. */
 static PsLeg *next_mail(const PsLink *link)
 {
     for (GList *node = link->mail.head; node; node = node->next)
-        if (((PsLeg *)node->data)->slots.length < BODY_WINDOW)
-            return window_n_busy(&link->window) < MAX_SLOTS - URGENT_SLOTS ? node->data : NULL;
+        if (((PsLeg *)node->data)->slots.length < MAX_OPEN_BLOCKS)
+            return slots_n_busy(&link->slots) < MAX_SLOTS - URGENT_SLOTS ? node->data : NULL;
     return NULL;
 }
 
@@ -261,12 +270,12 @@ static PsRecord pop(GArray *records)
 static void write_resend(PsLink *link, PsFrameWriter *out)
 {
     PsRecord record = pop(link->resends);
-    PsSlot *slot = window_find(&link->window, record.slot, record.sequence);
+    PsSlot *slot = slots_find(&link->slots, record.slot, record.sequence);
     if (slot && slot->leg) {
         leg_encode(slot->leg, slot->first, slot->count, &record, out);
         link->stats->resends++;
     } else if (slot) {
-        window_close(&link->window, slot);
+        slots_close(&link->slots, slot);
     }
 }
 
@@ -296,7 +305,7 @@ static void write_frame(PsLink *link, PsFrameWriter *out)
 bool link_has_backlog(const PsLink *link)
 {
     if (link->state != LINK_UP)
-        return link->route.wants_hello;
+        return link->dialer.wants_hello;
     return link->wants_ping || link->cancels->len || link->resends->len ||
            (!link->lazy_until && (can_send_urgent(link) || can_send_data(link) || next_mail(link)));
 }
@@ -305,28 +314,29 @@ static void flush(PsLink *link)
 {
     const PsTransportOps *transport = link->transport->ops;
     for (uint8_t *buffer;
-         link_has_backlog(link) && (buffer = transport->reserve(link->transport, link->route.channel));) {
+         link_has_backlog(link) && (buffer = transport->reserve(link->transport, link->dialer.channel));) {
         PsFrameWriter out;
         frame_writer_init(&out, buffer);
         write_frame(link, &out);
         size_t size = frame_finish(&out);
         link->stats->bytes_sent += size;
-        transport->send(link->transport, link->route.channel, size);
+        transport->send(link->transport, link->dialer.channel, size);
     }
 }
 
 /* A connection can die without closing, so a silent one is given up while there is still time to keep the
- * lease. It may merely have been slow, so the next gets longer, as far as the lease allows. */
+ * lease. The connection may merely have been slow, so the next one gets more time, as far as the lease
+ * allows. */
 static void check_silence(PsLink *link, PsTime now)
 {
     if (link->state == LINK_GREETING && link->connecting) {
         link->asked_at = now;
-        link->connecting = route_is_connecting(&link->route);
+        link->connecting = dialer_is_connecting(&link->dialer);
     }
-    if (now - link->asked_at <= link->patience)
+    if (now - link->asked_at <= link->silence_limit)
         return;
-    PsTime most = link->config->observer ? MAX_PATIENCE : link->config->rules.lease / 2;
-    link->patience = MAX(link->patience, MIN(2 * link->patience, most));
+    PsTime most = link->config->observer ? MAX_SILENCE : link->config->rules.lease / 2;
+    link->silence_limit = MAX(link->silence_limit, MIN(2 * link->silence_limit, most));
     PsError why;
     error_format(&why, PS_UNAVAILABLE, "the server does not answer");
     on_broken(link, &why, BLAME_ALL);
@@ -335,14 +345,15 @@ static void check_silence(PsLink *link, PsTime now)
 PsTime link_advance(PsLink *link, PsTime now, bool alive)
 {
     check_silence(link, now);
-    /* Only the first lane may meet a server that it does not know, so that all talk to one start of it. */
-    if (link->route.lane && !link->route.caller->start)
+    /* The other lanes wait for the first lane's handshake, so that all lanes talk to the same server process.
+     */
+    if (link->dialer.lane && !link->dialer.caller->start)
         return NEVER;
     if (link->state == LINK_DOWN && now >= link->dial_at) {
-        route_dial(&link->route);
+        dialer_dial(&link->dialer);
         link->state = LINK_GREETING;
         link->asked_at = link->pinged_at = now;
-        link->connecting = route_is_connecting(&link->route);
+        link->connecting = dialer_is_connecting(&link->dialer);
     }
     PsTime interval = link->config->rules.lease / 4;
     bool pings = link->state == LINK_UP && alive;
@@ -356,16 +367,16 @@ PsTime link_advance(PsLink *link, PsTime now, bool alive)
     if (link->state == LINK_UP)
         flush(link);
     else
-        route_greet(&link->route);
+        dialer_greet(&link->dialer);
     if (link->state == LINK_DOWN)
         return link->dial_at;
-    PsTime due = MIN(pings ? link->pinged_at + interval : NEVER, link->asked_at + link->patience + 1);
+    PsTime due = MIN(pings ? link->pinged_at + interval : NEVER, link->asked_at + link->silence_limit + 1);
     return MIN(due, link->lazy_until ?: NEVER);
 }
 
 char *link_describe(const PsLink *link)
 {
-    return g_strdup_printf("shard %u at %s", link->route.caller->shard, link->stats->address);
+    return g_strdup_printf("shard %u at %s", link->dialer.caller->shard, link->stats->address);
 }
 
 char *link_explain(const PsLink *link)

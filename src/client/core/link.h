@@ -1,6 +1,11 @@
-/* One lane of a client's way to one shard: it packs operations into frames, pings, and after a break dials
- * again and resends what has no answer. A state machine that is handed events and the time. The
- * schedule owns it, and the client's lock guards it. */
+/* One lane from a client to one shard. A link packs the operations of its legs into frames, pings, and after
+ * a break dials again and resends what has no answer. It is a state machine that is handed events and the
+ * time. The schedule owns it, and the client's lock guards it.
+ *
+ * A leg waits in one of three queues until all its units have been sent, and each operation then holds a slot
+ * until its answer comes. The link reports answers to its owner and never ends a call itself. A broken
+ * channel fails nothing unless resends are off: the slots outlive it, and are sent again in their old order.
+ */
 #pragma once
 
 #include "client/core/dialer.h"
@@ -26,38 +31,38 @@ typedef enum {
 
 struct PsLink {
     PsTransport *transport;
-    const PsConfig *config;
+    const PsCoreConfig *config;
     PsLinkOwner owner;
     PsShardStats *stats;
 
     PsLinkState state;
-    PsRoute route;
+    PsDialer dialer;
     bool has_been_up;
-    bool mail_first; /* it takes turns with data */
+    bool mail_first; /* mail and data take turns to go first in a frame */
     PsTime dial_at, backoff;
     PsError last_break;
 
     GQueue urgent, data, mail; /* legs with units to send */
-    PsWindow window;
+    PsSlots slots;
     size_t credit;
     GArray *resends, *cancels; /* of PsRecord */
 
     bool wants_ping;
-    PsTime lazy_until; /* while its queues hold only lazy calls; else 0 */
+    PsTime lazy_until; /* when to send, while the queues hold only lazy calls; else 0 */
     PsTime pinged_at;
-    PsTime asked_at; /* since when it has expected a word from the server; NEVER if it does not */
-    PsTime patience; /* how long it waits for that word */
-    bool connecting; /* the transport was, at the last look, and so the wait has not begun */
+    PsTime asked_at;      /* since when a welcome or a pulse has been expected; NEVER if none is */
+    PsTime silence_limit; /* how long to wait for that before dialling again */
+    bool connecting;      /* the transport was still connecting, so the silence does not count yet */
 
-    /* From the last pulse. */
-    char *waiting;
-    GArray *gone;
-    bool called;
-    uint32_t drain;
-    uint64_t progress;
+    /* From the last *pulse*, which is the server's answer to a ping. */
+    char *waiting;      /* what the server is waiting for, in words; or NULL */
+    GArray *gone;       /* the ranks that have left the run, sorted */
+    bool called;        /* some pulse has said that a peer's call waits for this trainer */
+    uint32_t drain;     /* the number of the shard's drain; 0 if it is not draining */
+    uint64_t progress;  /* changes while the server gets on with lengthy work */
     PsTime progress_at; /* when a pulse last showed that `progress` had changed */
 
-    /* What the schedule last said in a ps.v1.Pause. */
+    /* What pause.c last told the shard in a ps.v1.Pause. */
     struct {
         uint32_t drain;
         int64_t unanswered;
@@ -66,9 +71,9 @@ struct PsLink {
 };
 
 /* The lanes to one shard share the caller and the statistics. */
-void link_init(PsLink *link, PsTransport *transport, const PsConfig *config, PsCaller *caller, uint32_t lane,
-               PsShardStats *stats, PsLinkOwner owner);
-/* After all legs are done or withdrawn. */
+void link_init(PsLink *link, PsTransport *transport, const PsCoreConfig *config, PsCaller *caller,
+               uint32_t lane, PsShardStats *stats, PsLinkOwner owner);
+/* Call it after all legs are done or withdrawn. */
 void link_clear(PsLink *link);
 /* Hangs up for good. */
 void link_stop(PsLink *link);
@@ -79,16 +84,16 @@ void link_withdraw(PsLink *link, PsLeg *leg);
 /* Asks the server what it is waiting for. */
 void link_probe(PsLink *link);
 
-/* Dials, pings and sends as far as it can, and returns when it next needs to. A trainer's link is `alive`: it
- * pings even with nothing to wait for. */
+/* Dials, pings and sends as far as it can, and returns when to call it again. With `alive` the link pings
+ * regularly, which keeps a trainer's lease. */
 PsTime link_advance(PsLink *link, PsTime now, bool alive);
-/* Whether it has something to send, and is not waiting for the server's word to do so. */
+/* Whether the link has something to send, and needs no answer from the server first. */
 bool link_has_backlog(const PsLink *link);
 
 /* "shard 1 at 10.0.0.2:7164". */
 char *link_describe(const PsLink *link);
-/* Why operations are not being answered, or NULL if it knows no reason. */
+/* Why operations are not being answered, or NULL if the link knows no reason. */
 char *link_explain(const PsLink *link);
-/* The failure of something that has waited here for too long. `reason` is NULL, or what its owner knows,
- * which counts if the server answers. */
+/* Fails with PS_TIMEOUT for `what`, which has waited too long on this link. `reason` is NULL or the caller's
+ * own explanation, which is used if the server is answering pings. */
 PsStatus link_time_out(PsLink *link, const char *what, PsTime timeout, const char *reason, PsError *error);

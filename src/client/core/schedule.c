@@ -1,11 +1,10 @@
 #include "client/core/schedule.h"
 
+#include "client/core/deadline.h"
 #include "client/core/finite_check.h"
 #include "client/core/pause.h"
-#include "common/wire/message.h"
 
-#define LEAVE_TIMEOUT (2 * SECOND) /* after that, the lease says it */
-#define N_WATCHES 4                /* in the timeout of a patient call */
+#define LEAVE_TIMEOUT (2 * SECOND) /* a shard that has not heard by then notices when the lease ends */
 
 static bool is_fence(const PsCall *call)
 {
@@ -13,18 +12,19 @@ static bool is_fence(const PsCall *call)
            call->op == OP_CHECKPOINT || call->op == OP_ALTER;
 }
 
-/* Whether it takes its turn among the calls on a variable. */
-static bool is_in_line(const PsCall *call)
+/* Whether the call takes its turn among the calls on a variable. */
+static bool is_on_variable(const PsCall *call)
 {
-    return !call->loose && ops[call->op].on_variable;
+    return !call->unordered && ops[call->op].on_variable;
 }
 
 static bool is_read(const PsCall *call)
 {
-    return is_in_line(call) && ops[call->op].reads;
+    return is_on_variable(call) && ops[call->op].reads;
 }
 
-/* Whether the shards keep it until the trainer's step, which is skipped if any of it fails. */
+/* Whether the shards keep the call's gradient until the trainer's step, which is skipped if any gradient
+ * fails. */
 static bool is_part_of_step(const PsSchedule *schedule, const PsCall *call)
 {
     return ops[call->op].gradient && schedule->is_trainer && schedule->config->rules.mode == MODE_SYNC &&
@@ -45,22 +45,22 @@ static void release(PsSchedule *schedule, PsCall *call)
         call->step = call->op == OP_BARRIER ? schedule->barriers + 1 : schedule->step;
     if (ops[call->op].gradient)
         schedule->step_begun |= !call->variable->on_arrival;
-    /* A trainer that has never taken a step may never do so, and a drain must not wait for one. */
+    /* A trainer that has never taken a step may never take one, and a drain must not wait for that step. */
     if (ops[call->op].gradient && schedule->config->rules.mode != MODE_SYNC)
-        schedule->batch_open = call->epoch > 0;
+        schedule->batch_open = call->step_index > 0;
     if (call->op == OP_STEP) {
         schedule->batch_open = false;
         schedule->step_told = ++schedule->step;
         schedule->step_begun = false;
     }
     schedule->completing |= call->op == OP_COMPLETE;
-    if (is_in_line(call)) {
+    if (is_on_variable(call)) {
         call->variable->n_released++;
         call->variable->n_reads += is_read(call);
         call->variable->tuning = call->op == OP_TUNE;
     }
     if (!is_part_of_step(schedule, call))
-        screening_apply(call);
+        finite_check_apply(call);
     call->n_open = call->n_legs;
     for (PsLeg *leg = call->legs; leg < call->legs + call->n_legs; leg++) {
         PsLink *link = &schedule->links[leg->link];
@@ -101,56 +101,49 @@ static void admit(PsSchedule *schedule, PsCall *call)
     }
 }
 
-/* A joiner or a straggler has moved up to a step that some shards may still expect from it. A barrier and
- * completing carry no step, so a read whose answer nobody needs goes ahead of them to say it. */
+/* A trainer that joined late or fell behind has skipped to a later step, while some shards may still expect
+ * an earlier one from it. A barrier and completing carry no step number, so a read whose answer nobody needs
+ * goes ahead of them with the number. */
 static void tell_step(PsSchedule *schedule, const PsCall *fence)
 {
     uint32_t first = fence->legs[0].link;
     PsCall *call = call_new_control(OP_PROGRESS, first, first + fence->n_legs, NULL);
-    call->loose = call->probed = call->reported = true;
+    call->unordered = call->probed = call->reported = true;
     call->deadline = fence->deadline;
-    queue_append(&schedule->loose, &call->node, call);
+    queue_append(&schedule->unordered, &call->node, call);
     release(schedule, call);
 }
 
 /* Lets the calls behind the first step go on. */
-static void lift(PsSchedule *schedule)
+static void admit_after_step(PsSchedule *schedule)
 {
-    PsCall *step = queue_shift(&schedule->fences);
-    for (GList *node = step->node.next; node && node->data != queue_first(&schedule->fences);
+    PsCall *step = queue_shift(&schedule->steps);
+    for (GList *node = step->node.next; node && node->data != queue_first(&schedule->steps);
          node = node->next)
         admit(schedule, node->data);
 }
 
 /* Whether an operation of a call that has failed may still arrive, on a lane that a fence would overtake. */
-static bool has_strays(const PsSchedule *schedule)
+static bool has_orphans(const PsSchedule *schedule)
 {
     for (uint32_t link = schedule->n_shards; link < schedule->n_links; link++)
-        if (schedule->links[link].window.n_orphans)
+        if (schedule->links[link].slots.n_orphans)
             return true;
     return false;
 }
 
 /* Releases the fence that has come to the front. */
-static void settle(PsSchedule *schedule)
+static void release_first_fence(PsSchedule *schedule)
 {
     PsCall *first = queue_first(&schedule->ordered);
-    if (!first || !is_fence(first) || first->state == CALL_RELEASED || schedule->fate.status != PS_OK ||
-        has_strays(schedule) || (is_paused(schedule) && (first->op == OP_STEP || first->op == OP_COMPLETE)))
+    if (!first || !is_fence(first) || first->state == CALL_RELEASED || schedule->fatal.status != PS_OK ||
+        has_orphans(schedule) || (is_paused(schedule) && (first->op == OP_STEP || first->op == OP_COMPLETE)))
         return;
     if (first->op != OP_STEP && schedule->step > schedule->step_told)
         tell_step(schedule, first);
     release(schedule, first);
     if (first->op == OP_STEP && !has_lanes(schedule))
-        lift(schedule);
-}
-
-static PsTime due_time(const PsCall *call)
-{
-    if (call->patient && call->deadline < NEVER)
-        return MIN(call->deadline,
-                   (call->watched_at ?: call->deadline - call->timeout) + call->timeout / N_WATCHES + 1);
-    return call->probed ? call->deadline : schedule_probe_time(call->deadline, call->timeout);
+        admit_after_step(schedule);
 }
 
 void schedule_submit(PsSchedule *schedule, PsCall *call)
@@ -160,38 +153,39 @@ void schedule_submit(PsSchedule *schedule, PsCall *call)
         call_free(call);
         return;
     }
-    call->epoch = schedule->epoch;
-    schedule->next_due = MIN(schedule->next_due, due_time(call));
-    queue_append(call->loose ? &schedule->loose : &schedule->ordered, &call->node, call);
-    if (call->loose) {
+    call->step_index = schedule->step_index;
+    schedule->next_due = MIN(schedule->next_due, deadline_next_check(call));
+    queue_append(call->unordered ? &schedule->unordered : &schedule->ordered, &call->node, call);
+    if (call->unordered) {
         release(schedule, call);
     } else if (call->op == OP_STEP) {
-        call->flags |= schedule->spoiled ? RECORD_SKIP : 0;
-        schedule->spoiled = false;
-        schedule->epoch++;
-        queue_append(&schedule->fences, &call->turn, call);
-    } else if (!schedule->fences.length) {
+        call->flags |= schedule->gradient_failed ? RECORD_SKIP : 0;
+        schedule->gradient_failed = false;
+        schedule->step_index++;
+        queue_append(&schedule->steps, &call->turn, call);
+    } else if (!schedule->steps.length) {
         admit(schedule, call);
     }
-    settle(schedule);
+    release_first_fence(schedule);
 }
 
 /* ---- Outcomes ---- */
 
-static void spoil(PsSchedule *schedule, const PsVariable *variable, uint64_t epoch)
+/* Has the step skipped that a failed gradient belongs to, whether that step has been submitted or not. */
+static void skip_step_of(PsSchedule *schedule, const PsVariable *variable, uint64_t step_index)
 {
     if (variable->on_arrival)
         return;
-    schedule->spoiled |= epoch == schedule->epoch;
-    QUEUE_EACH (node, &schedule->fences) {
+    schedule->gradient_failed |= step_index == schedule->step_index;
+    QUEUE_EACH (node, &schedule->steps) {
         PsCall *step = node->data;
-        step->flags |= step->epoch == epoch ? RECORD_SKIP : 0;
+        step->flags |= step->step_index == step_index ? RECORD_SKIP : 0;
     }
 }
 
-void schedule_spoil(PsSchedule *schedule, const PsVariable *variable)
+void schedule_fail_gradient(PsSchedule *schedule, const PsVariable *variable)
 {
-    spoil(schedule, variable, schedule->epoch);
+    skip_step_of(schedule, variable, schedule->step_index);
 }
 
 static void report(PsSchedule *schedule, PsCall *call, const PsError *error)
@@ -207,16 +201,16 @@ static void finish(PsSchedule *schedule, PsCall *call, const PsError *error)
     for (uint32_t i = 0; error && call->state == CALL_RELEASED && i < call->n_legs; i++)
         link_withdraw(&schedule->links[call->legs[i].link], &call->legs[i]);
     if (error && ops[call->op].gradient)
-        spoil(schedule, call->variable, call->epoch);
+        skip_step_of(schedule, call->variable, call->step_index);
     if (!error && call->op == OP_BARRIER)
         schedule->barriers = call->step;
 
     if (call->op == OP_STEP && call->state != CALL_RELEASED)
-        queue_unlink(&schedule->fences, &call->turn);
-    else if (call == queue_first(&schedule->fences))
-        lift(schedule);
-    queue_unlink(call->loose ? &schedule->loose : &schedule->ordered, &call->node);
-    if (is_in_line(call)) {
+        queue_unlink(&schedule->steps, &call->turn);
+    else if (call == queue_first(&schedule->steps))
+        admit_after_step(schedule);
+    queue_unlink(call->unordered ? &schedule->unordered : &schedule->ordered, &call->node);
+    if (is_on_variable(call)) {
         if (call->state == CALL_ADMITTED)
             queue_unlink(&call->variable->held, &call->turn);
         call->variable->n_released -= call->state == CALL_RELEASED;
@@ -225,7 +219,7 @@ static void finish(PsSchedule *schedule, PsCall *call, const PsError *error)
     }
     report(schedule, call, error);
     call_free(call);
-    settle(schedule);
+    release_first_fence(schedule);
 }
 
 void schedule_abort(PsSchedule *schedule, PsCall *call, const PsError *error)
@@ -234,7 +228,7 @@ void schedule_abort(PsSchedule *schedule, PsCall *call, const PsError *error)
         finish(schedule, call, error);
         return;
     }
-    report(schedule, call, error); /* but it goes on, since some shards may have it already */
+    report(schedule, call, error); /* the step goes on, since some shards may have it already */
     call->deadline = NEVER;
 }
 
@@ -245,7 +239,8 @@ static void on_answered(void *object, PsLeg *leg, int64_t job_step, const PsErro
     PsLink *link = &schedule->links[leg->link];
     if (error) {
         g_autofree char *what = call_describe(call), *where = link_describe(link);
-        bool in_part = is_in_line(call) && screening_is_divided(call) && !is_part_of_step(schedule, call);
+        bool in_part =
+            is_on_variable(call) && call_can_apply_in_part(call) && !is_part_of_step(schedule, call);
         PsError named;
         error_format(&named, error->status, "%s on %s: %s%s", what, where, error->message,
                      in_part ? "; the call's other blocks or rows may have been applied" : "");
@@ -258,7 +253,7 @@ static void on_answered(void *object, PsLeg *leg, int64_t job_step, const PsErro
     bool sync = schedule->is_trainer && schedule->config->rules.mode == MODE_SYNC;
     if (sync && !schedule->step_begun && (is_read(call) || call->op == OP_STEP))
         schedule->step = MAX(schedule->step, job_step);
-    if (call->patient && ops[call->op].data)
+    if (call->timeout_slides && ops[call->op].data)
         call->deadline = time_after(schedule->transport->ops->now(schedule->transport), call->timeout);
     if (leg_is_done(leg) && --call->n_open == 0)
         finish(schedule, call, NULL);
@@ -268,17 +263,17 @@ static void fail_all(PsSchedule *schedule)
 {
     /* From the back, so that no failure releases a call behind it. */
     while (schedule->ordered.tail)
-        finish(schedule, schedule->ordered.tail->data, &schedule->fate);
-    while (schedule->loose.tail)
-        finish(schedule, schedule->loose.tail->data, &schedule->fate);
+        finish(schedule, schedule->ordered.tail->data, &schedule->fatal);
+    while (schedule->unordered.tail)
+        finish(schedule, schedule->unordered.tail->data, &schedule->fatal);
 }
 
 /* `cause` is what the other shards are to tell the other trainers, or NULL. */
-static void leave(PsSchedule *schedule, const PsError *fate, const PsError *cause)
+static void leave(PsSchedule *schedule, const PsError *fatal, const PsError *cause)
 {
-    if (schedule->fate.status != PS_OK)
+    if (schedule->fatal.status != PS_OK)
         return;
-    schedule->fate = *fate;
+    schedule->fatal = *fatal;
     schedule->is_trainer = false;
     fail_all(schedule);
 
@@ -292,25 +287,25 @@ static void leave(PsSchedule *schedule, const PsError *fate, const PsError *caus
             continue;
         }
         PsCall *call = call_new_control(OP_LEAVE, link, link + 1, &message);
-        call->loose = call->probed = call->reported = true;
+        call->unordered = call->probed = call->reported = true;
         call->deadline = schedule->transport->ops->now(schedule->transport) + LEAVE_TIMEOUT;
         schedule_submit(schedule, call);
     }
 }
 
-void schedule_leave(PsSchedule *schedule, const PsError *fate)
+void schedule_leave(PsSchedule *schedule, const PsError *fatal)
 {
-    leave(schedule, fate, NULL);
+    leave(schedule, fatal, NULL);
 }
 
 static void on_failed(void *object, PsLink *link, const PsError *error)
 {
-    PsError fate = *error;
+    PsError fatal = *error;
     g_autofree char *where = link_describe(link);
     if (error->status != PS_TRAINER_LOST && !g_str_has_prefix(error->message, "shard "))
-        error_prefix(&fate, "%s", where);
+        error_prefix(&fatal, "%s", where);
     link->stats->errors++;
-    leave(object, &fate, status_is_fatal(error->status) && error->status != PS_EXPELLED ? &fate : NULL);
+    leave(object, &fatal, status_is_fatal(error->status) && error->status != PS_EXPELLED ? &fatal : NULL);
 }
 
 /* ---- Pausing ---- */
@@ -322,59 +317,34 @@ static void follow_drains(PsSchedule *schedule)
     for (uint32_t shard = 0; schedule->is_trainer && shard < schedule->n_shards; shard++)
         schedule->draining |= schedule->links[shard].drain != 0;
     for (GList *node = schedule->ordered.head; was_draining && !schedule->draining && node; node = node->next)
-        if (is_in_line(node->data))
+        if (is_on_variable(node->data))
             release_held(schedule, ((PsCall *)node->data)->variable);
 }
 
-/* ---- Time ---- */
-
-static void time_out(PsSchedule *schedule, PsCall *call)
+static void tell_pause(PsSchedule *schedule)
 {
-    /* Its own open legs know best. A call that is held back waits for whatever the others do. */
-    bool released = call->state == CALL_RELEASED;
-    PsLink *blamed = NULL;
-    g_autofree char *reason = NULL;
-    for (uint32_t i = 0; !reason && i < (released ? call->n_legs : schedule->n_links); i++) {
-        if (released && leg_is_done(&call->legs[i]))
-            continue;
-        blamed = &schedule->links[released ? call->legs[i].link : i];
-        reason = link_explain(blamed);
+    Ps__V1__Pause pause = pause_summarize(&schedule->ordered, schedule->step);
+    for (uint32_t shard = 0; shard < schedule->n_shards; shard++) {
+        PsCall *notice = pause_new_notice(&schedule->links[shard], pause);
+        if (notice)
+            schedule_submit(schedule, notice);
     }
-    g_assert(blamed);
-    g_autofree char *what = call_describe(call);
-    PsError error;
-    link_time_out(blamed, what, call->timeout, NULL, &error);
-    if (call->op == OP_LEAVE)
-        link_stop(blamed);
-    schedule_abort(schedule, call, &error);
 }
 
-static void extend_deadline(const PsSchedule *schedule, PsCall *call)
-{
-    PsTime progress_at = NEVER;
-    for (const PsLeg *leg = call->legs; leg < call->legs + call->n_legs; leg++)
-        if (!leg_is_done(leg))
-            progress_at = MIN(progress_at, schedule->links[leg->link].progress_at);
-    call->deadline = MAX(call->deadline, time_after(progress_at, call->timeout));
-}
+/* ---- Time ---- */
 
 static void check_deadlines(PsSchedule *schedule, GQueue *calls, PsTime now)
 {
     QUEUE_EACH (node, calls) {
         PsCall *call = node->data;
-        if (call->patient && call->state == CALL_RELEASED)
-            extend_deadline(schedule, call);
-        if (now >= call->deadline) {
-            time_out(schedule, call);
+        PsError error;
+        if (!deadline_check(call, schedule->links, schedule->n_links, now, &error)) {
+            schedule->next_due = MIN(schedule->next_due, deadline_next_check(call));
             continue;
         }
-        if (now >= due_time(call)) {
-            call->probed = true;
-            call->watched_at = now;
-            for (uint32_t link = 0; link < schedule->n_links; link++)
-                link_probe(&schedule->links[link]);
-        }
-        schedule->next_due = MIN(schedule->next_due, due_time(call));
+        if (call->op == OP_LEAVE)
+            link_stop(&schedule->links[call->legs[0].link]);
+        schedule_abort(schedule, call, &error);
     }
 }
 
@@ -383,14 +353,14 @@ PsTime schedule_advance(PsSchedule *schedule, PsTime now)
     if (now >= schedule->next_due) {
         schedule->next_due = NEVER;
         check_deadlines(schedule, &schedule->ordered, now);
-        check_deadlines(schedule, &schedule->loose, now);
+        check_deadlines(schedule, &schedule->unordered, now);
     }
     follow_drains(schedule);
-    settle(schedule); /* the last stray may have been answered, or a pause be over */
+    release_first_fence(schedule); /* the last orphan may have been answered, or a pause be over */
     if (is_paused(schedule))
-        pause_tell(schedule);
+        tell_pause(schedule);
     PsTime due = schedule->next_due;
-    bool gone = schedule->fate.status != PS_OK;
+    bool gone = schedule->fatal.status != PS_OK;
     for (PsLink *link = schedule->links; link < schedule->links + schedule->n_links; link++) {
         if (gone && schedule_is_idle(schedule))
             link_stop(link);
@@ -411,12 +381,11 @@ bool schedule_has_backlog(const PsSchedule *schedule)
 
 /* ---- Beginning and end ---- */
 
-static void begin(PsSchedule *schedule)
+static void begin(PsSchedule *schedule, uint64_t identity)
 {
-    uint64_t client = random_identity();
     for (uint32_t link = 0; link < schedule->n_links; link++) {
         uint32_t shard = link % schedule->n_shards;
-        schedule->callers[shard] = (PsCaller){shard, client};
+        schedule->callers[shard] = (PsCaller){.shard = shard, .client = identity};
         link_init(&schedule->links[link], schedule->transport, schedule->config, &schedule->callers[shard],
                   link / schedule->n_shards, &schedule->stats[shard],
                   (PsLinkOwner){on_answered, on_failed, schedule});
@@ -430,24 +399,26 @@ static void end(PsSchedule *schedule)
         link_clear(&schedule->links[link]);
 }
 
-void schedule_init(PsSchedule *schedule, PsTransport *transport, const PsConfig *config,
-                   void (*report_call)(void *object, PsCall *call, const PsError *error), void *object)
+void schedule_init(PsSchedule *schedule, PsTransport *transport, const PsCoreConfig *config,
+                   uint64_t identity, PsReport report_call, void *object)
 {
     uint32_t n_shards = g_strv_length(config->servers), n_links = n_shards * config->n_lanes;
-    *schedule = (PsSchedule){transport,
-                             config,
-                             report_call,
-                             object,
-                             n_shards,
-                             n_links,
-                             g_new(PsLink, n_links),
-                             g_new(PsCaller, n_shards),
-                             g_new(PsShardStats, n_shards),
-                             .next_due = NEVER};
+    *schedule = (PsSchedule){
+        .transport = transport,
+        .config = config,
+        .report = report_call,
+        .object = object,
+        .n_shards = n_shards,
+        .n_links = n_links,
+        .links = g_new(PsLink, n_links),
+        .callers = g_new(PsCaller, n_shards),
+        .stats = g_new(PsShardStats, n_shards),
+        .next_due = NEVER,
+    };
     for (uint32_t shard = 0; shard < n_shards; shard++)
         schedule->stats[shard] =
-            (PsShardStats){sizeof(PsShardStats), config->servers[shard], .transport = ""};
-    begin(schedule);
+            (PsShardStats){.size = sizeof(PsShardStats), .address = config->servers[shard], .transport = ""};
+    begin(schedule, identity);
 }
 
 void schedule_clear(PsSchedule *schedule)
@@ -458,16 +429,27 @@ void schedule_clear(PsSchedule *schedule)
     g_free(schedule->stats);
 }
 
-void schedule_restart(PsSchedule *schedule)
+void schedule_restart(PsSchedule *schedule, uint64_t identity)
 {
     PsSchedule old = *schedule;
-    uint64_t last_sequence = 0; /* injected faults tell operations apart by it */
+    uint64_t last_sequence =
+        0; /* sequence numbers go on, since injected faults tell operations apart by them */
     for (uint32_t link = 0; link < old.n_links; link++)
-        last_sequence = MAX(last_sequence, old.links[link].window.last_sequence);
+        last_sequence = MAX(last_sequence, old.links[link].slots.last_sequence);
     end(schedule);
-    *schedule = (PsSchedule){old.transport, old.config, old.report,  old.object, old.n_shards,
-                             old.n_links,   old.links,  old.callers, old.stats,  .next_due = NEVER};
-    begin(schedule);
+    *schedule = (PsSchedule){
+        .transport = old.transport,
+        .config = old.config,
+        .report = old.report,
+        .object = old.object,
+        .n_shards = old.n_shards,
+        .n_links = old.n_links,
+        .links = old.links,
+        .callers = old.callers,
+        .stats = old.stats,
+        .next_due = NEVER,
+    };
+    begin(schedule, identity);
     for (uint32_t link = 0; link < old.n_links; link++)
-        old.links[link].window.last_sequence = last_sequence;
+        old.links[link].slots.last_sequence = last_sequence;
 }

@@ -1,11 +1,18 @@
-/* A client's calls from submission to outcome: their order, their step numbers and their deadlines. A state
- * machine that is handed events and the time. The client owns it and locks it.
+/* A client's calls from submission to outcome: their order, their step numbers and their deadlines. The
+ * schedule is a state machine that is handed events and the time. The runtime owns it, and the client's lock
+ * guards it.
+ *
+ * A call is first *admitted*, when no step before it is still to be sent, and then *released* to the links,
+ * when no earlier call stands in its way. It ends when its last leg is answered, when an operation fails, at
+ * its deadline, or with the client's fatal error. In each case the schedule reports it exactly once, and
+ * frees it. A step that times out or is cancelled is reported at once but goes on, so that the shards agree.
  *
  * The order
  *   - A read is run again after a break, so a write waits until earlier reads of its variable are done.
- *   - A step, a barrier, a checkpoint, altering and completing wait until all earlier calls are done. So a
- * step knows whether one of its gradients failed on any shard, and is then skipped on all.
- *   - Calls after a step wait until it is under way. The server keeps their order from there.
+ *   - A *fence* waits until all earlier calls are done. The fences are a step, a barrier, a checkpoint,
+ *     altering and completing. So a step knows whether one of its gradients failed on any shard, and is then
+ *     skipped on all.
+ *   - Calls after a step wait until the step is released. The server keeps their order from there.
  *   - A block, or a table's part on a shard, always takes one lane, and other operations take the first.
  *     Lanes overtake each other, so with several, calls wait until the step or tune before them is done.
  *   - While a shard drains, a trainer is *paused*: no further step or write leaves, for any shard. */
@@ -13,72 +20,70 @@
 
 #include "client/core/link.h"
 
+/* Called once for each call, which is freed afterwards. `error` is NULL on success. The function must not
+ * call the schedule. */
+typedef void (*PsReport)(void *object, PsCall *call, const PsError *error);
+
 typedef struct {
     PsTransport *transport;
-    const PsConfig *config;
-    /* Called once for each call, which is freed afterwards. `error` is NULL on success. It must not call
-     * back. */
-    void (*report)(void *object, PsCall *call, const PsError *error);
-    void *object;
+    const PsCoreConfig *config;
+    PsReport report;
+    void *object; /* for report() */
 
     uint32_t n_shards, n_links;
-    PsLink *links;     /* every shard's first lane, then every shard's second, and so on */
-    PsCaller *callers; /* these two are by shard */
-    PsShardStats *stats;
+    PsLink *links;       /* every shard's first lane, then every shard's second, and so on */
+    PsCaller *callers;   /* by shard */
+    PsShardStats *stats; /* by shard */
 
-    GQueue ordered, loose; /* the calls, as they were submitted */
-    GQueue fences;         /* the steps that later calls wait for */
-    PsTime next_due;
+    GQueue ordered, unordered; /* the calls, as they were submitted */
+    GQueue steps;              /* the steps that later calls wait for */
+    PsTime next_due;           /* no deadline needs a check before this */
 
     bool is_trainer;
-    int64_t step;      /* behind this trainer */
-    int64_t step_told; /* to every shard, by its last step */
-    bool step_begun;   /* a gradient of the next has left, so its number is fixed */
-    int64_t barriers;
-    uint64_t epoch;  /* steps submitted */
-    bool spoiled;    /* a gradient has failed since the last of them */
-    bool draining;   /* some shard is */
-    bool batch_open; /* outside a sync run: gradients have been applied that a step has yet to follow */
-    bool completing; /* some shard may have heard that this trainer completes, so the others must too */
+    int64_t step;         /* the number that this trainer's next calls carry */
+    int64_t step_told;    /* the number that its last step told to every shard */
+    bool step_begun;      /* a gradient of the next step has left, so that step's number is fixed */
+    int64_t barriers;     /* how many it has passed */
+    uint64_t step_index;  /* how many steps were submitted */
+    bool gradient_failed; /* since the last step was submitted */
+    bool draining;        /* some shard is draining */
+    bool batch_open;      /* outside a sync run: gradients have been applied that a step has yet to follow */
+    bool completing;      /* some shard may have heard that this trainer completes, so the others must too */
 
-    PsError fate; /* once this is set, every call fails with it */
+    PsError fatal; /* once this is set, every call fails with it until schedule_restart() */
 } PsSchedule;
 
-void schedule_init(PsSchedule *schedule, PsTransport *transport, const PsConfig *config,
-                   void (*report)(void *object, PsCall *call, const PsError *error), void *object);
-/* After schedule_leave(). */
+/* `identity` is a random number by which the servers will know this client. */
+void schedule_init(PsSchedule *schedule, PsTransport *transport, const PsCoreConfig *config,
+                   uint64_t identity, PsReport report, void *object);
+/* Call it after schedule_leave(). */
 void schedule_clear(PsSchedule *schedule);
-/* Likewise. It starts again as a client that the servers have never seen. */
-void schedule_restart(PsSchedule *schedule);
+/* Starts again after a fatal error, as a client that the servers have never seen. */
+void schedule_restart(PsSchedule *schedule, uint64_t identity);
 
-/* Takes over the call, whose deadline is set. The schedule must have no fate. */
+/* Takes over the call, whose deadline is set. The schedule must have no fatal error. */
 void schedule_submit(PsSchedule *schedule, PsCall *call);
 /* Ends a call early. */
 void schedule_abort(PsSchedule *schedule, PsCall *call, const PsError *error);
-/* A gradient was refused before it became a call. */
-void schedule_spoil(PsSchedule *schedule, const PsVariable *variable);
+/* Has the next step skipped, because a gradient was refused before it became a call. */
+void schedule_fail_gradient(PsSchedule *schedule, const PsVariable *variable);
 
-/* Sets the fate, fails all calls with it and takes leave of the shards. */
-void schedule_leave(PsSchedule *schedule, const PsError *fate);
+/* Sets the fatal error, fails all calls with it and tells the shards that this client leaves. */
+void schedule_leave(PsSchedule *schedule, const PsError *fatal);
 
 static inline bool schedule_is_idle(const PsSchedule *schedule)
 {
-    return !schedule->ordered.length && !schedule->loose.length;
+    return !schedule->ordered.length && !schedule->unordered.length;
 }
 
 /* Whether the shards have gradients of this trainer that its next step would apply. */
 static inline bool schedule_holds_gradients(const PsSchedule *schedule)
 {
     return schedule->is_trainer && schedule->config->rules.mode == MODE_SYNC && schedule->step_begun &&
-           !schedule->spoiled;
+           !schedule->gradient_failed;
 }
 
-/* Shortly before its deadline, a call asks the servers what they are waiting for. */
-static inline PsTime schedule_probe_time(PsTime deadline, PsTime timeout)
-{
-    return deadline >= NEVER ? deadline : deadline - MIN(timeout / 2, 250 * MILLISECOND);
-}
-
-/* Ends the calls that are overdue and sends what can be sent. Returns when it next needs to. */
+/* Ends the calls that are overdue and sends what can be sent. Returns when to call it again. */
 PsTime schedule_advance(PsSchedule *schedule, PsTime now);
+/* Whether a link has something to send that the transport had no room for. */
 bool schedule_has_backlog(const PsSchedule *schedule);

@@ -1,49 +1,55 @@
 #include "client/core/slots.h"
 
-void window_init(PsWindow *window)
+void slots_init(PsSlots *slots)
 {
-    *window = (PsWindow){.slots = g_ptr_array_new_with_free_func(g_free)};
+    *slots = (PsSlots){.all = g_ptr_array_new_with_free_func(g_free)};
 }
 
-void window_clear(PsWindow *window)
+void slots_clear(PsSlots *slots)
 {
-    g_ptr_array_unref(window->slots);
+    g_ptr_array_unref(slots->all);
 }
 
-PsSlot *window_open(PsWindow *window, PsLeg *leg)
+PsSlot *slots_open(PsSlots *slots, PsLeg *leg)
 {
-    GList *warmest = window->free.tail;
-    PsSlot *slot = warmest ? queue_unlink(&window->free, warmest) : g_new(PsSlot, 1);
-    uint32_t number = warmest ? slot->number : window->slots->len;
-    if (!warmest)
-        g_ptr_array_add(window->slots, slot);
-    *slot = (PsSlot){leg, ++window->last_sequence, number, leg->next, leg_next_count(leg)};
+    GList *last_freed = slots->free.tail;
+    PsSlot *slot = last_freed ? queue_unlink(&slots->free, last_freed) : g_new(PsSlot, 1);
+    uint32_t number = last_freed ? slot->number : slots->all->len;
+    if (!last_freed)
+        g_ptr_array_add(slots->all, slot);
+    *slot = (PsSlot){
+        .leg = leg,
+        .sequence = ++slots->last_sequence,
+        .number = number,
+        .first = leg->next,
+        .count = leg_next_count(leg),
+    };
     leg->next += slot->count;
     queue_append(&leg->slots, &slot->node, slot);
     return slot;
 }
 
-PsSlot *window_find(const PsWindow *window, uint32_t number, uint64_t sequence)
+PsSlot *slots_find(const PsSlots *slots, uint32_t number, uint64_t sequence)
 {
-    PsSlot *slot = number < window->slots->len ? window->slots->pdata[number] : NULL;
+    PsSlot *slot = number < slots->all->len ? slots->all->pdata[number] : NULL;
     return slot && sequence && slot->sequence == sequence ? slot : NULL;
 }
 
-void window_orphan(PsWindow *window, PsSlot *slot)
+void slots_orphan(PsSlots *slots, PsSlot *slot)
 {
     queue_unlink(&slot->leg->slots, &slot->node);
     slot->leg = NULL;
-    window->n_orphans++;
+    slots->n_orphans++;
 }
 
-void window_close(PsWindow *window, PsSlot *slot)
+void slots_close(PsSlots *slots, PsSlot *slot)
 {
     if (slot->leg)
-        window_orphan(window, slot);
-    window->n_orphans--;
-    window->credit_used -= slot->credit;
+        slots_orphan(slots, slot);
+    slots->n_orphans--;
+    slots->credit_used -= slot->credit;
     slot->sequence = 0;
-    queue_append(&window->free, &slot->node, slot);
+    queue_append(&slots->free, &slot->node, slot);
 }
 
 static int latest_first(const void *a, const void *b)
@@ -51,15 +57,15 @@ static int latest_first(const void *a, const void *b)
     return ((const PsRecord *)a)->sequence < ((const PsRecord *)b)->sequence ? 1 : -1;
 }
 
-GArray *window_rewind(PsWindow *window)
+GArray *slots_rewind(PsSlots *slots)
 {
     GArray *records = g_array_new(false, false, sizeof(PsRecord));
-    for (size_t i = 0; i < window->slots->len; i++) {
-        PsSlot *slot = window->slots->pdata[i];
+    for (size_t i = 0; i < slots->all->len; i++) {
+        PsSlot *slot = slots->all->pdata[i];
         if (slot->leg)
             g_array_append_val(records, ((PsRecord){.slot = slot->number, .sequence = slot->sequence}));
         else if (slot->sequence)
-            window_close(window, slot);
+            slots_close(slots, slot);
     }
     g_array_sort(records, latest_first);
     return records;

@@ -1,16 +1,36 @@
 #include "client/core/variable.h"
 
-void description_set_tally(PsDescription *description, PsPartStats tally)
+PsStatus description_read_definition(const Ps__V1__Variable *message, PsDefinition *definition,
+                                     PsError *error)
 {
-    description->tally = tally;
-    description->info.rows = tally.rows;
-    description->info.bytes = tally.bytes;
-    description->info.unadmitted = tally.unadmitted;
-    description->info.expired = tally.expired;
-    description->info.evicted = tally.evicted;
+    if (message_to_definition(message ? message->definition : NULL, definition, error) == PS_OK)
+        return PS_OK;
+    error->status = PS_PROTOCOL;
+    return error_prefix(error, "the server's answer is malformed");
 }
 
-PsDescription *description_new(const PsDefinition *definition, PsPartStats tally)
+PsPartStats description_add_stats(PsPartStats sum, const Ps__V1__Variable *part)
+{
+    return (PsPartStats){
+        .rows = sum.rows + part->rows,
+        .bytes = sum.bytes + part->bytes,
+        .unadmitted = sum.unadmitted + part->unadmitted,
+        .expired = sum.expired + part->expired,
+        .evicted = sum.evicted + part->evicted,
+    };
+}
+
+void description_set_stats(PsDescription *description, PsPartStats stats)
+{
+    description->stats = stats;
+    description->info.rows = stats.rows;
+    description->info.bytes = stats.bytes;
+    description->info.unadmitted = stats.unadmitted;
+    description->info.expired = stats.expired;
+    description->info.evicted = stats.evicted;
+}
+
+PsDescription *description_new(const PsDefinition *definition, PsPartStats stats)
 {
     PsDescription *description = g_new(PsDescription, 1);
     description->definition = *definition;
@@ -35,7 +55,7 @@ PsDescription *description_new(const PsDefinition *definition, PsPartStats tally
         .expire_steps = definition->expire_steps,
         .max_rows = definition->max_rows,
     };
-    description_set_tally(description, tally);
+    description_set_stats(description, stats);
     return description;
 }
 
@@ -90,16 +110,16 @@ bool variable_fits(const PsVariable *variable, const PsDefinition *definition)
            variable->description->definition.dtype == definition->dtype;
 }
 
-void variable_describe(PsVariable *variable, const PsDefinition *definition, PsPartStats tally)
+void variable_set_description(PsVariable *variable, const PsDefinition *definition, PsPartStats stats)
 {
     variable->trainable = *definition->optimizer;
     variable->on_arrival = definition->on_arrival;
     const PsDescription *old = variable->description;
-    if (old && memcmp(&old->tally, &tally, sizeof tally) == 0 &&
+    if (old && memcmp(&old->stats, &stats, sizeof stats) == 0 &&
         g_str_equal(old->info.optimizer, definition->optimizer) &&
         g_str_equal(old->info.init, definition->init) && old->info.reduce == definition->reduce &&
         old->info.scale == definition->scale && old->info.on_arrival == definition->on_arrival)
         return;
-    variable->description = description_new(definition, tally);
+    variable->description = description_new(definition, stats);
     variable->descriptions = g_slist_prepend(variable->descriptions, variable->description);
 }

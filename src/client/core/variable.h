@@ -1,20 +1,21 @@
-/* A client's handle on a variable. The client owns it. Its first part does not change once it is made. */
+/* A client's handle on a variable. The client owns it. The fields up to `name` do not change once the handle
+ * is made, but for the two atomic ones. */
 #pragma once
 
-#include "common/wire/definition.h"
+#include "common/wire/message.h"
 
 /* A PsInfo with all that it points to. */
 typedef struct {
     PsInfo info;
     PsDefinition definition;
-    PsPartStats tally;
+    PsPartStats stats;
 } PsDescription;
 
 struct PsVariable {
-    PsClient *client;
-    uint32_t number; /* by which records name it */
+    PsClient *client; /* for api/, which is given only the handle */
+    uint32_t number;  /* names the variable in records */
     size_t width, n_elements, element_size;
-    atomic_bool trainable, on_arrival; /* these two do, when it is altered */
+    atomic_bool trainable, on_arrival; /* they change when the variable is altered */
     uint32_t n_shards, n_lanes;
     uint32_t *blocks; /* sorted by shard, and then by lane */
     uint32_t *starts; /* lane l of shard s has the blocks from starts[s * n_lanes + l] up to the next start */
@@ -22,11 +23,11 @@ struct PsVariable {
 
     /* Guarded by the client's lock. */
     unsigned n_released, n_reads; /* the calls under way, and the reads among them */
-    bool tuning;                  /* the last of them is a tune */
-    GQueue held;                  /* the calls that wait for those */
-    atomic_bool narrow;           /* it travels as bfloat16 */
+    bool tuning;                  /* the last call that was released is a tune */
+    GQueue held;                  /* the calls that wait for the ones under way */
+    atomic_bool travels_narrow;   /* its reads and gradients travel as bfloat16 */
     PsDescription *_Atomic description;
-    GSList *descriptions; /* that callers may still point to */
+    GSList *descriptions; /* all that it has had, since callers of ps_info() may still point to them */
 };
 
 PsVariable *variable_new(PsClient *client, uint32_t number, uint32_t n_shards, uint32_t n_lanes,
@@ -37,8 +38,14 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(PsVariable, variable_free)
 
 /* Whether the handle would do for a variable with this definition. */
 bool variable_fits(const PsVariable *variable, const PsDefinition *definition);
-void variable_describe(PsVariable *variable, const PsDefinition *definition, PsPartStats tally);
+/* Updates what ps_info() returns. */
+void variable_set_description(PsVariable *variable, const PsDefinition *definition, PsPartStats stats);
 
 /* Free it with g_free(). */
-PsDescription *description_new(const PsDefinition *definition, PsPartStats tally);
-void description_set_tally(PsDescription *description, PsPartStats tally);
+PsDescription *description_new(const PsDefinition *definition, PsPartStats stats);
+void description_set_stats(PsDescription *description, PsPartStats stats);
+/* Reads the definition in what a shard says of its part of a variable. `message` may be NULL, which fails. */
+PsStatus description_read_definition(const Ps__V1__Variable *message, PsDefinition *definition,
+                                     PsError *error);
+/* Adds the counts of a shard's part to the sum. */
+PsPartStats description_add_stats(PsPartStats sum, const Ps__V1__Variable *part);

@@ -1,31 +1,27 @@
-/* The parcels that come to a client. The mail owns it.
+/* The tasks that fetch parcels from the shards, called *takes*. The mail owns the inbox, and the client's
+ * lock guards it.
  *
- * A take of a tensor is the user's. For each of the client's own boxes the inbox keeps one take going, while
- * somebody wants what is in it and what came before has nearly been dealt with. So they arrive in order, a
- * receive that times out loses nothing, and a slow recipient fills its box and not its own memory. */
+ * The user makes the takes of tensors. For each of the trainer's own boxes (messages, calls and answers), the
+ * inbox keeps one take going while somebody wants those parcels and the earlier ones have nearly been dealt
+ * with. So parcels arrive in order, a receive that times out loses nothing, and a slow recipient fills its
+ * box on the shard and not its own memory. */
 #pragma once
 
-#include "client/mail/parcel.h"
-#include "client/mail/task.h"
+#include "client/mail/handlers.h"
+#include "client/mail/messages.h"
 
-#define INBOX_BACKLOG (256 * KIB)
+typedef struct PsInbox PsInbox;
 
-typedef struct {
-    bool taking[N_PARCEL_KINDS];
-    PsTime rests_until; /* after a take has failed */
-    size_t n_streaming; /* takes whose blocks are arriving */
-    GQueue messages;    /* that nobody has been given yet */
-    size_t backlog;     /* their bytes */
-    GQueue receives;
-} PsInbox;
+/* Messages go to `messages`, calls to `handlers`, and answers to `outbox`. */
+PsInbox *inbox_new(PsTaskSet *tasks, PsRoster *roster, PsMessages *messages, PsHandlers *handlers,
+                   PsOutbox *outbox);
+/* Call it after all tasks have ended. */
+void inbox_free(PsInbox *inbox);
 
-/* Begins the takes that are wanted. Returns when it next needs to. */
-PsTime inbox_advance(PsMail *mail, PsTime now);
-/* The oldest message, or NULL. */
-PsArrival *inbox_shift(PsInbox *inbox);
-void inbox_empty(PsInbox *inbox);
+/* Begins the takes that are wanted. Returns when to call it again. */
+PsTime inbox_advance(PsInbox *inbox, PsTime now);
+/* Whether the blocks of some parcel are still arriving. */
+bool inbox_is_streaming(const PsInbox *inbox);
 
-static inline size_t arrival_weight(const PsArrival *arrival)
-{
-    return sizeof *arrival + arrival->envelope.size;
-}
+/* The task of a ps_take(). Needs no lock. */
+PsMailTask *inbox_new_take(PsInbox *inbox, const char *key, int64_t step, PsParcel **parcelp);

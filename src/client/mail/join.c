@@ -1,139 +1,156 @@
-/* ps_join().
- *
- * A join goes in rounds. For each, a trainer flushes, so that what has been stored for it arrives; waits
- * until it is quiet; and then tells all whether it has sent or got anything since the last round. What was
- * sent before a round is stored by its end, and arrives before the next. That holds for a post that timed out
- * too, since a flush follows it. So after a round in which nobody had anything to tell, nothing is in flight,
- * and nothing is left that could start more. */
-#include "client/api/client.h"
+#include "client/mail/join.h"
+
+#include "client/core/deadline.h"
 #include "client/mail/one_call.h"
 
-static void end_flush(PsErrand *errand, const PsError *error)
+/* A join that waits to become quiet needs each post's confirmation at once. */
+static void update_outbox(const PsJoin *join)
 {
-    PsJoining *joining = &errand->mail->joining;
-    joining->n_flushes--;
-    if (error)
-        joining->failure = *error;
+    outbox_set_prompt(join->mail->outbox, join->has_caller && !join->in_round);
 }
 
-static void hear_round(PsErrand *errand, GBytes *answer, const PsError *error)
+void join_init(PsJoin *join, PsMail *mail)
 {
-    errand->mail->joining.passed = !error && answer && !*(const uint8_t *)g_bytes_get_data(answer, NULL);
-    errand_end(errand, error);
+    *join = (PsJoin){.mail = mail};
+    update_outbox(join);
 }
 
-static void end_round(PsErrand *errand, const PsError *error)
+/* ---- Flushes and rounds ---- */
+
+static void start(PsJoin *join, const PsMailTaskKind *kind, PsCall *call, uint64_t number)
 {
-    PsJoining *joining = &errand->mail->joining;
-    joining->in_round = false;
-    if (error)
-        joining->failure = *error;
+    PsOneCall *one = one_call_new(kind, "join", call);
+    one->object = join;
+    one->number = number;
+    task_start(&join->mail->tasks, &one->task, NEVER);
 }
+
+static PsJoin *join_of(PsMailTask *task)
+{
+    return ((PsOneCall *)task)->object;
+}
+
+static void end_flush(PsMailTask *task, const PsError *error)
+{
+    PsJoin *join = join_of(task);
+    join->n_flushes--;
+    if (error)
+        join->failure = *error;
+}
+
+static void on_round_answered(PsMailTask *task, GBytes *answer, const PsError *error)
+{
+    join_of(task)->passed = !error && answer && !*(const uint8_t *)g_bytes_get_data(answer, NULL);
+    task_end(task, error);
+}
+
+static void end_round(PsMailTask *task, const PsError *error)
+{
+    PsJoin *join = join_of(task);
+    join->in_round = false;
+    update_outbox(join);
+    if (error)
+        join->failure = *error;
+}
+
+/* ---- Waiting ---- */
 
 static bool is_quiet(const void *object)
 {
-    const PsMail *mail = object;
-    return !mail_is_open(mail) ||
-           (!mail->joining.n_flushes && mail->client->n_unfinished == mail->n_standing && !mail->n_busy &&
-            !mail->handlers.n_served && !mail->inbox.n_streaming);
+    const PsJoin *join = object;
+    const PsMail *mail = join->mail;
+    return !task_set_is_open(&mail->tasks) ||
+           (!join->n_flushes && !runtime_n_ending(mail->tasks.runtime) && !mail->tasks.n_busy &&
+            !handlers_count_requests(mail->handlers).n_served && !inbox_is_streaming(mail->inbox));
 }
 
-static bool is_out_of_round(const void *mail)
+static bool is_out_of_round(const void *join)
 {
-    return !((const PsMail *)mail)->joining.in_round;
+    return !((const PsJoin *)join)->in_round;
 }
 
-static char *explain_join(const PsMail *mail)
+/* Returns NULL in a round, since only the shard knows which trainers are missing. */
+static char *explain(const PsJoin *join)
 {
-    size_t n_calls = mail->client->n_unfinished - mail->n_standing;
-    if (mail->joining.in_round)
+    size_t n_calls = runtime_n_ending(join->mail->tasks.runtime);
+    size_t n_served = handlers_count_requests(join->mail->handlers).n_served;
+    if (join->in_round)
         return NULL;
-    if (mail->handlers.n_served)
-        return g_strdup_printf("this trainer has not answered %zu of its peers' calls",
-                               mail->handlers.n_served);
+    if (n_served)
+        return g_strdup_printf("this trainer has not answered %zu of its peers' calls", n_served);
     if (n_calls)
         return g_strdup_printf("%zu of this trainer's calls or callbacks had not finished", n_calls);
     return g_strdup("a handler was running here, or a parcel was on its way");
 }
 
-static PsStatus await(PsMail *mail, bool (*done)(const void *mail), PsTime timeout, PsTime deadline,
+static PsStatus await(PsJoin *join, bool (*done)(const void *join), PsTime timeout, PsTime deadline,
                       PsError *error)
 {
-    PsLink *link = &mail->client->schedule.links[0];
-    if (!mail_await(mail, done, schedule_probe_time(deadline, timeout))) {
-        TRY(client_check_interrupt(error));
+    PsTaskSet *tasks = &join->mail->tasks;
+    PsLink *link = &tasks->runtime->schedule.links[0];
+    if (!task_set_await(tasks, done, join, deadline_probe_time(deadline, timeout))) {
+        TRY(runtime_check_interrupt(error));
         link_probe(link);
-        if (!mail_await(mail, done, deadline)) {
-            TRY(client_check_interrupt(error));
-            g_autofree char *own = explain_join(mail);
-            return link_time_out(link, "join", timeout, own, error);
+        if (!task_set_await(tasks, done, join, deadline)) {
+            TRY(runtime_check_interrupt(error));
+            g_autofree char *reason = explain(join);
+            return link_time_out(link, "join", timeout, reason, error);
         }
     }
-    TRY(mail_check_open(mail, "join", error));
-    *error = mail->joining.failure;
-    mail->joining.failure.status = PS_OK;
+    TRY(task_set_check_open(tasks, "join", error));
+    *error = join->failure;
+    join->failure.status = PS_OK;
     return error->status;
 }
 
-static PsStatus enter_round(PsMail *mail, PsTime timeout, PsTime deadline, PsError *error)
+static PsStatus enter_round(PsJoin *join, PsTime timeout, PsTime deadline, PsError *error)
 {
-    static const PsErrandKind flushing = {single_begin, single_hear, end_flush},
-                              telling = {single_begin, hear_round, end_round};
-    PsJoining *joining = &mail->joining;
+    static const PsMailTaskKind flush = {one_call_begin, one_call_answered, end_flush},
+                                round = {one_call_begin, on_round_answered, end_round};
+    PsTaskSet *tasks = &join->mail->tasks;
     do {
-        mail_advance(mail, driver_now(&mail->client->driver)); /* the takes go ahead of the flush */
-        TRY(mail_check_open(mail, "join", error));
-        joining->needs_flush = false;
-        joining->n_flushes++;
-        PsCall *flush = call_new_control(OP_FLUSH, 0, mail->client->n_shards, NULL);
-        errand_start(mail, &single_new(&flushing, "join", flush)->errand, NEVER);
-        TRY(await(mail, is_quiet, timeout, deadline, error));
-    } while (joining->needs_flush);
+        mail_advance(join->mail, runtime_now(tasks->runtime)); /* the takes go ahead of the flush */
+        TRY(task_set_check_open(tasks, "join", error));
+        tasks->gave_up_call = false;
+        join->n_flushes++;
+        start(join, &flush, call_new_control(OP_FLUSH, 0, tasks->runtime->schedule.n_shards, NULL), 0);
+        TRY(await(join, is_quiet, timeout, deadline, error));
+    } while (tasks->gave_up_call);
 
-    uint8_t has_news = mail->n_events != joining->n_events_told;
-    joining->n_events_told = mail->n_events;
-    PsSingle *round = single_new(&telling, "join",
-                                 call_new_share(&(PsTerms){PS_COMBINE_MAX, PS_UINT8, 1}, &has_news, true));
-    round->number = (uint64_t)++joining->n_rounds;
-    joining->in_round = true;
-    errand_start(mail, &round->errand, NEVER);
+    uint8_t has_news = tasks->n_events != join->n_events_told;
+    join->n_events_told = tasks->n_events;
+    join->in_round = true;
+    update_outbox(join);
+    PsTerms terms = {.kind = PS_COMBINE_MAX, .dtype = PS_UINT8, .count = 1};
+    start(join, &round, call_new_share(&terms, &has_news, true), (uint64_t)++join->n_rounds);
     return PS_OK;
 }
 
-static PsStatus pass_rounds(PsMail *mail, PsTime timeout, PsError *error)
+static PsStatus pass_rounds(PsJoin *join, PsTime timeout, PsError *error)
 {
-    PsJoining *joining = &mail->joining;
-    PsTime deadline = time_after(driver_now(&mail->client->driver), timeout);
-    mail->handlers.listens = mail->in_use = true;
-    mail_note_use(mail);
-    mail->n_events++; /* its first round only says that it has come */
-    while (!joining->passed) {
-        if (!joining->in_round)
-            TRY(enter_round(mail, timeout, deadline, error));
-        TRY(await(mail, is_out_of_round, timeout, deadline, error));
+    PsTaskSet *tasks = &join->mail->tasks;
+    PsTime deadline = time_after(runtime_now(tasks->runtime), timeout);
+    handlers_listen(join->mail->handlers);
+    tasks->runtime->user_is_active = true;
+    tasks->n_events++; /* so the first round never ends the join, and only says that this trainer has come */
+    while (!join->passed) {
+        if (!join->in_round)
+            TRY(enter_round(join, timeout, deadline, error));
+        TRY(await(join, is_out_of_round, timeout, deadline, error));
     }
-    joining->passed = false;
+    join->passed = false;
     return PS_OK;
 }
 
-static PsStatus join_peers(PsClient *client, double seconds, PsError *error)
+PsStatus join_run(PsJoin *join, PsTime timeout, PsError *error)
 {
-    PsTime timeout = 0;
-    TRY(client_check_may_wait(client, "ps_join", error));
-    TRY(client_read_timeout(client, seconds, &timeout, error));
-    LOCK(&client->lock);
-    PsMail *mail = &client->mail;
-    TRY(mail_check_open(mail, "join", error));
-    if (mail->joining.inside)
+    TRY(task_set_check_open(&join->mail->tasks, "join", error));
+    if (join->has_caller)
         return error_set(error, PS_MISUSE, "another thread is in ps_join()");
-    mail->joining.inside = true;
-    PsStatus status = pass_rounds(mail, timeout, error);
-    mail->joining.inside = false;
+    join->has_caller = true;
+    update_outbox(join);
+    PsStatus status = pass_rounds(join, timeout, error);
+    join->has_caller = false;
+    update_outbox(join);
     return status;
-}
-
-PsStatus ps_join(PsClient *client, double timeout)
-{
-    PsError error;
-    return api_return(join_peers(client, timeout, &error) ?: client_wait(client, false, &error), &error);
 }

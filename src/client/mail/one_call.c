@@ -2,36 +2,39 @@
 
 #include "common/wire/message.h"
 
-void single_begin(PsErrand *errand)
+void one_call_begin(PsMailTask *task)
 {
-    PsSingle *single = (PsSingle *)errand;
-    errand_ask(errand, g_steal_pointer(&single->call), single->number);
+    PsOneCall *one = (PsOneCall *)task;
+    task_ask(task, g_steal_pointer(&one->call), one->number);
 }
 
-void single_hear(PsErrand *errand, GBytes *answer, const PsError *failure)
+void one_call_answered(PsMailTask *task, GBytes *answer, const PsError *failure)
 {
-    const PsSingle *single = (PsSingle *)errand;
+    const PsOneCall *one = (PsOneCall *)task;
     size_t size = answer ? g_bytes_get_size(answer) : 0;
     PsError error;
-    if (!failure && size != single->size) {
-        error_format(&error, PS_PROTOCOL, "%s was answered with %zu bytes", errand->what, size);
+    if (!failure && size != one->size) {
+        error_format(&error, PS_PROTOCOL, "%s was answered with %zu bytes", task->what, size);
         failure = &error;
     }
     if (!failure && size)
-        memcpy(single->values, g_bytes_get_data(answer, NULL), size);
-    errand_end(errand, failure);
+        memcpy(one->values, g_bytes_get_data(answer, NULL), size);
+    task_end(task, failure);
 }
 
-void single_end(PsErrand *errand, const PsError *error)
+void one_call_end(PsMailTask *task, const PsError *error)
 {
-    g_clear_pointer(&((PsSingle *)errand)->call, call_free);
+    g_clear_pointer(&((PsOneCall *)task)->call, call_free);
 }
 
-PsSingle *single_new(const PsErrandKind *kind, const char *what, PsCall *call)
+PsOneCall *one_call_new(const PsMailTaskKind *kind, const char *what, PsCall *call)
 {
-    PsSingle *single = g_new(PsSingle, 1);
-    *single = (PsSingle){{kind, g_strdup(what), .weight = call->weight}, call};
-    return single;
+    PsOneCall *one = g_new(PsOneCall, 1);
+    *one = (PsOneCall){
+        .task = {.kind = kind, .what = g_strdup(what), .queued_size = call->queued_size},
+        .call = call,
+    };
+    return one;
 }
 
 PsCall *call_new_share(const PsTerms *terms, const void *values, bool joins)

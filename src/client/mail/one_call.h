@@ -1,24 +1,27 @@
-/* An errand of one call: a share in a round, a flush, or the abort of a step. */
+/* A task that makes one call: a share in a collective or in a round of ps_join(), a flush, or the abort of a
+ * step. */
 #pragma once
 
 #include "client/mail/task.h"
 #include "common/wire/mail.h"
 
 typedef struct {
-    PsErrand errand;
-    PsCall *call;    /* until it begins */
-    uint64_t number; /* its records' step */
-    void *values;    /* where the answer goes, which must have this size */
-    size_t size;
-} PsSingle;
+    PsMailTask task;
+    PsCall *call;    /* until the task begins */
+    uint64_t number; /* for task_ask() */
+    void *values;    /* where the answer goes */
+    size_t size;     /* that the answer must have */
+    void *object;    /* for the functions of its kind */
+} PsOneCall;
 
 /* Takes over the call. */
-PsSingle *single_new(const PsErrandKind *kind, const char *what, PsCall *call);
+PsOneCall *one_call_new(const PsMailTaskKind *kind, const char *what, PsCall *call);
 
-/* For its kind. */
-void single_begin(PsErrand *errand);
-void single_hear(PsErrand *errand, GBytes *answer, const PsError *failure);
-void single_end(PsErrand *errand, const PsError *error);
+/* Functions for its PsMailTaskKind. */
+void one_call_begin(PsMailTask *task);
+void one_call_answered(PsMailTask *task, GBytes *answer, const PsError *failure);
+void one_call_end(PsMailTask *task, const PsError *error);
 
-/* `values` is NULL for one who only listens to a broadcast. */
+/* The call that brings this trainer's share to a collective, or with `joins` to a round of ps_join().
+ * `values` is NULL for a trainer that only listens to a broadcast. */
 PsCall *call_new_share(const PsTerms *terms, const void *values, bool joins);

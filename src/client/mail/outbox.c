@@ -1,77 +1,117 @@
-#include "client/api/client.h"
+#include "client/mail/outbox.h"
 
 #define LINE_POSTS 256
 #define LINE_BYTES MIB
 
+struct PsOutbox {
+    PsTaskSet *tasks;
+    PsRoster *roster;
+    GQueue unaddressed; /* the posts for peers that the roster has not heard of */
+    bool asks_roster;   /* a task is asking shard 0 for the members */
+    bool prompt;
+    GHashTable *lines;  /* by number */
+    GHashTable *calls;  /* by mail id, until they are answered */
+    size_t n_abandoned; /* calls that have ended, and whose answers may still have to be cleared away */
+};
+
 typedef struct {
     uint32_t number;
     GQueue waiting;
-    size_t n_posts, n_bytes; /* that have left, and are not stored yet */
+    size_t n_posts, n_bytes; /* of the posts that have left, and are not stored yet */
 } PsPostLine;
 
 typedef enum {
     POST_UNADDRESSED,
     POST_IN_LINE,
-    POST_ASKING,    /* for room; a small body has gone with that */
-    POST_STREAMING, /* its blocks */
+    POST_ASKING,    /* the request for room has left, with the body if that is small */
+    POST_STREAMING, /* the blocks of a large body are leaving */
     POST_STORED,    /* a call then waits for its answer */
 } PsPostState;
 
 typedef struct {
-    PsErrand errand;
+    PsMailTask task;
+    PsOutbox *outbox;
     Ps__V1__Parcel envelope; /* it owns the key */
     const char *name;        /* the recipient's, or NULL */
     PsBody body;
     PsParcel **resultsp;
-    uint64_t ticket;
+    uint64_t mail_id;
     PsPostState state;
     PsPostLine *line;
     GList node; /* among the unaddressed, or in its line */
-} PsPosting;
+} PsPost;
 
-void outbox_init(PsOutbox *outbox)
+/* The task that asks shard 0 for the members, for as long as some post is unaddressed. */
+typedef struct {
+    PsMailTask task;
+    PsOutbox *outbox;
+} PsRosterQuery;
+
+PsOutbox *outbox_new(PsTaskSet *tasks, PsRoster *roster)
 {
-    *outbox = (PsOutbox){.lines = g_hash_table_new_full(NULL, NULL, NULL, g_free),
-                         .calls = g_hash_table_new(NULL, NULL)};
+    PsOutbox *outbox = g_new(PsOutbox, 1);
+    *outbox = (PsOutbox){
+        .tasks = tasks,
+        .roster = roster,
+        .lines = g_hash_table_new_full(NULL, NULL, NULL, g_free),
+        .calls = g_hash_table_new(NULL, NULL),
+    };
+    return outbox;
 }
 
-void outbox_clear(PsOutbox *outbox)
+void outbox_free(PsOutbox *outbox)
 {
     g_hash_table_unref(outbox->lines);
     g_hash_table_unref(outbox->calls);
+    g_free(outbox);
 }
 
-static bool is_kind(const PsPosting *post, PsParcelKind kind)
+size_t outbox_n_calls(const PsOutbox *outbox)
+{
+    return g_hash_table_size(outbox->calls);
+}
+
+bool outbox_expects_answers(const PsOutbox *outbox)
+{
+    return outbox_n_calls(outbox) || outbox->n_abandoned;
+}
+
+void outbox_set_prompt(PsOutbox *outbox, bool prompt)
+{
+    outbox->prompt = prompt;
+}
+
+static bool is_kind(const PsPost *post, PsParcelKind kind)
 {
     return (PsParcelKind)post->envelope.kind == kind;
 }
 
 /* ---- Lines ---- */
 
-/* A large one fills its line, since it enters its box only when it is whole, and must not be overtaken. */
-static size_t credit_of(const PsPosting *post)
+/* A large post fills its line, since it enters its box only when it is whole, and must not be overtaken. */
+static size_t credit_of(const PsPost *post)
 {
     return post->body.size <= SMALL_BODY ? post->body.size : LINE_BYTES;
 }
 
-/* Nobody waits to hear that a lone call or answer is stored, but for a join that is about to count them. */
-static bool is_quiet(const PsPosting *post)
+/* Nobody waits to hear that a lone call or answer is stored, so its confirmation can wait for another frame.
+ */
+static bool is_quiet(const PsPost *post)
 {
-    const PsMail *mail = post->errand.mail;
+
     return (is_kind(post, PARCEL_CALL) || is_kind(post, PARCEL_ANSWER)) && post->body.size <= SMALL_BODY &&
-           post->line->n_posts == 1 && mail->state == MAIL_OPEN &&
-           (!mail->joining.inside || mail->joining.in_round);
+           post->line->n_posts == 1 && post->outbox->tasks->state == TASKS_OPEN && !post->outbox->prompt;
 }
 
-static void ask(PsPosting *post, PsCall *call)
+static void ask(PsPost *post, PsCall *call)
 {
     call->number = post->line->number;
     call->flags |= is_quiet(post) ? RECORD_QUIET : 0;
-    call->stubborn = is_kind(post, PARCEL_ANSWER);
-    errand_ask(&post->errand, call, post->ticket);
+    call->always_resent = is_kind(post, PARCEL_ANSWER);
+    task_ask(&post->task, call, post->mail_id);
 }
 
-static void ask_for_room(PsPosting *post)
+static void ask_for_room(PsPost *post)
 {
     Ps__V1__Parcel message = post->envelope;
     PsReader body = body_reader(&post->body);
@@ -80,14 +120,14 @@ static void ask_for_room(PsPosting *post)
     message.body.len = body.size <= SMALL_BODY ? body.size : 0;
     g_autofree uint8_t *bytes = message.body.data = g_malloc(message.body.len);
     reader_read(&body, bytes, message.body.len);
-    ask(post, call_new_control(OP_POST, post->errand.shard, post->errand.shard + 1, &message));
+    ask(post, call_new_control(OP_POST, post->task.shard, post->task.shard + 1, &message));
 }
 
-static void advance_line(PsMail *mail, PsPostLine *line)
+static void advance_line(PsOutbox *outbox, PsPostLine *line)
 {
-    while (mail_is_open(mail) && line->waiting.length && line->n_posts < LINE_POSTS &&
+    while (task_set_is_open(outbox->tasks) && line->waiting.length && line->n_posts < LINE_POSTS &&
            line->n_bytes < LINE_BYTES) {
-        PsPosting *post = queue_shift(&line->waiting);
+        PsPost *post = queue_shift(&line->waiting);
         post->state = POST_ASKING;
         line->n_posts++;
         line->n_bytes += credit_of(post);
@@ -95,142 +135,145 @@ static void advance_line(PsMail *mail, PsPostLine *line)
     }
 }
 
-static void enter_line(PsPosting *post)
+static void enter_line(PsPost *post)
 {
-    PsMail *mail = post->errand.mail;
-    uint32_t box = is_kind(post, PARCEL_TENSOR) ? post->errand.shard : post->envelope.rank;
+    PsOutbox *outbox = post->outbox;
+    uint32_t box = is_kind(post, PARCEL_TENSOR) ? post->task.shard : post->envelope.rank;
     uint32_t number = box * N_PARCEL_KINDS + post->envelope.kind;
-    post->line = g_hash_table_lookup(mail->outbox.lines, GUINT_TO_POINTER(number));
+    post->line = g_hash_table_lookup(outbox->lines, GUINT_TO_POINTER(number));
     if (!post->line) {
         post->line = g_memdup2(&(PsPostLine){number}, sizeof *post->line);
-        g_hash_table_insert(mail->outbox.lines, GUINT_TO_POINTER(number), post->line);
+        g_hash_table_insert(outbox->lines, GUINT_TO_POINTER(number), post->line);
     }
     post->state = POST_IN_LINE;
     queue_append(&post->line->waiting, &post->node, post);
-    advance_line(mail, post->line);
+    advance_line(outbox, post->line);
 }
 
-static void leave_line(PsPosting *post)
+static void leave_line(PsPost *post)
 {
     post->state = POST_STORED;
     post->line->n_posts--;
     post->line->n_bytes -= credit_of(post);
-    advance_line(post->errand.mail, post->line);
+    advance_line(post->outbox, post->line);
 }
 
-/* ---- Peers that it has not heard of ---- */
+/* ---- Peers that the roster has not heard of ---- */
 
-static void ask_roster(PsErrand *errand)
+static void ask_roster(PsMailTask *task)
 {
-    errand->mail->outbox.asks_roster = true;
-    errand_ask(errand, call_new_control(OP_MEMBERS, 0, 1, NULL), (uint64_t)errand->mail->roster.version);
+    PsOutbox *outbox = ((PsRosterQuery *)task)->outbox;
+    outbox->asks_roster = true;
+    task_ask(task, call_new_control(OP_MEMBERS, 0, 1, NULL), (uint64_t)outbox->roster->version);
 }
 
-static void hear_roster(PsErrand *errand, GBytes *answer, const PsError *failure)
+static void on_roster_answered(PsMailTask *task, GBytes *answer, const PsError *failure)
 {
-    PsMail *mail = errand->mail;
+    PsOutbox *outbox = ((PsRosterQuery *)task)->outbox;
     PsError error;
     UNPACKED(Ps__V1__Roster)
     news = failure ? NULL : message_unpack_bytes(&ps__v1__roster__descriptor, answer, &error);
     if (news)
-        roster_learn(&mail->roster, news);
-    QUEUE_EACH (node, &mail->outbox.unaddressed) {
-        PsPosting *post = node->data;
+        roster_learn(outbox->roster, news);
+    QUEUE_EACH (node, &outbox->unaddressed) {
+        PsPost *post = node->data;
         if (!news)
-            errand_end(&post->errand, failure ?: &error);
-        else if (roster_find(&mail->roster, post->name, &post->envelope.rank))
-            enter_line(queue_unlink(&mail->outbox.unaddressed, node));
+            task_end(&post->task, failure ?: &error);
+        else if (roster_find(outbox->roster, post->name, &post->envelope.rank))
+            enter_line(queue_unlink(&outbox->unaddressed, node));
     }
-    if (mail->outbox.unaddressed.length)
-        ask_roster(errand);
+    if (outbox->unaddressed.length)
+        ask_roster(task);
     else
-        errand_end(errand, NULL);
+        task_end(task, NULL);
 }
 
-static void end_asking_roster(PsErrand *errand, const PsError *error)
+static void end_asking_roster(PsMailTask *task, const PsError *error)
 {
-    errand->mail->outbox.asks_roster = false;
+    ((PsRosterQuery *)task)->outbox->asks_roster = false;
 }
 
-static void await_peer(PsPosting *post)
+static void await_peer(PsPost *post)
 {
-    static const PsErrandKind kind = {ask_roster, hear_roster, end_asking_roster};
-    PsMail *mail = post->errand.mail;
-    queue_append(&mail->outbox.unaddressed, &post->node, post);
-    if (!mail->outbox.asks_roster)
-        errand_start(mail, g_memdup2(&(PsErrand){&kind, g_strdup("finding the peer")}, sizeof(PsErrand)),
-                     NEVER);
+    static const PsMailTaskKind kind = {ask_roster, on_roster_answered, end_asking_roster};
+    PsOutbox *outbox = post->outbox;
+    queue_append(&outbox->unaddressed, &post->node, post);
+    if (outbox->asks_roster)
+        return;
+    PsRosterQuery *query = g_new(PsRosterQuery, 1);
+    *query = (PsRosterQuery){.task = {.kind = &kind, .what = g_strdup("finding the peer")}, .outbox = outbox};
+    task_start(outbox->tasks, &query->task, NEVER);
 }
 
 /* ---- A post's life ---- */
 
-static void begin_post(PsErrand *errand)
+static void begin_post(PsMailTask *task)
 {
-    PsPosting *post = (PsPosting *)errand;
-    PsMail *mail = errand->mail;
-    post->ticket = ++mail->last_ticket;
+    PsPost *post = (PsPost *)task;
+    PsOutbox *outbox = post->outbox;
+    post->mail_id = ++outbox->tasks->last_mail_id;
     if (is_kind(post, PARCEL_CALL))
-        g_hash_table_insert(mail->outbox.calls, GSIZE_TO_POINTER(post->ticket), post);
+        g_hash_table_insert(outbox->calls, GSIZE_TO_POINTER(post->mail_id), post);
     if (is_kind(post, PARCEL_TENSOR) || is_kind(post, PARCEL_ANSWER) ||
-        roster_find(&mail->roster, post->name, &post->envelope.rank))
+        roster_find(outbox->roster, post->name, &post->envelope.rank))
         enter_line(post);
     else
         await_peer(post);
 }
 
-static void count_sent(PsPosting *post)
+static void count_sent(PsPost *post)
 {
     if (is_kind(post, PARCEL_TENSOR))
         return;
-    PsPeerStats *stats = roster_stats(&post->errand.mail->roster, post->envelope.rank);
+    PsPeerStats *stats = roster_stats(post->outbox->roster, post->envelope.rank);
     stats->parcels_sent++;
     stats->bytes_sent += post->body.n_payload;
 }
 
-static void hear_post(PsErrand *errand, GBytes *answer, const PsError *error)
+static void on_post_answered(PsMailTask *task, GBytes *answer, const PsError *error)
 {
-    PsPosting *post = (PsPosting *)errand;
+    PsPost *post = (PsPost *)task;
     if (error) {
-        errand_end(errand, error);
+        task_end(task, error);
     } else if (post->state == POST_ASKING && post->body.size > SMALL_BODY) {
         post->state = POST_STREAMING;
-        ask(post, call_new_blocks(OP_POST_BLOCK, errand->shard, body_reader(&post->body), NULL));
+        ask(post, call_new_blocks(OP_POST_BLOCK, task->shard, body_reader(&post->body), NULL));
     } else {
         count_sent(post);
         leave_line(post);
         if (!is_kind(post, PARCEL_CALL))
-            errand_end(errand, NULL);
+            task_end(task, NULL);
     }
 }
 
-static void withdraw(PsPosting *post, const PsError *error)
+static void withdraw(PsPost *post, const PsError *error)
 {
-    PsMail *mail = post->errand.mail;
-    if (g_hash_table_remove(mail->outbox.calls, GSIZE_TO_POINTER(post->ticket)))
-        mail->outbox.n_forsaken += post->state >= POST_ASKING && mail_is_open(mail);
+    PsOutbox *outbox = post->outbox;
+    if (g_hash_table_remove(outbox->calls, GSIZE_TO_POINTER(post->mail_id)))
+        outbox->n_abandoned += post->state >= POST_ASKING && task_set_is_open(outbox->tasks);
     if (error && !is_kind(post, PARCEL_TENSOR) && (post->state != POST_UNADDRESSED || !post->name))
-        roster_stats(&mail->roster, post->envelope.rank)->errors++;
+        roster_stats(outbox->roster, post->envelope.rank)->errors++;
     if (post->state == POST_UNADDRESSED || post->state == POST_IN_LINE) {
-        queue_unlink(post->line ? &post->line->waiting : &mail->outbox.unaddressed, &post->node);
+        queue_unlink(post->line ? &post->line->waiting : &outbox->unaddressed, &post->node);
     } else if (post->state != POST_STORED) {
         if (post->body.size > SMALL_BODY)
-            mail_release(mail, post->errand.shard, post->ticket, true);
+            task_set_release(outbox->tasks, post->task.shard, post->mail_id, true);
         leave_line(post);
     }
 }
 
-static void end_post(PsErrand *errand, const PsError *error)
+static void end_post(PsMailTask *task, const PsError *error)
 {
-    PsPosting *post = (PsPosting *)errand;
-    if (errand->mail)
+    PsPost *post = (PsPost *)task;
+    if (task->tasks)
         withdraw(post, error);
     body_clear(&post->body);
     g_free(post->envelope.key);
 }
 
-static char *explain_post(const PsErrand *errand)
+static char *explain_post(const PsMailTask *task)
 {
-    const PsPosting *post = (const PsPosting *)errand;
+    const PsPost *post = (const PsPost *)task;
     if (post->state == POST_UNADDRESSED)
         return g_strdup("that peer has not connected");
     if (post->state == POST_STORED)
@@ -243,12 +286,20 @@ static char *explain_post(const PsErrand *errand)
                                : "that peer's mailbox is full");
 }
 
-PsErrand *outbox_new_post(const PsAddress *address, char *what, PsBody *body)
+PsMailTask *outbox_new_post(PsOutbox *outbox, const PsAddress *address, char *what, PsBody *body)
 {
-    static const PsErrandKind kind = {begin_post, hear_post, end_post, explain_post};
-    PsPosting *post = g_new(PsPosting, 1);
-    *post = (PsPosting){
-        .errand = {&kind, what, address->shard, 2 * sizeof *post + MIN(body->size, SMALL_BODY), .busy = true},
+    static const PsMailTaskKind kind = {begin_post, on_post_answered, end_post, explain_post};
+    PsPost *post = g_new(PsPost, 1);
+    *post = (PsPost){
+        .task =
+            {
+                .kind = &kind,
+                .what = what,
+                .shard = address->shard,
+                .queued_size = 2 * sizeof *post + MIN(body->size, SMALL_BODY),
+                .busy = true,
+            },
+        .outbox = outbox,
         .envelope = PS__V1__PARCEL__INIT,
         .name = address->name,
         .body = *body,
@@ -259,41 +310,42 @@ PsErrand *outbox_new_post(const PsAddress *address, char *what, PsBody *body)
     post->envelope.key = g_strdup(address->key);
     post->envelope.step = address->step;
     *body = (PsBody){0};
-    return &post->errand;
+    return &post->task;
 }
 
 /* ---- Answers ---- */
 
-void outbox_answer(PsMail *mail, const PsArrival *call, PsStatus status, PsBody *body)
+void outbox_answer(PsOutbox *outbox, const PsArrival *call, PsStatus status, PsBody *body)
 {
-    PsAddress address = {PARCEL_ANSWER, "", .rank = call->envelope.rank};
-    PsPosting *post = (PsPosting *)outbox_new_post(&address, g_strdup("answer"), body);
+    PsAddress address = {.kind = PARCEL_ANSWER, .key = "", .rank = call->envelope.rank};
+    PsPost *post = (PsPost *)outbox_new_post(outbox, &address, g_strdup("answer"), body);
     post->envelope.call = call->envelope.call;
     post->envelope.status = status;
-    errand_start(mail, &post->errand, mail->state == MAIL_CLOSING ? mail->client->config.timeout : NEVER);
+    PsTaskSet *tasks = outbox->tasks;
+    task_start(tasks, &post->task, tasks->state == TASKS_CLOSING ? tasks->runtime->config->timeout : NEVER);
 }
 
-void outbox_refuse(PsMail *mail, const PsArrival *call, PsStatus status, const char *reason)
+void outbox_refuse(PsOutbox *outbox, const PsArrival *call, PsStatus status, const char *reason)
 {
     PsBody body;
     body_of_text(&body, reason);
-    outbox_answer(mail, call, status, &body);
+    outbox_answer(outbox, call, status, &body);
 }
 
-void outbox_take_answer(PsMail *mail, PsArrival *arrival)
+void outbox_take_answer(PsOutbox *outbox, PsArrival *arrival)
 {
     g_autoptr(PsArrival) answer = arrival;
-    PsPosting *post = g_hash_table_lookup(mail->outbox.calls, GSIZE_TO_POINTER(answer->envelope.call));
+    PsPost *post = g_hash_table_lookup(outbox->calls, GSIZE_TO_POINTER(answer->envelope.call));
     if (!post) {
-        mail->outbox.n_forsaken -= mail->outbox.n_forsaken > 0;
+        outbox->n_abandoned -= outbox->n_abandoned > 0;
         return;
     }
-    g_hash_table_remove(mail->outbox.calls, GSIZE_TO_POINTER(post->ticket));
-    if (post->state != POST_STORED) /* the answer has overtaken the word that it was stored */
+    g_hash_table_remove(outbox->calls, GSIZE_TO_POINTER(post->mail_id));
+    if (post->state != POST_STORED) /* the answer has overtaken the shard's confirmation of the call */
         count_sent(post);
     if (answer->failure)
-        error_prefix(answer->failure, "%s", post->errand.what);
+        error_prefix(answer->failure, "%s", post->task.what);
     else if (post->resultsp)
-        *post->resultsp = ps_parcel_keep(&answer->parcel);
-    errand_end(&post->errand, answer->failure);
+        *post->resultsp = &arrival_ref(answer)->parcel;
+    task_end(&post->task, answer->failure);
 }

@@ -1,6 +1,6 @@
 #include "client/mail/parcel.h"
 
-#include "client/runtime/config.h"
+#include "client/core/public_struct.h"
 #include "common/base/pages.h"
 
 #define ALIGNMENT 64
@@ -48,7 +48,7 @@ static PsStatus add_tensor(GArray *payloads, GArray *layout, const PsTensor *giv
     size_t size = 0;
     if (!given)
         return error_set(error, PS_INVALID, "a tensor is NULL");
-    TRY(config_read_struct(&tensor, given, "PsTensor", error));
+    TRY(public_struct_read(&tensor, given, "PsTensor", error));
     TRY(measure(&tensor, &size, error));
     g_array_append_vals(layout, (int64_t[]){tensor.dtype, (int64_t)tensor.n_dims}, 2);
     g_array_append_vals(layout, tensor.shape, (guint)tensor.n_dims);
@@ -65,7 +65,7 @@ PsStatus body_of_parcel(PsBody *body, const PsParcel *given, bool dead, PsError 
 {
     *body = (PsBody){0};
     PsParcel parcel = PS_PARCEL_INIT;
-    TRY(config_read_struct(&parcel, given, "PsParcel", error));
+    TRY(public_struct_read(&parcel, given, "PsParcel", error));
     g_autoptr(GArray) payloads = g_array_new(false, false, sizeof(struct iovec));
     g_autoptr(GArray) layout = g_array_new(false, false, sizeof(int64_t));
     TRY(add_payload(payloads, parcel.bytes, parcel.n_bytes, error));
@@ -123,7 +123,12 @@ void body_clear(PsBody *body)
 PsArrival *arrival_new(const Ps__V1__Parcel *envelope)
 {
     PsArrival *arrival = g_new(PsArrival, 1);
-    *arrival = (PsArrival){PS_PARCEL_INIT, *envelope, pages_borrow(envelope->size), .n_refs = 1};
+    *arrival = (PsArrival){
+        .parcel = PS_PARCEL_INIT,
+        .envelope = *envelope,
+        .body = pages_borrow(envelope->size),
+        .n_refs = 1,
+    };
     arrival->envelope.body = (ProtobufCBinaryData){0};
     arrival->envelope.key = g_strdup(envelope->key);
     arrival->parcel.sender_name = arrival->envelope.name = g_strdup(envelope->name);
@@ -153,7 +158,8 @@ static PsStatus read_tensors(PsArrival *arrival, const Ps__V1__Contents *content
         if (n_left < 2 || (uint64_t)numbers[1] > MIN(n_left - 2, PS_MAX_DIMS))
             return error_set(error, PS_PROTOCOL, "its layout is malformed");
         PsTensor *tensor = g_new(PsTensor, 1);
-        *tensor = (PsTensor){sizeof *tensor, (PsDtype)numbers[0], (size_t)numbers[1]};
+        *tensor =
+            (PsTensor){.size = sizeof *tensor, .dtype = (PsDtype)numbers[0], .n_dims = (size_t)numbers[1]};
         g_ptr_array_add(tensors, tensor);
         memcpy(tensor->shape, numbers + 2, tensor->n_dims * sizeof *numbers);
         TRY(measure(tensor, &size, error));
@@ -214,7 +220,7 @@ void arrival_open(PsArrival *arrival)
     arrival->failure = g_memdup2(&error, sizeof error);
 }
 
-void arrival_free(PsArrival *arrival)
+void arrival_unref(PsArrival *arrival)
 {
     if (--arrival->n_refs)
         return;
@@ -228,15 +234,8 @@ void arrival_free(PsArrival *arrival)
     g_free(arrival);
 }
 
-void ps_parcel_free(PsParcel *parcel)
+PsArrival *arrival_ref(PsArrival *arrival)
 {
-    if (parcel)
-        arrival_free((PsArrival *)parcel);
-}
-
-PsParcel *ps_parcel_keep(const PsParcel *parcel)
-{
-    if (parcel)
-        ((PsArrival *)parcel)->n_refs++;
-    return (PsParcel *)parcel;
+    arrival->n_refs++;
+    return arrival;
 }

@@ -24,6 +24,7 @@ void roster_clear(PsRoster *roster)
 void roster_reset(PsRoster *roster, uint32_t rank, const char *given_name)
 {
     roster->name = roster->name ?: peer_name(rank, given_name); /* a client keeps its rank */
+    roster->rank = rank;
     roster->version = 0;
     g_hash_table_remove_all(roster->ranks);
     g_hash_table_remove_all(roster->seen);

@@ -1,173 +1,288 @@
-#include "client/api/client.h"
+#include "client/mail/task.h"
 
-static PsTime due_time(const PsErrand *errand)
+#include "client/core/deadline.h"
+#include "common/wire/mail.h"
+
+/* ---- A task's beginning ---- */
+
+static PsTime due_time(const PsMailTask *task)
 {
-    return errand->probed ? errand->deadline : schedule_probe_time(errand->deadline, errand->timeout);
+    return task->probed ? task->deadline : deadline_probe_time(task->deadline, task->timeout);
 }
 
-void errand_set_timeout(PsErrand *errand, PsTime timeout, PsTime now)
+static void set_timeout(PsMailTask *task, PsTime timeout, PsTime now)
 {
-    errand->timeout = timeout;
-    errand->deadline = time_after(now, timeout);
-    errand->mail->next_due = MIN(errand->mail->next_due, due_time(errand));
+    task->timeout = timeout;
+    task->deadline = time_after(now, timeout);
+    task->tasks->next_due = MIN(task->tasks->next_due, due_time(task));
 }
 
-static void enlist(PsMail *mail, PsErrand *errand, PsTime timeout, PsTime now)
+static void begin(PsTaskSet *tasks, PsMailTask *task, PsTime timeout, PsTime now)
 {
-    errand->mail = mail;
-    errand_set_timeout(errand, timeout, now);
-    queue_append(&mail->errands, &errand->node, errand);
-    mail->n_queued += errand->weight;
-    mail->n_standing += errand->standing;
-    mail->n_busy += errand->busy;
-    mail->in_use = true;
-    errand->kind->begin(errand);
+    task->tasks = tasks;
+    set_timeout(task, timeout, now);
+    queue_append(&tasks->all, &task->node, task);
+    tasks->n_queued += task->queued_size;
+    tasks->runtime->n_open_ended += task->open_ended;
+    tasks->n_busy += task->busy;
+    tasks->in_use = true;
+    task->kind->begin(task);
 }
 
-void errand_start(PsMail *mail, PsErrand *errand, PsTime timeout)
+void task_start(PsTaskSet *tasks, PsMailTask *task, PsTime timeout)
 {
-    enlist(mail, errand, timeout, timeout < NEVER ? driver_now(&mail->client->driver) : 0);
+    begin(tasks, task, timeout, timeout < NEVER ? runtime_now(tasks->runtime) : 0);
 }
 
 static bool has_room(const void *object)
 {
-    const PsMail *mail = object;
-    return mail->n_queued < mail->client->config.max_queued;
+    const PsTaskSet *tasks = object;
+    return tasks->n_queued < tasks->runtime->config->max_queued;
 }
 
-static PsStatus admit(PsClient *client, PsErrand *errand, const PsCallOptions *given, PsError *error)
+static void cancel(PsMailTask *task, const char *how)
 {
-    PsCallOptions options = PS_CALL_OPTIONS_INIT;
-    TRY(client_read_options(&options, given, error));
-    PsTime timeout = client_timeout(client, options.timeout), now = driver_now(&client->driver);
-    if (errand->standing && !options.future && !options.callback)
-        return error_set(error, PS_INVALID, "%s needs a future or a callback", errand->what);
-    options.detached |= errand->standing;
+    PsError error;
+    error_format(&error, PS_CANCELLED, "%s %s", task->what, how);
+    task_end(task, &error);
+}
 
-    PsMail *mail = &client->mail;
-    LOCK(&client->lock);
-    if (errand->weight && !client_await(client, has_room, mail, time_after(now, timeout)))
-        return client_check_interrupt(error)
+static void cancel_for_user(void *task)
+{
+    cancel(task, "was cancelled");
+}
+
+PsStatus task_submit(PsTaskSet *tasks, PsMailTask *task, PsCallOptions options, PsError *error)
+{
+    PsRuntime *runtime = tasks->runtime;
+    PsTime timeout = runtime_timeout(runtime, options.timeout), now = runtime_now(runtime);
+    options.detached |= task->open_ended;
+
+    LOCK(&runtime->lock);
+    if (task->queued_size && !runtime_await(runtime, has_room, tasks, time_after(now, timeout)))
+        return runtime_check_interrupt(error)
                    ?: error_set(error, PS_TIMEOUT,
-                                "%s timed out behind earlier ones, which fill PS_MAX_QUEUED", errand->what);
-    TRY(mail_check_open(mail, errand->what, error));
-    if (errand->standing && mail->state == MAIL_CLOSING)
-        return error_set(error, PS_CANCELLED, "%s was cancelled, since this trainer is leaving",
-                         errand->what);
-    errand->future = client_begin_task(client, &options);
-    errand->future->errand = errand;
-    mail_note_use(mail);
-    mail->n_events++;
-    size_t size = errand->weight;
-    enlist(mail, errand, timeout, now);
-    driver_submitted(&client->driver, now, size, options.callback != NULL);
-    driver_hand_over(&client->driver);
+                                "%s timed out behind earlier ones, which fill PS_MAX_QUEUED", task->what);
+    TRY(task_set_check_open(tasks, task->what, error));
+    if (task->open_ended && tasks->state == TASKS_CLOSING)
+        return error_set(error, PS_CANCELLED, "%s was cancelled, since this trainer is leaving", task->what);
+    task->future = future_begin(runtime, &options);
+    task->future->cancel = cancel_for_user;
+    task->future->object = task;
+    runtime->user_is_active = true;
+    tasks->n_events++;
+    size_t size = task->queued_size; /* begin() may end the task */
+    begin(tasks, task, timeout, now);
+    driver_submitted(&runtime->driver, now, size, options.callback != NULL);
+    driver_hand_over(&runtime->driver);
     return PS_OK;
 }
 
-static void free_errand(PsErrand *errand, const PsError *error)
+/* ---- A task's calls ---- */
+
+/* Gives the schedule a call without a deadline. Frees the call and returns false after a fatal error. */
+static bool send_call(PsTaskSet *tasks, PsCall *call, uint64_t number)
 {
-    errand->kind->end(errand, error);
-    g_free(errand->what);
-    g_free(errand);
+    PsSchedule *schedule = &tasks->runtime->schedule;
+    if (schedule->fatal.status != PS_OK) {
+        call_free(call);
+        return false;
+    }
+    call->step = (int64_t)number;
+    call->deadline = NEVER;
+    call->unordered = true;
+    call->reported = !call->listener;
+    /* With resends off, only what the user sends may fail. */
+    call->always_resent |= ops[call->op].reads || call->op == OP_RELEASE || call->op == OP_COLLECT;
+    schedule_submit(schedule, call);
+    return true;
 }
 
-PsStatus errand_submit(PsClient *client, PsErrand *errand, const PsCallOptions *options, PsError *error)
+static void store_answer(void *object, GBytes *answer, const PsError *error)
 {
-    bool standing = errand && errand->standing;
-    if (errand && admit(client, errand, options, error) == PS_OK)
-        return PS_OK;
-    if (errand)
-        free_errand(errand, error);
-    if (!standing)
-        client_refuse(client, NULL, error);
-    return error->status;
+    PsMailTask *task = object;
+    task->call = NULL;
+    task->is_answered = true;
+    task->answer = answer;
+    task->failure = error ? g_memdup2(error, sizeof *error) : NULL;
+    queue_append(&task->tasks->answered, &task->answered_node, task);
 }
 
-void errand_ask(PsErrand *errand, PsCall *call, uint64_t number)
+void task_ask(PsMailTask *task, PsCall *call, uint64_t number)
 {
-    call->errand = errand;
-    call->what = errand->what;
-    errand->call = mail_send(errand->mail, call, number) ? call : NULL;
+    call->listener = store_answer;
+    call->listener_object = task;
+    call->what = task->what;
+    task->call = send_call(task->tasks, call, number) ? call : NULL;
 }
 
-void errand_hear(PsErrand *errand, GBytes *answer, const PsError *error)
+static void forget_answer(PsMailTask *task)
 {
-    errand->call = NULL;
-    errand->has_news = true;
-    errand->answer = answer;
-    errand->failure = error ? g_memdup2(error, sizeof *error) : NULL;
-    queue_append(&errand->mail->news, &errand->news, errand);
+    if (task->is_answered)
+        queue_unlink(&task->tasks->answered, &task->answered_node);
+    task->is_answered = false;
+    g_clear_pointer(&task->answer, g_bytes_unref);
+    g_clear_pointer(&task->failure, g_free);
 }
 
-static void forget_news(PsErrand *errand)
+static void resume(PsMailTask *task)
 {
-    if (errand->has_news)
-        queue_unlink(&errand->mail->news, &errand->news);
-    errand->has_news = false;
-    g_clear_pointer(&errand->answer, g_bytes_unref);
-    g_clear_pointer(&errand->failure, g_free);
+    g_autoptr(GBytes) answer = g_steal_pointer(&task->answer);
+    g_autofree PsError *failure = g_steal_pointer(&task->failure);
+    forget_answer(task);
+    task->kind->answered(task, answer, failure);
 }
 
-void errand_resume(PsErrand *errand)
-{
-    g_autoptr(GBytes) answer = g_steal_pointer(&errand->answer);
-    g_autofree PsError *failure = g_steal_pointer(&errand->failure);
-    forget_news(errand);
-    errand->kind->heard(errand, answer, failure);
-}
+/* ---- A task's end ---- */
 
-/* A share in a round goes on, since the others count on it. */
-static void give_up_call(PsErrand *errand, const PsError *error)
+/* A share in a collective is not withdrawn, since the other trainers count on it. */
+static void give_up_call(PsMailTask *task, const PsError *error)
 {
-    PsCall *call = errand->call;
-    call->errand = NULL;
+    PsCall *call = task->call;
+    call->listener = NULL;
     call->what = NULL;
     call->reported = true;
-    errand->mail->joining.needs_flush |= error != NULL;
+    task->tasks->gave_up_call |= error != NULL;
     if (call->op != OP_COLLECT)
-        schedule_abort(&errand->mail->client->schedule, call, error ?: &(PsError){PS_CANCELLED});
+        schedule_abort(&task->tasks->runtime->schedule, call, error ?: &(PsError){PS_CANCELLED});
 }
 
-void errand_end(PsErrand *errand, const PsError *error)
+void task_discard(PsMailTask *task, const PsError *error)
 {
-    PsMail *mail = errand->mail;
-    PsFuture *future = errand->future;
-    if (errand->call)
-        give_up_call(errand, error);
-    forget_news(errand);
-    queue_unlink(&mail->errands, &errand->node);
-    if (!has_room(mail))
-        driver_notify(&mail->client->driver);
-    mail->n_queued -= errand->weight;
-    mail->n_standing -= errand->standing;
-    mail->n_busy -= errand->busy;
-    free_errand(errand, error);
+    task->kind->end(task, error);
+    g_free(task->what);
+    g_free(task);
+}
+
+void task_end(PsMailTask *task, const PsError *error)
+{
+    PsTaskSet *tasks = task->tasks;
+    PsFuture *future = task->future;
+    if (task->call)
+        give_up_call(task, error);
+    forget_answer(task);
+    queue_unlink(&tasks->all, &task->node);
+    if (!has_room(tasks))
+        driver_notify(&tasks->runtime->driver);
+    tasks->n_queued -= task->queued_size;
+    tasks->runtime->n_open_ended -= task->open_ended;
+    tasks->n_busy -= task->busy;
+    task_discard(task, error);
     if (future)
-        client_end_task(future, error);
-    mail_notify(mail);
+        future_end(future, error);
+    task_set_notify(tasks);
 }
 
-void errand_cancel(PsErrand *errand, const char *how)
+/* Ends the task if its deadline has passed. Returns when to check again. */
+static PsTime check_deadline(PsMailTask *task, PsTime now)
 {
-    PsError error;
-    error_format(&error, PS_CANCELLED, "%s %s", errand->what, how);
-    errand_end(errand, &error);
-}
-
-PsTime errand_check_deadline(PsErrand *errand, PsTime now)
-{
-    PsLink *link = &errand->mail->client->schedule.links[errand->shard];
-    if (now < errand->deadline) {
-        if (now >= due_time(errand)) {
-            errand->probed = true;
+    PsLink *link = &task->tasks->runtime->schedule.links[task->shard];
+    if (now < task->deadline) {
+        if (now >= due_time(task)) {
+            task->probed = true;
             link_probe(link);
         }
-        return due_time(errand);
+        return due_time(task);
     }
-    g_autofree char *own = errand->kind->explain ? errand->kind->explain(errand) : NULL;
+    g_autofree char *reason = task->kind->explain ? task->kind->explain(task) : NULL;
     PsError error;
-    link_time_out(link, errand->what, errand->timeout, own, &error);
-    errand_end(errand, &error);
+    link_time_out(link, task->what, task->timeout, reason, &error);
+    task_end(task, &error);
     return NEVER;
+}
+
+/* ---- The task set ---- */
+
+void task_set_init(PsTaskSet *tasks, PsRuntime *runtime)
+{
+    /* Mail ids start at random, so that a late answer does not match a call of the next trainer with this
+     * rank. */
+    *tasks = (PsTaskSet){
+        .runtime = runtime, .next_due = NEVER, .last_mail_id = random_identity() % (MAX_MAIL_ID / 2)};
+}
+
+void task_set_open(PsTaskSet *tasks)
+{
+    tasks->state = TASKS_OPEN;
+    tasks->n_openings++;
+    tasks->gave_up_call = false;
+}
+
+void task_set_begin_closing(PsTaskSet *tasks)
+{
+    PsRuntime *runtime = tasks->runtime;
+    if (tasks->state == TASKS_OPEN)
+        tasks->state = TASKS_CLOSING;
+    if (tasks->n_busy) /* the shard holds back the answer to a quiet post until it answers a ping */
+        link_probe(&runtime->schedule.links[0]);
+    QUEUE_EACH (node, &tasks->all) {
+        PsMailTask *task = node->data;
+        if (task->open_ended)
+            cancel(task, "was cancelled, since this trainer is leaving");
+        else if (task->busy && !task->future) /* a handler's answer, for a shard that may never come back */
+            set_timeout(task, runtime->config->timeout, runtime_now(runtime));
+    }
+}
+
+void task_set_close(PsTaskSet *tasks, const PsError *error)
+{
+    tasks->state = TASKS_CLOSED;
+    while (tasks->all.length)
+        task_end(queue_first(&tasks->all), error);
+}
+
+PsStatus task_set_check_open(const PsTaskSet *tasks, const char *what, PsError *error)
+{
+    TRY(runtime_check_trainer(tasks->runtime, what, error));
+    if (tasks->state == TASKS_CLOSED)
+        return error_set(error, PS_MISUSE, "%s is for trainers, and this client is leaving its run", what);
+    return PS_OK;
+}
+
+void task_set_advance(PsTaskSet *tasks, PsTime now)
+{
+    while (tasks->answered.length)
+        resume(queue_first(&tasks->answered));
+    if (now < tasks->next_due)
+        return;
+    tasks->next_due = NEVER;
+    QUEUE_EACH (node, &tasks->all) {
+        PsTime due = check_deadline(node->data, now);
+        tasks->next_due = MIN(tasks->next_due, due);
+    }
+}
+
+void task_set_release(PsTaskSet *tasks, uint32_t shard, uint64_t mail_id, bool undone)
+{
+    PsCall *call = call_new_control(OP_RELEASE, shard, shard + 1, NULL);
+    call->index = undone;
+    call->lazy = !undone && tasks->state == TASKS_OPEN;
+    call->flags |= call->lazy ? RECORD_QUIET : 0;
+    send_call(tasks, call, mail_id);
+}
+
+bool task_set_await(PsTaskSet *tasks, bool (*done)(const void *object), const void *object, PsTime deadline)
+{
+    tasks->n_waiters++;
+    bool holds = runtime_await(tasks->runtime, done, object, deadline);
+    tasks->n_waiters--;
+    return holds;
+}
+
+void task_set_notify(PsTaskSet *tasks)
+{
+    if (tasks->n_waiters)
+        driver_notify(&tasks->runtime->driver);
+}
+
+void task_set_push_work(PsTaskSet *tasks, PsWorkItem *item)
+{
+    tasks->n_busy++;
+    callback_threads_push(&tasks->runtime->callback_threads, item);
+}
+
+void task_set_end_work(PsTaskSet *tasks)
+{
+    tasks->n_busy--;
+    task_set_notify(tasks);
 }

@@ -2,81 +2,85 @@
 
 #include "common/base/thread.h"
 
-static _Thread_local const PsPool *current;
+static _Thread_local const PsCallbackThreads *current;
 
-void pool_init(PsPool *pool, pthread_mutex_t *lock, unsigned size)
+void callback_threads_init(PsCallbackThreads *threads, pthread_mutex_t *lock, unsigned size)
 {
-    *pool = (PsPool){lock, size, .wanted = PTHREAD_COND_INITIALIZER,
-                     .threads = g_array_new(false, false, sizeof(pthread_t))};
+    *threads = (PsCallbackThreads){
+        .lock = lock,
+        .size = size,
+        .wanted = PTHREAD_COND_INITIALIZER,
+        .started = g_array_new(false, false, sizeof(pthread_t)),
+    };
 }
 
-static bool has_work(const PsPool *pool)
+static bool has_work(const PsCallbackThreads *threads)
 {
-    return pool->chores.length && pool->n_busy - pool->n_blocked < pool->size;
+    return threads->queue.length && threads->n_busy - threads->n_blocked < threads->size;
 }
 
-static void *work(void *object)
+static void *run_thread(void *object)
 {
-    PsPool *pool = object;
-    current = pool;
-    LOCK(pool->lock);
-    while (!pool->stopping) {
-        if (!has_work(pool)) {
-            pthread_cond_wait(&pool->wanted, pool->lock);
+    PsCallbackThreads *threads = object;
+    current = threads;
+    LOCK(threads->lock);
+    while (!threads->stopping) {
+        if (!has_work(threads)) {
+            pthread_cond_wait(&threads->wanted, threads->lock);
             continue;
         }
-        pool->n_busy++;
-        PsChore *chore = queue_shift(&pool->chores);
-        chore->run(chore->object);
-        pool->n_busy--;
+        threads->n_busy++;
+        PsWorkItem *item = queue_shift(&threads->queue);
+        item->run(item->object);
+        threads->n_busy--;
     }
     return NULL;
 }
 
-static void staff(PsPool *pool)
+static void wake_or_start_thread(PsCallbackThreads *threads)
 {
-    if (!has_work(pool))
+    if (!has_work(threads))
         return;
-    unsigned wanted =
-        MIN(pool->n_busy + pool->chores.length, pool->size + MIN(pool->n_blocked, MAX_SPARE_THREADS));
+    unsigned wanted = MIN(threads->n_busy + threads->queue.length,
+                          threads->size + MIN(threads->n_blocked, MAX_SPARE_THREADS));
     pthread_t thread;
-    if (pool->threads->len < wanted && thread_start(&thread, "ps-callback", work, pool))
-        g_array_append_val(pool->threads, thread);
-    pthread_cond_signal(&pool->wanted);
+    if (threads->started->len < wanted && thread_start(&thread, "ps-callback", run_thread, threads))
+        g_array_append_val(threads->started, thread);
+    pthread_cond_signal(&threads->wanted);
 }
 
-void pool_stop(PsPool *pool)
+void callback_threads_stop(PsCallbackThreads *threads)
 {
     {
-        LOCK(pool->lock);
-        pool->stopping = true;
-        pthread_cond_broadcast(&pool->wanted);
+        LOCK(threads->lock);
+        threads->stopping = true;
+        pthread_cond_broadcast(&threads->wanted);
     }
-    for (size_t i = 0; i < pool->threads->len; i++)
-        pthread_join(g_array_index(pool->threads, pthread_t, i), NULL);
-    g_array_unref(pool->threads);
+    for (size_t i = 0; i < threads->started->len; i++)
+        pthread_join(g_array_index(threads->started, pthread_t, i), NULL);
+    g_array_unref(threads->started);
 }
 
-void pool_push(PsPool *pool, PsChore *chore)
+void callback_threads_push(PsCallbackThreads *threads, PsWorkItem *item)
 {
-    queue_append(&pool->chores, &chore->node, chore);
-    staff(pool);
+    queue_append(&threads->queue, &item->node, item);
+    wake_or_start_thread(threads);
 }
 
-bool pool_is_current(const PsPool *pool)
+bool callback_threads_has_caller(const PsCallbackThreads *threads)
 {
-    return current == pool;
+    return current == threads;
 }
 
-void pool_block(PsPool *pool)
+void callback_threads_block(PsCallbackThreads *threads)
 {
-    if (current != pool)
+    if (current != threads)
         return;
-    pool->n_blocked++;
-    staff(pool);
+    threads->n_blocked++;
+    wake_or_start_thread(threads);
 }
 
-void pool_unblock(PsPool *pool)
+void callback_threads_unblock(PsCallbackThreads *threads)
 {
-    pool->n_blocked -= current == pool;
+    threads->n_blocked -= current == threads;
 }

@@ -1,40 +1,13 @@
 #include "client/runtime/config.h"
 
-#include "common/wire/mail.h"
 #include <math.h>
 
+#include "client/core/public_struct.h"
+#include "common/wire/mail.h"
 #include "common/wire/mpi_module.h"
 #include "common/wire/placement.h"
 
-static PsStatus check_size(const void *theirs, const char *type, PsError *error)
-{
-    if (theirs && *(const size_t *)theirs > sizeof(size_t) && *(const size_t *)theirs < 64 * KIB)
-        return PS_OK;
-    return error_set(error, PS_INVALID, "the %s must start from its _INIT macro", type);
-}
-
-PsStatus config_read_struct(void *ours, const void *theirs, const char *type, PsError *error)
-{
-    if (!theirs)
-        return PS_OK;
-    TRY(check_size(theirs, type, error));
-    size_t size = *(const size_t *)theirs;
-    if (size > *(size_t *)ours)
-        return error_set(error, PS_INVALID,
-                         "the %s is from a newer psclient.h than this library's, " PSD_VERSION, type);
-    memcpy((size_t *)ours + 1, (const size_t *)theirs + 1, size - sizeof size);
-    return PS_OK;
-}
-
-PsStatus config_write_struct(void *theirs, const void *ours, const char *type, PsError *error)
-{
-    TRY(check_size(theirs, type, error));
-    memcpy((size_t *)theirs + 1, (const size_t *)ours + 1,
-           MIN(*(size_t *)theirs, *(const size_t *)ours) - sizeof(size_t));
-    return PS_OK;
-}
-
-/* An empty variable counts as unset. */
+/* An empty environment variable counts as unset. */
 static const char *environment(const char *name)
 {
     const char *value = name ? g_getenv(name) : NULL;
@@ -46,7 +19,7 @@ static const char *text_or(const char *given, const char *name, const char *fall
     return given ?: environment(name) ?: fallback;
 }
 
-/* Fills `*valuep` from the variable if it is still `unset`. */
+/* Checks the option in `*valuep`, or reads the environment variable `name` if the option is `unset`. */
 static PsStatus read_integer(int *valuep, int unset, const char *name, int min, int max, PsError *error)
 {
     gint64 value = *valuep;
@@ -76,8 +49,8 @@ static PsStatus read_seconds(PsTime *timep, double given, const char *name, doub
     return PS_OK;
 }
 
-/* The innermost first: torchrun and mpirun may themselves run under Slurm or Kubernetes. A Kubernetes job
- * does not say its size. */
+/* The environment variables of each launcher, the innermost launcher first: torchrun and mpirun may
+ * themselves run under Slurm or Kubernetes. A Kubernetes job does not say its size. */
 static const struct {
     const char *rank, *size;
 } launchers[] = {
@@ -86,7 +59,8 @@ static const struct {
     {"JOB_COMPLETION_INDEX", NULL},
 };
 
-/* `mpi` is NULL unless the shards are in this MPI job, whose own variables then count them too. */
+/* Finds the rank and the number of trainers. `mpi` is NULL unless the shards are in this MPI job, in which
+ * case mpirun's variables count the shards too and cannot be used. */
 static PsStatus read_place(PsOptions *options, const PsMpiPlace *mpi, PsError *error)
 {
     if (options->rank != PS_ANY_RANK && g_strcmp0(environment("PS_RANK"), "any") == 0 && options->rank == -1)
@@ -204,7 +178,7 @@ PsStatus config_init(PsConfig *config, const PsOptions *given, PsError *error)
 {
     *config = (PsConfig){.rank = -1};
     PsOptions options = PS_OPTIONS_INIT;
-    TRY(config_read_struct(&options, given, "PsOptions", error));
+    TRY(public_struct_read(&options, given, "PsOptions", error));
     PsMpiPlace place = {0};
     TRY(read_transports(config, &options, &place, error));
     if (!config->over_mpi)
@@ -234,6 +208,21 @@ PsStatus config_init(PsConfig *config, const PsOptions *given, PsError *error)
         return read_rules(config, &options, config->over_mpi ? &place : NULL, error);
     config->rules.lease = CLAMP(config->rules.lease, MIN_LEASE, MAX_LEASE);
     return PS_OK;
+}
+
+PsCoreConfig config_for_core(const PsConfig *config)
+{
+    return (PsCoreConfig){
+        .servers = config->servers,
+        .transports = config->transports,
+        .over_mpi = config->over_mpi,
+        .n_lanes = config->n_lanes,
+        .job = config->job,
+        .rules = config->rules,
+        .observer = config->observer,
+        .resend = config->resend,
+        .tokens = &config->credentials->source,
+    };
 }
 
 void config_clear(PsConfig *config)

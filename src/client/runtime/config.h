@@ -1,16 +1,15 @@
-/* A client's settings, gathered from its options, the environment and the launcher. Only the credentials
- * change. */
+/* A client's settings, gathered from its options, the environment and the launcher. The client owns them.
+ * Only the credentials change afterwards, under the client's lock. */
 #pragma once
 
+#include "client/core/config.h"
 #include "client/transport/credentials.h"
 #include "client/transport/faults.h"
-#include "common/wire/rules.h"
-#include "common/wire/transports.h"
 
 typedef struct {
     char **servers;
     PsTransports transports;
-    bool over_mpi; /* then MPI has named the servers */
+    bool over_mpi; /* the shards are in this MPI job, and `servers` has their MPI addresses */
     uint32_t n_lanes;
     char *job;
     char *name; /* "" for the default; NULL for an observer */
@@ -33,7 +32,5 @@ typedef struct {
 PsStatus config_init(PsConfig *config, const PsOptions *options, PsError *error);
 void config_clear(PsConfig *config);
 
-/* Copies what the caller's version of a public struct has over `ours`, which holds the defaults. */
-PsStatus config_read_struct(void *ours, const void *theirs, const char *type, PsError *error);
-/* The reverse, for a struct that the library fills. */
-PsStatus config_write_struct(void *theirs, const void *ours, const char *type, PsError *error);
+/* The result borrows from the config. */
+PsCoreConfig config_for_core(const PsConfig *config);

@@ -5,12 +5,12 @@
 
 #include "common/base/thread.h"
 
-#define DOZE MILLISECOND           /* after so long the thread takes over calls that nobody waits for */
-#define SLUMBER (50 * MILLISECOND) /* and after so long a client that has none */
+#define DOZE MILLISECOND           /* until ps-io takes over calls that nobody waits for */
+#define SLUMBER (50 * MILLISECOND) /* until ps-io takes over a client that has no calls */
 #define SMALL (16 * KIB)           /* a lone call up to this size needs no help before it is waited for */
 #define BURST ((PsTime)30)         /* calls that come closer than this share frames */
-#define BATCH (256 * KIB)          /* a caller sends its burst when that moves this much, */
-#define LINGER ((PsTime)300)       /* or after so long */
+#define BATCH (256 * KIB)          /* a burst is sent when it moves this many bytes */
+#define LINGER ((PsTime)300)       /* a burst is sent at the latest this long after the last flush */
 
 PsTime driver_now(const PsDriver *driver)
 {
@@ -48,7 +48,7 @@ static PsTime flush(PsDriver *driver, PsTime now)
 {
     driver->n_unsent = 0;
     driver->flushed_at = now;
-    PsTime due = driver->advance(driver->schedule, now);
+    PsTime due = driver->advance(driver->object, now);
     if (driver->polling && due < driver->polling_until)
         kick(driver);
     return due;
@@ -119,19 +119,20 @@ void driver_notify(PsDriver *driver)
 
 static bool is_only_call(const PsSchedule *schedule)
 {
-    return schedule->ordered.length + schedule->loose.length <= 1;
+    return schedule->ordered.length + schedule->unordered.length <= 1;
 }
 
 void driver_submitted(PsDriver *driver, PsTime now, size_t size, bool urgent)
 {
     bool burst = !urgent && now - driver->submitted_at < BURST && !is_only_call(driver->schedule);
-    bool waited_for = driver->polling && !driver->thread_polling; /* by another caller, who may sleep long */
+    bool waited_for =
+        driver->polling && !driver->thread_polling; /* another caller drives, and may sleep long */
     driver->submitted_at = now;
     driver->n_unsent += size;
     if (size > SMALL || !is_only_call(driver->schedule))
         driver_hand_over(driver);
     if (burst && !waited_for) {
-        driver->visited = true; /* so the thread dozes, and sends the rest if nobody waits for it */
+        driver->visited = true; /* ps-io then dozes, and sends the rest if nobody comes to wait */
         if (driver->polling)
             kick(driver);
         if (driver->n_unsent < BATCH && now - driver->flushed_at < LINGER)
@@ -186,11 +187,12 @@ static void *run_thread(void *object)
 }
 
 bool driver_start(PsDriver *driver, pthread_mutex_t *lock, PsSchedule *schedule, PsAdvance advance,
-                  bool threaded)
+                  void *object, bool threaded)
 {
     *driver = (PsDriver){.lock = lock,
                          .schedule = schedule,
                          .advance = advance,
+                         .object = object,
                          .visited = true,
                          .alarm = threaded ? timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC) : -1};
     pthread_condattr_t monotonic;

@@ -1,50 +1,59 @@
-/* Who does a client's I/O. Handing work to another thread costs tens of microseconds, so a caller that waits
- * anyway *drives* the transport itself. The client's own thread dozes while callers come by often, and takes
- * over when they do not, which also keeps the lease through a long computation.
+/* Which thread does a client's I/O. To *drive* is to advance the schedule, sleep in the transport's wait(),
+ * and dispatch what came. Handing work to another thread costs tens of microseconds, so a caller that has to
+ * wait anyway drives. The client's own thread, ps-io, dozes while callers come by often, and takes over when
+ * they do not, which also keeps the lease through a long computation.
  *
- * All functions but the first two expect the lock to be held. */
+ * One thread at a time is in wait(), and it alone has released the client's lock. Other callers that wait
+ * sleep on `changed`. Whichever thread dispatches an answer also ends its call, under the lock, whoever made
+ * the call. A thread that stops driving wakes the sleepers, so that one of them goes on. Any thread may send
+ * frames, since that needs only the lock.
+ *
+ * All functions but driver_start(), driver_stop() and driver_now() expect the lock to be held. */
 #pragma once
 
 #include "client/core/schedule.h"
 
-/* As schedule_advance(), with whatever its owner builds on the schedule. */
-typedef PsTime (*PsAdvance)(PsSchedule *schedule, PsTime now);
+/* Calls schedule_advance(), and advances whatever the client has built on the schedule. */
+typedef PsTime (*PsAdvance)(void *object, PsTime now);
 
 typedef struct {
     pthread_mutex_t *lock;
     PsSchedule *schedule;
     PsAdvance advance;
+    void *object;           /* for advance() */
     pthread_cond_t changed; /* for callers that wait while another thread drives */
-    int alarm; /* a timer for the driver's own thread, which can be put off without waking that */
+    int alarm;              /* the timerfd on which ps-io dozes; it can be put off without waking ps-io */
     bool alarm_is_near;
     pthread_t thread;
     bool threaded, stopping;
 
     bool polling;        /* some thread is in the transport's wait() */
-    bool thread_polling; /* and it is the driver's own */
+    bool thread_polling; /* the thread in wait() is ps-io */
     PsTime polling_until;
-    unsigned n_waiters, n_sleepers;
-    bool visited;    /* by a caller, since the thread began to doze */
-    size_t n_unsent; /* about how many bytes were submitted since the last flush */
+    unsigned n_waiters;  /* callers in driver_await() */
+    unsigned n_sleepers; /* those of them that sleep on `changed` */
+    bool visited;        /* a caller has driven or submitted since ps-io began to doze */
+    size_t n_unsent;     /* about how many bytes were submitted since the last flush */
     PsTime submitted_at, flushed_at;
 } PsDriver;
 
 /* Without a thread, nothing happens except in driver_await(). Returns false if the thread cannot start. */
 bool driver_start(PsDriver *driver, pthread_mutex_t *lock, PsSchedule *schedule, PsAdvance advance,
-                  bool threaded);
+                  void *object, bool threaded);
 void driver_stop(PsDriver *driver);
 
 PsTime driver_now(const PsDriver *driver);
 
-/* Lets go of the lock until `done` holds or the deadline passes. Returns whether it holds. */
+/* Drives or sleeps until `done` holds or the deadline passes. Releases the lock meanwhile. Returns whether
+ * `done` holds. */
 bool driver_await(PsDriver *driver, bool (*done)(const void *object), const void *object, PsTime deadline);
 /* Likewise until the schedule has no calls. */
 void driver_await_idle(PsDriver *driver);
-/* A caller goes back to its own work, and leaves calls behind that need looking after. */
+/* The caller goes back to its own work, so ps-io is to take over soon if calls are left. */
 void driver_hand_over(PsDriver *driver);
 /* Something that a waiter may wait for has changed. */
 void driver_notify(PsDriver *driver);
-/* A call that moves about so many bytes was submitted. It leaves at once if `urgent`, or if it is not part of
+/* A call that moves about `size` bytes was submitted. It leaves at once if `urgent`, or if it is not part of
  * a burst. */
 void driver_submitted(PsDriver *driver, PsTime now, size_t size, bool urgent);
 /* Something has changed that is to be acted on at once, also if nobody waits. */

@@ -1,5 +1,60 @@
-/* The ps_future_ functions. ledger.c makes futures and resolves them. */
-#include "client/api/client.h"
+#include "client/runtime/future.h"
+
+PsFuture *future_begin(PsRuntime *runtime, const PsCallOptions *options)
+{
+    PsFuture *future = g_new(PsFuture, 1);
+    *future = (PsFuture){
+        .n_refs = options->future ? 2 : 1,
+        .runtime = runtime,
+        .counted = !options->detached,
+        .callback = options->callback,
+        .userdata = options->userdata,
+    };
+    runtime_count_up(runtime, future->counted);
+    if (options->future)
+        *options->future = future;
+    return future;
+}
+
+void future_unref(PsFuture *future)
+{
+    if (--future->n_refs)
+        return;
+    g_free(future->message);
+    g_free(future);
+}
+
+static void resolve(PsFuture *future)
+{
+    runtime_count_down(future->runtime, future->counted);
+    driver_notify(&future->runtime->driver);
+    future->done = true;
+    future_unref(future);
+}
+
+static void run_callback(void *object)
+{
+    PsFuture *future = object;
+    pthread_mutex_unlock(&future->runtime->lock);
+    future->callback(future->status, future->message ?: "", future->userdata);
+    pthread_mutex_lock(&future->runtime->lock);
+    resolve(future);
+}
+
+void future_end(PsFuture *future, const PsError *error)
+{
+    if (error && future->counted)
+        runtime_note_failure(future->runtime, error);
+    future->call = NULL;
+    future->cancel = NULL;
+    future->work = (PsWorkItem){run_callback, future};
+    future->status = error ? error->status : PS_OK;
+    future->message = error ? g_strdup(error->message) : NULL;
+    if (future->callback)
+        callback_threads_push(&future->runtime->callback_threads, &future->work);
+    else
+        resolve(future);
+}
 
 static bool is_done(const void *future)
 {
@@ -9,53 +64,27 @@ static bool is_done(const void *future)
 PsStatus future_wait(PsFuture *future, PsTime deadline, PsError *error)
 {
     if (!future->done) {
-        TRY(client_check(future->client, error));
-        LOCK(&future->client->lock);
-        if (!client_await(future->client, is_done, future, deadline))
+        TRY(runtime_check_process(error));
+        LOCK(&future->runtime->lock);
+        if (!runtime_await(future->runtime, is_done, future, deadline))
             return PS_PENDING;
     }
     return future->status == PS_OK ? PS_OK : error_set(error, future->status, "%s", future->message);
 }
 
-static PsStatus wait_for(PsFuture *future, double timeout, PsError *error)
-{
-    REQUIRE(future);
-    PsTime now = future->done ? 0 : driver_now(&future->client->driver);
-    return future_wait(future, time_after(now, time_from_seconds(timeout)), error);
-}
-
-PsStatus ps_future_wait(PsFuture *future, double timeout)
+void future_cancel(PsFuture *future)
 {
     PsError error;
-    return api_return(wait_for(future, timeout, &error), &error);
-}
-
-bool ps_future_done(const PsFuture *future)
-{
-    return future && future->done;
-}
-
-void ps_future_cancel(PsFuture *future)
-{
-    PsError error;
-    if (!future || future->done || client_check(future->client, &error) != PS_OK)
+    if (future->done || runtime_check_process(&error) != PS_OK)
         return;
-    PsClient *client = future->client;
-    LOCK(&client->lock);
-    if (future->errand) {
-        errand_cancel(future->errand, "was cancelled");
+    PsRuntime *runtime = future->runtime;
+    LOCK(&runtime->lock);
+    if (future->cancel) {
+        future->cancel(future->object);
     } else if (future->call) {
         g_autofree char *what = call_describe(future->call);
         error_format(&error, PS_CANCELLED, "%s was cancelled", what);
-        schedule_abort(&client->schedule, future->call, &error);
+        schedule_abort(&runtime->schedule, future->call, &error);
     }
-    driver_hurry(&client->driver);
-}
-
-void ps_future_free(PsFuture *future)
-{
-    if (!future || --future->n_refs)
-        return;
-    g_free(future->message);
-    g_free(future);
+    driver_hurry(&runtime->driver);
 }

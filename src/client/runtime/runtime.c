@@ -1,64 +1,173 @@
-/* How a thread waits for its client, and how PsOptions.interrupted ends that. */
-#include "client/api/client.h"
+#include "client/runtime/runtime.h"
 
-#define INTERRUPT_PERIOD (50 * MILLISECOND)
+#include "common/base/thread.h"
+
+#define INTERRUPT_PERIOD (50 * MILLISECOND) /* how often a wait calls PsOptions.interrupted */
+
+/* ---- Beginning and end ---- */
+
+void runtime_init(PsRuntime *runtime, const PsConfig *config, PsTransport *transport, PsReport report)
+{
+    *runtime = (PsRuntime){
+        .config = config,
+        .core_config = config_for_core(config),
+        .transport = config->faults.any ? faults_wrap(transport, &config->faults) : transport,
+        .lock = PTHREAD_MUTEX_INITIALIZER,
+    };
+    schedule_init(&runtime->schedule, runtime->transport, &runtime->core_config, random_identity(), report,
+                  runtime);
+    callback_threads_init(&runtime->callback_threads, &runtime->lock, config->n_callback_threads);
+}
+
+bool runtime_start(PsRuntime *runtime, PsAdvance advance, void *object, bool threaded)
+{
+    return driver_start(&runtime->driver, &runtime->lock, &runtime->schedule, advance, object, threaded);
+}
+
+void runtime_stop(PsRuntime *runtime)
+{
+    driver_stop(&runtime->driver);
+    callback_threads_stop(&runtime->callback_threads);
+    LOCK(&runtime->lock);
+    PsError closed;
+    error_format(&closed, PS_MISUSE, "the client is closed");
+    schedule_leave(&runtime->schedule, &closed);
+    driver_await_idle(&runtime->driver);
+}
+
+void runtime_clear(PsRuntime *runtime)
+{
+    {
+        LOCK(&runtime->lock);
+        schedule_clear(&runtime->schedule);
+    }
+    runtime->transport->ops->free(runtime->transport);
+}
+
+/* ---- Processes and threads ---- */
+
+/* A child has neither the library's threads nor gRPC's, and shares its parent's sockets. */
+static bool forked;
+
+static void on_fork(void)
+{
+    forked = true;
+}
+
+static void register_fork_handler(void)
+{
+    pthread_atfork(NULL, NULL, on_fork);
+}
+
+void runtime_watch_forks(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, register_fork_handler);
+}
+
+PsStatus runtime_check_process(PsError *error)
+{
+    if (!forked)
+        return PS_OK;
+    return error_set(error, PS_MISUSE,
+                     "libpsclient cannot be used in a child of fork() once its parent has "
+                     "connected; fork first, or exec");
+}
+
+void runtime_run_detached(const char *name, void *(*run)(void *object), void *object)
+{
+    pthread_t thread;
+    if (thread_start(&thread, name, run, object))
+        pthread_detach(thread);
+    else
+        run(object);
+}
+
+/* ---- Failures ---- */
+
+PsStatus runtime_check_trainer(const PsRuntime *runtime, const char *what, PsError *error)
+{
+    if (runtime->schedule.fatal.status != PS_OK)
+        return (*error = runtime->schedule.fatal).status;
+    if (runtime->schedule.is_trainer)
+        return PS_OK;
+    return error_set(error, PS_MISUSE, "%s is for trainers, and this client %s", what,
+                     runtime->config->observer ? "is an observer" : "has completed");
+}
+
+void runtime_note_failure(PsRuntime *runtime, const PsError *error)
+{
+    if (runtime->first_failure.status == PS_OK)
+        runtime->first_failure = *error;
+}
+
+PsStatus runtime_refuse(PsRuntime *runtime, const PsVariable *gradient_of, const PsError *error)
+{
+    LOCK(&runtime->lock);
+    runtime_note_failure(runtime, error);
+    if (gradient_of)
+        schedule_fail_gradient(&runtime->schedule, gradient_of);
+    return error->status;
+}
+
+/* ---- Waiting ---- */
 
 static _Thread_local bool interrupted;
 
-PsStatus client_check_interrupt(PsError *error)
+PsStatus runtime_check_interrupt(PsError *error)
 {
     return interrupted ? error_set(error, PS_CANCELLED, "the wait was interrupted") : PS_OK;
 }
 
-static bool await_in_slices(PsClient *client, bool (*done)(const void *object), const void *object,
+static bool await_in_slices(PsRuntime *runtime, bool (*done)(const void *object), const void *object,
                             PsTime deadline)
 {
-    while (client->config.interrupted) {
-        PsTime until = driver_now(&client->driver) + INTERRUPT_PERIOD;
+    while (runtime->config->interrupted) {
+        PsTime until = runtime_now(runtime) + INTERRUPT_PERIOD;
         if (until >= deadline)
             break;
-        if (driver_await(&client->driver, done, object, until))
+        if (driver_await(&runtime->driver, done, object, until))
             return true;
-        pthread_mutex_unlock(&client->lock);
-        interrupted = client->config.interrupted(client->config.userdata);
-        pthread_mutex_lock(&client->lock);
+        pthread_mutex_unlock(&runtime->lock);
+        interrupted = runtime->config->interrupted(runtime->config->userdata);
+        pthread_mutex_lock(&runtime->lock);
         if (interrupted)
             return false;
     }
-    return driver_await(&client->driver, done, object, deadline);
+    return driver_await(&runtime->driver, done, object, deadline);
 }
 
-bool client_await(PsClient *client, bool (*done)(const void *object), const void *object, PsTime deadline)
+bool runtime_await(PsRuntime *runtime, bool (*done)(const void *object), const void *object, PsTime deadline)
 {
     interrupted = false;
     if (done(object))
         return true;
-    pool_block(&client->pool);
-    bool holds = await_in_slices(client, done, object, deadline);
-    pool_unblock(&client->pool);
+    callback_threads_block(&runtime->callback_threads);
+    bool holds = await_in_slices(runtime, done, object, deadline);
+    callback_threads_unblock(&runtime->callback_threads);
     return holds;
 }
 
-static bool has_none_outstanding(const void *client)
+static bool has_none_outstanding(const void *runtime)
 {
-    return !((const PsClient *)client)->n_outstanding;
+    return !((const PsRuntime *)runtime)->n_outstanding;
 }
 
 static bool has_none_unfinished(const void *object)
 {
-    const PsClient *client = object;
-    return client->n_unfinished == client->mail.n_standing;
+
+    return !runtime_n_ending(object);
 }
 
-PsStatus client_wait(PsClient *client, bool all, PsError *error)
+PsStatus runtime_wait(PsRuntime *runtime, bool all, PsError *error)
 {
-    LOCK(&client->lock);
-    mail_note_use(&client->mail);
-    client_await(client, all ? has_none_unfinished : has_none_outstanding, client, NEVER);
-    TRY(client_check_interrupt(error));
-    if (client->first_failure.status == PS_OK)
+    LOCK(&runtime->lock);
+    runtime->user_is_active = true;
+    runtime_await(runtime, all ? has_none_unfinished : has_none_outstanding, runtime, NEVER);
+    TRY(runtime_check_interrupt(error));
+    if (runtime->first_failure.status == PS_OK)
         return PS_OK;
-    *error = client->first_failure;
-    client->first_failure.status = PS_OK;
+    *error = runtime->first_failure;
+    runtime->first_failure.status = PS_OK;
     return error->status;
 }

@@ -49,12 +49,30 @@ static PsStatus read_token(PsCredentials *credentials, PsError *error)
         return error_prefix(error, "PS_TOKEN_FILE");
     if (!*tokens)
         return error_set(error, PS_INVALID, "PS_TOKEN_FILE: %s has no token", path);
-    g_free(credentials->token);
-    credentials->token = g_strdup(tokens[0]);
+    g_free(credentials->source.token);
+    credentials->source.token = g_strdup(tokens[0]);
     return PS_OK;
 }
 
-/* Links are left as they are, since a renewal may point them elsewhere. */
+/* Whether the file is a pipe, a terminal or the like, where a second read could wait for ever. */
+static bool is_stream(const char *path)
+{
+    struct stat found;
+    return path && stat(path, &found) == 0 && !S_ISREG(found.st_mode);
+}
+
+static void renew(PsTokenSource *source)
+{
+    PsCredentials *credentials = (PsCredentials *)source;
+    const PsCredentialFiles *files = &credentials->files;
+    source->renew_error.status = PS_OK;
+    if (!is_stream(files->token))
+        read_token(credentials, &source->renew_error);
+    if (!is_stream(files->roots) && !is_stream(files->chain) && !is_stream(files->key))
+        read_certificates(credentials, &source->renew_error);
+}
+
+/* Symbolic links are left as they are, since a renewal may point them elsewhere. */
 static char *absolute(const char *path)
 {
     if (!path || g_path_is_absolute(path))
@@ -66,6 +84,7 @@ static char *absolute(const char *path)
 PsStatus credentials_read(const PsCredentialFiles *files, PsCredentials **credentialsp, PsError *error)
 {
     PsCredentials *credentials = *credentialsp = g_new0(PsCredentials, 1);
+    credentials->source.renew = renew;
     credentials->files = (PsCredentialFiles){
         .token = absolute(files->token),
         .roots = absolute(files->roots),
@@ -78,30 +97,13 @@ PsStatus credentials_read(const PsCredentialFiles *files, PsCredentials **creden
     return read_token(credentials, error);
 }
 
-/* Such as a pipe or a terminal, where a second read could wait for ever. */
-static bool is_stream(const char *path)
-{
-    struct stat found;
-    return path && stat(path, &found) == 0 && !S_ISREG(found.st_mode);
-}
-
-void credentials_renew(PsCredentials *credentials)
-{
-    const PsCredentialFiles *files = &credentials->files;
-    credentials->trouble.status = PS_OK;
-    if (!is_stream(files->token))
-        read_token(credentials, &credentials->trouble);
-    if (!is_stream(files->roots) && !is_stream(files->chain) && !is_stream(files->key))
-        read_certificates(credentials, &credentials->trouble);
-}
-
 void credentials_free(PsCredentials *credentials)
 {
     g_free(credentials->files.token);
     g_free(credentials->files.roots);
     g_free(credentials->files.chain);
     g_free(credentials->files.key);
-    g_free(credentials->token);
+    g_free(credentials->source.token);
     certificates_clear(&credentials->certificates);
     g_free(credentials);
 }

@@ -87,7 +87,7 @@ typedef struct {
     PsBuffer *reserved;
     GQueue delayed;
     PsTime sent_at;  /* when the server was last sent anything */
-    uint64_t doomed; /* the operations whose failure is yet to be reported */
+    uint64_t doomed; /* a bit for each kind of operation whose failure is yet to be reported */
     bool closed;
 } PsFaultyChannel;
 
@@ -99,7 +99,7 @@ static uint64_t inspect(PsFaultyChannel *channel, PsReader bytes, bool answers, 
     PsReader payload;
     PsError error;
     uint64_t lost = 0;
-    frame_open(&frame, bytes, &error); /* the link reports a malformed one */
+    frame_open(&frame, bytes, &error); /* the link reports a malformed frame */
     while (frame_has_more(&frame) && frame_next(&frame, &record, &payload, &error) == PS_OK) {
         if (record.op < OP_GET || record.op >= N_OPS || record.slot >= MAX_SLOTS)
             continue;
@@ -175,8 +175,8 @@ static void drop_first(PsFaultyChannel *channel)
     buffer_give(frame->buffer);
 }
 
-/* The link's own pings lie behind the delayed frame. These stand in for them, so that a delay makes a slow
- * trainer, and neither a lost one nor a broken link. Returns when the next is due. */
+/* The link's own pings lie behind the delayed frame. This function pings in their place, so that a delay
+ * makes a slow trainer, and neither a lost trainer nor a broken link. Returns when the next ping is due. */
 static PsTime keep_alive(PsFaultyChannel *channel, PsTime now)
 {
     PsTransport *inner = channel->transport->inner;
@@ -270,7 +270,7 @@ static void dispatch(PsTransport *base)
         PsFaultyChannel *channel = node->data;
         PsTime due = forward(channel);
         transport->due = MIN(transport->due, due);
-        if (due == 0) { /* its owner may hang any channel up, so the others wait for the next round */
+        if (due == 0) { /* the owner may hang up any channel, so the others wait for the next dispatch() */
             inject(channel, channel->doomed, "the send failed");
             return;
         }
@@ -293,13 +293,24 @@ static void free_transport(PsTransport *base)
 PsTransport *faults_wrap(PsTransport *inner, const PsFaults *faults)
 {
     static const PsTransportOps table = {
-        dial,     reserve, send_frame, hang_up,        wait_for_event,
-        dispatch, kick,    now,        free_transport, .is_connecting = is_connecting};
+        .dial = dial,
+        .reserve = reserve,
+        .send = send_frame,
+        .hang_up = hang_up,
+        .wait = wait_for_event,
+        .dispatch = dispatch,
+        .kick = kick,
+        .now = now,
+        .free = free_transport,
+        .is_connecting = is_connecting,
+    };
     PsFaulty *transport = g_new(PsFaulty, 1);
-    *transport = (PsFaulty){{&table},
-                            inner,
-                            *faults,
-                            g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_array_unref),
-                            .due = NEVER};
+    *transport = (PsFaulty){
+        .base = {&table},
+        .inner = inner,
+        .faults = *faults,
+        .histories = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_array_unref),
+        .due = NEVER,
+    };
     return &transport->base;
 }

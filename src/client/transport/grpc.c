@@ -3,9 +3,14 @@
  *
  * gRPC tries a host's addresses one after the other, and by default gives each 20 s, which is longer than a
  * lease. Here each gets 2 s at first, so that one which drops packets is soon passed over. That time doubles
- * with every dial that runs out of it, so that a slow network or a busy server is reached too. */
-#include "client/core/transport.h"
+ * with every dial that runs out of it, so that a slow network or a busy server is reached too.
+ *
+ * gRPC completes each batch of operations later, through the completion queue, also after a cancellation. So
+ * a channel counts its owner and its open batches in `n_holds`, and the last of them frees it. wait() takes
+ * one completion from the queue without the client's lock, and dispatch() handles it under the lock. */
+#include "client/transport/grpc.h"
 
+#include "client/transport/clock.h"
 #include "common/base/spinner.h"
 #include "common/base/thread.h"
 #include "common/wire/grpc_glue.h"
@@ -18,21 +23,21 @@ typedef struct {
     const PsCertificates *certificates; /* NULL without TLS */
     GHashTable *connect_timeouts;       /* a PsTime for each server that has been dialled */
     grpc_completion_queue *queue;
-    grpc_event event; /* from wait() to dispatch() */
+    grpc_event event; /* the completion that wait() took, until dispatch() handles it */
     PsSpinner spinner;
     unsigned n_batches, n_channels;
     /* The C API has no alarm, but an empty batch on any call posts its tag. */
     grpc_channel *idle_channel;
     grpc_call *idle_call;
     PsTag kick_tag;
-    atomic_bool kicked; /* its tag is not among the batches */
+    atomic_bool kicked; /* `kick_tag` is in the queue; `n_batches` does not count it */
 } PsGrpc;
 
 typedef struct {
     PsGrpc *transport;
     PsChannelOwner owner;
     bool closed, greeted, connected, has_heard;
-    PsTime *connect_timeout; /* its server's, in the transport's table */
+    PsTime *connect_timeout; /* this server's entry in `connect_timeouts` */
     PsTime connect_due;      /* when the time for the first address runs out */
     unsigned n_holds;        /* the owner's, and one for each batch */
     grpc_channel *channel;
@@ -319,8 +324,8 @@ static void *drain_and_free(void *object)
     return NULL;
 }
 
-/* A send to a peer that has stopped reading outlasts its cancellation, until keepalive gives the peer up.
- * That is left to a thread, so that closing does not hang. */
+/* A send to a server that has stopped reading outlasts its cancellation, until keepalive gives the server up.
+ * Waiting for such a send is left to a thread, so that closing does not hang. */
 static void free_transport(PsTransport *base)
 {
     PsGrpc *transport = (PsGrpc *)base;
@@ -346,9 +351,19 @@ static void start_grpc(void)
 
 PsTransport *transport_grpc_new(const PsCertificates *certificates)
 {
-    static const PsTransportOps table = {dial,           reserve,  send_frame,   hang_up,
-                                         wait_for_event, dispatch, kick,         transport_clock,
-                                         free_transport, is_idle,  is_connecting};
+    static const PsTransportOps table = {
+        .dial = dial,
+        .reserve = reserve,
+        .send = send_frame,
+        .hang_up = hang_up,
+        .wait = wait_for_event,
+        .dispatch = dispatch,
+        .kick = kick,
+        .now = transport_clock,
+        .free = free_transport,
+        .is_idle = is_idle,
+        .is_connecting = is_connecting,
+    };
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, start_grpc);
     PsGrpc *transport = g_new(PsGrpc, 1);

@@ -1,7 +1,7 @@
 /* The malloc() and free() of the gRPC that is linked into the library (the linker's --wrap), and of nothing
  * else in the program. gRPC allocates a large buffer for every read. malloc would give each back to the
- * system and fault the next in again, which costs a fifth of a large transfer, so the last few are kept. They
- * are ordinary blocks, which any free() may take. */
+ * system and fault the next in again, which costs a fifth of a large transfer, so the last few are kept. The
+ * kept buffers are ordinary blocks, which any free() may take. */
 #include <malloc.h>
 
 #include "common/wire/grpc_glue.h"
@@ -16,10 +16,10 @@ void *__wrap_malloc(size_t size);
 void __wrap_free(void *block);
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static void *kept[MAX_KEPT / MIN_KEPT]; /* the warmest last */
+static void *kept[MAX_KEPT / MIN_KEPT]; /* the most recently freed block is last */
 static size_t n_kept, kept_size;
 
-/* That gRPC is the library's own, and the library never prints. */
+/* The gRPC that is linked in serves only this library, and the library never prints. */
 __attribute__((constructor)) static void keep_quiet(void)
 {
     glue_divert_log(NULL);
@@ -37,7 +37,7 @@ void *__wrap_malloc(size_t size)
 {
     if (size < MIN_KEPT || size > MAX_KEPT / 2)
         return __real_malloc(size);
-    size = (size_t)1 << g_bit_storage(size - 1); /* few sizes, so that they fit again */
+    size = (size_t)1 << g_bit_storage(size - 1); /* few sizes, so that kept blocks fit again */
     {
         LOCK(&lock);
         for (size_t i = n_kept; i-- > 0;)

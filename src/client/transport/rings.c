@@ -1,8 +1,8 @@
 /* Frames through rings: to a server on this host, or to the mpi module, which carries them on.
  *
- * wait() runs without the client's lock, so it looks at a list of its own, which only dispatch() changes, and
- * a channel that is hung up lives until then. */
-#include "client/core/transport.h"
+ * wait() runs without the client's lock, so it looks at a list of channels of its own, which only dispatch()
+ * changes. A channel that is hung up is therefore freed by the next dispatch(). */
+#include "client/transport/rings.h"
 
 #include <errno.h>
 #include <poll.h>
@@ -11,6 +11,7 @@
 #include <sys/un.h>
 #include <unistd.h>
 
+#include "client/transport/clock.h"
 #include "common/base/spinner.h"
 #include "common/wire/mpi_module.h"
 #include "common/wire/transports.h"
@@ -20,7 +21,7 @@
 typedef struct {
     PsRing ring;
     PsChannelOwner owner;
-    PsError failure; /* that is reported once no frame is left */
+    PsError failure; /* reported to the owner once the ring has no frame left */
     bool reported, hung_up;
 } PsRingChannel;
 
@@ -30,8 +31,8 @@ typedef struct {
     bool changed;
     PsTime rest_at;
 
-    GPtrArray *watched; /* wait()'s own, as are the next three */
-    GArray *polls;      /* for each of those, and then for `alarm` */
+    GPtrArray *watched; /* the channels that wait() looks at; wait() also owns the next three fields */
+    GArray *polls;      /* a pollfd for each watched channel, and then one for `alarm` */
     PsSpinner spinner;
     unsigned n_waits;
 
@@ -183,7 +184,7 @@ static void deliver(PsRingChannel *channel)
 {
     PsRing *ring = &channel->ring;
     if (ring->wants_room)
-        ring_reserve(ring); /* the owner asks again if it still wants it */
+        ring_reserve(ring); /* clears `wants_room`; an owner that still wants room asks again */
     struct iovec frame;
     if (ring->header && ring_peek(ring, &frame, &channel->failure) == PS_OK) {
         channel->owner.received(channel->owner.object, reader_of_piece(&frame));
@@ -260,8 +261,18 @@ static void free_transport(PsTransport *base)
 
 PsTransport *transport_rings_new(void)
 {
-    static const PsTransportOps table = {dial,     reserve, send_frame,      hang_up,        wait_for_news,
-                                         dispatch, kick,    transport_clock, free_transport, is_idle};
+    static const PsTransportOps table = {
+        .dial = dial,
+        .reserve = reserve,
+        .send = send_frame,
+        .hang_up = hang_up,
+        .wait = wait_for_news,
+        .dispatch = dispatch,
+        .kick = kick,
+        .now = transport_clock,
+        .free = free_transport,
+        .is_idle = is_idle,
+    };
     int alarm = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
     if (alarm < 0)
         return NULL;

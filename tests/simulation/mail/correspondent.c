@@ -31,20 +31,20 @@ static void run_chore(void *object)
     if (self->process.ended)
         return;
     PsClient *client = self->host.client;
-    LOCK(&client->lock);
-    GQueue *chores = &client->pool.chores;
-    if (client->pool.stopping)
+    LOCK(&client->runtime.lock);
+    GQueue *chores = &client->runtime.callback_threads.queue;
+    if (client->runtime.callback_threads.stopping)
         world_fail(self->script->world, "%s has stopped its pool, which had a chore left",
                    self->process.name);
     guint index = (guint)world_between(self->script->world, 0, MIN(chores->length, POOL_WIDTH) - 1);
-    PsChore *chore = queue_unlink(chores, g_queue_peek_nth_link(chores, index));
+    PsWorkItem *chore = queue_unlink(chores, g_queue_peek_nth_link(chores, index));
     chore->run(chore->object);
 }
 
 void correspondent_staff_pool(PsCorrespondent *self)
 {
-    if (self->process.ended || !self->host.client || !self->host.client->pool.chores.length ||
-        self->has_chore_due)
+    if (self->process.ended || !self->host.client ||
+        !self->host.client->runtime.callback_threads.queue.length || self->has_chore_due)
         return;
     PsWorld *world = self->script->world;
     self->has_chore_due = true;
@@ -307,7 +307,7 @@ static PsStatus join(PsCorrespondent *self)
 /* Returns whether the others are sure to be waiting for it still, so that it may send them more. */
 static bool gives_up_joining(PsCorrespondent *self)
 {
-    const PsJoining *joining = &self->host.client->mail.joining;
+    const PsJoin *joining = &self->host.client->join;
     self->script->joining[self->rank] = true;
     PsStatus status = ps_join(self->host.client, time_to_seconds(3 * draw_while(self)));
     while (joining->in_round && !self->process.killed)
@@ -357,9 +357,10 @@ static void run(void *object)
     PsError error = {0};
     PsStatus status = client_new(&options, &self->host.transport, &self->host.client, &error);
     g_assert(status == PS_OK);
-    self->host.client->pool.size = 0;
+    self->host.client->runtime.callback_threads.size = 0;
     /* The library draws this from the system, and it decides the order in which a shard fails calls. */
-    self->host.client->mail.last_ticket = (uint64_t)world_between(self->script->world, 0, INT32_MAX - 1);
+    self->host.client->mail.tasks.last_mail_id =
+        (uint64_t)world_between(self->script->world, 0, INT32_MAX - 1);
     status = client_join(self->host.client, &error);
     script_explain(self->script, self->rank, NULL, status, error.message);
     if (status == PS_OK)

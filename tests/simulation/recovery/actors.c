@@ -1,6 +1,6 @@
 #include "simulation/recovery/actors.h"
 
-#include "client/api/checkpoint.h"
+#include "client/api/checkpoint_list.h"
 
 static PsStatus connect_actor(PsActor *actor, PsError *error)
 {

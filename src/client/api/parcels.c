@@ -1,9 +1,10 @@
-/* The public functions that send a parcel: ps_post(), ps_call() and ps_put(). */
+/* The public functions that send and fetch parcels: ps_post(), ps_call(), ps_put(), ps_receive() and
+ * ps_take(). */
 #include "client/api/client.h"
 
 static PsStatus find_peer(PsClient *client, int peer, PsAddress *address, PsError *error)
 {
-    LOCK(&client->lock);
+    LOCK(&client->runtime.lock);
     TRY(roster_read_peer(&client->mail.roster, peer, &address->name, error));
     address->rank = address->name ? 0 : (uint32_t)peer;
     return client_check_rank(client, address->rank, error);
@@ -19,19 +20,20 @@ static PsStatus send_to_peer(PsClient *client, int peer, PsAddress address, cons
         find_peer(client, peer, &address, error) != PS_OK ||
         body_of_parcel(&body, parcel, false, error) != PS_OK) {
         error_prefix(error, calls ? "call" : "post");
-        return errand_submit(client, NULL, options, error);
+        return runtime_refuse(&client->runtime, NULL, error);
     }
     g_autofree char *who =
         address.name ? g_strdup_printf("'%s'", address.name) : peer_describe(address.rank, NULL);
     char *what =
         calls ? g_strdup_printf("call '%s' to %s", address.key, who) : g_strdup_printf("post to %s", who);
-    return errand_submit(client, outbox_new_post(&address, what, &body), options, error);
+    return client_submit_task(client, outbox_new_post(client->mail.outbox, &address, what, &body), options,
+                              error);
 }
 
 PsStatus ps_post(PsClient *client, int peer, const PsParcel *message, const PsCallOptions *options)
 {
     PsError error;
-    PsAddress address = {PARCEL_MESSAGE, ""};
+    PsAddress address = {.kind = PARCEL_MESSAGE, .key = ""};
     return api_return(send_to_peer(client, peer, address, message, options, &error), &error);
 }
 
@@ -39,7 +41,7 @@ PsStatus ps_call(PsClient *client, int peer, const char *handler, const PsParcel
                  PsParcel **resultsp, const PsCallOptions *options)
 {
     PsError error;
-    PsAddress address = {PARCEL_CALL, handler, .resultsp = resultsp};
+    PsAddress address = {.kind = PARCEL_CALL, .key = handler, .resultsp = resultsp};
     return api_return(send_to_peer(client, peer, address, arguments, options, &error), &error);
 }
 
@@ -54,11 +56,17 @@ static PsStatus put(PsClient *client, const char *key, int64_t step, const PsTen
     if (text_check_name("key", key, error) != PS_OK ||
         body_of_parcel(&body, &parcel, !tensor, error) != PS_OK) {
         error_prefix(error, "put");
-        return errand_submit(client, NULL, options, error);
+        return runtime_refuse(&client->runtime, NULL, error);
     }
-    PsAddress address = {PARCEL_TENSOR, key, step, placement_of_key(key, client->n_shards)};
+    PsAddress address = {
+        .kind = PARCEL_TENSOR,
+        .key = key,
+        .step = step,
+        .shard = placement_of_key(key, client->n_shards),
+    };
     char *what = g_strdup_printf("put '%s' of step %" PRId64, key, step);
-    return errand_submit(client, outbox_new_post(&address, what, &body), options, error);
+    return client_submit_task(client, outbox_new_post(client->mail.outbox, &address, what, &body), options,
+                              error);
 }
 
 PsStatus ps_put(PsClient *client, const char *key, int64_t step, const PsTensor *tensor,
@@ -66,4 +74,45 @@ PsStatus ps_put(PsClient *client, const char *key, int64_t step, const PsTensor 
 {
     PsError error;
     return api_return(put(client, key, step, tensor, options, &error), &error);
+}
+
+static PsStatus receive_message(PsClient *client, PsParcel **parcelp, const PsCallOptions *options,
+                                PsError *error)
+{
+    TRY(client_check(client, error));
+    REQUIRE(parcelp);
+    return client_submit_task(client, messages_new_receive(client->mail.messages, parcelp), options, error);
+}
+
+PsStatus ps_receive(PsClient *client, PsParcel **parcelp, const PsCallOptions *options)
+{
+    PsError error;
+    return api_return(receive_message(client, parcelp, options, &error), &error);
+}
+
+static PsStatus take_tensor(PsClient *client, const char *key, int64_t step, PsParcel **parcelp,
+                            const PsCallOptions *options, PsError *error)
+{
+    TRY(client_check(client, error));
+    REQUIRE(parcelp);
+    TRY(text_check_name("key", key, error));
+    return client_submit_task(client, inbox_new_take(client->mail.inbox, key, step, parcelp), options, error);
+}
+
+PsStatus ps_take(PsClient *client, const char *key, int64_t step, PsParcel **parcelp,
+                 const PsCallOptions *options)
+{
+    PsError error;
+    return api_return(take_tensor(client, key, step, parcelp, options, &error), &error);
+}
+
+void ps_parcel_free(PsParcel *parcel)
+{
+    if (parcel)
+        arrival_unref((PsArrival *)parcel);
+}
+
+PsParcel *ps_parcel_keep(const PsParcel *parcel)
+{
+    return parcel ? &arrival_ref((PsArrival *)parcel)->parcel : NULL;
 }
