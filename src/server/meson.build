@@ -45,6 +45,7 @@ server_sources = files(
   'frontend/grpc/rpc_reflection.c',
   'frontend/grpc/rpc_unary.c',
   'frontend/grpc/schema.c',
+  'frontend/grpc/send_budget.c',
   'frontend/grpc/server.c',
   'frontend/grpc/standard.c',
   'frontend/grpc/tls.c',

@@ -1,7 +1,7 @@
-/* busy_clients FIRST_RANK COUNT LENGTH: COUNT async trainers in one process, set up by its environment. It
+/* busy_clients FIRST_RANK COUNT LENGTH: COUNT trainers in one process, set up by its environment. It
  * prints how many of them are on shared memory. For each number on its standard input, all of them at once
- * add 1 to every element of the vector `w` and get it, so many times. It then prints "done". For a 0 it
- * prints the value that all elements of `w` have. It prints a failure, and exits. */
+ * add 1 to every element of the vector `w`, take a step and get `w`, so many times. It then prints "done".
+ * For a 0 it prints the value that all elements of `w` have. It prints a failure, and exits. */
 #include <psclient.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -39,7 +39,7 @@ static float *floats_new(float value)
 static bool connect_trainer(size_t index, int rank)
 {
     PsOptions options = PS_OPTIONS_INIT;
-    options.mode = "async";
+    options.mode = "stale:0"; /* the last step of a round releases all gets at once */
     options.rank = rank;
     check(ps_connect(&options, &trainers[index].client));
     PsSpec spec = PS_SPEC_INIT;
@@ -64,15 +64,17 @@ static void check_values(const float *values, float least, float most)
 
 static void add_and_get(void)
 {
-    static float n_rounds;
+    static float n_rounds; /* a get sees all additions of these rounds, and may see some of the next */
     n_rounds++;
     for (size_t i = 0; i < n_trainers; i++) {
         check(ps_send(trainers[i].w, ones, length, NULL));
+        check(ps_step(trainers[i].client, NULL));
         check(ps_get(trainers[i].w, trainers[i].values, length, NULL));
     }
     for (size_t i = 0; i < n_trainers; i++) {
         check(ps_wait(trainers[i].client));
-        check_values(trainers[i].values, (n_rounds - 1) * (float)n_trainers + 1, 1e9f);
+        float n_all = (float)ps_trainers(trainers[i].client);
+        check_values(trainers[i].values, n_rounds * n_all, (n_rounds + 1) * n_all);
     }
 }
 

@@ -2,14 +2,16 @@
 
 #include "common/wire/frame.h"
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static void *spare[64];
+#define MAX_SPARE 64
+
+static pthread_mutex_t pool_lock = PTHREAD_MUTEX_INITIALIZER;
+static void *spare[MAX_SPARE]; /* a stack, whose top was used last */
 static size_t n_spare;
 
 PsBuffer *buffer_take(void)
 {
     {
-        LOCK(&lock);
+        LOCK(&pool_lock);
         if (n_spare)
             return spare[--n_spare];
     }
@@ -19,8 +21,8 @@ PsBuffer *buffer_take(void)
 void buffer_give(void *buffer)
 {
     {
-        LOCK(&lock);
-        if (n_spare < G_N_ELEMENTS(spare)) {
+        LOCK(&pool_lock);
+        if (n_spare < MAX_SPARE) {
             spare[n_spare++] = buffer;
             return;
         }

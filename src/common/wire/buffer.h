@@ -1,12 +1,12 @@
 /* The process's pool of frame-sized buffers. Page faults on fresh memory cost as much as the network, so
- * buffers are reused, the warmest first. Any thread may take and give. */
+ * buffers are reused, the most recently used first. Any thread may take a buffer and give it back. */
 #pragma once
 
 #include "common/base/base.h"
 
 typedef uint8_t PsBuffer;
 
-/* FRAME_CAPACITY bytes, aligned to 64, with whatever was in them. */
+/* FRAME_CAPACITY bytes, aligned to 64, and not cleared. */
 PsBuffer *buffer_take(void);
 void buffer_give(void *buffer);
 

@@ -19,6 +19,7 @@
 typedef struct {
     const PsProcess *process;
     PsService *service;
+    PsServer *server;
     PsRingServer *rings;
     PsTime ticked_at;
 } PsLoop;
@@ -79,6 +80,7 @@ static void keep_time(PsLoop *loop, PsTime wait)
     if (now - loop->ticked_at < TICK)
         return;
     service_tick(service, now - loop->ticked_at);
+    server_tick(loop->server);
     ring_server_tick(loop->rings);
     supervisor_tick();
     loop->ticked_at = now;
@@ -198,7 +200,11 @@ static PsStatus serve(const PsProcess *process, PsService *service, PsError *err
     fprintf(stderr, "listening on %s\n", server_address(server));
     supervisor_ready(server_address(server));
 
-    PsLoop loop = {process, service, rings, g_get_monotonic_time()};
+    PsLoop loop = {.process = process,
+                   .service = service,
+                   .server = server,
+                   .rings = rings,
+                   .ticked_at = g_get_monotonic_time()};
     do
         await_wish_to_stop(&loop);
     while (!stop(&loop, error));

@@ -17,6 +17,7 @@ typedef struct {
     unsigned n_threads; /* of each server; set by whoever gives it sockets */
     PsPaddle *paddle;   /* likewise; NULL unless Paddle's trainers are served */
     PsRingBudget ring_budget;
+    atomic_size_t unsent_bytes; /* that frames waiting to leave over gRPC held at the last tick */
 } PsService;
 
 PsService *service_new(PsShard shard, size_t memory);

@@ -80,6 +80,7 @@ void collect_service(PsPage *page, PsService *service)
     page_put(page, METRIC_MEMORY_BUDGET, "", (double)engine->budget.limit);
     page_put(page, METRIC_RING_MEMORY_USED, "", (double)service->ring_budget.used);
     page_put(page, METRIC_RING_MEMORY_BUDGET, "", (double)service->ring_budget.limit);
+    page_put(page, METRIC_UNSENT, "", (double)service->unsent_bytes);
     page_put(page, METRIC_KEEPS_CHECKPOINTS, "", engine->storage.directory != NULL);
     page_put(page, METRIC_THREADS, "", service->n_threads);
 

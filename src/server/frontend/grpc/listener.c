@@ -12,12 +12,12 @@
 
 #define MAX_PORT_TRIES 16
 
-static PsStatus refusal(int code, PsError *error)
+static PsStatus error_from_errno(int code, PsError *error)
 {
     return error_set(error, PS_IO, "%s", code == EADDRINUSE ? "address in use" : g_strerror(code));
 }
 
-/* Returns EADDRINUSE if some other program answers there, 0 if none does, or why that cannot be told. */
+/* Returns EADDRINUSE if some other program answers there, 0 if none does, or else the errno of the probe. */
 static int probe_path(const struct sockaddr_un *address)
 {
     int probe = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
@@ -43,12 +43,12 @@ static PsStatus claim_path(PsListener *listener, const char *path, PsError *erro
     g_autofree char *lock_path = g_strconcat(path, ".lock", NULL);
     listener->lock = open(lock_path, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600);
     if (listener->lock < 0)
-        return refusal(errno, error);
+        return error_from_errno(errno, error);
     if (flock(listener->lock, LOCK_EX | LOCK_NB) != 0)
-        return refusal(errno == EWOULDBLOCK ? EADDRINUSE : errno, error);
+        return error_from_errno(errno == EWOULDBLOCK ? EADDRINUSE : errno, error);
     listener->lock_path = g_steal_pointer(&lock_path);
     int code = probe_path(&address);
-    return code ? refusal(code, error) : PS_OK;
+    return code ? error_from_errno(code, error) : PS_OK;
 }
 
 /* Returns errno, or 0. A port of 0 is replaced by the one that was picked. */
@@ -95,7 +95,7 @@ static bool is_any_ipv4(const struct sockaddr *address)
 }
 
 /* For 0.0.0.0 gRPC binds [::] with both families, and takes IPv4 alone only if that fails. So the port is
- * occupied on IPv6 until listener_bound(). Where that is impossible, gRPC cannot have it either. */
+ * occupied on IPv6 until listener_bound(). If the decoy cannot bind the port, gRPC cannot either. */
 static void occupy_ipv6(PsListener *listener)
 {
     struct sockaddr_in6 any = {.sin6_family = AF_INET6, .sin6_port = htons((uint16_t)listener->port)};
@@ -122,10 +122,11 @@ static PsStatus claim_host(PsListener *listener, const char *host, PsError *erro
         code = code || other_code == EADDRINUSE ? other_code : 0;
     }
     freeaddrinfo(found);
-    return code ? refusal(code, error) : PS_OK;
+    return code ? error_from_errno(code, error) : PS_OK;
 }
 
-/* The order in which they are of use to a client. A link-local one needs the client's name for the link. */
+/* The kinds of address, the most useful to a client first. A link-local address is of use only with the
+ * client's own name for the link. */
 typedef enum {
     KIND_V4,
     KIND_V6,
@@ -133,7 +134,8 @@ typedef enum {
     N_KINDS,
 } PsAddressKind;
 
-/* N_KINDS if it is no IP address of that interface. An IPv4 address may have a label, such as eth0:1. */
+/* N_KINDS if the entry is no IP address of that interface. An IPv4 address may have a label, such as eth0:1.
+ */
 static PsAddressKind kind_of(const struct ifaddrs *entry, const char *interface)
 {
     size_t length = strlen(interface);
@@ -168,7 +170,7 @@ static int try_interface(PsListener *listener, const struct ifaddrs *entries, co
                 return code;
             char *host = host_of(entry->ifa_addr);
             if (g_ptr_array_find_with_equal_func(listener->hosts, host, g_str_equal, NULL))
-                g_free(host); /* it is there with two prefixes */
+                g_free(host); /* the interface has this address with two prefixes */
             else
                 g_ptr_array_add(listener->hosts, host);
         }
@@ -181,7 +183,7 @@ static PsStatus claim_interface(PsListener *listener, const char *interface, PsE
 {
     struct ifaddrs *entries = NULL;
     if (getifaddrs(&entries) != 0)
-        return refusal(errno, error);
+        return error_from_errno(errno, error);
     /* The port that is picked for the first address may be taken on another. */
     int code = EADDRINUSE;
     for (int n_tries = listener->port ? 1 : MAX_PORT_TRIES; n_tries && code == EADDRINUSE; n_tries--)
@@ -189,11 +191,11 @@ static PsStatus claim_interface(PsListener *listener, const char *interface, PsE
     freeifaddrs(entries);
     if (!code && !listener->hosts->len)
         return error_set(error, PS_IO, "the interface %s has no address", interface);
-    return code ? refusal(code, error) : PS_OK;
+    return code ? error_from_errno(code, error) : PS_OK;
 }
 
 /* The host, or NULL if there is no host and port. */
-static char *split(const char *address, int *portp)
+static char *split_host_and_port(const char *address, int *portp)
 {
     const char *colon = strrchr(address, ':');
     guint64 port = 0;
@@ -205,7 +207,7 @@ static char *split(const char *address, int *portp)
 
 bool listener_is_address(const char *address)
 {
-    g_autofree char *host = split(address, &(int){0});
+    g_autofree char *host = split_host_and_port(address, &(int){0});
     return host || g_str_has_prefix(address, "unix:");
 }
 
@@ -222,11 +224,11 @@ PsStatus listener_is_local(const char *address, bool *localp, PsError *error)
     *localp = true;
     if (g_str_has_prefix(address, "unix:"))
         return PS_OK;
-    g_autofree char *host = split(address, &(int){0});
+    g_autofree char *host = split_host_and_port(address, &(int){0});
     if (if_nametoindex(host)) {
         struct ifaddrs *entries = NULL;
         if (getifaddrs(&entries) != 0)
-            return refusal(errno, error);
+            return error_from_errno(errno, error);
         for (const struct ifaddrs *entry = entries; entry; entry = entry->ifa_next)
             *localp &= kind_of(entry, host) == N_KINDS || is_loopback(entry->ifa_addr);
         freeifaddrs(entries);
@@ -252,7 +254,7 @@ PsStatus listener_claim(PsListener *listener, const char *address, PsError *erro
         g_ptr_array_add(listener->hosts, g_strdup(address));
         return claim_path(listener, address + strlen("unix:"), error);
     }
-    g_autofree char *host = split(address, &listener->port);
+    g_autofree char *host = split_host_and_port(address, &listener->port);
     return (if_nametoindex(host) ? claim_interface : claim_host)(listener, host, error);
 }
 

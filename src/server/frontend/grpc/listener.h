@@ -5,24 +5,24 @@
 #include "common/base/error.h"
 
 typedef struct {
-    GPtrArray *hosts; /* to bind, all on one port; the first is the one to tell clients. Or one unix:PATH */
+    GPtrArray *hosts; /* to bind on one port, of which clients are told the first; or one unix:PATH */
     bool is_unix;
     int port;        /* as it was asked for; for an interface and for 0.0.0.0, 0 is replaced by a free one */
-    char *lock_path; /* held for a Unix socket */
+    char *lock_path; /* of the file that is locked while psd has a Unix socket's path */
     int lock;
     int ipv6_decoy; /* a socket that keeps gRPC from listening on IPv6 too; or -1 */
 } PsListener;
 
-/* Whether it has one of the forms below. */
+/* Whether the address has one of the forms that listener_claim() takes. */
 bool listener_is_address(const char *address);
-/* Whether only this host can reach it. */
+/* Whether only this host can reach the address. */
 PsStatus listener_is_local(const char *address, bool *localp, PsError *error);
 
 /* `address` is HOST:PORT, [IPV6]:PORT, INTERFACE:PORT or unix:PATH. An interface stands for all the
  * addresses that it has now, and goes before a host of the same name. Clear the listener also after a
  * failure. */
 PsStatus listener_claim(PsListener *listener, const char *address, PsError *error);
-/* Once gRPC has bound all the hosts. */
+/* Call it once gRPC has bound all the hosts. */
 void listener_bound(PsListener *listener);
 void listener_clear(PsListener *listener);
 

@@ -1,3 +1,18 @@
+/* Who runs a call, and when the call ends.
+ *
+ * All serving threads share one completion queue, so two events of one call can reach two threads at once. A
+ * call is therefore an actor with no lock. A thread that gets an event sets the event's bit in `events`,
+ * together with RUNNING. If RUNNING was clear, that thread runs the call, until it can clear RUNNING with no
+ * event left. Otherwise the thread goes on, and the running thread handles the event. No thread ever waits
+ * for another's call.
+ *
+ * Each kind of event has one tag, and at most one batch outstanding. rpc_wake() makes its event with an empty
+ * batch, which gRPC completes at once, so that the waker does none of the call's work under its own locks.
+ *
+ * A call ends in two steps. Its kind is stopped when the kind finishes the call or gRPC closes it, whichever
+ * comes first, and after that nothing starts a batch or a wake. The call is freed when its last outstanding
+ * batch has come back. The batch for RPC_CLOSED is started first, so a call is never freed while it is open.
+ */
 #include "server/frontend/grpc/rpc.h"
 
 #include "server/frontend/grpc/standard.h"
@@ -8,9 +23,9 @@
 #define SENDS (1u << RPC_SENT | 1u << RPC_FINISHED)
 #define BEARER "bearer "
 
-static atomic_uint n_sending;
+static atomic_uint n_sending; /* answers of all calls that are being made or sent */
 
-/* It has no default, so that the compiler asks for each new status. */
+/* The switch has no default, so that the compiler asks for each new status. */
 static grpc_status_code code_of(PsStatus status)
 {
     switch (status) {
@@ -57,7 +72,8 @@ static grpc_status_code code_of(PsStatus status)
     return GRPC_STATUS_INTERNAL;
 }
 
-static PsTag *expect(PsRpc *rpc, PsRpcEvent event)
+/* Returns the tag for a batch that is about to be started. */
+static PsTag *count_batch(PsRpc *rpc, PsRpcEvent event)
 {
     rpc->n_batches++;
     if (SENDS >> event & 1)
@@ -65,33 +81,35 @@ static PsTag *expect(PsRpc *rpc, PsRpcEvent event)
     return &rpc->tags[event].tag;
 }
 
-static void stop(PsRpc *rpc)
+static void stop_kind(PsRpc *rpc)
 {
     const PsRpcKind *kind = g_steal_pointer(&rpc->kind);
     if (kind)
         kind->stop(rpc);
 }
 
+static grpc_op op_to_send_copy(PsRpc *rpc, const void *bytes, size_t size)
+{
+    grpc_slice slice = grpc_slice_from_copied_buffer(bytes ?: "", size);
+    rpc->sending = grpc_raw_byte_buffer_create(&slice, 1);
+    grpc_slice_unref(slice);
+    return (grpc_op){GRPC_OP_SEND_MESSAGE, .data.send_message.send_message = rpc->sending};
+}
+
 static void finish(PsRpc *rpc, grpc_status_code code, const char *message, GBytes *reply)
 {
     grpc_op batch[3];
     size_t n_ops = 0;
-    if (!rpc->greeted)
+    if (!rpc->sent_metadata)
         batch[n_ops++] = (grpc_op){GRPC_OP_SEND_INITIAL_METADATA};
-    if (reply) {
-        size_t size = 0;
-        const char *bytes = g_bytes_get_data(reply, &size);
-        grpc_slice slice = grpc_slice_from_copied_buffer(bytes ?: "", size);
-        rpc->sending = grpc_raw_byte_buffer_create(&slice, 1);
-        grpc_slice_unref(slice);
-        batch[n_ops++] = (grpc_op){GRPC_OP_SEND_MESSAGE, .data.send_message.send_message = rpc->sending};
-    }
+    if (reply)
+        batch[n_ops++] = op_to_send_copy(rpc, g_bytes_get_data(reply, NULL), g_bytes_get_size(reply));
     grpc_slice details = grpc_slice_from_copied_string(message);
     batch[n_ops++] = (grpc_op){GRPC_OP_SEND_STATUS_FROM_SERVER,
                                .data.send_status_from_server = {.status = code, .status_details = &details}};
-    glue_start(rpc->call, batch, n_ops, expect(rpc, RPC_FINISHED));
+    glue_start(rpc->call, batch, n_ops, count_batch(rpc, RPC_FINISHED));
     grpc_slice_unref(details);
-    stop(rpc);
+    stop_kind(rpc);
 }
 
 void rpc_finish(PsRpc *rpc, const PsError *error, GBytes *reply)
@@ -102,7 +120,7 @@ void rpc_finish(PsRpc *rpc, const PsError *error, GBytes *reply)
 void rpc_receive(PsRpc *rpc)
 {
     g_clear_pointer(&rpc->received, grpc_byte_buffer_destroy);
-    glue_receive(rpc->call, &rpc->received, expect(rpc, RPC_RECEIVED));
+    glue_receive(rpc->call, &rpc->received, count_batch(rpc, RPC_RECEIVED));
 }
 
 PsStatus rpc_read(PsRpc *rpc, PsReader *reader, PsError *error)
@@ -114,8 +132,15 @@ PsStatus rpc_read(PsRpc *rpc, PsReader *reader, PsError *error)
 
 void rpc_send(PsRpc *rpc, PsBuffer *buffer, size_t size)
 {
-    rpc->sending = glue_send(rpc->call, !rpc->greeted, buffer, size, expect(rpc, RPC_SENT));
-    rpc->greeted = true;
+    rpc->sending = glue_send(rpc->call, !rpc->sent_metadata, buffer, size, count_batch(rpc, RPC_SENT));
+    rpc->sent_metadata = true;
+}
+
+void rpc_send_copy(PsRpc *rpc, const void *bytes, size_t size)
+{
+    grpc_op batch[] = {{GRPC_OP_SEND_INITIAL_METADATA}, op_to_send_copy(rpc, bytes, size)};
+    glue_start(rpc->call, batch + rpc->sent_metadata, 2 - rpc->sent_metadata, count_batch(rpc, RPC_SENT));
+    rpc->sent_metadata = true;
 }
 
 bool rpc_any_is_sending(void)
@@ -156,7 +181,7 @@ static void free_rpc(PsRpc *rpc)
 }
 
 /* Returns whether the call lives on. */
-static bool handle(PsRpc *rpc, unsigned events)
+static bool handle_events(PsRpc *rpc, unsigned events)
 {
     rpc->n_batches -= (unsigned)__builtin_popcount(events & ~(1u << RPC_BEGUN | 1u << RPC_WOKEN));
     if (events & 1u << RPC_WOKEN)
@@ -164,8 +189,8 @@ static bool handle(PsRpc *rpc, unsigned events)
     if (events & 1u << RPC_SENT)
         g_clear_pointer(&rpc->sending, grpc_byte_buffer_destroy);
     if (events & 1u << RPC_CLOSED)
-        stop(rpc);
-    n_sending++; /* an answer counts from before it is made, so that a stop never finds it in between */
+        stop_kind(rpc);
+    n_sending++; /* an answer counts while it is being made, so that psd does not exit before it is sent */
     if (rpc->kind)
         rpc->kind->advance(rpc, events);
     n_sending -= 1 + (unsigned)__builtin_popcount(events & SENDS);
@@ -175,10 +200,10 @@ static bool handle(PsRpc *rpc, unsigned events)
     return false;
 }
 
-/* This thread has set RUNNING. */
-static void run(PsRpc *rpc)
+/* The calling thread is the one that has set RUNNING. */
+static void run_until_idle(PsRpc *rpc)
 {
-    for (unsigned idle = RUNNING; handle(rpc, atomic_exchange(&rpc->events, RUNNING) & ~RUNNING);
+    for (unsigned idle = RUNNING; handle_events(rpc, atomic_exchange(&rpc->events, RUNNING) & ~RUNNING);
          idle = RUNNING)
         if (atomic_compare_exchange_strong(&rpc->events, &idle, 0))
             return;
@@ -189,10 +214,10 @@ static void on_tag(void *object, bool ok)
     struct PsRpcTag *tag = object;
     PsRpc *rpc = tag->rpc;
     if (!(atomic_fetch_or(&rpc->events, 1u << (tag - rpc->tags) | RUNNING) & RUNNING))
-        run(rpc);
+        run_until_idle(rpc);
 }
 
-static void refuse(PsRpc *rpc, unsigned events)
+static void refuse_unknown_method(PsRpc *rpc, unsigned events)
 {
     finish(rpc, GRPC_STATUS_UNIMPLEMENTED, "psd has no such method", NULL);
 }
@@ -212,7 +237,7 @@ static const struct {
 
 static const PsRpcKind *kind_of(const PsService *service, const char *method)
 {
-    static const PsRpcKind unknown = {refuse, stop_nothing};
+    static const PsRpcKind unknown = {refuse_unknown_method, stop_nothing};
     for (size_t i = 0; i < G_N_ELEMENTS(kinds); i++)
         if (g_str_equal(method, kinds[i].path))
             return kinds[i].kind;
@@ -236,12 +261,13 @@ static char *token_of(const grpc_metadata_array *metadata)
     return g_strdup("");
 }
 
-void rpc_begin(PsService *service, grpc_call *call, grpc_call_details *details,
+void rpc_begin(PsService *service, PsSendBudget *send_budget, grpc_call *call, grpc_call_details *details,
                const grpc_metadata_array *metadata, void (*freed)(void *object), void *object)
 {
     PsRpc *rpc = g_new(PsRpc, 1);
     *rpc = (PsRpc){
         .service = service,
+        .send_budget = send_budget,
         .method = grpc_slice_to_c_string(details->method),
         .token = token_of(metadata),
         .began_at = g_get_monotonic_time(),
@@ -254,11 +280,14 @@ void rpc_begin(PsService *service, grpc_call *call, grpc_call_details *details,
     };
     rpc->kind = kind_of(service, rpc->method);
     grpc_call_details_destroy(details);
-    for (size_t event = 0; event < N_RPC_EVENTS; event++)
-        rpc->tags[event] = (struct PsRpcTag){{on_tag, &rpc->tags[event], rpc, event == RPC_WOKEN}, rpc};
+    for (size_t event = 0; event < N_RPC_EVENTS; event++) {
+        PsTag tag = {
+            .done = on_tag, .object = &rpc->tags[event], .party = rpc, .is_wake = event == RPC_WOKEN};
+        rpc->tags[event] = (struct PsRpcTag){tag, rpc};
+    }
     glue_start(
         call,
         &(grpc_op){GRPC_OP_RECV_CLOSE_ON_SERVER, .data.recv_close_on_server.cancelled = &rpc->cancelled}, 1,
-        expect(rpc, RPC_CLOSED));
-    run(rpc);
+        count_batch(rpc, RPC_CLOSED));
+    run_until_idle(rpc);
 }

@@ -1,27 +1,29 @@
-/* One gRPC call on the server. Several threads share a completion queue, so a call is an actor: the thread
- * that finds it idle handles its events, and any other leaves its event behind and goes on. The call frees
- * itself once it is closed and nothing of it is under way. */
+/* One gRPC call on the server. What the call does is up to its *kind*, which the method's path chooses. The
+ * call owns itself, and one thread at a time runs its kind; rpc.c explains how. The kind may use the
+ * functions here from within its advance(), and no other code may, except where a comment says so. */
 #pragma once
 
 #include "common/wire/grpc_glue.h"
+#include "server/frontend/grpc/send_budget.h"
 #include "server/frontend/service.h"
 
 typedef enum {
     RPC_BEGUN,    /* the first event */
-    RPC_RECEIVED, /* `received` is a message, or NULL at the end of the client's */
-    RPC_SENT,
-    RPC_WOKEN,
-    RPC_FINISHED,
-    RPC_CLOSED,
+    RPC_RECEIVED, /* `received` is a message, or NULL if the client has sent its last */
+    RPC_SENT,     /* a message has left, and the next may be sent */
+    RPC_WOKEN,    /* by rpc_wake() */
+    RPC_FINISHED, /* the status has left */
+    RPC_CLOSED,   /* the call is over, also if the client has cancelled it or has gone */
     N_RPC_EVENTS,
 } PsRpcEvent;
 
 typedef struct PsRpc PsRpc;
 
 typedef struct {
-    /* Called for each round of events, one bit for each, until the call is finished or closed. */
+    /* Gets the events that have come since its last run, one bit for each, until the call is finished or
+     * closed. */
     void (*advance)(PsRpc *rpc, unsigned events);
-    /* Frees `state`. rpc_wake() is not called after it. */
+    /* Frees `state`. The kind must see to it that nothing calls rpc_wake() afterwards. */
     void (*stop)(PsRpc *rpc);
 } PsRpcKind;
 
@@ -29,23 +31,24 @@ extern const PsRpcKind rpc_kind_exchange, rpc_kind_paddle, rpc_kind_unary;
 
 struct PsRpc {
     PsService *service;
-    const PsRpcKind *kind; /* NULL once it is stopped */
-    void *state;           /* the kind's */
-    char *method;          /* its path */
-    char *token;           /* from its metadata, or "" */
+    PsSendBudget *send_budget;
+    const PsRpcKind *kind; /* NULL once the kind is stopped */
+    void *state;           /* belongs to the kind */
+    char *method;          /* the method's path */
+    char *token;           /* from the call's metadata, or "" */
     PsTime began_at;
     gpr_timespec deadline;
     grpc_byte_buffer *received;
 
-    /* The rest is rpc.c's. */
+    /* The fields below are private to rpc.c. */
     grpc_call *call;
     grpc_byte_buffer *sending;
-    GArray *pieces;
-    bool greeted;
+    GArray *pieces; /* the slices of `received`, as iovecs */
+    bool sent_metadata;
     int cancelled;
-    unsigned n_batches;
-    atomic_uint events;
-    atomic_bool waking;
+    unsigned n_batches; /* started, and not handled yet; wakes are not counted */
+    atomic_uint events; /* not handled yet, and RUNNING */
+    atomic_bool waking; /* an RPC_WOKEN is on its way */
     struct PsRpcTag {
         PsTag tag;
         PsRpc *rpc;
@@ -54,8 +57,8 @@ struct PsRpc {
     void *object;
 };
 
-/* Takes over the call and its details. `freed` runs at its end. */
-void rpc_begin(PsService *service, grpc_call *call, grpc_call_details *details,
+/* For the server. Takes over the call and its details, and calls `freed` when the call has freed itself. */
+void rpc_begin(PsService *service, PsSendBudget *send_budget, grpc_call *call, grpc_call_details *details,
                const grpc_metadata_array *metadata, void (*freed)(void *object), void *object);
 
 /* Drops the message that was received, and asks for the next. */
@@ -67,14 +70,16 @@ static inline bool rpc_can_send(const PsRpc *rpc)
     return !rpc->sending;
 }
 
-/* Takes over a pooled buffer. */
+/* Sends a message, and takes over its pooled buffer. */
 void rpc_send(PsRpc *rpc, PsBuffer *buffer, size_t size);
+void rpc_send_copy(PsRpc *rpc, const void *bytes, size_t size);
 /* Ends the call, and stops its kind. `error` is NULL on success, and `reply` is NULL if there is none. */
 void rpc_finish(PsRpc *rpc, const PsError *error, GBytes *reply);
-/* Whether any call of the process has an answer that has not left yet. */
+/* Whether any call of the process has an answer that has not left yet. Any thread may ask. */
 bool rpc_any_is_sending(void);
-/* A pending call is answered shortly before its deadline, so that the caller learns who held it up. */
+/* Makes rpc_is_due() true shortly before the caller's deadline, so that there is time to tell the caller who
+ * held the call up. */
 void rpc_bring_deadline_forward(PsRpc *rpc);
 bool rpc_is_due(const PsRpc *rpc);
-/* Causes an RPC_WOKEN. Any thread may call this one. */
+/* Causes an RPC_WOKEN. Any thread may call this function. */
 void rpc_wake(void *rpc);

@@ -1,13 +1,29 @@
-/* Carries an exchange over the Exchange stream. While one frame is being sent, the next is made. */
+/* Carries an exchange over the Exchange stream. While one frame is being sent the next is made, if the send
+ * budget has room to spare. */
 #include "server/frontend/frames/exchange.h"
 #include "server/frontend/grpc/rpc.h"
 
+#define LARGE_FRAME (64 * KIB) /* a smaller frame is sent as a copy, so that it ties up no pooled buffer */
+
 typedef struct {
     PsExchange *exchange;
-    PsBuffer *ready;
-    size_t ready_size;
-    bool receiving, ended;
+    PsSender sender;
+    size_t sending_bytes; /* the memory that the frame being sent ties up */
+    PsBuffer *next_frame; /* made, and not being sent yet; or NULL */
+    size_t next_size;
+    bool in_bulk;          /* the last frame was large */
+    bool receiving, ended; /* a message is asked for; the client has sent its last */
 } PsStream;
+
+static PsStream *stream_new(PsRpc *rpc)
+{
+    PsStream *stream = g_new(PsStream, 1);
+    *stream = (PsStream){
+        .exchange = exchange_new(rpc->service->clients, (PsOrigin){TRANSPORT_GRPC}, rpc_wake, rpc),
+        .sender = {.budget = rpc->send_budget, .wake = rpc_wake, .object = rpc},
+    };
+    return stream;
+}
 
 static PsStatus take_message(PsRpc *rpc, PsStream *stream, PsError *error)
 {
@@ -20,33 +36,59 @@ static PsStatus take_message(PsRpc *rpc, PsStream *stream, PsError *error)
     return exchange_take_frame(stream->exchange, frame, error);
 }
 
-static PsStatus pump(PsRpc *rpc, PsStream *stream, PsError *error)
+static void update_budget(PsStream *stream)
 {
-    for (;;) {
-        if (stream->ready && rpc_can_send(rpc))
-            rpc_send(rpc, g_steal_pointer(&stream->ready), stream->ready_size);
-        if (stream->ready || !exchange_has_work(stream->exchange))
-            return PS_OK;
-        g_autoptr(PsBuffer) buffer = buffer_take();
-        TRY(exchange_run(stream->exchange, buffer, &stream->ready_size, error));
-        if (stream->ready_size)
-            stream->ready = g_steal_pointer(&buffer);
+    sender_hold(&stream->sender, stream->sending_bytes + (stream->next_frame ? FRAME_CAPACITY : 0));
+}
+
+static void send_next_frame(PsRpc *rpc, PsStream *stream)
+{
+    g_autoptr(PsBuffer) frame = g_steal_pointer(&stream->next_frame);
+    stream->in_bulk = stream->next_size >= LARGE_FRAME;
+    stream->sending_bytes = stream->in_bulk ? FRAME_CAPACITY : stream->next_size;
+    if (stream->in_bulk)
+        rpc_send(rpc, g_steal_pointer(&frame), stream->next_size);
+    else
+        rpc_send_copy(rpc, frame, stream->next_size);
+}
+
+static bool may_make_frame(PsRpc *rpc, PsStream *stream)
+{
+    if (stream->next_frame || !exchange_has_work(stream->exchange))
+        return false;
+    return rpc_can_send(rpc) ? sender_may_make_frame(&stream->sender, stream->in_bulk)
+                             : sender_may_work_ahead(&stream->sender);
+}
+
+/* Runs the exchange and sends its frames, for as long as there is work and room. */
+static PsStatus serve(PsRpc *rpc, PsStream *stream, PsError *error)
+{
+    if (stream->sending_bytes && rpc_can_send(rpc)) {
+        stream->sending_bytes = 0;
+        update_budget(stream);
     }
+    for (;;) {
+        if (stream->next_frame && rpc_can_send(rpc))
+            send_next_frame(rpc, stream);
+        if (!may_make_frame(rpc, stream))
+            break;
+        g_autoptr(PsBuffer) buffer = buffer_take();
+        TRY(exchange_run(stream->exchange, buffer, &stream->next_size, error));
+        if (stream->next_size)
+            stream->next_frame = g_steal_pointer(&buffer);
+    }
+    update_budget(stream);
+    return PS_OK;
 }
 
 static void advance(PsRpc *rpc, unsigned events)
 {
-    if (!rpc->state) {
-        rpc->state = g_new0(PsStream, 1);
-        ((PsStream *)rpc->state)->exchange =
-            exchange_new(rpc->service->clients, (PsOrigin){TRANSPORT_GRPC}, rpc_wake, rpc);
-    }
-    PsStream *stream = rpc->state;
+    PsStream *stream = rpc->state = rpc->state ?: stream_new(rpc);
     PsError error;
     if ((events & 1u << RPC_RECEIVED && take_message(rpc, stream, &error) != PS_OK) ||
-        pump(rpc, stream, &error) != PS_OK) {
+        serve(rpc, stream, &error) != PS_OK) {
         rpc_finish(rpc, &error, NULL);
-    } else if (stream->ended && rpc_can_send(rpc)) {
+    } else if (stream->ended && rpc_can_send(rpc) && !exchange_has_work(stream->exchange)) {
         rpc_finish(rpc, NULL, NULL);
     } else if (!stream->ended && !stream->receiving && exchange_wants_frame(stream->exchange)) {
         stream->receiving = true;
@@ -60,7 +102,8 @@ static void stop(PsRpc *rpc)
     if (!stream)
         return;
     exchange_free(stream->exchange);
-    g_clear_pointer(&stream->ready, buffer_give);
+    sender_clear(&stream->sender);
+    g_clear_pointer(&stream->next_frame, buffer_give);
 }
 
-const PsRpcKind rpc_kind_exchange = {advance, stop};
+const PsRpcKind rpc_kind_exchange = {.advance = advance, .stop = stop};

@@ -1,10 +1,26 @@
+/* How the gRPC server uses its threads and its memory, and how it stops.
+ *
+ * Every serving thread takes events from one completion queue, and handles each event itself (rpc.c). gRPC
+ * passes the polling to another thread with every event. While a single call is at work, that only costs
+ * wake-ups and cold caches. So after SOLO_STREAK events in a row from one call, all threads but one *stand
+ * by* outside the queue. They return when another call has an event, or when no event has been taken for a
+ * while, which means that the remaining thread is in long work or that there is none. The counters for this
+ * are atomics without a lock, since a wrong guess costs only time.
+ *
+ * --transport-memory covers gRPC's own buffers, through its resource quota, and the frames that psd has made
+ * and gRPC has yet to send (send_budget.c). Each tick takes what the frames hold out of the quota.
+ *
+ * gRPC lets a server be destroyed only when it has no call left, and a queue only when it is drained. So each
+ * acceptor and each call holds a reference to the server. A stop cancels all calls, waits for the last
+ * reference while the threads go on serving, and only then shuts the queue down. */
 #include "server/frontend/grpc/server.h"
 
 #include "server/frontend/grpc/listener.h"
 #include "server/frontend/grpc/rpc.h"
 
-#define SOLO 32 /* so many events in a row from one call mean that it is the only one at work */
-#define NAP MILLISECOND
+#define SOLO_STREAK 32 /* so many events in a row from one call mean that it is the only one at work */
+#define STAND_BY_TIME MILLISECOND
+#define MIN_SEND_BUDGET (16 * MIB)
 
 /* A standing request for the next call. */
 typedef struct {
@@ -25,32 +41,36 @@ struct PsServer {
     pthread_t *threads;
     PsAcceptor *acceptors; /* one for each thread */
 
-    const void *_Atomic last_party, *_Atomic party_before;
+    size_t memory, quota_size; /* the second is the first, less what the frames held at the last tick */
+    grpc_resource_quota *quota;
+    PsSendBudget *send_budget;
+
+    const void *_Atomic last_call, *_Atomic call_before;
     atomic_uint_fast64_t n_events, streak_began;
-    atomic_uint n_awake;
+    atomic_uint n_awake; /* the threads that do not stand by */
 
     pthread_mutex_t lock;
-    pthread_cond_t idle;
-    unsigned n_busy; /* acceptors, calls, and the shutdown itself */
+    pthread_cond_t released;
+    unsigned n_references; /* held by acceptors, calls, and the shutdown itself */
 };
 
-static void hold(PsServer *server)
+static void add_reference(PsServer *server)
 {
     LOCK(&server->lock);
-    server->n_busy++;
+    server->n_references++;
 }
 
-static void release(void *object)
+static void drop_reference(void *object)
 {
     PsServer *server = object;
     LOCK(&server->lock);
-    if (--server->n_busy == 0)
-        pthread_cond_signal(&server->idle);
+    if (--server->n_references == 0)
+        pthread_cond_signal(&server->released);
 }
 
 static void request_call(PsAcceptor *acceptor)
 {
-    hold(acceptor->server);
+    add_reference(acceptor->server);
     grpc_call_details_init(&acceptor->details);
     grpc_metadata_array_init(&acceptor->metadata);
     grpc_call_error result = grpc_server_request_call(
@@ -64,35 +84,34 @@ static void on_call(void *object, bool ok)
     PsAcceptor *acceptor = object, accepted = *acceptor;
     if (ok) {
         request_call(acceptor);
-        rpc_begin(accepted.server->service, accepted.call, &accepted.details, &accepted.metadata, release,
-                  accepted.server);
+        rpc_begin(accepted.server->service, accepted.server->send_budget, accepted.call, &accepted.details,
+                  &accepted.metadata, drop_reference, accepted.server);
     } else {
         grpc_call_details_destroy(&accepted.details);
-        release(accepted.server);
+        drop_reference(accepted.server);
     }
     grpc_metadata_array_destroy(&accepted.metadata);
 }
 
-/* Two calls that wake each other in turn, as clients do, have no more work for a second thread than one. */
+/* A streak goes on while two calls wake each other in turn, since they have no more work for a second thread
+ * than one call has. */
 static void count_event(PsServer *server, const PsTag *tag)
 {
     uint64_t n_events = ++server->n_events;
-    if (server->last_party == tag->party)
+    if (server->last_call == tag->party)
         return;
-    if (!tag->is_wake || server->party_before != tag->party)
+    if (!tag->is_wake || server->call_before != tag->party)
         server->streak_began = n_events;
-    server->party_before = atomic_exchange(&server->last_party, tag->party);
+    server->call_before = atomic_exchange(&server->last_call, tag->party);
 }
 
 static bool is_solo(const PsServer *server)
 {
     uint64_t began = server->streak_began;
-    return server->n_events - began >= SOLO;
+    return server->n_events - began >= SOLO_STREAK;
 }
 
-/* gRPC passes the polling to another thread with every event. For one call that only costs wake-ups and cold
- * caches, so all threads but one keep out of the queue, until there is another call or that one stops moving.
- */
+/* Each further thread that stands by sleeps longer between its looks, so that many threads cost little. */
 static void stand_by(PsServer *server)
 {
     unsigned n_awake = server->n_awake;
@@ -101,7 +120,7 @@ static void stand_by(PsServer *server)
         return;
     for (uint64_t seen = 0; seen != server->n_events && is_solo(server);) {
         seen = server->n_events;
-        g_usleep((gulong)NAP * (server->n_threads - n_awake + 1));
+        g_usleep((gulong)STAND_BY_TIME * (server->n_threads - n_awake + 1));
     }
     server->n_awake++;
 }
@@ -121,7 +140,7 @@ static void *serve(void *object)
     return NULL;
 }
 
-static grpc_server *create_grpc_server(const PsServerOptions *options)
+static grpc_server *create_grpc_server(const PsServerOptions *options, grpc_resource_quota *quota)
 {
     PsGrpcArgs args;
     glue_args_init(&args, options->max_message);
@@ -130,13 +149,9 @@ static grpc_server *create_grpc_server(const PsServerOptions *options)
     glue_args_add(&args, GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, 5000);
     glue_args_add(&args, GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);
     /* gRPC keeps a connection's largest buffers until a quota makes it give them back. */
-    grpc_resource_quota *quota = grpc_resource_quota_create("psd");
-    grpc_resource_quota_resize(quota, options->memory);
     args.items[args.list.num_args++] = (grpc_arg){
         GRPC_ARG_POINTER, GRPC_ARG_RESOURCE_QUOTA, {.pointer = {quota, grpc_resource_quota_arg_vtable()}}};
-    grpc_server *server = grpc_server_create(&args.list, NULL);
-    grpc_resource_quota_unref(quota);
-    return server;
+    return grpc_server_create(&args.list, NULL);
 }
 
 static void start_threads(PsServer *server)
@@ -146,7 +161,7 @@ static void start_threads(PsServer *server)
     grpc_server_start(server->grpc);
     for (unsigned i = 0; i < server->n_threads; i++) {
         PsAcceptor *acceptor = &server->acceptors[i];
-        *acceptor = (PsAcceptor){server, {on_call, acceptor}};
+        *acceptor = (PsAcceptor){.server = server, .tag = {.done = on_call, .object = acceptor}};
         if (pthread_create(&server->threads[i], NULL, serve, server) != 0)
             g_error("cannot start %u threads", server->n_threads);
         request_call(acceptor);
@@ -157,6 +172,8 @@ static void free_server(PsServer *server)
 {
     g_clear_pointer(&server->grpc, grpc_server_destroy);
     g_clear_pointer(&server->queue, grpc_completion_queue_destroy);
+    g_clear_pointer(&server->quota, grpc_resource_quota_unref);
+    send_budget_free(server->send_budget);
     listener_clear(&server->listener);
     g_free(server->acceptors);
     g_free(server->threads);
@@ -164,8 +181,8 @@ static void free_server(PsServer *server)
     g_free(server);
 }
 
-/* Such as each handshake that fails. */
-static void log_line(const char *message)
+/* gRPC reports, for example, each TLS handshake that fails. */
+static void log_grpc_message(const char *message)
 {
     g_warning("gRPC: %s", message);
 }
@@ -173,9 +190,11 @@ static void log_line(const char *message)
 static PsStatus bind_port(PsServer *server, const PsServerOptions *options, PsError *error)
 {
     TRY(listener_claim(&server->listener, options->address, error));
-    glue_divert_log(log_line);
+    glue_divert_log(log_grpc_message);
     grpc_init();
-    server->grpc = create_grpc_server(options);
+    server->quota = grpc_resource_quota_create("psd");
+    grpc_resource_quota_resize(server->quota, server->quota_size);
+    server->grpc = create_grpc_server(options, server->quota);
     int port = -1;
     for (size_t i = 0; port && i < server->listener.hosts->len; i++) {
         g_autofree char *target = listener_target(&server->listener, i);
@@ -184,7 +203,7 @@ static PsStatus bind_port(PsServer *server, const PsServerOptions *options, PsEr
         grpc_server_credentials_release(credentials);
     }
     listener_bound(&server->listener);
-    if (!port) /* it was free a moment ago */
+    if (!port) /* another program has taken the port since listener_claim() */
         return error_set(error, PS_IO, "address in use");
     server->address = listener_describe(&server->listener, port);
     return PS_OK;
@@ -200,8 +219,11 @@ PsStatus server_start(PsService *service, const PsServerOptions *options, PsServ
         .n_threads = n_threads,
         .threads = g_new(pthread_t, n_threads),
         .acceptors = g_new(PsAcceptor, n_threads),
+        .memory = options->memory,
+        .quota_size = options->memory,
+        .send_budget = send_budget_new(MAX(options->memory / 4, MIN_SEND_BUDGET)),
         .lock = PTHREAD_MUTEX_INITIALIZER,
-        .idle = PTHREAD_COND_INITIALIZER,
+        .released = PTHREAD_COND_INITIALIZER,
     };
     if (bind_port(server, options, error) != PS_OK) {
         free_server(server);
@@ -217,6 +239,17 @@ const char *server_address(const PsServer *server)
     return server->address;
 }
 
+/* gRPC keeps at least half, so that clients which do not read cannot make it end the streams of all others.
+ */
+void server_tick(PsServer *server)
+{
+    size_t held = send_budget_tick(server->send_budget, server->service->engine->now);
+    server->service->unsent_bytes = held;
+    size_t quota_size = server->memory - MIN(held / MIB * MIB, server->memory / 2);
+    if (quota_size != server->quota_size)
+        grpc_resource_quota_resize(server->quota, server->quota_size = quota_size);
+}
+
 bool server_is_sending(void)
 {
     return rpc_any_is_sending();
@@ -224,19 +257,19 @@ bool server_is_sending(void)
 
 static void on_shutdown(void *server, bool ok)
 {
-    release(server);
+    drop_reference(server);
 }
 
 void server_stop(PsServer *server)
 {
     PsTag stopped = {on_shutdown, server};
-    hold(server);
+    add_reference(server);
     grpc_server_shutdown_and_notify(server->grpc, server->queue, glue_tag(&stopped));
     grpc_server_cancel_all_calls(server->grpc);
     {
         LOCK(&server->lock);
-        while (server->n_busy)
-            pthread_cond_wait(&server->idle, &server->lock);
+        while (server->n_references)
+            pthread_cond_wait(&server->released, &server->lock);
     }
     g_clear_pointer(&server->grpc, grpc_server_destroy);
     grpc_completion_queue_shutdown(server->queue);

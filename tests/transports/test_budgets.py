@@ -1,8 +1,9 @@
-"""Rings keep to --ring-memory. Short of it a client stays on gRPC or gets a small ring."""
+"""Rings keep to --ring-memory, and answers over gRPC to --transport-memory. Nobody is refused or held up."""
 
 import mmap
 import os
 import re
+import signal
 from pathlib import Path
 
 import adders
@@ -90,8 +91,31 @@ def test_a_small_ring_holds_one_frame_each_way_for_a_client_that_knows_nothing_o
     ring.close()
 
 
+def test_grpc_clients_that_do_not_read_keep_few_frames_and_hold_up_nobody(processes):
+    shard = processes.shard(*WITH_METRICS, "--threads=2", "--transport-memory=64M")
+    n_stopped, n_blocks = 40, 32
+    variables = dict(PS_SERVERS=shard.address, PS_TRAINERS=n_stopped + 1, PS_TRANSPORTS="grpc", PS_LEASE=3600)
+    stopped, live = (
+        processes.start("tests/transports/busy_clients", first, count, n_blocks * BLOCK, **variables)
+        for first, count in [(0, n_stopped), (n_stopped, 1)]
+    )
+    assert adders.line(stopped) == adders.line(live) == "0"
+    print(1, file=stopped.stdin, flush=True)
+    until(lambda: Page(shard)("psd_parked_calls") == n_stopped * n_blocks)
+    stopped.send_signal(signal.SIGSTOP)
+
+    adders.train([live], 1)
+    held = until(lambda: (size := Page(shard)("psd_grpc_unsent_bytes")) >= n_stopped * FRAME_CAPACITY and size)
+    assert held <= n_stopped * FRAME_CAPACITY + 16 * MIB
+    stopped.send_signal(signal.SIGCONT)
+    assert adders.line(stopped) == "done"
+    adders.finish([stopped, live])
+    until(lambda: Page(shard)("psd_grpc_unsent_bytes") == 0)
+
+
 def keep_busy(processes, shard, n_processes, n_each, n_rounds, transports):
-    """Each client sends and gets 1 MiB in each round. Returns how many were on shared memory."""
+    """Each client sends and gets 1 MiB in each round, and the last step of a round releases all the gets at
+    once. Returns how many clients were on shared memory."""
     n_clients = n_processes * n_each
     variables = dict(
         PS_SERVERS=shard.address, PS_TRAINERS=n_clients, PS_TRANSPORTS=transports, PS_TIMEOUT=TIMEOUT
