@@ -12,32 +12,32 @@
 #define NAP_SHARE 8
 #define MIN_NAP ((PsTime)20)
 #define MAX_NAP (4 * MILLISECOND)
-#define TRANSFER_TIME \
-    (50 * MILLISECOND) /* a transfer moves only while MPI is called; after this it is stalled */
-#define LOOK_EVERY (10 * MILLISECOND) /* at the sockets, when there is no time to nap */
+/* A transfer moves only while MPI is called, so naps stay short until it has been stalled for this long. */
+#define TRANSFER_TIME (50 * MILLISECOND)
+#define SOCKET_POLL_PERIOD (10 * MILLISECOND) /* while the thread is too busy to nap */
 #define TIMER_SLACK_NS 5000
 #define MAX_HEADERS_AT_ONCE 64
 
 /* A ring on its way to the module's thread in a trainer, or from it in a shard. */
 typedef struct {
     GList node;
-    int peer;
+    int remote;
     PsRing ring;
 } PsDial;
 
 struct PsBridge {
     bool as_shard;
-    GArray *peers;
+    GArray *remotes;
     int bell;
-    atomic_bool has_news; /* under the lock */
+    atomic_bool has_requests; /* the loop has to call take_requests() */
 
-    pthread_mutex_t lock;
+    pthread_mutex_t lock; /* guards the next three lines */
     GQueue dials;
     PsMpiServer server;
-    bool stopped, ending, in_good_order;
+    bool stopped, ending, cleanly;
 
     /* The thread's own. */
-    PsPost post;
+    PsMpiHeaders headers;
     GQueue channels;
     GHashTable *by_key;
     GHashTable *departed; /* the ranks of the trainers that have left */
@@ -46,19 +46,19 @@ struct PsBridge {
     bool leaving, abandoned, said_deserted;
 };
 
-PsStatus bridge_new(MPI_Comm world, bool as_shard, GArray *peers, PsBridge **bridgep, PsError *error)
+PsStatus bridge_new(MPI_Comm world, bool as_shard, GArray *remotes, PsBridge **bridgep, PsError *error)
 {
     int bell = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
     if (bell < 0) {
-        g_array_unref(peers);
+        g_array_unref(remotes);
         return error_set(error, PS_IO, "cannot start the mpi transport: %s", g_strerror(errno));
     }
     int *max_tag = NULL, found = false;
-    post_require(MPI_Comm_get_attr(MPI_COMM_WORLD, MPI_TAG_UB, &max_tag, &found));
+    mpi_require(MPI_Comm_get_attr(MPI_COMM_WORLD, MPI_TAG_UB, &max_tag, &found));
     PsBridge *bridge = g_new(PsBridge, 1);
     *bridge = (PsBridge){
         .as_shard = as_shard,
-        .peers = peers,
+        .remotes = remotes,
         .bell = bell,
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .by_key = g_hash_table_new(NULL, NULL),
@@ -66,7 +66,7 @@ PsStatus bridge_new(MPI_Comm world, bool as_shard, GArray *peers, PsBridge **bri
         .sockets = g_array_new(false, false, sizeof(struct pollfd)),
         .max_number = (uint32_t)*max_tag,
     };
-    post_init(&bridge->post, world);
+    headers_init(&bridge->headers, world);
     *bridgep = bridge;
     return PS_OK;
 }
@@ -75,14 +75,14 @@ PsStatus bridge_new(MPI_Comm world, bool as_shard, GArray *peers, PsBridge **bri
 
 static void wake(PsBridge *bridge)
 {
-    bridge->has_news = true;
+    bridge->has_requests = true;
     eventfd_write(bridge->bell, 1);
 }
 
-static void queue_dial(PsBridge *bridge, int peer, const PsRing *ring)
+static void queue_dial(PsBridge *bridge, int remote, const PsRing *ring)
 {
     PsDial *dial = g_new(PsDial, 1);
-    *dial = (PsDial){.peer = peer, .ring = *ring};
+    *dial = (PsDial){.remote = remote, .ring = *ring};
     queue_append(&bridge->dials, &dial->node, dial);
     wake(bridge);
 }
@@ -90,7 +90,7 @@ static void queue_dial(PsBridge *bridge, int peer, const PsRing *ring)
 PsStatus bridge_dial(PsBridge *bridge, uint32_t shard, PsRing *ring, PsError *error)
 {
     *ring = RING_ON(-1);
-    if (bridge->as_shard || shard >= bridge->peers->len)
+    if (bridge->as_shard || shard >= bridge->remotes->len)
         return error_set(error, PS_INVALID, "the MPI job has no shard %u for this process", shard);
     LOCK(&bridge->lock);
     if (bridge->ending)
@@ -100,7 +100,7 @@ PsStatus bridge_dial(PsBridge *bridge, uint32_t shard, PsRing *ring, PsError *er
         ring_clear(&ours);
         return error->status;
     }
-    queue_dial(bridge, g_array_index(bridge->peers, int, shard), &ours);
+    queue_dial(bridge, g_array_index(bridge->remotes, int, shard), &ours);
     return PS_OK;
 }
 
@@ -118,94 +118,94 @@ void bridge_stop(PsBridge *bridge)
     wake(bridge);
 }
 
-void bridge_end(PsBridge *bridge, bool in_good_order)
+void bridge_end(PsBridge *bridge, bool cleanly)
 {
     LOCK(&bridge->lock);
     bridge->ending = true;
-    bridge->in_good_order = in_good_order;
+    bridge->cleanly = cleanly;
     wake(bridge);
 }
 
 /* ---- Channels ---- */
 
-static void *key_of(int peer, uint32_t number)
+static void *key_of(int remote, uint32_t number)
 {
     G_STATIC_ASSERT(sizeof(void *) == sizeof(uint64_t));
-    return (void *)((uint64_t)peer << 32 | number);
+    return (void *)((uint64_t)remote << 32 | number);
 }
 
-static PsMpiChannel *find_channel(PsBridge *bridge, int peer, uint32_t number)
+static PsMpiChannel *find_channel(PsBridge *bridge, int remote, uint32_t number)
 {
-    return g_hash_table_lookup(bridge->by_key, key_of(peer, number));
+    return g_hash_table_lookup(bridge->by_key, key_of(remote, number));
 }
 
-static PsMpiChannel *add_channel(PsBridge *bridge, int peer, uint32_t number, const PsRing *ring)
+static PsMpiChannel *add_channel(PsBridge *bridge, int remote, uint32_t number, const PsRing *ring)
 {
-    PsMpiChannel *channel = channel_new(&bridge->post, peer, number, ring);
+    PsMpiChannel *channel = channel_new(&bridge->headers, remote, number, ring);
     queue_append(&bridge->channels, &channel->node, channel);
-    g_hash_table_insert(bridge->by_key, key_of(peer, number), channel);
+    g_hash_table_insert(bridge->by_key, key_of(remote, number), channel);
     return channel;
 }
 
 static bool is_deserted(const PsBridge *bridge)
 {
-    return g_hash_table_size(bridge->departed) >= bridge->peers->len;
+    return g_hash_table_size(bridge->departed) >= bridge->remotes->len;
 }
 
 static void remove_channel(PsBridge *bridge, PsMpiChannel *channel)
 {
     queue_unlink(&bridge->channels, &channel->node);
-    g_hash_table_remove(bridge->by_key, key_of(channel->peer, channel->number));
+    g_hash_table_remove(bridge->by_key, key_of(channel->remote, channel->number));
     channel_free(channel);
-    bridge->has_news = true;
+    bridge->has_requests = true;
 }
 
-static void place_call(PsBridge *bridge, PsDial *dial)
+static void open_channel(PsBridge *bridge, PsDial *dial)
 {
     do
         bridge->last_number = bridge->last_number % bridge->max_number + 1;
-    while (find_channel(bridge, dial->peer, bridge->last_number));
-    add_channel(bridge, dial->peer, bridge->last_number, &dial->ring);
-    post_send(&bridge->post, dial->peer, (PsMpiHeader){HEADER_DIAL, bridge->last_number});
+    while (find_channel(bridge, dial->remote, bridge->last_number));
+    add_channel(bridge, dial->remote, bridge->last_number, &dial->ring);
+    headers_send(&bridge->headers, dial->remote, (PsMpiHeader){HEADER_DIAL, bridge->last_number});
 }
 
-static void answer_call(PsBridge *bridge, int peer, uint32_t number)
+static void accept_channel(PsBridge *bridge, int remote, uint32_t number)
 {
     PsRing ours, theirs;
     PsError error;
     bool made = ring_offer_pair(&ours, &theirs, &error) == PS_OK;
-    PsMpiChannel *channel = add_channel(bridge, peer, number, &ours);
+    PsMpiChannel *channel = add_channel(bridge, remote, number, &ours);
     if (made) {
         LOCK(&bridge->lock);
-        queue_dial(bridge, peer, &theirs);
+        queue_dial(bridge, remote, &theirs);
     } else {
-        g_warning("MPI rank %d is turned away: %s", peer, error.message);
+        g_warning("MPI rank %d is turned away: %s", remote, error.message);
         ring_clear(&theirs);
         channel_cut(channel);
     }
 }
 
-static void see_off(PsBridge *bridge, int peer)
+static void note_departure(PsBridge *bridge, int remote)
 {
-    g_hash_table_add(bridge->departed, key_of(peer, 1));
+    g_hash_table_add(bridge->departed, key_of(remote, 1));
     for (GList *node = bridge->channels.head; node; node = node->next) {
         PsMpiChannel *channel = node->data;
-        channel->peer_left |= channel->peer == peer;
+        channel->remote_left |= channel->remote == remote;
     }
-    bridge->has_news = true;
+    bridge->has_requests = true;
 }
 
 /* A header that makes no sense is dropped. */
-static void take_header(PsBridge *bridge, int peer, PsMpiHeader header)
+static void take_header(PsBridge *bridge, int remote, PsMpiHeader header)
 {
-    PsMpiChannel *channel = find_channel(bridge, peer, header.channel);
+    PsMpiChannel *channel = find_channel(bridge, remote, header.channel);
     bool is_new = !channel && header.channel != HEADER_TAG && header.channel <= bridge->max_number;
     if (channel && (header.kind == HEADER_FRAME || header.kind == HEADER_HANG_UP))
-        channel_hear(channel, header);
+        channel_take_header(channel, header);
     else if (bridge->as_shard && header.kind == HEADER_DIAL && is_new)
-        answer_call(bridge, peer, header.channel);
+        accept_channel(bridge, remote, header.channel);
     else if (bridge->as_shard && header.kind == HEADER_LEAVE)
-        see_off(bridge, peer);
+        note_departure(bridge, remote);
 }
 
 /* ---- What other threads have asked for ---- */
@@ -216,20 +216,20 @@ static void leave(PsBridge *bridge)
         channel_cut(node->data);
         channel_advance(node->data);
     }
-    for (size_t i = 0; !bridge->as_shard && i < bridge->peers->len; i++)
-        post_send(&bridge->post, g_array_index(bridge->peers, int, i), (PsMpiHeader){HEADER_LEAVE});
+    for (size_t i = 0; !bridge->as_shard && i < bridge->remotes->len; i++)
+        headers_send(&bridge->headers, g_array_index(bridge->remotes, int, i), (PsMpiHeader){HEADER_LEAVE});
     bridge->leaving = true;
 }
 
-static void take_news(PsBridge *bridge)
+static void take_requests(PsBridge *bridge)
 {
     LOCK(&bridge->lock);
-    bridge->has_news = false;
+    bridge->has_requests = false;
     bool serving = bridge->server.accept && !bridge->stopped;
     while (bridge->dials.length && (!bridge->as_shard || serving || bridge->stopped)) {
         g_autofree PsDial *dial = queue_shift(&bridge->dials);
         if (!bridge->as_shard)
-            place_call(bridge, dial);
+            open_channel(bridge, dial);
         else if (serving)
             bridge->server.accept(bridge->server.object, &dial->ring);
         else
@@ -239,7 +239,7 @@ static void take_news(PsBridge *bridge)
         bridge->said_deserted = true;
         bridge->server.deserted(bridge->server.object);
     }
-    if (bridge->ending && (!bridge->in_good_order || (bridge->as_shard && !is_deserted(bridge))))
+    if (bridge->ending && (!bridge->cleanly || (bridge->as_shard && !is_deserted(bridge))))
         bridge->abandoned = true;
     else if (bridge->ending && !bridge->leaving)
         leave(bridge);
@@ -250,13 +250,13 @@ static void take_news(PsBridge *bridge)
 static bool advance(void *object)
 {
     PsBridge *bridge = object;
-    bool moved = bridge->has_news;
+    bool moved = bridge->has_requests;
     if (moved)
-        take_news(bridge);
-    int peer = 0;
+        take_requests(bridge);
+    int remote = 0;
     PsMpiHeader header;
-    for (int i = 0; i < MAX_HEADERS_AT_ONCE && post_receive(&bridge->post, &peer, &header); i++) {
-        take_header(bridge, peer, header);
+    for (int i = 0; i < MAX_HEADERS_AT_ONCE && headers_receive(&bridge->headers, &remote, &header); i++) {
+        take_header(bridge, remote, header);
         moved = true;
     }
     QUEUE_EACH (node, &bridge->channels) {
@@ -264,7 +264,7 @@ static bool advance(void *object)
         if (channel_is_over(node->data))
             remove_channel(bridge, node->data);
     }
-    post_flush(&bridge->post);
+    headers_flush(&bridge->headers);
     return moved;
 }
 
@@ -306,7 +306,7 @@ static PsTime nap_after(const PsBridge *bridge, PsTime idle)
     return CLAMP(idle / NAP_SHARE, MIN_NAP, MAX_NAP);
 }
 
-/* Returns whether something happened before it could begin. */
+/* Returns true, without napping, if something happened just before. */
 static bool nap(PsBridge *bridge, PsTime idle)
 {
     doze(bridge, true);
@@ -330,9 +330,9 @@ bool bridge_run(PsBridge *bridge)
 {
     prctl(PR_SET_TIMERSLACK, TIMER_SLACK_NS);
     PsSpinner spinner = {0};
-    PsTime last_move = g_get_monotonic_time(), last_look = last_move, last_rest = last_move;
+    PsTime last_move = g_get_monotonic_time(), last_poll = last_move, last_rest = last_move;
     bool moved = false;
-    while (!bridge->leaving || bridge->channels.length || !post_flush(&bridge->post)) {
+    while (!bridge->leaving || bridge->channels.length || !headers_flush(&bridge->headers)) {
         if (bridge->abandoned)
             return false;
         moved = moved ? spinner_wait(&spinner, advance, bridge, NEVER) : advance(bridge);
@@ -340,15 +340,15 @@ bool bridge_run(PsBridge *bridge)
         moved = moved || nap(bridge, now - last_move);
         if (moved)
             last_move = now;
-        if (moved && now - last_look >= LOOK_EVERY) {
+        if (moved && now - last_poll >= SOCKET_POLL_PERIOD) {
             watch_sockets(bridge, 0);
-            last_look = now;
+            last_poll = now;
         }
         if (now - last_rest >= RING_REST) {
             rest(bridge);
             last_rest = now;
         }
     }
-    post_close(&bridge->post);
+    headers_close(&bridge->headers);
     return true;
 }

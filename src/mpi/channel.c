@@ -2,12 +2,12 @@
 
 #include "common/wire/frame.h"
 
-PsMpiChannel *channel_new(PsPost *post, int peer, uint32_t number, const PsRing *ring)
+PsMpiChannel *channel_new(PsMpiHeaders *headers, int remote, uint32_t number, const PsRing *ring)
 {
     PsMpiChannel *channel = g_new(PsMpiChannel, 1);
     *channel = (PsMpiChannel){
-        .post = post,
-        .peer = peer,
+        .headers = headers,
+        .remote = remote,
         .number = number,
         .ring = *ring,
         .sending = MPI_REQUEST_NULL,
@@ -27,24 +27,24 @@ void channel_cut(PsMpiChannel *channel)
     channel->user_gone = channel->cut = true;
 }
 
-void channel_hear(PsMpiChannel *channel, PsMpiHeader header)
+void channel_take_header(PsMpiChannel *channel, PsMpiHeader header)
 {
     if (header.kind == HEADER_HANG_UP)
-        channel->heard_bye = true;
-    else if (header.size > FRAME_CAPACITY || channel->n_announced - channel->n_begun == CHANNEL_WINDOW)
+        channel->got_hang_up = true;
+    else if (header.size > FRAME_CAPACITY || channel->n_announced - channel->n_begun == MAX_ANNOUNCED)
         channel_cut(channel);
     else
-        channel->sizes[channel->n_announced++ % CHANNEL_WINDOW] = header.size;
+        channel->sizes[channel->n_announced++ % MAX_ANNOUNCED] = header.size;
 }
 
-static void say(PsMpiChannel *channel, PsHeaderKind kind, size_t size)
+static void send_header(PsMpiChannel *channel, PsHeaderKind kind, size_t size)
 {
-    post_send(channel->post, channel->peer, (PsMpiHeader){kind, channel->number, (uint32_t)size});
+    headers_send(channel->headers, channel->remote, (PsMpiHeader){kind, channel->number, (uint32_t)size});
 }
 
 static bool begin_sending(PsMpiChannel *channel)
 {
-    if (channel->sending != MPI_REQUEST_NULL || channel->said_bye || channel->cut)
+    if (channel->sending != MPI_REQUEST_NULL || channel->sent_hang_up || channel->cut)
         return false;
     struct iovec frame;
     PsError error;
@@ -54,10 +54,10 @@ static bool begin_sending(PsMpiChannel *channel)
             channel_cut(channel);
         return false;
     }
-    say(channel, HEADER_FRAME, frame.iov_len);
-    post_require((++channel->n_sent % CHANNEL_WINDOW ? MPI_Isend : MPI_Issend)(
-        frame.iov_base, (int)frame.iov_len, MPI_BYTE, channel->peer, (int)channel->number,
-        channel->post->world, &channel->sending));
+    send_header(channel, HEADER_FRAME, frame.iov_len);
+    mpi_require((++channel->n_sent % MAX_ANNOUNCED ? MPI_Isend : MPI_Issend)(
+        frame.iov_base, (int)frame.iov_len, MPI_BYTE, channel->remote, (int)channel->number,
+        channel->headers->world, &channel->sending));
     return true;
 }
 
@@ -65,7 +65,7 @@ static bool finish_sending(PsMpiChannel *channel)
 {
     int done = false;
     if (channel->sending != MPI_REQUEST_NULL)
-        post_require(MPI_Test(&channel->sending, &done, MPI_STATUS_IGNORE));
+        mpi_require(MPI_Test(&channel->sending, &done, MPI_STATUS_IGNORE));
     if (done)
         ring_consume(&channel->ring);
     return done;
@@ -76,15 +76,15 @@ static bool begin_receiving(PsMpiChannel *channel)
     if (channel->receiving != MPI_REQUEST_NULL || channel->n_begun == channel->n_announced)
         return false;
     void *place = channel->user_gone ? NULL : ring_reserve(&channel->ring);
-    if (!place && !channel->user_gone && !channel->peer_left)
+    if (!place && !channel->user_gone && !channel->remote_left)
         return false;
-    channel->receiving_size = channel->sizes[channel->n_begun++ % CHANNEL_WINDOW];
+    channel->receiving_size = channel->sizes[channel->n_begun++ % MAX_ANNOUNCED];
     if (!place) {
         channel->user_gone = true;
-        place = channel->bin = g_malloc(channel->receiving_size);
+        place = channel->discarded = g_malloc(channel->receiving_size);
     }
-    post_require(MPI_Irecv(place, (int)channel->receiving_size, MPI_BYTE, channel->peer, (int)channel->number,
-                           channel->post->world, &channel->receiving));
+    mpi_require(MPI_Irecv(place, (int)channel->receiving_size, MPI_BYTE, channel->remote,
+                          (int)channel->number, channel->headers->world, &channel->receiving));
     return true;
 }
 
@@ -103,18 +103,18 @@ static bool finish_receiving(PsMpiChannel *channel)
         channel_cut(channel);
     if (!channel->user_gone)
         ring_send(&channel->ring, channel->receiving_size);
-    g_clear_pointer(&channel->bin, g_free);
+    g_clear_pointer(&channel->discarded, g_free);
     return true;
 }
 
 static bool hang_up_if_due(PsMpiChannel *channel)
 {
-    if (channel->said_bye)
+    if (channel->sent_hang_up)
         return false;
-    if (!channel->cut && !channel->heard_bye && (!channel->user_gone || ring_has_frame(&channel->ring)))
+    if (!channel->cut && !channel->got_hang_up && (!channel->user_gone || ring_has_frame(&channel->ring)))
         return false;
-    say(channel, HEADER_HANG_UP, 0);
-    channel->said_bye = true;
+    send_header(channel, HEADER_HANG_UP, 0);
+    channel->sent_hang_up = true;
     return true;
 }
 
@@ -135,6 +135,6 @@ bool channel_is_transferring(const PsMpiChannel *channel)
 
 bool channel_is_over(const PsMpiChannel *channel)
 {
-    return channel->said_bye && channel->heard_bye && channel->n_begun == channel->n_announced &&
+    return channel->sent_hang_up && channel->got_hang_up && channel->n_begun == channel->n_announced &&
            !channel_is_transferring(channel);
 }

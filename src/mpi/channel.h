@@ -5,42 +5,42 @@
 #pragma once
 
 #include "common/wire/ring.h"
-#include "mpi/post.h"
+#include "mpi/headers.h"
 
 /* MPI buffers small messages without a bound. So one frame in this many is sent synchronously, and no more
  * than this many can be waiting for a slot. */
-#define CHANNEL_WINDOW 16
+#define MAX_ANNOUNCED 16
 
 typedef struct {
-    GList node; /* the bridge's */
-    PsPost *post;
-    int peer;
+    GList node; /* among the bridge's channels */
+    PsMpiHeaders *headers;
+    int remote;
     uint32_t number;
     PsRing ring;
 
     MPI_Request sending, receiving;
     uint32_t n_sent;
-    uint32_t sizes[CHANNEL_WINDOW], n_announced, n_begun; /* of the peer's frames */
+    uint32_t sizes[MAX_ANNOUNCED], n_announced, n_begun; /* of the remote's frames */
     uint32_t receiving_size;
-    void *bin; /* where a frame that is dropped is received */
+    void *discarded; /* where a frame that is dropped is received */
 
-    bool user_gone;           /* frames for it are dropped; those that it wrote are still sent */
-    bool cut;                 /* nor are any more sent */
-    bool peer_left;           /* its process waits for this channel to end, so it cannot wait for a slot */
-    bool said_bye, heard_bye; /* the hang-ups */
+    bool user_gone;   /* frames for the user are dropped; those that it wrote are still sent */
+    bool cut;         /* as `user_gone`, and the user's remaining frames are dropped too */
+    bool remote_left; /* the remote waits for this channel to end, so a frame that finds no slot is dropped */
+    bool sent_hang_up, got_hang_up;
 } PsMpiChannel;
 
-/* It takes over the ring, which may have no memory if the channel is cut at once. */
-PsMpiChannel *channel_new(PsPost *post, int peer, uint32_t number, const PsRing *ring);
-/* Its user sees a hang-up. */
+/* Takes over the ring, which may have no memory if the channel is cut at once. */
+PsMpiChannel *channel_new(PsMpiHeaders *headers, int remote, uint32_t number, const PsRing *ring);
+/* The channel's user then sees a hang-up. */
 void channel_free(PsMpiChannel *channel);
 
 /* Takes a HEADER_FRAME or a HEADER_HANG_UP. */
-void channel_hear(PsMpiChannel *channel, PsMpiHeader header);
+void channel_take_header(PsMpiChannel *channel, PsMpiHeader header);
 void channel_cut(PsMpiChannel *channel);
 
 /* Does what can be done without blocking, and returns whether that was anything. */
 bool channel_advance(PsMpiChannel *channel);
 bool channel_is_transferring(const PsMpiChannel *channel);
-/* Both sides have hung up, and MPI holds none of its memory. */
+/* Both sides have hung up, and MPI holds none of the channel's memory. */
 bool channel_is_over(const PsMpiChannel *channel);

@@ -1,6 +1,6 @@
 /* The module's one symbol, and its life: joining the MPI job, and leaving it. One thread initialises MPI,
- * runs the bridge and finalises MPI, since MPI wants one thread to do both; its own threads inherit the
- * blocked signals. */
+ * runs the bridge and finalises MPI, since MPI wants one thread to do both; MPI's own threads inherit that
+ * thread's blocked signals. */
 #include <semaphore.h>
 #include <unistd.h>
 
@@ -13,16 +13,16 @@ static struct {
     pthread_t thread;
     pid_t process;
     sem_t joined;
-    atomic_bool exiting; /* and not the program finalising MPI */
+    atomic_bool exiting; /* the process is exiting, so MPI_Finalize() is not the program's */
 
     /* Constant once `joined` is posted. */
     bool as_shard, owns_mpi;
     PsError outcome;
     PsMpiPlace place;
     PsBridge *bridge;
-} module = {PTHREAD_MUTEX_INITIALIZER};
+} module = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
-/* Without one, MPI would make a job of this process alone. */
+/* Without a launcher, MPI would make a job of this process alone. */
 static bool has_launcher(void)
 {
     return getenv("OMPI_COMM_WORLD_RANK") || getenv("PMIX_RANK") || getenv("PMI_RANK");
@@ -53,37 +53,37 @@ static PsStatus start_mpi(PsError *error)
     return PS_OK;
 }
 
-/* Sets the place, and returns the ranks of the other role. */
-static GArray *take_roll(MPI_Comm world)
+/* Sets `module.place`, and returns the ranks of the other role. */
+static GArray *exchange_roles(MPI_Comm world)
 {
     int rank = 0, size = 0;
     MPI_Comm_rank(world, &rank);
     MPI_Comm_size(world, &size);
     uint8_t role = module.as_shard;
     g_autofree uint8_t *roles = g_malloc((size_t)size);
-    post_require(MPI_Allgather(&role, 1, MPI_BYTE, roles, 1, MPI_BYTE, world));
-    GArray *peers = g_array_new(false, false, sizeof(int));
+    mpi_require(MPI_Allgather(&role, 1, MPI_BYTE, roles, 1, MPI_BYTE, world));
+    GArray *remotes = g_array_new(false, false, sizeof(int));
     for (int other = 0; other < size; other++) {
         ++*(roles[other] ? &module.place.n_shards : &module.place.n_trainers);
         if (roles[other] != role)
-            g_array_append_val(peers, other);
+            g_array_append_val(remotes, other);
         else if (other < rank)
             module.place.index++;
     }
-    return peers;
+    return remotes;
 }
 
-static void end(bool in_good_order)
+static void end(bool cleanly)
 {
     LOCK(&module.lock);
     if (!module.running)
         return;
     module.running = false;
-    bridge_end(module.bridge, in_good_order);
+    bridge_end(module.bridge, cleanly);
     pthread_join(module.thread, NULL);
 }
 
-/* MPI_Finalize() begins with this. */
+/* MPI_Finalize() calls this before anything else. */
 static int on_finalize(MPI_Comm self, int key, void *value, void *state)
 {
     if (!module.exiting)
@@ -91,7 +91,8 @@ static int on_finalize(MPI_Comm self, int key, void *value, void *state)
     return MPI_SUCCESS;
 }
 
-/* MPI_Finalize() waits for all other processes. One that fails leaves it out, and so mpirun ends the job. */
+/* MPI_Finalize() waits for all other processes. A process that fails does not call it, and so mpirun ends the
+ * job. */
 static void on_process_exit(int status, void *unused)
 {
     if (getpid() != module.process)
@@ -104,12 +105,12 @@ static PsStatus enter_job(PsError *error)
 {
     TRY(start_mpi(error));
     MPI_Comm world;
-    post_require(MPI_Comm_dup(MPI_COMM_WORLD, &world));
-    post_require(MPI_Comm_set_errhandler(world, MPI_ERRORS_RETURN));
-    TRY(bridge_new(world, module.as_shard, take_roll(world), &module.bridge, error));
+    mpi_require(MPI_Comm_dup(MPI_COMM_WORLD, &world));
+    mpi_require(MPI_Comm_set_errhandler(world, MPI_ERRORS_RETURN));
+    TRY(bridge_new(world, module.as_shard, exchange_roles(world), &module.bridge, error));
     int key = 0;
-    post_require(MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, on_finalize, &key, NULL));
-    post_require(MPI_Comm_set_attr(MPI_COMM_SELF, key, NULL));
+    mpi_require(MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, on_finalize, &key, NULL));
+    mpi_require(MPI_Comm_set_attr(MPI_COMM_SELF, key, NULL));
     on_exit(on_process_exit, NULL);
     if (!module.place.n_shards || !module.place.n_trainers)
         return error_set(error, PS_INVALID,
@@ -174,4 +175,4 @@ static void stop(void)
     bridge_stop(module.bridge);
 }
 
-PS_EXPORT const PsMpiModule psd_mpi_module = {join, dial, serve, stop};
+PS_EXPORT const PsMpiModule psd_mpi_module = {.join = join, .dial = dial, .serve = serve, .stop = stop};

@@ -94,7 +94,7 @@ static inline void *queue_shift(GQueue *queue)
     for (GList * (node) = (queue)->head, *following; (node) && (following = (node)->next, true); \
          (node) = following)
 
-/* A random number other than 0, which stands for "none" in identities. It is the system's, since the
+/* A random number other than 0, which stands for "none" in identities. It comes from the system, since the
  * children of a fork would all draw the same from GLib. */
 static inline uint64_t random_identity(void)
 {

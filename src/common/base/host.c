@@ -20,7 +20,7 @@ static PsStatus read_if_there(const char *directory, const char *name, char **te
     return error_set(error, PS_IO, "%s", failure->message);
 }
 
-/* No limit is written as "max" or as -1. */
+/* A cgroup without a limit has "max" or -1 in the file. */
 static double number_in(const char *text)
 {
     double number = text ? g_ascii_strtod(text, NULL) : 0;
@@ -47,7 +47,7 @@ static PsStatus read_quota(const char *directory, bool is_version_1, double *low
     return PS_OK;
 }
 
-/* Visits the process's cgroup and those above it. In a container the upper ones are all that is there. */
+/* Visits the process's cgroup and those above it. In a container only the upper ones may be visible. */
 static PsStatus lower_by_cgroups(const char *controller, PsLimitReader *read_limit, double *lowestp,
                                  PsError *error)
 {
@@ -55,7 +55,7 @@ static PsStatus lower_by_cgroups(const char *controller, PsLimitReader *read_lim
     TRY(read_if_there("/proc/self", "cgroup", &text, error));
     g_auto(GStrv) lines = g_strsplit(text ?: "", "\n", -1);
     for (char **line = lines; *line; line++) {
-        /* A number, the controllers of version 1, and the path. */
+        /* A line has a number, the controllers of version 1, and the path. */
         g_auto(GStrv) fields = g_strsplit(*line, ":", 3);
         if (g_strv_length(fields) < 3)
             continue;

@@ -1,4 +1,4 @@
-/* What this process may have of the machine that it runs on. Any thread. */
+/* How much memory and how many cores this process may use. Any thread may call these functions. */
 #pragma once
 
 #include "common/base/error.h"

@@ -7,8 +7,8 @@ typedef struct {
     int64_t *ids; /* by number */
     uint32_t n_ids;
     uint32_t capacity; /* a power of two */
-    uint32_t *cells;   /* four times as many, each 0 or a number plus 1 */
-    uint64_t salt;     /* keeps a peer from choosing ids that collide */
+    uint32_t *cells;   /* four times `capacity`, each 0 or a number plus 1 */
+    uint64_t salt;     /* keeps a client from choosing ids that collide */
 } PsIdMap;
 
 #define ID_MAP_MAX_IDS ((size_t)1 << 29)
@@ -16,16 +16,16 @@ typedef struct {
 
 /* A random number that stays the same, for the hash of any short-lived map of ids. */
 uint64_t id_map_salt(void);
-/* The capacity that id_map_reserve() gives for so many ids. */
+/* The capacity that id_map_reserve() gives for `n_ids` ids. */
 size_t id_map_capacity_for(size_t n_ids);
-/* Makes room for so many ids in all. Returns false if there is no memory for them. */
+/* Makes room for `n_ids` ids in all. Returns false if there is no memory for them. */
 bool id_map_reserve(PsIdMap *map, size_t n_ids);
 void id_map_empty(PsIdMap *map);
 void id_map_clear(PsIdMap *map);
 
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(PsIdMap, id_map_clear)
 
-/* Returns the id's number, and whether it is new. There must be room. */
+/* Stores the id's number, and returns whether the id is new. The map must have room for it. */
 static inline bool id_map_add(PsIdMap *map, int64_t id, uint32_t *numberp)
 {
     size_t mask = 4 * (size_t)map->capacity - 1;

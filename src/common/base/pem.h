@@ -3,5 +3,6 @@
 
 #include "common/base/error.h"
 
-/* Each path may be NULL, and the first two go together. `*expiredp` is about the first of the chain. */
+/* Each path may be NULL, but `chain` and `key` go together. `*expiredp` says whether the chain's first
+ * certificate has expired. */
 PsStatus pem_check(const char *chain, const char *key, const char *roots, bool *expiredp, PsError *error);

@@ -17,7 +17,8 @@ static inline PsReader reader_of_piece(const struct iovec *piece)
     return (PsReader){.piece = piece, .size = piece->iov_len};
 }
 
-/* Copies the next bytes, or skips them if `out` is NULL. The caller has checked that there are so many. */
+/* Copies the next bytes, or skips them if `out` is NULL. The caller has checked that `size` bytes are left.
+ */
 static inline void reader_read(PsReader *reader, void *out, size_t size)
 {
     g_assert(size <= reader->size);

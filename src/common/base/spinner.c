@@ -1,7 +1,7 @@
 #include "common/base/spinner.h"
 
 #define SPIN ((PsTime)500)
-#define SELFISH ((PsTime)4) /* after so long it lets any other thread have the core */
+#define YIELD_AFTER ((PsTime)4) /* after this long, a spin yields the core to any other thread */
 #define MAX_PENALTY 127
 
 static void relax(void)
@@ -25,7 +25,7 @@ bool spinner_wait(PsSpinner *spinner, bool (*has_come)(void *object), void *obje
             spinner->penalty /= 2;
             return true;
         }
-        if (spent < SELFISH)
+        if (spent < YIELD_AFTER)
             relax();
         else
             sched_yield();

@@ -16,7 +16,8 @@ bool text_to_number(const char *text, double *numberp);
 /* A count of bytes, such as "4096", "64K" or "1.5G", in powers of 1024. */
 bool text_to_size(const char *text, uint64_t *sizep);
 
-/* Return their text in a struct, so that it can be an argument of printf: text_of_size(n).text. */
+/* The text_of_ functions return their text in this struct, so that it can be an argument of printf:
+ * text_of_size(n).text. */
 typedef struct {
     char text[G_ASCII_DTOSTR_BUF_SIZE];
 } PsShortText;

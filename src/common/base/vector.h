@@ -72,7 +72,7 @@ PsVectorKernels vector_kernels(PsIsa isa);
 size_t vector_find_fault(const float *values, size_t count);
 /* Whether every value is a number of smaller magnitude than `limit`. */
 bool vector_is_within(const float *values, size_t count, float limit);
-/* To bfloat16, rounded to nearest even, and back. A NaN stays one. */
+/* To bfloat16, rounded to nearest even, and back. A NaN stays a NaN. */
 void vector_narrow(uint16_t *out, const float *values, size_t count);
 void vector_widen(float *out, const uint16_t *values, size_t count);
 /* sum += weight * values */

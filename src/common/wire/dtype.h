@@ -15,7 +15,7 @@ typedef struct {
 
 extern const PsDtypeInfo dtypes[N_DTYPES];
 
-/* N_DTYPES if there is none. */
+/* Returns N_DTYPES if no dtype has that name. */
 PsDtype dtype_named(const char *name);
 
 /* One element, at any alignment. Floats round to nearest even; an integer must be within its range. */

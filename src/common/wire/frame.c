@@ -59,7 +59,7 @@ enum {
 };
 
 /* A frame in a ring lies in another core's cache. Small payloads are too short to set off the processor's own
- * prefetching, so each fetches as much again, this far on. */
+ * prefetching, so each payload prefetches as many bytes as it has, this far ahead. */
 #define AHEAD (2 * KIB)
 
 static void prefetch_to_write(const uint8_t *byte)

@@ -11,9 +11,10 @@
 #define PROTOCOL_VERSION 1
 #define FEATURE_PAUSE 1 /* a bit of ps.v1.Hello.features */
 
-#define FRAME_TARGET (256 * KIB)       /* a frame takes operations until it has this size */
-#define ROWS_TARGET (FRAME_TARGET / 2) /* less for rows, which take longer to gather while the peer waits */
-#define FRAME_MAX_PAYLOAD (516 * KIB)  /* of one operation: a block of 8-byte elements, in a message */
+#define FRAME_TARGET (256 * KIB) /* a frame takes operations until it has this size */
+#define ROWS_TARGET \
+    (FRAME_TARGET / 2) /* less for rows, which take longer to gather while the other side waits */
+#define FRAME_MAX_PAYLOAD (516 * KIB) /* of one operation: a block of 8-byte elements, in a message */
 #define FRAME_CAPACITY (FRAME_TARGET + FRAME_MAX_PAYLOAD + 4 * KIB)
 #define FRAME_MAX_RECORDS 1024
 #define MAX_SLOTS 65536
@@ -82,12 +83,12 @@ typedef struct {
 extern const PsOpInfo ops[N_OPS];
 
 enum {
-    RECORD_CONTINUES = 1 << 0, /* of the same call as the previous write to this variable */
+    RECORD_CONTINUES = 1 << 0, /* a write of the same call as the previous one to this variable */
     RECORD_SKIP = 1 << 1,      /* a step whose gradients are to be dropped */
-    RECORD_BFLOAT16 = 1 << 2,  /* float32 values travel rounded, in it or in its answer */
+    RECORD_BFLOAT16 = 1 << 2,  /* float32 values travel rounded, in the operation or in its answer */
     RECORD_FOUND = 1 << 3,     /* a prefetch whose answer ends with a byte for each id: 1 if it has a row */
     RECORD_ZEROS = 1 << 4,     /* a prefetch that reads zeros where there is no row */
-    RECORD_QUIET = 1 << 5,     /* its answer, if that is an empty success, waits to go with another */
+    RECORD_QUIET = 1 << 5,     /* its answer, if that is an empty success, waits to share a frame */
     RECORD_FINITE = 1 << 6,    /* a write that is refused for a NaN or an infinity, also by plain storage */
 };
 
@@ -98,7 +99,7 @@ typedef struct {
     uint16_t status; /* if not PS_OK, the payload is the message */
     uint32_t slot;
     uint64_t sequence;
-    int64_t step; /* how many the trainer has behind it; a barrier's number; in an answer, the job's step */
+    int64_t step; /* the trainer's steps so far; a barrier's number; in an answer, the job's step */
     uint32_t variable;
     uint32_t index; /* a block, a number of ids, or a rank */
     uint32_t size;  /* of the payload */
@@ -106,13 +107,13 @@ typedef struct {
 } PsRecord;
 
 G_STATIC_ASSERT(sizeof(PsRecord) == 40);
-G_STATIC_ASSERT(N_OPS <= 64); /* sets of them are bits */
+G_STATIC_ASSERT(N_OPS <= 64); /* a set of operations fits into a uint64_t */
 
 typedef struct {
     uint8_t *buffer; /* FRAME_CAPACITY bytes, aligned to 8 */
     size_t n_payload;
     size_t n_records;
-    bool ended; /* by a large batch of rows */
+    bool ended; /* a large batch of rows has made the frame full */
     PsRecord records[FRAME_MAX_RECORDS + 1];
 } PsFrameWriter;
 

@@ -24,7 +24,7 @@ void glue_args_init(PsGrpcArgs *args, size_t max_message)
     /* gRPC inflates a message before it checks the size, so compression stays off. */
     glue_args_add(args, GRPC_COMPRESSION_CHANNEL_ENABLED_ALGORITHMS_BITSET, 1);
     glue_args_add(args, GRPC_ARG_ENABLE_PER_MESSAGE_DECOMPRESSION, 0);
-    /* Pings find a peer that vanished without closing, also during a long wait with no data. */
+    /* Pings find a remote end that vanished without closing, also during a long wait with no data. */
     glue_args_add(args, GRPC_ARG_KEEPALIVE_TIME_MS, 20000);
     glue_args_add(args, GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 20000);
     glue_args_add(args, GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);
@@ -45,7 +45,7 @@ static void on_log(gpr_log_func_args *entry)
 void glue_divert_log(void (*write)(const char *message))
 {
     log_writer = write;
-    if (!g_getenv("GRPC_VERBOSITY")) /* whoever sets that wants to see it */
+    if (!g_getenv("GRPC_VERBOSITY")) /* whoever sets that wants to see gRPC's log */
         gpr_set_log_function(on_log);
 }
 #else

@@ -8,7 +8,7 @@
 #define BODY_BLOCK (256 * KIB)
 #define MAX_BODY ((uint64_t)1 << 48)
 #define MAX_MAIL_ID ((uint64_t)1 << 50)
-#define MAX_REASON 512 /* bytes that are passed on */
+#define MAX_REASON 512 /* bytes that are passed on of the reason for a refusal or an abort */
 
 /* As ps.v1.Parcel.Kind. */
 typedef enum {
@@ -32,14 +32,14 @@ static inline size_t body_block_size(size_t size, uint32_t block)
 uint32_t placement_of_key(const char *key, uint32_t n_shards);
 
 PsStatus peer_check_name(const char *name, PsError *error);
-/* The name that it was given, or its default if that is "". */
+/* The name that the trainer was given, or the default for its rank if `given` is "". */
 char *peer_name(uint32_t rank, const char *given);
 /* "rank 2 ('evaluator')", or "rank 2" if its name is the default, "" or NULL. */
 char *peer_describe(uint32_t rank, const char *name);
 
 #define COLLECT_BROADCAST (PS_COMBINE_MAX + 1)
 
-/* What all trainers must bring to a round alike. */
+/* The arguments of a collective, on which all trainers must agree. */
 typedef struct {
     uint32_t kind; /* a PsCombine, or COLLECT_BROADCAST */
     PsDtype dtype;

@@ -1,4 +1,4 @@
-/* Protobuf messages: safe unpacking of what a peer sent, and the translation of our plain values. */
+/* Protobuf messages: safe unpacking of what came over the wire, and the translation of our plain values. */
 #pragma once
 
 #include "common/wire/definition.h"
@@ -10,7 +10,7 @@
  * and was not cut short by a NUL. Returns NULL, with PS_PROTOCOL, for anything else. */
 void *message_unpack(const ProtobufCMessageDescriptor *type, const void *bytes, size_t size, PsError *error);
 
-/* Likewise. NULL stands for no bytes. */
+/* As message_unpack(). `bytes` may be NULL, which stands for an empty message. */
 void *message_unpack_bytes(const ProtobufCMessageDescriptor *type, GBytes *bytes, PsError *error);
 
 /* The type of a variable that holds the result of message_unpack(), and frees it at the end of the scope. */
@@ -29,5 +29,6 @@ Ps__V1__Rules message_of_rules(const PsRules *rules, PsShortText *mode);
 PsStatus message_to_rules(const Ps__V1__Rules *message, PsRules *rules, PsError *error);
 
 double message_step_weight(const Ps__V1__Step *step);
-/* A copy, or NULL if the step carries none. `step` may be NULL in both. */
+/* A copy of the step's state, or NULL if it carries none. `step` may be NULL here and in
+ * message_step_weight(). */
 GBytes *message_step_state(const Ps__V1__Step *step);

@@ -16,7 +16,7 @@ typedef struct {
 
 /* The module's thread calls these. */
 typedef struct {
-    void (*accept)(void *object, PsRing *ring); /* takes it over, and has yet to ring_accept() */
+    void (*accept)(void *object, PsRing *ring); /* takes over the ring, and calls ring_accept() on it */
     void (*deserted)(void *object);             /* every trainer's process has ended */
     void *object;
 } PsMpiServer;
@@ -26,10 +26,11 @@ typedef struct {
      * launcher started this process, or if the job lacks shards or trainers. A trainer leaves as it exits. */
     PsStatus (*join)(bool as_shard, PsMpiPlace *place, PsError *error);
 
-    /* For a trainer. It does not block. Clear the ring also after a failure; that hangs up. */
+    /* For a trainer. It does not block. Clear the ring also after a failure; clearing it hangs up. */
     PsStatus (*dial)(uint32_t shard, PsRing *ring, PsError *error);
 
-    /* For a shard. What trainers dialled before serve() waits for it. Nothing is called after stop(). */
+    /* For a shard. Rings that trainers dialled before serve() are accepted then. The server is not called
+     * after stop(). */
     void (*serve)(PsMpiServer server);
     void (*stop)(void);
 } PsMpiModule;

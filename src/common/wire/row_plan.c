@@ -24,7 +24,7 @@ static PsRowPlan *allocate(size_t n_ids, size_t width, uint32_t n_shards, PsWork
     PsRowPlan *plan = g_try_malloc(size);
     if (!plan)
         return NULL;
-    *plan = (PsRowPlan){width, n_ids, size, (int64_t *)(plan + 1)};
+    *plan = (PsRowPlan){.width = width, .n_ids = n_ids, .size = size, .ids = (int64_t *)(plan + 1)};
     plan->position = (uint32_t *)(plan->ids + n_ids);
     plan->repeat = plan->position + n_ids;
     plan->starts = memset(plan->repeat + n_ids, 0, n_zeros * sizeof(uint32_t));
@@ -42,8 +42,9 @@ PsStatus row_plan_new(const int64_t *ids, size_t n_ids, size_t width, uint32_t n
     if (!plan)
         return error_set(error, PS_EXHAUSTED, "no memory for %zu ids", n_ids);
 
-    /* From the back, so that a cell has the id's next position. Then a counting sort by shard, whose counts
-     * stand two places up, so that filling leaves the starts behind. */
+    /* The ids are hashed from the back, so that a cell has the id's next position. A counting sort by shard
+     * follows. Shard s is counted in starts[s + 2], so that placing the entries leaves its start in
+     * starts[s]. */
     uint64_t salt = id_map_salt();
     for (uint32_t i = (uint32_t)n_ids; i-- > 0;) {
         size_t at = hash_mix((uint64_t)ids[i] ^ salt) & work.mask;

@@ -5,7 +5,7 @@
 #include "common/base/error.h"
 
 typedef struct {
-    size_t width, n_ids; /* the latter counts repeats too */
+    size_t width, n_ids; /* `n_ids` counts repeats too */
     size_t size;         /* of this allocation */
     int64_t *ids;        /* by entry */
     uint32_t *starts;    /* shard s has the entries from starts[s] up to starts[s + 1] */

@@ -15,7 +15,8 @@ extern const char *const transport_names[N_TRANSPORTS];
 #define DEFAULT_TRANSPORTS "shm,grpc"
 #define MAX_LANES 32
 
-/* A server offers shared memory as "shm:NAME/SECRET": an abstract Unix socket, and what to say there. */
+/* A server offers shared memory as "shm:NAME/SECRET": an abstract Unix socket, and the secret to send there.
+ */
 #define SHM_PREFIX "shm:psd-"
 #define SHM_SECRET_LENGTH 64
 /* A shard that is reached through MPI has the address "mpi#SHARD". */
@@ -26,7 +27,7 @@ typedef struct {
     unsigned places[N_TRANSPORTS];
 } PsTransports;
 
-/* Reads such as "shm,grpc". */
+/* Reads a list such as "shm,grpc". */
 PsStatus transports_parse(PsTransports *list, const char *text, PsError *error);
 
 /* Whether `kind` is in the list, and `other` does not come before it. */

@@ -1,6 +1,6 @@
 /* The headers that processes send each other. They are small, travel apart from the frames that they
- * announce, and arrive in the order in which one process sent them. Only the module's thread may touch the
- * post. */
+ * announce, and arrive in the order in which one process sent them. Only the module's thread may call these
+ * functions. A *remote* is the MPI rank of the process at the other end. */
 #pragma once
 
 #include <mpi.h>
@@ -24,19 +24,19 @@ typedef struct {
     MPI_Comm world; /* the module's own copy, on which errors are returned */
     PsMpiHeader incoming;
     MPI_Request receiving;
-    GQueue letters; /* that are being sent */
-} PsPost;
+    GQueue sending; /* the headers that MPI has not finished sending */
+} PsMpiHeaders;
 
-void post_init(PsPost *post, MPI_Comm world);
+void headers_init(PsMpiHeaders *headers, MPI_Comm world);
 /* Stops receiving. */
-void post_close(PsPost *post);
+void headers_close(PsMpiHeaders *headers);
 
-/* It does not block. */
-void post_send(PsPost *post, int peer, PsMpiHeader header);
+/* Does not block. */
+void headers_send(PsMpiHeaders *headers, int remote, PsMpiHeader header);
 /* Returns whether all that was sent has left. */
-bool post_flush(PsPost *post);
-/* Returns whether one has come. One that is malformed has a kind of 0. */
-bool post_receive(PsPost *post, int *peerp, PsMpiHeader *header);
+bool headers_flush(PsMpiHeaders *headers);
+/* Returns whether a header has come. A malformed header has a kind of 0. */
+bool headers_receive(PsMpiHeaders *headers, int *remotep, PsMpiHeader *header);
 
 /* Ends the job unless `code` is MPI_SUCCESS: MPI cannot go on after a failure of its own. */
-void post_require(int code);
+void mpi_require(int code);
