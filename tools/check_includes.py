@@ -1,12 +1,27 @@
 #!/usr/bin/env python3
-"""check_includes.py [ROOT]: prints each include that runs the wrong way, and exits with 1 if there is any."""
+"""check_includes.py [ROOT]: prints each include that runs the wrong way or closes a circle.
+
+It exits with 1 if there is any.
+"""
 
 import re
 import sys
 from collections.abc import Iterator
+from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
-COMMON, CLIENT, SERVER = "src/common", "src/client", "src/server"
+
+def stack(parent: str, folders: str, below: set[str]) -> dict[str, set[str]]:
+    """Layers for the folders of `parent`, the lowest first. Each may include those before it, and `below`."""
+    paths = [f"{parent}/{folder}" for folder in folders.split()]
+    return {path: below | set(paths[:index]) for index, path in enumerate(paths)}
+
+
+COMMON_LAYERS = stack("src/common", "base wire", below=set())
+COMMON = set(COMMON_LAYERS)
+CLIENT_LAYERS = stack("src/client", "core transport runtime mail api", below=COMMON)
+CLIENT = set(CLIENT_LAYERS)
+SERVER = "src/server"
 BASE, STORE, ENGINE, CHECKPOINT, FRONTEND, METRICS, DAEMON = (
     f"{SERVER}/{name}" for name in ("base", "store", "engine", "checkpoint", "frontend", "metrics", "daemon")
 )
@@ -14,26 +29,46 @@ SUPPORT = "tools/support"
 
 # What each layer may include beside itself. A file's layer is the nearest of these directories above it.
 LAYERS: dict[str, set[str]] = {
-    COMMON: set(),
-    CLIENT: {COMMON},
-    "src/mpi": {COMMON},
-    BASE: {COMMON},
-    STORE: {COMMON, BASE},
-    ENGINE: {COMMON, BASE, STORE, CHECKPOINT},
-    CHECKPOINT: {COMMON, BASE, STORE, ENGINE},
-    FRONTEND: {COMMON, BASE, CHECKPOINT, STORE, ENGINE},
-    METRICS: {COMMON, BASE, CHECKPOINT, STORE, ENGINE, FRONTEND},
-    DAEMON: {COMMON, BASE, CHECKPOINT, STORE, ENGINE, FRONTEND, METRICS},
-    SUPPORT: {COMMON},
-    "tools/psctl": {COMMON, SUPPORT, CLIENT, BASE, CHECKPOINT},
-    "tools/psbench": {COMMON, SUPPORT, BASE, STORE},  # it measures the kernels, and else has only psclient.h
+    **COMMON_LAYERS,
+    **CLIENT_LAYERS,
+    "src/client": set(),  # psclient.h
+    "src/mpi": COMMON,
+    BASE: COMMON,
+    STORE: {*COMMON, BASE},
+    ENGINE: {*COMMON, BASE, STORE, CHECKPOINT},
+    CHECKPOINT: {*COMMON, BASE, STORE, ENGINE},
+    FRONTEND: {*COMMON, BASE, CHECKPOINT, STORE, ENGINE},
+    METRICS: {*COMMON, BASE, CHECKPOINT, STORE, ENGINE, FRONTEND},
+    DAEMON: {*COMMON, BASE, CHECKPOINT, STORE, ENGINE, FRONTEND, METRICS},
+    SUPPORT: COMMON,
+    "tools/psctl": {*COMMON, SUPPORT, *CLIENT, BASE, CHECKPOINT},
+    "tools/psbench": {*COMMON, SUPPORT, BASE, STORE},  # it measures the kernels, and else has only psclient.h
 }
 
-# These layers see no gRPC, protobuf or socket header, not even through another header.
-OFFLINE = {CHECKPOINT, STORE, ENGINE}
-NETWORK = re.compile(
-    r"grpc/.*|protobuf-c/.*|.*\.pb-c\.h|sys/(socket|un)\.h|(net|netinet|arpa)/.*|netdb\.h|mpi\.h"
+SOCKETS = r"grpc/.*|sys/(socket|un)\.h|(net|netinet|arpa)/.*|netdb\.h|mpi\.h"
+NETWORK = "the network", re.compile(SOCKETS + r"|protobuf-c/.*|.*\.pb-c\.h")
+THREADS_OR_IO = (
+    "threads or I/O",
+    re.compile(SOCKETS + r"|(unistd|fcntl|poll|stdio|signal|semaphore)\.h|common/base/(textfile|pem)\.h"),
 )
+
+# The headers that a layer must not see, not even through another header.
+OUT_OF_REACH = {
+    CHECKPOINT: NETWORK,
+    STORE: NETWORK,
+    ENGINE: NETWORK,
+    "src/client/core": THREADS_OR_IO,
+}
+
+# Every file has pthread.h and glib.h from base.h, so these are found by name and not by their header.
+MUST_NOT_CALL = {
+    "src/client/core": re.compile(
+        r"\b(pthread_\w+|LOCK|g_get_(?:monotonic|real)_time|g_getenv|g_file_\w+|g_random_\w+|random_identity)\("
+    ),
+}
+
+# Circles among the files in this directory are not reported.
+CIRCLES_ALLOWED_IN = SERVER
 
 INCLUDE = re.compile(r'^\s*#\s*include\s*["<]([^">]+)', re.MULTILINE)
 
@@ -49,14 +84,14 @@ def includes_of(root: Path, file: Path) -> Iterator[tuple[str, Path | None]]:
         yield name, next((place.resolve() for place in places if place.is_file()), None)
 
 
-def way_to_network(root: Path, file: Path, seen: set[Path]) -> list[str]:
-    """The headers through which the file reaches one of the network's; none if it does not."""
+def way_to(wanted: re.Pattern[str], root: Path, file: Path, seen: set[Path]) -> list[str]:
+    """The headers through which the file reaches one that is wanted; none if it does not."""
     for name, header in includes_of(root, file):
-        if NETWORK.fullmatch(name):
+        if wanted.fullmatch(name):
             return [name]
         if header and header not in seen:
             seen.add(header)
-            if rest := way_to_network(root, header, seen):
+            if rest := way_to(wanted, root, header, seen):
                 return [name, *rest]
     return []
 
@@ -69,14 +104,45 @@ def violations_in(root: Path, file: Path) -> Iterator[str]:
     for name, header in includes_of(root, file):
         if header and layer_of(root, header) not in LAYERS[layer] | {layer}:
             yield f"{layer} must not include {name}"
-    if layer in OFFLINE and (way := way_to_network(root, file, set())):
-        yield f"{layer} must not reach the network: {' -> '.join(way)}"
+    if layer in OUT_OF_REACH:
+        what, headers = OUT_OF_REACH[layer]
+        if way := way_to(headers, root, file, set()):
+            yield f"{layer} must not reach {what}: {' -> '.join(way)}"
+    if layer in MUST_NOT_CALL:
+        for function in sorted(set(MUST_NOT_CALL[layer].findall(file.read_text()))):
+            yield f"{layer} must not call {function}()"
+
+
+def module_of(root: Path, file: Path) -> str:
+    """x.c and x.h are one module."""
+    return str(file.relative_to(root).with_suffix(""))
+
+
+def circles_among(root: Path, files: list[Path]) -> Iterator[str]:
+    """A line for each circle, naming one file in it. Without the includes so named, no circle is left."""
+    includers: dict[str, dict[str, Path]] = {}  # by module and by the module that it includes
+    for file in files:
+        module = module_of(root, file)
+        for _, header in includes_of(root, file):
+            if header and module_of(root, header) != module:
+                includers.setdefault(module, {})[module_of(root, header)] = file
+    while True:
+        try:
+            TopologicalSorter(includers).prepare()
+            return
+        except CycleError as error:
+            circle = error.args[1][::-1]
+        file = includers[circle[0]].pop(circle[1])
+        yield f"{file.relative_to(root)}: it is in a circle of includes: {' -> '.join(circle)}"
 
 
 def main() -> int:
     root = (Path(sys.argv[1]) if sys.argv[1:] else Path(__file__).parent.parent).resolve()
     files = sorted(file for top in ("src", "tools") for file in (root / top).rglob("*.[ch]"))
     lines = [f"{file.relative_to(root)}: {words}" for file in files for words in violations_in(root, file)]
+    lines += circles_among(
+        root, [file for file in files if not file.is_relative_to(root / CIRCLES_ALLOWED_IN)]
+    )
     for line in lines:
         print(line)
     return 1 if lines else 0
