@@ -3,7 +3,7 @@
 #include <float.h>
 #include <math.h>
 
-#define MAX_SIGHTINGS 255
+#define MAX_ADMIT_AFTER 255
 #define MAX_EXPIRY (1u << 30)
 
 static PsStatus set_shape(PsDefinition *definition, const int64_t *shape, size_t n_dims, PsError *error)
@@ -70,9 +70,9 @@ static PsStatus set_table_spec(PsDefinition *definition, const PsSpec *spec, PsE
                          "only a table has a storage dtype, admission, expiry or a row limit");
     if (spec->storage != PS_FLOAT32 && spec->storage != PS_BFLOAT16)
         return error_set(error, PS_INVALID, "a table's rows are stored as float32 or bfloat16");
-    if (spec->admit_after > MAX_SIGHTINGS)
+    if (spec->admit_after > MAX_ADMIT_AFTER)
         return error_set(error, PS_INVALID, "an id is admitted after at most %d gradients, not %" PRIu64,
-                         MAX_SIGHTINGS, spec->admit_after);
+                         MAX_ADMIT_AFTER, spec->admit_after);
     if (spec->admit_memory > (uint64_t)MAX_ELEMENTS || spec->max_rows > INT64_MAX)
         return error_set(error, PS_INVALID,
                          "the memory for admission, or the row limit, is beyond all reason");

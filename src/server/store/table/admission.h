@@ -8,12 +8,13 @@
 
 typedef struct {
     uint32_t (*buckets)[16];
-    size_t n_buckets; /* of each stripe */
+    size_t n_buckets; /* for each stripe */
 } PsAdmission;
 
-/* Clear it also after a failure. All zeros may be cleared too. */
+/* Call admission_clear() also after a failure. It accepts a PsAdmission of all zeros too. */
 PsStatus admission_init(PsAdmission *admission, size_t size, PsCharge *charge, PsError *error);
 void admission_clear(PsAdmission *admission);
 
-/* Counts one more. Returns whether that makes `wanted`, which is at most 255, and then forgets the id. */
+/* Counts the id once more. Returns whether its count has reached `wanted`, which is at most 255, and then
+ * forgets the id. */
 bool admission_add(PsAdmission *admission, unsigned stripe, uint64_t hash, unsigned wanted);

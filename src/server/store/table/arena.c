@@ -1,21 +1,26 @@
 #include "server/store/table/arena.h"
 
-#define MIN_PIECE (8 * KIB) /* smaller ones come from malloc, so that a small table stays small */
+#define MIN_PIECE (8 * KIB) /* smaller pieces are not worth a region */
+#define MAX_UNTRIMMED (16 * MIB)
 
 typedef struct PsRegion {
     atomic_size_t n_holds;
     size_t size, used;
 } PsRegion;
 
-/* It stands before every piece. */
+/* A label stands before every piece. */
 typedef struct {
-    PsRegion *region; /* NULL for one from malloc */
+    PsRegion *region; /* NULL for a piece from malloc */
 } PsLabel;
 
-static void release(PsRegion *region)
+static atomic_size_t n_bytes_untrimmed;
+
+static void release(PsArena *arena, PsRegion *region)
 {
-    if (region && --region->n_holds == 0)
-        pages_free(region, region->size);
+    if (!region || --region->n_holds)
+        return;
+    charge_refund(arena->charge, region->used - sizeof *region);
+    pages_free(region, region->size);
 }
 
 static PsLabel *cut(PsArena *arena, size_t size)
@@ -26,34 +31,60 @@ static PsLabel *cut(PsArena *arena, size_t size)
         PsRegion *region = pages_new(region_size);
         if (!region)
             return NULL;
-        *region = (PsRegion){1, region_size, sizeof *region};
-        release(arena->open);
+        *region = (PsRegion){.n_holds = 1, .size = region_size, .used = sizeof *region};
+        release(arena, arena->open);
         arena->open = region;
     }
     PsLabel *label = (PsLabel *)((uint8_t *)arena->open + arena->open->used);
     arena->open->used += size;
     arena->open->n_holds++;
     label->region = arena->open;
+    /* The rest of the open region's huge page is resident too. It is charged little by little, since one
+     * charge of 2 MiB could take a full server over its budget. */
+    size_t ahead = MIN(size / 4, HUGE_PAGE - arena->charged_ahead);
+    arena->charged_ahead += ahead;
+    charge_force(arena->charge, size + ahead);
     return label;
 }
 
-void *arena_take(PsArena *arena, size_t size)
+static size_t with_label(size_t size)
 {
-    size = sizeof(PsLabel) + (size + 7) / 8 * 8;
-    PsLabel *label = size < MIN_PIECE ? g_try_malloc0(size) : cut(arena, size);
+    return sizeof(PsLabel) + (size + 7) / 8 * 8;
+}
+
+void *arena_take(PsArena *arena, size_t size, bool one_of_many)
+{
+    size = with_label(size);
+    PsLabel *label = one_of_many && size >= MIN_PIECE ? cut(arena, size) : g_try_malloc0(size);
+    if (label && !label->region)
+        charge_force(arena->charge, allocation_size(size));
     return label ? label + 1 : NULL;
 }
 
-void arena_give(void *piece)
+void arena_give(PsArena *arena, void *piece, size_t size)
 {
-    PsLabel *label = piece ? (PsLabel *)piece - 1 : NULL;
-    if (label && label->region)
-        release(label->region);
-    else
-        g_free(label);
+    if (!piece)
+        return;
+    PsLabel *label = (PsLabel *)piece - 1;
+    if (label->region) {
+        release(arena, label->region);
+        return;
+    }
+    g_free(label);
+    charge_refund(arena->charge, allocation_size(with_label(size)));
+    n_bytes_untrimmed += size;
 }
 
 void arena_clear(PsArena *arena)
 {
-    release(g_steal_pointer(&arena->open));
+    release(arena, g_steal_pointer(&arena->open));
+    charge_refund(arena->charge, arena->charged_ahead);
+    arena->charged_ahead = 0;
+}
+
+void arena_trim_heap(void)
+{
+    size_t n_bytes = n_bytes_untrimmed;
+    if (n_bytes >= MAX_UNTRIMMED && atomic_compare_exchange_strong(&n_bytes_untrimmed, &n_bytes, 0))
+        pages_trim();
 }

@@ -22,8 +22,12 @@ PsLayout layout_of_variable(const PsDefinition *definition, const PsOptimizer *o
 PsRowFormat row_format_of(const PsDefinition *definition, const PsLayout *layout,
                           const PsInitializer *initializer)
 {
-    PsRowFormat format = {initializer, definition->width, definition->storage == PS_BFLOAT16,
-                          layout->n_planes};
+    PsRowFormat format = {
+        .initializer = initializer,
+        .width = definition->width,
+        .narrow = definition->storage == PS_BFLOAT16,
+        .n_planes = layout->n_planes,
+    };
     size_t end = 0;
     for (size_t i = 0; i < layout->n_planes; i++) {
         format.offsets[i] = end;

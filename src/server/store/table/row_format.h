@@ -7,8 +7,8 @@
 
 typedef struct __attribute__((packed, aligned(4))) {
     int64_t id;
-    uint32_t n_updates; /* where there is no row, the number of the next such place */
-    uint32_t epoch;     /* of its last write; 0 where there is no row */
+    uint32_t n_updates; /* in a vacant place, the number of the stripe's next vacant place */
+    uint32_t epoch;     /* of its last write; 0 in a vacant place */
     _Alignas(4) uint8_t planes[];
 } PsRow;
 
@@ -18,7 +18,7 @@ typedef struct {
     bool narrow; /* its values are bfloat16 */
     size_t n_planes, offsets[MAX_PLANES], sizes[MAX_PLANES];
     size_t state_size;       /* of the optimizer's planes, which follow each other */
-    size_t step_at, tick_at; /* the offsets of those planes; 0 where it has none */
+    size_t step_at, tick_at; /* the offsets of used_step and used_tick; 0 if a row lacks that plane */
     size_t size;             /* of a PsRow with all of these */
 } PsRowFormat;
 
@@ -46,7 +46,7 @@ void row_set(const PsRowFormat *format, PsRow *row, const float *values);
 /* What the id's row would start as. */
 void row_get_initial(const PsRowFormat *format, int64_t id, float *values);
 
-/* The next two need so many floats of scratch. */
+/* The floats of scratch memory that row_set_initial() and row_update() need. */
 static inline size_t row_scratch_count(const PsRowFormat *format)
 {
     return format->narrow ? format->width + format->state_size / sizeof(float) : 0;

@@ -9,13 +9,13 @@ void segment_insert(PsSegment *segment, PsCell cell)
     segment->n_used++;
 }
 
-/* How many cells lie from one up to the other, going round. */
+/* How many cells lie between `from` and `to`, wrapping round at the segment's end. */
 static uint32_t distance(const PsSegment *segment, const PsCell *from, const PsCell *to)
 {
     return (uint32_t)(to - from + (to < from ? segment->n_cells : 0));
 }
 
-/* The cells after it move up where they can, so that no search has to pass a gap. */
+/* The cells after the removed one move up where they can, so that no search has to pass a gap. */
 void segment_remove(PsSegment *segment, PsCell cell)
 {
     PsCell *gap = segment_home(segment, cell.tag);
@@ -41,28 +41,27 @@ static uint32_t next_size(uint32_t n_cells, unsigned stagger)
     return (n_cells < 64 ? n_cells * 2 + 4 : n_cells / 5 * 7) + (n_cells == 124 ? stagger % 64 : 0);
 }
 
-PsStatus segment_reserve(PsSegment *segment, uint32_t n_more, unsigned stagger, PsArena *arena,
-                         PsCharge *charge, PsError *error)
+PsStatus segment_reserve(PsSegment *segment, uint32_t n_more, unsigned stagger, bool one_of_many,
+                         PsArena *arena, PsError *error)
 {
     PsSegment grown = {.n_cells = segment->n_cells};
     while (!has_room(grown.n_cells, segment->n_used + n_more))
         grown.n_cells = next_size(grown.n_cells, stagger);
     if (grown.n_cells == segment->n_cells)
         return PS_OK;
-    grown.cells = arena_take(arena, grown.n_cells * sizeof(PsCell));
+    grown.cells = arena_take(arena, grown.n_cells * sizeof(PsCell), one_of_many);
     if (!grown.cells)
         return error_no_memory(error, grown.n_cells * sizeof(PsCell));
     for (uint32_t i = 0; i < segment->n_cells; i++)
         if (segment->cells[i].row)
             segment_insert(&grown, segment->cells[i]);
-    charge_force(charge, (grown.n_cells - segment->n_cells) * sizeof(PsCell));
-    segment_clear(segment);
+    segment_clear(segment, arena);
     *segment = grown;
     return PS_OK;
 }
 
-void segment_clear(PsSegment *segment)
+void segment_clear(PsSegment *segment, PsArena *arena)
 {
-    arena_give(segment->cells);
+    arena_give(arena, segment->cells, segment->n_cells * sizeof(PsCell));
     *segment = (PsSegment){0};
 }

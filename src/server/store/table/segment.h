@@ -16,7 +16,7 @@ typedef struct {
     uint32_t n_used;
 } PsSegment;
 
-/* At the lowest load that growth leaves. */
+/* What the index takes for a row, at the lowest load that growth leaves. */
 #define SEGMENT_BYTES_PER_ROW 15
 
 /* The segment must have cells. */
@@ -38,10 +38,11 @@ static inline PsCell *segment_seek(const PsSegment *segment, PsCell *cell, uint3
     return cell;
 }
 
-/* Makes room for more cells. Segments with different `stagger` grow at different sizes. */
-PsStatus segment_reserve(PsSegment *segment, uint32_t n_more, unsigned stagger, PsArena *arena,
-                         PsCharge *charge, PsError *error);
+/* Makes room for `n_more` rows. Segments with different `stagger` grow at different sizes, and so not all in
+ * one call. `one_of_many` is as for arena_take(). */
+PsStatus segment_reserve(PsSegment *segment, uint32_t n_more, unsigned stagger, bool one_of_many,
+                         PsArena *arena, PsError *error);
 void segment_insert(PsSegment *segment, PsCell cell);
 /* The cell must be there. */
 void segment_remove(PsSegment *segment, PsCell cell);
-void segment_clear(PsSegment *segment);
+void segment_clear(PsSegment *segment, PsArena *arena);

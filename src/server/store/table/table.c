@@ -1,7 +1,8 @@
 #include "server/store/table/table_private.h"
 
-#define WALKED 2048       /* numbers in one stretch of a snapshot */
-#define MAX_SCANNED 65536 /* numbers that one page of a scan looks at */
+#define WALKED 2048       /* row numbers in one stretch of a snapshot */
+#define MAX_SCANNED 65536 /* row numbers that one page of a scan looks at */
+#define MAX_UNSPLIT 8192  /* rows of a stripe with one segment */
 
 PsStatus table_new(PsTracker *tracker, const PsInitializer *initializer, PsShard shard, PsTable **tablep,
                    PsError *error)
@@ -16,26 +17,39 @@ PsStatus table_new(PsTracker *tracker, const PsInitializer *initializer, PsShard
         .tracker = tracker,
         .salt = random_identity(),
         .max_rows = definition->max_rows ? share : UINT64_MAX,
-        .charge = {budget},
-        .arena = ARENA_INIT,
-        .sweeper = {PTHREAD_MUTEX_INITIALIZER},
+        .charge = CHARGE(budget, MEMORY_MODEL),
+        .arena = ARENA_INIT(&table->charge),
+        .sweeper = {.lock = PTHREAD_MUTEX_INITIALIZER},
     };
-    slabs_init(&table->slabs, table->format.size, budget->limit);
+    slabs_init(&table->slabs, table->format.size, &table->charge);
     removals_init(&table->removals, tracker->store->epoch, &table->charge);
-    for (size_t i = 0; i < N_STRIPES; i++)
-        pthread_mutex_init(&table->stripes[i].lock, NULL);
+    for (PsStripe *stripe = table->stripes; stripe < table->stripes + N_STRIPES; stripe++) {
+        pthread_mutex_init(&stripe->lock, NULL);
+        stripe->segments = &stripe->only;
+    }
     if (definition->max_rows || definition->expire_steps)
         tracker->store->needs_sweeping = true;
     if (definition->admit_after > 1)
         TRY(admission_init(&table->admission, definition->admit_memory, &table->charge, error));
-    return charge_add(&table->charge, sizeof *table, error);
+    return charge_add(&table->charge, allocation_size(sizeof *table + _Alignof(PsTable)), error);
+}
+
+static void free_segments(PsSegment *segments, PsArena *arena)
+{
+    for (size_t i = 0; i < N_SEGMENTS; i++)
+        segment_clear(&segments[i], arena);
+    g_free(segments);
 }
 
 void table_discard(PsTable *table)
 {
-    for (size_t i = 0; i < N_STRIPES; i++)
-        for (size_t j = 0; j < N_SEGMENTS; j++)
-            segment_clear(&table->stripes[i].segments[j]);
+    for (PsStripe *stripe = table->stripes; stripe < table->stripes + N_STRIPES; stripe++) {
+        if (stripe->segment_mask)
+            free_segments(stripe->segments, &table->arena);
+        segment_clear(&stripe->only, &table->arena);
+        stripe->segments = &stripe->only;
+        stripe->segment_mask = 0;
+    }
     slabs_clear(&table->slabs);
     arena_clear(&table->arena);
     admission_clear(&table->admission);
@@ -52,18 +66,61 @@ void table_free(PsTable *table)
 PsPartStats table_stats(const PsTable *table)
 {
     uint64_t n_rows = table->n_rows;
-    return (PsPartStats){n_rows, n_rows * (table->format.sizes[0] + table->format.state_size),
-                         table->n_unadmitted, table->n_expired, table->n_evicted};
+    return (PsPartStats){
+        .rows = n_rows,
+        .bytes = n_rows * (table->format.sizes[0] + table->format.state_size),
+        .unadmitted = table->n_unadmitted,
+        .expired = table->n_expired,
+        .evicted = table->n_evicted,
+    };
+}
+
+/* ---- The index grows ---- */
+
+static PsStatus reserve(PsTable *table, PsProbe probe, uint32_t n_more, PsError *error)
+{
+    unsigned stripe = probe.segment / N_SEGMENTS;
+    bool has_split = table->stripes[stripe].segment_mask;
+    return segment_reserve(segment_of(table, probe), n_more, has_split ? probe.segment : 2 * stripe,
+                           has_split, &table->arena, error);
+}
+
+/* Deals the cells of the stripe's only segment out to N_SEGMENTS new ones. After a failure the stripe is as
+ * it was. */
+static PsStatus split(PsTable *table, PsStripe *stripe, PsError *error)
+{
+    PsSegment *segments = g_new0(PsSegment, N_SEGMENTS);
+    for (const PsCell *cell = stripe->only.cells; cell < stripe->only.cells + stripe->only.n_cells; cell++) {
+        if (!cell->row)
+            continue;
+        PsProbe probe = probe_of(table, table_row(table, cell->row)->id, 0);
+        PsSegment *segment = &segments[probe.segment % N_SEGMENTS];
+        uint32_t n_more = segment->n_cells ? 1 : MAX(stripe->only.n_used / N_SEGMENTS, 1);
+        if (segment_reserve(segment, n_more, probe.segment, true, &table->arena, error) != PS_OK) {
+            free_segments(segments, &table->arena);
+            return error->status;
+        }
+        segment_insert(segment, *cell);
+    }
+    segment_clear(&stripe->only, &table->arena);
+    charge_force(&table->charge, allocation_size(N_SEGMENTS * sizeof *segments));
+    stripe->segments = segments;
+    stripe->segment_mask = N_SEGMENTS - 1;
+    return PS_OK;
 }
 
 PsStatus table_expect(PsTable *table, uint64_t n_rows, PsError *error)
 {
     n_rows = MIN(n_rows, table->slabs.max_rows);
     TRY(budget_check(table->charge.budget, n_rows * table->slabs.row_size, error));
-    for (uint16_t i = 0; i < N_STRIPES * N_SEGMENTS; i++)
-        TRY(segment_reserve(segment_of(table, (PsProbe){.segment = i}),
-                            (uint32_t)(n_rows / N_STRIPES / N_SEGMENTS), i, &table->arena, &table->charge,
-                            error));
+    uint32_t share = (uint32_t)(n_rows / N_STRIPES), n_segments = share > MAX_UNSPLIT ? N_SEGMENTS : 1;
+    for (unsigned stripe = 0; stripe < N_STRIPES; stripe++) {
+        if (n_segments > 1)
+            TRY(split(table, &table->stripes[stripe], error));
+        for (unsigned i = 0; i < n_segments; i++)
+            TRY(reserve(table, (PsProbe){.segment = (uint16_t)(stripe * N_SEGMENTS + i)}, share / n_segments,
+                        error));
+    }
     return PS_OK;
 }
 
@@ -96,13 +153,15 @@ uint32_t table_find(PsTable *table, PsProbe probe, int64_t id)
 PsStatus table_add(PsTable *table, PsProbe probe, int64_t id, uint32_t *numberp, PsError *error)
 {
     PsStripe *stripe = &table->stripes[probe.segment / N_SEGMENTS];
-    TRY(segment_reserve(segment_of(table, probe), 1, probe.segment, &table->arena, &table->charge, error));
+    if (G_UNLIKELY(stripe->only.n_used == MAX_UNSPLIT))
+        TRY(split(table, stripe, error));
+    TRY(reserve(table, probe, 1, error));
     if (stripe->vacant) {
         *numberp = stripe->vacant;
         stripe->vacant = table_row(table, *numberp)->n_updates;
         stripe->n_vacant--;
     } else {
-        TRY(slabs_add(&table->slabs, probe.segment / N_SEGMENTS, &stripe->n_taken, numberp, error));
+        TRY(slabs_add(&table->slabs, probe.segment / N_SEGMENTS, &stripe->next, numberp, error));
         stripe->n_more_places++;
     }
     stripe->n_more_rows++;
@@ -114,8 +173,8 @@ PsStatus table_add(PsTable *table, PsProbe probe, int64_t id, uint32_t *numberp,
 void table_remove(PsTable *table, uint32_t number, PsMoment now)
 {
     PsRow *row = table_row(table, number);
-    PsStripe *stripe = stripe_of_row(table, number);
     PsProbe probe = probe_of(table, row->id, 0);
+    PsStripe *stripe = &table->stripes[probe.segment / N_SEGMENTS];
     table_touch(table, number, row, now);
     removals_add(&table->removals, row->id, now.epoch, table->n_rows);
     segment_remove(segment_of(table, probe), (PsCell){probe.tag, number});
@@ -131,7 +190,14 @@ void table_remove(PsTable *table, uint32_t number, PsMoment now)
 static PsUnit unit_of(const PsTable *table, uint32_t number)
 {
     const PsRow *row = table_row(table, number);
-    return (PsUnit){number, row->id, row->n_updates, row->planes, table->format.offsets, table->format.width};
+    return (PsUnit){
+        .number = number,
+        .key = row->id,
+        .n_updates = row->n_updates,
+        .planes = row->planes,
+        .offsets = table->format.offsets,
+        .n_elements = table->format.width,
+    };
 }
 
 void table_keep(PsTable *table, uint32_t number)
@@ -145,11 +211,12 @@ static bool is_full(const PsBatch *batch)
     return batch && batch->n_keys == batch->capacity;
 }
 
-/* From `*cursor` to the end of its run, or until the batch is full. */
+/* Walks from `*cursor` to the end of its run, or until the batch is full. */
 static void walk_run(PsTable *table, _Atomic uint32_t *cursor, PsBatch *batch)
 {
     uint32_t number = *cursor, end = slabs_run_end(&table->slabs, number);
-    LOCK(&stripe_of_row(table, number)->lock);
+    PsStripe *stripe = stripe_of_row(table, number);
+    LOCK(&stripe->lock);
     for (; number < end && !is_full(batch); number++) {
         uint32_t epoch = table_row(table, number)->epoch;
         PsUnit unit = unit_of(table, number);
@@ -163,7 +230,8 @@ bool table_walk(PsTable *table, PsBatch *batch)
 {
     PsTracker *tracker = table->tracker;
     _Atomic uint32_t *cursor = batch ? &tracker->taken : &tracker->counted;
-    /* A writer may still be at work in the epoch that has ended. Later rows are not wanted. */
+    /* Waits for writers that are still at work in the epoch that has ended. The snapshot wants no row that is
+     * added after that. */
     for (size_t i = 0; !batch && !*cursor && i < N_STRIPES; i++) {
         LOCK(&table->stripes[i].lock);
     }
@@ -182,7 +250,8 @@ uint32_t table_scan(PsTable *table, uint32_t position, PsBatch *batch)
 {
     uint32_t number = position, end = table->slabs.end;
     while (number < end && number - position < MAX_SCANNED && !is_full(batch)) {
-        LOCK(&stripe_of_row(table, number)->lock);
+        PsStripe *stripe = stripe_of_row(table, number);
+        LOCK(&stripe->lock);
         PsMoment now = table_now(table);
         for (uint32_t stop = slabs_run_end(&table->slabs, number); number < stop && !is_full(batch);
              number++) {

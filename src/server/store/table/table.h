@@ -25,14 +25,15 @@ PsPartStats table_stats(const PsTable *table);
 /* Makes the index of a new table large enough at once, before any other thread has it. */
 PsStatus table_expect(PsTable *table, uint64_t n_rows, PsError *error);
 
-/* Unless it is NULL, `found` gets 1 for each id that has a row, and else 0. With `zeros`, those read as 0. */
+/* Unless it is NULL, `found` gets 1 for each id that has a row, and else 0. With `zeros`, ids without a row
+ * read as 0. */
 void table_read(PsTable *table, const int64_t *ids, size_t n_ids, float *rows, uint8_t *found, bool zeros);
 
 /* Fails if the rows that these ids lack would not fit the budget, less a reserve with which a full server
  * still takes clients and their gradients. The writes below do not ask again, so that a batch or a step is
  * never cut in half; they fail only if the system has no memory. */
 PsStatus table_check_room(PsTable *table, const int64_t *ids, size_t n_ids, PsError *error);
-/* Likewise, but it may use the reserve, so that the checkpoint of a full server loads. */
+/* Like table_check_room(), but it may use the reserve, so that the checkpoint of a full server loads. */
 PsStatus table_check_load(PsTable *table, const int64_t *ids, size_t n_ids, PsError *error);
 /* Overwrites what the batch gives, or removes its keys. Its values are float32, or as they are stored. It
  * neither asks for admission nor evicts. Without update counts it is an assignment, which uses the rows. */
@@ -40,10 +41,10 @@ PsStatus table_write(PsTable *table, const PsBatch *batch, PsError *error);
 PsStatus table_update(PsTable *table, const int64_t *ids, size_t n_ids, const float *gradients,
                       PsUpdater *updater, PsError *error);
 
-/* Evicts down to the row limit, but at most so many rows. In a large table it may leave some for later calls.
+/* Evicts down to the row limit, but at most `limit` rows. In a large table it may leave some for later calls.
  */
 void table_evict(PsTable *table, uint64_t limit);
-/* Call it now and then. Frees expired rows and evicts, with about so much effort, counted in rows looked at.
+/* Call it now and then. Frees expired rows and evicts, and looks at about `effort` rows for that.
  * It never waits for a snapshot's copies to be saved. */
 void table_sweep(PsTable *table, size_t effort);
 

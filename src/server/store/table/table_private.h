@@ -1,5 +1,22 @@
-/* The inside of a table, for the files that implement table.h. An id's hash picks a stripe, which is the unit
- * of locking, and a segment of that stripe, which is the unit of growth. */
+/* The inside of a table, for the files that implement table.h.
+ *
+ * An id's hash picks a *stripe*, which is the unit of locking. A stripe's index maps ids to row numbers, and
+ * the rows lie in the table's slabs. The index starts as one *segment*, so that a small table is small. When
+ * the stripe has many rows it splits into 32 segments, each of which grows by itself, so that no call waits
+ * long for growth.
+ *
+ * The locks, in the order in which they are taken:
+ *
+ * 1. The sweeper's lock covers PsSweeper and `has_caught_up`, so one thread at a time expires and evicts.
+ * 2. A stripe's lock covers the stripe's index, its vacant places, its share of the admission counts, and
+ *    every row in its runs, with the snapshot's cursors as they pass those rows. A thread that holds several
+ *    has taken them by rising number.
+ * 3. The slabs, the arena, the removals and the store's queue of copies each have a lock of their own, and a
+ *    thread holds at most one of these four.
+ *
+ * Rows never move, so a row's address needs no lock. The table's counters are atomic, and lag behind a stripe
+ * until stripe_unlock(). The store's epoch is read under a stripe's lock: a snapshot that has ended an epoch
+ * and then taken each stripe's lock once therefore knows that all writes of that epoch are done. */
 #pragma once
 
 #include "server/store/table/admission.h"
@@ -7,28 +24,30 @@
 #include "server/store/table/slabs.h"
 #include "server/store/table/table.h"
 
-#define N_SEGMENTS 32 /* in a stripe */
+#define N_SEGMENTS 32 /* in a stripe that has split */
 
 typedef struct {
     _Alignas(64) pthread_mutex_t lock;
-    uint32_t n_taken; /* from the slabs */
-    uint32_t vacant;  /* the first of the places that rows have left, or 0 */
+    uint32_t segment_mask; /* 0 until the stripe splits */
+    uint32_t next;         /* the stripe's place in its run of the slabs */
+    PsSegment *segments;   /* points to `only` until the stripe splits */
+    uint32_t vacant;       /* the first of the places that removed rows have left, or 0 */
     uint32_t n_vacant;
-    /* What the table has yet to count. It does so at unlocking, since threads would fight over its counters.
-     */
+    /* Added to the table's counters when the stripe is unlocked, since threads would fight over those. */
     int32_t n_more_rows, n_more_places;
-    PsSegment segments[N_SEGMENTS];
+    PsSegment only;
 } PsStripe;
 
-/* It goes round and round the rows, and removes those that have expired or are to be evicted. */
+/* The sweeper goes round and round the rows, and removes those that have expired or are to be evicted. */
 typedef struct {
     pthread_mutex_t lock;
-    uint32_t cursor;
-    int64_t pass_step, last_step; /* when the last pass for expired rows began, and when it last looked */
-    uint64_t pass_left;           /* rows */
-    uint32_t stale_tick;          /* rows that were last used then, or before, may be evicted */
-    uint64_t n_evictable;         /* before that is worked out again */
-    uint64_t n_in_vain;           /* rows looked at since then, or since the last was evicted */
+    uint32_t cursor;      /* the next row to look at */
+    int64_t pass_step;    /* the job's step when the last pass for expired rows began */
+    int64_t last_step;    /* the job's step at the last table_sweep() */
+    uint64_t pass_left;   /* rows that the pass has yet to look at */
+    uint32_t stale_tick;  /* rows last used at this tick, or before, may be evicted */
+    uint64_t n_evictable; /* rows to evict before `stale_tick` is sampled again */
+    uint64_t n_in_vain;   /* rows looked at since the last sampling or eviction */
 } PsSweeper;
 
 struct PsTable {
@@ -40,8 +59,8 @@ struct PsTable {
     PsCharge charge;
     _Atomic uint64_t n_rows, n_places, n_unadmitted, n_expired, n_evicted;
     _Atomic uint32_t tick; /* counts the writes, which tells how recently a row was used */
-    bool has_caught_up;    /* with the ticks of a checkpoint; the sweeper's lock guards it */
-    atomic_uint n_calls;   /* under way */
+    bool has_caught_up;    /* `tick` has been set from a checkpoint; the sweeper's lock guards this */
+    atomic_uint n_calls;   /* calls on ids that are under way */
     PsSlabs slabs;
     PsArena arena;
     PsAdmission admission;
@@ -54,10 +73,10 @@ struct PsTable {
 typedef struct {
     uint32_t tag;
     uint16_t position; /* of the id in its batch */
-    uint16_t segment;  /* counted across the stripes */
+    uint16_t segment;  /* counted across the stripes, as if all had split */
 } PsProbe;
 
-/* The time, as read under a stripe's lock. */
+/* The store's epoch and the job's step, as read under a stripe's lock. */
 typedef struct {
     uint32_t epoch, step;
 } PsMoment;
@@ -80,7 +99,8 @@ static inline PsProbe probe_of(const PsTable *table, int64_t id, size_t position
 
 static inline PsSegment *segment_of(PsTable *table, PsProbe probe)
 {
-    return &table->stripes[probe.segment / N_SEGMENTS].segments[probe.segment % N_SEGMENTS];
+    const PsStripe *stripe = &table->stripes[probe.segment / N_SEGMENTS];
+    return &stripe->segments[probe.segment & stripe->segment_mask];
 }
 
 static inline PsRow *table_row(const PsTable *table, uint32_t number)
@@ -108,9 +128,10 @@ uint32_t table_find(PsTable *table, PsProbe probe, int64_t id);
 /* The new row has its id, and anything in its planes. */
 PsStatus table_add(PsTable *table, PsProbe probe, int64_t id, uint32_t *numberp, PsError *error);
 void table_remove(PsTable *table, uint32_t number, PsMoment now);
+/* Hands a copy of the row to the running snapshot. */
 void table_keep(PsTable *table, uint32_t number);
 
-/* Before a row is written. */
+/* Call it before a row is written: leaves a copy if a snapshot still needs the row. */
 static inline void table_touch(PsTable *table, uint32_t number, PsRow *row, PsMoment now)
 {
     if (G_UNLIKELY(tracker_needs(table->tracker, row->epoch, now.epoch)))
@@ -120,5 +141,5 @@ static inline void table_touch(PsTable *table, uint32_t number, PsRow *row, PsMo
 
 /* ---- With no lock held ---- */
 
-/* After a call has added so many rows: frees enough for memory to stay flat. */
+/* After a call has added `n_added` rows, frees enough expired and evicted rows for memory to stay flat. */
 void table_make_up_for(PsTable *table, size_t n_added);

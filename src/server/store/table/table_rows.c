@@ -29,7 +29,13 @@ ALWAYS_INLINE PsStatus read_row(PsTable *table, void *call, PsSpot *spot, PsErro
 void table_read(PsTable *table, const int64_t *ids, size_t n_ids, float *rows, uint8_t *found, bool zeros)
 {
     size_t size = table->format.step_at ? table->format.size : sizeof(PsRow) + table->format.sizes[0];
-    visit_all(table, (PsVisit){read_row, &(PsReading){rows, found, zeros}, ids, n_ids, size}, NULL);
+    visit_all(table,
+              (PsVisit){.visit = read_row,
+                        .call = &(PsReading){rows, found, zeros},
+                        .ids = ids,
+                        .n_ids = n_ids,
+                        .size = size},
+              NULL);
 }
 
 typedef struct {
@@ -57,8 +63,11 @@ static PsStatus check_room(PsTable *table, const int64_t *ids, size_t n_ids, siz
     if (budget_check(table->charge.budget, n_ids * cost + spare, error) == PS_OK)
         return PS_OK;
     PsDemand demand = {0};
-    visit_all(table, (PsVisit){count_absent, &demand, ids, n_ids, sizeof(PsRow)}, NULL);
-    /* Beyond the limit, rows make room themselves. */
+    visit_all(
+        table,
+        (PsVisit){.visit = count_absent, .call = &demand, .ids = ids, .n_ids = n_ids, .size = sizeof(PsRow)},
+        NULL);
+    /* A new row beyond the row limit takes the place of an evicted row. */
     uint64_t n_places = table->n_places, n_left = table->max_rows - MIN(n_places, table->max_rows);
     size_t size = MIN(demand.n_places, n_left) * cost;
     if (!size || budget_check(table->charge.budget, size + spare, error) == PS_OK)
@@ -166,13 +175,25 @@ PsStatus table_write(PsTable *table, const PsBatch *batch, PsError *error)
 {
     const PsRowFormat *format = &table->format;
     if (batch->removes)
-        return visit_all(table, (PsVisit){remove_row, NULL, batch->keys, batch->n_keys, sizeof(PsRow), true},
+        return visit_all(table,
+                         (PsVisit){.visit = remove_row,
+                                   .ids = batch->keys,
+                                   .n_ids = batch->n_keys,
+                                   .size = sizeof(PsRow),
+                                   .writes = true},
                          error);
     if (format->tick_at && batch->n_keys && batch->planes[format->n_planes - 1])
         catch_up(table, (const uint32_t *)batch->planes[format->n_planes - 1], batch->n_keys);
     g_autofree float *scratch = g_new(float, batch->planes[0] ? 0 : row_scratch_count(format));
-    PsWriting writing = {batch, .scratch = scratch, .tick = batch->updates ? table->tick : next_tick(table)};
-    return visit_all(table, (PsVisit){write_row, &writing, batch->keys, batch->n_keys, format->size, true},
+    PsWriting writing = {
+        .batch = batch, .scratch = scratch, .tick = batch->updates ? table->tick : next_tick(table)};
+    return visit_all(table,
+                     (PsVisit){.visit = write_row,
+                               .call = &writing,
+                               .ids = batch->keys,
+                               .n_ids = batch->n_keys,
+                               .size = format->size,
+                               .writes = true},
                      error);
 }
 

@@ -1,11 +1,18 @@
 /* Expiry and eviction. There is no list of rows by age, which would cost memory and a lock on every update.
  * The sweeper goes through the rows in turn instead, and evicts those that a sample puts among the oldest
- * eighth. */
+ * eighth.
+ *
+ * The sweeper's lock is held for a whole sweep, and covers the cursor and the sample. Under it, one stripe at
+ * a time is locked, for one run of rows, so calls on ids go on meanwhile. A row is judged and removed under
+ * that one lock, so a row that was used just before is not removed.
+ *
+ * Expiry only frees memory, since an expired row reads as absent anyway. A thread that finds the sweeper busy
+ * therefore skips it. Eviction keeps the row limit, so a call that has added rows waits for the sweeper. */
 #include "server/store/table/table_private.h"
 
 #define N_SAMPLES 512
-#define REMOVAL_EFFORT 8                 /* removing a row costs as much as looking at so many */
-#define MIN_PATIENCE ((uint64_t)1 << 18) /* rows in a row that an eviction looks at in vain */
+#define REMOVAL_EFFORT 8                 /* removing a row costs as much as looking at this many */
+#define MIN_PATIENCE ((uint64_t)1 << 18) /* consecutive rows that an eviction may look at in vain */
 
 typedef struct {
     size_t n_seen, n_expired, n_evicted;
@@ -20,7 +27,7 @@ static bool may_sweep(PsTable *table, bool waits)
     return waits || !journal_is_overdrawn(table->tracker->store);
 }
 
-/* Sweeps the run at the cursor, and evicts at most so many rows. */
+/* Sweeps the run at the cursor, and evicts at most `n_wanted` rows. */
 static PsSweep sweep_run(PsTable *table, uint64_t n_wanted)
 {
     PsSweeper *sweeper = &table->sweeper;
@@ -42,8 +49,10 @@ static PsSweep sweep_run(PsTable *table, uint64_t n_wanted)
         sweep.n_evicted += evicted;
     }
     stripe_unlock(table, stripe);
-    table->n_expired += sweep.n_expired;
-    table->n_evicted += sweep.n_evicted;
+    if (sweep.n_expired)
+        table->n_expired += sweep.n_expired;
+    if (sweep.n_evicted)
+        table->n_evicted += sweep.n_evicted;
     sweeper->pass_left -= MIN(sweeper->pass_left, sweep.n_seen);
     return sweep;
 }
@@ -53,7 +62,8 @@ static int oldest_first(const void *a, const void *b)
     return (*(const int32_t *)a < *(const int32_t *)b) - (*(const int32_t *)a > *(const int32_t *)b);
 }
 
-/* Samples the rows, all of them if they are few. */
+/* Finds the tick below which the oldest eighth of the rows lie, from a sample, or from all rows if they are
+ * few. */
 static void find_stale_tick(PsTable *table)
 {
     int32_t ages[2 * N_SAMPLES];
@@ -62,7 +72,8 @@ static void find_stale_tick(PsTable *table)
     for (uint64_t first = 0; first < end && n_ages < G_N_ELEMENTS(ages); first += stride) {
         uint32_t number =
             (uint32_t)MIN(first + hash_mix(first + tick + table->sweeper.cursor) % stride, end - 1);
-        LOCK(&stripe_of_row(table, number)->lock);
+        PsStripe *stripe = stripe_of_row(table, number);
+        LOCK(&stripe->lock);
         const PsRow *row = table_row(table, number);
         if (row->epoch)
             ages[n_ages++] = (int32_t)(tick - *row_stamp(row, table->format.tick_at));
@@ -76,7 +87,8 @@ static void find_stale_tick(PsTable *table)
 static void evict(PsTable *table, uint64_t limit, bool waits)
 {
     PsSweeper *sweeper = &table->sweeper;
-    /* Only what is over now, so that a caller does not go on working for those who add rows meanwhile. */
+    /* Evicts only the rows that are over the limit now, so that a caller does not go on working for those who
+     * add rows meanwhile. */
     uint64_t n_rows = table->n_rows, n_over = MIN(n_rows - MIN(n_rows, table->max_rows), limit);
     /* A long stretch of rows in use is crossed by several calls, so that none of them stalls. */
     uint64_t patience = MAX(MIN_PATIENCE, 32 * limit);
@@ -100,7 +112,8 @@ void table_evict(PsTable *table, uint64_t limit)
     evict(table, limit, true);
 }
 
-/* A pass begins when an eighth of a row's life has gone by since the last, or with `settled` any step. */
+/* A pass begins when an eighth of a row's life has gone by since the last, or, if the steps have `settled`,
+ * when any step has. */
 static void expire(PsTable *table, size_t effort, bool settled, bool waits)
 {
     PsSweeper *sweeper = &table->sweeper;

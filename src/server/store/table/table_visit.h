@@ -1,9 +1,16 @@
 /* How a call goes through its ids, for table_rows.c. It is all inline, so that each kind of call gets a loop
  * of its own.
  *
- * A call that is alone in the table locks all stripes for a short stretch of ids. Otherwise it sorts its ids
- * by stripe, and takes whichever is free. Either way the cache misses overlap: an id's cell is fetched well
- * ahead, then the row that the cell points to, and only then is the work done. */
+ * The only locks taken here are the stripes'. A call that is alone in the table locks all the stripes that a
+ * short stretch of its ids needs, by rising number, and visits the ids in their own order. Beside another
+ * call or a snapshot, it sorts its ids by stripe and holds one stripe at a time, whichever is free. Either
+ * way is correct at any time, so `n_calls` is only a hint. Each row is read or written whole, but a call is
+ * not atomic: others may see some of its rows written and the rest not yet.
+ *
+ * The cache misses overlap: an id's cell is fetched well ahead, then the row that the cell points to, and
+ * only then is the work done. The visits in between may remove that row, so its id is checked again.
+ *
+ * The slow work on pages and on the heap is done between batches, with no lock held. */
 #pragma once
 
 #include "server/store/table/table_private.h"
@@ -30,7 +37,7 @@ typedef struct {
     void *call;
     const int64_t *ids;
     size_t n_ids;
-    size_t size; /* of the part of a row that it touches */
+    size_t size; /* of the part of each row that the call touches */
     bool writes;
 } PsVisit;
 
@@ -55,7 +62,7 @@ ALWAYS_INLINE uint32_t prefetch_row(PsTable *table, PsProbe probe, size_t size)
     return number;
 }
 
-/* The probes' stripes are locked. */
+/* The caller has locked the stripes of all the probes. */
 ALWAYS_INLINE PsStatus visit_probes(PsTable *table, const PsVisit *visit, size_t base, const PsProbe *probes,
                                     size_t n_probes, PsError *error)
 {
@@ -68,7 +75,11 @@ ALWAYS_INLINE PsStatus visit_probes(PsTable *table, const PsVisit *visit, size_t
         likely[i] = prefetch_row(table, probes[i], size);
     for (size_t i = 0; i < n_probes; i++) {
         size_t position = base + probes[i].position;
-        PsSpot spot = {position, visit->ids[position], probes[i], likely[i % AHEAD], NULL, now};
+        PsSpot spot = {.position = position,
+                       .id = visit->ids[position],
+                       .probe = probes[i],
+                       .number = likely[i % AHEAD],
+                       .now = now};
         if (i + FAR_AHEAD < n_probes)
             prefetch_cell(table, probes[i + FAR_AHEAD]);
         if (i + AHEAD < n_probes)
@@ -97,7 +108,7 @@ static inline void sort_by_stripe(const PsProbe *probes, size_t n_probes, PsProb
         sorted[ends[probes[i].segment / N_SEGMENTS + 1]++] = probes[i];
 }
 
-/* Locks one of the stripes that have a bit in `wanted`, if it can one that is free, and returns its number.
+/* Locks one of the stripes that have a bit in `wanted`, a free one if there is any, and returns its number.
  */
 static inline unsigned lock_any(PsTable *table, uint32_t wanted)
 {
@@ -145,8 +156,10 @@ ALWAYS_INLINE PsStatus visit_all(PsTable *table, PsVisit visit, PsError *error)
         bool alone = table->n_calls == 1 && !table->tracker->epoch; /* a snapshot needs its turns too */
         count = MIN(visit.n_ids - base, alone ? STRETCH : BATCH);
         status = visit_batch(table, &visit, base, count, alone, error);
-        if (visit.writes)
-            slabs_populate(&table->slabs);
+        if (visit.writes) {
+            slabs_prepare_pages(&table->slabs);
+            arena_trim_heap();
+        }
     }
     table->n_calls--;
     return status;
