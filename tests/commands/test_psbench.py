@@ -76,6 +76,16 @@ def test_each_workload_on_tables_gives_its_figures(only, names):
     assert all(figures[name] > 0 for name in names)
 
 
+def test_memory_is_measured_with_many_tables_and_through_checkpoints_that_leave_no_files(tmp_path):
+    figures = figures_of("memory", "--only", "small-tables,variables", "--shrink", 100, TMPDIR=tmp_path)
+    assert figures["small-tables charged"] > 2000 * 2 * 16 * 4 / 2**20  # a row each, and its state
+    for workload in ["small-tables", "variables", "restarted"]:
+        assert min(figures[f"{workload} {name}"] for name in ["charged", "resident", "peak"]) > 0
+    for kind in ["all changed", "nothing changed"]:
+        assert figures[f"{kind} costliest increment"] >= figures[f"{kind} eighth checkpoint"] > 0
+    assert not any(tmp_path.iterdir())
+
+
 def test_the_crowd_is_measured_at_the_chosen_sizes_and_against_16_trainers():
     figures = figures_of("crowd", "--only", "16,64", "--shrink", 50)
     assert figures.keys() == {"16 trainers", "64 trainers", "64 against 16"}
@@ -154,6 +164,7 @@ def test_every_workload_gets_a_time_on_the_floor_and_each_transport(tmp_path):
         (["workers", "--only", "async", "--shrink", 3], ["async with 1 trainer", "async speedup of 2"]),
         (["recommender"], ["zipf", "criteo"]),
         (["tables", "--only", "sharing"], ["one trainer", "two trainers"]),
+        (["memory", "--only", "medium-tables", "--shrink", 10], ["medium-tables charged"]),
         (["idle"], ["small call memory", "large transfer memory"]),
     ],
 )

@@ -55,6 +55,11 @@ CHANGES = {
     "wide tensor": (lambda manifest, table: table["tensors"][2].update(columns=2), "does not suit it"),
     "more keys": (lambda manifest, table: table.update(keys=3), "does not match its manifest"),
     "other optimizer": (lambda manifest, table: table.update(tuned="adam"), "does not match its optimizer"),
+    "long name": (lambda manifest, table: table.update(name="t" * 5000), '"name" is missing or wrong'),
+    "long shape": (lambda manifest, table: table.update(shape=[1] * 100), '"shape" is missing or wrong'),
+    "vast count": (lambda manifest, table: table.update(keys=2**64), '"keys" is missing or wrong'),
+    "vast table": (lambda manifest, table: table.update(keys=2**63 - 1), "does not match its manifest"),
+    "many tensors": (lambda manifest, table: table.update(tensors=table["tensors"] * 50), "has 200 tensors"),
     "unknown optimizer": (lambda manifest, table: table.update(optimizer="lion"), "lion"),
 }
 
@@ -66,6 +71,24 @@ def test_a_manifest_that_contradicts_the_format_is_refused(data, kind):
     before = contents(shelf(data))
     assert words in refused_start(data)
     assert contents(shelf(data)) == before
+
+
+MALFORMED = {
+    "array": (b"[]", "it is not a JSON object"),
+    "two objects": (b"{}{}", "it is not JSON"),
+    "not UTF-8": (b'{"job": "\xff"}', "it is not JSON"),
+    "deep": (b'{"x":' + b"[" * 100_000, "it is not JSON: it is nested too deeply"),
+    "endless string": (b'{"x":"' + b"a" * 2**21, "it has a value or a gap of more than 1048576 bytes"),
+    "no checksum": (b'{"format": 1}', "it does not match its checksum"),
+}
+
+
+@pytest.mark.parametrize("kind", MALFORMED)
+def test_a_malformed_manifest_is_named_with_its_fault(data, kind):
+    text, words = MALFORMED[kind]
+    path = entry(data, 1) / "manifest.json"
+    path.write_bytes(text)
+    assert f"{path}: {words}" in refused_start(data)
 
 
 def test_a_vast_manifest_is_not_read(data):

@@ -1,5 +1,6 @@
 #include "psbench/bench.h"
 
+#include <ftw.h>
 #include <time.h>
 
 #include "common/wire/placement.h"
@@ -108,6 +109,25 @@ void bench_draw_ids(uint64_t *state, int64_t *ids, size_t n_ids, uint64_t n_rows
         uint64_t stretch = (random >> 32) * (n_rows / SPARSE_ROWS) >> 32;
         ids[i] = (int64_t)(stretch * SPARSE_ROWS + random % SPARSE_ROWS);
     }
+}
+
+char *bench_make_directory(void)
+{
+    g_autoptr(GError) failure = NULL;
+    char *path = g_dir_make_tmp("psbench-XXXXXX", &failure);
+    if (!path)
+        bench_fail("cannot make a directory: %s", failure->message);
+    return path;
+}
+
+static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *walk)
+{
+    return remove(path);
+}
+
+void bench_remove_directory(const char *path)
+{
+    nftw(path, remove_entry, 16, FTW_DEPTH | FTW_PHYS);
 }
 
 void bench_start_psd(PsDaemon *daemon, const char *const *flags)

@@ -74,6 +74,10 @@ float *bench_floats(size_t count, float value);
 /* The next ids of a fixed random sequence below `n_rows`, which is a multiple of SPARSE_ROWS. */
 void bench_draw_ids(uint64_t *state, int64_t *ids, size_t n_ids, uint64_t n_rows);
 
+/* A new directory under $TMPDIR. Free its path with g_free(). */
+char *bench_make_directory(void);
+void bench_remove_directory(const char *path);
+
 /* One shard on a free port. `flags` end with NULL, and may be NULL. */
 void bench_start_psd(PsDaemon *daemon, const char *const *flags);
 /* A line of /proc/PID/status, such as "VmHWM:". */
@@ -101,4 +105,5 @@ void suite_stragglers(void);
 void suite_checkpoints(void);
 void suite_recommender(void);
 void suite_tables(void);
+void suite_memory(void);
 void suite_peers(void);

@@ -2,7 +2,6 @@
  * the median of five interleaved rounds. The files go under $TMPDIR. */
 #include <errno.h>
 #include <fcntl.h>
-#include <ftw.h>
 #include <signal.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -155,15 +154,9 @@ static double time_plain_read(int file, size_t size)
     return took;
 }
 
-static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *walk)
-{
-    return remove(path);
-}
-
 static void run_round(bool rows, double figures[N_FIGURES][N_ROUNDS], size_t turn)
 {
-    g_autofree char *directory = g_dir_make_tmp("psbench-XXXXXX", NULL);
-    check_system(directory, "make a directory");
+    g_autofree char *directory = bench_make_directory();
     g_autofree float *gradient = bench_floats(DENSE_ELEMENTS, 1);
     PsRound round = {rows, directory, .gradient = gradient};
     start(&round, "1");
@@ -195,7 +188,7 @@ static void run_round(bool rows, double figures[N_FIGURES][N_ROUNDS], size_t tur
             "round %zu, %s: write %.2f s, save %.2f s, read %.2f s, load %.2f s, longest call %.1f ms\n",
             turn + 1, rows ? "table" : "dense", figures[WRITE][turn], figures[SAVE][turn],
             figures[READ][turn], figures[LOAD][turn], figures[STALL][turn]);
-    nftw(directory, remove_entry, 16, FTW_DEPTH | FTW_PHYS);
+    bench_remove_directory(directory);
 }
 
 void suite_checkpoints(void)

@@ -25,6 +25,7 @@ static const PsSuite suites[] = {
     {"checkpoints", suite_checkpoints},
     {"recommender", suite_recommender, "zipf,criteo", true},
     {"tables", suite_tables, "sharing,overhead,bfloat16,growth,patterns,stream", true},
+    {"memory", suite_memory, "small-tables,medium-tables,large-tables,variables", true},
     {"peers", suite_peers, "call,hand-over"},
 };
 static const PsSuite floor_suite = {"floor", suite_floor, FOUR_WORKLOADS};
@@ -36,7 +37,7 @@ static const GOptionEntry flags[] = {
      "NAME"},
     {"only", 0, 0, G_OPTION_ARG_STRING, &only, "Run these of the suite's workloads", "NAME,..."},
     {"shrink", 0, 0, G_OPTION_ARG_INT, &bench_flags.shrink,
-     "Divide the sizes of crowd, workers, recommender and tables by this, for a quick look", "N"},
+     "Divide the sizes of crowd, workers, recommender, tables and memory by this, for a quick look", "N"},
     {"servers", 0, 0, G_OPTION_ARG_STRING, &bench_flags.servers,
      "Run the workloads on these shards, in a job that is removed afterwards", "A,B,..."},
     {"trainers", 0, 0, G_OPTION_ARG_INT, &bench_flags.n_trainers,
@@ -82,7 +83,7 @@ static void check_flags(const PsSuite *suite)
     if (bench_flags.shrink < 1)
         fail_usage("--shrink takes 1 or more");
     if (bench_flags.shrink > 1 && !suite->shrinks)
-        fail_usage("--shrink goes with the suites crowd, workers, recommender and tables");
+        fail_usage("--shrink goes with the suites crowd, workers, recommender, tables and memory");
     if (bench_flags.n_trainers < 1 || bench_flags.n_trainers > MAX_TRAINERS)
         fail_usage("--trainers takes 1 to " G_STRINGIFY(MAX_TRAINERS));
     if (bench_flags.servers && !*bench_flags.servers)

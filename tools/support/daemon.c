@@ -14,12 +14,17 @@ void child_prepare(void *unused)
     prctl(PR_SET_PDEATHSIG, SIGKILL);
 }
 
-static char *find_psd(void)
+char *find_program(const char *name)
 {
     g_autofree char *self = g_file_read_link("/proc/self/exe", NULL);
     g_autofree char *directory = g_path_get_dirname(self ?: ".");
-    g_autofree char *beside = g_build_filename(directory, "psd", NULL);
-    return g_strdup(g_getenv("PSD") ?: g_file_test(beside, G_FILE_TEST_IS_EXECUTABLE) ? beside : "psd");
+    g_autofree char *beside = g_build_filename(directory, name, NULL);
+    return g_strdup(g_file_test(beside, G_FILE_TEST_IS_EXECUTABLE) ? beside : name);
+}
+
+static char *find_psd(void)
+{
+    return g_strdup(g_getenv("PSD")) ?: find_program("psd");
 }
 
 bool daemon_has_flag(const char *flag)

@@ -21,5 +21,8 @@ bool daemon_has_flag(const char *flag);
 /* Sends the signal, unless that is 0, and waits. Returns the wait status; 0 if it was not running. */
 int daemon_stop(PsDaemon *daemon, int signal);
 
+/* The path of the program with this name that lies beside ours, or else just the name, for the PATH. */
+char *find_program(const char *name);
+
 /* A GSpawnChildSetupFunc: the child takes signals again, and is killed when its parent dies. */
 void child_prepare(void *unused);
