@@ -1,6 +1,6 @@
 /* Reads a checkpoint whole. A *chain* is what checkpoint_dir_chain() gives: the checkpoint's own manifest,
- * and then those of its ancestors, each a *link*. A budget, here, is charged for the buffers, and may be
- * NULL. */
+ * and then those of its ancestors, each a *link*. Each `budget` below is charged for the buffers,
+ * and may be NULL. */
 #pragma once
 
 #include "server/checkpoint/format/data_reader.h"

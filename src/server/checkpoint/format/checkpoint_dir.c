@@ -251,7 +251,7 @@ PsStatus checkpoint_dir_prune(PsCheckpointDir *dir, unsigned n_kept, PsError *er
         if (entry->problem.status == PS_IO) /* the entry may be good, and build on any older one */
             return (*error = entry->problem).status;
         bool keep = entry->state != CHECKPOINT_PARTIAL;
-        if (keep && manifest) { /* what cannot be read is left for a person to look at */
+        if (keep && manifest) { /* an unreadable entry is left for a person to look at */
             bool committed = entry->state == CHECKPOINT_COMMITTED;
             bool head = !has_head && !entry->abandoned && entry->state != CHECKPOINT_SAVED;
             /* A saved entry may be committed on other shards, or be about to be. */

@@ -47,6 +47,7 @@ static PsStatus name_tensors(const PsDataWriter *writer, PsTextWriter *text, PsE
     bool first = true;
     for (size_t i = 0; i < writer->n_variables && text->size <= MAX_HEADER; i++) {
         const PsSavedVariable *variable = &writer->variables[i];
+        saved_prefetch(writer->variables, i, writer->n_variables);
         char name[MAX_NAME * MAX_ESCAPE_SIZE];
         size_t name_size = (size_t)(print_escaped(name, variable->definition->name) - name);
         for (size_t t = saved_first_tensor(variable); t < saved_end_tensor(variable); t++, first = false) {

@@ -8,7 +8,7 @@
 typedef struct PsDataWriter PsDataWriter;
 
 /* Begins the data file in the manifest's directory. The variables are sorted by name and have their counts.
- * They and the manifest must outlive the writer, which fills in their sizes and checksums. */
+ * The variables and the manifest must outlive the writer, which fills in their sizes and checksums. */
 PsStatus data_writer_open(PsManifest *manifest, PsSavedVariable *variables, size_t n_variables,
                           PsBudget *budget, PsDataWriter **writerp, PsError *error);
 void data_writer_free(PsDataWriter *writer);

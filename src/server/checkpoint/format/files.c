@@ -9,8 +9,9 @@
 
 #include "server/base/progress.h"
 
-/* Files pass through the page cache a stretch at a time and leave it again. Its pages are then used over and
- * over, where fresh ones would cost more than the disk does, and would take memory that the model needs. */
+/* Files pass through the page cache a stretch at a time, and are then dropped from it, so the same pages
+ * serve over and over. Fresh pages would cost more time than the disk, and take memory that the model needs.
+ */
 #define STRETCH (4 * MIB)
 #define MAX_UNWRITTEN (8 * STRETCH) /* bytes behind each place that is being written */
 #define AWAITED (256 * KIB)         /* bytes waited for at a time, so that a slow disk shows progress */
@@ -102,14 +103,14 @@ PsStatus file_read(const PsFile *file, uint64_t offset, void *bytes, size_t size
     return PS_OK;
 }
 
-/* An error that this wait reports is not reported again by fsync(). */
+/* The kernel reports a write error once, so an error that this wait gets would not reach fsync(). */
 static PsStatus await_written(const PsFile *file, off_t offset, off_t end, PsError *error)
 {
     unsigned flags = SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE | SYNC_FILE_RANGE_WAIT_AFTER;
     for (; offset < end; offset += AWAITED, progress_note())
         if (sync_file_range(file->fd, offset, AWAITED, flags) != 0)
             return errno == ENOSYS || errno == EINVAL || errno == EOPNOTSUPP
-                       ? PS_OK /* the system leaves it all to fsync() */
+                       ? PS_OK /* no sync_file_range() here; fsync() does all the writing */
                        : failure("write", file->path, error);
     return PS_OK;
 }
@@ -190,12 +191,13 @@ PsStatus files_make_directory(const char *path, PsError *error) // NOLINT(misc-n
         TRY(files_make_directory(parent, error));
     if (mkdir(path, 0777) != 0) {
         PsStatus status = failure("create the directory", path, error);
-        TRY(files_look(path, &kind, error)); /* it may be there after all, or another shard have made it */
+        /* The first look may have failed, or another shard may have made the directory since. */
+        TRY(files_look(path, &kind, error));
         return kind == FILE_DIRECTORY ? files_sync_parent(path, error) : status;
     }
     PsStatus status = files_sync_parent(path, error);
     if (status != PS_OK)
-        rmdir(path); /* or the next call would take it to be on the disk */
+        rmdir(path); /* or the next call would find the directory, and skip the fsync */
     return status;
 }
 

@@ -2,8 +2,9 @@
 
 #define MAX_DEPTH 32 /* the parser recurses without a limit */
 
-/* Whether the text is one object or array that is not too deep. The parser would also take several values,
- * and lose all but the last; and comments and single quotes, in which brackets could hide from this count. */
+/* Whether the text is one object or array that is not too deep. json-glib would also take several values,
+ * and lose all but the last. It would take comments and single quotes too, which could hide brackets from the
+ * count of the depth, so those are refused. */
 static bool is_shallow(const char *text, size_t size)
 {
     int depth = 0;

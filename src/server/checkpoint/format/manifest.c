@@ -5,33 +5,6 @@ static uint64_t capped_sum(uint64_t a, uint64_t b)
     return a + MIN(b, UINT64_MAX - a);
 }
 
-PsSavedTensor saved_tensor(const PsSavedVariable *variable, size_t tensor)
-{
-    PsSavedTensor saved = {
-        .name = "keys", .dtype = PS_INT64, .n_dims = 1, .shape = {(int64_t)variable->n_keys}};
-    if (tensor == TENSOR_REMOVED) {
-        saved.name = "removed";
-        saved.shape[0] = (int64_t)variable->n_removed;
-    } else if (tensor == TENSOR_UPDATES) {
-        saved.name = "updates";
-        saved.dtype = PS_INT32;
-    } else if (tensor >= TENSOR_VALUES) {
-        const PsPlane *plane = &variable->layout->planes[tensor - TENSOR_VALUES];
-        saved.name = plane->name;
-        saved.dtype = plane->dtype;
-        if (plane->columns)
-            saved.shape[saved.n_dims++] = plane->columns;
-        else
-            saved.shape[0] = (int64_t)variable->n_elements;
-    }
-    saved.size = dtypes[saved.dtype].size;
-    saved.region = N_REGIONS - 1 - (unsigned)__builtin_ctzll(saved.size);
-    for (size_t i = 0; i < saved.n_dims; i++)
-        if (__builtin_mul_overflow(saved.size, (uint64_t)saved.shape[i], &saved.size))
-            saved.size = UINT64_MAX;
-    return saved;
-}
-
 void regions_add(PsRegions *regions, const PsSavedVariable *variable)
 {
     if (!variable->n_keys && !variable->n_elements && !variable->n_removed)

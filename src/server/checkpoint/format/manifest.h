@@ -44,6 +44,19 @@ static inline size_t saved_end_tensor(const PsSavedVariable *variable)
     return TENSOR_VALUES + variable->layout->n_planes;
 }
 
+/* Call it at each `index` of a pass over all variables. Their definitions lie scattered over the heap, and
+ * the pass would otherwise wait for each. */
+static inline void saved_prefetch(const PsSavedVariable *variables, size_t index, size_t n_variables)
+{
+    const PsSavedVariable *later = &variables[MIN(index + 4, n_variables - 1)];
+    __builtin_prefetch(later->definition);
+    __builtin_prefetch(later->definition->name);
+    __builtin_prefetch(later->definition->init);
+    __builtin_prefetch(later->definition->optimizer);
+    __builtin_prefetch(later->layout);
+    __builtin_prefetch(&later->layout->planes[2]);
+}
+
 /* The data file has a *region* for the tensors of each element size: 8, 4, 2 and 1 bytes, in this order. So
  * all tensors are aligned. Within a region they follow the manifest's order. */
 #define N_REGIONS 4
@@ -62,7 +75,30 @@ typedef struct {
     uint64_t size; /* in bytes */
 } PsSavedTensor;
 
-PsSavedTensor saved_tensor(const PsSavedVariable *variable, size_t tensor);
+static inline PsSavedTensor saved_tensor(const PsSavedVariable *variable, size_t tensor)
+{
+    static const PsPlane before_values[] = {
+        [TENSOR_REMOVED] = {"removed", PS_INT64},
+        [TENSOR_KEYS] = {"keys", PS_INT64},
+        [TENSOR_UPDATES] = {"updates", PS_INT32},
+    };
+    const PsPlane *plane =
+        tensor < TENSOR_VALUES ? &before_values[tensor] : &variable->layout->planes[tensor - TENSOR_VALUES];
+    uint64_t length = tensor == TENSOR_REMOVED ? variable->n_removed : variable->n_keys, size = 0;
+    if (tensor >= TENSOR_VALUES && !plane->columns)
+        length = variable->n_elements;
+    if (__builtin_mul_overflow(length, plane_size(plane, 1), &size))
+        size = UINT64_MAX;
+    return (PsSavedTensor){
+        .name = plane->name,
+        .dtype = plane->dtype,
+        .region = N_REGIONS - 1 - (unsigned)__builtin_ctzll(dtypes[plane->dtype].size),
+        .n_dims = plane->columns ? 2 : 1,
+        .shape = {(int64_t)length, plane->columns},
+        .size = size,
+    };
+}
+
 /* Adds the sizes of the variable's tensors to their regions. */
 void regions_add(PsRegions *regions, const PsSavedVariable *variable);
 uint64_t regions_total(const PsRegions *sizes);
@@ -80,8 +116,8 @@ typedef struct {
     int64_t step;
     uint64_t n_skipped; /* steps that this shard's values lack */
     int64_t time;       /* seconds since 1970 */
-    GHashTable
-        *states; /* a trainer's rank to GBytes; of a manifest that was read, empty until chain_read() */
+    /* A trainer's rank to its state, as GBytes. In a manifest that was read, chain_read() fills it. */
+    GHashTable *states;
     uint64_t file_size, header_size, header_checksum; /* of the data file */
     PsRegions sizes;                                  /* of the data file's regions */
     uint64_t checksum;                                /* of the manifest's own file */

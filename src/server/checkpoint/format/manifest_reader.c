@@ -102,7 +102,11 @@ static const PsJsonField tensor_fields[] = {
     {JSON_FIELD(PsTensorRecord, columns, FIELD_COUNT), .optional = true},
 };
 
-static const PsJsonSchema tensor_schema = {tensor_fields, G_N_ELEMENTS(tensor_fields), begin_tensor};
+static const PsJsonSchema tensor_schema = {
+    .fields = tensor_fields,
+    .n_fields = G_N_ELEMENTS(tensor_fields),
+    .begin = begin_tensor,
+};
 
 static void *begin_variable(void *object)
 {
@@ -212,8 +216,12 @@ static const PsJsonField variable_fields[] = {
     {.key = "tensors", .kind = FIELD_OBJECTS, .items = &tensor_schema},
 };
 
-static const PsJsonSchema variable_schema = {variable_fields, G_N_ELEMENTS(variable_fields), begin_variable,
-                                             end_variable};
+static const PsJsonSchema variable_schema = {
+    .fields = variable_fields,
+    .n_fields = G_N_ELEMENTS(variable_fields),
+    .begin = begin_variable,
+    .end = end_variable,
+};
 
 /* ---- Trainers ---- */
 
@@ -243,8 +251,12 @@ static const PsJsonField trainer_fields[] = {
     {JSON_FIELD(PsTrainerRecord, state, FIELD_TEXT)},
 };
 
-static const PsJsonSchema trainer_schema = {trainer_fields, G_N_ELEMENTS(trainer_fields), begin_trainer,
-                                            end_trainer};
+static const PsJsonSchema trainer_schema = {
+    .fields = trainer_fields,
+    .n_fields = G_N_ELEMENTS(trainer_fields),
+    .begin = begin_trainer,
+    .end = end_trainer,
+};
 
 /* ---- The part as a whole ---- */
 
@@ -286,7 +298,12 @@ static const PsJsonField root_fields[] = {
     {.key = "variables", .kind = FIELD_OBJECTS, .items = &variable_schema},
 };
 
-static const PsJsonSchema root_schema = {root_fields, G_N_ELEMENTS(root_fields), begin_root, end_root};
+static const PsJsonSchema root_schema = {
+    .fields = root_fields,
+    .n_fields = G_N_ELEMENTS(root_fields),
+    .begin = begin_root,
+    .end = end_root,
+};
 
 static PsManifest *summarize(const PsManifestReader *reader, const char *directory)
 {
@@ -366,8 +383,8 @@ static PsStatus refill(PsManifestReader *reader, PsError *error)
     reader->n_read += size;
     reader->n_buffered = size;
     reader->n_parsed = 0;
-    if (reader->n_read ==
-        reader->size) /* a chain's readers are all open at once, and descriptors may be scarce */
+    /* A chain's readers are all open at once, and descriptors may be scarce. */
+    if (reader->n_read == reader->size)
         file_close(&reader->file);
     return PS_OK;
 }

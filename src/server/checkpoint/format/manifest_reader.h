@@ -10,7 +10,7 @@ PsStatus manifest_read(const char *directory, uint64_t id, PsManifest **manifest
 
 typedef struct PsManifestReader PsManifestReader;
 
-#define MANIFEST_READER_SIZE (128 * KIB) /* the memory that one takes, at most */
+#define MANIFEST_READER_SIZE (128 * KIB) /* the most memory that a reader takes */
 
 /* Goes through the variables of a manifest that manifest_read() gave, which must outlive the reader. Unless
  * `states` is NULL, the trainers' states have been added to it by the time that the reader reaches the end.

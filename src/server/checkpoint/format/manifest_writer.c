@@ -96,9 +96,11 @@ static PsStatus write_text(PsTextWriter *writer, const PsManifest *manifest, con
         TRY(text_writer_add(
             writer, print_state(print_raw(writer->end, separator), GPOINTER_TO_UINT(rank), state), error));
     TRY(text_writer_add(writer, print_raw(writer->end, "],\n\"variables\":["), error));
-    for (size_t i = 0; i < n_variables && writer->size <= MAX_MANIFEST; i++)
+    for (size_t i = 0; i < n_variables && writer->size <= MAX_MANIFEST; i++) {
+        saved_prefetch(variables, i, n_variables);
         TRY(text_writer_add(
             writer, print_variable(i ? print_raw(writer->end, ",") : writer->end, &variables[i]), error));
+    }
     return text_writer_add(writer, print_raw(writer->end, "]\n}\n"), error);
 }
 

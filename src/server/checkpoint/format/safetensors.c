@@ -19,7 +19,7 @@ GArray *tensors_new(void)
 
 void tensors_add(GArray *tensors, char *name, PsDtype dtype, const int64_t *shape, size_t n_dims)
 {
-    PsTensorEntry tensor = {name, dtype, n_dims, .size = dtypes[dtype].size};
+    PsTensorEntry tensor = {.name = name, .dtype = dtype, .n_dims = n_dims, .size = dtypes[dtype].size};
     for (size_t i = 0; i < n_dims; i++) {
         tensor.shape[i] = shape[i];
         if (__builtin_mul_overflow(tensor.size, (uint64_t)shape[i], &tensor.size))
@@ -127,8 +127,8 @@ static int compare_places(const void *a, const void *b)
     return (first->offset > second->offset) - (first->offset < second->offset);
 }
 
-/* The format has no checksum, so only this shows that bytes were put in, which shifts the values behind them.
- */
+/* The tensors must fill the file exactly. The format has no checksum, so nothing else reveals inserted bytes,
+ * which would shift the values behind them. */
 static PsStatus check_places(GArray *tensors, uint64_t room, PsError *error)
 {
     g_array_sort(tensors, compare_places);
