@@ -136,16 +136,14 @@ TEST(a_table_that_expects_its_rows_keeps_them_and_is_charged_no_more_than_one_th
     }
 }
 
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-size_t __sanitizer_get_current_allocated_bytes(void); // NOLINT(bugprone-reserved-identifier)
-#define heap_in_use __sanitizer_get_current_allocated_bytes
-#else
+/* Charges are for glibc's malloc, which a sanitizer replaces. */
+#if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
+
 static size_t heap_in_use(void)
 {
     struct mallinfo2 heap = mallinfo2();
     return heap.uordblks + heap.hblkhd;
 }
-#endif
 
 /* The size of the pages in which any of the table's rows begins or ends. */
 static size_t pages_of_rows(const PsTable *table)
@@ -178,3 +176,5 @@ TEST(small_tables_are_charged_for_their_heap_and_their_pages_and_for_little_more
         CHECK(charged <= held + N_TABLES * (2 * (size_t)getpagesize() + KIB));
     }
 }
+
+#endif
