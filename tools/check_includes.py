@@ -21,10 +21,12 @@ COMMON_LAYERS = stack("src/common", "base wire", below=set())
 COMMON = set(COMMON_LAYERS)
 CLIENT_LAYERS = stack("src/client", "core transport runtime mail api", below=COMMON)
 CLIENT = set(CLIENT_LAYERS)
-SERVER = "src/server"
-BASE, STORE, ENGINE, CHECKPOINT, FRONTEND, METRICS, DAEMON = (
-    f"{SERVER}/{name}" for name in ("base", "store", "engine", "checkpoint", "frontend", "metrics", "daemon")
+BASE, STORE, FORMAT = (f"src/server/{name}" for name in ("base", "store", "checkpoint/format"))
+ENGINE_LAYERS = stack("src/server/engine", "mail steps jobs sessions", below={*COMMON, BASE, STORE})
+UPPER_LAYERS = stack(
+    "src/server", "checkpoint frontend metrics daemon", below={*COMMON, BASE, STORE, FORMAT, *ENGINE_LAYERS}
 )
+BELOW_FRONTEND = {BASE, STORE, FORMAT, *ENGINE_LAYERS, "src/server/checkpoint"}
 SUPPORT = "tools/support"
 
 # What each layer may include beside itself. A file's layer is the nearest of these directories above it.
@@ -33,15 +35,12 @@ LAYERS: dict[str, set[str]] = {
     **CLIENT_LAYERS,
     "src/client": set(),  # psclient.h
     "src/mpi": COMMON,
-    BASE: COMMON,
-    STORE: {*COMMON, BASE},
-    ENGINE: {*COMMON, BASE, STORE, CHECKPOINT},
-    CHECKPOINT: {*COMMON, BASE, STORE, ENGINE},
-    FRONTEND: {*COMMON, BASE, CHECKPOINT, STORE, ENGINE},
-    METRICS: {*COMMON, BASE, CHECKPOINT, STORE, ENGINE, FRONTEND},
-    DAEMON: {*COMMON, BASE, CHECKPOINT, STORE, ENGINE, FRONTEND, METRICS},
+    **stack("src/server", "base store", below=COMMON),
+    **ENGINE_LAYERS,
+    **UPPER_LAYERS,
+    FORMAT: {*COMMON, BASE},
     SUPPORT: COMMON,
-    "tools/psctl": {*COMMON, SUPPORT, *CLIENT, BASE, CHECKPOINT},
+    "tools/psctl": {*COMMON, SUPPORT, *CLIENT, BASE, FORMAT},
     "tools/psbench": {*COMMON, SUPPORT, BASE, STORE},  # it measures the kernels, and else has only psclient.h
 }
 
@@ -54,21 +53,17 @@ THREADS_OR_IO = (
 
 # The headers that a layer must not see, not even through another header.
 OUT_OF_REACH = {
-    CHECKPOINT: NETWORK,
-    STORE: NETWORK,
-    ENGINE: NETWORK,
+    **dict.fromkeys(BELOW_FRONTEND, NETWORK),
     "src/client/core": THREADS_OR_IO,
 }
 
 # Every file has pthread.h and glib.h from base.h, so these are found by name and not by their header.
 MUST_NOT_CALL = {
+    **dict.fromkeys(ENGINE_LAYERS, re.compile(r"\b(g_get_(?:monotonic|real)_time|g_usleep|pthread_create)\(")),
     "src/client/core": re.compile(
         r"\b(pthread_\w+|LOCK|g_get_(?:monotonic|real)_time|g_getenv|g_file_\w+|g_random_\w+|random_identity)\("
     ),
 }
-
-# Circles among the files in this directory are not reported.
-CIRCLES_ALLOWED_IN = SERVER
 
 INCLUDE = re.compile(r'^\s*#\s*include\s*["<]([^">]+)', re.MULTILINE)
 
@@ -114,8 +109,8 @@ def violations_in(root: Path, file: Path) -> Iterator[str]:
 
 
 def module_of(root: Path, file: Path) -> str:
-    """x.c and x.h are one module."""
-    return str(file.relative_to(root).with_suffix(""))
+    """x.c, x.h and x_private.h are one module."""
+    return str(file.relative_to(root).with_suffix("")).removesuffix("_private")
 
 
 def circles_among(root: Path, files: list[Path]) -> Iterator[str]:
@@ -140,9 +135,7 @@ def main() -> int:
     root = (Path(sys.argv[1]) if sys.argv[1:] else Path(__file__).parent.parent).resolve()
     files = sorted(file for top in ("src", "tools") for file in (root / top).rglob("*.[ch]"))
     lines = [f"{file.relative_to(root)}: {words}" for file in files for words in violations_in(root, file)]
-    lines += circles_among(
-        root, [file for file in files if not file.is_relative_to(root / CIRCLES_ALLOWED_IN)]
-    )
+    lines += circles_among(root, files)
     for line in lines:
         print(line)
     return 1 if lines else 0

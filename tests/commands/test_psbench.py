@@ -100,6 +100,11 @@ def test_a_sync_step_is_timed_with_one_worker_and_with_two(only):
     assert all(figures[f"{only} {name}"] > 0 for name in ["with 1 worker", "with 2 workers", "speedup of 2"])
 
 
+def test_a_checkpoint_is_measured_on_a_full_server():
+    figures = figures_of("full", "--shrink", 8)
+    assert 90 <= figures["full"] < 95 and figures["steps"] > 0 and figures["failed steps"] == 0
+
+
 def test_an_interrupted_run_removes_its_job(processes):
     cluster = processes.cluster()
     bench = processes.start("psbench", "--servers", cluster.servers, "--trainers", 2)

@@ -8,7 +8,10 @@
 #include <unistd.h>
 
 #include "server/checkpoint/format/manifest_cache.h"
-#include "server/checkpoint/tasks.h"
+#include "server/checkpoint/loading.h"
+#include "server/engine/sessions/access.h"
+#include "server/engine/sessions/joining.h"
+#include "server/engine/sessions/variables.h"
 #include "stage.h"
 
 #define N_LINKS 2
@@ -66,12 +69,12 @@ static void use_variable(PsSession *session, const char *name)
 {
     static float values[2 * BLOCK_ELEMENTS];
     PsError error;
-    PsBound bound;
+    PsFound found;
     g_autofree PsBatch *batch = NULL;
-    if (session_open(session, 0, name, 0, &bound, &error) != PS_OK ||
+    if (session_open(session, 0, name, 0, &found, &error) != PS_OK ||
         session_scan(session, 0, &(uint32_t){0}, 1, &batch, &error) != PS_OK || !batch->n_keys)
         return;
-    bool rows = bound.part->table;
+    bool rows = part_is_table(found.part);
     PsAccess access = {.rows = rows, .ids = batch->keys, .n_ids = rows};
     size_t size = sizeof values;
     if (session_read(session, &access, values, &size, &error) == PS_OK)
@@ -110,7 +113,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     PsError error;
     PsJob *job = NULL;
     g_auto(PsCheckpointDir) dir = {0};
-    g_autoptr(PsService) service = service_new(shard, STAGE_BUDGET);
+    g_autoptr(PsService) service = stage_service(shard);
     if (checkpoint_dir_read(&dir, path, &error) != PS_OK ||
         engine_add_job(service->engine, DEFAULT_JOB, &job, &error) != PS_OK)
         g_error("%s", error.message);
@@ -122,7 +125,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         if (variety & 8 && checkpoint_dir_chain(&dir, entry->id, &chain, &error) == PS_OK)
             chain_verify(chain, NULL, &error);
     }
-    if (task_start_up(job, &dir, &error) == PS_OK)
+    if (loading_start_up(checkpointer_files(checkpoints_of(service->checkpoints, job)), &dir, &error) == PS_OK)
         use(service->engine);
     return 0;
 }

@@ -62,6 +62,7 @@ static void act(PsScene *scene, PsInput piece, uint64_t sequence)
         reconnect(scene, who);
         break;
     default:
+        engine_finish_work(scene->service->engine);
         for (unsigned i = 0; i <= number; i++)
             service_tick(scene->service, 2 * TICK);
     }
@@ -73,7 +74,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     PsInput input = {data, size}, head = input_piece(&input);
     uint8_t variety = input_byte(&head);
-    g_autoptr(PsService) service = service_new((PsShard){0, 1}, STAGE_BUDGET);
+    g_autoptr(PsService) service = stage_service((PsShard){0, 1});
+    if (variety & 8)
+        service->engine->max_small_step = 0;
     PsScene scene = {service};
     for (unsigned who = 0; who < N_CONNECTIONS; who++) {
         reconnect(&scene, who);

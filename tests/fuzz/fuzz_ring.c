@@ -102,7 +102,7 @@ static void act(PsScene *scene, PsInput piece, uint64_t sequence)
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    g_autoptr(PsService) service = service_new((PsShard){0, 1}, STAGE_BUDGET);
+    g_autoptr(PsService) service = stage_service((PsShard){0, 1});
     PsScene scene = {{.clients = service->clients, .budget = &service->ring_budget, .wake = wake_nobody}};
     PsError error;
     if (ring_pair(&scene.server.ring, &scene.client, &error) != PS_OK)

@@ -2,6 +2,11 @@
 
 #define LEASE_SECONDS 1
 
+PsService *stage_service(PsShard shard)
+{
+    return service_new(shard, STAGE_BUDGET, (PsPools){.workers = thread_pool_new_manual(2, wake_nobody, NULL), .background = thread_pool_new_manual(1, wake_nobody, NULL)});
+}
+
 static void add_message(PsFrameWriter *writer, PsOp op, uint32_t variable, const void *message)
 {
     PsRecord record = {op, .slot = (uint32_t)writer->n_records, .sequence = 1, .variable = variable};

@@ -8,6 +8,10 @@
 #define STAGE_BUDGET (8 * MIB)
 #define STAGE_TRAINERS 2
 
+/* Its pools have no threads, so that an input always does the same. Call engine_finish_work() to run their
+ * tasks. */
+PsService *stage_service(PsShard shard);
+
 /* These write a frame to `out`, of FRAME_CAPACITY bytes, and return its size. */
 
 /* A hello, an attach and the declarations. `rank` is STAGE_TRAINERS for an observer. `variety` picks the

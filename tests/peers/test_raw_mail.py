@@ -11,6 +11,7 @@ from grpc_tools import protoc
 from support.frames import Op, Record, Status, Stream
 from support.processes import ROOT
 from support.stock import control, trainer
+from support.waiting import until
 
 with tempfile.TemporaryDirectory() as directory:
     assert protoc.main(["protoc", f"-I{ROOT}/protos", f"--python_out={directory}", "mail.proto"]) == 0
@@ -152,6 +153,7 @@ def random_record(generator, slot):
 
 
 def test_random_mail_among_trainers_that_come_and_go_gives_all_its_memory_back(enter, client):
+    unused = client.call("Status").memory_used
     for seed in range(8):
         generator = random.Random(seed)
         streams = [enter(rank, 3, elastic=True) for rank in range(3)]
@@ -160,11 +162,21 @@ def test_random_mail_among_trainers_that_come_and_go_gives_all_its_memory_back(e
             stream.write(*(stream.number(random_record(generator, 1 + 8 * turn + i)) for i in range(8)))
             settle(stream, Op.PING)
             if generator.random() < 0.1:
-                settle(stream, generator.choice([Op.COMPLETE, Op.LEAVE]))
+                if generator.random() < 0.5:
+                    settle(stream, Op.COMPLETE)
+                leave(stream)
                 streams[rank] = enter(rank, 3, elastic=True)
         for stream in streams:
             settle(stream, Op.COMPLETE)
+            leave(stream)
+    until(lambda: client.call("Status").memory_used == unused)
     enter(0, 1).do(POST, mail.Parcel(size=15 << 20))
+
+
+def leave(stream):
+    """The server then forgets the client, with its receipts."""
+    settle(stream, Op.LEAVE)
+    stream.finish()
 
 
 def settle(stream, op):

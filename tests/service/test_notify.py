@@ -3,44 +3,18 @@
 import os
 import re
 import signal
-import socket
 import time
 from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 from guarded import await_line
-from support.frames import Record, Stream
+from support.frames import Op, Record, Stream
+from support.notifying import PATIENCE, Manager
 from support.preloading import preload
 from support.processes import TIMEOUT
 from support.stock import control, trainer
 
 FETCH = 23
-PATIENCE = 0.4  # the watchdog's, in seconds
-
-
-class Manager:
-    def __init__(self, path):
-        self.socket = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
-        self.socket.bind(str(path))
-        self.variables = dict(NOTIFY_SOCKET=path)
-        self.watching = self.variables | dict(WATCHDOG_USEC=int(PATIENCE * 1e6))
-
-    def hear(self, timeout=TIMEOUT):
-        self.socket.settimeout(timeout)
-        return dict(line.split("=", 1) for line in self.socket.recv(4096).decode().splitlines())
-
-    def until(self, key):
-        while key not in (message := self.hear()):
-            pass
-        return message
-
-    def backlog(self):
-        messages = []
-        while True:
-            try:
-                messages.append(self.hear(0))
-            except BlockingIOError:
-                return messages
 
 
 @pytest.fixture
@@ -73,8 +47,9 @@ def test_it_asks_for_time_while_it_saves_or_restores_and_is_ready_only_after(
 
     def crawl(disk):
         """The disk stands still, but for a read or a write each time that psd is quiet."""
-        n_extensions = 0
+        n_extensions, deadline = 0, time.monotonic() + TIMEOUT
         while n_extensions < 2:
+            assert time.monotonic() < deadline
             try:
                 message = manager.hear(0.05)
             except TimeoutError:
@@ -90,8 +65,8 @@ def test_it_asks_for_time_while_it_saves_or_restores_and_is_ready_only_after(
         shard = processes.shard("--data-dir=data", **variables)
         manager.until("READY")
         client = stock(shard)
-        for i in range(200):
-            client.declare(f"w{i}", shape=[1], init="constant(val=3)")
+        for i in range(100):  # too large to be written in one go
+            client.declare(f"w{i}", shape=[1 << 16], init="constant(val=3)")
         shard.process.terminate()
         manager.until("STOPPING")
         crawl(disk)
@@ -101,7 +76,7 @@ def test_it_asks_for_time_while_it_saves_or_restores_and_is_ready_only_after(
         process = processes.start("psd", "--listen", shard.address, "--data-dir=data", **variables)
         crawl(disk)
         manager.until("READY")
-        assert stock(shard).get("w199") == [3]
+        assert stock(shard).get("w99") == [3] * (1 << 16)
         process.terminate()
         assert process.wait(TIMEOUT) == 0
 
@@ -115,7 +90,9 @@ def test_the_watchdog_is_fed_while_idle_and_while_calls_wait(processes, manager,
     manager.socket.close()
 
 
-def hold_up_a_serving_thread(shard, client, tmp_path):
+def test_a_read_from_a_disk_that_stands_still_holds_up_no_serving_thread(processes, manager, stock, tmp_path):
+    shard = processes.shard("--data-dir=data", "--threads=1", **manager.watching)
+    client = stock(shard)
     client.declare("w", shape=[1])
     client.call("Checkpoint")
     (path,) = tmp_path.glob("data/**/data.safetensors")
@@ -124,7 +101,20 @@ def hold_up_a_serving_thread(shard, client, tmp_path):
     stream = Stream(client)
     stream.hello(1)
     stream.write(stream.number(Record(FETCH, payload=control.Fetch(id=1).SerializeToString())))
-    return path, stream.finish
+    stream.do(Op.PING)  # its answer comes first
+    assert [manager.until("WATCHDOG") for _ in range(8)] == [dict(WATCHDOG="1")] * 8
+    assert client.get("w") == [0]
+    path.open("w").close()  # which returns only since psd has the other end
+    assert stream.read().op == FETCH
+    path.unlink()
+    stream.finish()
+    manager.socket.close()
+
+
+def hold_up_a_serving_thread(shard, client, tmp_path):
+    os.mkfifo(tmp_path / "stuck")
+    call = client.start("Barrier", trainer=trainer(0, 1, mode="stale:4242"))
+    return tmp_path / "stuck", call.result
 
 
 def hold_up_the_main_thread(shard, client, tmp_path):
@@ -143,7 +133,8 @@ def await_stuck(shard, seconds):
 @pytest.mark.parametrize("hold_up", [hold_up_a_serving_thread, hold_up_the_main_thread])
 def test_the_watchdog_is_not_fed_while_a_thread_is_stuck(processes, manager, stock, tmp_path, hold_up):
     (tmp_path / "psd.conf").touch()
-    shard = processes.shard("--config=psd.conf", "--data-dir=data", **manager.watching)
+    variables = manager.watching | preload("service/stuck_thread") | dict(STUCK_PIPE=tmp_path / "stuck")
+    shard = processes.shard("--config=psd.conf", **variables)
     pipe, finish = hold_up(shard, stock(shard), tmp_path)
     with ThreadPoolExecutor() as pool:
         stuck = pool.submit(await_stuck, shard, 1)

@@ -1,17 +1,12 @@
 /* The checks that the ledger makes after every event, and after the last. */
 #include "simulation/cells.h"
 
-static void check_values(PsLedger *ledger, const PsJob *job, uint32_t shard, int variable)
+static void check_values(PsLedger *ledger, uint32_t shard, int variable)
 {
     PsShardView *view = &ledger->shards[shard];
-    const PsEntry *entry = job ? g_tree_lookup(job->catalog.entries, variable_names[variable]) : NULL;
     float values[N_CELLS] = {0};
-    if (entry && !entry->held && view->emptied)
+    if (network_peek(ledger->network, shard, variable_names[variable], ledger->ids[shard], values) && view->emptied)
         world_fail(ledger->world, "the restarted shard %u was filled anew beside trained ones", shard);
-    if (entry && !entry->held && variable == DENSE)
-        dense_read(entry->part->dense, 0, values);
-    else if (entry && !entry->held)
-        table_read(entry->part->table, &ledger->ids[shard], 1, values, NULL, false);
 
     if (memcmp((const void *)values, (const void *)view->values[variable], sizeof values) != 0) {
         PsCells applied = ledger_cells_of(ledger, values, variable, shard),
@@ -28,12 +23,12 @@ static void check_values(PsLedger *ledger, const PsJob *job, uint32_t shard, int
 }
 
 /* Returns whether the shard has passed the batch's step without it, as a quorum allows. */
-static bool check_batch(PsLedger *ledger, const PsJob *job, uint32_t shard, const PsStepSends *batch)
+static bool check_batch(PsLedger *ledger, PsJob *job, uint32_t shard, const PsStepSends *batch)
 {
     const PsCells *applied = ledger->shards[shard].applied;
     bool begun = batch->cells[DENSE] & applied[DENSE] || batch->cells[TABLE] & applied[TABLE];
     bool due =
-        batch->step && !batch->spoiled && job->last_run == batch->runs[shard] && job->step >= batch->step;
+        batch->step && !batch->spoiled && job_history(job)->last_run == batch->runs[shard] && job_step(job) >= batch->step;
     bool dropped = false;
     for (int variable = DENSE; variable <= TABLE; variable++) {
         PsCells cells = ledger_holds(ledger, shard, variable) ? batch->cells[variable] : 0;
@@ -62,21 +57,21 @@ static void check_leases(PsLedger *ledger, uint32_t shard)
 
 static void check_shard(PsLedger *ledger, uint32_t shard)
 {
-    const PsJob *job = network_job(ledger->network, shard);
+    PsJob *job = network_job(ledger->network, shard);
     for (int variable = 0; variable < N_VARIABLES; variable++)
         if (ledger_holds(ledger, shard, variable))
-            check_values(ledger, job, shard, variable);
+            check_values(ledger, shard, variable);
     if (!job)
         return;
     check_leases(ledger, shard);
-    if (job->step < ledger->shards[shard].step)
-        world_fail(ledger->world, "shard %u went back to step %" PRId64, shard, job->step);
-    ledger->shards[shard].step = job->step;
+    if (job_step(job) < ledger->shards[shard].step)
+        world_fail(ledger->world, "shard %u went back to step %" PRId64, shard, job_step(job));
+    ledger->shards[shard].step = job_step(job);
 
     uint64_t n_dropped = 0;
     for (size_t i = 0; i < ledger->batches->len; i++)
         n_dropped += check_batch(ledger, job, shard, ledger->batches->pdata[i]);
-    if (n_dropped > job->n_dropped)
+    if (n_dropped > stepper_counts(job_stepper(job))->n_dropped)
         world_fail(ledger->world, "shard %u dropped late gradients without counting them", shard);
     ledger->counts.dropped_batches = MAX(ledger->counts.dropped_batches, n_dropped);
 }

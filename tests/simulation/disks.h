@@ -1,23 +1,20 @@
-/* The shards' data directory, which is a real one, and their disk threads, which are events: a task takes
- * some virtual time and then happens at once. */
+/* The shards' data directory, which is a real one. */
 #pragma once
 
-#include "server/engine/jobs/engine.h"
+#include "server/frontend/service.h"
 #include "simulation/world.h"
 
 typedef struct {
     PsWorld *world;
     char *root;
     char *directory, *void_directory; /* nothing ever reads the second */
-    GQueue tasks;                     /* that have yet to happen */
-    PsTime slowest;
+    PsTime slowest;                   /* task */
 } PsDisks;
 
-/* Only one at a time. */
 void disks_init(PsDisks *disks, PsWorld *world, PsTime slowest);
 void disks_clear(PsDisks *disks);
 
-/* Gives the engine its storage, and loads its job. */
-void disks_open(PsDisks *disks, PsEngine *engine);
-/* Lets the engine's task happen now. If it is `lost`, as in a crash, nothing of it reaches the directory. */
-void disks_finish(PsDisks *disks, PsEngine *engine, bool lost);
+/* Gives the shard its directory, and loads its job. */
+void disks_open(PsDisks *disks, PsService *shard);
+/* As in a crash, nothing of the tasks that have yet to happen will reach the directory. */
+void disks_cut_off(PsDisks *disks, PsService *shard);

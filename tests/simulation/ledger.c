@@ -63,8 +63,8 @@ static void open_step(PsLedger *ledger, PsNote *step, bool skip)
     step->batch->closed = true;
     step->batch->spoiled |= skip;
     for (uint32_t shard = 0; shard < ledger->plan->n_shards; shard++) {
-        const PsJob *job = network_job(ledger->network, shard);
-        step->batch->runs[shard] = job ? job->last_run : 0;
+        PsJob *job = network_job(ledger->network, shard);
+        step->batch->runs[shard] = job ? job_history(job)->last_run : 0;
     }
     step->tenure->steps++;
     begin_batch(ledger, step->tenure);

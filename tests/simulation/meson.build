@@ -1,4 +1,5 @@
-simulated = declare_dependency(sources: files('disks.c', 'network.c', 'plan.c', 'process.c', 'seeds.c', 'world.c'),
+simulated = declare_dependency(sources: files('disks.c', 'network.c', 'plan.c', 'process.c', 'seeds.c',
+                                              'threads.c', 'world.c'),
   link_args: '-Wl,--wrap=getrandom', dependencies: from_inside)
 training = executable('test_simulation', 'audit.c', 'cells.c', 'ledger.c', 'simulation.c', 'test_simulation.c',
   'trainer.c', dependencies: simulated)
@@ -7,6 +8,9 @@ mailing = executable('test_mail_simulation', 'mail/correspondent.c', 'mail/scrip
 recovering = executable('test_recovery_simulation', 'recovery/actors.c', 'recovery/episode.c',
   'recovery/test_recovery_simulation.c', link_args: '-Wl,--wrap=fsync,--wrap=sync_file_range',
   dependencies: simulated)
+crowding = executable('test_crowd_simulation', 'test_crowd.c', link_args: '-Wl,--wrap=operation_run',
+  dependencies: simulated)
+test('crowd_simulation', crowding, kwargs: test_setup)
 test('simulation', training, kwargs: test_setup)
 test('recovery_simulation', recovering, kwargs: test_setup)
 test('mail_simulation', mailing, kwargs: test_setup)

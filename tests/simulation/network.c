@@ -132,7 +132,9 @@ static void serve(void *object)
 
 static void wake_exchange(void *object)
 {
-    PsWorld *world = ((PsConnection *)object)->network->world;
+    PsNetwork *network = ((PsConnection *)object)->network;
+    PsWorld *world = network->world;
+    network->counts.wake_ups++;
     world_at(world, world->now + world_between(world, 0, MILLISECOND), serve, object);
 }
 
@@ -187,10 +189,20 @@ static void tick(void *object)
 
 static void start_shard(PsNetwork *network, uint32_t shard)
 {
-    network->shards[shard] = service_new((PsShard){shard, network->plan->n_shards}, network->plan->memory);
+    const PsPlan *plan = network->plan;
+    PsNetworkCounts *counts = &network->counts;
+    network->workers[shard] = threads_new(network->world, plan->applying, &counts->worker_tasks);
+    network->background[shard] = threads_new(network->world, network->disks ? network->disks->slowest : TICK,
+                                             &counts->background_tasks);
+    PsPools pools = {.workers = network->workers[shard]->pool,
+                     .background = network->background[shard]->pool};
+    PsService *service = network->shards[shard] =
+        service_new((PsShard){shard, plan->n_shards}, plan->memory, pools);
+    if (plan->applying)
+        service->engine->max_small_step = 0;
     network->n_starts[shard]++;
     if (network->disks)
-        disks_open(network->disks, network->shards[shard]->engine);
+        disks_open(network->disks, service);
 }
 
 static void stop_shard(PsNetwork *network, uint32_t shard)
@@ -200,9 +212,10 @@ static void stop_shard(PsNetwork *network, uint32_t shard)
         if (connection->shard == shard)
             close_exchange(connection, PS_UNAVAILABLE);
     }
-    if (network->disks)
-        disks_finish(network->disks, network->shards[shard]->engine, world_chance(network->world, 50));
+    if (network->disks && world_chance(network->world, 50))
+        disks_cut_off(network->disks, network->shards[shard]);
     service_free(network->shards[shard]);
+    network->workers[shard]->pool = network->background[shard]->pool = NULL;
 }
 
 void network_init(PsNetwork *network, PsWorld *world, const PsPlan *plan, PsDisks *disks)
@@ -231,6 +244,32 @@ void network_restart(PsNetwork *network, uint32_t shard)
 PsJob *network_job(const PsNetwork *network, uint32_t shard)
 {
     return engine_find_job(network->shards[shard]->engine, DEFAULT_JOB);
+}
+
+PsRun *network_run(const PsNetwork *network, uint32_t shard)
+{
+    const PsJob *job = network_job(network, shard);
+    return job ? job_run(job) : NULL;
+}
+
+bool network_has_run(const PsNetwork *network)
+{
+    for (uint32_t shard = 0; shard < network->plan->n_shards; shard++)
+        if (network_run(network, shard))
+            return true;
+    return false;
+}
+
+bool network_peek(const PsNetwork *network, uint32_t shard, const char *variable, int64_t id, float *values)
+{
+    const PsJob *job = network_job(network, shard);
+    PsPart *part = job ? catalog_find(job_catalog(job), variable) : NULL;
+    if (!part)
+        return false;
+    PsSelection selection = {.rows = part_is_table(part), .ids = &id, .n_ids = part_is_table(part)};
+    g_assert(part_locate(part, &selection, &(PsError){0}) == PS_OK);
+    part_read(part, &selection, (PsReadTarget){.values = values});
+    return true;
 }
 
 bool network_has_heard(const PsNetwork *network, uint32_t shard, uint64_t client, PsTime since)

@@ -10,10 +10,12 @@
 #include "simulation/disks.h"
 #include "simulation/plan.h"
 #include "simulation/process.h"
+#include "simulation/threads.h"
 
 /* How often something happened, to show that the schedules reach it. */
 typedef struct {
-    uint64_t drops, duplicates, late_frames, overtaken_frames, split_steps;
+    uint64_t drops, duplicates, late_frames, overtaken_frames, split_steps, worker_tasks, background_tasks;
+    uint64_t wake_ups; /* of a shard's connections */
 } PsNetworkCounts;
 
 typedef struct {
@@ -21,6 +23,7 @@ typedef struct {
     const PsPlan *plan;
     PsDisks *disks; /* NULL if the shards keep no checkpoints */
     PsService *shards[MAX_SIMULATED_SHARDS];
+    PsThreads *workers[MAX_SIMULATED_SHARDS], *background[MAX_SIMULATED_SHARDS];
     unsigned n_starts[MAX_SIMULATED_SHARDS];
     GPtrArray *connections;
     bool healed; /* no more faults */
@@ -52,6 +55,13 @@ void network_clear(PsNetwork *network);
 void network_restart(PsNetwork *network, uint32_t shard);
 /* NULL if the shard does not have it. */
 PsJob *network_job(const PsNetwork *network, uint32_t shard);
+/* NULL if the job has none there. */
+PsRun *network_run(const PsNetwork *network, uint32_t shard);
+/* Whether any shard has one. */
+bool network_has_run(const PsNetwork *network);
+/* Reads the variable's first block, or the row with this id. Returns false if the job has no such variable.
+ */
+bool network_peek(const PsNetwork *network, uint32_t shard, const char *variable, int64_t id, float *values);
 /* Whether a frame of the client with this identity has reached the shard since then. */
 bool network_has_heard(const PsNetwork *network, uint32_t shard, uint64_t client, PsTime since);
 

@@ -34,6 +34,7 @@ PsPlan plan_draw(PsWorld *world)
     plan.any_rank = world_chance(world, 25);
     plan.resend = plan.steady || world_chance(world, 90);
     plan.computation = world_chance(world, 15) ? 2 * SECOND : 100 * MILLISECOND;
+    plan.applying = sometimes(world, 300) * MILLISECOND;
 
     plan.latency = world_between(world, 1, 30) * MILLISECOND;
     plan.longest_stall = plan.steady ? SECOND / 2 : world_between(world, 1, 8) * SECOND;

@@ -15,10 +15,10 @@ typedef struct {
     unsigned n_relaunches;
 } PsSimulation;
 
-static PsTrainer *launch(PsSimulation *simulation, int rank, PsTime delay)
+static PsSimulatedTrainer *launch(PsSimulation *simulation, int rank, PsTime delay)
 {
-    PsTrainer *trainer =
-        trainer_start(&simulation->ledger, simulation->trainers->len,
+    PsSimulatedTrainer *trainer =
+        simulated_trainer_start(&simulation->ledger, simulation->trainers->len,
                       simulation->plan.any_rank ? PS_ANY_RANK : rank, simulation->world.now + delay);
     g_ptr_array_add(simulation->trainers, trainer);
     g_ptr_array_add(simulation->running, trainer);
@@ -27,12 +27,12 @@ static PsTrainer *launch(PsSimulation *simulation, int rank, PsTime delay)
 
 /* ---- Faults ---- */
 
-static PsTrainer *draw_victim(PsSimulation *simulation)
+static PsSimulatedTrainer *draw_victim(PsSimulation *simulation)
 {
     const GPtrArray *running = simulation->running;
     if (!running->len || simulation->network.healed)
         return NULL;
-    PsTrainer *trainer = running->pdata[world_between(&simulation->world, 0, running->len - 1)];
+    PsSimulatedTrainer *trainer = running->pdata[world_between(&simulation->world, 0, running->len - 1)];
     return trainer->host.client && !trainer->process.killed ? trainer : NULL;
 }
 
@@ -42,7 +42,7 @@ static void strike(PsSimulation *simulation, PsTime pause)
 {
     PsWorld *world = &simulation->world;
     const PsPlan *plan = &simulation->plan;
-    PsTrainer *victim = draw_victim(simulation);
+    PsSimulatedTrainer *victim = draw_victim(simulation);
     if (!victim)
         return;
     victim->host.pause = pause;
@@ -121,7 +121,7 @@ static void set_stage(PsSimulation *simulation)
 static void reap(PsSimulation *simulation)
 {
     for (guint i = simulation->running->len; i-- > 0;) {
-        const PsTrainer *trainer = simulation->running->pdata[i];
+        const PsSimulatedTrainer *trainer = simulation->running->pdata[i];
         if (!trainer->process.ended)
             continue;
         g_ptr_array_remove_index(simulation->running, i);
@@ -141,12 +141,7 @@ static bool has_trainers(const PsSimulation *simulation)
 
 static bool has_run(const PsSimulation *simulation)
 {
-    for (uint32_t shard = 0; shard < simulation->plan.n_shards; shard++) {
-        const PsJob *job = network_job(&simulation->network, shard);
-        if (job && job->run)
-            return true;
-    }
-    return false;
+    return network_has_run(&simulation->network);
 }
 
 static void run_while(PsSimulation *simulation, bool (*busy)(const PsSimulation *simulation),
@@ -187,11 +182,11 @@ static bool has_ended_well(const PsSimulation *simulation)
         farthest = MAX(farthest, ((const PsTenure *)simulation->ledger.tenures->pdata[i])->steps);
     bool completed = false;
     for (size_t i = 0; i < simulation->trainers->len; i++) {
-        const PsTrainer *trainer = simulation->trainers->pdata[i];
+        const PsSimulatedTrainer *trainer = simulation->trainers->pdata[i];
         completed |= trainer->completed && trainer->tenure->steps == farthest;
     }
     for (uint32_t shard = 0; completed && shard < simulation->plan.n_shards; shard++)
-        if (network_job(&simulation->network, shard)->last_failure.status != PS_OK)
+        if (job_history(network_job(&simulation->network, shard))->last_failure.status != PS_OK)
             return false;
     return completed;
 }
@@ -208,7 +203,7 @@ static void play(PsSimulation *simulation)
     if (has_ended_well(simulation))
         check_agreement(simulation, plan->n_steps);
 
-    PsTrainer *closer = launch(simulation, 0, 0);
+    PsSimulatedTrainer *closer = launch(simulation, 0, 0);
     closer->closer = true;
     come_to_rest(simulation);
     if (closer->completed)
@@ -222,7 +217,7 @@ static void unwind(PsSimulation *simulation)
 {
     simulation->network.healed = true;
     for (size_t i = 0; i < simulation->running->len; i++)
-        host_kill(&((PsTrainer *)simulation->running->pdata[i])->host);
+        host_kill(&((PsSimulatedTrainer *)simulation->running->pdata[i])->host);
     for (unsigned i = 0; i < MAX_EVENTS && has_trainers(simulation) && world_fire(&simulation->world); i++)
         reap(simulation);
 }
@@ -234,7 +229,7 @@ static PsVerdict pronounce(const PsSimulation *simulation, const char *plan)
                          world->digest, world->n_fired, simulation->network.counts,
                          simulation->ledger.counts};
     for (size_t i = 0; i < simulation->trainers->len; i++) {
-        const PsTrainer *trainer = simulation->trainers->pdata[i];
+        const PsSimulatedTrainer *trainer = simulation->trainers->pdata[i];
         bool late = trainer->n_recoveries || i >= simulation->plan.rules.n_trainers;
         verdict.n_kills += trainer->process.killed;
         verdict.n_completions += trainer->completed && !trainer->closer;

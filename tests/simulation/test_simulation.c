@@ -32,6 +32,7 @@ static const struct {
     {"duplicated frames", offsetof(PsVerdict, network.duplicates)},
     {"frames that came after the next connection", offsetof(PsVerdict, network.late_frames)},
     {"frames that another lane overtook", offsetof(PsVerdict, network.overtaken_frames)},
+    {"turns of the workers that apply a step", offsetof(PsVerdict, network.worker_tasks)},
     {"timeouts", offsetof(PsVerdict, ledger.timeouts)},
     {"cancelled calls", offsetof(PsVerdict, ledger.cancels)},
     {"steps too late for a quorum", offsetof(PsVerdict, ledger.dropped_batches)},

@@ -2,7 +2,7 @@
 
 #define MAX_RECOVERIES 3
 
-static PsTrainer *trainer_of(const PsRuntime *runtime)
+static PsSimulatedTrainer *trainer_of(const PsRuntime *runtime)
 {
     return ((PsHost *)runtime->transport)->process->object;
 }
@@ -10,14 +10,14 @@ static PsTrainer *trainer_of(const PsRuntime *runtime)
 /* Stands between the schedule and the runtime, to see a call's outcome at the moment when it has one. */
 static void on_report(void *runtime, PsCall *call, const PsError *error)
 {
-    PsTrainer *trainer = trainer_of(runtime);
+    PsSimulatedTrainer *trainer = trainer_of(runtime);
     if (call->future && call->future->userdata)
         ledger_complete(trainer->ledger, call->future->userdata, call->step, error ? error->status : PS_OK,
                         error ? error->message : "");
     trainer->report(runtime, call, error);
 }
 
-static PsStatus submit(PsTrainer *trainer, PsNote *call, const PsCallOptions *options)
+static PsStatus submit(PsSimulatedTrainer *trainer, PsNote *call, const PsCallOptions *options)
 {
     PsVariable *variable = trainer->variables[call->variable];
     const PsLedger *ledger = trainer->ledger;
@@ -37,7 +37,7 @@ static PsStatus submit(PsTrainer *trainer, PsNote *call, const PsCallOptions *op
     }
 }
 
-static void make_call(PsTrainer *trainer, PsOp op, int variable)
+static void make_call(PsSimulatedTrainer *trainer, PsOp op, int variable)
 {
     PsLedger *ledger = trainer->ledger;
     PsWorld *world = ledger->world;
@@ -66,7 +66,7 @@ static void make_call(PsTrainer *trainer, PsOp op, int variable)
 }
 
 /* Returns the status that ends the trainer's tenure, if there is one. */
-static PsStatus wait_for_calls(PsTrainer *trainer)
+static PsStatus wait_for_calls(PsSimulatedTrainer *trainer)
 {
     PsWorld *world = trainer->ledger->world;
     PsStatus waited = ps_wait(trainer->host.client), fatal = PS_OK;
@@ -88,7 +88,7 @@ static PsStatus wait_for_calls(PsTrainer *trainer)
     return trainer->process.killed ? PS_MISUSE : fatal;
 }
 
-static void touch_variables(PsTrainer *trainer, bool sends, unsigned percent)
+static void touch_variables(PsSimulatedTrainer *trainer, bool sends, unsigned percent)
 {
     static const PsOp kinds[2][2] = {{OP_PREFETCH, OP_GET}, {OP_SEND_ROWS, OP_SEND}};
     for (int variable = 0; variable < N_VARIABLES; variable++)
@@ -96,7 +96,7 @@ static void touch_variables(PsTrainer *trainer, bool sends, unsigned percent)
             make_call(trainer, kinds[sends][variable == DENSE], variable);
 }
 
-static PsStatus pass_barrier(PsTrainer *trainer)
+static PsStatus pass_barrier(PsSimulatedTrainer *trainer)
 {
     for (int64_t before = trainer->tenure->barriers; trainer->tenure->barriers == before;) {
         make_call(trainer, OP_BARRIER, 0);
@@ -105,7 +105,7 @@ static PsStatus pass_barrier(PsTrainer *trainer)
     return PS_OK;
 }
 
-static PsStatus take_step(PsTrainer *trainer)
+static PsStatus take_step(PsSimulatedTrainer *trainer)
 {
     PsWorld *world = trainer->ledger->world;
     touch_variables(trainer, false, 60);
@@ -122,7 +122,7 @@ static PsStatus take_step(PsTrainer *trainer)
 
 /* Under a quorum the trainers end at different steps, and a joiner cannot know which barriers of a step are
  * behind it. Barriers are left out where the trainers would thus wait for each other by their own fault. */
-static PsStatus train(PsTrainer *trainer)
+static PsStatus train(PsSimulatedTrainer *trainer)
 {
     const PsPlan *plan = trainer->ledger->plan;
     bool meets = !plan->rules.quorum && !trainer->closer;
@@ -138,7 +138,7 @@ static PsStatus train(PsTrainer *trainer)
 }
 
 /* Accounts for the outcome of a function that returns when it is done. */
-static PsStatus judge(PsTrainer *trainer, PsStatus status, const char *message)
+static PsStatus judge(PsSimulatedTrainer *trainer, PsStatus status, const char *message)
 {
     PsLedger *ledger = trainer->ledger;
     bool refused = status == PS_CONFLICT && (ledger->restarted || strstr(message, "taken"));
@@ -150,7 +150,7 @@ static PsStatus judge(PsTrainer *trainer, PsStatus status, const char *message)
     return trainer->process.killed ? PS_MISUSE : status;
 }
 
-static PsStatus declare(PsTrainer *trainer, int variable)
+static PsStatus declare(PsSimulatedTrainer *trainer, int variable)
 {
     static const float zeros[N_CELLS];
     PsClient *client = trainer->host.client;
@@ -165,7 +165,7 @@ static PsStatus declare(PsTrainer *trainer, int variable)
                             &trainer->variables[variable]);
 }
 
-static PsStatus serve_tenure(PsTrainer *trainer)
+static PsStatus serve_tenure(PsSimulatedTrainer *trainer)
 {
     PsClient *client = trainer->host.client;
     world_trace(trainer->ledger->world, "%s has joined as rank %d after step %" PRId64, trainer->process.name,
@@ -180,7 +180,7 @@ static PsStatus serve_tenure(PsTrainer *trainer)
     return PS_OK;
 }
 
-static PsStatus connect_trainer(PsTrainer *trainer, PsError *error)
+static PsStatus connect_trainer(PsSimulatedTrainer *trainer, PsError *error)
 {
     const PsPlan *plan = trainer->ledger->plan;
     PsShortText mode = rules_mode_text(&plan->rules);
@@ -196,7 +196,7 @@ static PsStatus connect_trainer(PsTrainer *trainer, PsError *error)
 
 static void run(void *object)
 {
-    PsTrainer *trainer = object;
+    PsSimulatedTrainer *trainer = object;
     trainer->calls = g_ptr_array_new();
     PsError error = {0};
     PsStatus status = judge(trainer, connect_trainer(trainer, &error), error.message);
@@ -216,9 +216,9 @@ static void run(void *object)
     g_ptr_array_unref(trainer->calls);
 }
 
-PsTrainer *trainer_start(PsLedger *ledger, unsigned number, int rank, PsTime time)
+PsSimulatedTrainer *simulated_trainer_start(PsLedger *ledger, unsigned number, int rank, PsTime time)
 {
-    PsTrainer *trainer = world_allocate(ledger->world, sizeof *trainer);
+    PsSimulatedTrainer *trainer = world_allocate(ledger->world, sizeof *trainer);
     trainer->ledger = ledger;
     trainer->rank = rank;
     g_snprintf(trainer->process.name, sizeof trainer->process.name, "trainer %c", 'A' + number);

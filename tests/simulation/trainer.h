@@ -18,6 +18,6 @@ typedef struct {
 
     bool completed;
     unsigned n_recoveries;
-} PsTrainer;
+} PsSimulatedTrainer;
 
-PsTrainer *trainer_start(PsLedger *ledger, unsigned number, int rank, PsTime time);
+PsSimulatedTrainer *simulated_trainer_start(PsLedger *ledger, unsigned number, int rank, PsTime time);

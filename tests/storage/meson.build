@@ -1,3 +1,5 @@
+executable('overwriter', 'overwriter.c', dependencies: psclient)
+
 # They are loaded before a sanitizer's runtime, so they must not need one.
 foreach name : ['bad_disk', 'paced_disk']
   shared_module(name, name + '.c', name_prefix: '',

@@ -165,6 +165,17 @@ double bench_own_mib(GPid pid)
     return bench_status_mib(pid, "RssAnon:") + bench_status_mib(pid, "RssFile:");
 }
 
+double bench_charged_mib(const PsDaemon *daemon)
+{
+    g_autofree char *psctl = find_program("psctl"), *status = NULL;
+    char *command[] = {psctl, "--servers", daemon->address, "--json", "status", NULL};
+    g_spawn_sync(NULL, command, NULL, G_SPAWN_SEARCH_PATH, NULL, NULL, &status, NULL, NULL, NULL);
+    const char *member = status ? strstr(status, "\"memory_used\"") : NULL;
+    if (!member)
+        bench_fail("cannot get psd's memory from psctl status");
+    return g_ascii_strtod(strchr(member, ':') + 1, NULL) / MIB;
+}
+
 PsClient *bench_join(const char *servers, const char *job, const char *mode, int rank, int n_trainers)
 {
     PsOptions options = PS_OPTIONS_INIT;

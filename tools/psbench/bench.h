@@ -86,6 +86,8 @@ double bench_status_mib(GPid pid, const char *key);
 double bench_cpu_seconds(GPid pid);
 /* Resident, without shared memory. */
 double bench_own_mib(GPid pid);
+/* What psd has charged to its budget, as psctl status says. */
+double bench_charged_mib(const PsDaemon *daemon);
 /* As one of the trainers. */
 PsClient *bench_join(const char *servers, const char *job, const char *mode, int rank, int n_trainers);
 /* As the only trainer. */
@@ -103,6 +105,7 @@ void suite_workers(void);
 void suite_idle(void);
 void suite_stragglers(void);
 void suite_checkpoints(void);
+void suite_full(void);
 void suite_recommender(void);
 void suite_tables(void);
 void suite_memory(void);

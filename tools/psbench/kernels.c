@@ -3,12 +3,14 @@
 #include <signal.h>
 
 #include "psbench/load.h"
+#include "server/store/dense/dense.h"
 #include "server/store/part.h"
 
 #define DENSE_BYTES (DENSE_SIZE * sizeof(float))
 
 typedef struct {
     PsPart *part;
+    PsDense *dense;
     float *gradient, *copy;
     size_t stride; /* between the gradients of two blocks; 0 keeps the gradient in cache */
 } PsArithmetic;
@@ -22,7 +24,7 @@ static void step_copy(void *object)
 static void step_adam(void *object)
 {
     PsArithmetic *arithmetic = object;
-    PsDense *dense = arithmetic->part->dense;
+    PsDense *dense = arithmetic->dense;
     PsUpdater updater;
     updater_init(&updater, &arithmetic->part->optimizer);
     for (uint32_t place = 0; place < dense->n_blocks; place++)
@@ -44,7 +46,7 @@ static void compare_adam(void)
     if (definition_init(&definition, "w", &(int64_t){DENSE_SIZE}, 1, 0, &spec, &error) != PS_OK ||
         part_new(&definition, (PsShard){0, 1}, &store, &part, &error) != PS_OK)
         bench_fail("%s", error.message);
-    PsArithmetic arithmetic = {part, pages_new(DENSE_BYTES), pages_new(DENSE_BYTES), BLOCK_ELEMENTS};
+    PsArithmetic arithmetic = {part, part->storage, pages_new(DENSE_BYTES), pages_new(DENSE_BYTES), BLOCK_ELEMENTS};
     if (!arithmetic.gradient || !arithmetic.copy)
         bench_fail("out of memory");
     for (size_t i = 0; i < DENSE_SIZE; i++)

@@ -23,6 +23,7 @@ static const PsSuite suites[] = {
     {"idle", suite_idle},
     {"stragglers", suite_stragglers},
     {"checkpoints", suite_checkpoints},
+    {"full", suite_full, NULL, true},
     {"recommender", suite_recommender, "zipf,criteo", true},
     {"tables", suite_tables, "sharing,overhead,bfloat16,growth,patterns,stream", true},
     {"memory", suite_memory, "small-tables,medium-tables,large-tables,variables", true},
@@ -37,7 +38,8 @@ static const GOptionEntry flags[] = {
      "NAME"},
     {"only", 0, 0, G_OPTION_ARG_STRING, &only, "Run these of the suite's workloads", "NAME,..."},
     {"shrink", 0, 0, G_OPTION_ARG_INT, &bench_flags.shrink,
-     "Divide the sizes of crowd, workers, recommender, tables and memory by this, for a quick look", "N"},
+     "Divide the sizes of crowd, workers, full, recommender, tables and memory by this, for a quick look",
+     "N"},
     {"servers", 0, 0, G_OPTION_ARG_STRING, &bench_flags.servers,
      "Run the workloads on these shards, in a job that is removed afterwards", "A,B,..."},
     {"trainers", 0, 0, G_OPTION_ARG_INT, &bench_flags.n_trainers,
@@ -83,7 +85,7 @@ static void check_flags(const PsSuite *suite)
     if (bench_flags.shrink < 1)
         fail_usage("--shrink takes 1 or more");
     if (bench_flags.shrink > 1 && !suite->shrinks)
-        fail_usage("--shrink goes with the suites crowd, workers, recommender, tables and memory");
+        fail_usage("--shrink goes with the suites crowd, workers, full, recommender, tables and memory");
     if (bench_flags.n_trainers < 1 || bench_flags.n_trainers > MAX_TRAINERS)
         fail_usage("--trainers takes 1 to " G_STRINGIFY(MAX_TRAINERS));
     if (bench_flags.servers && !*bench_flags.servers)

@@ -22,20 +22,9 @@ static const struct {
     {"large-tables", 12, 1200000},
 };
 
-static double charged_mib(const PsDaemon *daemon)
-{
-    g_autofree char *psctl = find_program("psctl"), *status = NULL;
-    char *command[] = {psctl, "--servers", daemon->address, "--json", "status", NULL};
-    g_spawn_sync(NULL, command, NULL, G_SPAWN_SEARCH_PATH, NULL, NULL, &status, NULL, NULL, NULL);
-    const char *member = status ? strstr(status, "\"memory_used\"") : NULL;
-    if (!member)
-        bench_fail("cannot get psd's memory from psctl status");
-    return g_ascii_strtod(strchr(member, ':') + 1, NULL) / MIB;
-}
-
 static void report_memory(const char *workload, const PsDaemon *daemon)
 {
-    bench_report_of(workload, "charged", charged_mib(daemon), "MiB");
+    bench_report_of(workload, "charged", bench_charged_mib(daemon), "MiB");
     bench_report_of(workload, "resident", bench_own_mib(daemon->pid), "MiB, without shared memory");
     bench_report_of(workload, "peak", bench_status_mib(daemon->pid, "VmHWM:"), "MiB resident");
 }

@@ -38,5 +38,12 @@ PsStatus rules_check(const PsRules *rules, int64_t rank, PsError *error);
 
 PsStatus rules_check_step(double weight, size_t state_size, PsError *error);
 
+/* Whether trainers with these rules can be in one run. Leases and join timeouts may differ. */
+static inline bool rules_equal(const PsRules *a, const PsRules *b)
+{
+    return a->n_trainers == b->n_trainers && a->mode == b->mode && a->quorum == b->quorum &&
+           a->elastic == b->elastic && (a->mode != MODE_STALE || a->staleness == b->staleness);
+}
+
 /* "3 trainers, sync, quorum 2, elastic". */
 char *rules_describe(const PsRules *rules);

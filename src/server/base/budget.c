@@ -2,6 +2,8 @@
 
 #include "common/base/text.h"
 
+#define MAX_FREE_COPIES (8 * MIB) /* or a 32nd of the budget, are allowed also when nothing is free */
+
 static PsStatus check(const PsBudget *budget, size_t used, size_t bytes, PsError *error)
 {
     if (bytes <= budget->limit - MIN(used, budget->limit))
@@ -14,7 +16,8 @@ static PsStatus check(const PsBudget *budget, size_t used, size_t bytes, PsError
 
 size_t budget_used(const PsBudget *budget)
 {
-    return budget->admitted + budget->by_class[MEMORY_MANIFESTS] + budget->by_class[MEMORY_COPIES];
+    return budget->admitted + budget->by_class[MEMORY_DELAYED] + budget->by_class[MEMORY_MANIFESTS] +
+           budget->by_class[MEMORY_COPIES];
 }
 
 PsStatus budget_check(const PsBudget *budget, size_t bytes, PsError *error)
@@ -22,9 +25,37 @@ PsStatus budget_check(const PsBudget *budget, size_t bytes, PsError *error)
     return bytes ? check(budget, budget->admitted, bytes, error) : PS_OK;
 }
 
+bool budget_allows_write(const PsBudget *budget, bool copies)
+{
+    size_t held = budget->by_class[MEMORY_COPIES];
+    if (G_LIKELY(held <= MIN(budget->limit / 32, MAX_FREE_COPIES)))
+        return true;
+    size_t others = budget->admitted + budget->by_class[MEMORY_MANIFESTS];
+    size_t spare = budget->limit - MIN(others, budget->limit);
+    return held <= (copies ? spare / 2 : spare);
+}
+
+PsStatus budget_await_write(PsBudget *budget, bool copies, PsWaiter *waiter)
+{
+    if (G_LIKELY(budget_allows_write(budget, copies)))
+        return PS_OK;
+    LOCK(&budget->lock);
+    if (budget_allows_write(budget, copies))
+        return PS_OK;
+    budget->n_writes_delayed++;
+    return wait_queue_add(&budget->writers, waiter, copies);
+}
+
+static void wake_writers(PsBudget *budget)
+{
+    LOCK(&budget->lock);
+    if (budget_allows_write(budget, false))
+        wait_queue_wake_up_to(&budget->writers, budget_allows_write(budget, true));
+}
+
 static bool is_admitted(const PsCharge *charge)
 {
-    return charge->memory_class < MEMORY_MANIFESTS;
+    return charge->memory_class < MEMORY_DELAYED;
 }
 
 PsStatus charge_add(PsCharge *charge, size_t bytes, PsError *error)
@@ -43,6 +74,8 @@ void charge_force(PsCharge *charge, size_t bytes)
 {
     if (is_admitted(charge))
         charge->budget->admitted += bytes;
+    else if (charge->memory_class == MEMORY_COPIES)
+        charge->budget->n_bytes_copied += bytes;
     charge->budget->by_class[charge->memory_class] += bytes;
     charge->bytes += bytes;
 }
@@ -53,6 +86,8 @@ void charge_refund(PsCharge *charge, size_t bytes)
     charge->budget->by_class[charge->memory_class] -= bytes;
     if (is_admitted(charge))
         charge->budget->admitted -= bytes;
+    else if (charge->memory_class == MEMORY_COPIES)
+        wake_writers(charge->budget);
 }
 
 void charge_release(PsCharge *charge)

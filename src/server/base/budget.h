@@ -3,16 +3,20 @@
  *
  * Each charge has a class. No class has memory reserved for it, so any may use all that the others leave.
  * What a checkpoint holds while it is written is left out when a call asks for room, so a checkpoint never
- * makes a call fail. Writes wait for it instead: see store/copy_on_write.h. */
+ * makes a call fail. Writes wait for it instead, in budget_await_write(). */
 #pragma once
 
 #include "common/base/pages.h"
+#include "server/base/waiting.h"
+
+#define MALLOC_OVERHEAD ((size_t)16) /* to charge with each small allocation */
 
 typedef enum {
     MEMORY_MODEL,     /* values, optimizer states, indexes and definitions */
     MEMORY_GRADIENTS, /* that wait for a sync step */
     MEMORY_CLIENTS,   /* sessions, receipts, parked calls and mail */
-    /* These two belong to checkpoints. They are charged by force. */
+    /* The rest is the server's own doing, and passes. It is charged by force. */
+    MEMORY_DELAYED,   /* parked calls that wait only for the server (frontend/parking.h) */
     MEMORY_MANIFESTS, /* descriptions of variables, and buffers, while a checkpoint is written or read */
     MEMORY_COPIES,    /* of values that were overwritten before a snapshot had saved them */
     N_MEMORY_CLASSES,
@@ -20,8 +24,11 @@ typedef enum {
 
 typedef struct {
     size_t limit;
-    atomic_size_t admitted; /* the sum of the classes that do not belong to checkpoints */
+    atomic_size_t admitted; /* the sum of the classes before MEMORY_DELAYED */
     atomic_size_t by_class[N_MEMORY_CLASSES];
+    _Atomic uint64_t n_bytes_copied, n_writes_delayed; /* since the start */
+    pthread_mutex_t lock;                              /* orders waiting for copies against their refunds */
+    PsWaitQueue writers;
 } PsBudget;
 
 typedef struct {
@@ -36,6 +43,14 @@ typedef struct {
 size_t budget_used(const PsBudget *budget);
 /* Fails, as charge_add() would, unless so many more bytes fit. */
 PsStatus budget_check(const PsBudget *budget, size_t bytes, PsError *error);
+
+/* Whether a write may go ahead, while snapshots hold copies. One that `copies` more waits while they have
+ * half of the memory that is otherwise free. The other half is for rows and variables that are added
+ * meanwhile, and when that is spent too, every write waits. Copies always drain, so no such wait depends on a
+ * client. */
+bool budget_allows_write(const PsBudget *budget, bool copies);
+/* PS_PENDING unless it does. The waiter is then woken exactly once. */
+PsStatus budget_await_write(PsBudget *budget, bool copies, PsWaiter *waiter);
 
 PsStatus charge_add(PsCharge *charge, size_t bytes, PsError *error);
 /* For memory that was promised earlier and can no longer be refused. */

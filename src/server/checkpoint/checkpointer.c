@@ -1,111 +1,208 @@
 #include "server/checkpoint/checkpointer.h"
 
-#include "common/base/thread.h"
-#include "server/checkpoint/tasks.h"
+#include "server/checkpoint/restoring.h"
+#include "server/checkpoint/saving.h"
+#include "server/engine/jobs/engine.h"
 
-#define HOLD (10 * SECOND) /* then training goes on, and the checkpoint fails */
+#define N_RECEIPTS 8 /* of the last tasks */
 
-typedef struct {
-    PsJob *job;
+struct PsCheckpointer {
+    PsJobFiles files;
+    PsThreadPool *background;
+    PsReceipts *receipts; /* of a success, the payload is the checkpoint's id */
+
+    /* The task that is running. */
+    PsPoolTask task;
     PsCheckpointRequest request; /* without its name */
-    PsSnapshot *snapshot;
-} PsTask;
+    PsSnapshot *snapshot;        /* if it is a save */
+    bool is_given_up;            /* it is a save, and its client no longer wants it */
+};
 
-static PsStatus perform(PsTask *task, PsError *error)
+static bool run_task(void *object);
+
+PsCheckpointer *checkpointer_new(PsJob *job, const PsCheckpointSettings *settings, PsThreadPool *background)
 {
-    PsCheckpointRequest *request = &task->request;
-    if (!task->snapshot)
-        return task_run(task->job, request, error);
+    PsBudget *budget = job_resources(job)->budget;
+    PsCheckpointer *checkpointer = g_new(PsCheckpointer, 1);
+    *checkpointer = (PsCheckpointer){
+        .files = {.job = job, .settings = settings, .index = index_new(budget)},
+        .background = background,
+        .receipts = receipts_new(budget),
+        .task = {.run = run_task, .object = checkpointer},
+    };
+    return checkpointer;
+}
+
+void checkpointer_free(PsCheckpointer *checkpointer)
+{
+    index_free(checkpointer->files.index);
+    receipts_free(checkpointer->receipts);
+    g_free(checkpointer);
+}
+
+const PsJobFiles *checkpointer_files(const PsCheckpointer *checkpointer)
+{
+    return &checkpointer->files;
+}
+
+static PsShortText receipt_name(uint64_t ticket, PsPhase phase)
+{
+    PsShortText name;
+    g_snprintf(name.text, sizeof name.text, "%" PRIx64 " %u", ticket, phase);
+    return name;
+}
+
+/* ---- Tasks, on a background thread and with the job unlocked ---- */
+
+static PsStatus work_on(const PsJobFiles *files, PsCheckpointDir *dir, const PsCheckpointRequest *request,
+                        PsError *error)
+{
+    static PsStatus (*const tasks[N_PHASES])(const PsJobFiles *files, PsCheckpointDir *dir,
+                                             PsCheckpointEntry *entry, PsError *error) = {
+        [PHASE_COMMIT] = saving_commit,    [PHASE_ABORT] = saving_discard,
+        [PHASE_VERIFY] = restoring_verify, [PHASE_RESTORE] = restoring_restore,
+        [PHASE_DROP] = saving_drop,
+    };
+    if (request->phase == PHASE_ERASE)
+        return restoring_drop_job(files, dir, error);
+    if (request->rolls_back)
+        return restoring_roll_back(files, dir, request->id, error);
+    PsCheckpointEntry *entry = NULL;
+    TRY(checkpoint_dir_find(dir, request->id, &entry, error));
+    return tasks[request->phase](files, dir, entry, error);
+}
+
+/* Any task but a save. */
+static PsStatus work_on_directory(const PsJobFiles *files, const PsCheckpointRequest *request, PsError *error)
+{
+    if (!files->settings->directory) /* then this is the only task that there can be */
+        return restoring_drop_job(files, NULL, error);
+    g_auto(PsCheckpointDir) dir = {0};
+    TRY(job_files_read(files, &dir, error));
+    PsStatus status = work_on(files, &dir, request, error);
+    index_update(files->index, &dir);
+    return status;
+}
+
+static PsStatus work(const PsJobFiles *files, const PsCheckpointRequest *request, PsSnapshot *snapshot,
+                     PsError *error)
+{
+    if (!snapshot)
+        return work_on_directory(files, request, error);
     if (request->discard)
-        task_sweep(task->job, request->committed);
-    TRY(task_save(task->job, task->snapshot, CHECKPOINT_SAVED, error));
-    if (!request->commits)
-        return PS_OK;
-    return task_run(task->job, &(PsCheckpointRequest){PHASE_COMMIT, .id = request->id}, error);
+        saving_sweep(files, request->committed);
+    TRY(saving_write(files, snapshot, CHECKPOINT_SAVED, error));
+    PsCheckpointRequest commit = {.phase = PHASE_COMMIT, .id = request->id};
+    return request->commits ? work_on_directory(files, &commit, error) : PS_OK;
 }
 
-static void *run_task(void *object)
+static PsStatus work_and_log(const PsJobFiles *files, const PsCheckpointRequest *request,
+                             PsSnapshot *snapshot, PsError *error)
 {
-    g_autofree PsTask *task = object;
-    PsJob *job = task->job;
-    PsKeeping *keeping = &job->keeping;
-    const PsCheckpointRequest *request = &task->request;
-    PsTaskOutcome outcome = {request->ticket, request->phase, request->id, request->step};
+    PsStatus status = work(files, request, snapshot, error);
+    if (status != PS_OK)
+        JOB_LOG(WARNING, job_name(files->job), "checkpoint %" PRIu64 ": %s", request->id, error->message);
+    return status;
+}
+
+/* Returns false, and ends nothing, if the task is a save that has been given up and is not discarded yet. */
+static bool end_task(PsCheckpointer *checkpointer, PsStatus status, const PsError *error, bool is_discarded)
+{
+    PsJob *job = checkpointer->files.job;
+    const PsCheckpointRequest *request = &checkpointer->request;
+    LOCK(job_mutex(job));
+    if (checkpointer->is_given_up && !is_discarded)
+        return false;
+    PsOutcome outcome = status == PS_OK ? (PsOutcome){.payload = &request->id, .size = sizeof request->id}
+                                        : outcome_of(status, error);
+    outcome.step = request->step;
+    receipts_add(checkpointer->receipts, receipt_name(request->ticket, request->phase).text, 0, &outcome);
+    receipts_forget(checkpointer->receipts, NEVER, N_RECEIPTS);
+    if (status != PS_OK && (request->phase == PHASE_SAVE || request->phase == PHASE_COMMIT))
+        index_count_failure(checkpointer->files.index);
+    if (request->phase == PHASE_RESTORE)
+        history_end_restore(job_history(job));
+    maintenance_set(job_maintenance(job), ACTIVITY_NONE, 0);
+    return true;
+}
+
+static bool run_task(void *object)
+{
+    PsCheckpointer *checkpointer = object;
+    const PsJobFiles *files = &checkpointer->files;
     PsError error;
-    if (perform(task, &error) != PS_OK) {
-        outcome.error = error;
-        JOB_LOG(WARNING, job, "checkpoint %" PRIu64 ": %s", outcome.id, error.message);
+    PsStatus status = work_and_log(files, &checkpointer->request, checkpointer->snapshot, &error);
+    if (!end_task(checkpointer, status, &error, false)) {
+        work_on_directory(files, &(PsCheckpointRequest){.phase = PHASE_ABORT, .id = checkpointer->request.id},
+                          &error);
+        end_task(checkpointer, error_set(&error, PS_CANCELLED, "its client gave the checkpoint up"), &error,
+                 true);
     }
-    LOCK(&job->lock);
-    if (keeping->discards) {
-        pthread_mutex_unlock(&job->lock);
-        task_run(job, &(PsCheckpointRequest){PHASE_ABORT, .id = request->id}, &error);
-        pthread_mutex_lock(&job->lock);
-        error_format(&outcome.error, PS_CANCELLED, "its client gave the checkpoint up");
-    }
-    keeping->outcomes[keeping->n_outcomes++ % G_N_ELEMENTS(keeping->outcomes)] = outcome;
-    keeping->n_failures +=
-        outcome.error.status != PS_OK && (outcome.phase == PHASE_SAVE || outcome.phase == PHASE_COMMIT);
-    job->generation += keeping->restoring;
-    keeping->busy = keeping->restoring = keeping->discards = false;
-    job_settle(job);
-    return NULL;
+    return false;
 }
 
-void keeper_finish(PsJob *job)
+PsStatus checkpointer_roll_back(PsCheckpointer *checkpointer, uint64_t checkpoint, PsError *error)
 {
-    if (job->keeping.joinable)
-        pthread_join(job->keeping.thread, NULL);
-    job->keeping.joinable = false;
+    PsCheckpointRequest request = {.phase = PHASE_RESTORE, .id = checkpoint, .rolls_back = true};
+    return work_and_log(&checkpointer->files, &request, NULL, error);
+}
+
+/* ---- Requests, with the job locked ---- */
+
+static PsMaintenance *maintenance_of(const PsCheckpointer *checkpointer)
+{
+    return job_maintenance(checkpointer->files.job);
+}
+
+static bool holds_step(const PsCheckpointer *checkpointer, uint64_t ticket)
+{
+    return maintenance_is(maintenance_of(checkpointer), ACTIVITY_HOLDING, ticket);
+}
+
+static bool is_on_disk(const PsCheckpointer *checkpointer, uint64_t ticket)
+{
+    return maintenance_is(maintenance_of(checkpointer), ACTIVITY_DISK, ticket);
+}
+
+static const PsOutcome *find_outcome(const PsCheckpointer *checkpointer, uint64_t ticket, PsPhase phase)
+{
+    return receipts_find(checkpointer->receipts, receipt_name(ticket, phase).text);
+}
+
+static void renew_hold(PsCheckpointer *checkpointer)
+{
+    maintenance_renew_hold(maintenance_of(checkpointer), job_resources(checkpointer->files.job)->clock->now);
+}
+
+static void end_hold(PsCheckpointer *checkpointer)
+{
+    maintenance_set(maintenance_of(checkpointer), ACTIVITY_NONE, 0);
+    job_advance(checkpointer->files.job);
 }
 
 /* Takes over the snapshot, if there is one. */
-static PsStatus start_task(PsJob *job, const PsCheckpointRequest *request, PsSnapshot *snapshot,
-                           PsError *error)
+static void start_task(PsCheckpointer *checkpointer, const PsCheckpointRequest *request, PsSnapshot *snapshot)
 {
-    PsKeeping *keeping = &job->keeping;
-    if (keeping->joinable)
-        pthread_detach(keeping->thread);
-    PsTask *task = g_new(PsTask, 1);
-    *task = (PsTask){job, *request, snapshot};
-    task->request.name = NULL;
-    task->request.step = job->step;
-    keeping->ticket = request->ticket;
-    if (job->storage->defer)
-        job->storage->defer(job, run_task, task);
-    else
-        keeping->joinable = thread_start(&keeping->thread, "psd-disk", run_task, task);
-    keeping->busy = job->storage->defer || keeping->joinable;
-    keeping->restoring = keeping->busy && request->phase == PHASE_RESTORE;
-    if (keeping->busy)
-        return PS_PENDING;
-    g_clear_pointer(&snapshot, snapshot_free);
-    g_free(task);
-    return error_set(error, PS_EXHAUSTED, "the system refused a thread");
+    checkpointer->request = *request;
+    checkpointer->request.name = NULL;
+    checkpointer->request.step = job_step(checkpointer->files.job);
+    checkpointer->snapshot = snapshot;
+    checkpointer->is_given_up = false;
+    maintenance_set(maintenance_of(checkpointer),
+                    request->phase == PHASE_RESTORE ? ACTIVITY_RESTORING : ACTIVITY_DISK, request->ticket);
+    thread_pool_submit(checkpointer->background, &checkpointer->task);
 }
 
-static const PsTaskOutcome *find_outcome(const PsKeeping *keeping, uint64_t ticket, PsPhase phase)
+/* The wait is for the request's own task, or for the activity that is in its way. */
+static PsStatus start_when_free(PsCheckpointer *checkpointer, const PsCheckpointRequest *request,
+                                PsWaiter *waiter)
 {
-    for (size_t i = 0; i < G_N_ELEMENTS(keeping->outcomes); i++)
-        if (keeping->outcomes[i].ticket == ticket && keeping->outcomes[i].phase == phase)
-            return &keeping->outcomes[i];
-    return NULL;
+    if (maintenance_activity(maintenance_of(checkpointer)) == ACTIVITY_NONE)
+        start_task(checkpointer, request, NULL);
+    return maintenance_await(maintenance_of(checkpointer), waiter);
 }
 
-bool keeper_has_outcome(const PsJob *job, uint64_t ticket, PsPhase phase)
-{
-    return find_outcome(&job->keeping, ticket, phase) != NULL;
-}
-
-static PsStatus report(const PsTaskOutcome *outcome, PsCheckpointRequest *request, PsError *error)
-{
-    request->id = outcome->id;
-    request->step = outcome->step;
-    *error = outcome->error;
-    return error->status;
-}
-
-static PsStatus check_name(const PsKeeping *keeping, const char *name, PsError *error)
+static PsStatus check_name(const PsCheckpointer *checkpointer, const char *name, PsError *error)
 {
     if (!*name)
         return PS_OK;
@@ -113,8 +210,9 @@ static PsStatus check_name(const PsKeeping *keeping, const char *name, PsError *
     if (!name[strspn(name, G_CSET_DIGITS)])
         return error_set(error, PS_INVALID,
                          "a checkpoint's name must not be a number, which would read as an id");
-    for (size_t i = 0; i < keeping->listing->len; i++) {
-        const PsCheckpointInfo *info = &g_array_index(keeping->listing, PsCheckpointInfo, i);
+    g_autoptr(GArray) list = index_list(checkpointer->files.index);
+    for (size_t i = 0; i < list->len; i++) {
+        const PsCheckpointInfo *info = &g_array_index(list, PsCheckpointInfo, i);
         if (info->state == CHECKPOINT_COMMITTED && g_str_equal(info->name, name))
             return error_set(error, PS_CONFLICT, "there is a checkpoint named '%s' already; drop it first",
                              name);
@@ -122,163 +220,181 @@ static PsStatus check_name(const PsKeeping *keeping, const char *name, PsError *
     return PS_OK;
 }
 
-static uint64_t newest_committed(const PsKeeping *keeping)
+/* Sets what the save is to be called, and what its sweep is to keep. */
+static void propose_id(const PsCheckpointer *checkpointer, PsCheckpointRequest *request)
 {
-    for (size_t i = 0; i < keeping->listing->len; i++) {
-        const PsCheckpointInfo *info = &g_array_index(keeping->listing, PsCheckpointInfo, i);
-        if (info->state == CHECKPOINT_COMMITTED && !info->abandoned)
-            return info->id;
+    g_autoptr(GArray) list = index_list(checkpointer->files.index);
+    request->id = index_last_id(checkpointer->files.index) + 1;
+    request->committed = 0;
+    for (size_t i = 0; i < list->len && !request->committed; i++) {
+        const PsCheckpointInfo *info = &g_array_index(list, PsCheckpointInfo, i);
+        request->committed = info->state == CHECKPOINT_COMMITTED && !info->abandoned ? info->id : 0;
     }
-    return 0;
 }
 
-static PsStatus prepare(PsJob *job, PsCheckpointRequest *request, PsError *error)
+static PsStatus prepare(PsCheckpointer *checkpointer, PsCheckpointRequest *request, PsError *error)
 {
-    PsKeeping *keeping = &job->keeping;
-    /* No waiting here: two clients could each hold one shard. */
-    if (keeping_is_taken(keeping))
+    PsJob *job = checkpointer->files.job;
+    PsMaintenance *maintenance = job_maintenance(job);
+    /* It does not wait, since two clients could each hold one shard. */
+    if (!maintenance_is_idle(maintenance))
         return error_set(error, PS_BUSY, "another checkpoint or a restore is under way");
-    if (job->catalog.held->len)
+    if (catalog_await_released(job_catalog(job), NULL) != PS_OK)
         return error_set(error, PS_BUSY, "a variable is being declared");
-    if (!job->identity || keeping->incomplete)
-        return error_set(error, PS_NOT_FOUND, "there is no job '%s' to save", job->name);
-    TRY(check_name(keeping, request->name, error));
-    keeping->ticket = request->ticket;
-    keeping->holds = true;
-    keeping->hold_until = *job->now + HOLD;
-    request->step = keeping->hold_step = job->applying ? job->applying_step : job->step;
-    request->id = keeping->last_id + 1;
-    request->committed = newest_committed(keeping);
-    request->loaded = keeping->loaded;
+    if (!job_identity(job) || maintenance_contents(maintenance) != CONTENTS_WHOLE)
+        return error_set(error, PS_NOT_FOUND, "there is no job '%s' to save", job_name(job));
+    TRY(check_name(checkpointer, request->name, error));
+    request->step = stepper_closed_step(job_stepper(job));
+    request->loaded = job_history(job)->source.checkpoint;
+    propose_id(checkpointer, request);
+    maintenance_set(maintenance, ACTIVITY_HOLDING, request->ticket);
+    maintenance_hold_at(maintenance, request->step);
+    renew_hold(checkpointer);
     return PS_OK;
-}
-
-bool keeper_tick(PsJob *job)
-{
-    PsKeeping *keeping = &job->keeping;
-    if (job->applying) /* that thread may be the one that would hear the holder */
-        keeping->hold_until = *job->now + HOLD;
-    bool lapses = keeping->holds && *job->now > keeping->hold_until;
-    keeping->holds &= !lapses;
-    return lapses;
-}
-
-static void let_go(PsJob *job)
-{
-    job->keeping.holds = false;
-    job_settle(job);
 }
 
 /* A mixture of steps must not become the checkpoint that the trainers roll back to. */
-static PsStatus check_in_step(const PsJob *job, const PsCheckpointRequest *request, PsError *error)
+static PsStatus check_in_step(PsJob *job, const PsCheckpointRequest *request, PsError *error)
 {
     static const char advice[] =
         "first let the trainers continue or roll back (PS_RECOVERY), or run psctl restore";
-    if (job->lacks_step)
-        return error_set(error, PS_CONFLICT, "it lacks a part of step %" PRId64 "; %s", job->step, advice);
-    const char *why = job->keeping.restarted                  ? "it restarted and went back to"
-                      : job->keeping.loaded && request->mixed ? "it was restored to"
-                      : job->was_sync && !job->run            ? "its run ended at"
-                                                              : NULL;
-    if (job->step >= request->step || !why)
+    const PsHistory *history = job_history(job);
+    if (stepper_lacks_step(job_stepper(job)))
+        return error_set(error, PS_CONFLICT, "it lacks a part of step %" PRId64 "; %s", job_step(job),
+                         advice);
+    const char *why = history->source.restarted                      ? "it restarted and went back to"
+                      : history->source.checkpoint && request->mixed ? "it was restored to"
+                      : history->was_sync && !job_run(job)           ? "its run ended at"
+                                                                     : NULL;
+    if (job_step(job) >= request->step || !why)
         return PS_OK;
     return error_set(error, PS_CONFLICT,
-                     "%s step %" PRId64 ", while another shard is at step %" PRId64 "; %s", why, job->step,
-                     request->step, advice);
+                     "%s step %" PRId64 ", while another shard is at step %" PRId64 "; %s", why,
+                     job_step(job), request->step, advice);
 }
 
-static PsStatus save(PsJob *job, PsCheckpointRequest *request, PsError *error)
+/* The steps that another shard has applied are on their way here, unless the run ends first. The tick brings
+ * the request back in time to renew its hold. */
+static PsStatus await_step(PsJob *job, int64_t step, PsWaiter *waiter)
 {
-    PsKeeping *keeping = &job->keeping;
-    if (keeping->busy && keeping->ticket == request->ticket)
-        return PS_PENDING;
-    if (!keeping->holds || keeping->ticket != request->ticket)
-        return error_set(error, PS_TIMEOUT, "the checkpoint is not prepared here, or was too long ago");
-    if (request->id <= keeping->last_id || request->id > MAX_CHECKPOINT_ID)
+    const PsRun *run = job_run(job);
+    bool is_behind = run && run_info(run)->rules.mode == MODE_SYNC && job_step(job) < step;
+    if (!is_behind && !stepper_is_applying(job_stepper(job)))
+        return PS_OK;
+    stepper_await_update(job_stepper(job), waiter);
+    return clock_await(job_resources(job)->clock, 0, waiter);
+}
+
+static PsStatus check_prepared(const PsCheckpointer *checkpointer, uint64_t ticket, PsError *error)
+{
+    if (holds_step(checkpointer, ticket))
+        return PS_OK;
+    return error_set(error, PS_TIMEOUT, "the checkpoint is not prepared here, or was too long ago");
+}
+
+static PsStatus save(PsCheckpointer *checkpointer, PsCheckpointRequest *request, PsWaiter *waiter,
+                     PsError *error)
+{
+    PsJob *job = checkpointer->files.job;
+    PsMaintenance *maintenance = job_maintenance(job);
+    if (is_on_disk(checkpointer, request->ticket))
+        return maintenance_await(maintenance, waiter);
+    TRY(check_prepared(checkpointer, request->ticket, error));
+    uint64_t last_id = index_last_id(checkpointer->files.index);
+    if (request->id <= last_id || request->id > MAX_CHECKPOINT_ID)
         return error_set(error, PS_INVALID, "checkpoint %" PRIu64 " cannot follow %" PRIu64, request->id,
-                         keeping->last_id);
-    TRY(check_name(keeping, request->name, error));
+                         last_id);
+    TRY(check_name(checkpointer, request->name, error));
 
-    keeping->hold_until = *job->now + HOLD;
-    if (request->step > keeping->hold_step) {
-        keeping->hold_step = request->step;
-        job_settle(job);
-        if (!keeping->holds || keeping->ticket != request->ticket)
-            return PS_PENDING; /* it lapsed meanwhile, as the next attempt finds */
+    renew_hold(checkpointer);
+    if (request->step > maintenance_step_limit(maintenance, 0)) {
+        maintenance_hold_at(maintenance, request->step);
+        job_advance(job);
+        TRY(check_prepared(checkpointer, request->ticket, error)); /* a step that fails ends the hold */
     }
-    /* The steps that another shard has applied are on their way here, unless the run ends first. */
-    if (job->applying || (job->run && job->run->rules.mode == MODE_SYNC && job->step < request->step)) {
-        job->waits_on_time = true;
-        return PS_PENDING;
+    TRY(await_step(job, request->step, waiter));
+    if (check_in_step(job, request, error) != PS_OK) {
+        end_hold(checkpointer);
+        return error->status;
     }
-    PsStatus status = check_in_step(job, request, error)
-                          ?: start_task(job, request, task_snapshot(job, request->id, request->name), error);
-    let_go(job);
-    return status;
+    start_task(checkpointer, request, saving_take_snapshot(&checkpointer->files, request->id, request->name));
+    job_advance(job);
+    return maintenance_await(maintenance, waiter);
 }
 
-static PsStatus give_up(PsJob *job, PsCheckpointRequest *request, PsError *error)
+static PsStatus give_up(PsCheckpointer *checkpointer, PsCheckpointRequest *request, PsWaiter *waiter)
 {
-    PsKeeping *keeping = &job->keeping;
-    if (keeping->holds && keeping->ticket == request->ticket)
-        let_go(job);
+    if (holds_step(checkpointer, request->ticket))
+        end_hold(checkpointer);
     if (!request->discard)
         return PS_OK;
-    const PsTaskOutcome *saved = find_outcome(keeping, request->ticket, PHASE_SAVE);
-    if (!saved)
-        keeping->discards |= keeping->busy && keeping->ticket == request->ticket;
-    if (!saved || saved->error.status != PS_OK)
+    const PsOutcome *saved = find_outcome(checkpointer, request->ticket, PHASE_SAVE);
+    if (!saved && is_on_disk(checkpointer, request->ticket))
+        checkpointer->is_given_up = true;
+    if (!saved || saved->status != PS_OK)
         return PS_OK;
-    request->id = saved->id;
-    return keeping->busy || keeping->holds ? PS_PENDING : start_task(job, request, NULL, error);
+    memcpy(&request->id, saved->payload, sizeof request->id);
+    return start_when_free(checkpointer, request, waiter);
 }
 
-static PsStatus serve_phase(PsJob *job, PsCheckpointRequest *request, PsError *error)
+static PsStatus serve_phase(PsCheckpointer *checkpointer, PsCheckpointRequest *request, PsWaiter *waiter,
+                            PsError *error)
 {
-    PsKeeping *keeping = &job->keeping;
-    const PsTaskOutcome *outcome = find_outcome(keeping, request->ticket, request->phase);
-    if (outcome)
-        return report(outcome, request, error);
-    if (request->phase == PHASE_PREPARE)
-        return prepare(job, request, error);
-    if (request->phase == PHASE_SAVE)
-        return save(job, request, error);
-    if (request->phase == PHASE_ABORT)
-        return give_up(job, request, error);
-    if (request->phase != PHASE_HOLD)
-        return keeping->busy || keeping->holds ? PS_PENDING : start_task(job, request, NULL, error);
-    if (keeping->holds && keeping->ticket == request->ticket)
-        keeping->hold_until = *job->now + HOLD;
-    return PS_OK;
+    const PsOutcome *outcome = find_outcome(checkpointer, request->ticket, request->phase);
+    if (outcome) {
+        TRY(outcome_report(outcome, error));
+        memcpy(&request->id, outcome->payload, sizeof request->id);
+        request->step = outcome->step;
+        return PS_OK;
+    }
+    switch (request->phase) {
+    case PHASE_PREPARE:
+        return prepare(checkpointer, request, error);
+    case PHASE_SAVE:
+        return save(checkpointer, request, waiter, error);
+    case PHASE_ABORT:
+        return give_up(checkpointer, request, waiter);
+    case PHASE_HOLD:
+        if (holds_step(checkpointer, request->ticket))
+            renew_hold(checkpointer);
+        return PS_OK;
+    default:
+        return start_when_free(checkpointer, request, waiter);
+    }
 }
 
-static PsStatus serve_all(PsJob *job, PsCheckpointRequest *request, PsError *error)
+/* All three phases in one request. */
+static PsStatus serve_all(PsCheckpointer *checkpointer, PsCheckpointRequest *request, PsWaiter *waiter,
+                          PsError *error)
 {
-    PsKeeping *keeping = &job->keeping;
-    if (job->catalog.shard.count > 1)
+    PsJob *job = checkpointer->files.job;
+    if (job_resources(job)->shard.count > 1)
         return error_set(error, PS_INVALID,
                          "with several shards, a checkpoint is prepared, saved and committed on "
                          "each; psctl checkpoint does that");
-    if (keeping->ticket != request->ticket && !find_outcome(keeping, request->ticket, PHASE_SAVE)) {
-        if (keeping_is_taken(keeping) || job->catalog.held->len)
-            return PS_PENDING;
-        TRY(prepare(job, request, error));
+    uint64_t ticket = request->ticket;
+    if (!holds_step(checkpointer, ticket) && !find_outcome(checkpointer, ticket, PHASE_SAVE)) {
+        if (!maintenance_is_idle(job_maintenance(job)))
+            return maintenance_await(job_maintenance(job), waiter);
+        TRY(catalog_await_released(job_catalog(job), waiter));
+        TRY(prepare(checkpointer, request, error));
     }
+    propose_id(checkpointer, request);
     request->phase = PHASE_SAVE;
-    request->id = keeping->last_id + 1;
-    request->step = keeping->hold_step;
-    request->committed = newest_committed(keeping);
+    request->step = stepper_closed_step(job_stepper(job));
     request->commits = request->discard = true;
-    return serve_phase(job, request, error);
+    return serve_phase(checkpointer, request, waiter, error);
 }
 
-PsStatus keeper_serve(PsJob *job, PsCheckpointRequest *request, PsError *error)
+PsStatus checkpointer_serve(PsCheckpointer *checkpointer, PsCheckpointRequest *request, PsWaiter *waiter,
+                            PsError *error)
 {
     if (request->phase == PHASE_LIST)
         return PS_OK;
     if (request->phase >= N_PHASES || !request->ticket)
         return error_set(error, PS_INVALID, "a checkpoint request needs a known phase, and a ticket");
-    if (!job->storage->directory && request->phase != PHASE_ERASE && request->phase != PHASE_ABORT)
-        return error_set(error, PS_MISUSE, "it keeps no checkpoints; start psd with --data-dir");
-    return request->phase == PHASE_ALL ? serve_all(job, request, error) : serve_phase(job, request, error);
+    if (!checkpointer->files.settings->directory && request->phase != PHASE_ERASE &&
+        request->phase != PHASE_ABORT)
+        return error_set(error, PS_MISUSE, NO_CHECKPOINTS);
+    return (request->phase == PHASE_ALL ? serve_all : serve_phase)(checkpointer, request, waiter, error);
 }

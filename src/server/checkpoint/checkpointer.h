@@ -1,17 +1,26 @@
-/* A job's checkpoints, as a state machine. A client takes one in three phases, under a ticket of its choice:
- * *prepare* holds the job's step and names it; *save* lets the job go on to the highest step that any shard
- * named, takes a snapshot, and lets go; *commit* says that all shards have written theirs.
+/* One job's side of the protocol for checkpoints, as a state machine. PsCheckpoints owns it, and the job's
+ * lock guards it.
  *
- * What touches the disk is a *task* (tasks.h) on a thread of its own, one at a time for each job. Its
- * operation is pending meanwhile, and then finds the outcome under its ticket. */
+ * A client takes a checkpoint in three phases, under a *ticket* of its choice. *Prepare* holds the job's step
+ * and names it. *Save* lets the job go on to the highest step that any shard named, takes a snapshot, and
+ * ends the hold. *Commit* says that all shards have written theirs.
+ *
+ * What touches the disk is a *task* on a background thread, one at a time for each job. Its operation is
+ * pending meanwhile, and then finds the outcome in a receipt under its ticket and phase. */
 #pragma once
 
-#include "server/engine/jobs/job.h"
+#include "server/checkpoint/job_files.h"
+#include "server/checkpoint/request.h"
 
-/* The job is locked. After PS_PENDING, ask again when it changes. */
-PsStatus keeper_serve(PsJob *job, PsCheckpointRequest *request, PsError *error);
-bool keeper_has_outcome(const PsJob *job, uint64_t ticket, PsPhase phase);
-/* Lets go of the step if its holder has been silent for too long, and returns whether it did. */
-bool keeper_tick(PsJob *job);
-/* Waits for the running task. The job is not locked, and gets no requests meanwhile. */
-void keeper_finish(PsJob *job);
+typedef struct PsCheckpointer PsCheckpointer;
+
+PsCheckpointer *checkpointer_new(PsJob *job, const PsCheckpointSettings *settings, PsThreadPool *background);
+/* No task is running. */
+void checkpointer_free(PsCheckpointer *checkpointer);
+/* It needs no lock. */
+const PsJobFiles *checkpointer_files(const PsCheckpointer *checkpointer);
+
+PsStatus checkpointer_serve(PsCheckpointer *checkpointer, PsCheckpointRequest *request, PsWaiter *waiter,
+                            PsError *error);
+/* As PsRestorer.roll_back. */
+PsStatus checkpointer_roll_back(PsCheckpointer *checkpointer, uint64_t checkpoint, PsError *error);

@@ -1,30 +1,12 @@
 #include "server/checkpoint/data_dir.h"
 
-#include <errno.h>
-#include <sys/file.h>
-
-#include "server/checkpoint/checkpointer.h"
 #include "server/checkpoint/format/files.h"
-#include "server/checkpoint/tasks.h"
+#include "server/checkpoint/loading.h"
+#include "server/checkpoint/saving.h"
 
-static PsStatus claim(PsEngine *engine, PsError *error)
+static PsStatus load_dir(PsCheckpoints *checkpoints, const char *path, PsError *error)
 {
-    const char *directory = engine->storage.directory;
-    TRY(files_make_directory(directory, error));
-    g_autofree char *path = g_strdup_printf("%s/shard-%u.lock", directory, engine->shard.index);
-    PsFileKind kind = FILE_ABSENT;
-    TRY(files_look(path, &kind, error));
-    engine->was_claimed = kind != FILE_ABSENT;
-    TRY(file_create(&engine->claim, path, error));
-    if (flock(engine->claim.fd, LOCK_EX | LOCK_NB) == 0)
-        return PS_OK;
-    if (errno == EWOULDBLOCK)
-        return error_set(error, PS_CONFLICT, "another psd is shard %u in %s", engine->shard.index, directory);
-    return error_set(error, PS_IO, "cannot lock %s: %s", path, g_strerror(errno));
-}
-
-static PsStatus load_dir(PsEngine *engine, const char *path, PsError *error)
-{
+    PsEngine *engine = checkpoints_engine(checkpoints);
     g_auto(PsCheckpointDir) dir = {0};
     TRY(checkpoint_dir_read(&dir, path, error));
     const char *name = NULL;
@@ -44,16 +26,20 @@ static PsStatus load_dir(PsEngine *engine, const char *path, PsError *error)
     if (!name)
         return checkpoint_dir_prune(&dir, 0, error);
 
-    g_autofree char *expected = checkpoint_dir_path(engine->storage.directory, name, engine->shard);
+    g_autofree char *expected =
+        checkpoint_dir_path(checkpoints_settings(checkpoints)->directory, name, engine->shard);
     if (!g_str_equal(expected, path))
         return error_set(error, PS_CONFLICT, "%s holds job '%s', which belongs in %s", path, name, expected);
     PsJob *job = NULL;
     TRY(engine_add_job(engine, name, &job, error));
-    return task_start_up(job, &dir, error) == PS_OK ? PS_OK : error_prefix(error, "job '%s'", name);
+    return loading_start_up(checkpointer_files(checkpoints_of(checkpoints, job)), &dir, error) == PS_OK
+               ? PS_OK
+               : error_prefix(error, "job '%s'", name);
 }
 
-static PsStatus load_job(PsEngine *engine, const char *directory, PsError *error)
+static PsStatus load_job(PsCheckpoints *checkpoints, const char *directory, PsError *error)
 {
+    const PsEngine *engine = checkpoints_engine(checkpoints);
     g_autofree char *own = checkpoint_dir_path_in(directory, engine->shard);
     TRY(checkpoint_dir_finish_erasing(own, error));
     g_autoptr(GPtrArray) names = NULL;
@@ -64,7 +50,7 @@ static PsStatus load_job(PsEngine *engine, const char *directory, PsError *error
         if (!checkpoint_dir_parse_name(names->pdata[i], &shard))
             continue;
         if (memcmp(&shard, &engine->shard, sizeof shard) == 0)
-            return load_dir(engine, own, error);
+            return load_dir(checkpoints, own, error);
         other_count = shard.count != engine->shard.count ? shard.count : other_count;
     }
     if (!other_count)
@@ -73,60 +59,67 @@ static PsStatus load_job(PsEngine *engine, const char *directory, PsError *error
         error, PS_CONFLICT,
         "%s has checkpoints for %u shards, not %u; start with an empty data directory, and move the job "
         "with psctl restore --from %s",
-        directory, other_count, engine->shard.count, engine->storage.directory);
+        directory, other_count, engine->shard.count, checkpoints_settings(checkpoints)->directory);
 }
 
-PsStatus storage_open(PsEngine *engine, PsError *error)
+PsStatus data_dir_open(PsCheckpoints *checkpoints, PsError *error)
 {
-    if (!engine->storage.directory)
+    const char *directory = checkpoints_settings(checkpoints)->directory;
+    if (!directory)
         return PS_OK;
-    TRY(claim(engine, error));
+    TRY(checkpoints_claim(checkpoints, error));
     g_autoptr(GPtrArray) names = NULL;
-    TRY(files_list(engine->storage.directory, &names, error));
+    TRY(files_list(directory, &names, error));
     for (size_t i = 0; i < names->len; i++) {
-        g_autofree char *path = g_strdup_printf("%s/%s", engine->storage.directory, (char *)names->pdata[i]);
+        g_autofree char *path = g_strdup_printf("%s/%s", directory, (char *)names->pdata[i]);
         PsFileKind kind = FILE_ABSENT;
         if (!g_str_equal(names->pdata[i], "lost+found"))
             TRY(files_look(path, &kind, error));
         if (kind == FILE_DIRECTORY)
-            TRY(load_job(engine, path, error));
+            TRY(load_job(checkpoints, path, error));
     }
     return PS_OK;
 }
 
-static PsSnapshot *take_final(PsJob *job, bool full)
+static PsSnapshot *take_final(const PsJobFiles *files)
 {
-    LOCK(&job->lock);
-    job->keeping.holds = false;
-    job_settle(job);
+    PsJob *job = files->job;
+    LOCK(job_mutex(job));
+    maintenance_set(job_maintenance(job), ACTIVITY_NONE, 0); /* nothing but a hold can be left */
+    job_advance(job);
     job_await_applied(job); /* a trainer that leaves an elastic run closes a step, also during a stop */
-    if (full)
-        job->keeping.base = (PsBase){0};
-    bool worth_it =
-        (job_is_trained(job) || job->keeping.listing->len) && job->identity && !job->keeping.incomplete;
-    return worth_it ? task_snapshot(job, job->keeping.last_id + 1, "") : NULL;
+    g_autoptr(GArray) earlier = index_list(files->index);
+    bool is_worth_saving = (job_is_trained(job) || earlier->len) && job_identity(job) &&
+                           maintenance_contents(job_maintenance(job)) == CONTENTS_WHOLE;
+    return is_worth_saving ? saving_take_snapshot(files, index_last_id(files->index) + 1, "") : NULL;
 }
 
-static PsStatus save_final(PsJob *job, PsError *error)
+static PsStatus save_final(const PsJobFiles *files, PsError *error)
 {
-    keeper_finish(job);
-    PsSnapshot *snapshot = take_final(job, false);
-    bool incremental = snapshot && snapshot->manifest->parent;
-    if (!snapshot || task_save(job, snapshot, CHECKPOINT_FINAL, error) == PS_OK)
+    PsSnapshot *snapshot = take_final(files);
+    bool is_incremental = snapshot && snapshot->manifest->parent;
+    if (!snapshot || saving_write(files, snapshot, CHECKPOINT_FINAL, error) == PS_OK)
         return PS_OK;
-    /* This is the last chance, and a full one needs no other. */
-    return incremental ? task_save(job, take_final(job, true), CHECKPOINT_FINAL, error) : error->status;
+    if (!is_incremental)
+        return error->status;
+    /* This is the last chance, and a full checkpoint needs no other. */
+    index_set_base(files->index, (PsBase){0});
+    return saving_write(files, take_final(files), CHECKPOINT_FINAL, error);
 }
 
-PsStatus storage_save_finals(PsEngine *engine, PsError *error)
+PsStatus data_dir_save_finals(PsCheckpoints *checkpoints, PsError *error)
 {
+    if (!checkpoints_settings(checkpoints)->directory)
+        return PS_OK;
+    PsEngine *engine = checkpoints_engine(checkpoints);
+    engine_finish_work(engine);
     PsStatus status = PS_OK;
-    g_autoptr(GList) jobs = engine->storage.directory ? engine_list_jobs(engine) : NULL;
+    g_autoptr(GList) jobs = engine_list_jobs(engine);
     for (GList *node = jobs; node; node = node->next) {
         PsError failure;
-        if (save_final(node->data, &failure) != PS_OK)
-            status = error_set(error, failure.status, "job '%s' was not saved: %s",
-                               ((PsJob *)node->data)->name, failure.message);
+        if (save_final(checkpointer_files(checkpoints_of(checkpoints, node->data)), &failure) != PS_OK)
+            status = error_set(error, failure.status, "job '%s' was not saved: %s", job_name(node->data),
+                               failure.message);
     }
     return status;
 }

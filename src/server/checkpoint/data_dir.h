@@ -1,9 +1,10 @@
-/* A server's data directory as a whole: what the main thread does before it serves, and after. */
+/* A server's data directory as a whole: what the main thread does before it serves, and after. Both do
+ * nothing if the server keeps no checkpoints. */
 #pragma once
 
-#include "server/engine/jobs/engine.h"
+#include "server/checkpoint/checkpoints.h"
 
-/* Claims this shard's place in the directory, for the life of the engine, and loads every job. */
-PsStatus storage_open(PsEngine *engine, PsError *error);
-/* Saves what every job has now, without the other shards. */
-PsStatus storage_save_finals(PsEngine *engine, PsError *error);
+/* Claims this shard's place in the directory, and loads every job. */
+PsStatus data_dir_open(PsCheckpoints *checkpoints, PsError *error);
+/* Saves what every job has now, without the other shards. No operation may be running. */
+PsStatus data_dir_save_finals(PsCheckpoints *checkpoints, PsError *error);

@@ -9,8 +9,8 @@ static PsStatus begin_variable(void *object, const PsSavedVariable *variable, Ps
 {
     PsLoading *loading = object;
     PsPart *part = NULL;
-    if (part_new(variable->definition, loading->job->catalog.shard, &loading->job->store, &part, error) !=
-        PS_OK)
+    if (part_new(variable->definition, job_resources(loading->job)->shard, job_store(loading->job), &part,
+                 error) != PS_OK)
         return error_prefix(error, "variable '%s'", variable->definition->name);
     g_ptr_array_add(loading->parts, part);
     PsOptimizer tuned;
@@ -19,7 +19,7 @@ static PsStatus begin_variable(void *object, const PsSavedVariable *variable, Ps
         return error_set(error, PS_CORRUPT, "variable '%s' does not match its optimizer",
                          variable->definition->name);
     part_set_optimizer(part, &tuned);
-    if (part->table && table_expect(part->table, variable->n_keys, error) != PS_OK)
+    if (part_expect(part, variable->n_keys, error) != PS_OK)
         return error_prefix(error, "variable '%s'", variable->definition->name);
     return PS_OK;
 }
@@ -30,35 +30,111 @@ static PsStatus take_batch(void *object, const PsBatch *batch, PsError *error)
     return part_write(parts->pdata[parts->len - 1], batch, error);
 }
 
-static PsStatus load(PsJob *job, const GPtrArray *chain, PsError *error)
+static void install(const PsJobFiles *files, const GPtrArray *chain, const GPtrArray *parts)
 {
-    g_autoptr(GPtrArray) parts = g_ptr_array_new_with_free_func((GDestroyNotify)part_unref);
-    PsLoading loading = {job, parts};
-    TRY(chain_read(chain,
-                   &(PsChainReader){
-                       begin_variable, {take_batch, &loading, .concurrent = true}, job->store.charge.budget},
-                   error));
-
+    PsJob *job = files->job;
     const PsManifest *manifest = chain->pdata[0];
-    LOCK(&job->lock);
-    uint32_t epoch = job->store.epoch++;
+    LOCK(job_mutex(job));
+    uint32_t epoch = job_store(job)->epoch++;
     for (size_t i = 0; i < parts->len; i++) {
         ((PsPart *)parts->pdata[i])->first_saved = epoch;
-        catalog_add(&job->catalog, parts->pdata[i]);
+        catalog_add(job_catalog(job), parts->pdata[i]);
     }
-    manifest_copy_states(manifest->states, job->states);
-    job->identity = manifest->identity;
-    job->step = manifest->step;
-    job->n_skipped = manifest->n_skipped;
-    job->keeping.base = (PsBase){*manifest->name ? 0 : manifest->id, epoch, chain->len};
-    job->keeping.incomplete = false;
-    JOB_LOG(INFO, job, "loaded checkpoint %" PRIu64 ", at step %" PRId64, manifest->id, job->step);
-    return PS_OK;
+    job_set_identity(job, manifest->identity);
+    stepper_reset(job_stepper(job), manifest->step, manifest->n_skipped);
+    GHashTableIter iterator;
+    g_hash_table_iter_init(&iterator, manifest->states);
+    for (void *rank = NULL, *state = NULL; g_hash_table_iter_next(&iterator, &rank, &state);)
+        stepper_set_state(job_stepper(job), GPOINTER_TO_UINT(rank), state);
+    index_set_base(files->index,
+                   (PsBase){.id = *manifest->name ? 0 : manifest->id, .epoch = epoch, .length = chain->len});
+    JOB_LOG(INFO, job_name(job), "loaded checkpoint %" PRIu64 ", at step %" PRId64, manifest->id,
+            manifest->step);
 }
 
-PsStatus loading_run(PsJob *job, const PsCheckpointDir *dir, uint64_t id, PsError *error)
+PsStatus loading_run(const PsJobFiles *files, const PsCheckpointDir *dir, uint64_t id, PsError *error)
 {
     g_autoptr(GPtrArray) chain = NULL;
     TRY(checkpoint_dir_chain(dir, id, &chain, error));
-    return load(job, chain, error);
+    g_autoptr(GPtrArray) parts = g_ptr_array_new_with_free_func((GDestroyNotify)part_unref);
+    PsLoading loading = {files->job, parts};
+    TRY(chain_read(chain,
+                   &(PsChainReader){begin_variable,
+                                    {take_batch, &loading, .concurrent = true},
+                                    job_resources(files->job)->budget},
+                   error));
+    install(files, chain, parts);
+    return PS_OK;
+}
+
+/* ---- At the start, when no other thread has the job ---- */
+
+static bool has_finished_save(const PsCheckpointDir *dir)
+{
+    for (size_t i = 0; i < dir->entries->len; i++) {
+        const PsCheckpointEntry *entry = dir->entries->pdata[i];
+        if (!entry->abandoned && (entry->state == CHECKPOINT_COMMITTED || entry->state == CHECKPOINT_FINAL))
+            return true;
+    }
+    return false;
+}
+
+static void note_start(const PsJobFiles *files, const PsCheckpointEntry *entry, bool fell_back)
+{
+    PsJob *job = files->job;
+    if (fell_back)
+        JOB_LOG(WARNING, job_name(job), "FELL BACK to the older checkpoint %" PRIu64 ", at step %" PRId64,
+                entry->id, job_step(job));
+    if (entry->state != CHECKPOINT_FINAL)
+        JOB_LOG(INFO, job_name(job),
+                "this shard has no save from a clean stop, so any update after checkpoint %" PRIu64
+                " is lost",
+                entry->id);
+    history_set_source(
+        job_history(job),
+        (PsSource){.checkpoint = entry->state == CHECKPOINT_FINAL ? 0 : entry->id, .restarted = true});
+    if (entry->state != CHECKPOINT_SAVED)
+        return;
+    JOB_LOG(WARNING, job_name(job), "no checkpoint is committed here, so it starts from the uncommitted %s",
+            entry->directory);
+    index_note_adopted(files->index, entry->id);
+}
+
+static PsStatus load_newest(const PsJobFiles *files, const PsCheckpointDir *dir, PsError *error)
+{
+    PsJob *job = files->job;
+    bool adopts = !has_finished_save(dir);
+    PsStatus status = PS_OK;
+    for (size_t i = 0; i < dir->entries->len; i++) {
+        const PsCheckpointEntry *entry = dir->entries->pdata[i];
+        if (entry->abandoned || entry->state == CHECKPOINT_PARTIAL ||
+            (entry->state == CHECKPOINT_SAVED) != adopts)
+            continue;
+        bool fell_back = status != PS_OK;
+        status = loading_run(files, dir, entry->id, error);
+        index_note_reading(files->index, entry->id, status);
+        if (status == PS_OK)
+            note_start(files, entry, fell_back);
+        if (status == PS_OK || status == PS_EXHAUSTED) /* too little memory is no reason to lose training */
+            return status;
+        if (status == PS_IO) /* nor is a disk that fails today */
+            return error_prefix(error, "checkpoint %" PRIu64 " may be good, so no older one is loaded",
+                                entry->id);
+        JOB_LOG(WARNING, job_name(job), "checkpoint %" PRIu64 " does not load: %s", entry->id,
+                error->message);
+    }
+    if (status != PS_OK)
+        return error_prefix(error, "no checkpoint loads");
+    JOB_LOG(WARNING, job_name(job),
+            "it starts empty: every checkpoint in %s is abandoned; psctl restore ID loads one",
+            dir->directory);
+    return PS_OK;
+}
+
+PsStatus loading_start_up(const PsJobFiles *files, const PsCheckpointDir *dir, PsError *error)
+{
+    history_set_source(job_history(files->job), (PsSource){.restarted = true});
+    TRY(load_newest(files, dir, error));
+    index_update(files->index, dir);
+    return PS_OK;
 }

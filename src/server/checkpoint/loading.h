@@ -1,7 +1,10 @@
-/* Reads a checkpoint into a job, for tasks.c. */
+/* Reads a checkpoint into a job. It blocks on the disk, and the job is unlocked. */
 #pragma once
 
-#include "server/engine/jobs/job.h"
+#include "server/checkpoint/job_files.h"
 
-/* The job is empty and unlocked. It gets all of the checkpoint, or none of it. */
-PsStatus loading_run(PsJob *job, const PsCheckpointDir *dir, uint64_t id, PsError *error);
+/* The job is empty. It gets all of the checkpoint, or none of it. */
+PsStatus loading_run(const PsJobFiles *files, const PsCheckpointDir *dir, uint64_t id, PsError *error);
+/* At the server's start: loads the newest good checkpoint. Fails if there are some and none loads, or if the
+ * system cannot read one. */
+PsStatus loading_start_up(const PsJobFiles *files, const PsCheckpointDir *dir, PsError *error);

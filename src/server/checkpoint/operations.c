@@ -1,95 +1,158 @@
-/* A session's operations on its job as a whole: checkpoints, and replacing the job with what a client brings.
- * They need no attachment, since they also mend a job that nobody can attach to. */
-#include "server/checkpoint/format/files.h"
-#include "server/engine/sessions/session_private.h"
+#include "server/checkpoint/operations.h"
 
-static PsStatus find_job(PsSession *session, bool create, PsError *error)
+#include "server/checkpoint/format/files.h"
+#include "server/engine/sessions/steps.h"
+
+static const PsJobFiles *files_of(const PsSession *session, PsCheckpoints *checkpoints)
 {
-    session->job = session->job ?: engine_find_job(session->engine, session->job_name);
-    if (create)
-        return engine_add_job(session->engine, session->job_name, &session->job, error);
-    return session->job ? PS_OK : error_set(error, PS_NOT_FOUND, "there is no job '%s'", session->job_name);
+    return checkpointer_files(checkpoints_of(checkpoints, session_job(session)));
 }
 
-PsStatus session_checkpoint(PsSession *session, int64_t step, PsCheckpointRequest *request, GArray **listingp,
-                            PsError *error)
+PsStatus session_checkpoint(PsSession *session, PsCheckpoints *checkpoints, int64_t step,
+                            PsCheckpointRequest *request, GArray **listp, PsError *error)
 {
-    if (find_job(session, false, error) != PS_OK)
+    if (session_find_job(session, false, error) != PS_OK)
         return request->phase == PHASE_LIST || request->phase == PHASE_ERASE ? PS_OK : error->status;
     if (request->phase == PHASE_PREPARE)
         TRY(session_await_step(session, step, error));
-    PsJob *job = session->job;
-    LOCK(&job->lock);
     if (request->phase == PHASE_LIST)
-        *listingp = g_array_copy(job->keeping.listing);
-    PsStatus status = keeper_serve(job, request, error);
-    return status == PS_PENDING ? session_pend(session) : status;
+        *listp = index_list(files_of(session, checkpoints)->index);
+    PsCheckpointer *checkpointer = checkpoints_of(checkpoints, session_job(session));
+    LOCK(job_mutex(session_job(session)));
+    return checkpointer_serve(checkpointer, request, session_waiter(session), error);
 }
 
-static char *path_of(PsJob *job, uint64_t id, const char *file)
+/* ---- Backups ---- */
+
+typedef struct {
+    PsCharge charge;
+    char *path;
+    uint64_t offset;
+    size_t size;
+    uint8_t bytes[];
+} PsFileRead;
+
+static void free_read(void *object)
 {
-    LOCK(&job->lock);
-    for (size_t i = 0; i < job->keeping.listing->len; i++) {
-        const PsCheckpointInfo *info = &g_array_index(job->keeping.listing, PsCheckpointInfo, i);
-        if (info->id != id)
+    g_autofree PsFileRead *read = object;
+    charge_release(&read->charge);
+    g_free(read->path);
+}
+
+static PsStatus read_file(void *object, PsError *error)
+{
+    PsFileRead *read = object;
+    g_auto(PsFile) file = FILE_CLOSED;
+    TRY(file_open(&file, read->path, error));
+    read->size = MIN(read->size, file.size - MIN(read->offset, file.size));
+    return file_read(&file, read->offset, read->bytes, read->size, error);
+}
+
+/* NULL if there is no such checkpoint. */
+static char *path_of(const PsJobFiles *files, PsFetch fetch)
+{
+    g_autoptr(GArray) list = index_list(files->index);
+    for (size_t i = 0; i < list->len; i++) {
+        const PsCheckpointInfo *info = &g_array_index(list, PsCheckpointInfo, i);
+        if (info->id != fetch.id)
             continue;
-        g_autofree char *dir = checkpoint_dir_path(job->storage->directory, job->name, job->catalog.shard);
-        g_autofree char *directory = checkpoint_dir_entry_path(dir, id, info->state);
-        return g_build_filename(directory, file, NULL);
+        g_autofree char *all = job_files_path(files);
+        g_autofree char *directory = checkpoint_dir_entry_path(all, info->id, info->state);
+        return g_build_filename(directory, fetch.manifest ? MANIFEST_FILE : DATA_FILE, NULL);
     }
     return NULL;
 }
 
-PsStatus session_fetch(PsSession *session, uint64_t id, bool manifest, uint64_t offset, void *bytes,
-                       size_t *sizep, PsError *error)
+static PsStatus begin_fetch(PsSession *session, PsCheckpoints *checkpoints, PsFetch fetch, size_t size,
+                            PsError *error)
 {
-    TRY(find_job(session, false, error));
-    g_autofree char *path = path_of(session->job, id, manifest ? MANIFEST_FILE : DATA_FILE);
+    TRY(session_find_job(session, false, error));
+    TRY(session_await_background_slot(session));
+    char *path = path_of(files_of(session, checkpoints), fetch);
     if (!path)
-        return error_set(error, PS_NOT_FOUND, "there is no checkpoint %" PRIu64, id);
-    g_auto(PsFile) file = FILE_CLOSED;
-    TRY(file_open(&file, path, error));
-    *sizep = MIN(*sizep, file.size - MIN(offset, file.size));
-    return file_read(&file, offset, bytes, *sizep, error);
+        return error_set(error, PS_NOT_FOUND, "there is no checkpoint %" PRIu64, fetch.id);
+    PsFileRead *read = g_malloc(sizeof *read + size);
+    *read = (PsFileRead){.charge = CHARGE(&session_engine(session)->budget, MEMORY_MANIFESTS),
+                         .path = path,
+                         .offset = fetch.offset,
+                         .size = size};
+    charge_force(&read->charge, size);
+    session_start_background(session, (PsWork){read_file, read, free_read});
+    return PS_OK;
 }
 
-PsStatus session_begin_replacing(PsSession *session, uint64_t identity, PsError *error)
+PsStatus session_fetch(PsSession *session, PsCheckpoints *checkpoints, PsFetch fetch, void *bytes,
+                       size_t *sizep, PsError *error)
 {
-    if (session->attached || !identity)
+    if (!session_has_background(session))
+        TRY(begin_fetch(session, checkpoints, fetch, *sizep, error));
+    g_autoptr(PsBackground) done = NULL;
+    TRY(session_poll_background(session, &done, error));
+    const PsFileRead *read = background_state(done);
+    memcpy(bytes, read->bytes, *sizep = read->size);
+    return PS_OK;
+}
+
+/* ---- Restoring from a backup ---- */
+
+typedef struct {
+    PsJob *job;
+    uint64_t identity;
+} PsEmptying;
+
+static PsStatus empty_job(void *object, PsError *error)
+{
+    const PsEmptying *emptying = object;
+    job_empty(emptying->job, "the job is being restored from a backup");
+    LOCK(job_mutex(emptying->job));
+    job_set_identity(emptying->job, emptying->identity);
+    maintenance_set(job_maintenance(emptying->job), ACTIVITY_NONE, 0);
+    return PS_OK;
+}
+
+static PsStatus begin_emptying(PsSession *session, PsCheckpoints *checkpoints, uint64_t identity,
+                               PsError *error)
+{
+    if (session_is_attached(session) || !identity)
         return error_set(error, PS_MISUSE,
                          "a job is replaced by a client that has not attached, and needs an identity");
-    TRY(find_job(session, true, error));
-    PsJob *job = session->job;
-    {
-        LOCK(&job->lock);
-        if (keeping_is_taken(&job->keeping))
-            return session_pend(session);
-        keeping_occupy(&job->keeping); /* no snapshot begins while the parts are discarded */
-    }
-    job_empty(job, &session->presence, "the job is being restored from a backup");
-    LOCK(&job->lock);
-    job->keeping.busy = false;
-    job->identity = identity;
-    job_settle(job);
+    TRY(session_find_job(session, true, error));
+    TRY(session_await_background_slot(session));
+    PsCheckpointIndex *index = files_of(session, checkpoints)->index;
+    PsEmptying emptying = {.job = session_job(session), .identity = identity};
+    PsMaintenance *maintenance = job_maintenance(emptying.job);
+    LOCK(job_mutex(emptying.job));
+    if (!maintenance_is_idle(maintenance))
+        return maintenance_await(maintenance, session_waiter(session));
+    maintenance_set(maintenance, ACTIVITY_EMPTYING, 0);
+    maintenance_begin_loading(maintenance, session_lease(session));
+    index_forget_chain(index);
+    session_start_background(session, (PsWork){empty_job, g_memdup2(&emptying, sizeof emptying), g_free});
     return PS_OK;
+}
+
+PsStatus session_begin_replacing(PsSession *session, PsCheckpoints *checkpoints, uint64_t identity,
+                                 PsError *error)
+{
+    if (!session_has_background(session))
+        TRY(begin_emptying(session, checkpoints, identity, error));
+    return session_poll_background(session, NULL, error);
 }
 
 PsStatus session_replace(PsSession *session, uint32_t rank, GBytes *state, int64_t step, PsError *error)
 {
     TRY(session_check(session, error));
-    PsJob *job = session->job;
-    LOCK(&job->lock);
-    if (job->keeping.loader != &session->presence)
+    PsJob *job = session_job(session);
+    LOCK(job_mutex(job));
+    if (maintenance_loader(job_maintenance(job)) != session_lease(session))
         return error_set(error, PS_MISUSE, "this client is not replacing the job");
     if (step < 0 || step > MAX_STEP || rank >= MAX_TRAINERS)
         return error_set(error, PS_INVALID, "a step or a rank is out of range");
     TRY(rules_check_step(1, state ? g_bytes_get_size(state) : 0, error));
-    job_commit_state(job, rank, state);
+    stepper_set_state(job_stepper(job), rank, state);
     if (state)
         return PS_OK;
-    job->step = step;
-    job->keeping.loader = NULL;
-    job->keeping.incomplete = false;
-    job_settle(job);
+    stepper_set_step(job_stepper(job), step);
+    maintenance_end_loading(job_maintenance(job), true);
     return PS_OK;
 }

@@ -68,7 +68,7 @@ PsSnapshot *snapshot_take(PsStore *store, GPtrArray *parts, PsManifest *manifest
         PsPart *part = parts->pdata[i];
         part->first_saved = part->first_saved ?: snapshot->epoch;
         bool whole = part->first_saved > base_epoch ||
-                     (part->table && !removals_pin(table_removals(part->table), base_epoch));
+                     (part_removals(part) && !removals_pin(part_removals(part), base_epoch));
         snapshot->variables[i] = (PsSavedVariable){
             .definition = &part->definition,
             .layout = &part->tracker.layout,
@@ -86,11 +86,11 @@ void snapshot_free(PsSnapshot *snapshot)
     for (size_t i = 0; i < snapshot->parts->len; i++) {
         PsPart *part = snapshot->parts->pdata[i];
         tracker_stop(&part->tracker);
-        if (part->table)
-            removals_unpin(table_removals(part->table));
+        if (part_removals(part))
+            removals_unpin(part_removals(part));
     }
-    for (PsCopies *copies; (copies = journal_take(snapshot->store));)
-        journal_release(snapshot->store, copies);
+    for (PsCopies *copies; (copies = store_take_copies(snapshot->store));)
+        store_release_copies(snapshot->store, copies);
     g_ptr_array_unref(snapshot->parts);
     manifest_free(snapshot->manifest);
     g_free(snapshot->variables);
@@ -102,7 +102,7 @@ void snapshot_free(PsSnapshot *snapshot)
 static bool walk(PsPart *part, PsBatch *batch)
 {
     progress_note();
-    return part->dense ? dense_walk(part->dense, batch) : table_walk(part->table, batch);
+    return part_walk(part, batch);
 }
 
 static void count_part(const PsSnapshot *snapshot, size_t index)
@@ -113,17 +113,17 @@ static void count_part(const PsSnapshot *snapshot, size_t index)
     PsSavedVariable *variable = &snapshot->variables[index];
     variable->n_keys = part->tracker.n_keys;
     variable->n_elements = part->tracker.n_elements;
-    if (part->table)
-        variable->n_removed = removals_count(table_removals(part->table), snapshot->epoch);
+    if (part_removals(part))
+        variable->n_removed = removals_count(part_removals(part), snapshot->epoch);
 }
 
 static PsStatus write_removed(PsSnapshot *snapshot, PsDataWriter *writer, size_t index, PsError *error)
 {
-    const PsPart *part = snapshot->parts->pdata[index];
+    PsPart *part = snapshot->parts->pdata[index];
     PsBatch batch = {.n_keys = snapshot->variables[index].n_removed, .removes = true};
     g_autofree int64_t *ids = batch.keys = g_new(int64_t, batch.n_keys);
     charge_force(&snapshot->charge, batch.n_keys * sizeof *ids);
-    removals_take(table_removals(part->table), snapshot->epoch, ids, batch.n_keys);
+    removals_take(part_removals(part), snapshot->epoch, ids, batch.n_keys);
     PsStatus status = data_writer_append(writer, index, &batch, error);
     charge_refund(&snapshot->charge, batch.n_keys * sizeof *ids);
     return status;
@@ -131,9 +131,9 @@ static PsStatus write_removed(PsSnapshot *snapshot, PsDataWriter *writer, size_t
 
 static PsStatus write_copies(PsSnapshot *snapshot, PsDataWriter *writer, PsError *error)
 {
-    for (PsCopies *copies; (copies = journal_take(snapshot->store));) {
+    for (PsCopies *copies; (copies = store_take_copies(snapshot->store));) {
         PsStatus status = data_writer_append(writer, copies->tracker->index, copies->batch, error);
-        journal_release(snapshot->store, copies);
+        store_release_copies(snapshot->store, copies);
         TRY(status);
     }
     return PS_OK;

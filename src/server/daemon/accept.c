@@ -49,7 +49,8 @@ int accept4(int listener, __SOCKADDR_ARG address, socklen_t *length, int flags)
             return connection;
         if (connection >= 0 || errno == EINTR || errno == ECONNABORTED)
             continue;
-        if (errno == EAGAIN || errno == EINVAL || errno == EBADF) /* nobody waits, or it no longer listens */
+        if (errno == EAGAIN || errno == EINVAL ||
+            errno == EBADF) /* no connection waits, or the listener has been closed */
             return -1;
         g_warning("cannot accept a connection now: %s", g_strerror(errno));
         g_usleep(PAUSE);

@@ -1,7 +1,8 @@
 #include "server/daemon/declarations.h"
 
 #include "server/daemon/keys.h"
-#include "server/engine/sessions/session.h"
+#include "server/engine/sessions/joining.h"
+#include "server/engine/sessions/variables.h"
 
 typedef struct {
     char *name, *job, *init, *optimizer;
@@ -52,7 +53,7 @@ static const PsKeyType shape = {read_shape, .expected = "up to 8 sizes such as 2
 #define AT(field) offsetof(PsDraft, field)
 
 static const PsKey variable_keys[] = {
-    {"name", &key_text, AT(name)}, /* for one that cannot stand in brackets, or stands there already */
+    {"name", &key_text, AT(name)}, /* for a name that cannot stand in brackets, or that another group has */
     {"job", &key_text, AT(job)},
     {"shape", &shape, 0},
     {"width", &key_count, AT(width), .min = 1, .max = MAX_WIDTH},
@@ -113,8 +114,9 @@ PsStatus declaration_apply(const PsDeclaration *declaration, PsEngine *engine, P
     const PsDefinition *definition = &declaration->definition;
     if (!*definition->name)
         return PS_OK;
-    if (session_declare(session, 0, definition, false, 0, &(PsBound){0}, error) != PS_OK)
+    if (session_declare(session, 0, definition, false, 0, &(PsFound){0}, error) != PS_OK)
         return error_prefix(error, "variable '%s'", definition->name);
-    g_array_append_val(engine_find_job(engine, declaration->job)->configured, *definition);
+    LOCK(job_mutex(session_job(session)));
+    job_add_configured(session_job(session), definition);
     return PS_OK;
 }

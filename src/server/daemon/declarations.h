@@ -1,7 +1,7 @@
 /* The jobs and variables that the config file declares. */
 #pragma once
 
-#include "common/wire/definition.h"
+#include "server/engine/jobs/engine.h"
 
 typedef struct {
     char job[MAX_NAME + 1];
@@ -11,7 +11,5 @@ typedef struct {
 /* Reads a group [job NAME] or [variable NAME]. */
 PsStatus declaration_read(PsDeclaration *declaration, GKeyFile *file, const char *group, PsError *error);
 
-struct PsEngine;
-
 /* Creates what is not there yet, as an observer would on this shard alone. */
-PsStatus declaration_apply(const PsDeclaration *declaration, struct PsEngine *engine, PsError *error);
+PsStatus declaration_apply(const PsDeclaration *declaration, PsEngine *engine, PsError *error);

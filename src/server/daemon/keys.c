@@ -64,7 +64,7 @@ PsStatus key_read(const PsKey *key, const char *text, void *object, PsError *err
                      key->max ?: UINT64_MAX, text);
 }
 
-/* Levenshtein's. */
+/* The Levenshtein distance. */
 static size_t distance(const char *a, const char *b)
 {
     size_t length = strlen(b);
@@ -102,7 +102,7 @@ static PsStatus refuse_key(const PsKey *keys, const char *name, PsError *error)
                      keys_nearest(name, (const char *const *)names->pdata));
 }
 
-/* A path is relative to the file. It could hold quotes or a comment, but never on purpose. */
+/* A path is relative to the config file. Quotes or a comment in a path are taken for a mistake. */
 static PsStatus read_in_file(const PsKey *key, const char *text, const char *directory, void *object,
                              PsError *error)
 {

@@ -8,8 +8,8 @@ typedef struct PsKey PsKey;
 typedef struct {
     bool (*read)(const PsKey *key, const char *text, void *field);
     const char *placeholder; /* for --help; NULL for a flag that takes no value */
-    const char *expected;    /* in a complaint; NULL for the key's range */
-    const char *path_prefix; /* a value that begins so goes on with a path; NULL if none does */
+    const char *expected;    /* what an error message asks for; NULL for the key's range */
+    const char *path_prefix; /* a value with this prefix continues with a path; NULL if no value does */
 } PsKeyType;
 
 struct PsKey {
@@ -20,8 +20,11 @@ struct PsKey {
     uint64_t min, max; /* of a count or a size */
 };
 
-/* Their fields are a char *, which is then the owner's to free; a bool; a uint64_t; a double. */
-extern const PsKeyType key_text, key_file, key_directory, key_flag, key_count, key_size, key_number;
+/* These fill a char *, which the field's owner frees. */
+extern const PsKeyType key_text, key_file, key_directory;
+extern const PsKeyType key_flag;            /* fills a bool */
+extern const PsKeyType key_count, key_size; /* fill a uint64_t */
+extern const PsKeyType key_number;          /* fills a double */
 
 /* A value that is a word may be written in either case. */
 static inline bool key_is_word(const char *text, const char *word)
@@ -29,7 +32,7 @@ static inline bool key_is_word(const char *text, const char *word)
     return g_ascii_strcasecmp(text, word) == 0;
 }
 
-/* The complaint does not name the key. */
+/* The error message does not name the key. */
 PsStatus key_read(const PsKey *key, const char *text, void *object, PsError *error);
 
 /* Reads one group of a file, in which every key must be in the table. */

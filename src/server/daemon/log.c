@@ -5,8 +5,8 @@
 
 #include "server/checkpoint/format/json.h"
 
-#define BURST 100              /* entries from one place, */
-#define INTERVAL (10 * SECOND) /* in so long */
+#define BURST 100              /* the most entries from one line of code in an INTERVAL */
+#define INTERVAL (10 * SECOND) /* over which a BURST is counted */
 
 typedef struct {
     PsTime began;
@@ -18,7 +18,7 @@ static PsLogFormat chosen_format;
 static bool to_journal;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static GHashTable *allowances; /* by place */
+static GHashTable *allowances; /* by file and line */
 
 static const char *field_of(const GLogField *fields, size_t n_fields, const char *key)
 {
@@ -28,7 +28,8 @@ static const char *field_of(const GLogField *fields, size_t n_fields, const char
     return NULL;
 }
 
-/* NULL if this entry is one too many. Otherwise what is to be said of those that were, or "". */
+/* Returns NULL if this entry is to be dropped. Otherwise it returns a suffix that counts the entries dropped
+ * before it, or "". */
 static char *ration(const char *file, const char *line)
 {
     g_autofree char *place = g_strjoin(":", file ?: "", line, NULL);

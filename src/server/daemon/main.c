@@ -18,7 +18,7 @@ static void prepare_process(void)
     /* gRPC allocates what it receives. Memory that malloc gave back would fault in again for each frame. */
     mallopt(M_MMAP_THRESHOLD, 4 * MIB);
     mallopt(M_TRIM_THRESHOLD, 64 * MIB);
-    struct rlimit files; /* each connection is one */
+    struct rlimit files; /* each connection is an open file */
     if (getrlimit(RLIMIT_NOFILE, &files) == 0)
         setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
 }

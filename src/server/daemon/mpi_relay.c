@@ -132,7 +132,7 @@ static PsStatus join(bool as_shard, PsMpiPlace *place, PsError *error)
 {
     int ends[2];
     receiver.launcher_log = open_launcher_log();
-    signal(SIGCHLD, SIG_DFL); /* where it is ignored, no exit status is kept */
+    signal(SIGCHLD, SIG_DFL); /* while SIGCHLD is ignored, a child's exit status is lost */
     pid_t shard = socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) == 0 ? fork() : -1;
     if (shard < 0)
         return error_set(error, PS_IO, "cannot start the mpi transport: %s", g_strerror(errno));

@@ -10,7 +10,7 @@
 
 #include "common/wire/mpi_module.h"
 
-/* The module as the shard sees it, without dial(). Call join() before there is a second thread, and with the
- * signals of process_signals() blocked. It returns only in the shard. The server gets rings that are
- * accepted. */
+/* The mpi module as the shard sees it, without dial(). Call join() before there is a second thread, and with
+ * the signals of process_signals() blocked. join() forks, and returns only in the process that is the shard.
+ * The rings that the server is handed have been accepted already. */
 extern const PsMpiModule mpi_relay;

@@ -9,11 +9,12 @@
 #include "server/frontend/grpc/server.h"
 #include "server/frontend/grpc/standard.h"
 #include "server/frontend/meter.h"
+#include "server/frontend/parking.h"
 #include "server/frontend/rings/ring_server.h"
 #include "server/metrics/metrics.h"
 
-#define FAREWELL (2 * SECOND) /* for the last answers to leave */
-#define GLANCE MILLISECOND    /* how often a stop looks whether it can go on */
+#define LAST_ANSWERS (2 * SECOND) /* for the last answers to leave */
+#define STOP_POLL MILLISECOND     /* how often a stop looks whether it can go on */
 
 /* What the main thread has while it serves. */
 typedef struct {
@@ -46,7 +47,7 @@ static PsStatus load_again(const PsProcess *process, PsError *error)
         return error_set(error, PS_INVALID,
                          "with no file of tokens everybody would be admitted, which needs a restart");
     TRY(tls_load(process->tls, &settings.tls,
-                 error)); /* the last that can fail, so that it is all or nothing */
+                 error)); /* the last step that can fail, so that a reload is all or nothing */
     auth_swap(process->auth, &fresh);
     log_set_level(settings.log_level);
     return PS_OK;
@@ -75,32 +76,32 @@ static void keep_time(PsLoop *loop, PsTime wait)
     if (signal == SIGHUP)
         reload(loop->process);
     else if (signal > 0)
-        stop_wish(&service->engine->stop, WISH_EXIT);
+        stop_ask(&service->engine->stop, STOP_EXIT);
     PsTime now = g_get_monotonic_time();
     if (now - loop->ticked_at < TICK)
         return;
     service_tick(service, now - loop->ticked_at);
     server_tick(loop->server);
     ring_server_tick(loop->rings);
-    supervisor_tick();
+    supervisor_tick(thread_pool_busy_since(service->engine->pools.workers));
     loop->ticked_at = now;
 }
 
 static void await_wish_to_stop(PsLoop *loop)
 {
     PsEngine *engine = loop->service->engine;
-    while (engine->stop.wish == WISH_NONE) {
+    while (engine->stop.requested == STOP_NONE) {
         keep_time(loop, TICK);
         PsError error;
-        PsStatus status = engine_check_sound(engine, &error);
+        PsStatus status = checkpoints_check_sound(loop->service->checkpoints, &error);
         if (status == PS_OK)
-            status = loop->process->settings->exit_when_done && engine->stop.wish == WISH_NONE
+            status = loop->process->settings->exit_when_done && engine->stop.requested == STOP_NONE
                          ? service_outcome(loop->service, &error)
                          : PS_PENDING;
         if (status != PS_PENDING && status != PS_OK)
             engine->stop.cause = error;
         if (status != PS_PENDING)
-            stop_wish(&engine->stop, WISH_EXIT);
+            stop_ask(&engine->stop, STOP_EXIT);
     }
 }
 
@@ -118,12 +119,12 @@ static void drain(PsLoop *loop)
                       waiting.message);
             break;
         }
-        keep_time(loop, GLANCE);
+        keep_time(loop, STOP_POLL);
     }
     service_end_drain(loop->service);
 }
 
-/* Every piece of work that may have missed the stop ends, so that nothing is applied after the last snapshot.
+/* Waits for every operation that began before the stop, so that nothing is applied after the last snapshot.
  */
 static void await_threads(void)
 {
@@ -135,9 +136,9 @@ static void await_threads(void)
 static void await_answers(void)
 {
     PsMeterReading reading;
-    for (PsTime end = g_get_monotonic_time() + FAREWELL; g_get_monotonic_time() < end; g_usleep(200)) {
+    for (PsTime end = g_get_monotonic_time() + LAST_ANSWERS; g_get_monotonic_time() < end; g_usleep(200)) {
         meter_read(&reading);
-        if (!reading.n_parked && !reading.n_busy && !health_is_watched() && !server_is_sending())
+        if (!parking_count() && !reading.n_busy && !health_is_watched() && !server_is_sending())
             return;
     }
 }
@@ -146,7 +147,7 @@ static void await_answers(void)
 static bool stop(PsLoop *loop, PsError *saved)
 {
     PsService *service = loop->service;
-    bool tentative = service->engine->stop.wish != WISH_EXIT;
+    bool tentative = service->engine->stop.requested != STOP_EXIT;
     if (!tentative)
         supervisor_stopping();
     g_info("stopping");
@@ -158,8 +159,8 @@ static bool stop(PsLoop *loop, PsError *saved)
         *saved = (PsError){0};
     supervisor_saving(false);
     while (!service_resume(service)) {
-        if (service->engine->stop.wish != WISH_EXIT) {
-            keep_time(loop, GLANCE);
+        if (service->engine->stop.requested != STOP_EXIT) {
+            keep_time(loop, STOP_POLL);
             continue;
         }
         if (tentative)
@@ -217,19 +218,24 @@ static PsStatus serve(const PsProcess *process, PsService *service, PsError *err
 static PsStatus restore_and_serve(const PsProcess *process, PsError *error)
 {
     const PsSettings *settings = process->settings;
-    g_autoptr(PsService) service = service_new(settings->shard, settings->memory);
+    g_autoptr(PsService) service =
+        service_new(settings->shard, settings->memory, pools_new((unsigned)settings->n_workers));
     PsEngine *engine = service->engine;
     service->n_threads = (unsigned)settings->n_threads;
     service->ring_budget.limit = settings->ring_memory;
-    engine->stopwatch = g_get_monotonic_time;
+    engine->clock.stopwatch = g_get_monotonic_time;
+    thread_pool_start(engine->pools.workers);
+    thread_pool_start(engine->pools.background);
     if (settings->paddle)
-        service->paddle = paddle_new(engine, settings->paddle, (uint32_t)settings->n_paddle_trainers,
-                                     settings->max_message);
+        service->paddle = paddle_new(service->checkpoints, settings->paddle,
+                                     (uint32_t)settings->n_paddle_trainers, settings->max_message);
     service->clients->auth = process->auth;
-    engine->storage =
-        (PsStorage){settings->data_directory, (unsigned)settings->n_kept, (unsigned)settings->full_every};
-    TRY(storage_open(engine, error));
-    engine->limits = settings->limits; /* what was stored opens whatever they are */
+    checkpoints_configure(service->checkpoints,
+                          (PsCheckpointSettings){.directory = settings->data_directory,
+                                                 .n_kept = (unsigned)settings->n_kept,
+                                                 .full_every = (unsigned)settings->full_every});
+    TRY(data_dir_open(service->checkpoints, error));
+    engine->limits = settings->limits; /* only now, so that stored jobs load whatever the limits are */
     for (size_t i = 0; i < settings->declarations->len; i++)
         if (declaration_apply(&g_array_index(settings->declarations, PsDeclaration, i), engine, error) !=
             PS_OK)

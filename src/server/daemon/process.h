@@ -15,7 +15,7 @@ typedef struct {
     const PsMpiModule *mpi; /* NULL outside an MPI job */
 } PsProcess;
 
-/* Those that it waits for. Every thread must have them blocked. */
+/* The signals that the main thread waits for. Every thread must have them blocked. */
 sigset_t process_signals(void);
 
 PsStatus process_run(const PsProcess *process, PsError *error);

@@ -83,6 +83,7 @@ static const PsKey keys[] = {
     {"transports", &transports, AT(transports), DEFAULT_TRANSPORTS,
      "Also serve these, of shm and mpi, beside grpc"},
     {"threads", &threads, AT(n_threads), "cores", "Serve with so many threads", 1, 1024},
+    {"workers", &threads, AT(n_workers), "cores", "Apply large sync steps with so many threads", 1, 1024},
     {"exit-when-done", &key_flag, AT(exit_when_done), NULL, "Stop once the last trainer has completed"},
     {"drain", &key_count, AT(drain_seconds), "10",
      "At a stop, wait at most N seconds for the trainers to finish the steps that they have begun", 1, 86400},
@@ -138,7 +139,7 @@ enum {
 
 typedef struct {
     char *texts[N_KEYS];
-    gboolean given[N_KEYS]; /* of those that take no value */
+    gboolean given[N_KEYS]; /* for the flags that take no value */
 } PsFlags;
 
 static void flags_clear(PsFlags *flags)
@@ -282,8 +283,9 @@ static PsStatus check_safety(const PsSettings *settings, PsError *error)
 
 static PsStatus fit_to_host(PsSettings *settings, PsError *error)
 {
-    /* One thread goes on serving while another applies a step. */
+    /* At least two, so that a large operation does not hold up all others. */
     settings->n_threads = settings->n_threads ?: MAX(host_cores(), 2);
+    settings->n_workers = settings->n_workers ?: host_cores();
     settings->memory = settings->memory_wanted.bytes;
     if (settings->memory)
         return PS_OK;

@@ -16,7 +16,7 @@ typedef struct {
     double percent;
 } PsAmount;
 
-/* Until settings_place(), `memory` is 0, and so are the address, the shard and `n_threads` unless given. */
+/* Until settings_place(), `memory` is 0, and so are the address, the shard and the threads unless given. */
 typedef struct {
     char *listen;
     PsShard shard;
@@ -26,7 +26,7 @@ typedef struct {
     PsAmount memory_wanted;
     uint64_t memory, transport_memory, ring_memory, max_message;
     PsLimits limits;
-    uint64_t n_threads, drain_seconds;
+    uint64_t n_threads, n_workers, drain_seconds;
     GLogLevelFlags log_level;
     PsLogFormat log_format;
     char *metrics; /* an address, or NULL */
@@ -38,7 +38,7 @@ typedef struct {
 
     GArray *declarations; /* of PsDeclaration */
     char *config;
-    bool check_config, version; /* do only that */
+    bool check_config, version; /* psd checks its config or prints its version, and exits */
 } PsSettings;
 
 /* Clear the settings also after a failure. --help prints and exits. */

@@ -11,7 +11,7 @@
 static pthread_t thread;
 static bool started;
 static sem_t ends;
-static uint64_t watchdog; /* its patience in microseconds; 0 if there is none */
+static uint64_t watchdog; /* the watchdog's timeout in microseconds; 0 if there is no watchdog */
 static atomic_bool serving, saving;
 static _Atomic PsTime ticked_at;
 
@@ -29,7 +29,7 @@ G_GNUC_PRINTF(1, 2) static bool notify(const char *format, ...)
     return result != 0;
 }
 
-/* A thread counts as stuck after half the watchdog's patience, which then runs out by itself. */
+/* A thread counts as stuck after half the watchdog's timeout. The watchdog is then not fed, and runs out. */
 static void feed_watchdog(void)
 {
     PsMeterReading reading;
@@ -72,7 +72,7 @@ void supervisor_start(void)
 
 void supervisor_ready(const char *address)
 {
-    supervisor_tick();
+    supervisor_tick(NEVER);
     serving = true;
     notify("READY=1\nSTATUS=listening on %s", address);
 }
@@ -88,14 +88,15 @@ void supervisor_reloaded(const char *outcome)
     notify("READY=1\nSTATUS=%s", line);
 }
 
-void supervisor_tick(void)
+void supervisor_tick(PsTime workers_busy_since)
 {
-    ticked_at = g_get_monotonic_time();
+    PsTime now = g_get_monotonic_time();
+    ticked_at = MIN(now, workers_busy_since);
 }
 
 void supervisor_saving(bool begins)
 {
-    supervisor_tick();
+    supervisor_tick(NEVER);
     saving = begins;
 }
 

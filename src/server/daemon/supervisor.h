@@ -10,8 +10,9 @@ void supervisor_ready(const char *address);
 /* Around a reload. `outcome` becomes the unit's status. */
 void supervisor_reloading(void);
 void supervisor_reloaded(const char *outcome);
-/* The main thread is getting on. */
-void supervisor_tick(void);
+/* Notes that the main thread is alive. `workers_busy_since` is when the oldest running task of a worker
+ * began, or NEVER. */
+void supervisor_tick(PsTime workers_busy_since);
 /* Around a final save, in which the main thread does not tick. */
 void supervisor_saving(bool begins);
 void supervisor_stopping(void);

@@ -37,7 +37,7 @@ void auth_clear(PsAuth *auth)
         g_strfreev(auth->tokens[role]);
 }
 
-/* It looks at every token, so that the time that it takes gives none away. */
+/* Compares with every token, so that the time taken reveals nothing about them. */
 static bool find_role(PsAuth *auth, const char *token, PsRole *rolep)
 {
     LOCK(&auth->lock);

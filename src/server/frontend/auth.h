@@ -3,7 +3,7 @@
 
 #include "common/base/error.h"
 
-/* Each includes those before it. */
+/* Each role may do all that the roles before it may. */
 typedef enum {
     ROLE_READ,
     ROLE_TRAIN,
@@ -14,14 +14,14 @@ typedef enum {
 typedef struct {
     pthread_mutex_t lock;
     char **tokens[N_ROLES];
-    atomic_uint generation; /* it rises with every swap, after which tokens are to be shown again */
+    atomic_uint generation; /* rises with each auth_swap(), after which connections are checked again */
 } PsAuth;
 
 #define AUTH_INIT ((PsAuth){PTHREAD_MUTEX_INITIALIZER})
 
 /* Fills a new auth, which no other thread knows yet. A path may be NULL. */
 PsStatus auth_load(PsAuth *auth, char *const paths[N_ROLES], PsError *error);
-/* These two are for the thread that loads. `fresh` gets the old tokens. */
+/* Only the thread that loads the tokens may call these two. After a swap, `fresh` has the old tokens. */
 bool auth_is_open(const PsAuth *auth);
 void auth_swap(PsAuth *auth, PsAuth *fresh);
 void auth_clear(PsAuth *auth);

@@ -1,11 +1,9 @@
 #include "server/frontend/meter.h"
 
-#include "server/engine/jobs/limits.h"
-
 #define N_COUNTS (sizeof(PsCounts) / sizeof(uint64_t))
 #define INDEX(field) (offsetof(PsCounts, field) / sizeof(uint64_t))
 
-/* Only its thread writes it. It stays when that ends. */
+/* One thread's counts, which only that thread writes. They outlive the thread. */
 typedef struct PsThreadCounts {
     struct PsThreadCounts *next;
     _Atomic PsTime busy_since;
@@ -14,7 +12,6 @@ typedef struct PsThreadCounts {
 
 static PsThreadCounts *_Atomic threads;
 static _Thread_local PsThreadCounts *own;
-static _Atomic uint64_t n_parked;
 
 static PsThreadCounts *own_counts(void)
 {
@@ -37,7 +34,7 @@ static void add(size_t index, uint64_t amount)
 void meter_read(PsMeterReading *reading)
 {
     uint64_t sums[N_COUNTS] = {0};
-    *reading = (PsMeterReading){.busy_since = NEVER, .n_parked = n_parked};
+    *reading = (PsMeterReading){.busy_since = NEVER};
     for (const PsThreadCounts *thread = threads; thread; thread = thread->next) {
         PsTime since = thread->busy_since;
         reading->n_busy += since < NEVER;
@@ -79,17 +76,4 @@ void meter_count_bytes(PsTransportKind transport, size_t n_received, size_t n_se
 {
     add(INDEX(bytes_received) + transport, n_received);
     add(INDEX(bytes_sent) + transport, n_sent);
-}
-
-PsStatus meter_park(uint64_t limit, PsError *error)
-{
-    PsStatus status = limit_check(n_parked++, limit, "calls that wait", "max-parked", error);
-    if (status != PS_OK)
-        n_parked--;
-    return status;
-}
-
-void meter_unpark(void)
-{
-    n_parked--;
 }

@@ -1,5 +1,5 @@
 /* What the front ends count, for the metrics and the watchdog. The process has one meter. Each thread counts
- * on a thread of its own, so that counting shares no cache line, and any thread may read the sums. */
+ * in a struct of its own, so that counting shares no cache line, and any thread may read the sums. */
 #pragma once
 
 #include "common/wire/frame.h"
@@ -25,19 +25,15 @@ typedef struct {
 typedef struct {
     PsCounts counts;
     unsigned n_busy;   /* threads that are serving now */
-    PsTime busy_since; /* of the one that has been at one piece of work for longest; NEVER if none is */
-    uint64_t n_parked; /* calls that wait */
+    PsTime busy_since; /* when the oldest piece of work under way began; NEVER if there is none */
+
 } PsMeterReading;
 
 void meter_read(PsMeterReading *reading);
 
-/* Around a piece of work, which never waits for a client. The first returns the time. */
+/* Call these around a piece of work, which never waits for a client. meter_begin() returns the time. */
 PsTime meter_begin(void);
 void meter_end(void);
 
 void meter_count_call(unsigned op, PsStatus status, PsTime arrived_at);
 void meter_count_bytes(PsTransportKind transport, size_t n_received, size_t n_sent);
-
-/* Counts one more call that waits, unless there are `limit` already. */
-PsStatus meter_park(uint64_t limit, PsError *error);
-void meter_unpark(void);

@@ -16,45 +16,52 @@ Ps__V1__Variable *report_variable(PsVariableReport *report, PsPart *part)
     return &report->message;
 }
 
+static Ps__V1__Member message_of_member(const PsJob *job, uint32_t rank, PsTime now)
+{
+    const PsRun *run = job_run(job);
+    const PsMember *member = run_member(run, rank);
+    PsWaitTimes times = run_wait_times(run, rank);
+    Ps__V1__Member message = PS__V1__MEMBER__INIT;
+    message.rank = rank;
+    message.state = (Ps__V1__Member__State)member->state;
+    message.name = (char *)member->name;
+    message.step = member->marks[MARK_STEP];
+    message.barriers = member->marks[MARK_BARRIER];
+    message.waited = time_to_seconds(times.waited);
+    message.waited_for = time_to_seconds(times.waited_for);
+    if (member->lease) {
+        message.silent = time_to_seconds(MAX(now - member->lease->heard_at, 0));
+        message.waits_at_step = run_awaited_step(run, job_step(job), message.step) > 0;
+        message.waits_at_barrier = message.barriers > run_passed(run, MARK_BARRIER);
+    }
+    return message;
+}
+
 /* The job is locked, and `reply` has its ps.v1.Job. */
 static GBytes *pack_with_run(Ps__V1__StatusReply *reply, const PsJob *job, PsTime now)
 {
-    const PsRun *run = job->run;
-    g_autofree Ps__V1__Member *members = g_new(Ps__V1__Member, run->n_members);
+    const PsRun *run = job_run(job);
+    g_autofree Ps__V1__Member *members = g_new(Ps__V1__Member, run_n_members(run));
     g_autoptr(GPtrArray) listed = g_ptr_array_new();
-    int64_t awaited_step = 0, awaited_barrier = 0;
-    for (uint32_t rank = 0; rank < run->n_members; rank++) {
-        const PsMember *member = &run->members[rank];
-        if (member->state == MEMBER_VACANT)
-            continue;
-        Ps__V1__Member *message = &members[rank];
-        ps__v1__member__init(message);
-        g_ptr_array_add(listed, message);
-        message->rank = rank;
-        message->state = (Ps__V1__Member__State)member->state;
-        message->name = (char *)member->name;
-        message->step = member->step;
-        message->barriers = member->barriers;
-        message->waited = time_to_seconds(member->waited);
-        message->waited_for = time_to_seconds(member->waited_for);
-        if (!member->presence)
-            continue;
-        int64_t step = run_awaited_step(run, job->step, member->step);
-        message->silent = time_to_seconds(MAX(now - member->presence->heard_at, 0));
-        message->waits_at_step = step > 0;
-        message->waits_at_barrier = member->barriers > run->barriers;
-        awaited_step = MAX(awaited_step, step);
-        awaited_barrier = MAX(awaited_barrier, member->barriers);
+    int64_t leading_step = 0, leading_barrier = 0; /* among the trainers that are active */
+    for (uint32_t rank = 0; rank < run_n_members(run); rank++) {
+        members[rank] = message_of_member(job, rank, now);
+        if (run_member(run, rank)->state != MEMBER_VACANT)
+            g_ptr_array_add(listed, &members[rank]);
+        if (run_member(run, rank)->state == MEMBER_ACTIVE) {
+            leading_step = MAX(leading_step, members[rank].step);
+            leading_barrier = MAX(leading_barrier, members[rank].barriers);
+        }
     }
 
     PsShortText mode;
-    Ps__V1__Rules rules = message_of_rules(&run->rules, &mode);
-    g_autoptr(GArray) slow = run_behind_step(run, awaited_step);
-    g_autoptr(GArray) late = run_behind_barrier(run, awaited_barrier);
+    Ps__V1__Rules rules = message_of_rules(&run_info(run)->rules, &mode);
+    g_autoptr(GArray) slow = run_behind(run, MARK_STEP, run_awaited_step(run, job_step(job), leading_step));
+    g_autoptr(GArray) late = run_behind(run, MARK_BARRIER, leading_barrier);
     Ps__V1__Run message = PS__V1__RUN__INIT;
     message.rules = &rules;
-    message.number = run->number;
-    message.timed = time_to_seconds(run->timed);
+    message.number = run_info(run)->number;
+    message.timed = time_to_seconds(run_timed(run));
     message.members = (Ps__V1__Member **)listed->pdata;
     message.n_members = listed->len;
     message.step_holders = (uint32_t *)slow->data;
@@ -69,27 +76,27 @@ static GBytes *pack_with_run(Ps__V1__StatusReply *reply, const PsJob *job, PsTim
 
 static GBytes *pack_with_job(Ps__V1__StatusReply reply, PsJob *job, PsTime now)
 {
-    LOCK(&job->lock);
-    job_time_waits(job);
+    LOCK(job_mutex(job));
+    const PsGradientCounts *counts = stepper_counts(job_stepper(job));
     Ps__V1__Job message = PS__V1__JOB__INIT;
-    message.name = job->name;
-    message.identity = job->identity;
-    message.step = job->step;
-    message.variables = job->catalog.n_visible;
-    message.last_failure = job->last_failure.message;
-    message.dropped_gradients = job->n_dropped;
-    message.refused_gradients = job->n_refused;
-    message.overflows = job->n_overflows;
-    message.skipped_steps = job->n_skipped;
-    reply.job = job->identity ? &message : NULL;
-    return job->identity && job->run ? pack_with_run(&reply, job, now) : message_pack(&reply);
+    message.name = (char *)job_name(job);
+    message.identity = job_identity(job);
+    message.step = job_step(job);
+    message.variables = catalog_n_visible(job_catalog(job));
+    message.last_failure = job_history(job)->last_failure.message;
+    message.dropped_gradients = counts->n_dropped;
+    message.refused_gradients = counts->n_refused;
+    message.overflows = counts->n_overflows;
+    message.skipped_steps = stepper_n_skipped(job_stepper(job));
+    reply.job = job_identity(job) ? &message : NULL;
+    return job_identity(job) && job_run(job) ? pack_with_run(&reply, job, now) : message_pack(&reply);
 }
 
-GBytes *report_status(PsClientTable *clients, const char *job_name)
+GBytes *report_status(PsClientTable *clients, const char *name)
 {
     PsEngine *engine = clients->engine;
-    job_name = job_or_default(job_name);
-    g_autoptr(GArray) connected = client_table_list(clients, job_name, MAX_LISTED_CLIENTS);
+    name = job_or_default(name);
+    g_autoptr(GArray) connected = client_table_list(clients, name, MAX_LISTED_CLIENTS);
     g_autofree Ps__V1__Client **listed = g_new(Ps__V1__Client *, connected->len);
     for (size_t i = 0; i < connected->len; i++)
         listed[i] = &g_array_index(connected, Ps__V1__Client, i);
@@ -97,9 +104,9 @@ GBytes *report_status(PsClientTable *clients, const char *job_name)
     g_autoptr(GPtrArray) names = g_ptr_array_new();
     for (GList *node = jobs; node; node = node->next) {
         PsJob *job = node->data;
-        LOCK(&job->lock);
-        if (job->identity)
-            g_ptr_array_add(names, job->name);
+        LOCK(job_mutex(job));
+        if (job_identity(job))
+            g_ptr_array_add(names, (char *)job_name(job));
     }
 
     Ps__V1__StatusReply reply = PS__V1__STATUS_REPLY__INIT;
@@ -112,6 +119,6 @@ GBytes *report_status(PsClientTable *clients, const char *job_name)
     reply.n_clients = connected->len;
     reply.jobs = (char **)names->pdata;
     reply.n_jobs = names->len;
-    PsJob *job = engine_find_job(engine, job_name);
-    return job ? pack_with_job(reply, job, engine->now) : message_pack(&reply);
+    PsJob *job = engine_find_job(engine, name);
+    return job ? pack_with_job(reply, job, engine->clock.now) : message_pack(&reply);
 }

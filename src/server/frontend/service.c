@@ -2,21 +2,29 @@
 
 #include "server/checkpoint/data_dir.h"
 
-PsService *service_new(PsShard shard, size_t memory)
+PsService *service_new(PsShard shard, size_t memory, PsPools pools)
 {
-    PsEngine *engine = engine_new(shard, memory);
+    PsEngine *engine = engine_new(shard, memory, pools);
+    PsCheckpoints *checkpoints = checkpoints_new(engine);
     PsService *service = g_new(PsService, 1);
-    *service =
-        (PsService){engine, client_table_new(engine), seats_new(engine), outcomes_new(&engine->budget)};
+    *service = (PsService){
+        .engine = engine,
+        .checkpoints = checkpoints,
+        .clients = client_table_new(checkpoints),
+        .unary_clients = unary_clients_new(engine),
+        .request_ids = request_ids_new(&engine->budget),
+    };
     return service;
 }
 
 void service_free(PsService *service)
 {
     g_clear_pointer(&service->paddle, paddle_free);
-    outcomes_free(service->outcomes);
-    seats_free(service->seats);
+    request_ids_free(service->request_ids);
+    unary_clients_free(service->unary_clients);
     client_table_free(service->clients);
+    engine_finish_work(service->engine);
+    checkpoints_free(service->checkpoints);
     engine_free(service->engine);
     g_free(service);
 }
@@ -25,19 +33,8 @@ void service_tick(PsService *service, PsTime elapsed)
 {
     engine_tick(service->engine, MIN(elapsed, 2 * TICK));
     client_table_tick(service->clients);
-    seats_tick(service->seats);
-    outcomes_tick(service->outcomes, service->engine->now);
-}
-
-void service_wake_all(PsService *service)
-{
-    g_autoptr(GList) jobs = engine_list_jobs(service->engine);
-    for (GList *node = jobs; node; node = node->next) {
-        PsJob *job = node->data;
-        LOCK(&job->lock);
-        job_wake_all(job);
-    }
-    client_table_wake_all(service->clients);
+    unary_clients_tick(service->unary_clients);
+    request_ids_tick(service->request_ids, service->engine->clock.now);
 }
 
 void service_begin_drain(PsService *service)
@@ -48,26 +45,24 @@ void service_begin_drain(PsService *service)
 
 void service_end_drain(PsService *service)
 {
-    service->engine->stop.stopping = true;
-    service_wake_all(service);
+    stop_end_drain(&service->engine->stop);
 }
 
 PsStatus service_save(PsService *service, PsError *error)
 {
-    PsStatus status = storage_save_finals(service->engine, error);
+    PsStatus status = data_dir_save_finals(service->checkpoints, error);
     stop_end_save(&service->engine->stop, status == PS_OK ? NULL : error);
-    service_wake_all(service);
     return status;
 }
 
 bool service_resume(PsService *service)
 {
     PsStop *stop = &service->engine->stop;
-    if (stop->wish == WISH_TENTATIVE && !client_table_is_present(service->clients, stop->wisher))
-        stop_wish(stop, WISH_EXIT);
+    if (stop->requested == STOP_TENTATIVE && !client_table_is_present(service->clients, stop->requester))
+        stop_ask(stop, STOP_EXIT);
     if (!stop_resume(stop))
         return false;
-    service_wake_all(service);
+    client_table_wake_all(service->clients);
     return true;
 }
 

@@ -11,4 +11,4 @@
 
 void collect_process(PsPage *page);
 void collect_service(PsPage *page, PsService *service);
-void collect_jobs(PsPage *page, PsEngine *engine);
+void collect_jobs(PsPage *page, PsService *service);

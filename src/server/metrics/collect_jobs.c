@@ -5,14 +5,15 @@
 
 typedef struct {
     uint32_t rank;
-    PsMember member;
+    int64_t step;
+    PsWaitTimes times;
     PsTime silent;
 } PsTrainerCopy;
 
 typedef struct {
     int64_t step, leading_step;
     bool failed;
-    uint32_t n_variables, n_trainers[MEMBER_VACANT + 1];
+    uint32_t n_variables, n_trainers[N_MEMBER_STATES];
     uint64_t n_failures, n_skipped;
     PsCheckpointInfo checkpoint; /* its id is 0 if there is none */
 } PsJobCopy;
@@ -27,43 +28,48 @@ typedef struct {
 /* The largest variables so far. */
 typedef struct {
     GArray *variables;
-    int64_t floor; /* the bytes that a further one must exceed */
+    int64_t floor; /* the bytes that a further variable must exceed */
 } PsLargest;
 
-static void copy_trainers(const PsJob *job, PsJobCopy *copy, GArray *trainers, size_t room)
+static void copy_trainers(const PsRun *run, PsTime now, PsJobCopy *copy, GArray *trainers, size_t room)
 {
-    copy->leading_step = run_leading_step(job->run);
-    for (uint32_t rank = 0; rank < job->run->n_members; rank++) {
-        const PsMember *member = &job->run->members[rank];
-        copy->n_trainers[member->state]++;
-        if ((member->state != MEMBER_ACTIVE && member->state != MEMBER_EXPECTED) || trainers->len >= room)
-            continue;
-        PsTime heard_at = member->presence ? member->presence->heard_at : job->run->began;
-        g_array_append_val(trainers, ((PsTrainerCopy){rank, *member, MAX(*job->now - heard_at, 0)}));
+    copy->leading_step = run_leading_step(run);
+    for (PsMemberState state = 0; state < N_MEMBER_STATES; state++)
+        copy->n_trainers[state] = run_count(run, state);
+    for (uint32_t rank = 0; rank < run_n_members(run) && trainers->len < room; rank++) {
+        const PsMember *member = run_member(run, rank);
+        PsTime heard_at = member->lease ? member->lease->heard_at : run_info(run)->began;
+        PsTrainerCopy trainer = {.rank = rank,
+                                 .step = member->marks[MARK_STEP],
+                                 .times = run_wait_times(run, rank),
+                                 .silent = MAX(now - heard_at, 0)};
+        if (member_is_awaited(member))
+            g_array_append_val(trainers, trainer);
     }
 }
 
 /* Returns whether the job exists. */
-static bool copy_job(PsJob *job, PsJobCopy *copy, GArray *trainers, size_t room)
+static bool copy_job(PsJob *job, PsCheckpointIndex *index, PsJobCopy *copy, GArray *trainers, size_t room)
 {
-    LOCK(&job->lock);
+    LOCK(job_mutex(job));
     *copy = (PsJobCopy){
-        .step = job->step,
-        .failed = !job->run && job->last_failure.status != PS_OK,
-        .n_variables = job->catalog.n_visible,
-        .n_failures = job->keeping.n_failures,
-        .n_skipped = job->n_skipped,
+        .step = job_step(job),
+        .failed = !job_run(job) && job_history(job)->last_failure.status != PS_OK,
+        .n_variables = catalog_n_visible(job_catalog(job)),
+        .n_failures = index_n_failures(index),
+        .n_skipped = stepper_n_skipped(job_stepper(job)),
     };
-    for (size_t i = 0; i < job->keeping.listing->len && !copy->checkpoint.id; i++) {
-        const PsCheckpointInfo *info = &g_array_index(job->keeping.listing, PsCheckpointInfo, i);
+    g_autoptr(GArray) checkpoints = index_list(index);
+    for (size_t i = 0; i < checkpoints->len && !copy->checkpoint.id; i++) {
+        const PsCheckpointInfo *info = &g_array_index(checkpoints, PsCheckpointInfo, i);
         if (info->readable && !info->abandoned &&
             (info->state == CHECKPOINT_COMMITTED || info->state == CHECKPOINT_FINAL))
             copy->checkpoint = *info;
     }
-    job_time_waits(job);
-    if (job->run)
-        copy_trainers(job, copy, trainers, room);
-    return job->identity;
+
+    if (job_run(job))
+        copy_trainers(job_run(job), job_resources(job)->clock->now, copy, trainers, room);
+    return job_identity(job);
 }
 
 static void put_job(PsPage *page, const char *labels, const PsJob *job, const PsJobCopy *copy)
@@ -79,9 +85,10 @@ static void put_job(PsPage *page, const char *labels, const PsJob *job, const Ps
     page_put(page, METRIC_STEP, labels, (double)copy->step);
     page_put(page, METRIC_VARIABLES, labels, copy->n_variables);
     page_put(page, METRIC_RUN_FAILED, labels, copy->failed);
-    page_put(page, METRIC_REFUSED, labels, (double)job->n_refused);
-    page_put(page, METRIC_DROPPED, labels, (double)job->n_dropped);
-    page_put(page, METRIC_OVERFLOWS, labels, (double)job->n_overflows);
+    const PsGradientCounts *counts = stepper_counts(job_stepper(job));
+    page_put(page, METRIC_REFUSED, labels, (double)counts->n_refused);
+    page_put(page, METRIC_DROPPED, labels, (double)counts->n_dropped);
+    page_put(page, METRIC_OVERFLOWS, labels, (double)counts->n_overflows);
     page_put(page, METRIC_SKIPPED, labels, (double)copy->n_skipped);
     page_put(page, METRIC_CHECKPOINT_FAILURES, labels, (double)copy->n_failures);
     if (!copy->checkpoint.id)
@@ -94,16 +101,16 @@ static void put_trainer(PsPage *page, const char *job_labels, const PsTrainerCop
                         int64_t leading_step)
 {
     g_autofree char *labels = g_strdup_printf("%s,rank=\"%u\"", job_labels, trainer->rank);
-    page_put(page, METRIC_TRAINER_STEP, labels, (double)trainer->member.step);
-    page_put(page, METRIC_TRAINER_LAG, labels, (double)(leading_step - trainer->member.step));
-    page_put(page, METRIC_TRAINER_WAITED, labels, time_to_seconds(trainer->member.waited));
-    page_put(page, METRIC_TRAINER_WAITED_FOR, labels, time_to_seconds(trainer->member.waited_for));
+    page_put(page, METRIC_TRAINER_STEP, labels, (double)trainer->step);
+    page_put(page, METRIC_TRAINER_LAG, labels, (double)(leading_step - trainer->step));
+    page_put(page, METRIC_TRAINER_WAITED, labels, time_to_seconds(trainer->times.waited));
+    page_put(page, METRIC_TRAINER_WAITED_FOR, labels, time_to_seconds(trainer->times.waited_for));
     page_put(page, METRIC_TRAINER_SILENT, labels, time_to_seconds(trainer->silent));
 }
 
 static void put_variable(PsPage *page, const PsVariableCopy *variable)
 {
-    g_autofree char *job_labels = labels_with("", "psd_job", variable->job->name);
+    g_autofree char *job_labels = labels_with("", "psd_job", job_name(variable->job));
     g_autofree char *labels = labels_with(job_labels, "variable", variable->name);
     page_put(page, METRIC_VARIABLE_BYTES, labels, (double)variable->stats.bytes);
     if (!variable->is_table)
@@ -139,11 +146,11 @@ static void largest_trim(PsLargest *largest)
 
 static GPtrArray *list_parts(PsJob *job, const char *after)
 {
-    LOCK(&job->lock);
-    return catalog_list(&job->catalog, after, LISTED_AT_ONCE);
+    LOCK(job_mutex(job));
+    return catalog_list(job_catalog(job), after, LISTED_AT_ONCE);
 }
 
-static void tally_variables(PsPage *page, const char *labels, PsJob *job, PsLargest *largest)
+static void collect_variables(PsPage *page, const char *labels, PsJob *job, PsLargest *largest)
 {
     PsPartStats all = {0};
     char after[MAX_NAME + 1] = "";
@@ -156,7 +163,7 @@ static void tally_variables(PsPage *page, const char *labels, PsJob *job, PsLarg
             all.rows += stats.rows;
             if ((int64_t)stats.bytes > largest->floor)
                 g_array_append_val(largest->variables, ((PsVariableCopy){job, g_strdup(part->definition.name),
-                                                                         part->table != NULL, stats}));
+                                                                         part_is_table(part), stats}));
         }
         largest_trim(largest);
         more = parts->len == LISTED_AT_ONCE;
@@ -167,25 +174,26 @@ static void tally_variables(PsPage *page, const char *labels, PsJob *job, PsLarg
     page_put(page, METRIC_JOB_ROWS, labels, (double)all.rows);
 }
 
-void collect_jobs(PsPage *page, PsEngine *engine)
+void collect_jobs(PsPage *page, PsService *service)
 {
     g_autoptr(GArray) variables = g_array_new(false, false, sizeof(PsVariableCopy));
     g_array_set_clear_func(variables, clear_variable);
     PsLargest largest = {variables, -1};
     size_t room = MAX_SHOWN_TRAINERS;
-    g_autoptr(GList) jobs = engine_list_jobs(engine);
+    g_autoptr(GList) jobs = engine_list_jobs(service->engine);
     for (GList *node = jobs; node; node = node->next) {
         PsJob *job = node->data;
         PsJobCopy copy;
         g_autoptr(GArray) trainers = g_array_new(false, false, sizeof(PsTrainerCopy));
-        if (!copy_job(job, &copy, trainers, room))
+        if (!copy_job(job, checkpointer_files(checkpoints_of(service->checkpoints, job))->index, &copy,
+                      trainers, room))
             continue;
         room -= trainers->len;
-        g_autofree char *labels = labels_with("", "psd_job", job->name);
+        g_autofree char *labels = labels_with("", "psd_job", job_name(job));
         put_job(page, labels, job, &copy);
         for (size_t i = 0; i < trainers->len; i++)
             put_trainer(page, labels, &g_array_index(trainers, PsTrainerCopy, i), copy.leading_step);
-        tally_variables(page, labels, job, &largest);
+        collect_variables(page, labels, job, &largest);
     }
     for (size_t i = 0; i < variables->len; i++)
         put_variable(page, &g_array_index(variables, PsVariableCopy, i));

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "server/frontend/meter.h"
+#include "server/frontend/parking.h"
 #include "server/metrics/collect.h"
 
 static void collect_memory(PsPage *page)
@@ -70,25 +71,41 @@ static void collect_transports(PsPage *page, const PsCounts *counts, PsClientTab
     }
 }
 
+static void collect_budget(PsPage *page, const PsBudget *budget)
+{
+    static const char *const class_names[N_MEMORY_CLASSES] = {
+        [MEMORY_MODEL] = "model",           [MEMORY_GRADIENTS] = "gradients", [MEMORY_CLIENTS] = "clients",
+        [MEMORY_DELAYED] = "delayed_calls", [MEMORY_MANIFESTS] = "manifests", [MEMORY_COPIES] = "copies",
+    };
+    page_put(page, METRIC_MEMORY_USED, "", (double)budget_used(budget));
+    page_put(page, METRIC_MEMORY_BUDGET, "", (double)budget->limit);
+    for (size_t i = 0; i < N_MEMORY_CLASSES; i++) {
+        g_autofree char *labels = labels_with("", "class", class_names[i]);
+        page_put(page, METRIC_MEMORY_CLASS, labels, (double)budget->by_class[i]);
+    }
+    page_put(page, METRIC_COPIED, "", (double)budget->n_bytes_copied);
+    page_put(page, METRIC_DELAYED_WRITES, "", (double)budget->n_writes_delayed);
+}
+
 void collect_service(PsPage *page, PsService *service)
 {
     const PsEngine *engine = service->engine;
     g_autofree char *info = g_strdup_printf("version=\"" PSD_VERSION "\",shard=\"%u\",shards=\"%u\"",
                                             engine->shard.index, engine->shard.count);
     page_put(page, METRIC_INFO, info, 1);
-    page_put(page, METRIC_MEMORY_USED, "", (double)budget_used(&engine->budget));
-    page_put(page, METRIC_MEMORY_BUDGET, "", (double)engine->budget.limit);
+    collect_budget(page, &engine->budget);
     page_put(page, METRIC_RING_MEMORY_USED, "", (double)service->ring_budget.used);
     page_put(page, METRIC_RING_MEMORY_BUDGET, "", (double)service->ring_budget.limit);
     page_put(page, METRIC_UNSENT, "", (double)service->unsent_bytes);
-    page_put(page, METRIC_KEEPS_CHECKPOINTS, "", engine->storage.directory != NULL);
+    page_put(page, METRIC_KEEPS_CHECKPOINTS, "",
+             checkpoints_settings(service->checkpoints)->directory != NULL);
     page_put(page, METRIC_THREADS, "", service->n_threads);
 
     PsMeterReading reading;
     meter_read(&reading);
     page_put(page, METRIC_BUSY_THREADS, "", reading.n_busy);
     page_put(page, METRIC_BUSY, "", (double)reading.counts.busy / SECOND);
-    page_put(page, METRIC_PARKED, "", (double)reading.n_parked);
+    page_put(page, METRIC_PARKED, "", (double)parking_count());
     page_put(page, METRIC_DENIED, "", (double)reading.counts.n_refusals);
     collect_operations(page, &reading.counts);
     collect_transports(page, &reading.counts, service->clients);

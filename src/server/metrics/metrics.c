@@ -27,7 +27,7 @@ static GString *scrape(const PsMetrics *metrics)
     page_put(&page, METRIC_START_TIME, "", metrics->start_time);
     collect_process(&page);
     collect_service(&page, metrics->service);
-    collect_jobs(&page, metrics->service->engine);
+    collect_jobs(&page, metrics->service);
     return page_finish(&page);
 }
 
@@ -47,7 +47,7 @@ static enum MHD_Result respond(struct MHD_Connection *connection, unsigned code,
     return result;
 }
 
-/* It answers as soon as it has the headers. So no body is read, and the connection is then closed. */
+/* Answers as soon as the headers have come. So no body is read, and the connection is then closed. */
 static enum MHD_Result on_request(void *metrics, struct MHD_Connection *connection, const char *path,
                                   const char *method, const char *version, const char *body,
                                   size_t *body_size, // NOLINT(readability-non-const-parameter)

@@ -2,29 +2,11 @@
 
 void store_init(PsStore *store, PsBudget *budget, const _Atomic int64_t *step)
 {
-    *store = (PsStore){1,
-                       step,
-                       false,
-                       PTHREAD_MUTEX_INITIALIZER,
-                       PTHREAD_COND_INITIALIZER,
-                       .charge = CHARGE(budget, MEMORY_COPIES)};
+    *store = (PsStore){
+        .epoch = 1, .step = step, .lock = PTHREAD_MUTEX_INITIALIZER, .charge = CHARGE(budget, MEMORY_COPIES)};
 }
 
-bool journal_is_overdrawn(const PsStore *store)
-{
-    return store->charge.bytes && budget_used(store->charge.budget) > store->charge.budget->limit;
-}
-
-void journal_throttle(PsStore *store)
-{
-    if (G_LIKELY(!journal_is_overdrawn(store)))
-        return;
-    LOCK(&store->lock);
-    while (journal_is_overdrawn(store))
-        pthread_cond_wait(&store->drained, &store->lock);
-}
-
-PsCopies *journal_take(PsStore *store)
+PsCopies *store_take_copies(PsStore *store)
 {
     LOCK(&store->lock);
     PsCopies *copies = queue_shift(&store->copies);
@@ -33,14 +15,12 @@ PsCopies *journal_take(PsStore *store)
     return copies;
 }
 
-void journal_release(PsStore *store, PsCopies *copies)
+void store_release_copies(PsStore *store, PsCopies *copies)
 {
     size_t size = copies->batch->allocated;
     g_free(copies->batch);
     g_free(copies);
-    LOCK(&store->lock);
     charge_refund(&store->charge, size);
-    pthread_cond_broadcast(&store->drained);
 }
 
 void tracker_start(PsTracker *tracker, size_t index, uint32_t since)

@@ -1,25 +1,28 @@
-/* How a job's values are saved while they change.
+/* How a job's values are saved while they change: copy on write.
  *
  * Time is cut into *epochs*, and every block and row, here a *unit*, bears the epoch of its last write. A
  * snapshot is the end of an epoch. It wants the units of that epoch and, unless it is incremental, of all
  * earlier ones. Its thread walks each part twice, to count and then to take. A writer that comes first does
- * that work for its unit: it counts it, and leaves a copy here.
+ * that work for its unit: it counts it, and leaves a copy in the store's queue, which the snapshot's thread
+ * writes out before anything else.
  *
- * The job owns the store. A tracker's fields change only before its `epoch` is set, or under the unit's
- * lock. */
+ * Making a copy never waits and never fails. Instead a write asks tracker_await_write() before it begins, and
+ * is pending while the copies have used up their share of the budget. So they exceed it by at most the writes
+ * that are under way.
+ *
+ * A tracker's fields change only before its `epoch` is set, or under the unit's lock. */
 #pragma once
 
 #include "common/wire/batch.h"
 #include "server/base/budget.h"
 
+/* What the parts of one job share. The job owns it. */
 typedef struct {
     _Atomic uint32_t epoch;      /* from 1 */
     const _Atomic int64_t *step; /* the job's, by which rows expire */
-    atomic_bool needs_sweeping;  /* some table has had expiry or a row limit */
-    pthread_mutex_t lock;
-    pthread_cond_t drained;
-    GQueue copies; /* of PsCopies */
-    PsCharge charge;
+    pthread_mutex_t lock;        /* guards the copies */
+    GQueue copies;               /* of PsCopies */
+    PsCharge charge;             /* for those */
 } PsStore;
 
 /* One part's share of the snapshot that is being taken. */
@@ -54,15 +57,9 @@ typedef struct {
 
 void store_init(PsStore *store, PsBudget *budget, const _Atomic int64_t *step);
 
-/* Before a write, with no lock of the store held: while the budget is spent, waits for the copies to be
- * saved. */
-void journal_throttle(PsStore *store);
-
-/* Whether that would wait. */
-bool journal_is_overdrawn(const PsStore *store);
 /* The oldest copies, or NULL. */
-PsCopies *journal_take(PsStore *store);
-void journal_release(PsStore *store, PsCopies *copies);
+PsCopies *store_take_copies(PsStore *store);
+void store_release_copies(PsStore *store, PsCopies *copies);
 
 void tracker_start(PsTracker *tracker, size_t index, uint32_t since);
 /* No copy is left for it after this. */
@@ -78,6 +75,19 @@ static inline bool tracker_wants(const PsTracker *tracker, uint32_t stamp)
 static inline bool tracker_needs(const PsTracker *tracker, uint32_t stamp, uint32_t now)
 {
     return tracker_wants(tracker, stamp) && now > tracker->epoch;
+}
+
+/* As budget_await_write(), before a write to the part. `may_copy` is false if that is known to make no copy.
+ */
+static inline PsStatus tracker_await_write(const PsTracker *tracker, bool may_copy, PsWaiter *waiter)
+{
+    return budget_await_write(tracker->store->charge.budget, may_copy && tracker->epoch, waiter);
+}
+
+/* For work that can be put off: whether such a write would go ahead. */
+static inline bool tracker_allows_write(const PsTracker *tracker)
+{
+    return budget_allows_write(tracker->store->charge.budget, tracker->epoch != 0);
 }
 
 void tracker_keep(PsTracker *tracker, const PsUnit *unit);

@@ -1,8 +1,11 @@
 #include "server/store/part.h"
 
 #include "server/base/progress.h"
+#include "server/store/dense/dense_storage.h"
+#include "server/store/table/row_format.h"
+#include "server/store/table/table_storage.h"
 
-static PsStatus fill(PsPart *part, PsBudget *budget, PsError *error)
+static PsStatus fill(PsPart *part, PsError *error)
 {
     PsDefinition *definition = &part->definition;
     TRY(initializer_init(&part->initializer, definition, error));
@@ -21,23 +24,21 @@ static PsStatus fill(PsPart *part, PsBudget *budget, PsError *error)
     TRY(charge_add(&part->charge, sizeof *part, error));
     part->tracker.definition = definition;
     part->tracker.layout = layout_of_variable(definition, &part->optimizer);
-    if (definition->width)
-        return table_new(&part->tracker, &part->initializer, part->shard, &part->table, error);
-    return dense_new(&part->tracker, &part->initializer, part->shard, budget, &part->dense, error);
+    part->ops = part_is_table(part) ? &table_storage : &dense_storage;
+    return part->ops->create(&part->tracker, &part->initializer, part->shard, &part->storage, error);
 }
 
 PsStatus part_new(const PsDefinition *definition, PsShard shard, PsStore *store, PsPart **partp,
                   PsError *error)
 {
-    PsBudget *budget = store->charge.budget;
     g_autoptr(PsPart) part = g_new(PsPart, 1);
-    *part = (PsPart){.n_refs = 1,
-                     .lock = PTHREAD_MUTEX_INITIALIZER,
-                     .definition = *definition,
+    *part = (PsPart){.definition = *definition,
                      .shard = shard,
-                     .charge = {budget},
-                     .tracker = {store}};
-    TRY(fill(part, budget, error));
+                     .tracker = {.store = store},
+                     .charge = CHARGE(store->charge.budget, MEMORY_MODEL),
+                     .lock = PTHREAD_MUTEX_INITIALIZER,
+                     .n_refs = 1};
+    TRY(fill(part, error));
     *partp = g_steal_pointer(&part);
     return PS_OK;
 }
@@ -52,44 +53,128 @@ void part_unref(PsPart *part)
 {
     while (part && !--part->n_refs) {
         PsPart *successor = part->successor;
-        g_clear_pointer(&part->dense, dense_free);
-        g_clear_pointer(&part->table, table_free);
+        if (part->storage)
+            part->ops->free(part->storage);
         charge_release(&part->charge);
         g_free(part);
         part = successor;
     }
 }
 
-PsStatus part_enter(PsPart *part, PsError *error)
+/* ---- Its definition ---- */
+
+static char *outline(const PsDefinition *definition, const PsOptimizerKind *kind)
 {
-    part->n_visitors++;
-    if (!part->discarded)
-        return PS_OK;
-    part_leave(part);
-    return error_set(error, PS_NOT_FOUND, "it has been dropped");
+    g_autofree char *shape = definition_describe(definition);
+    return g_strdup_printf("%s with %s", shape, kind ? kind->form.name : "no optimizer");
 }
 
-void part_leave(PsPart *part)
+static bool have_same_shape(const PsDefinition *a, const PsDefinition *b)
+{
+    if (a->width || b->width)
+        return a->width == b->width && (a->storage == PS_BFLOAT16) == (b->storage == PS_BFLOAT16);
+    return a->dtype == b->dtype && a->n_dims == b->n_dims &&
+           memcmp(a->shape, b->shape, a->n_dims * sizeof *a->shape) == 0;
+}
+
+PsStatus part_check_same(const PsPart *part, const PsDefinition *other, PsError *error)
+{
+    PsDefinition copy = *other;
+    PsInitializer initializer;
+    PsOptimizer optimizer;
+    TRY(initializer_init(&initializer, &copy, error));
+    TRY(optimizer_parse(&optimizer, other->optimizer, error));
+    if (have_same_shape(&part->definition, other) && part->optimizer.kind == optimizer.kind)
+        return PS_OK;
+    g_autofree char *existing = outline(&part->definition, part->optimizer.kind);
+    g_autofree char *declared = outline(other, optimizer.kind);
+    return error_set(error, PS_CONFLICT, "it exists as %s, but is declared as %s", existing, declared);
+}
+
+PsOptimizer part_optimizer(PsPart *part)
+{
+    LOCK(&part->lock);
+    return part->optimizer;
+}
+
+void part_set_optimizer(PsPart *part, const PsOptimizer *optimizer)
+{
+    LOCK(&part->lock);
+    memcpy(part->optimizer.settings, optimizer->settings, sizeof optimizer->settings);
+}
+
+void part_init_updater(PsPart *part, PsUpdater *updater)
+{
+    PsOptimizer optimizer = part_optimizer(part);
+    updater_init(updater, &optimizer);
+}
+
+PsPartStats part_stats(const PsPart *part)
+{
+    return part->ops->stats(part->storage);
+}
+
+void part_describe(PsPart *part, PsPartInfo *info)
+{
+    PsOptimizer optimizer = part_optimizer(part);
+    info->definition = part->definition;
+    optimizer_format(&optimizer, info->definition.optimizer);
+    info->stats = part_stats(part);
+}
+
+GArray *part_list_blocks(const PsPart *part)
+{
+    GArray *blocks = g_array_new(false, false, sizeof(uint32_t));
+    for (uint32_t block = 0; part->ops->block_at(part->storage, blocks->len, &block);)
+        g_array_append_val(blocks, block);
+    return blocks;
+}
+
+/* ---- Its life ---- */
+
+PsEntered *part_enter(PsPart *part)
+{
+    part->n_visitors++;
+    if (!part->is_closed)
+        return part;
+    part_leave(part);
+    return NULL;
+}
+
+void part_leave(PsEntered *part)
 {
     part->n_visitors--;
 }
 
-static void shut(PsPart *part)
+/* Nobody inside waits for anything but a lock, so this is brief. */
+static void await_visitors(const PsPart *part)
 {
-    part->discarded = true;
     while (part->n_visitors)
         sched_yield();
+}
+
+void part_drop(PsPart *part)
+{
+    part->is_dropped = true;
+    part->is_closed = true;
+}
+
+void part_discard(PsPart *part)
+{
+    part_drop(part);
+    await_visitors(part);
+    part->ops->discard(part->storage);
 }
 
 PsStatus part_copy_values(PsPart *part, PsPart *old, PsError *error)
 {
     g_autofree PsBatch *batch = batch_new(&old->definition, NULL);
-    for (uint32_t place = 0; place < old->dense->n_blocks; place++) {
-        dense_read(old->dense, place, batch->planes[0]);
-        batch->sizes[0] = definition_block_size(&old->definition, old->dense->blocks[place].number);
-        PsBatch values = {.planes = {batch->planes[0]}, .sizes = {batch->sizes[0]}};
+    for (uint32_t place = 0, block = 0; old->ops->block_at(old->storage, place, &block); place++) {
+        TRY(part_scan(old, &block, batch, error));
+        PsBatch values = {
+            .n_keys = 1, .keys = batch->keys, .planes = {batch->planes[0]}, .sizes = {batch->sizes[0]}};
         TRY(part_check_finite(part, &values, error));
-        dense_write(part->dense, place, &values);
+        TRY(part_write(part, &values, error));
         progress_note();
     }
     return PS_OK;
@@ -97,21 +182,31 @@ PsStatus part_copy_values(PsPart *part, PsPart *old, PsError *error)
 
 PsStatus part_take_over(PsPart *part, PsPart *old, PsError *error)
 {
-    shut(old);
+    old->is_closed = true;
+    await_visitors(old);
     PsStatus status = part_copy_values(part, old, error);
     if (status == PS_OK)
-        dense_discard(old->dense);
-    old->discarded = status == PS_OK;
+        old->ops->discard(old->storage);
+    old->is_closed = status == PS_OK;
     return status;
 }
 
-void part_discard(PsPart *part)
+void part_set_successor(PsPart *old, PsPart *part)
 {
-    shut(part);
-    if (part->dense)
-        dense_discard(part->dense);
-    else
-        table_discard(part->table);
+    old->successor = part_ref(part);
+}
+
+/* ---- Its values ---- */
+
+PsStatus part_update(PsEntered *part, const PsSelection *selection, float *gradient, size_t *n_overflowsp,
+                     PsError *error)
+{
+    PsUpdater updater;
+    part_init_updater(part, &updater);
+    vector_scale(gradient, (float)part->definition.scale, 1, selection->n_elements);
+    PsStatus status = part->ops->update(part->storage, selection, gradient, &updater, error);
+    *n_overflowsp += updater.n_overflows;
+    return status;
 }
 
 static PsStatus check_planes(const PsPart *part, const PsBatch *batch, size_t n_elements, PsError *error)
@@ -122,7 +217,8 @@ static PsStatus check_planes(const PsPart *part, const PsBatch *batch, size_t n_
             continue;
         if (i >= layout->n_planes)
             return error_set(error, PS_INVALID, "it has no plane %zu", i);
-        bool float32 = i == 0 && part->table && batch->sizes[0] == batch->n_keys * n_elements * sizeof(float);
+        bool float32 =
+            i == 0 && part_is_table(part) && batch->sizes[0] == batch->n_keys * n_elements * sizeof(float);
         if (!float32)
             TRY(check_value_size(batch->sizes[i], batch->n_keys * plane_size(&layout->planes[i], n_elements),
                                  error));
@@ -147,67 +243,44 @@ PsStatus part_check_finite(const PsPart *part, const PsBatch *batch, PsError *er
     return PS_OK;
 }
 
-PsStatus part_write(PsPart *part, const PsBatch *batch, PsError *error)
+PsStatus part_locate_batch(const PsPart *part, const PsBatch *batch, PsSelection *selection, PsError *error)
 {
-    if (part->table) {
-        TRY(check_planes(part, batch, part->definition.width, error));
-        if (!batch->removes)
-            TRY(table_check_load(part->table, batch->keys, batch->n_keys, error));
-        return table_write(part->table, batch, error);
+    if (part_is_table(part)) {
+        *selection = (PsSelection){.rows = true, .ids = batch->keys, .n_ids = batch->n_keys};
+        return check_planes(part, batch, part->definition.width, error);
     }
     if (batch->n_keys != 1 || (uint64_t)batch->keys[0] > UINT32_MAX || batch->removes)
         return error_set(error, PS_INVALID, "a dense variable is written one block at a time");
-    uint32_t place = 0;
-    TRY(dense_find(part->dense, (uint32_t)batch->keys[0], &place, error));
-    TRY(check_planes(part, batch, dense_block_elements(part->dense, place), error));
-    dense_write(part->dense, place, batch);
-    return PS_OK;
+    *selection = (PsSelection){.block = (uint32_t)batch->keys[0]};
+    TRY(part_locate(part, selection, error));
+    return check_planes(part, batch, selection->n_elements, error);
 }
 
-static char *outline(const PsDefinition *definition, const PsOptimizerKind *kind)
+PsStatus part_write(PsEntered *part, const PsBatch *batch, PsError *error)
 {
-    g_autofree char *shape = definition_describe(definition);
-    return g_strdup_printf("%s with %s", shape, kind ? kind->form.name : "no optimizer");
+    PsSelection selection;
+    TRY(part_locate_batch(part, batch, &selection, error));
+    return part->ops->load(part->storage, &selection, batch, error);
 }
 
-PsStatus part_check_same(const PsPart *part, const PsDefinition *other, PsError *error)
+PsStatus part_expect(PsEntered *part, uint64_t n_keys, PsError *error)
 {
-    PsDefinition copy = *other;
-    PsInitializer initializer;
-    PsOptimizer optimizer;
-    TRY(initializer_init(&initializer, &copy, error));
-    TRY(optimizer_parse(&optimizer, other->optimizer, error));
-    g_autofree char *existing = outline(&part->definition, part->optimizer.kind);
-    g_autofree char *declared = outline(other, optimizer.kind);
-    if (!g_str_equal(existing, declared))
-        return error_set(error, PS_CONFLICT, "it exists as %s, but is declared as %s", existing, declared);
-    return PS_OK;
+    return part->ops->expect ? part->ops->expect(part->storage, n_keys, error) : PS_OK;
 }
 
-PsOptimizer part_optimizer(PsPart *part)
+void part_evict(PsEntered *part, uint64_t limit)
 {
-    LOCK(&part->lock);
-    return part->optimizer;
+    if (part->ops->evict)
+        part->ops->evict(part->storage, limit);
 }
 
-void part_set_optimizer(PsPart *part, const PsOptimizer *optimizer)
+void part_sweep(PsEntered *part, size_t effort)
 {
-    LOCK(&part->lock);
-    memcpy(part->optimizer.settings, optimizer->settings, sizeof optimizer->settings);
+    if (part->ops->sweep)
+        part->ops->sweep(part->storage, effort);
 }
 
-PsPartStats part_stats(const PsPart *part)
+PsRemovals *part_removals(PsEntered *part)
 {
-    if (part->table)
-        return table_stats(part->table);
-    return (PsPartStats){.bytes = part->dense->n_elements * dtypes[part->definition.dtype].size *
-                                  part->dense->n_planes};
-}
-
-void part_describe(PsPart *part, PsPartInfo *info)
-{
-    PsOptimizer optimizer = part_optimizer(part);
-    info->definition = part->definition;
-    optimizer_format(&optimizer, info->definition.optimizer);
-    info->stats = part_stats(part);
+    return part->ops->removals ? part->ops->removals(part->storage) : NULL;
 }

@@ -1,25 +1,30 @@
-/* One shard's part of a variable: its definition, its optimizer and its blocks or rows. Counted references;
- * any thread may use it. */
+/* One shard's part of a variable: its definition, its optimizer, and its values behind the storage interface.
+ * Counted references; any thread may use it.
+ *
+ * A part that is dropped gives its memory back at once, though sessions may still refer to it. So whoever
+ * touches its values *enters* it first and leaves soon, and discarding waits for those inside. A definition
+ * never changes: an alteration makes a new part, the old one's *successor*, and discards the old one. */
 #pragma once
 
-#include "server/store/dense/dense.h"
-#include "server/store/table/table.h"
+#include "server/store/storage.h"
 
 typedef struct PsPart {
-    atomic_uint n_refs;
-    PsDense *dense; /* one of these two */
-    PsTable *table;
-    pthread_mutex_t lock; /* guards the optimizer's settings */
-    PsOptimizer optimizer;
+    /* These do not change, and anybody may read them. Of the optimizer, that holds for its kind. */
     PsDefinition definition; /* as declared, with defaults spelled out */
-    PsInitializer initializer;
     PsShard shard;
-    PsCharge charge;
+    PsOptimizer optimizer;
+
+    /* The rest is for the store, and the tracker also for snapshots. */
+    const PsStorageOps *ops;
+    void *storage;
+    PsInitializer initializer;
     PsTracker tracker;
     uint32_t first_saved; /* the epoch of the first snapshot that had it; 0 before */
-    atomic_uint n_visitors;
-    atomic_bool discarded;
-    atomic_bool replaced;             /* it has a successor, or is about to */
+    PsCharge charge;
+    pthread_mutex_t lock; /* guards the optimizer's settings */
+    atomic_uint n_refs, n_visitors;
+    atomic_bool is_closed;            /* nobody may enter */
+    atomic_bool is_dropped;           /* it is closed, and gets no successor */
     struct PsPart *_Atomic successor; /* a reference */
 } PsPart;
 
@@ -30,20 +35,113 @@ void part_unref(PsPart *part);
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(PsPart, part_unref)
 
-/* A part that is dropped gives its memory back at once, though clients may still refer to it. So whoever
- * touches its values enters it first, and leaves soon. Entering fails once it is discarded. */
-PsStatus part_enter(PsPart *part, PsError *error);
-void part_leave(PsPart *part);
-/* Waits for those inside. No snapshot may have the part. */
+/* ---- Its definition ---- */
+
+static inline bool part_is_table(const PsPart *part)
+{
+    return part->definition.width > 0;
+}
+
+/* Fails unless the other definition has the same shape, width, dtype and kind of optimizer. */
+PsStatus part_check_same(const PsPart *part, const PsDefinition *other, PsError *error);
+
+/* With the settings as last tuned. */
+PsOptimizer part_optimizer(PsPart *part);
+void part_set_optimizer(PsPart *part, const PsOptimizer *optimizer);
+void part_init_updater(PsPart *part, PsUpdater *updater);
+
+typedef struct {
+    PsDefinition definition; /* with the settings as last tuned */
+    PsPartStats stats;
+} PsPartInfo;
+
+PsPartStats part_stats(const PsPart *part);
+void part_describe(PsPart *part, PsPartInfo *info);
+/* The numbers of the blocks that this shard has, as uint32_t. */
+GArray *part_list_blocks(const PsPart *part);
+
+/* ---- Its life ---- */
+
+typedef PsPart PsEntered;
+
+/* NULL if it has been dropped, or is being replaced. */
+PsEntered *part_enter(PsPart *part);
+void part_leave(PsEntered *part);
+
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(PsEntered, part_leave)
+
+/* Lets nobody enter any more. */
+void part_drop(PsPart *part);
+/* Drops it, waits for those inside, and frees its values, which may take long. No snapshot may have it. */
 void part_discard(PsPart *part);
+
+static inline bool part_is_dropped(const PsPart *part)
+{
+    return part->is_dropped;
+}
+
+/* Whether it has been dropped or has a successor, so that a gradient for it is void. */
+static inline bool part_is_closed(const PsPart *part)
+{
+    return part->is_closed;
+}
+
+/* NULL if it has none. */
+static inline PsPart *part_successor(const PsPart *part)
+{
+    return part->successor;
+}
 
 /* From one dense part, which nobody discards meanwhile, to a new one of its shape. */
 PsStatus part_copy_values(PsPart *part, PsPart *old, PsError *error);
-/* Shuts everybody out of the old part, copies its values, and discards it. If that fails, it stays. */
+/* Closes the old part, copies its values, and frees them. If that fails, the old part opens again. */
 PsStatus part_take_over(PsPart *part, PsPart *old, PsError *error);
+/* After part_take_over(), as the new part takes the old one's name. */
+void part_set_successor(PsPart *old, PsPart *part);
 
-typedef PsPart PsEntered;
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(PsEntered, part_leave)
+/* ---- Its values. storage.h explains these. Enter the part first, unless nobody else has it. ---- */
+
+static inline PsStatus part_locate(const PsPart *part, PsSelection *selection, PsError *error)
+{
+    TRY(definition_check_kind(&part->definition, selection->rows, error));
+    return part->ops->locate(part->storage, selection, error);
+}
+
+static inline PsStatus part_await(PsEntered *part, const PsSelection *selection, bool writes,
+                                  PsWaiter *waiter)
+{
+    return part->ops->await(part->storage, selection, writes, waiter);
+}
+
+static inline PsStatus part_check_room(PsEntered *part, const PsSelection *selection, PsError *error)
+{
+    return part->ops->check_room(part->storage, selection, error);
+}
+
+static inline void part_read(PsEntered *part, const PsSelection *selection, PsReadTarget target)
+{
+    part->ops->read(part->storage, selection, target);
+}
+
+static inline PsStatus part_assign(PsEntered *part, const PsSelection *selection, const void *values,
+                                   PsError *error)
+{
+    return part->ops->assign(part->storage, selection, values, error);
+}
+
+static inline PsStatus part_scan(PsEntered *part, uint32_t *positionp, PsBatch *batch, PsError *error)
+{
+    return part->ops->scan(part->storage, positionp, batch, error);
+}
+
+static inline bool part_walk(PsEntered *part, PsBatch *batch)
+{
+    return part->ops->walk(part->storage, batch);
+}
+
+/* Applies one gradient now, and spoils it. Adds how many elements overflowed. */
+PsStatus part_update(PsEntered *part, const PsSelection *selection, float *gradient, size_t *n_overflowsp,
+                     PsError *error);
 
 static inline PsStatus check_value_size(size_t size, size_t expected, PsError *error)
 {
@@ -54,20 +152,14 @@ static inline PsStatus check_value_size(size_t size, size_t expected, PsError *e
 
 /* Fails if a part with an optimizer would get a NaN or an infinity from the batch. */
 PsStatus part_check_finite(const PsPart *part, const PsBatch *batch, PsError *error);
-/* Checks the batch against the part, and overwrites what it gives. */
-PsStatus part_write(PsPart *part, const PsBatch *batch, PsError *error);
+/* Checks the batch's keys and sizes against the part. */
+PsStatus part_locate_batch(const PsPart *part, const PsBatch *batch, PsSelection *selection, PsError *error);
+/* Checks the batch likewise, and overwrites what it gives. */
+PsStatus part_write(PsEntered *part, const PsBatch *batch, PsError *error);
 
-/* Fails unless the other definition has the same shape, width, dtype and kind of optimizer. */
-PsStatus part_check_same(const PsPart *part, const PsDefinition *other, PsError *error);
-
-/* With the settings as last tuned. */
-PsOptimizer part_optimizer(PsPart *part);
-void part_set_optimizer(PsPart *part, const PsOptimizer *optimizer);
-
-typedef struct {
-    PsDefinition definition; /* with the settings as last tuned */
-    PsPartStats stats;
-} PsPartInfo;
-
-PsPartStats part_stats(const PsPart *part);
-void part_describe(PsPart *part, PsPartInfo *info);
+/* These do nothing for a dense variable. */
+PsStatus part_expect(PsEntered *part, uint64_t n_keys, PsError *error);
+void part_evict(PsEntered *part, uint64_t limit);
+void part_sweep(PsEntered *part, size_t effort);
+/* NULL for a dense variable. */
+PsRemovals *part_removals(PsEntered *part);

@@ -11,7 +11,7 @@ typedef struct {
     PsFuture *future; /* until its callback runs */
     PsParcel *parcel;
     struct PsDebt *debt; /* to be settled then */
-} PsAttempt;
+} PsTry;
 
 /* A request that is not answered yet. */
 typedef struct PsDebt {
@@ -60,17 +60,17 @@ static PsTime draw_while(const PsCorrespondent *self)
 
 static void cancel(void *object)
 {
-    PsAttempt *attempt = object;
+    PsTry *attempt = object;
     attempt->cancelled = true;
     ps_future_cancel(attempt->future);
 }
 
-static PsAttempt *prepare(PsCorrespondent *self, PsHop *hop, PsCallback callback, double timeout,
+static PsTry *prepare(PsCorrespondent *self, PsHop *hop, PsCallback callback, double timeout,
                           PsCallOptions *options)
 {
     PsWorld *world = self->script->world;
-    PsAttempt *attempt = world_allocate(world, sizeof *attempt);
-    *attempt = (PsAttempt){self, hop};
+    PsTry *attempt = world_allocate(world, sizeof *attempt);
+    *attempt = (PsTry){self, hop};
     if (world_chance(world, self->script->plan->haste) && !(attempt->hasty = world_chance(world, 60)))
         world_at(world, world->now + draw_while(self), cancel, attempt);
     *options = (PsCallOptions)PS_CALL_OPTIONS_INIT;
@@ -83,7 +83,7 @@ static PsAttempt *prepare(PsCorrespondent *self, PsHop *hop, PsCallback callback
 }
 
 /* Returns whether the attempt was cut short on purpose. */
-static bool conclude(PsAttempt *attempt, PsStatus status, const char *message)
+static bool conclude(PsTry *attempt, PsStatus status, const char *message)
 {
     PsScript *script = attempt->self->script;
     g_clear_pointer(&attempt->future, ps_future_free);
@@ -101,7 +101,7 @@ static void check_start(PsStatus status, const PsCallOptions *options)
     if (status == PS_OK)
         return;
     g_autofree char *message = g_strdup(ps_error_message());
-    ((PsAttempt *)options->userdata)->cancelled = false;
+    ((PsTry *)options->userdata)->cancelled = false;
     options->callback(status, message, options->userdata);
 }
 
@@ -152,7 +152,7 @@ static void receive(PsCorrespondent *self);
 
 static void on_received(PsStatus status, const char *message, void *object)
 {
-    PsAttempt *attempt = object;
+    PsTry *attempt = object;
     bool goes_on = conclude(attempt, status, message) || status == PS_OK;
     if (status == PS_OK)
         on_message(attempt->parcel, attempt->self);
@@ -164,7 +164,7 @@ static void on_received(PsStatus status, const char *message, void *object)
 static void receive(PsCorrespondent *self)
 {
     PsCallOptions options;
-    PsAttempt *attempt = prepare(self, NULL, on_received, PS_FOREVER, &options);
+    PsTry *attempt = prepare(self, NULL, on_received, PS_FOREVER, &options);
     check_start(ps_receive(self->host.client, &attempt->parcel, &options), &options);
 }
 
@@ -172,7 +172,7 @@ static void take(PsCorrespondent *self, PsHop *hop, bool again);
 
 static void on_taken(PsStatus status, const char *message, void *object)
 {
-    PsAttempt *attempt = object;
+    PsTry *attempt = object;
     PsCorrespondent *self = attempt->self;
     if (conclude(attempt, status, message)) {
         take(self, attempt->hop, true);
@@ -193,7 +193,7 @@ static const char *key_of(const PsHop *hop)
 static void take(PsCorrespondent *self, PsHop *hop, bool again)
 {
     PsCallOptions options;
-    PsAttempt *attempt = prepare(self, hop, on_taken, PS_FOREVER, &options);
+    PsTry *attempt = prepare(self, hop, on_taken, PS_FOREVER, &options);
     attempt->is_repeated = again;
     check_start(ps_take(self->host.client, key_of(hop), hop->id, &attempt->parcel, &options), &options);
 }
@@ -202,7 +202,7 @@ static void take(PsCorrespondent *self, PsHop *hop, bool again)
 
 static void on_sent(PsStatus status, const char *message, void *object)
 {
-    PsAttempt *attempt = object;
+    PsTry *attempt = object;
     conclude(attempt, status, message);
     script_end(attempt->self->script, attempt->hop, status, attempt->parcel);
     ps_parcel_free(attempt->parcel);
@@ -220,7 +220,7 @@ static void send_hop(PsCorrespondent *self, PsHop *hop, PsDebt *debt)
     /* A put that waits in vain ends well before the calls that may wait for it. */
     PsTime timeout = hop->kind == PARCEL_TENSOR ? LONG_TIMEOUT / 2 : LONG_TIMEOUT;
     PsCallOptions options;
-    PsAttempt *attempt = prepare(self, hop, on_sent, time_to_seconds(timeout), &options);
+    PsTry *attempt = prepare(self, hop, on_sent, time_to_seconds(timeout), &options);
     attempt->debt = debt;
     int peer = world_chance(self->script->world, 50) ? hop->to : ps_named(client, rank_names[hop->to]);
     PsParcel parcel = {sizeof parcel, hop->id, hop_bytes(hop, false), hop->size};
@@ -277,7 +277,7 @@ static PsStatus add_up(PsCorrespondent *self, int round)
 {
     int64_t value = script_share(round, self->rank);
     PsCallOptions options;
-    PsAttempt *attempt = prepare(self, NULL, NULL, 0, &options);
+    PsTry *attempt = prepare(self, NULL, NULL, 0, &options);
     PsStatus status =
         judge(self, ps_all_reduce(self->host.client, &value, 1, PS_INT64, PS_COMBINE_SUM, &options));
     if (status != PS_OK) {

@@ -56,9 +56,9 @@ static size_t count_charges(const PsStage *stage)
 typeof(mailbox_free) real_free __asm__("__real_mailbox_free"), weighed_free __asm__("__wrap_mailbox_free");
 typeof(mailbox_post) real_post __asm__("__real_mailbox_post"), counted_post __asm__("__wrap_mailbox_post");
 
-PsStatus counted_post(PsMailbox *mailbox, uint64_t ticket, const PsEnvelope *envelope, PsError *error)
+PsStatus counted_post(PsMailbox *mailbox, uint64_t mail_id, const PsEnvelope *envelope, PsWaiter *waiter, PsError *error)
 {
-    PsStatus status = real_post(mailbox, ticket, envelope, error);
+    PsStatus status = real_post(mailbox, mail_id, envelope, waiter, error);
     seen[SEEN_FULL_BOX] += status == PS_PENDING;
     return status;
 }
@@ -86,12 +86,7 @@ static bool has_trainers(const PsStage *stage)
 
 static bool has_run(const PsStage *stage)
 {
-    for (uint32_t shard = 0; shard < stage->plan.n_shards; shard++) {
-        const PsJob *job = network_job(&stage->network, shard);
-        if (job && job->run)
-            return true;
-    }
-    return false;
+    return network_has_run(&stage->network);
 }
 
 static void fire(PsStage *stage)

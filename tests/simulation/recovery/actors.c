@@ -100,12 +100,12 @@ static PsStatus judge(const PsActor *actor, PsStatus status, const char *message
 static PsStatus recover(PsActor *actor)
 {
     PsEpisode *episode = actor->episode;
-    const PsJob *job = network_job(&episode->network, 0);
-    bool is_late = job && job->run && job->run->members[actor->rank].state == MEMBER_EXPECTED;
+    const PsRun *run = network_run(&episode->network, 0);
+    bool is_late = run && run_member(run, (uint32_t)actor->rank)->state == MEMBER_EXPECTED;
     bool if_needed = episode->recovery == PS_ROLL_BACK && world_chance(&episode->world, 30);
     TRY(ps_recover(actor->host.client, if_needed ? PS_ROLL_BACK_IF_NEEDED : episode->recovery));
-    job = network_job(&episode->network, 0);
-    uint64_t rolled_back = job && job->run ? job->run->origin.rolled_back : 0;
+    run = network_run(&episode->network, 0);
+    uint64_t rolled_back = run ? run_info(run)->origin.rolled_back : 0;
     episode->counts.roll_backs += rolled_back && rolled_back != CHECKPOINT_BEGINNING;
     episode->counts.roll_backs_to_stops +=
         rolled_back & CHECKPOINT_STOP && rolled_back != CHECKPOINT_BEGINNING;

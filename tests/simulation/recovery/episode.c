@@ -42,10 +42,10 @@ static void come_back(void *object)
     outage->episode->n_faults_ahead--;
 }
 
-static void count_pauses(PsEpisode *episode, const PsJob *job)
+static void count_pauses(PsEpisode *episode, const PsRun *run)
 {
-    for (uint32_t rank = 0; job && job->run && rank < job->run->n_members; rank++)
-        episode->counts.pauses += job->run->members[rank].pause.drain != 0;
+    for (uint32_t rank = 0; run && rank < run_n_members(run); rank++)
+        episode->counts.pauses += run_member(run, rank)->pause.drain != 0;
 }
 
 static void go_on_stopping(void *object)
@@ -63,9 +63,8 @@ static void go_on_stopping(void *object)
             world_fail(&episode->world, "the drain of shard %u failed: %s", outage->shard, error.message);
     }
     world_trace(&episode->world, "shard %u has drained", outage->shard);
-    count_pauses(episode, network_job(&episode->network, outage->shard));
+    count_pauses(episode, network_run(&episode->network, outage->shard));
     service_end_drain(service);
-    disks_finish(&episode->disks, service->engine, false);
     if (service_save(service, &error) != PS_OK)
         world_fail(&episode->world, "shard %u: %s", outage->shard, error.message);
     episode->counts.clean_stops++;
@@ -177,11 +176,10 @@ static void run(PsEpisode *episode)
 /* The steps that a shard's values lack are exactly those that it says it has skipped. */
 static void check_shard(PsEpisode *episode, uint32_t shard)
 {
-    PsJob *job = network_job(&episode->network, shard);
-    g_autoptr(GPtrArray) parts = catalog_list(&job->catalog, "", 1);
+    const PsJob *job = network_job(&episode->network, shard);
+    g_autoptr(GPtrArray) parts = catalog_list(job_catalog(job), "", 1);
     float row[N_COLUMNS];
-    table_read(((PsPart *)parts->pdata[0])->table, &(int64_t){episode_row(episode, shard)}, 1, row, NULL,
-               false);
+    network_peek(&episode->network, shard, ((PsPart *)parts->pdata[0])->definition.name, episode_row(episode, shard), row);
     uint64_t n_lacking = 0;
     for (int64_t step = 0; step < episode->plan.n_steps; step++) {
         n_lacking += row[step] == 0;
@@ -189,9 +187,9 @@ static void check_shard(PsEpisode *episode, uint32_t shard)
             world_fail(&episode->world, "shard %u has %g gradients of step %" PRId64, shard, row[step],
                        step + 1);
     }
-    if (n_lacking != job->n_skipped)
+    if (n_lacking != stepper_n_skipped(job_stepper(job)))
         world_fail(&episode->world, "shard %u lacks %" PRIu64 " steps, and says %" PRIu64, shard, n_lacking,
-                   job->n_skipped);
+                   stepper_n_skipped(job_stepper(job)));
     if (n_lacking && (episode->gentle || (episode->recovery == PS_ROLL_BACK && episode->seeded)))
         world_fail(&episode->world, "shard %u has skipped %" PRIu64 " steps", shard, n_lacking);
     episode->counts.skipped_steps += n_lacking;
@@ -216,6 +214,7 @@ static void draw_plan(PsEpisode *episode)
     plan->stalls = world_chance(world, 50) ? 2 : 0;
     plan->duplicates = world_chance(world, 30) ? 5 : 0;
     plan->drops = !episode->gentle && world_chance(world, 30) ? 2 : 0;
+    plan->applying = world_chance(world, 50) ? 100 * MILLISECOND : 0;
 }
 
 /* After a failure, the actors still have to free what they hold. */

@@ -1,5 +1,28 @@
 #include "server/engine/jobs/catalog.h"
 
+#define ENTRY_OVERHEAD (48 + MALLOC_OVERHEAD) /* its node in the tree, and the allocator's share */
+
+typedef struct {
+    PsPart *part; /* NULL once its holder has given it up */
+    uint64_t token;
+    bool held;
+    const PsLease *holder; /* NULL also if it is held, and anybody may take over */
+    char name[];
+} PsEntry;
+
+struct PsCatalog {
+    PsShard shard;
+    PsStore *store;
+    PsCharge charge;
+    GTree *entries;
+    GPtrArray *held;     /* the entries that have a holder */
+    GHashTable *swept;   /* the visible entries whose tables expire or evict rows */
+    uint32_t n_visible;  /* entries that are not held */
+    PsWaitQueue waiters; /* by the hash of a name, or ALL_RELEASED */
+};
+
+#define ALL_RELEASED (-1)
+
 static int compare_names(const void *a, const void *b, void *unused)
 {
     return strcmp(a, b);
@@ -12,22 +35,55 @@ static void free_entry(void *data)
     g_free(entry);
 }
 
-void catalog_init(PsCatalog *catalog, PsShard shard, PsStore *store)
+PsCatalog *catalog_new(PsShard shard, PsStore *store)
 {
-    *catalog =
-        (PsCatalog){shard, store, g_tree_new_full(compare_names, NULL, NULL, free_entry), g_ptr_array_new()};
+    PsCatalog *catalog = g_new(PsCatalog, 1);
+    *catalog = (PsCatalog){
+        .shard = shard,
+        .store = store,
+        .charge = CHARGE(store->charge.budget, MEMORY_MODEL),
+        .entries = g_tree_new_full(compare_names, NULL, NULL, free_entry),
+        .held = g_ptr_array_new(),
+        .swept = g_hash_table_new(NULL, NULL),
+    };
+    return catalog;
 }
 
-void catalog_clear(PsCatalog *catalog)
+void catalog_free(PsCatalog *catalog)
 {
     g_tree_unref(catalog->entries);
     g_ptr_array_unref(catalog->held);
+    g_hash_table_unref(catalog->swept);
+    charge_release(&catalog->charge);
+    g_free(catalog);
 }
 
-static void forget_holder(PsCatalog *catalog, PsEntry *entry)
+size_t catalog_n_names(const PsCatalog *catalog)
 {
-    entry->holder = NULL;
-    g_ptr_array_remove_fast(catalog->held, entry);
+    return (size_t)g_tree_nnodes(catalog->entries);
+}
+
+bool catalog_has_name(const PsCatalog *catalog, const char *name)
+{
+    return g_tree_lookup(catalog->entries, name) != NULL;
+}
+
+uint32_t catalog_n_visible(const PsCatalog *catalog)
+{
+    return catalog->n_visible;
+}
+
+PsPart *catalog_find(const PsCatalog *catalog, const char *name)
+{
+    const PsEntry *entry = g_tree_lookup(catalog->entries, name);
+    return entry && !entry->held ? entry->part : NULL;
+}
+
+/* ---- Entries ---- */
+
+static size_t cost_of(const char *name)
+{
+    return sizeof(PsEntry) + strlen(name) + 1 + ENTRY_OVERHEAD;
 }
 
 static PsEntry *add_entry(PsCatalog *catalog, const char *name)
@@ -35,105 +91,86 @@ static PsEntry *add_entry(PsCatalog *catalog, const char *name)
     size_t name_size = strlen(name) + 1;
     PsEntry *entry = g_malloc0(sizeof *entry + name_size);
     memcpy(entry->name, name, name_size);
+    charge_force(&catalog->charge, cost_of(name));
     g_tree_replace(catalog->entries, entry->name, entry);
     return entry;
 }
 
-void catalog_add(PsCatalog *catalog, PsPart *part)
+static void make_visible(PsCatalog *catalog, PsEntry *entry)
 {
-    PsEntry *entry = add_entry(catalog, part->definition.name);
-    entry->part = part_ref(part);
-    entry->token = 1;
+    entry->held = false;
     catalog->n_visible++;
+    if (entry->part->definition.expire_steps || entry->part->definition.max_rows)
+        g_hash_table_add(catalog->swept, entry);
 }
 
-bool catalog_has(const PsCatalog *catalog, const PsPart *part)
+static void forget_holder(PsCatalog *catalog, PsEntry *entry)
 {
-    const PsEntry *entry = g_tree_lookup(catalog->entries, part->definition.name);
-    return entry && !entry->held && entry->part == part;
+    if (!g_steal_pointer(&entry->holder))
+        return;
+    g_ptr_array_remove_fast(catalog->held, entry);
+    wait_queue_wake_range(&catalog->waiters, g_str_hash(entry->name), g_str_hash(entry->name));
+    if (!catalog->held->len)
+        wait_queue_wake_up_to(&catalog->waiters, ALL_RELEASED);
 }
 
-void catalog_replace(PsCatalog *catalog, PsPart *part)
+/* ---- Declaring ---- */
+
+static PsStatus found_in(const PsEntry *entry, bool created, PsFound *found)
 {
-    PsEntry *entry = g_tree_lookup(catalog->entries, part->definition.name);
-    part_unref(entry->part);
-    entry->part = part_ref(part);
+    *found = (PsFound){.part = entry->part, .token = entry->token, .created = created, .held = entry->held};
+    return PS_OK;
 }
 
-GPtrArray *catalog_remove(PsCatalog *catalog, const char *name)
+PsStatus catalog_declare(PsCatalog *catalog, const PsDefinition *definition, uint64_t token,
+                         const PsLease *holder, PsWaiter *waiter, PsFound *found, PsError *error)
 {
-    GPtrArray *parts = g_ptr_array_new_with_free_func((GDestroyNotify)part_unref);
-    for (GTreeNode *node;
-         (node = name ? g_tree_lookup_node(catalog->entries, name) : g_tree_node_first(catalog->entries));) {
-        PsEntry *entry = g_tree_node_value(node);
-        if (entry->part)
-            g_ptr_array_add(parts, g_steal_pointer(&entry->part));
-        catalog->n_visible -= !entry->held;
-        forget_holder(catalog, entry);
-        g_tree_remove(catalog->entries, entry->name);
-    }
-    return parts;
-}
+    PsEntry *entry = g_tree_lookup(catalog->entries, definition->name);
+    if (entry && token && token < entry->token)
+        return error_set(error, PS_TIMEOUT, "this declarer was too slow, and another has taken over");
+    if (entry && !entry->held && token)
+        return error_set(error, PS_CONFLICT, "it exists on this shard but not on shard 0");
+    if (entry && !entry->held)
+        return part_check_same(entry->part, definition, error) ?: found_in(entry, false, found);
+    if (entry && entry->holder && !token)
+        return wait_queue_add(&catalog->waiters, waiter, g_str_hash(entry->name));
 
-static PsStatus create(PsCatalog *catalog, const PsDefinition *definition, PsEntry **entryp, PsError *error)
-{
-    PsEntry *entry = *entryp;
     if (entry) {
         forget_holder(catalog, entry);
         g_clear_pointer(&entry->part, part_unref);
     }
     PsPart *part = NULL;
     TRY(part_new(definition, catalog->shard, catalog->store, &part, error));
-    *entryp = entry ?: add_entry(catalog, definition->name);
-    (*entryp)->part = part;
-    return PS_OK;
-}
-
-PsStatus catalog_declare(PsCatalog *catalog, const PsDefinition *definition, uint64_t token,
-                         const PsPresence *holder, PsEntry **entryp, bool *createdp, PsError *error)
-{
-    PsEntry *entry = *entryp = g_tree_lookup(catalog->entries, definition->name);
-    *createdp = false;
-    if (entry && token && token < entry->token)
-        return error_set(error, PS_TIMEOUT, "this declarer was too slow, and another has taken over");
-    if (entry && !entry->held && token)
-        return error_set(error, PS_CONFLICT, "it exists on this shard but not on shard 0");
-    if (entry && !entry->held)
-        return part_check_same(entry->part, definition, error);
-    if (entry && entry->holder && !token)
-        return PS_PENDING;
-
-    TRY(create(catalog, definition, &entry, error));
+    entry = entry ?: add_entry(catalog, definition->name);
+    entry->part = part;
     entry->token = token ?: entry->token + 1;
-    entry->held = holder != NULL;
+    entry->held = true;
     entry->holder = holder;
     if (holder)
         g_ptr_array_add(catalog->held, entry);
     else
-        catalog->n_visible++;
-    *entryp = entry;
-    *createdp = true;
-    return PS_OK;
+        make_visible(catalog, entry);
+    return found_in(entry, true, found);
 }
 
-PsStatus catalog_open(PsCatalog *catalog, const char *name, uint64_t token, PsEntry **entryp, PsError *error)
+PsStatus catalog_open(PsCatalog *catalog, const char *name, uint64_t token, PsWaiter *waiter, PsFound *found,
+                      PsError *error)
 {
-    PsEntry *entry = *entryp = g_tree_lookup(catalog->entries, name);
+    PsEntry *entry = g_tree_lookup(catalog->entries, name);
     if (entry && entry->held && entry->part && entry->token == token) {
         forget_holder(catalog, entry);
-        entry->held = false;
-        catalog->n_visible++;
+        make_visible(catalog, entry);
     }
     if (entry && !entry->held)
-        return PS_OK;
+        return found_in(entry, false, found);
     if (entry && entry->holder && !token)
-        return PS_PENDING;
+        return wait_queue_add(&catalog->waiters, waiter, g_str_hash(name));
     return error_set(error, PS_NOT_FOUND,
                      entry ? "its declarer stopped half way; declare it again"
                            : "no such variable has been declared");
 }
 
-void catalog_abandon(PsCatalog *catalog, const PsPresence *holder, const char *name)
+void catalog_abandon(PsCatalog *catalog, const PsLease *holder, const char *name)
 {
     for (size_t i = catalog->held->len; i-- > 0;) {
         PsEntry *entry = catalog->held->pdata[i];
@@ -145,25 +182,87 @@ void catalog_abandon(PsCatalog *catalog, const PsPresence *holder, const char *n
     }
 }
 
-bool catalog_tick(PsCatalog *catalog, PsTime now)
+void catalog_tick(PsCatalog *catalog, PsTime now)
 {
-    size_t n_before = catalog->held->len;
-    for (size_t i = n_before; i-- > 0;) {
+    for (size_t i = catalog->held->len; i-- > 0;) {
         PsEntry *entry = catalog->held->pdata[i];
-        if (entry->holder->ejected || presence_has_lapsed(entry->holder, now))
+        if (entry->holder->is_revoked || lease_has_lapsed(entry->holder, now))
             forget_holder(catalog, entry);
     }
-    return catalog->held->len < n_before;
+}
+
+PsStatus catalog_await_released(PsCatalog *catalog, PsWaiter *waiter)
+{
+    return catalog->held->len ? wait_queue_add(&catalog->waiters, waiter, ALL_RELEASED) : PS_OK;
+}
+
+const char *catalog_find_unpaused(const PsCatalog *catalog, PsTime now)
+{
+    for (size_t i = 0; i < catalog->held->len; i++) {
+        const PsEntry *entry = catalog->held->pdata[i];
+        if (now < entry->holder->pauses_until)
+            return entry->name;
+    }
+    return NULL;
+}
+
+/* ---- Whole parts ---- */
+
+void catalog_add(PsCatalog *catalog, PsPart *part)
+{
+    PsEntry *entry = add_entry(catalog, part->definition.name);
+    entry->part = part_ref(part);
+    entry->token = 1;
+    make_visible(catalog, entry);
+}
+
+void catalog_replace(PsCatalog *catalog, PsPart *part)
+{
+    PsEntry *entry = g_tree_lookup(catalog->entries, part->definition.name);
+    part_unref(entry->part);
+    entry->part = part_ref(part);
+}
+
+static GPtrArray *new_list(void)
+{
+    return g_ptr_array_new_with_free_func((GDestroyNotify)part_unref);
+}
+
+GPtrArray *catalog_remove(PsCatalog *catalog, const char *name)
+{
+    GPtrArray *parts = new_list();
+    for (GTreeNode *node;
+         (node = name ? g_tree_lookup_node(catalog->entries, name) : g_tree_node_first(catalog->entries));) {
+        PsEntry *entry = g_tree_node_value(node);
+        if (entry->part)
+            g_ptr_array_add(parts, g_steal_pointer(&entry->part));
+        catalog->n_visible -= !entry->held;
+        forget_holder(catalog, entry);
+        g_hash_table_remove(catalog->swept, entry);
+        charge_refund(&catalog->charge, cost_of(entry->name));
+        g_tree_remove(catalog->entries, entry->name);
+    }
+    return parts;
 }
 
 GPtrArray *catalog_list(const PsCatalog *catalog, const char *after, size_t limit)
 {
-    GPtrArray *parts = g_ptr_array_new_with_free_func((GDestroyNotify)part_unref);
+    GPtrArray *parts = new_list();
     for (GTreeNode *node = g_tree_upper_bound(catalog->entries, after); node && parts->len < limit;
          node = g_tree_node_next(node)) {
         PsEntry *entry = g_tree_node_value(node);
         if (!entry->held)
             g_ptr_array_add(parts, part_ref(entry->part));
     }
+    return parts;
+}
+
+GPtrArray *catalog_list_swept(const PsCatalog *catalog)
+{
+    GPtrArray *parts = new_list();
+    GHashTableIter iterator;
+    g_hash_table_iter_init(&iterator, catalog->swept);
+    for (PsEntry *entry; g_hash_table_iter_next(&iterator, (void **)&entry, NULL);)
+        g_ptr_array_add(parts, part_ref(entry->part));
     return parts;
 }

@@ -9,45 +9,53 @@
 #include "server/engine/steps/lease.h"
 #include "server/store/part.h"
 
+typedef struct PsCatalog PsCatalog;
+
+/* What a declaration or an opening has found. */
 typedef struct {
-    PsPart *part; /* NULL once its holder has given it up */
+    PsPart *part;
     uint64_t token;
-    bool held;
-    const PsPresence *holder;
-    char name[];
-} PsEntry;
+    bool created, held;
+} PsFound;
 
-typedef struct {
-    PsShard shard;
-    PsStore *store;
-    GTree *entries;
-    GPtrArray *held;    /* the entries that have a holder */
-    uint32_t n_visible; /* entries that are not held */
-} PsCatalog;
+PsCatalog *catalog_new(PsShard shard, PsStore *store);
+void catalog_free(PsCatalog *catalog);
 
-void catalog_init(PsCatalog *catalog, PsShard shard, PsStore *store);
-void catalog_clear(PsCatalog *catalog);
+/* All that have a name here, also those that are held or were given up half way. */
+size_t catalog_n_names(const PsCatalog *catalog);
+bool catalog_has_name(const PsCatalog *catalog, const char *name);
+/* Those that anybody may open. */
+uint32_t catalog_n_visible(const PsCatalog *catalog);
+/* The part of such a variable, or NULL. */
+PsPart *catalog_find(const PsCatalog *catalog, const char *name);
 
 /* Without a token, finds the variable or creates it, held if there is a `holder`. With shard 0's token,
  * creates it as shard 0 did. PS_PENDING while somebody else holds it. */
 PsStatus catalog_declare(PsCatalog *catalog, const PsDefinition *definition, uint64_t token,
-                         const PsPresence *holder, PsEntry **entryp, bool *createdp, PsError *error);
+                         const PsLease *holder, PsWaiter *waiter, PsFound *found, PsError *error);
 /* The right token releases a held variable. Without one, PS_PENDING while it is held. */
-PsStatus catalog_open(PsCatalog *catalog, const char *name, uint64_t token, PsEntry **entryp, PsError *error);
+PsStatus catalog_open(PsCatalog *catalog, const char *name, uint64_t token, PsWaiter *waiter, PsFound *found,
+                      PsError *error);
 
 /* Gives up what `holder` holds under this name, or under any if that is NULL. */
-void catalog_abandon(PsCatalog *catalog, const PsPresence *holder, const char *name);
-/* Lets others take over from holders that have fallen silent, and returns whether there were any. */
-bool catalog_tick(PsCatalog *catalog, PsTime now);
+void catalog_abandon(PsCatalog *catalog, const PsLease *holder, const char *name);
+/* Lets others take over from holders that have fallen silent. */
+void catalog_tick(PsCatalog *catalog, PsTime now);
+/* PS_PENDING while any variable has a holder. */
+PsStatus catalog_await_released(PsCatalog *catalog, PsWaiter *waiter);
+/* The name of a variable whose holder a drain still waits for, or NULL. */
+const char *catalog_find_unpaused(const PsCatalog *catalog, PsTime now);
 
 /* Adds a part that is complete, under a name that is free. */
 void catalog_add(PsCatalog *catalog, PsPart *part);
-/* Whether this part is that of a variable that nobody holds. */
-bool catalog_has(const PsCatalog *catalog, const PsPart *part);
 /* Puts the part in the place of the one with its name. */
 void catalog_replace(PsCatalog *catalog, PsPart *part);
-/* Removes the variable with this name, or all if that is NULL, and returns references to their parts. */
-GPtrArray *catalog_remove(PsCatalog *catalog, const char *name);
 
-/* References to at most `limit` parts, by name, beginning after `after`. */
+/* These return references to parts. */
+
+/* Removes the variable with this name, or all if that is NULL. */
+GPtrArray *catalog_remove(PsCatalog *catalog, const char *name);
+/* At most `limit` of the visible ones, by name, beginning after `after`. */
 GPtrArray *catalog_list(const PsCatalog *catalog, const char *after, size_t limit);
+/* The visible tables that expire or evict rows. */
+GPtrArray *catalog_list_swept(const PsCatalog *catalog);

@@ -1,58 +1,56 @@
 #include "server/engine/jobs/engine.h"
 
-#include "server/checkpoint/checkpointer.h"
+/* About a millisecond of work. Handing a step to a worker and waking its trainer costs a tenth of that. */
+#define MAX_SMALL_STEP (4 * MIB)
 
-PsEngine *engine_new(PsShard shard, size_t memory)
+#define MAX_BACKGROUND_THREADS 64
+
+PsPools pools_new(unsigned n_workers)
+{
+    return (PsPools){.workers = thread_pool_new("psd-worker", n_workers),
+                     .background = thread_pool_new("psd-disk", MAX_BACKGROUND_THREADS)};
+}
+
+PsEngine *engine_new(PsShard shard, size_t memory, PsPools pools)
 {
     PsEngine *engine = g_new(PsEngine, 1);
     *engine = (PsEngine){
         .shard = shard,
-        .budget = {memory},
-        .claim = FILE_CLOSED,
-        .limits = LIMITS_AT_MOST,
-        .stop = STOP_INIT,
         .start = random_identity(),
+        .budget = {.limit = memory, .lock = PTHREAD_MUTEX_INITIALIZER},
+        .stop = STOP_INIT,
+        .pools = pools,
+        .limits = LIMITS_AT_MOST,
+        .max_small_step = MAX_SMALL_STEP,
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .jobs = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, (GDestroyNotify)job_free),
     };
     return engine;
 }
 
+/* Each pool's tasks may give the other one more. */
+void engine_finish_work(PsEngine *engine)
+{
+    do
+        thread_pool_finish(engine->pools.background);
+    while (thread_pool_finish(engine->pools.workers));
+}
+
 void engine_free(PsEngine *engine)
 {
-    g_autoptr(GList) jobs = engine_list_jobs(engine);
-    for (GList *node = jobs; node; node = node->next)
-        keeper_finish(node->data);
+    thread_pool_free(engine->pools.background);
+    thread_pool_free(engine->pools.workers);
     g_hash_table_unref(engine->jobs);
-    file_close(&engine->claim);
     g_assert(budget_used(&engine->budget) == 0);
     g_free(engine);
 }
 
 void engine_tick(PsEngine *engine, PsTime elapsed)
 {
-    engine->now += elapsed;
+    clock_advance(&engine->clock, elapsed);
     g_autoptr(GList) jobs = engine_list_jobs(engine);
-    for (GList *node = jobs; node; node = node->next) {
-        PsJob *job = node->data;
-        job_tidy(job);
-        LOCK(&job->lock);
-        job_tick(job);
-    }
-}
-
-PsStatus engine_check_sound(PsEngine *engine, PsError *error)
-{
-    g_autoptr(GList) jobs = engine_list_jobs(engine);
-    for (GList *node = jobs; node; node = node->next) {
-        PsJob *job = node->data;
-        LOCK(&job->lock);
-        const PsError *broken = &job->keeping.broken;
-        if (broken->status != PS_OK && !job->keeping.busy)
-            return error_set(error, broken->status, "job '%s' could not be restored: %s", job->name,
-                             broken->message);
-    }
-    return PS_OK;
+    for (GList *node = jobs; node; node = node->next)
+        job_tick(node->data);
 }
 
 PsStatus engine_outcome(PsEngine *engine, PsError *error)
@@ -61,15 +59,16 @@ PsStatus engine_outcome(PsEngine *engine, PsError *error)
     g_autoptr(GList) jobs = engine_list_jobs(engine);
     for (GList *node = jobs; node; node = node->next) {
         PsJob *job = node->data;
-        LOCK(&job->lock);
-        if (job->run || engine->now < job->given_up_at)
+        LOCK(job_mutex(job));
+        const PsHistory *history = job_history(job);
+        if (job_run(job) || engine->clock.now < history->given_up_at)
             return PS_PENDING;
-        const PsError *failure = &job->last_failure;
-        if (job->given_up_at)
+        const PsError *failure = &history->last_failure;
+        if (history->given_up_at)
             status = error_set(error, failure->status ?: PS_TRAINER_LOST,
-                               "job '%s': its run failed, and no other began: %s", job->name,
+                               "job '%s': its run failed, and no other began: %s", job_name(job),
                                failure->status ? failure->message : "no trainer completed");
-        else if (job->last_run && status == PS_PENDING)
+        else if (history->last_run && status == PS_PENDING)
             status = PS_OK;
     }
     return status;
@@ -84,8 +83,8 @@ PsJob *engine_find_job(PsEngine *engine, const char *name)
 /* A job that was dropped stays in the table, since sessions point to it. */
 static bool exists(PsJob *job)
 {
-    LOCK(&job->lock);
-    return job->identity != 0;
+    LOCK(job_mutex(job));
+    return job_identity(job) != 0;
 }
 
 static uint64_t count_jobs(PsEngine *engine)
@@ -106,9 +105,12 @@ PsStatus engine_add_job(PsEngine *engine, const char *name, PsJob **jobp, PsErro
     job = g_hash_table_lookup(engine->jobs, name);
     if (!job) {
         TRY(limit_check_name(&engine->limits, name, error));
-        job = job_new(name, engine->shard, &engine->budget, &engine->storage, &engine->now);
-        job->stopwatch = engine->stopwatch;
-        g_hash_table_insert(engine->jobs, job->name, job);
+        job = job_new(name, &(PsResources){.shard = engine->shard,
+                                           .budget = &engine->budget,
+                                           .clock = &engine->clock,
+                                           .workers = engine->pools.workers,
+                                           .max_small_step = engine->max_small_step});
+        g_hash_table_insert(engine->jobs, (char *)job_name(job), job);
     }
     *jobp = job;
     return PS_OK;
@@ -116,7 +118,7 @@ PsStatus engine_add_job(PsEngine *engine, const char *name, PsJob **jobp, PsErro
 
 static int compare_names(const void *a, const void *b)
 {
-    return strcmp(((const PsJob *)a)->name, ((const PsJob *)b)->name);
+    return strcmp(job_name(a), job_name(b));
 }
 
 GList *engine_list_jobs(PsEngine *engine)

@@ -1,8 +1,8 @@
-/* One shard's jobs, and the time as they know it. The engine has no sockets, threads or clock: front ends
- * call it through sessions (session.h), from any thread, and its owner tells it when time has passed. */
+/* One shard's jobs, and what they share. The engine has no sockets and no files. Front ends call it through
+ * sessions (sessions/session.h), from any thread, and its owner tells it when time has passed. It starts no
+ * thread itself: what takes long goes to the two pools that its owner gives it. */
 #pragma once
 
-#include "server/checkpoint/format/files.h"
 #include "server/engine/jobs/job.h"
 #include "server/engine/jobs/limits.h"
 #include "server/engine/jobs/stop.h"
@@ -15,31 +15,51 @@ static inline const char *job_or_default(const char *name)
     return *name ? name : DEFAULT_JOB;
 }
 
-typedef struct PsEngine {
+typedef struct {
+    PsThreadPool *workers;    /* apply large steps, and never block */
+    PsThreadPool *background; /* waits for the disk, and copies or frees whole variables */
+} PsPools;
+
+/* With threads of their own. */
+PsPools pools_new(unsigned n_workers);
+
+#define NO_CHECKPOINTS "it keeps no checkpoints; start psd with --data-dir"
+
+/* The engine's way to the checkpoints, which lie above it. All zeros if the server keeps none. */
+typedef struct {
+    /* Restores the job for a trainer that has chosen to roll back. It runs on a background thread, with the
+     * job unlocked and in ACTIVITY_RESTORING. `checkpoint` is as in ps.v1.Attach.roll_back. */
+    PsStatus (*roll_back)(void *object, PsJob *job, uint64_t checkpoint, PsError *error);
+    void *object;
+} PsRestorer;
+
+typedef struct {
     PsShard shard;
+    uint64_t start; /* tells this start of the server from every other */
     PsBudget budget;
-    PsStorage storage; /* set before the first job, if at all */
-    PsFile claim;      /* the lock on this shard's place there */
-    bool was_claimed;  /* that lock's file was there at the start */
-    PsLimits limits;   /* set before the first client */
-    uint64_t start;    /* tells this start of the server from every other */
-    _Atomic PsTime now;
-    /* Optional, and set like `storage`: a finer time, which measures waits and decides nothing. */
-    PsTime (*stopwatch)(void);
+    PsClock clock;
     PsStop stop;
+    PsPools pools;
+
+    /* The owner sets these before the first job or client, if at all. */
+    PsRestorer restorer;
+    PsLimits limits;
+    size_t max_small_step; /* as in PsResources */
+
     pthread_mutex_t lock; /* guards `jobs` */
     GHashTable *jobs;
 } PsEngine;
 
-PsEngine *engine_new(PsShard shard, size_t memory);
-/* After all sessions. */
+/* Takes over the pools. */
+PsEngine *engine_new(PsShard shard, size_t memory, PsPools pools);
+/* Blocks until neither pool has anything to do. No operation may be running. */
+void engine_finish_work(PsEngine *engine);
+/* After all sessions, and after engine_finish_work(). */
 void engine_free(PsEngine *engine);
 
 /* Moves the engine's time on, and ends the leases that have lapsed. */
 void engine_tick(PsEngine *engine, PsTime elapsed);
 
-/* Fails if a restore has emptied a job and could not load it. Only a new start can mend that. */
-PsStatus engine_check_sound(PsEngine *engine, PsError *error);
 /* PS_PENDING until there has been a run, and all are over for good. Then the failure of one, if any failed.
  */
 PsStatus engine_outcome(PsEngine *engine, PsError *error);

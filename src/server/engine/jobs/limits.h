@@ -11,8 +11,6 @@ typedef struct {
     uint64_t parked;    /* calls that wait */
 } PsLimits;
 
-#define MAX_FREE_PAYLOAD (8 * KIB) /* a step or a read may wait also when the budget is spent */
-
 #define LIMITS_AT_MOST ((PsLimits){MAX_NAME, 1u << 20, MAX_VARIABLES, 1u << 20, 1u << 30})
 
 /* Fails if there are `limit` already. `flag` is the setting. */

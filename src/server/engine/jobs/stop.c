@@ -1,18 +1,18 @@
 #include "server/engine/jobs/stop.h"
 
-void stop_wish(PsStop *stop, PsWish wish)
+void stop_ask(PsStop *stop, PsStopKind kind)
 {
     LOCK(&stop->lock);
-    stop->wish = MAX(stop->wish, wish);
+    stop->requested = MAX(stop->requested, kind);
 }
 
-PsStatus stop_request(PsStop *stop, PsWish wish, uint64_t client, uint64_t *awaitedp, PsError *error)
+PsStatus stop_request(PsStop *stop, PsStopKind kind, uint64_t client, uint64_t *awaitedp, PsError *error)
 {
     LOCK(&stop->lock);
     if (!*awaitedp) {
         *awaitedp = stop->n_saves + !stop->saved;
-        stop->wisher = client;
-        stop->wish = MAX(stop->wish, wish);
+        stop->requester = client;
+        stop->requested = MAX(stop->requested, kind);
     }
     if (stop->n_saves < *awaitedp)
         return PS_PENDING;
@@ -23,8 +23,14 @@ PsStatus stop_request(PsStop *stop, PsWish wish, uint64_t client, uint64_t *awai
 void stop_withdraw(PsStop *stop)
 {
     LOCK(&stop->lock);
-    if (stop->wish == WISH_TENTATIVE)
-        stop->wish = WISH_NONE;
+    if (stop->requested == STOP_TENTATIVE)
+        stop->requested = STOP_NONE;
+}
+
+static void announce(PsStop *stop)
+{
+    stop->n_changes++;
+    wait_queue_wake(&stop->waiters);
 }
 
 void stop_begin_drain(PsStop *stop)
@@ -33,23 +39,31 @@ void stop_begin_drain(PsStop *stop)
     stop->drain = ++stop->n_drains;
 }
 
+void stop_end_drain(PsStop *stop)
+{
+    stop->stopping = true;
+    announce(stop);
+}
+
 void stop_end_save(PsStop *stop, const PsError *error)
 {
     LOCK(&stop->lock);
     stop->n_saves++;
     stop->outcome = error ? *error : (PsError){0};
-    stop->saved = !error || stop->wish == WISH_EXIT;
+    stop->saved = !error || stop->requested == STOP_EXIT;
     if (!stop->saved)
-        stop->wish = WISH_NONE;
+        stop->requested = STOP_NONE;
+    announce(stop);
 }
 
 bool stop_resume(PsStop *stop)
 {
     LOCK(&stop->lock);
-    if (stop->saved && stop->wish != WISH_NONE)
+    if (stop->saved && stop->requested != STOP_NONE)
         return false;
     stop->saved = false;
     stop->drain = 0;
     stop->stopping = false;
+    announce(stop);
     return true;
 }

@@ -15,8 +15,9 @@ struct PsCollective {
 PsCollective *collective_new(PsBudget *budget)
 {
     PsCollective *collective = g_new(PsCollective, 1);
-    *collective = (PsCollective){
-        {budget}, .shares = g_ptr_array_new_with_free_func(g_free), .unread = g_hash_table_new(NULL, NULL)};
+    *collective = (PsCollective){.charge = CHARGE(budget, MEMORY_CLIENTS),
+                                 .shares = g_ptr_array_new_with_free_func(g_free),
+                                 .unread = g_hash_table_new(NULL, NULL)};
     charge_force(&collective->charge, sizeof *collective);
     return collective;
 }
@@ -30,13 +31,20 @@ void collective_free(PsCollective *collective)
     g_free(collective);
 }
 
+static bool terms_agree(const PsTerms *a, const PsTerms *b)
+{
+    return a->kind == b->kind && a->dtype == b->dtype && a->count == b->count &&
+           (a->kind != COLLECT_BROADCAST || a->root == b->root);
+}
+
 static PsStatus keep_share(PsCollective *collective, uint32_t rank, const PsTerms *terms, const void *values,
                            PsError *error)
 {
-    g_autofree char *first = terms_describe(&collective->terms), *this = terms_describe(terms);
-    if (!g_str_equal(first, this))
+    if (!terms_agree(&collective->terms, terms)) {
+        g_autofree char *first = terms_describe(&collective->terms), *this = terms_describe(terms);
         return error_set(error, PS_CONFLICT, "rank %u came for %s, but rank %u for %s",
                          collective->first_rank, first, rank, this);
+    }
     if (!values)
         return PS_OK;
     TRY(charge_add(&collective->charge, terms_size(terms), error));

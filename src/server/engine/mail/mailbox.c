@@ -5,7 +5,7 @@
 
 #define OVERHEAD ((size_t)512) /* of a parcel or a record, in memory and in a delivery */
 #define DELIVERY (256 * KIB)   /* takes small parcels up to this size */
-#define N_TOPICS 256
+#define N_WAIT_QUEUES 256
 
 /* Counted references, from the post while it is not whole, and from its box or its take. */
 typedef struct {
@@ -14,19 +14,19 @@ typedef struct {
     char *box;
     uint8_t *body;
     size_t n_arrived;
-    PsError *ruin; /* once this is set, it has no body and lies in no box */
-} PsStored;
+    PsError *failure; /* once this is set, it has no body and lies in no box */
+} PsStoredParcel;
 
 struct PsMailbox {
     PsCharge charge;
     size_t capacity;
-    GHashTable *boxes;   /* by name, queues of parcels that are never empty */
-    GHashTable *posts;   /* by mail_id, the parcels that are not whole */
-    GHashTable *takes;   /* by mail_id, queues of parcels */
-    GHashTable *debts;   /* by the mail_id of a call, the rank that owes its answer */
-    GHashTable *aborted; /* by step, the reason */
-    GArray *loads;       /* by account, bytes */
-    uint64_t listeners[N_TOPICS], due;
+    GHashTable *boxes;                  /* by name, queues of parcels that are never empty */
+    GHashTable *posts;                  /* by mail_id, the parcels that are not whole */
+    GHashTable *takes;                  /* by mail_id, queues of parcels */
+    GHashTable *open_calls;             /* by the mail_id of a call, the rank that owes its answer */
+    GHashTable *aborted;                /* by step, the reason */
+    GArray *loads;                      /* by account, bytes */
+    PsWaitQueue waiters[N_WAIT_QUEUES]; /* by topic, modulo their number */
 };
 
 static void *mail_id_key(uint32_t rank, uint64_t mail_id)
@@ -70,30 +70,27 @@ static size_t cost_of(const PsEnvelope *envelope)
     return OVERHEAD + envelope->size;
 }
 
-/* ---- Who waits. A topic is a box's hash or an account; where two collide, somebody wakes in vain. ---- */
+/* ---- Who waits. A *topic* is the hash of a box's name, for takers, or an account, for senders. ---- */
 
-static PsStatus await(PsMailbox *mailbox, unsigned topic, uint32_t rank)
+static PsStatus await(PsMailbox *mailbox, unsigned topic, PsWaiter *waiter)
 {
-    mailbox->listeners[topic % N_TOPICS] |= UINT64_C(1) << rank % 64;
-    return PS_PENDING;
+    return wait_queue_add(&mailbox->waiters[topic % N_WAIT_QUEUES], waiter, topic);
 }
 
 static void announce(PsMailbox *mailbox, unsigned topic)
 {
-    mailbox->due |= mailbox->listeners[topic % N_TOPICS];
-    mailbox->listeners[topic % N_TOPICS] = 0;
+    wait_queue_wake_range(&mailbox->waiters[topic % N_WAIT_QUEUES], topic, topic);
 }
 
-uint64_t mailbox_due(PsMailbox *mailbox)
+static void wake_all(PsMailbox *mailbox)
 {
-    uint64_t due = mailbox->due;
-    mailbox->due = 0;
-    return due;
+    for (size_t i = 0; i < N_WAIT_QUEUES; i++)
+        wait_queue_wake(&mailbox->waiters[i]);
 }
 
 /* ---- Parcels and boxes ---- */
 
-static void drop_body(PsStored *parcel)
+static void drop_body(PsStoredParcel *parcel)
 {
     const PsEnvelope *envelope = &parcel->envelope;
     pages_give_back(parcel->body, envelope->size);
@@ -104,10 +101,10 @@ static void drop_body(PsStored *parcel)
 
 static void clear_parcel(void *object)
 {
-    PsStored *parcel = object;
-    if (!parcel->ruin)
+    PsStoredParcel *parcel = object;
+    if (!parcel->failure)
         drop_body(parcel);
-    g_free(parcel->ruin);
+    g_free(parcel->failure);
     g_free(parcel->box);
     g_free((char *)parcel->envelope.sender);
     g_free((char *)parcel->envelope.key);
@@ -124,11 +121,11 @@ static void free_parcels(void *queue)
 }
 
 /* Its cost has been charged. Takes over `body`. */
-static PsStored *new_parcel(PsMailbox *mailbox, const PsEnvelope *envelope, uint8_t *body)
+static PsStoredParcel *new_parcel(PsMailbox *mailbox, const PsEnvelope *envelope, uint8_t *body)
 {
-    PsStored *parcel = g_rc_box_new(PsStored);
+    PsStoredParcel *parcel = g_rc_box_new(PsStoredParcel);
     bool small = envelope->size <= SMALL_BODY;
-    *parcel = (PsStored){*envelope, mailbox, name_box(envelope), body, small ? envelope->size : 0};
+    *parcel = (PsStoredParcel){*envelope, mailbox, name_box(envelope), body, small ? envelope->size : 0};
     parcel->envelope.sender = g_strdup(envelope->sender);
     parcel->envelope.key = g_strdup(envelope->key);
     parcel->envelope.body = small ? body : NULL;
@@ -147,12 +144,12 @@ static GQueue *open_box(PsMailbox *mailbox, const char *name)
     return box;
 }
 
-static void ruin(PsStored *parcel, const PsError *why)
+static void fail_parcel(PsStoredParcel *parcel, const PsError *why)
 {
-    if (parcel->ruin)
+    if (parcel->failure)
         return;
     PsMailbox *mailbox = parcel->mailbox;
-    parcel->ruin = g_memdup2(why, sizeof *why);
+    parcel->failure = g_memdup2(why, sizeof *why);
     drop_body(parcel);
     announce(mailbox, g_str_hash(parcel->box));
     GQueue *box = g_hash_table_lookup(mailbox->boxes, parcel->box);
@@ -167,12 +164,12 @@ PsMailbox *mailbox_new(PsBudget *budget, size_t capacity)
 {
     PsMailbox *mailbox = g_new(PsMailbox, 1);
     *mailbox = (PsMailbox){
-        .charge = {budget},
+        .charge = CHARGE(budget, MEMORY_CLIENTS),
         .capacity = capacity,
         .boxes = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, free_parcels),
         .posts = g_hash_table_new_full(NULL, NULL, NULL, unref_parcel),
         .takes = g_hash_table_new_full(NULL, NULL, NULL, free_parcels),
-        .debts = g_hash_table_new(NULL, NULL),
+        .open_calls = g_hash_table_new(NULL, NULL),
         .aborted = g_hash_table_new_full(NULL, NULL, NULL, g_free),
         .loads = g_array_new(false, true, sizeof(size_t)),
     };
@@ -181,10 +178,11 @@ PsMailbox *mailbox_new(PsBudget *budget, size_t capacity)
 
 void mailbox_free(PsMailbox *mailbox)
 {
+    wake_all(mailbox);
     g_hash_table_unref(mailbox->boxes);
     g_hash_table_unref(mailbox->posts);
     g_hash_table_unref(mailbox->takes);
-    g_hash_table_unref(mailbox->debts);
+    g_hash_table_unref(mailbox->open_calls);
     g_hash_table_unref(mailbox->aborted);
     g_array_unref(mailbox->loads);
     charge_release(&mailbox->charge);
@@ -195,28 +193,28 @@ void mailbox_free(PsMailbox *mailbox)
 
 static bool is_owed(PsMailbox *mailbox, const PsEnvelope *answer)
 {
-    void *debtor = NULL;
-    return g_hash_table_lookup_extended(mailbox->debts, mail_id_key(answer->to, answer->call), NULL,
-                                        &debtor) &&
-           GPOINTER_TO_UINT(debtor) == answer->from;
+    void *callee = NULL;
+    return g_hash_table_lookup_extended(mailbox->open_calls, mail_id_key(answer->to, answer->call), NULL,
+                                        &callee) &&
+           GPOINTER_TO_UINT(callee) == answer->from;
 }
 
-static void cancel_debt(PsMailbox *mailbox, const void *key)
+static void close_call(PsMailbox *mailbox, const void *key)
 {
-    if (g_hash_table_remove(mailbox->debts, key))
+    if (g_hash_table_remove(mailbox->open_calls, key))
         charge_refund(&mailbox->charge, OVERHEAD);
 }
 
 /* Puts it in its box, unless it is an answer that nobody waits for. */
-static void shelve(PsMailbox *mailbox, PsStored *parcel)
+static void deliver(PsMailbox *mailbox, PsStoredParcel *parcel)
 {
     const PsEnvelope *envelope = &parcel->envelope;
     if (envelope->kind == PARCEL_ANSWER && !is_owed(mailbox, envelope))
         return;
     if (envelope->kind == PARCEL_ANSWER)
-        cancel_debt(mailbox, mail_id_key(envelope->to, envelope->call));
+        close_call(mailbox, mail_id_key(envelope->to, envelope->call));
     if (envelope->kind == PARCEL_CALL &&
-        g_hash_table_insert(mailbox->debts, mail_id_key(envelope->from, envelope->call),
+        g_hash_table_insert(mailbox->open_calls, mail_id_key(envelope->from, envelope->call),
                             GUINT_TO_POINTER(envelope->to)))
         charge_force(&mailbox->charge, OVERHEAD);
     g_queue_push_tail(open_box(mailbox, parcel->box), g_rc_box_acquire(parcel));
@@ -236,8 +234,8 @@ static void fail_call(PsMailbox *mailbox, const void *key, uint32_t callee, cons
         .body = why->message,
     };
     charge_force(&mailbox->charge, cost_of(&answer));
-    PsStored *parcel = new_parcel(mailbox, &answer, g_malloc(answer.size));
-    shelve(mailbox, parcel);
+    PsStoredParcel *parcel = new_parcel(mailbox, &answer, g_malloc(answer.size));
+    deliver(mailbox, parcel);
     unref_parcel(parcel);
 }
 
@@ -249,7 +247,8 @@ static PsStatus check_step(PsMailbox *mailbox, const PsEnvelope *envelope, PsErr
     return reason && envelope->kind == PARCEL_TENSOR ? error_set(error, PS_ABORTED, "%s", reason) : PS_OK;
 }
 
-static PsStatus find_room(PsMailbox *mailbox, const PsEnvelope *envelope, uint8_t **bodyp, PsError *error)
+static PsStatus find_room(PsMailbox *mailbox, const PsEnvelope *envelope, PsWaiter *waiter, uint8_t **bodyp,
+                          PsError *error)
 {
     TRY(check_step(mailbox, envelope, error));
     g_autofree char *box = envelope->kind == PARCEL_TENSOR ? name_box(envelope) : NULL;
@@ -259,7 +258,7 @@ static PsStatus find_room(PsMailbox *mailbox, const PsEnvelope *envelope, uint8_
     /* An answer never waits: it is what its caller needs in order to go on. */
     size_t load = *load_of(mailbox, envelope);
     if (envelope->kind != PARCEL_ANSWER && load && load + cost_of(envelope) > mailbox->capacity)
-        return await(mailbox, account_of(envelope), envelope->from);
+        return await(mailbox, account_of(envelope), waiter);
     TRY(charge_add(&mailbox->charge, cost_of(envelope), error));
     if ((*bodyp = pages_borrow(envelope->size)))
         return PS_OK;
@@ -267,21 +266,22 @@ static PsStatus find_room(PsMailbox *mailbox, const PsEnvelope *envelope, uint8_
     return error_no_memory(error, envelope->size);
 }
 
-PsStatus mailbox_post(PsMailbox *mailbox, uint64_t mail_id, const PsEnvelope *envelope, PsError *error)
+PsStatus mailbox_post(PsMailbox *mailbox, uint64_t mail_id, const PsEnvelope *envelope, PsWaiter *waiter,
+                      PsError *error)
 {
     if (g_hash_table_contains(mailbox->posts, mail_id_key(envelope->from, mail_id)))
         return error_set(error, PS_PROTOCOL, "the mail id is in use");
     uint8_t *body = NULL;
-    PsStatus status = find_room(mailbox, envelope, &body, error);
+    PsStatus status = find_room(mailbox, envelope, waiter, &body, error);
     if (status != PS_OK && envelope->kind == PARCEL_ANSWER)
         fail_call(mailbox, mail_id_key(envelope->to, envelope->call), envelope->from, error);
     TRY(status);
 
-    PsStored *parcel = new_parcel(mailbox, envelope, body);
+    PsStoredParcel *parcel = new_parcel(mailbox, envelope, body);
     if (envelope->kind == PARCEL_CALL)
         parcel->envelope.call = mail_id;
     if (envelope->size <= SMALL_BODY || envelope->kind == PARCEL_TENSOR)
-        shelve(mailbox, parcel);
+        deliver(mailbox, parcel);
     if (envelope->size <= SMALL_BODY)
         unref_parcel(parcel);
     else
@@ -289,17 +289,17 @@ PsStatus mailbox_post(PsMailbox *mailbox, uint64_t mail_id, const PsEnvelope *en
     return PS_OK;
 }
 
-static PsStatus check_block(const PsStored *parcel, uint32_t block, PsError *error)
+static PsStatus check_block(const PsStoredParcel *parcel, uint32_t block, PsError *error)
 {
     if (!parcel || block >= body_n_blocks(parcel->envelope.size))
         return error_set(error, PS_PROTOCOL, "the mail id has no parcel with a block %u", block);
-    return parcel->ruin ? (*error = *parcel->ruin).status : PS_OK;
+    return parcel->failure ? (*error = *parcel->failure).status : PS_OK;
 }
 
 PsStatus mailbox_post_block(PsMailbox *mailbox, uint32_t rank, uint64_t mail_id, uint32_t block,
                             const void *bytes, size_t size, PsError *error)
 {
-    PsStored *parcel = g_hash_table_lookup(mailbox->posts, mail_id_key(rank, mail_id));
+    PsStoredParcel *parcel = g_hash_table_lookup(mailbox->posts, mail_id_key(rank, mail_id));
     TRY(check_block(parcel, block, error));
     if (block * BODY_BLOCK != parcel->n_arrived || size != body_block_size(parcel->envelope.size, block))
         return error_set(error, PS_PROTOCOL, "block %u is out of turn, or cannot have %zu bytes", block,
@@ -310,7 +310,7 @@ PsStatus mailbox_post_block(PsMailbox *mailbox, uint32_t rank, uint64_t mail_id,
     if (parcel->envelope.kind == PARCEL_TENSOR)
         announce(mailbox, g_str_hash(parcel->box));
     else if (whole)
-        shelve(mailbox, parcel);
+        deliver(mailbox, parcel);
     if (whole)
         g_hash_table_remove(mailbox->posts, mail_id_key(rank, mail_id));
     return PS_OK;
@@ -322,7 +322,7 @@ static GQueue *draw(GQueue *box)
 {
     GQueue *taken = g_queue_new();
     size_t size = 0;
-    for (const PsStored *next; (next = g_queue_peek_head(box));) {
+    for (const PsStoredParcel *next; (next = g_queue_peek_head(box));) {
         bool alone = next->envelope.kind == PARCEL_TENSOR || next->envelope.size > SMALL_BODY;
         size += cost_of(&next->envelope);
         if (taken->length && (alone || size > DELIVERY))
@@ -334,8 +334,8 @@ static GQueue *draw(GQueue *box)
     return taken;
 }
 
-PsStatus mailbox_take(PsMailbox *mailbox, uint64_t mail_id, const PsEnvelope *wanted, const GQueue **takenp,
-                      PsError *error)
+PsStatus mailbox_take(PsMailbox *mailbox, uint64_t mail_id, const PsEnvelope *wanted, PsWaiter *waiter,
+                      const GQueue **takenp, PsError *error)
 {
     GQueue *taken = g_hash_table_lookup(mailbox->takes, mail_id_key(wanted->to, mail_id));
     if (!taken) {
@@ -343,24 +343,24 @@ PsStatus mailbox_take(PsMailbox *mailbox, uint64_t mail_id, const PsEnvelope *wa
         g_autofree char *name = name_box(wanted);
         GQueue *box = g_hash_table_lookup(mailbox->boxes, name);
         if (!box)
-            return await(mailbox, g_str_hash(name), wanted->to);
+            return await(mailbox, g_str_hash(name), waiter);
         g_hash_table_insert(mailbox->takes, mail_id_key(wanted->to, mail_id), taken = draw(box));
         if (!box->length)
             g_hash_table_remove(mailbox->boxes, name);
     }
-    const PsStored *first = g_queue_peek_head(taken);
+    const PsStoredParcel *first = g_queue_peek_head(taken);
     *takenp = taken;
-    return first->ruin ? (*error = *first->ruin).status : PS_OK;
+    return first->failure ? (*error = *first->failure).status : PS_OK;
 }
 
-PsStatus mailbox_take_block(PsMailbox *mailbox, uint32_t rank, uint64_t mail_id, uint32_t block, void *bytes,
-                            size_t *sizep, PsError *error)
+PsStatus mailbox_take_block(PsMailbox *mailbox, uint32_t rank, uint64_t mail_id, uint32_t block,
+                            PsWaiter *waiter, void *bytes, size_t *sizep, PsError *error)
 {
     GQueue *taken = g_hash_table_lookup(mailbox->takes, mail_id_key(rank, mail_id));
-    const PsStored *parcel = taken ? g_queue_peek_head(taken) : NULL;
+    const PsStoredParcel *parcel = taken ? g_queue_peek_head(taken) : NULL;
     TRY(check_block(parcel, block, error));
     if (block * BODY_BLOCK >= parcel->n_arrived)
-        return await(mailbox, g_str_hash(parcel->box), rank);
+        return await(mailbox, g_str_hash(parcel->box), waiter);
     *sizep = body_block_size(parcel->envelope.size, block);
     copy_values(bytes, parcel->body + block * BODY_BLOCK, *sizep);
     return PS_OK;
@@ -374,12 +374,12 @@ bool mailbox_has_call(PsMailbox *mailbox, uint32_t rank)
 
 /* ---- Endings ---- */
 
-static void give_up(PsStored *parcel)
+static void give_up(PsStoredParcel *parcel)
 {
     const PsEnvelope *envelope = &parcel->envelope;
     PsError why;
     error_format(&why, PS_CANCELLED, "its sender gave it up");
-    ruin(parcel, &why);
+    fail_parcel(parcel, &why);
     error_format(&why, PS_HANDLER_FAILED, "its answer could not be sent");
     if (envelope->kind == PARCEL_ANSWER)
         fail_call(parcel->mailbox, mail_id_key(envelope->to, envelope->call), envelope->from, &why);
@@ -388,13 +388,13 @@ static void give_up(PsStored *parcel)
 void mailbox_release(PsMailbox *mailbox, uint32_t rank, uint64_t mail_id, bool undone)
 {
     void *key = mail_id_key(rank, mail_id);
-    PsStored *posted = g_hash_table_lookup(mailbox->posts, key);
+    PsStoredParcel *posted = g_hash_table_lookup(mailbox->posts, key);
     if (posted)
         give_up(posted);
     GQueue *taken = g_hash_table_lookup(mailbox->takes, key);
     for (GList *node = taken && undone ? taken->tail : NULL; node; node = node->prev) {
-        PsStored *parcel = node->data;
-        if (!parcel->ruin)
+        PsStoredParcel *parcel = node->data;
+        if (!parcel->failure)
             g_queue_push_head(open_box(mailbox, parcel->box), g_rc_box_acquire(parcel));
     }
     g_hash_table_remove(mailbox->posts, key);
@@ -430,30 +430,30 @@ PsStatus mailbox_abort_step(PsMailbox *mailbox, int64_t step, const char *reason
     error_format(&why, PS_ABORTED, "%s", reason);
     g_autoptr(GPtrArray) all = list_parcels(mailbox);
     for (size_t i = 0; i < all->len; i++) {
-        PsStored *parcel = all->pdata[i];
+        PsStoredParcel *parcel = all->pdata[i];
         if (parcel->envelope.kind == PARCEL_TENSOR && parcel->envelope.step == step)
-            ruin(parcel, &why);
+            fail_parcel(parcel, &why);
     }
     TRY(charge_add(&mailbox->charge, strlen(reason) + OVERHEAD / 8, error));
     g_hash_table_insert(mailbox->aborted, GSIZE_TO_POINTER(step), g_strdup(reason));
-    mailbox->due = UINT64_MAX;
+    wake_all(mailbox);
     return PS_OK;
 }
 
 void mailbox_forget(PsMailbox *mailbox, uint32_t rank, const PsError *why)
 {
-    g_autoptr(GList) debts = g_hash_table_get_keys(mailbox->debts);
-    for (GList *node = debts; node; node = node->next) {
+    g_autoptr(GList) open_calls = g_hash_table_get_keys(mailbox->open_calls);
+    for (GList *node = open_calls; node; node = node->next) {
         if (rank_of_key(node->data) == rank)
-            cancel_debt(mailbox, node->data);
-        else if (GPOINTER_TO_UINT(g_hash_table_lookup(mailbox->debts, node->data)) == rank)
+            close_call(mailbox, node->data);
+        else if (GPOINTER_TO_UINT(g_hash_table_lookup(mailbox->open_calls, node->data)) == rank)
             fail_call(mailbox, node->data, rank, why);
     }
     g_autoptr(GPtrArray) all = list_parcels(mailbox);
     for (size_t i = 0; i < all->len; i++) {
-        PsStored *parcel = all->pdata[i];
+        PsStoredParcel *parcel = all->pdata[i];
         if (parcel->envelope.kind != PARCEL_TENSOR && parcel->envelope.to == rank)
-            ruin(parcel, why);
+            fail_parcel(parcel, why);
     }
     g_autoptr(GList) mail_ids =
         g_list_concat(g_hash_table_get_keys(mailbox->posts), g_hash_table_get_keys(mailbox->takes));

@@ -30,22 +30,21 @@ typedef struct {
 
 /* Each box, and each trainer's tensors together, are full at so many bytes. */
 PsMailbox *mailbox_new(PsBudget *budget, size_t capacity);
+/* Wakes all who wait in it. */
 void mailbox_free(PsMailbox *mailbox);
 
-/* A bit, its rank modulo 64, for each trainer that got PS_PENDING and now has reason to ask again. */
-uint64_t mailbox_due(PsMailbox *mailbox);
-
 /* It is pending while the box is full. A body that is not small follows in blocks, in order. */
-PsStatus mailbox_post(PsMailbox *mailbox, uint64_t mail_id, const PsEnvelope *envelope, PsError *error);
+PsStatus mailbox_post(PsMailbox *mailbox, uint64_t mail_id, const PsEnvelope *envelope, PsWaiter *waiter,
+                      PsError *error);
 PsStatus mailbox_post_block(PsMailbox *mailbox, uint32_t rank, uint64_t mail_id, uint32_t block,
                             const void *bytes, size_t size, PsError *error);
 
 /* `wanted` has the kind, the key and the step, and the taker in `to`. The envelopes in `*takenp` are valid
  * while the job stays locked. These two are PS_CANCELLED if the sender gave the parcel up half way. */
-PsStatus mailbox_take(PsMailbox *mailbox, uint64_t mail_id, const PsEnvelope *wanted, const GQueue **takenp,
-                      PsError *error);
-PsStatus mailbox_take_block(PsMailbox *mailbox, uint32_t rank, uint64_t mail_id, uint32_t block, void *bytes,
-                            size_t *sizep, PsError *error);
+PsStatus mailbox_take(PsMailbox *mailbox, uint64_t mail_id, const PsEnvelope *wanted, PsWaiter *waiter,
+                      const GQueue **takenp, PsError *error);
+PsStatus mailbox_take_block(PsMailbox *mailbox, uint32_t rank, uint64_t mail_id, uint32_t block,
+                            PsWaiter *waiter, void *bytes, size_t *sizep, PsError *error);
 
 /* Ends a take, whose parcels go back if it is `undone`, or gives up a post that is not whole. */
 void mailbox_release(PsMailbox *mailbox, uint32_t rank, uint64_t mail_id, bool undone);

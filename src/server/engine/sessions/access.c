@@ -1,12 +1,28 @@
-/* A session's reads and writes: the data path, with every check on what a client sends. */
-#include "server/engine/sessions/session_private.h"
+/* Each access goes the same way. It finds its binding and enters the part; waits for the trainer's last step,
+ * if it must follow that; checks what was sent; awaits the storage; and only then changes anything. So it can
+ * be pending at any point before, and be tried again from the start.
+ *
+ * Reads and gradients do not take the job's lock, apart from the first after each step. Assignments and
+ * tuning do, since they must not fall into the middle of a sync step.
+ *
+ * A client's lanes take turns at its session under one lock, which the front end holds during an attempt. For
+ * a large block that would let a client use only one core. So while the values are copied or updated, the
+ * access *lends* the session: it lets go of that lock. Another lane may then open another variable under the
+ * same number, or add bindings and so move them. The access therefore keeps a reference of its own to the
+ * part, uses nothing of the session until it has reclaimed it, and looks the binding up again afterwards. */
+#include "server/engine/sessions/access.h"
+
+#include "server/engine/sessions/steps.h"
+#include "server/engine/sessions/variables.h"
+
+#define MIN_LENT (16 * KIB) /* for less, taking the lock again costs more than the other lanes gain */
 
 /* An access that has been checked against its variable. */
 typedef struct {
     PsBinding *binding;
-    PsPart *part;
-    uint32_t place;
-    size_t n_elements, size;
+    PsEntered *part;
+    PsSelection selection;
+    size_t size;
 } PsTarget;
 
 static void target_clear(PsTarget *target)
@@ -16,52 +32,44 @@ static void target_clear(PsTarget *target)
 
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(PsTarget, target_clear)
 
-static PsStatus enter(PsSession *session, uint32_t variable, PsTarget *target, PsError *error)
-{
-    TRY(session_binding(session, variable, &target->binding, error));
-    if (part_enter(target->binding->part, error) != PS_OK)
-        return session_miss_part(session, target->binding->part, error);
-    target->part = target->binding->part;
-    return PS_OK;
-}
-
 static PsStatus resolve(PsSession *session, const PsAccess *access, PsTarget *target, PsError *error)
 {
-    TRY(enter(session, access->variable, target, error));
-    PsPart *part = target->part;
-    TRY(definition_check_kind(&part->definition, access->rows, error));
-    if (part->dense)
-        TRY(dense_find(part->dense, access->block, &target->place, error));
-    target->n_elements = part->dense ? dense_block_elements(part->dense, target->place)
-                                     : access->n_ids * part->definition.width;
-    target->size = target->n_elements * dtypes[part->definition.dtype].size;
+    TRY(session_enter(session, access->variable, &target->binding, &target->part, error));
+    target->selection = (PsSelection){
+        .rows = access->rows, .block = access->block, .ids = access->ids, .n_ids = access->n_ids};
+    TRY(part_locate(target->part, &target->selection, error));
+    target->size = target->selection.n_elements * dtypes[target->part->definition.dtype].size;
     return PS_OK;
 }
 
-#define MIN_ASIDE (16 * KIB)
-
-/* Lets the client's other lanes have the session, if that is worth it, until step_back(). They may change its
- * bindings meanwhile. */
-static pthread_mutex_t *step_aside(PsSession *session, PsTarget *target)
+static PsStatus await_storage(PsSession *session, const PsTarget *target, bool writes)
 {
-    pthread_mutex_t *lock = target->size >= MIN_ASIDE ? session->lock : NULL;
-    if (lock) {
-        part_ref(target->part);
-        pthread_mutex_unlock(lock);
-    }
-    return lock;
+    PsAttempt *attempt = session_attempt(session);
+    return attempt_awaits_server(attempt,
+                                 part_await(target->part, &target->selection, writes, attempt->waiter));
 }
 
-/* It leaves the part first, since the lane that has the session may be waiting to drop it. */
-static void step_back(PsTarget *target, pthread_mutex_t *lock)
+static PsLoan lend(PsSession *session, PsTarget *target)
 {
-    if (!lock)
+    if (target->size < MIN_LENT)
+        return (PsLoan){0};
+    part_ref(target->part);
+    target->binding = NULL;
+    return session_lend(session);
+}
+
+/* It leaves the part first, so that nobody who waits for the part's visitors waits for the session's lock
+ * too. */
+static void reclaim(PsSession *session, PsTarget *target, const PsLoan *loan)
+{
+    if (target->binding)
         return;
     g_autoptr(PsPart) part = g_steal_pointer(&target->part);
     part_leave(part);
-    target->binding = NULL;
-    pthread_mutex_lock(lock);
+    session_reclaim(session, loan);
 }
+
+/* ---- Reading ---- */
 
 PsStatus session_read(PsSession *session, const PsAccess *access, void *values, size_t *sizep, PsError *error)
 {
@@ -72,30 +80,42 @@ PsStatus session_read(PsSession *session, const PsAccess *access, void *values, 
                          target.size);
     if (access->float32 && target.part->definition.dtype != PS_FLOAT32)
         return error_set(error, PS_INVALID, "only float32 can travel as bfloat16");
-    if (!(session->mode == MODE_SYNC && target.part->definition.on_arrival))
+    const PsTrainer *trainer = session_trainer(session);
+    if (trainer && !(target.part->definition.on_arrival && trainer_mode(trainer) == MODE_SYNC))
         TRY(session_await_step(session, access->step, error));
-    pthread_mutex_t *lock = step_aside(session, &target);
-    if (target.part->dense)
-        dense_read(target.part->dense, target.place, values);
-    else
-        table_read(target.part->table, access->ids, access->n_ids, values, access->found, access->zeros);
-    step_back(&target, lock);
+    TRY(await_storage(session, &target, false));
+    PsLoan loan = lend(session, &target);
+    part_read(target.part, &target.selection,
+              (PsReadTarget){.values = values, .found = access->found, .zeros = access->zeros});
+    reclaim(session, &target, &loan);
     *sizep = target.size;
     return PS_OK;
 }
 
+PsStatus session_scan(PsSession *session, uint32_t variable, uint32_t *positionp, size_t limit,
+                      PsBatch **batchp, PsError *error)
+{
+    g_auto(PsTarget) target = {0};
+    TRY(session_enter(session, variable, &target.binding, &target.part, error));
+    PsBatch *batch = *batchp = batch_new(&target.part->definition, NULL);
+    batch->capacity = MIN(batch->capacity, limit);
+    return part_scan(target.part, positionp, batch, error);
+}
+
+/* ---- What all writes check ---- */
+
 /* Whether a write has to follow the trainer's last step, and precede its next. */
 static bool is_in_step(const PsSession *session, const PsBinding *binding)
 {
-    return session_is_sync(session) && !binding->filling && !binding->part->definition.on_arrival;
+    return session_is_sync(session) && !binding->is_filling && !binding->part->definition.on_arrival;
 }
 
 static void note_outcome(PsSession *session, const PsAccess *access, PsStatus status)
 {
-    if (access->variable >= session->bindings->len)
-        return;
-    uint32_t *refused = &g_array_index(session->bindings, PsBinding, access->variable).refused;
-    *refused = (*refused & ~(1u << access->lane)) | (uint32_t)(status != PS_OK) << access->lane;
+    PsBinding *binding = bindings_at(session_bindings(session), access->variable);
+    if (binding)
+        binding->refused = (binding->refused & ~(1u << access->lane)) | (uint32_t)(status != PS_OK)
+                                                                            << access->lane;
 }
 
 static PsStatus check_finite(const PsPart *part, const PsAccess *access, const float *values, size_t count,
@@ -126,67 +146,49 @@ static PsStatus check_write(const PsAccess *access, const PsTarget *target, cons
     TRY(check_value_size(size, access->removes ? 0 : target->size, error));
     if (access->removes)
         return PS_OK;
-    TRY(check_finite(target->part, access, values, target->n_elements, error));
-    return target->part->table ? table_check_room(target->part->table, access->ids, access->n_ids, error)
-                               : PS_OK;
+    TRY(check_finite(target->part, access, values, target->selection.n_elements, error));
+    return part_check_room(target->part, &target->selection, error);
 }
 
-static PsStatus apply_now(PsJob *job, const PsAccess *access, const PsTarget *target, float *gradient,
-                          PsError *error)
-{
-    PsPart *part = target->part;
-    PsOptimizer optimizer = part_optimizer(part);
-    PsUpdater updater;
-    updater_init(&updater, &optimizer);
-    vector_scale(gradient, (float)part->definition.scale, 1, target->n_elements);
-    if (part->dense)
-        dense_update(part->dense, target->place, gradient, &updater);
-    else
-        TRY(table_update(part->table, access->ids, access->n_ids, gradient, &updater, error));
-    job_count_overflows(job, updater.n_overflows);
-    if (updater.n_overflows)
-        return error_set(error, PS_NOT_FINITE,
-                         "the update of %zu elements overflowed, so they were left unchanged",
-                         updater.n_overflows);
-    return PS_OK;
-}
+/* ---- Gradients ---- */
 
 static PsStatus keep_for_step(PsSession *session, const PsAccess *access, const PsTarget *target,
-                              const float *gradient, PsError *error)
+                              const float *gradient, size_t size, PsError *error)
 {
+    TRY(session_await_step(session, access->step, error));
+    TRY(check_write(access, target, gradient, size, error));
     PsBinding *binding = target->binding;
-    if (access->step < session->step) { /* its step is closed */
-        session->job->n_dropped++;
+    if (!trainer_enlist(session_trainer(session), access->step, binding->gradient, &binding->batch))
         return PS_OK;
-    }
-    if (binding->batch != session->batch) {
-        binding->batch = session->batch;
-        gradient_empty(binding->gradient);
-        g_ptr_array_add(session->sent, gradient_ref(binding->gradient));
-    }
-    if (target->part->table)
-        return gradient_add_rows(binding->gradient, access->ids, access->n_ids, gradient, error);
-    gradient_add_block(binding->gradient, target->place, gradient);
-    return PS_OK;
+    return gradient_add(binding->gradient, &target->selection, gradient, error);
 }
 
-static PsStatus send(PsSession *session, const PsAccess *access, PsTarget *target, float *gradient,
-                     size_t size, PsError *error)
+static PsStatus apply_now(PsSession *session, const PsAccess *access, PsTarget *target, float *gradient,
+                          size_t size, PsError *error)
 {
-    if (!target->part->optimizer.kind)
+    TRY(check_write(access, target, gradient, size, error));
+    TRY(await_storage(session, target, true));
+    size_t n_overflows = 0;
+    PsLoan loan = lend(session, target);
+    PsStatus status = part_update(target->part, &target->selection, gradient, &n_overflows, error);
+    reclaim(session, target, &loan);
+    if (status != PS_OK || !n_overflows)
+        return status;
+    stepper_count_overflows(job_stepper(session_job(session)), n_overflows);
+    return error_set(error, PS_NOT_FINITE,
+                     "the update of %zu elements overflowed, so they were left unchanged", n_overflows);
+}
+
+static PsStatus send(PsSession *session, const PsAccess *access, float *gradient, size_t size, PsError *error)
+{
+    g_auto(PsTarget) target = {0};
+    TRY(resolve(session, access, &target, error));
+    if (!target.part->optimizer.kind)
         return error_set(error, PS_INVALID,
                          "it has no optimizer, so it takes no gradients; assign to it instead");
-    bool in_step = is_in_step(session, target->binding) && target->binding->gradient;
-    if (in_step)
-        TRY(session_await_step(session, access->step, error));
-    TRY(check_write(access, target, gradient, size, error));
-    if (in_step)
-        return keep_for_step(session, access, target, gradient, error);
-    PsJob *job = session->job;
-    pthread_mutex_t *lock = step_aside(session, target);
-    PsStatus status = apply_now(job, access, target, gradient, error);
-    step_back(target, lock);
-    return status;
+    if (target.binding->gradient && is_in_step(session, target.binding))
+        return keep_for_step(session, access, &target, gradient, size, error);
+    return apply_now(session, access, &target, gradient, size, error);
 }
 
 void session_refuse(PsSession *session, const PsAccess *access)
@@ -194,18 +196,16 @@ void session_refuse(PsSession *session, const PsAccess *access)
     PsBinding *binding = NULL;
     bool on_arrival = session_binding(session, access->variable, &binding, &(PsError){0}) == PS_OK &&
                       binding->part->definition.on_arrival;
-    session->spoiled |= !on_arrival && access->step == session->step;
-    if (session->job)
-        session->job->n_refused++;
+    if (session_trainer(session) && !on_arrival)
+        trainer_spoil_step(session_trainer(session), access->step);
+    if (session_job(session))
+        stepper_counts(job_stepper(session_job(session)))->n_refused++;
 }
 
 PsStatus session_send(PsSession *session, const PsAccess *access, float *gradient, size_t size,
                       PsError *error)
 {
-    g_auto(PsTarget) target = {0};
-    PsStatus status = resolve(session, access, &target, error);
-    if (status == PS_OK)
-        status = send(session, access, &target, gradient, size, error);
+    PsStatus status = send(session, access, gradient, size, error);
     if (status == PS_PENDING)
         return status;
     note_outcome(session, access, status);
@@ -214,37 +214,51 @@ PsStatus session_send(PsSession *session, const PsAccess *access, float *gradien
     return status;
 }
 
-/* Lets an edit happen between steps. A trainer's edit contends with its peers' in `*scopep`. The job is
- * locked. */
+/* ---- Edits: writes that overwrite, and so happen between steps ---- */
+
+/* The job is locked. */
+static PsStatus await_between_steps(PsSession *session)
+{
+    PsStepper *stepper = job_stepper(session_job(session));
+    if (!stepper_is_applying(stepper))
+        return PS_OK;
+    return attempt_awaits_server(session_attempt(session),
+                                 stepper_await_update(stepper, session_waiter(session)));
+}
+
+/* A sync trainer's edit contends with those of the other trainers, in `*scopep`. The job is locked. */
 static PsStatus begin_edit(PsSession *session, const PsBinding *binding, const void *address, size_t n_units,
                            PsClaimScope **scopep, PsError *error)
 {
-    PsJob *job = session->job;
-    TRY(presence_check(&session->presence, error));
-    if (job->applying)
-        return session_pend(session);
+    PsJob *job = session_job(session);
+    TRY(session_check_lease(session, error));
+    TRY(await_between_steps(session));
     *scopep = NULL;
-    if (is_in_step(session, binding) && job->run->n_members > 1)
-        return claims_open(&job->claims, address, n_units, scopep, error);
+    if (is_in_step(session, binding) && run_n_members(job_run(job)) > 1)
+        return claims_open(stepper_claims(job_stepper(job)), address, n_units, scopep, error);
     return PS_OK;
 }
 
-static PsStatus assign_rows(const PsSession *session, const PsAccess *access, PsPart *part,
+static bool wins(const PsSession *session, PsClaimScope *scope, int64_t unit)
+{
+    return !scope || claims_win(scope, unit, trainer_rank(session_trainer(session)));
+}
+
+/* Writes each stretch of rows that no lower rank has claimed. */
+static PsStatus assign_rows(const PsSession *session, const PsAccess *access, PsEntered *part,
                             PsClaimScope *scope, const float *rows, PsError *error)
 {
+    size_t width = part->definition.width;
     for (size_t first = 0, end = 0; first < access->n_ids; first = ++end) {
-        while (end < access->n_ids && claims_win(scope, access->ids[end], session->rank))
+        while (end < access->n_ids && wins(session, scope, access->ids[end]))
             end++;
-        size_t row_size = access->removes ? 0 : part->definition.width * sizeof(float);
-        PsBatch batch = {end - first,
-                         (int64_t *)access->ids + first,
-                         NULL,
-                         {row_size ? (uint8_t *)rows + first * row_size : NULL},
-                         {(end - first) * row_size},
-                         access->removes};
-        TRY(table_write(part->table, &batch, error));
+        PsSelection won = {.rows = true,
+                           .ids = access->ids + first,
+                           .n_ids = end - first,
+                           .n_elements = (end - first) * width};
+        TRY(part_assign(part, &won, access->removes ? NULL : rows + first * width, error));
     }
-    table_evict(part->table, access->n_ids);
+    part_evict(part, access->n_ids);
     return PS_OK;
 }
 
@@ -254,17 +268,17 @@ static PsStatus assign(PsSession *session, const PsAccess *access, const PsTarge
     if (is_in_step(session, target->binding))
         TRY(session_await_step(session, access->step, error));
     TRY(check_write(access, target, values, size, error));
+    TRY(await_storage(session, target, true));
 
-    LOCK(&session->job->lock);
+    LOCK(job_mutex(session_job(session)));
     PsClaimScope *scope = NULL;
     TRY(begin_edit(session, target->binding, target->part, MAX(access->n_ids, 1), &scope, error));
-    session->job->n_filled += target->binding->filling;
-    if (target->part->table)
+    if (target->binding->is_filling)
+        job_note_filled(session_job(session));
+    if (access->rows)
         return assign_rows(session, access, target->part, scope, values, error);
-    if (claims_win(scope, access->block, session->rank))
-        dense_write(target->part->dense, target->place,
-                    &(PsBatch){.planes = {(uint8_t *)values}, .sizes = {size}});
-    return PS_OK;
+    return wins(session, scope, access->block) ? part_assign(target->part, &target->selection, values, error)
+                                               : PS_OK;
 }
 
 PsStatus session_assign(PsSession *session, const PsAccess *access, const void *values, size_t size,
@@ -281,61 +295,41 @@ PsStatus session_assign(PsSession *session, const PsAccess *access, const void *
 PsStatus session_load(PsSession *session, uint32_t variable, const PsBatch *batch, PsError *error)
 {
     g_auto(PsTarget) target = {0};
-    TRY(enter(session, variable, &target, error));
+    TRY(session_enter(session, variable, &target.binding, &target.part, error));
     TRY(part_check_finite(target.part, batch, error));
-    LOCK(&session->job->lock);
-    if (session->job->applying)
-        return session_pend(session);
+    TRY(part_locate_batch(target.part, batch, &target.selection, error));
+    TRY(await_storage(session, &target, true));
+    PsJob *job = session_job(session);
+    LOCK(job_mutex(job));
+    TRY(await_between_steps(session));
     TRY(part_write(target.part, batch, error));
-    session->job->n_filled += session->job->keeping.incomplete;
-    if (target.part->table && !session->job->keeping.incomplete) /* a restore has yet to bring the ticks */
-        table_evict(target.part->table, batch->n_keys);
-    return PS_OK;
-}
-
-PsStatus session_scan(PsSession *session, uint32_t variable, uint32_t *positionp, size_t limit,
-                      PsBatch **batchp, PsError *error)
-{
-    g_auto(PsTarget) target = {0};
-    TRY(enter(session, variable, &target, error));
-    PsPart *part = target.part;
-    uint32_t position = *positionp;
-    if (part->dense)
-        TRY(dense_find(part->dense, position, &target.place, error));
-    PsBatch *batch = *batchp = batch_new(&part->definition, NULL);
-    if (part->table) {
-        batch->capacity = MIN(batch->capacity, limit);
-        *positionp = table_scan(part->table, position, batch);
-        return PS_OK;
-    }
-    dense_read(part->dense, target.place, batch->planes[0]);
-    batch->keys[batch->n_keys++] = position;
-    batch->sizes[0] = definition_block_size(&part->definition, position);
+    if (maintenance_contents(job_maintenance(job)) == CONTENTS_WHOLE)
+        part_evict(target.part, batch->n_keys);
+    else
+        job_note_filled(job); /* nothing is evicted, since a restore has yet to say when rows were used */
     return PS_OK;
 }
 
 PsStatus session_tune(PsSession *session, uint32_t variable, int64_t step, const char *settings,
                       PsError *error)
 {
-    PsBinding *binding = NULL;
-    TRY(session_binding(session, variable, &binding, error));
-    PsPart *part = binding->part;
-    if (part->discarded)
-        return session_miss_part(session, part, error);
+    g_auto(PsTarget) target = {0};
+    TRY(session_enter(session, variable, &target.binding, &target.part, error));
+    PsPart *part = target.part;
     if (!part->optimizer.kind)
         return error_set(error, PS_INVALID, "it has no optimizer to tune");
-    if (is_in_step(session, binding))
+    if (is_in_step(session, target.binding))
         TRY(session_await_step(session, step, error));
 
-    LOCK(&session->job->lock);
+    LOCK(job_mutex(session_job(session)));
     PsClaimScope *scope = NULL;
-    TRY(begin_edit(session, binding, &part->optimizer, MAX_SETTINGS, &scope, error));
+    TRY(begin_edit(session, target.binding, &part->optimizer, MAX_SETTINGS, &scope, error));
     PsOptimizer old = part_optimizer(part), tuned = old;
     unsigned named = 0;
     TRY(spec_amend(&tuned.kind->form, settings, tuned.settings, &named, error));
     TRY(optimizer_check(&tuned, error));
     for (unsigned i = 0; i < MAX_SETTINGS; i++)
-        if (named & 1u << i && !claims_win(scope, i, session->rank))
+        if (named & 1u << i && !wins(session, scope, i))
             tuned.settings[i] = old.settings[i];
     TRY(optimizer_check(&tuned, error));
     part_set_optimizer(part, &tuned);

@@ -1,6 +1,7 @@
-/* Changing a variable that exists. A part's definition never changes, so a new part takes over its values and
- * its place, and sessions follow from the old one to its successor. */
-#include "server/engine/sessions/session_private.h"
+#include "server/engine/sessions/altering.h"
+
+#include "server/engine/sessions/steps.h"
+#include "server/engine/sessions/variables.h"
 
 static PsStatus redefine(const PsDefinition *old, const PsSpec *change, PsDefinition *definition,
                          PsError *error)
@@ -33,57 +34,83 @@ static PsStatus check_change(const PsJob *job, const PsPart *old, const PsPart *
             error, PS_CONFLICT,
             "it has %s already, with other settings or of another kind; tune that, or take it away first",
             old->optimizer.kind->form.name);
-    for (size_t i = 0; i < job->configured->len; i++)
-        if (g_str_equal(g_array_index(job->configured, PsDefinition, i).name, part->definition.name))
-            return error_set(
-                error, PS_CONFLICT,
-                "psd's config file declares it, so psd would not start again; remove it there, and "
-                "restart psd first");
+    if (job_is_configured(job, part->definition.name))
+        return error_set(error, PS_CONFLICT,
+                         "psd's config file declares it, so psd would not start again; remove it there, and "
+                         "restart psd first");
     return PS_OK;
 }
 
-/* The job is locked. No step is applied and no snapshot is taken while it lets go of the lock. */
-static PsStatus replace(PsJob *job, PsPart *old, PsPart *part, bool trial, PsError *error)
+typedef struct {
+    PsJob *job;
+    PsPart *old, *part;
+    bool is_trial;
+} PsAlterWork;
+
+static void free_alteration(void *object)
 {
-    keeping_occupy(&job->keeping);
-    job->altering = true;
-    old->replaced = !trial;
-    pthread_mutex_unlock(&job->lock);
-    PsStatus status = trial ? part_copy_values(part, old, error) : part_take_over(part, old, error);
-    pthread_mutex_lock(&job->lock);
-    job->keeping.busy = job->altering = false;
-    old->replaced = status == PS_OK && !trial;
-    if (old->replaced) {
-        catalog_replace(&job->catalog, part);
-        old->successor = part_ref(part);
-        JOB_LOG(INFO, job, "variable '%s' now has %s", part->definition.name,
+    g_autofree PsAlterWork *alteration = object;
+    part_unref(alteration->old);
+    part_unref(alteration->part);
+}
+
+static PsStatus carry_out(void *object, PsError *error)
+{
+    PsAlterWork *alteration = object;
+    PsJob *job = alteration->job;
+    g_autoptr(PsPart) part = g_steal_pointer(&alteration->part); /* a trial's memory goes on this thread */
+    PsStatus status =
+        (alteration->is_trial ? part_copy_values : part_take_over)(part, alteration->old, error);
+    LOCK(job_mutex(job));
+    if (status == PS_OK && !alteration->is_trial) {
+        catalog_replace(job_catalog(job), part);
+        part_set_successor(alteration->old, part);
+        JOB_LOG(INFO, job_name(job), "variable '%s' now has %s", part->definition.name,
                 part->optimizer.kind ? part->definition.optimizer : "no optimizer");
     }
-    job_settle(job);
+    maintenance_set(job_maintenance(job), ACTIVITY_NONE, 0);
+    job_advance(job);
     return status;
+}
+
+/* Starts the work, unless there is nothing to change. */
+static PsStatus begin(PsSession *session, uint32_t variable, const PsSpec *change, bool trial, PsError *error)
+{
+    PsBinding *binding = NULL;
+    TRY(session_binding(session, variable, &binding, error));
+    TRY(session_await_background_slot(session));
+    PsJob *job = session_job(session);
+    LOCK(job_mutex(job));
+    if (!maintenance_is_idle(job_maintenance(job)))
+        return maintenance_await(job_maintenance(job), session_waiter(session));
+    if (stepper_is_applying(job_stepper(job)))
+        return stepper_await_update(job_stepper(job), session_waiter(session));
+    TRY(session_binding(session, variable, &binding, error)); /* another alteration may have just ended */
+    PsPart *old = binding->part;
+    if (catalog_find(job_catalog(job), old->definition.name) != old)
+        return error_set(error, PS_NOT_FOUND, "it has been dropped");
+    PsDefinition definition;
+    g_autoptr(PsPart) part = NULL;
+    TRY(redefine(&old->definition, change, &definition, error));
+    TRY(part_new(&definition, old->shard, job_store(job), &part, error));
+    if (train_alike(old, part))
+        return PS_OK;
+    TRY(check_change(job, old, part, error));
+
+    PsAlterWork *alteration = g_new(PsAlterWork, 1);
+    *alteration =
+        (PsAlterWork){.job = job, .old = part_ref(old), .part = g_steal_pointer(&part), .is_trial = trial};
+    maintenance_set(job_maintenance(job), ACTIVITY_ALTERING, 0);
+    session_start_background(session, (PsWork){carry_out, alteration, free_alteration});
+    return PS_OK;
 }
 
 PsStatus session_alter(PsSession *session, uint32_t variable, int64_t step, const PsSpec *change, bool trial,
                        PsError *error)
 {
-    TRY(session_await_step(session, step, error));
-    PsBinding *binding = NULL;
-    TRY(session_binding(session, variable, &binding, error));
-    PsJob *job = session->job;
-    PsPart *old = binding->part;
-    LOCK(&job->lock);
-    if (keeping_is_taken(&job->keeping) || job->applying)
-        return session_pend(session);
-    if (old->successor)
-        return session_try_again(session);
-    if (!catalog_has(&job->catalog, old))
-        return error_set(error, PS_NOT_FOUND, "it has been dropped");
-    PsDefinition definition;
-    g_autoptr(PsPart) part = NULL;
-    TRY(redefine(&old->definition, change, &definition, error));
-    TRY(part_new(&definition, old->shard, &job->store, &part, error));
-    if (train_alike(old, part))
-        return PS_OK;
-    TRY(check_change(job, old, part, error));
-    return replace(job, old, part, trial, error);
+    if (!session_has_background(session)) {
+        TRY(session_await_step(session, step, error));
+        TRY(begin(session, variable, change, trial, error));
+    }
+    return session_has_background(session) ? session_poll_background(session, NULL, error) : PS_OK;
 }

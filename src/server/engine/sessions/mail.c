@@ -1,49 +1,45 @@
 #include "server/engine/sessions/mail.h"
 
-#include "server/engine/mail/collective.h"
-#include "server/engine/sessions/session_private.h"
-
-/* May be open also when the budget is spent, since a refused share loses its turn. */
-#define FREE_ROUNDS 256
-
-/* Locks the job until the end of the scope, and returns unless the session is one of its trainers. */
-#define AS_TRAINER(session)             \
-    TRY(session_check(session, error)); \
-    LOCK(&(session)->job->lock);        \
-    TRY(session_check_trainer(session, error))
+#include "server/engine/sessions/steps.h"
 
 PsStatus session_members(PsSession *session, int64_t after, bool all, PsRunViewer view, void *object,
                          PsError *error)
 {
     TRY(session_check(session, error));
-    PsJob *job = session->job;
-    LOCK(&job->lock);
+    PsJob *job = session_job(session);
+    LOCK(job_mutex(job));
     if (after || all) {
         TRY(session_check_trainer(session, error));
-        g_autoptr(GArray) absent = run_expected(job->run);
-        session->awaits_members |= all;
-        if (job->run->version <= after || (all && absent->len)) {
-            job->run->is_watched = true;
-            return session_pend(session);
-        }
+        if (all)
+            trainer_note_awaiting_all(session_trainer(session));
+        TRY(run_await_members(job_run(job), after, all, session_waiter(session)));
     }
-    return view(object, job->run, error);
+    return view(object, job_run(job), error);
 }
 
-/* All boxes for messages together are full at an eighth of the budget; likewise for calls and for tensors. */
-static PsMailbox *mailbox_of(PsSession *session)
+/* ---- With the job locked, for one of its trainers ---- */
+
+static PsRun *run_of(const PsSession *session)
 {
-    PsRun *run = session->job->run;
-    PsBudget *budget = &session->engine->budget;
-    return run->mailbox = run->mailbox ?: mailbox_new(budget, budget->limit / 8 / run->rules.n_trainers);
+    return job_run(session_job(session));
 }
 
-/* Ends an operation on the mailbox. */
-static PsStatus conclude(PsSession *session, PsStatus status)
+static PsMailbox *mailbox_of(const PsSession *session)
 {
-    job_wake_ranks(session->job, mailbox_due(mailbox_of(session)));
-    return status == PS_PENDING ? session_pend(session) : status;
+    return run_mailbox(run_of(session));
 }
+
+static uint32_t rank_of(const PsSession *session)
+{
+    return trainer_rank(session_trainer(session));
+}
+
+static const char *name_of(const PsSession *session)
+{
+    return run_member(run_of(session), rank_of(session))->name;
+}
+
+/* ---- Parcels ---- */
 
 static PsStatus check_envelope(const PsEnvelope *envelope, uint64_t mail_id, PsError *error)
 {
@@ -66,115 +62,103 @@ PsStatus session_post(PsSession *session, uint64_t mail_id, PsEnvelope envelope,
                       PsError *error)
 {
     TRY(check_envelope(&envelope, mail_id, error));
-    AS_TRAINER(session);
-    const PsRun *run = session->job->run;
-    envelope.from = session->rank;
-    envelope.sender = run->members[session->rank].name;
+    LOCK_AS_TRAINER(session, error);
+    envelope.from = rank_of(session);
+    envelope.sender = name_of(session);
     if (envelope.kind == PARCEL_MESSAGE || envelope.kind == PARCEL_CALL)
-        TRY(find_recipient(run, name, &envelope.to, error));
-    return conclude(session, mailbox_post(mailbox_of(session), mail_id, &envelope, error));
+        TRY(find_recipient(run_of(session), name, &envelope.to, error));
+    return mailbox_post(mailbox_of(session), mail_id, &envelope, session_waiter(session), error);
 }
 
 PsStatus session_post_block(PsSession *session, uint64_t mail_id, uint32_t block, const void *bytes,
                             size_t size, PsError *error)
 {
-    AS_TRAINER(session);
-    return conclude(
-        session, mailbox_post_block(mailbox_of(session), session->rank, mail_id, block, bytes, size, error));
+    LOCK_AS_TRAINER(session, error);
+    return mailbox_post_block(mailbox_of(session), rank_of(session), mail_id, block, bytes, size, error);
 }
 
 PsStatus session_take(PsSession *session, uint64_t mail_id, PsEnvelope wanted, PsDeliveryViewer view,
                       void *object, PsError *error)
 {
     TRY(check_envelope(&wanted, mail_id, error));
-    AS_TRAINER(session);
-    wanted.to = session->rank;
+    LOCK_AS_TRAINER(session, error);
+    wanted.to = rank_of(session);
     const GQueue *taken = NULL;
-    TRY(conclude(session, mailbox_take(mailbox_of(session), mail_id, &wanted, &taken, error)));
+    TRY(mailbox_take(mailbox_of(session), mail_id, &wanted, session_waiter(session), &taken, error));
     return view(object, taken, error);
 }
 
 PsStatus session_take_block(PsSession *session, uint64_t mail_id, uint32_t block, void *bytes, size_t *sizep,
                             PsError *error)
 {
-    AS_TRAINER(session);
-    return conclude(
-        session, mailbox_take_block(mailbox_of(session), session->rank, mail_id, block, bytes, sizep, error));
+    LOCK_AS_TRAINER(session, error);
+    return mailbox_take_block(mailbox_of(session), rank_of(session), mail_id, block, session_waiter(session),
+                              bytes, sizep, error);
 }
 
 PsStatus session_release(PsSession *session, uint64_t mail_id, bool undone, PsError *error)
 {
-    AS_TRAINER(session);
-    mailbox_release(mailbox_of(session), session->rank, mail_id, undone);
-    return conclude(session, PS_OK);
+    LOCK_AS_TRAINER(session, error);
+    mailbox_release(mailbox_of(session), rank_of(session), mail_id, undone);
+    return PS_OK;
 }
 
 bool session_is_called(PsSession *session)
 {
-    if (!session->job)
+    if (!session_trainer(session))
         return false;
-    LOCK(&session->job->lock);
-    return session_is_trainer(session) && session->job->run->mailbox &&
-           mailbox_has_call(session->job->run->mailbox, session->rank);
+    LOCK(job_mutex(session_job(session)));
+    return session_is_trainer(session) && mailbox_has_call(mailbox_of(session), rank_of(session));
 }
 
 PsStatus session_abort_step(PsSession *session, int64_t step, const char *reason, PsError *error)
 {
-    AS_TRAINER(session);
-    g_autofree char *who = peer_describe(session->rank, session->job->run->members[session->rank].name);
+    LOCK_AS_TRAINER(session, error);
+    g_autofree char *who = peer_describe(rank_of(session), name_of(session));
     PsError why;
     error_format(&why, PS_ABORTED, "%s aborted step %" PRId64 "%s%.*s", who, step, *reason ? ": " : "",
                  MAX_REASON, reason);
-    return conclude(session, mailbox_abort_step(mailbox_of(session), step, why.message, error));
+    return mailbox_abort_step(mailbox_of(session), step, why.message, error);
 }
 
-static PsStatus check_share(const PsSession *session, const PsShare *share, PsError *error)
+/* ---- Rounds ---- */
+
+static bool brings_values(const PsSession *session, const PsShare *share)
 {
-    const PsTerms *terms = &share->terms;
-    TRY(terms_check(terms, error));
-    bool brings_values = terms->kind != COLLECT_BROADCAST || terms->root == session->rank;
-    if (share->size != (brings_values ? terms_size(terms) : 0))
+    return share->terms.kind != COLLECT_BROADCAST || share->terms.root == rank_of(session);
+}
+
+/* `reached` is the last round of the series that the trainer has brought a share to. */
+static PsStatus check_share(const PsSession *session, const PsShare *share, int64_t reached, PsError *error)
+{
+    TRY(terms_check(&share->terms, error));
+    if (share->size != (brings_values(session, share) ? terms_size(&share->terms) : 0))
         return error_set(error, PS_PROTOCOL, "a share cannot have %zu bytes", share->size);
-    int64_t reached = session->job->run->members[session->rank].rounds[share->series];
-    if (share->number < 1 || share->number > reached + 1 - session->first_rounds[share->series])
+    if (share->number < 1 ||
+        share->number > reached + 1 - trainer_round(session_trainer(session), share->series, 0))
         return error_set(error, PS_PROTOCOL, "round %" PRId64 " is out of turn", share->number);
-    return PS_OK;
-}
-
-static PsStatus open_round(PsRun *run, void *key, PsBudget *budget, PsError *error)
-{
-    if (g_hash_table_contains(run->collectives, key))
-        return PS_OK;
-    if (g_hash_table_size(run->collectives) >= FREE_ROUNDS)
-        TRY(budget_check(budget, sizeof(PsError), error)); /* which is most of a round */
-    g_hash_table_insert(run->collectives, key, collective_new(budget));
     return PS_OK;
 }
 
 PsStatus session_collect(PsSession *session, const PsShare *share, void *values, size_t *sizep,
                          PsError *error)
 {
-    AS_TRAINER(session);
-    TRY(check_share(session, share, error));
-    PsRun *run = session->job->run;
-    int64_t number = session->first_rounds[share->series] + share->number;
-    void *key = round_key(share->series, number);
-    if (number > run->members[session->rank].rounds[share->series]) {
-        TRY(open_round(run, key, &session->engine->budget, error));
-        bool listens = share->terms.kind == COLLECT_BROADCAST && share->terms.root != session->rank;
-        collective_add(g_hash_table_lookup(run->collectives, key), session->rank, &share->terms,
-                       listens ? NULL : share->values ?: "");
-        run->members[session->rank].rounds[share->series] = number;
-        if (run_pass_rounds(run))
-            job_wake_all(session->job);
+    LOCK_AS_TRAINER(session, error);
+    PsRun *run = run_of(session);
+    PsMark mark = mark_of_series(share->series);
+    uint32_t rank = rank_of(session);
+    int64_t reached = run_member(run, rank)->marks[mark];
+    TRY(check_share(session, share, reached, error));
+    int64_t number = trainer_round(session_trainer(session), share->series, share->number);
+    if (number > reached) {
+        TRY(rounds_add(run_rounds(run), share->series, number, rank, &share->terms,
+                       brings_values(session, share) ? share->values ?: "" : NULL, error));
+        run_reach(run, rank, mark, number);
+        run_pass(run, mark);
     }
-    if (run->rounds[share->series] < number)
-        return session_pend(session);
-    PsCollective *collective = g_hash_table_lookup(run->collectives, key);
-    if (!collective)
+    TRY(run_await(run, mark, number, session_waiter(session)));
+    PsStatus status = rounds_read(run_rounds(run), share->series, number, rank, values, sizep, error);
+    if (status == PS_NOT_FOUND)
         return error_set(error, PS_PROTOCOL, "round %" PRId64 " has been answered before", share->number);
-    PsStatus status = collective_read(collective, session->rank, values, sizep, error);
-    if (collective_is_spent(collective))
-        g_hash_table_remove(run->collectives, key);
     return status;
 }

@@ -1,5 +1,5 @@
-/* A session's dealings with the other trainers of its run. As in session.h, PS_PENDING means: watch, and try
- * again. mailbox.h explains mail ids, posts and takes. */
+/* A session's dealings with the other trainers of its run. session.h says how to call an operation, and
+ * mailbox.h explains mail ids, posts and takes. */
 #pragma once
 
 #include "server/engine/sessions/session.h"

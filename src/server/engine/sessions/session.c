@@ -1,36 +1,70 @@
-#include "server/engine/sessions/session_private.h"
+#include "server/engine/sessions/session.h"
 
-#include "server/base/progress.h"
+struct PsSession {
+    PsEngine *engine;
+    char *job_name;
+    PsJob *job;
+    pthread_mutex_t *lock; /* NULL unless it is shared */
+    PsCharge charge;
+    PsLease lease;
+    bool is_attached, spreads, has_left;
+    PsTime applying_since;
+    PsBindings *bindings;
+    PsTrainer *trainer;
+
+    PsAttempt attempt;
+    PsBackground *background;
+    uint64_t background_id; /* of its operation */
+};
 
 PsStatus session_new(PsEngine *engine, const char *job, PsTime lease, PsSession **sessionp, PsError *error)
 {
     job = job_or_default(job);
     TRY(text_check_name("job", job, error));
-    PsSession *session = g_new(PsSession, 1);
+    PsSession *session = *sessionp = g_new(PsSession, 1);
     *session = (PsSession){
         .engine = engine,
         .job_name = g_strdup(job),
-        .presence = {engine->now, CLAMP(lease, MIN_LEASE, MAX_LEASE)},
-        .charge = {&engine->budget},
-        .bindings = g_array_new(false, true, sizeof(PsBinding)),
-        .batch = 1,
-        .sent = g_ptr_array_new_with_free_func((GDestroyNotify)gradient_unref),
+        .charge = CHARGE(&engine->budget, MEMORY_CLIENTS),
+        .lease = {.heard_at = engine->clock.now, .duration = CLAMP(lease, MIN_LEASE, MAX_LEASE)},
         .applying_since = NEVER,
+        .bindings = bindings_new(&engine->budget),
     };
-    g_array_set_clear_func(session->bindings, binding_clear);
-    *sessionp = session;
+    charge_force(&session->charge, sizeof *session);
     return PS_OK;
 }
 
 void session_free(PsSession *session)
 {
     session_leave(session, NULL);
-    g_ptr_array_unref(session->sent);
-    g_array_unref(session->bindings);
+    wait_queue_wake(&session->lease.waiters);
+    g_clear_pointer(&session->background, background_release);
+    g_clear_pointer(&session->trainer, trainer_free);
+    bindings_free(session->bindings);
     charge_release(&session->charge);
-    g_free(session->awaited_variable);
     g_free(session->job_name);
     g_free(session);
+}
+
+void session_leave(PsSession *session, const PsError *cause)
+{
+    PsJob *job = session->job;
+    session->has_left = true;
+    bindings_empty(session->bindings); /* a successor may need the room of its gradients */
+    if (!job)
+        return;
+    LOCK(job_mutex(job));
+    if (session_is_trainer(session))
+        trainer_leave(session->trainer, cause);
+    PsError error;
+    error_format(&error, PS_EXPELLED, "this client has left");
+    lease_revoke(&session->lease, &error);
+    catalog_abandon(job_catalog(job), &session->lease, NULL);
+    if (session->is_attached)
+        job_detach(job, &session->lease);
+    session->is_attached = false;
+    if (maintenance_loader(job_maintenance(job)) == &session->lease)
+        maintenance_end_loading(job_maintenance(job), false);
 }
 
 void session_share(PsSession *session, pthread_mutex_t *lock)
@@ -38,174 +72,222 @@ void session_share(PsSession *session, pthread_mutex_t *lock)
     session->lock = lock;
 }
 
+/* ---- Its lease ---- */
+
 void session_renew(PsSession *session)
 {
-    atomic_store_explicit(&session->presence.heard_at, session->engine->now, memory_order_relaxed);
+    atomic_store_explicit(&session->lease.heard_at, session->engine->clock.now, memory_order_relaxed);
 }
 
 PsTime session_overdue(const PsSession *session)
 {
-    return session->engine->now - session->presence.heard_at - session->presence.lease;
-}
-
-PsTime session_patience(const PsSession *session)
-{
-    if (session->left)
-        return 0;
-    /* A trainer's room for gradients is soon needed for its successor. */
-    return session->presence.lease + (session->joined && !session->completed ? SECOND : 300 * SECOND);
+    return session->engine->clock.now - session->lease.heard_at - session->lease.duration;
 }
 
 void session_expect_pause(PsSession *session, PsTime until)
 {
-    session->presence.pauses_until = until;
+    session->lease.pauses_until = until;
 }
 
-static bool is_applicant(const PsSession *session)
+PsStatus session_check_lease(const PsSession *session, PsError *error)
 {
-    return session->applying_since != NEVER;
+    return lease_check(&session->lease, error);
 }
 
-uint64_t session_lengthy_progress(const PsSession *session)
+PsTime session_patience(const PsSession *session)
 {
-    const PsEngine *engine = session->engine;
-    if (engine->stop.drain) /* a drain has a bound of its own */
-        return progress_count() + (engine->stop.stopping ? 0 : (uint64_t)engine->now);
-    if (!session->job || is_applicant(session))
+    if (session->has_left)
         return 0;
-    LOCK(&session->job->lock);
-    return session->job->keeping.busy ? progress_count() : session->job->n_filled;
+    /* A trainer's room for gradients is soon needed for its successor. */
+    bool has_gradients = session->trainer && !trainer_has_completed(session->trainer);
+    return session->lease.duration + (has_gradients ? SECOND : 300 * SECOND);
 }
 
-PsStatus session_check_welcome(const PsSession *session, PsError *error)
+/* ---- Attempts ---- */
+
+void session_begin_attempt(PsSession *session, PsWaiter *waiter, uint64_t id)
 {
-    return presence_check(&session->presence, error);
+    session->attempt = (PsAttempt){
+        .waiter = waiter,
+        .id = id,
+        .was_revoked = session->lease.is_revoked,
+        .n_stop_changes = session->engine->stop.n_changes,
+    };
 }
 
-bool session_is_trainer(const PsSession *session)
+PsAttempt *session_attempt(PsSession *session)
 {
-    return session->joined && !session->completed && !session->presence.ejected;
+    return &session->attempt;
+}
+
+void session_watch(PsSession *session)
+{
+    const PsAttempt *attempt = &session->attempt;
+    PsStop *stop = &session->engine->stop;
+    wait_queue_add(&session->lease.waiters, attempt->waiter, 0);
+    wait_queue_add(&stop->waiters, attempt->waiter, 0);
+    if (session->lease.is_revoked != attempt->was_revoked || stop->n_changes != attempt->n_stop_changes)
+        attempt->waiter->wake(attempt->waiter->object);
+}
+
+PsStatus session_await_answerable(PsSession *session, PsMilestone milestone, PsError *error)
+{
+    if (!milestone_is_set(milestone) || !session->job)
+        return PS_OK;
+    PsStepper *stepper = job_stepper(session->job);
+    LOCK(job_mutex(session->job));
+    if (!stepper_has_reached(stepper, milestone))
+        return attempt_awaits_server(&session->attempt,
+                                     stepper_await_update(stepper, session->attempt.waiter));
+    if (session->trainer)
+        trainer_note_job_step(session->trainer);
+    return stepper_lacks_step(stepper) ? lease_check(&session->lease, error) : PS_OK;
+}
+
+/* ---- For the operations ---- */
+
+PsEngine *session_engine(const PsSession *session)
+{
+    return session->engine;
+}
+
+const char *session_job_name(const PsSession *session)
+{
+    return session->job_name;
+}
+
+PsLease *session_lease(PsSession *session)
+{
+    return &session->lease;
+}
+
+PsWaiter *session_waiter(const PsSession *session)
+{
+    return session->attempt.waiter;
+}
+
+PsBindings *session_bindings(const PsSession *session)
+{
+    return session->bindings;
+}
+
+PsJob *session_job(const PsSession *session)
+{
+    return session->job;
+}
+
+static PsStatus no_such_job(const PsSession *session, PsError *error)
+{
+    return error_set(error, PS_NOT_FOUND, "there is no job '%s'", session->job_name);
+}
+
+PsStatus session_find_job(PsSession *session, bool create, PsError *error)
+{
+    if (create)
+        return engine_add_job(session->engine, session->job_name, &session->job, error);
+    session->job = session->job ?: engine_find_job(session->engine, session->job_name);
+    return session->job ? PS_OK : no_such_job(session, error);
+}
+
+bool session_is_attached(const PsSession *session)
+{
+    return session->is_attached;
+}
+
+void session_mark_attached(PsSession *session, bool spreads)
+{
+    if (!session->is_attached)
+        job_attach(session->job, &session->lease);
+    session->is_attached = true;
+    session->spreads = spreads;
+}
+
+bool session_spreads_identity(const PsSession *session)
+{
+    return session->spreads;
 }
 
 PsStatus session_check(const PsSession *session, PsError *error)
 {
-    TRY(presence_check(&session->presence, error));
-    if (!session->attached)
-        return error_set(error, PS_NOT_FOUND, "there is no job '%s'", session->job_name);
-    return PS_OK;
+    TRY(lease_check(&session->lease, error));
+    return session->is_attached ? PS_OK : no_such_job(session, error);
+}
+
+PsTrainer *session_trainer(const PsSession *session)
+{
+    return session->trainer;
+}
+
+void session_set_trainer(PsSession *session, PsTrainer *trainer)
+{
+    session->trainer = trainer;
+}
+
+bool session_is_trainer(const PsSession *session)
+{
+    return session->trainer && trainer_is_active(session->trainer);
 }
 
 PsStatus session_check_trainer(const PsSession *session, PsError *error)
 {
-    TRY(presence_check(&session->presence, error));
-    if (!session_is_trainer(session))
-        return error_set(error, PS_MISUSE,
-                         session->completed ? "this trainer has completed" : "an observer has no rank");
+    if (session->trainer)
+        return trainer_check_active(session->trainer, error);
+    return lease_check(&session->lease, error) ?: error_set(error, PS_MISUSE, "an observer has no rank");
+}
+
+PsTime session_applying_since(const PsSession *session)
+{
+    return session->applying_since;
+}
+
+void session_set_applying(PsSession *session, bool is_applying)
+{
+    PsTime now = session->engine->clock.now;
+    session->applying_since = is_applying ? MIN(session->applying_since, now) : NEVER;
+}
+
+PsLoan session_lend(PsSession *session)
+{
+    PsLoan loan = {.lock = session->lock, .attempt = session->attempt};
+    if (loan.lock)
+        pthread_mutex_unlock(loan.lock);
+    return loan;
+}
+
+void session_reclaim(PsSession *session, const PsLoan *loan)
+{
+    if (!loan->lock)
+        return;
+    pthread_mutex_lock(loan->lock);
+    session->attempt = loan->attempt;
+}
+
+bool session_has_background(const PsSession *session)
+{
+    return session->background && session->background_id == session->attempt.id;
+}
+
+PsStatus session_await_background_slot(PsSession *session)
+{
+    if (session->background &&
+        background_poll(session->background, session->attempt.waiter, &(PsError){0}) == PS_PENDING)
+        return PS_PENDING;
+    g_clear_pointer(&session->background, background_release);
     return PS_OK;
 }
 
-PsStatus session_pend(PsSession *session)
+void session_start_background(PsSession *session, PsWork work)
 {
-    if (!session->pending)
-        session->n_changes_seen = session->job->n_changes;
-    session->pending = true;
-    return PS_PENDING;
+    session->background = background_start(session->engine->pools.background, work);
+    session->background_id = session->attempt.id;
 }
 
-PsStatus session_try_again(PsSession *session)
+PsStatus session_poll_background(PsSession *session, PsBackground **donep, PsError *error)
 {
-    session_pend(session);
-    session->job->n_changes++;
-    return PS_PENDING;
-}
-
-void session_watch(PsSession *session, PsWaiter *waiter)
-{
-    if (!session->pending)
-        return;
-    PsJob *job = session->job;
-    LOCK(&job->lock);
-    session->pending = false;
-    job->waits_on_time |= waiter->ticks;
-    waiter->rank = session->rank;
-    if (job->n_changes != session->n_changes_seen) {
-        waiter->wake(waiter->object);
-    } else if (!waiter->listed) {
-        queue_append(&job->waiters, &waiter->node, waiter);
-        waiter->listed = true;
-    }
-}
-
-void session_unwatch(PsSession *session, PsWaiter *waiter)
-{
-    if (!session->job)
-        return;
-    LOCK(&session->job->lock);
-    if (waiter->listed)
-        queue_unlink(&session->job->waiters, &waiter->node);
-    waiter->listed = false;
-}
-
-PsStatus session_await_change(PsSession *session)
-{
-    LOCK(&session->job->lock);
-    return session_pend(session);
-}
-
-void session_announce_change(PsSession *session)
-{
-    LOCK(&session->job->lock);
-    job_settle(session->job);
-}
-
-static void describe_run_wait(const PsSession *session, const PsRun *run, GString *text)
-{
-    if (is_applicant(session)) {
-        g_autoptr(GArray) ranks = run_behind_step(run, INT64_MAX);
-        run_describe_wait(run, ranks, "end the run that is under way, or to be lost when the lease ends",
-                          text);
-    }
-    if (!session->joined || session->run != run->serial)
-        return;
-    int64_t step = run_awaited_step(run, session->job->step, session->step);
-    g_autoptr(GArray) slow = run_behind_step(run, step);
-    g_autofree char *goal = g_strdup_printf("take step %" PRId64, step);
-    run_describe_wait(run, slow, goal, text);
-    g_autoptr(GArray) late = run_behind_barrier(run, run->members[session->rank].barriers);
-    run_describe_wait(run, late, "reach the barrier", text);
-    static const char *const goals[N_SERIES] = {"reach the all-reduce or broadcast", "join"};
-    for (PsSeries series = 0; series < N_SERIES; series++) {
-        g_autoptr(GArray) ranks = run_behind_round(run, series, run->members[session->rank].rounds[series]);
-        run_describe_wait(run, ranks, goals[series], text);
-    }
-    g_autoptr(GArray) absent = run_expected(run);
-    if (session->awaits_members && !text->len)
-        run_describe_wait(run, absent, "connect", text);
-}
-
-char *session_describe_wait(PsSession *session)
-{
-    GString *text = g_string_new(NULL);
-    if (session->awaited_variable)
-        g_string_printf(text, "waiting for another client to fill '%s'", session->awaited_variable);
-    if (session->job) {
-        LOCK(&session->job->lock);
-        if (session->job->run)
-            describe_run_wait(session, session->job->run, text);
-        if (session->job->keeping.busy && !text->len)
-            g_string_assign(text, "a checkpoint or a restore is waiting for the disk");
-    }
-    if (session->engine->stop.drain)
-        g_string_append(text, text->len ? "; the server is about to stop" : "the server is about to stop");
-    return g_string_free(text, false);
-}
-
-GArray *session_gone(PsSession *session)
-{
-    if (session->job) {
-        LOCK(&session->job->lock);
-        if (session_is_trainer(session))
-            return run_gone(session->job->run);
-    }
-    return g_array_new(false, false, sizeof(uint32_t));
+    PsStatus status = background_poll(session->background, session->attempt.waiter, error);
+    if (status != PS_PENDING && donep)
+        *donep = g_steal_pointer(&session->background);
+    else if (status != PS_PENDING)
+        g_clear_pointer(&session->background, background_release);
+    return status;
 }

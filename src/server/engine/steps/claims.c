@@ -10,7 +10,7 @@ static void free_scope(void *data)
 
 void claims_init(PsClaims *claims, PsBudget *budget)
 {
-    *claims = (PsClaims){{budget}, g_hash_table_new_full(NULL, NULL, NULL, free_scope)};
+    *claims = (PsClaims){CHARGE(budget, MEMORY_CLIENTS), g_hash_table_new_full(NULL, NULL, NULL, free_scope)};
 }
 
 void claims_empty(PsClaims *claims)

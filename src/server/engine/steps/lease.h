@@ -1,37 +1,38 @@
-/* Whether a client is still there, and whether it is still welcome. It lies inside the client's session; runs
- * and catalogs point to it while the job is locked, and the session's own thread reads it without the lock.
- */
+/* Whether a client is still there, and whether it is still welcome. It lies in the client's session. Runs and
+ * catalogs point to it while the job is locked, and the session's own thread reads it without the lock. */
 #pragma once
 
-#include "common/base/error.h"
+#include "server/base/waiting.h"
 
 typedef struct {
     _Atomic PsTime heard_at;
-    PsTime lease;
+    PsTime duration;
     _Atomic PsTime pauses_until; /* a drain waits for this client until then; 0 if it cannot pause */
-    GList node;                  /* among those attached to the job */
-    atomic_bool ejected;
-    PsError fate; /* written once, before `ejected` is set */
-} PsPresence;
+    GList node;                  /* among the leases of the clients that are attached to the job */
+    atomic_bool is_revoked;
+    PsError cause;       /* written once, before `is_revoked` is set */
+    PsWaitQueue waiters; /* all of the client's, whatever else they wait for */
+} PsLease;
 
-static inline bool presence_has_lapsed(const PsPresence *presence, PsTime now)
+static inline bool lease_has_lapsed(const PsLease *lease, PsTime now)
 {
-    return now - presence->heard_at > presence->lease;
+    return now - lease->heard_at > lease->duration;
 }
 
-/* From now on, all of the client's operations fail with this error. */
-static inline void presence_eject(PsPresence *presence, const PsError *fate)
+/* From now on the client's operations fail with this error, also those that are pending. */
+static inline void lease_revoke(PsLease *lease, const PsError *cause)
 {
-    if (presence->ejected)
+    if (lease->is_revoked)
         return;
-    presence->fate = *fate;
-    presence->ejected = true;
+    lease->cause = *cause;
+    lease->is_revoked = true;
+    wait_queue_wake(&lease->waiters);
 }
 
-static inline PsStatus presence_check(const PsPresence *presence, PsError *error)
+static inline PsStatus lease_check(const PsLease *lease, PsError *error)
 {
-    if (G_LIKELY(!presence->ejected))
+    if (G_LIKELY(!lease->is_revoked))
         return PS_OK;
-    *error = presence->fate;
+    *error = lease->cause;
     return error->status;
 }

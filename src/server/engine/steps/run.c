@@ -1,140 +1,167 @@
-#include "server/engine/steps/run.h"
+#include "server/engine/steps/run_private.h"
 
-#include "server/engine/mail/collective.h"
-
-PsRun *run_new(uint64_t number, const PsRules *rules, int64_t first_step, PsTime now)
+PsRun *run_new(const PsRunInfo *info, const PsResources *resources)
 {
     PsRun *run = g_new(PsRun, 1);
-    *run = (PsRun){number, *rules, now, first_step, .n_members = rules->n_trainers, .version = 1};
-    run->collectives = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)collective_free);
-    run->members = g_new(PsMember, run->n_members);
-    for (uint32_t rank = 0; rank < run->n_members; rank++)
-        run->members[rank] = (PsMember){MEMBER_EXPECTED, first_step, .version = 1};
+    *run = (PsRun){
+        .info = *info,
+        .clock = resources->clock,
+        .charge = CHARGE(resources->budget, MEMORY_CLIENTS),
+        .by_name = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
+        .version = 1,
+        .cut_off_step = INT64_MAX,
+        .rounds = rounds_new(resources->budget),
+        .timed_since = clock_read_stopwatch(resources->clock),
+    };
+    run_add_ranks(run, info->rules.n_trainers, MEMBER_EXPECTED, info->first_step);
     return run;
-}
-
-void run_write_off(PsRun *run, const uint32_t *ranks, size_t n_ranks)
-{
-    for (size_t i = 0; i < n_ranks; i++)
-        if (ranks[i] < run->n_members && run->members[ranks[i]].state == MEMBER_EXPECTED)
-            run->members[ranks[i]].state = MEMBER_VACANT;
 }
 
 void run_free(PsRun *run)
 {
+    wait_queue_wake(&run->member_waiters);
+    for (PsMark mark = 0; mark < N_MARKS; mark++) {
+        wait_queue_wake(&run->mark_waiters[mark]);
+        histogram_clear(&run->awaited[mark]);
+    }
+    for (size_t i = 0; i < N_PHRASES; i++)
+        g_free(run->phrases[i].text);
     g_ptr_array_unref(run_take_contributions(run));
+    histogram_clear(&run->steps);
     g_clear_pointer(&run->mailbox, mailbox_free);
-    g_hash_table_unref(run->collectives);
-    g_free(run->members);
+    g_clear_pointer(&run->gone, g_array_unref);
+    rounds_free(run->rounds);
+    g_hash_table_unref(run->by_name);
+    charge_release(&run->charge);
+    g_free(run->ranks);
     g_free(run);
 }
 
-/* A run with other rules may be one whose trainers were all killed a moment ago. So an applicant is refused
- * only once there is a sign that the run will go on. */
-static PsStatus check_rules(const PsRun *run, const PsApplicant *applicant, PsError *error)
+const PsRunInfo *run_info(const PsRun *run)
 {
-    g_autofree char *ours = rules_describe(&run->rules);
-    PsRules rules = applicant->rules;
-    if (rules.elastic && run->rules.elastic)
-        rules.n_trainers = run->rules.n_trainers; /* a later launcher counts those it adds */
-    g_autofree char *theirs = rules_describe(&rules);
-    if (g_str_equal(ours, theirs))
-        return PS_OK;
-
-    bool in_doubt = false;
-    for (uint32_t rank = 0; rank < run->n_members; rank++) {
-        const PsPresence *presence = run->members[rank].presence;
-        in_doubt |= presence != NULL;
-        if (presence && presence->heard_at > applicant->since) {
-            in_doubt = false;
-            break;
-        }
-    }
-    if (in_doubt)
-        return PS_PENDING;
-    return error_set(error, PS_CONFLICT, "the run under way has %s, but this trainer came for %s", ours,
-                     theirs);
+    return &run->info;
 }
 
-static uint32_t first_free_rank(const PsRun *run)
+const PsError *run_failure(const PsRun *run)
 {
-    uint32_t fallback = run->rules.elastic ? MIN(run->n_members, MAX_TRAINERS - 1) : 0;
-    for (uint32_t rank = run->n_members; rank-- > 0;)
-        if (run->members[rank].state == MEMBER_LOST || run->members[rank].state == MEMBER_VACANT)
-            fallback = rank;
-    for (uint32_t rank = 0; rank < run->n_members; rank++)
-        if (run->members[rank].state == MEMBER_EXPECTED)
-            return rank;
-    return fallback;
+    return &run->failure;
 }
 
-bool run_find_name(const PsRun *run, const char *name, uint32_t *rankp)
+bool run_is_over(const PsRun *run)
 {
-    for (uint32_t rank = 0; rank < run->n_members; rank++) {
-        if (g_str_equal(run->members[rank].name, name)) {
-            *rankp = rank;
-            return true;
-        }
-    }
-    return false;
+    return !run->counts[MEMBER_EXPECTED] && !run->counts[MEMBER_ACTIVE];
 }
 
-/* One who has left gives its name up. One who has not may be dead, so it has to be heard from first. */
-static PsStatus claim_name(PsRun *run, const PsApplicant *applicant, uint32_t rank, PsError *error)
+PsStatus run_await_end(PsRun *run, PsWaiter *waiter)
 {
-    g_autofree char *name = peer_name(rank, applicant->name);
-    uint32_t other = 0;
-    PsMember *holder = !applicant->follows && run_find_name(run, name, &other) ? &run->members[other] : NULL;
-    if (holder && holder->presence && holder->presence->heard_at <= applicant->since)
-        return PS_PENDING;
-    if (holder && holder->presence)
-        return error_set(error, PS_CONFLICT, "the name '%s' is taken by rank %u", name, other);
-    if (holder)
-        *holder->name = '\0';
-    g_strlcpy(run->members[rank].name, name, sizeof run->members[rank].name);
-    return PS_OK;
+    return wait_queue_add(&run->member_waiters, waiter, AWAIT_END);
 }
 
-PsStatus run_admit(PsRun *run, const PsApplicant *applicant, int64_t job_step, PsTime now, uint32_t *rankp,
-                   PsError *error)
+/* All boxes for messages together are full at an eighth of the budget; likewise for calls and for tensors. */
+PsMailbox *run_mailbox(PsRun *run)
 {
-    TRY(check_rules(run, applicant, error));
-    uint32_t rank = applicant->rank < 0 ? first_free_rank(run) : (uint32_t)applicant->rank;
-    if (rank >= run->n_members)
-        run->members = g_renew(PsMember, run->members, rank + 1);
-    while (rank >= run->n_members)
-        run->members[run->n_members++] = (PsMember){MEMBER_VACANT};
+    PsBudget *budget = run->charge.budget;
+    return run->mailbox = run->mailbox ?: mailbox_new(budget, budget->limit / 8 / run->info.rules.n_trainers);
+}
 
-    PsMember *member = &run->members[rank];
-    if (member->state == MEMBER_ACTIVE) {
-        if (now - applicant->since <= member->presence->lease)
-            return PS_PENDING; /* its holder may be dead */
-        if (applicant->rank < 0)
-            return error_set(
-                error, PS_CONFLICT,
-                "every rank of the run under way is taken; let it end, or choose another PS_JOB");
-        return error_set(error, PS_CONFLICT, "rank %u is taken by a trainer that is still connected", rank);
-    }
-    if (member->state == MEMBER_COMPLETED && !run->rules.elastic)
-        return PS_PENDING; /* it belongs to the next run */
+PsRounds *run_rounds(PsRun *run)
+{
+    return run->rounds;
+}
 
-    TRY(claim_name(run, applicant, rank, error));
-    if (member->state != MEMBER_EXPECTED) {
-        memcpy(member->rounds, run->rounds, sizeof run->rounds);
-        member->barriers = run->barriers;
-        member->step = MAX(member->step, job_step);
+/* ---- Keeping count ---- */
+
+static void count_marks(PsRun *run, const PsMember *member,
+                        void (*count)(PsHistogram *histogram, int64_t value))
+{
+    for (PsMark mark = 0; member_is_awaited(member) && mark < N_MARKS; mark++)
+        count(&run->awaited[mark], member->marks[mark]);
+}
+
+void run_add_ranks(PsRun *run, uint32_t n_ranks, PsMemberState state, int64_t step)
+{
+    if (n_ranks <= run->n_ranks)
+        return;
+    charge_force(&run->charge, (n_ranks - run->n_ranks) * sizeof(PsRank));
+    run->ranks = g_renew(PsRank, run->ranks, n_ranks);
+    g_clear_pointer(&run->gone, g_array_unref);
+    for (; run->n_ranks < n_ranks; run->n_ranks++) {
+        run->ranks[run->n_ranks] = (PsRank){.member = {.state = state, .marks = {step}, .version = 1}};
+        count_marks(run, &run->ranks[run->n_ranks].member, histogram_add);
+        histogram_add(&run->steps, step);
+        run->counts[state]++;
     }
-    member->state = MEMBER_ACTIVE;
-    member->presence = applicant->presence;
-    member->pause = (PsPause){0};
-    member->version = ++run->version;
-    *rankp = rank;
-    return PS_OK;
+}
+
+void run_set_state(PsRun *run, uint32_t rank, PsMemberState state)
+{
+    PsMember *member = &run->ranks[rank].member;
+    bool was_awaited = member_is_awaited(member), was_expected = member->state == MEMBER_EXPECTED;
+    count_marks(run, member, histogram_remove);
+    run->counts[member->state]--;
+    member->state = state;
+    run->counts[state]++;
+    count_marks(run, member, histogram_add);
+    run_time_member(run, rank);
+    if (was_awaited != member_is_awaited(member))
+        g_clear_pointer(&run->gone, g_array_unref);
+    if (was_expected && !run->counts[MEMBER_EXPECTED])
+        wait_queue_wake_range(&run->member_waiters, AWAIT_ALL, AWAIT_ALL);
+}
+
+void run_set_mark(PsRun *run, uint32_t rank, PsMark mark, int64_t number)
+{
+    PsMember *member = &run->ranks[rank].member;
+    if (member_is_awaited(member)) {
+        histogram_remove(&run->awaited[mark], member->marks[mark]);
+        histogram_add(&run->awaited[mark], number);
+    }
+    if (mark == MARK_STEP) {
+        histogram_remove(&run->steps, member->marks[mark]);
+        histogram_add(&run->steps, number);
+    }
+    member->marks[mark] = number;
+}
+
+void run_raise_version(PsRun *run, uint32_t rank)
+{
+    run->ranks[rank].member.version = ++run->version;
+    wait_queue_wake_range(&run->member_waiters, AWAIT_VERSION, AWAIT_VERSION);
+}
+
+/* ---- Members ---- */
+
+uint32_t run_n_members(const PsRun *run)
+{
+    return run->n_ranks;
+}
+
+const PsMember *run_member(const PsRun *run, uint32_t rank)
+{
+    return &run->ranks[rank].member;
+}
+
+uint32_t run_count(const PsRun *run, PsMemberState state)
+{
+    return run->counts[state];
+}
+
+int64_t run_version(const PsRun *run)
+{
+    return run->version;
+}
+
+PsStatus run_await_members(PsRun *run, int64_t after, bool all, PsWaiter *waiter)
+{
+    if (all && run->counts[MEMBER_EXPECTED])
+        return wait_queue_add(&run->member_waiters, waiter, AWAIT_ALL);
+    return run->version > after ? PS_OK : wait_queue_add(&run->member_waiters, waiter, AWAIT_VERSION);
 }
 
 PsStatus run_check_present(const PsRun *run, uint32_t rank, PsError *error)
 {
-    const PsMember *member = rank < run->n_members ? &run->members[rank] : &(PsMember){MEMBER_VACANT};
+    const PsMember *member =
+        rank < run->n_ranks ? run_member(run, rank) : &(PsMember){.state = MEMBER_VACANT};
     if (member->state == MEMBER_ACTIVE)
         return PS_OK;
     g_autofree char *who = peer_describe(rank, member->name);
@@ -144,25 +171,19 @@ PsStatus run_check_present(const PsRun *run, uint32_t rank, PsError *error)
                                                        : "is not in the run");
 }
 
-static void forget_shares(PsRun *run, uint32_t rank)
+void run_note_pause(PsRun *run, uint32_t rank, PsPause pause)
 {
-    GHashTableIter iterator;
-    g_hash_table_iter_init(&iterator, run->collectives);
-    for (void *key = NULL, *collective = NULL; g_hash_table_iter_next(&iterator, &key, &collective);) {
-        size_t series = GPOINTER_TO_SIZE(key) % N_SERIES, number = GPOINTER_TO_SIZE(key) / N_SERIES;
-        collective_forget(collective, rank, (int64_t)number <= run->rounds[series]);
-        if (collective_is_spent(collective))
-            g_hash_table_iter_remove(&iterator);
-    }
+    PsPause *known = &run->ranks[rank].member.pause;
+    if (known->drain != pause.drain || known->unanswered < pause.unanswered)
+        *known = pause;
 }
 
 static void depart(PsRun *run, uint32_t rank, PsMemberState state)
 {
-    run->members[rank].state = state;
-    run->members[rank].presence = NULL;
-    run->members[rank].version = ++run->version;
-    run->has_departure = true;
-    forget_shares(run, rank);
+    run->ranks[rank].member.lease = NULL;
+    run_set_state(run, rank, state);
+    run_raise_version(run, rank);
+    rounds_forget(run->rounds, rank);
     PsError why;
     if (run->mailbox && run->failure.status == PS_OK && run_check_present(run, rank, &why) != PS_OK)
         mailbox_forget(run->mailbox, rank, &why);
@@ -173,10 +194,14 @@ void run_complete(PsRun *run, uint32_t rank)
     depart(run, rank, MEMBER_COMPLETED);
 }
 
-static void eject(PsRun *run, uint32_t rank, const PsError *fate)
+/* A trainer that is `cut_off` still counts for the step that it has not taken, which can then never close. */
+static void expel(PsRun *run, uint32_t rank, const PsError *cause, bool cut_off)
 {
-    if (run->members[rank].presence)
-        presence_eject(run->members[rank].presence, fate);
+    const PsMember *member = run_member(run, rank);
+    if (cut_off)
+        run->cut_off_step = MIN(run->cut_off_step, member->marks[MARK_STEP]);
+    if (member->lease)
+        lease_revoke(member->lease, cause);
     depart(run, rank, MEMBER_LOST);
 }
 
@@ -184,11 +209,10 @@ void run_lose(PsRun *run, uint32_t rank, const char *why)
 {
     PsError error;
     error_format(&error, PS_EXPELLED, "this trainer, rank %u, is no longer in the run: %s", rank, why);
-    run->members[rank].cut_off = !run->rules.elastic;
-    eject(run, rank, &error);
-    g_autofree char *who = peer_describe(rank, run->members[rank].name);
+    expel(run, rank, &error, !run->info.rules.elastic);
+    g_autofree char *who = peer_describe(rank, run_member(run, rank)->name);
     error_format(&error, PS_TRAINER_LOST, "%s was lost: %s", who, why);
-    if (run->rules.elastic)
+    if (run->info.rules.elastic)
         g_warning("%s; the run goes on without it", error.message);
     else
         run_fail(run, &error);
@@ -197,110 +221,114 @@ void run_lose(PsRun *run, uint32_t rank, const char *why)
 void run_fail(PsRun *run, const PsError *failure)
 {
     run->failure = *failure;
-    for (uint32_t rank = 0; rank < run->n_members; rank++) {
-        if (!member_is_awaited(&run->members[rank]))
-            continue;
-        run->members[rank].cut_off = true;
-        eject(run, rank, failure);
-    }
+    for (uint32_t rank = 0; rank < run->n_ranks; rank++)
+        if (member_is_awaited(run_member(run, rank)))
+            expel(run, rank, failure, true);
 }
 
-bool run_tick(PsRun *run, PsTime now)
+bool run_lose_overdue(PsRun *run)
 {
-    bool changed = false;
-    for (uint32_t rank = 0; rank < run->n_members; rank++) {
-        const PsMember *member = &run->members[rank];
+    PsTime now = run->clock->now, join_timeout = run->info.rules.join_timeout;
+    bool has_lost = false;
+    for (uint32_t rank = 0; rank < run->n_ranks; rank++) {
+        const PsMember *member = run_member(run, rank);
         g_autofree char *why = NULL;
-        if (member->presence && presence_has_lapsed(member->presence, now))
+        if (member->lease && lease_has_lapsed(member->lease, now))
             why = g_strdup_printf("it was silent for its lease of %s s",
-                                  text_of_double(time_to_seconds(member->presence->lease)).text);
-        else if (member->state == MEMBER_EXPECTED && now - run->began > run->rules.join_timeout)
+                                  text_of_double(time_to_seconds(member->lease->duration)).text);
+        else if (member->state == MEMBER_EXPECTED && now - run->info.began > join_timeout)
             why = g_strdup_printf("it did not connect within the join timeout of %s s",
-                                  text_of_double(time_to_seconds(run->rules.join_timeout)).text);
+                                  text_of_double(time_to_seconds(join_timeout)).text);
         if (why)
             run_lose(run, rank, why);
-        changed |= why != NULL;
+        has_lost |= why != NULL;
     }
-    return changed;
+    return has_lost;
 }
 
-void run_excuse(PsRun *run, PsTime time)
-{
-    for (uint32_t rank = 0; time && rank < run->n_members; rank++)
-        if (run->members[rank].presence)
-            run->members[rank].presence->heard_at += time;
-}
+/* ---- Marks ---- */
 
-bool run_is_over(const PsRun *run)
+bool run_reach(PsRun *run, uint32_t rank, PsMark mark, int64_t number)
 {
-    for (uint32_t rank = 0; rank < run->n_members; rank++)
-        if (member_is_awaited(&run->members[rank]))
-            return false;
+    if (number <= run_member(run, rank)->marks[mark])
+        return false;
+    run_set_mark(run, rank, mark, number);
+    run_time_member(run, rank);
     return true;
+}
+
+bool run_pass(PsRun *run, PsMark mark)
+{
+    int64_t reached = histogram_lowest(&run->awaited[mark]);
+    if (reached == INT64_MAX || reached <= run->passed[mark])
+        return false;
+    run->passed[mark] = reached;
+    if (mark >= MARK_COLLECTIVE)
+        rounds_pass(run->rounds, mark - MARK_COLLECTIVE, reached);
+    wait_queue_wake_up_to(&run->mark_waiters[mark], reached);
+    return true;
+}
+
+int64_t run_passed(const PsRun *run, PsMark mark)
+{
+    return run->passed[mark];
+}
+
+PsStatus run_await(PsRun *run, PsMark mark, int64_t number, PsWaiter *waiter)
+{
+    return run->passed[mark] >= number ? PS_OK : wait_queue_add(&run->mark_waiters[mark], waiter, number);
+}
+
+bool run_has_contribution(const PsRun *run, uint32_t rank)
+{
+    return run->ranks[rank].contribution != NULL;
+}
+
+void run_contribute(PsRun *run, PsContribution *contribution)
+{
+    run->ranks[contribution->rank].contribution = contribution;
+    run->n_contributions++;
 }
 
 int64_t run_closable_step(const PsRun *run, int64_t job_step)
 {
-    if (run->rules.mode != MODE_SYNC)
+    if (run->info.rules.mode != MODE_SYNC)
         return job_step;
-    uint32_t n_ahead = 0, n_behind = 0, n_contributions = 0;
-    int64_t reached = INT64_MAX;
-    for (uint32_t rank = 0; rank < run->n_members; rank++) {
-        const PsMember *member = &run->members[rank];
-        if (member->step > job_step) {
-            n_ahead++;
-            n_contributions += member->contribution != NULL;
-            reached = MIN(reached, member->step);
-        } else {
-            n_behind += member_is_awaited(member) || member->cut_off;
-        }
-    }
-    if (n_ahead && !n_behind)
-        return reached;
+    int64_t slowest = MIN(histogram_lowest(&run->awaited[MARK_STEP]), run->cut_off_step);
+    int64_t next = histogram_lowest_above(&run->steps, job_step);
+    if (slowest > job_step && next != INT64_MAX)
+        return next;
     /* A straggler that has moved up to another shard's step does not count: that step's gradients are on
      * their way here too. */
-    return job_step + (run->rules.quorum && n_contributions >= run->rules.quorum);
+    return job_step + (run->info.rules.quorum && run->n_contributions >= run->info.rules.quorum);
 }
 
 GPtrArray *run_take_contributions(PsRun *run)
 {
-    GPtrArray *contributions = g_ptr_array_new_with_free_func((GDestroyNotify)contribution_free);
-    for (uint32_t rank = 0; rank < run->n_members; rank++)
-        if (run->members[rank].contribution)
-            g_ptr_array_add(contributions, g_steal_pointer(&run->members[rank].contribution));
+    GPtrArray *contributions = g_ptr_array_new_full(run->n_contributions, (GDestroyNotify)contribution_free);
+    for (uint32_t rank = 0; contributions->len < run->n_contributions; rank++)
+        if (run->ranks[rank].contribution)
+            g_ptr_array_add(contributions, g_steal_pointer(&run->ranks[rank].contribution));
+    run->n_contributions = 0;
     return contributions;
 }
 
-bool run_pass_barriers(PsRun *run)
+int64_t run_readable_step(const PsRun *run, int64_t job_step)
 {
-    int64_t reached = INT64_MAX;
-    for (uint32_t rank = 0; rank < run->n_members; rank++)
-        if (member_is_awaited(&run->members[rank]))
-            reached = MIN(reached, run->members[rank].barriers);
-    if (reached == INT64_MAX || reached <= run->barriers)
-        return false;
-    run->barriers = reached;
-    return true;
+    if (run->info.rules.mode == MODE_ASYNC)
+        return INT64_MAX;
+    return run->info.rules.mode == MODE_SYNC ? job_step : histogram_lowest(&run->awaited[MARK_STEP]);
 }
 
-bool run_pass_rounds(PsRun *run)
+int64_t run_awaited_step(const PsRun *run, int64_t job_step, int64_t reader_step)
 {
-    bool rose = false;
-    for (PsSeries series = 0; series < N_SERIES; series++) {
-        int64_t reached = INT64_MAX;
-        for (uint32_t rank = 0; rank < run->n_members; rank++)
-            if (member_is_awaited(&run->members[rank]))
-                reached = MIN(reached, run->members[rank].rounds[series]);
-        if (reached == INT64_MAX || reached <= run->rounds[series])
-            continue;
-        run->rounds[series] = reached;
-        rose = true;
-        /* One who has left cannot tell the others that it sent something first. */
-        PsCollective *collective = g_hash_table_lookup(run->collectives, round_key(series, reached));
-        if (series == SERIES_JOIN && run->has_departure && collective) {
-            collective_add_news(collective);
-            run->has_departure = false;
-        }
-    }
-    return rose;
+    int64_t step = rules_step_to_await(&run->info.rules, reader_step);
+    if (step <= run_readable_step(run, job_step))
+        return 0;
+    return run->info.rules.mode == MODE_SYNC ? job_step + 1 : step;
+}
+
+int64_t run_leading_step(const PsRun *run)
+{
+    return histogram_highest(&run->steps);
 }

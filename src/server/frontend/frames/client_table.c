@@ -5,55 +5,50 @@
 #define REDIAL \
     (500 * MILLISECOND) /* the longest that a drain waits for a trainer whose connection has closed */
 
-static void clear_receipt(void *receipt)
-{
-    g_bytes_unref(((PsReceipt *)receipt)->payload);
-}
-
 static PsLane *new_lane(PsEngine *engine, uint32_t number)
 {
     PsLane *lane = g_new(PsLane, 1);
     *lane = (PsLane){
-        PTHREAD_MUTEX_INITIALIZER, number, g_array_new(false, true, sizeof(PsReceipt)), {&engine->budget}};
-    g_array_set_clear_func(lane->receipts, clear_receipt);
+        .lock = PTHREAD_MUTEX_INITIALIZER, .number = number, .receipts = receipts_new(&engine->budget)};
     return lane;
 }
 
 static void free_lane(PsLane *lane)
 {
-    g_array_unref(lane->receipts);
-    charge_release(&lane->charge);
+    receipts_free(lane->receipts);
     g_free(lane);
 }
 
-static void free_peer(void *data)
+static void free_remote(void *data)
 {
-    PsRemoteClient *peer = data;
-    session_free(peer->session);
+    PsRemoteClient *remote = data;
+    session_free(remote->session);
     for (size_t i = 0; i < MAX_LANES; i++)
-        g_clear_pointer(&peer->lanes[i], free_lane);
-    g_free(peer->job);
-    g_free(peer);
+        g_clear_pointer(&remote->lanes[i], free_lane);
+    g_free(remote->job);
+    g_free(remote);
 }
 
-PsClientTable *client_table_new(PsEngine *engine)
+PsClientTable *client_table_new(PsCheckpoints *checkpoints)
 {
     PsClientTable *clients = g_new(PsClientTable, 1);
-    *clients = (PsClientTable){engine, NULL, PTHREAD_MUTEX_INITIALIZER,
-                               g_hash_table_new(g_int64_hash, g_int64_equal)};
+    *clients = (PsClientTable){.engine = checkpoints_engine(checkpoints),
+                               .checkpoints = checkpoints,
+                               .lock = PTHREAD_MUTEX_INITIALIZER,
+                               .by_id = g_hash_table_new(g_int64_hash, g_int64_equal)};
     return clients;
 }
 
 static void forget_until(PsClientTable *clients, PsTime time)
 {
-    GPtrArray *forgotten = g_ptr_array_new_with_free_func(free_peer);
+    GPtrArray *forgotten = g_ptr_array_new_with_free_func(free_remote);
     {
         LOCK(&clients->lock);
         GHashTableIter iterator;
         g_hash_table_iter_init(&iterator, clients->by_id);
-        for (PsRemoteClient *peer; g_hash_table_iter_next(&iterator, NULL, (void **)&peer);) {
-            if (!peer->n_connections && peer->forget_at <= time) {
-                g_ptr_array_add(forgotten, peer);
+        for (PsRemoteClient *remote; g_hash_table_iter_next(&iterator, NULL, (void **)&remote);) {
+            if (!remote->n_connections && remote->forget_at <= time) {
+                g_ptr_array_add(forgotten, remote);
                 g_hash_table_iter_remove(&iterator);
             }
         }
@@ -71,27 +66,7 @@ void client_table_free(PsClientTable *clients)
 
 void client_table_tick(PsClientTable *clients)
 {
-    forget_until(clients, clients->engine->now);
-    LOCK(&clients->lock);
-    for (GList *node = clients->strangers.head; node; node = node->next) {
-        const PsStranger *stranger = node->data;
-        if (stranger->due > clients->engine->now)
-            break;
-        stranger->connection->wake(stranger->connection->object);
-    }
-}
-
-void client_table_expect(PsClientTable *clients, PsStranger *stranger)
-{
-    LOCK(&clients->lock);
-    queue_append(&clients->strangers, &stranger->node, stranger);
-}
-
-void client_table_stop_expecting(PsClientTable *clients, PsStranger *stranger)
-{
-    LOCK(&clients->lock);
-    if (g_steal_pointer(&stranger->connection))
-        queue_unlink(&clients->strangers, &stranger->node);
+    forget_until(clients, clients->engine->clock.now);
 }
 
 void client_table_wake_all(PsClientTable *clients)
@@ -101,10 +76,10 @@ void client_table_wake_all(PsClientTable *clients)
         LOCK(&clients->lock);
         GHashTableIter iterator;
         g_hash_table_iter_init(&iterator, clients->by_id);
-        for (PsRemoteClient *peer; g_hash_table_iter_next(&iterator, NULL, (void **)&peer);)
+        for (PsRemoteClient *remote; g_hash_table_iter_next(&iterator, NULL, (void **)&remote);)
             for (size_t i = 0; i < MAX_LANES; i++)
-                if (peer->lanes[i])
-                    g_ptr_array_add(lanes, peer->lanes[i]);
+                if (remote->lanes[i])
+                    g_ptr_array_add(lanes, remote->lanes[i]);
     }
     for (size_t i = 0; i < lanes->len; i++) {
         PsLane *lane = lanes->pdata[i];
@@ -117,13 +92,13 @@ void client_table_wake_all(PsClientTable *clients)
 bool client_table_is_present(PsClientTable *clients, uint64_t client)
 {
     LOCK(&clients->lock);
-    const PsRemoteClient *peer = g_hash_table_lookup(clients->by_id, &client);
-    return peer && peer->n_connections && session_overdue(peer->session) <= 0;
+    const PsRemoteClient *remote = g_hash_table_lookup(clients->by_id, &client);
+    return remote && remote->n_connections && session_overdue(remote->session) <= 0;
 }
 
-static gboolean is_connected_trainer(void *id, void *peer, void *unused)
+static gboolean is_connected_trainer(void *id, void *remote, void *unused)
 {
-    return ((PsRemoteClient *)peer)->rank >= 0 && ((PsRemoteClient *)peer)->n_connections;
+    return ((PsRemoteClient *)remote)->rank >= 0 && ((PsRemoteClient *)remote)->n_connections;
 }
 
 bool client_table_have_trainer(PsClientTable *clients)
@@ -138,15 +113,15 @@ PsStatus client_table_admit(PsClientTable *clients, const char *token, PsRole *r
     return clients->auth ? auth_admit(clients->auth, token, rolep, error) : PS_OK;
 }
 
-static PsStatus report_restart(PsEngine *engine, const char *job_name, PsError *error)
+static PsStatus report_restart(PsEngine *engine, const char *name, PsError *error)
 {
-    PsJob *job = engine_find_job(engine, job_or_default(job_name));
+    PsJob *job = engine_find_job(engine, job_or_default(name));
     if (job) {
-        LOCK(&job->lock);
+        LOCK(job_mutex(job));
         if (job_is_trained(job))
             return error_set(error, PS_RESTARTED,
                              "the server restarted, and is at step %" PRId64 "; recover, or connect again",
-                             job->step);
+                             job_step(job));
     }
     return error_set(
         error, PS_RESTARTED,
@@ -157,7 +132,8 @@ static PsStatus check_hello(PsEngine *engine, const Ps__V1__Hello *hello, PsOrig
 {
     if (hello->protocol < 1 || !hello->client)
         return error_set(error, PS_PROTOCOL, "the handshake lacks a protocol version or the client's id");
-    /* It is worth dialling again, for its next start. A drain needs the trainers that it has. */
+    /* PS_UNAVAILABLE makes the client dial again, and reach the server's next start. Known clients may still
+     * reconnect during a drain, which waits for them. */
     if (engine->stop.stopping || (engine->stop.drain && hello->start != engine->start))
         return error_set(error, PS_UNAVAILABLE, "the server is shutting down");
     if (origin.client && origin.client != hello->client)
@@ -175,33 +151,33 @@ static PsStatus check_hello(PsEngine *engine, const Ps__V1__Hello *hello, PsOrig
     return PS_OK;
 }
 
-/* Those that have said farewell stay listed until the next tick, but must not keep out their successors. */
+/* Clients that have left stay listed until the next tick, but do not count against --max-clients. */
 static uint64_t count_present(PsClientTable *clients)
 {
     uint64_t count = g_hash_table_size(clients->by_id);
     GHashTableIter iterator;
     g_hash_table_iter_init(&iterator, clients->by_id);
-    for (PsRemoteClient *peer;
-         count >= clients->engine->limits.clients && g_hash_table_iter_next(&iterator, NULL, (void **)&peer);)
-        count -= peer->has_left;
+    for (PsRemoteClient *remote; count >= clients->engine->limits.clients &&
+                                 g_hash_table_iter_next(&iterator, NULL, (void **)&remote);)
+        count -= remote->has_left;
     return count;
 }
 
 static PsStatus find_or_add(PsClientTable *clients, const Ps__V1__Hello *hello, PsOrigin origin,
-                            PsRemoteClient **peerp, PsLane **lanep, PsError *error)
+                            PsRemoteClient **remotep, PsLane **lanep, PsError *error)
 {
     LOCK(&clients->lock);
-    PsRemoteClient *peer = g_hash_table_lookup(clients->by_id, &hello->client);
-    if (!peer && hello->start)
+    PsRemoteClient *remote = g_hash_table_lookup(clients->by_id, &hello->client);
+    if (!remote && hello->start)
         return error_set(error, PS_EXPELLED,
                          "this client was away for longer than its lease, and is forgotten");
-    if (!peer) {
+    if (!remote) {
         TRY(limit_check(count_present(clients), clients->engine->limits.clients, "clients", "max-clients",
                         error));
         PsSession *session = NULL;
         TRY(session_new(clients->engine, hello->job, time_from_seconds(hello->lease), &session, error));
-        peer = g_new(PsRemoteClient, 1);
-        *peer = (PsRemoteClient){
+        remote = g_new(PsRemoteClient, 1);
+        *remote = (PsRemoteClient){
             .lock = PTHREAD_MUTEX_INITIALIZER,
             .session = session,
             .job = g_strdup(job_or_default(hello->job)),
@@ -209,68 +185,69 @@ static PsStatus find_or_add(PsClientTable *clients, const Ps__V1__Hello *hello, 
             .id = hello->client,
             .pauses = hello->features & FEATURE_PAUSE,
         };
-        g_hash_table_insert(clients->by_id, &peer->id, peer);
+        g_hash_table_insert(clients->by_id, &remote->id, remote);
     }
-    PsLane *lane = *lanep = peer->lanes[hello->lane] =
-        peer->lanes[hello->lane] ?: new_lane(clients->engine, hello->lane);
+    PsLane *lane = *lanep = remote->lanes[hello->lane] =
+        remote->lanes[hello->lane] ?: new_lane(clients->engine, hello->lane);
     lane->transport = origin.transport;
     lane->accepts_grpc = false;
     for (size_t i = 0; i < hello->n_transports; i++)
         lane->accepts_grpc |= g_str_equal(hello->transports[i], transport_names[TRANSPORT_GRPC]);
     lane->n_connections++;
-    peer->n_connections++;
-    *peerp = peer;
+    remote->n_connections++;
+    *remotep = remote;
     return PS_OK;
 }
 
 PsStatus client_table_connect(PsClientTable *clients, const Ps__V1__Hello *hello, PsOrigin origin,
-                              const PsWaiter *connection, PsRemoteClient **peerp, PsLane **lanep,
+                              const PsWaiter *connection, PsRemoteClient **remotep, PsLane **lanep,
                               PsError *error)
 {
     TRY(check_hello(clients->engine, hello, origin, error));
-    TRY(find_or_add(clients, hello, origin, peerp, lanep, error));
-    PsRemoteClient *peer = *peerp;
+    TRY(find_or_add(clients, hello, origin, remotep, lanep, error));
+    PsRemoteClient *remote = *remotep;
     PsLane *lane = *lanep;
     LOCK(&lane->lock);
     lane->current = connection;
-    for (size_t slot = 0; slot < lane->receipts->len; slot++)
-        g_array_index(lane->receipts, PsReceipt, slot).parked = NULL; /* it is resent, and waits anew */
-    LOCK(&peer->lock);
+    for (uint32_t slot = 0; receipts_slot(lane->receipts, slot); slot++)
+        receipts_slot(lane->receipts, slot)->parked =
+            NULL; /* the client resends the operation, which is then parked again */
+    LOCK(&remote->lock);
     if (lane->number)
-        session_share(peer->session, &peer->lock);
+        session_share(remote->session, &remote->lock);
     else
-        session_expect_pause(peer->session, peer->pauses ? NEVER : 0);
-    session_renew(peer->session);
+        session_expect_pause(remote->session, remote->pauses ? NEVER : 0);
+    session_renew(remote->session);
     return PS_OK;
 }
 
-void client_table_disconnect(PsClientTable *clients, PsRemoteClient *peer, PsLane *lane,
+void client_table_disconnect(PsClientTable *clients, PsRemoteClient *remote, PsLane *lane,
                              const PsWaiter *connection)
 {
     PsTime patience = 0;
     {
         LOCK(&lane->lock);
-        if (lane->current == connection && !lane->number && peer->pauses)
-            session_expect_pause(peer->session, clients->engine->now + REDIAL);
+        if (lane->current == connection && !lane->number && remote->pauses)
+            session_expect_pause(remote->session, clients->engine->clock.now + REDIAL);
         if (lane->current == connection)
             lane->current = NULL;
-        LOCK(&peer->lock);
-        patience = session_patience(peer->session);
+        LOCK(&remote->lock);
+        patience = session_patience(remote->session);
     }
     LOCK(&clients->lock);
     lane->n_connections--;
-    peer->n_connections--;
-    peer->forget_at = clients->engine->now + patience;
+    remote->n_connections--;
+    remote->forget_at = clients->engine->clock.now + patience;
 }
 
-/* A secret is the client's id and a secret, in hexadecimal. */
-char *client_table_offer_shm(PsClientTable *clients, const PsRemoteClient *peer, PsLane *lane)
+/* A secret is the client's id and 192 random bits, in hexadecimal. */
+char *client_table_offer_shm(PsClientTable *clients, const PsRemoteClient *remote, PsLane *lane)
 {
     if (!clients->shm_offer)
         return NULL;
     LOCK(&clients->lock);
     g_snprintf(lane->secret, sizeof lane->secret, "%016" PRIx64 "%016" PRIx64 "%016" PRIx64 "%016" PRIx64,
-               peer->id, random_identity(), random_identity(), random_identity());
+               remote->id, random_identity(), random_identity(), random_identity());
     return g_strjoin("/", clients->shm_offer, lane->secret, NULL);
 }
 
@@ -280,11 +257,12 @@ PsStatus client_table_redeem(PsClientTable *clients, const char *secret, uint64_
     g_autofree char *id = g_strndup(secret, 16);
     *clientp = g_ascii_strtoull(id, NULL, 16);
     LOCK(&clients->lock);
-    PsRemoteClient *peer = g_hash_table_lookup(clients->by_id, clientp);
-    for (size_t i = 0; peer && i < MAX_LANES; i++) {
-        if (peer->lanes[i] && *peer->lanes[i]->secret && text_is_secret(secret, peer->lanes[i]->secret)) {
-            *peer->lanes[i]->secret = '\0';
-            *accepts_grpcp = peer->lanes[i]->accepts_grpc;
+    PsRemoteClient *remote = g_hash_table_lookup(clients->by_id, clientp);
+    for (size_t i = 0; remote && i < MAX_LANES; i++) {
+        if (remote->lanes[i] && *remote->lanes[i]->secret &&
+            text_is_secret(secret, remote->lanes[i]->secret)) {
+            *remote->lanes[i]->secret = '\0';
+            *accepts_grpcp = remote->lanes[i]->accepts_grpc;
             return PS_OK;
         }
     }
@@ -302,52 +280,19 @@ GArray *client_table_list(PsClientTable *clients, const char *job, size_t limit)
     LOCK(&clients->lock);
     GHashTableIter iterator;
     g_hash_table_iter_init(&iterator, clients->by_id);
-    for (PsRemoteClient *peer;
-         listed->len < limit && g_hash_table_iter_next(&iterator, NULL, (void **)&peer);) {
+    for (PsRemoteClient *remote;
+         listed->len < limit && g_hash_table_iter_next(&iterator, NULL, (void **)&remote);) {
         Ps__V1__Client client = PS__V1__CLIENT__INIT;
-        client.rank = peer->rank;
+        client.rank = remote->rank;
         for (size_t i = MAX_LANES; i-- > 0;) {
-            if (peer->lanes[i] && peer->lanes[i]->n_connections) {
+            if (remote->lanes[i] && remote->lanes[i]->n_connections) {
                 client.lanes++;
-                client.transport = (char *)transport_names[peer->lanes[i]->transport];
+                client.transport = (char *)transport_names[remote->lanes[i]->transport];
             }
         }
-        if (client.lanes && (!job || g_str_equal(peer->job, job)))
+        if (client.lanes && (!job || g_str_equal(remote->job, job)))
             g_array_append_val(listed, client);
     }
     g_array_sort(listed, compare_ranks);
     return listed;
-}
-
-PsStatus lane_receipt(PsLane *lane, uint32_t slot, uint64_t sequence, PsReceipt **receiptp, PsError *error)
-{
-    if (slot >= MAX_SLOTS || !sequence)
-        return error_set(error, PS_PROTOCOL, "an operation has slot %u and sequence number %" PRIu64, slot,
-                         sequence);
-    if (slot >= lane->receipts->len) {
-        charge_force(&lane->charge, (slot + 1 - lane->receipts->len) * sizeof(PsReceipt));
-        g_array_set_size(lane->receipts, slot + 1);
-    }
-    PsReceipt *receipt = &g_array_index(lane->receipts, PsReceipt, slot);
-    if (sequence > receipt->sequence) {
-        if (receipt->parked)
-            return error_set(error, PS_PROTOCOL, "slot %u is used again before its answer", slot);
-        if (receipt->payload) {
-            charge_refund(&lane->charge, g_bytes_get_size(receipt->payload));
-            clear_receipt(receipt);
-        }
-        *receipt = (PsReceipt){sequence};
-    }
-    *receiptp = sequence == receipt->sequence ? receipt : NULL;
-    return PS_OK;
-}
-
-void lane_keep_answer(PsLane *lane, uint32_t slot, PsStatus status, int64_t step, const void *payload,
-                      size_t size)
-{
-    PsReceipt *receipt = &g_array_index(lane->receipts, PsReceipt, slot);
-    *receipt =
-        (PsReceipt){receipt->sequence, NULL, true, status, step, size ? g_bytes_new(payload, size) : NULL};
-    if (size)
-        charge_force(&lane->charge, size);
 }

@@ -1,30 +1,18 @@
-/* The libpsclient clients that this server knows, across their connections, and what it has answered them.
- *
- * A client puts each operation in a numbered *slot*, which it uses again only when it has the answer. So one
- * receipt for each slot makes resends safe: memory is bounded, using a slot acknowledges its last answer, and
- * a parked operation pins no other. The functions here may be called from any thread. */
+/* The libpsclient clients that this server knows, across their connections: each one's session, and its lanes
+ * with their receipts. The functions here may be called from any thread. */
 #pragma once
 
 #include "common/wire/message.h"
 #include "common/wire/transports.h"
+#include "server/checkpoint/checkpoints.h"
 #include "server/engine/sessions/session.h"
 #include "server/frontend/auth.h"
 
-typedef struct {
-    uint64_t sequence;
-    void *parked; /* the operation, while it waits on the current connection */
-    bool answered;
-    PsStatus status;
-    int64_t step;
-    GBytes *payload;
-} PsReceipt;
-
 /* One of a client's connections, and those that came before it. Lanes have slots of their own. */
 typedef struct {
-    pthread_mutex_t lock; /* held while it is served, and taken before its peer's */
+    pthread_mutex_t lock; /* held while it is served, and taken before its client's */
     uint32_t number;
-    GArray *receipts; /* by slot */
-    PsCharge charge;
+    PsReceipts *receipts;    /* by slot */
     const PsWaiter *current; /* the connection that speaks for it; earlier ones are fenced off */
 
     /* Guarded by the lock of PsClientTable. */
@@ -50,20 +38,14 @@ typedef struct {
     PsTime forget_at;
 } PsRemoteClient;
 
-/* A connection that has not said hello yet. */
-typedef struct {
-    GList node;
-    const PsWaiter *connection; /* NULL once it is not expected any more */
-    PsTime due;
-} PsStranger;
-
 typedef struct {
     PsEngine *engine;
+    PsCheckpoints *checkpoints;
     char *shm_offer; /* without its secret; NULL if there is none. It is set before any client comes. */
     pthread_mutex_t lock;
     GHashTable *by_id;
-    PsAuth *auth;     /* NULL admits everybody. It is set before any client comes. */
-    GQueue strangers; /* by when they are due */
+    PsAuth *auth; /* NULL admits everybody. It is set before any client comes. */
+
 } PsClientTable;
 
 /* What is known of a connection before it says anything. */
@@ -72,7 +54,7 @@ typedef struct {
     uint64_t client; /* whose secret it has shown, or 0 */
 } PsOrigin;
 
-PsClientTable *client_table_new(PsEngine *engine);
+PsClientTable *client_table_new(PsCheckpoints *checkpoints);
 /* After all connections. */
 void client_table_free(PsClientTable *clients);
 /* Forgets the clients that have been away for too long. */
@@ -85,21 +67,17 @@ bool client_table_is_present(PsClientTable *clients, uint64_t client);
 /* Whether any client that has had a rank is connected. */
 bool client_table_have_trainer(PsClientTable *clients);
 
-/* From when it is due, each tick wakes the connection. */
-void client_table_expect(PsClientTable *clients, PsStranger *stranger);
-void client_table_stop_expecting(PsClientTable *clients, PsStranger *stranger);
-
 /* As auth_admit(). */
 PsStatus client_table_admit(PsClientTable *clients, const char *token, PsRole *rolep, PsError *error);
 /* Checks a handshake, and makes `connection` the current one of the client's lane. */
 PsStatus client_table_connect(PsClientTable *clients, const Ps__V1__Hello *hello, PsOrigin origin,
-                              const PsWaiter *connection, PsRemoteClient **peerp, PsLane **lanep,
+                              const PsWaiter *connection, PsRemoteClient **remotep, PsLane **lanep,
                               PsError *error);
-void client_table_disconnect(PsClientTable *clients, PsRemoteClient *peer, PsLane *lane,
+void client_table_disconnect(PsClientTable *clients, PsRemoteClient *remote, PsLane *lane,
                              const PsWaiter *connection);
 
 /* An address that admits this client to shared memory, once. NULL if the server has none. */
-char *client_table_offer_shm(PsClientTable *clients, const PsRemoteClient *peer, PsLane *lane);
+char *client_table_offer_shm(PsClientTable *clients, const PsRemoteClient *remote, PsLane *lane);
 /* `secret` has SHM_SECRET_LENGTH bytes of any kind, and then a NUL. */
 PsStatus client_table_redeem(PsClientTable *clients, const char *secret, uint64_t *clientp,
                              bool *accepts_grpcp, PsError *error);
@@ -107,9 +85,3 @@ PsStatus client_table_redeem(PsClientTable *clients, const char *secret, uint64_
 /* An array of Ps__V1__Client, by rank: at most `limit` of those who are connected for this job, or
  * for any if it is NULL. */
 GArray *client_table_list(PsClientTable *clients, const char *job, size_t limit);
-
-/* These two expect the lane to be locked. `*receiptp` is NULL for a late copy of an acknowledged operation.
- */
-PsStatus lane_receipt(PsLane *lane, uint32_t slot, uint64_t sequence, PsReceipt **receiptp, PsError *error);
-void lane_keep_answer(PsLane *lane, uint32_t slot, PsStatus status, int64_t step, const void *payload,
-                      size_t size);

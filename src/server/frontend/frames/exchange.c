@@ -1,95 +1,97 @@
-/* An operation that has to wait is *parked* with a copy of its payload, and tried again, in order, whenever
- * the job changes. Others pass it, except those in the same line, which is a variable or the posts to one
- * box, and those that follow a parked step. */
+/* Each record of a frame is an operation, and meets one of these ends:
+ *
+ * - Its slot has a receipt, so it is a resend, and gets the same answer.
+ * - It runs, and is answered in the frame that is being written. Unless it only reads, it leaves a receipt.
+ * - It runs, but is not answerable yet. It leaves a receipt, and is parked until the answer may go.
+ * - It is pending, or must stay behind one that is. It is parked with a copy of its payload (parked_queue.h).
+ * - It is pending on the server's own work, and there is no room to park it. The connection is then
+ * *stalled*: the record stays in its frame, and nothing further is read until the connection is woken. The
+ * client's pings are not read either, so meanwhile the server renews the lease and sends pulses unasked.
+ *
+ * One waiter stands for all that is parked here. When it is woken, the next exchange_run() makes a pass over
+ * the parked operations before it reads on.
+ *
+ * exchange_run() holds the lane's lock throughout, which fences an old connection off from a new one, and the
+ * client's lock for each attempt. */
 #include "server/frontend/frames/exchange.h"
 
 #include "common/wire/buffer.h"
+#include "server/engine/sessions/access.h"
+#include "server/engine/sessions/steps.h"
+#include "server/frontend/frames/handshake.h"
 #include "server/frontend/frames/operations.h"
+#include "server/frontend/frames/parked_queue.h"
 #include "server/frontend/meter.h"
 
-#define CREDIT (16 * MIB)
 #define MAX_QUIET 8
 #define HELLO_TIMEOUT (10 * SECOND)
 
-typedef struct {
-    GList node;
-    PsTime arrived_at;
-    PsRecord record;
-    _Alignas(8) uint8_t payload[];
-} PsParked;
-
 struct PsExchange {
-    PsClientTable *clients;
-    PsOrigin origin;
-    PsStranger stranger;
-    PsRemoteClient *peer; /* these two are NULL before the handshake */
-    PsLane *lane;
+    PsEngine *engine;
+    PsHandshake handshake;
+    PsTime hello_due;
+    PsCharge charge;
     int64_t job_step; /* as of its last operation */
     uint32_t drain;   /* that the client was last told of */
-    char *token;
-    PsRole role;
-    unsigned generation; /* of the auth, when that was given */
     PsFrameReader input;
     PsTime input_at, arrived_at; /* of that frame, and of the operation at hand */
+    bool is_stalled;
+    PsTime pulse_due; /* while it is */
 
     PsRecord quiet[MAX_QUIET]; /* answers that wait for a frame */
     size_t n_quiet;
 
-    GQueue parked;
-    PsCharge charge;
-    GList *retry;        /* where a pass over them has got to */
-    GHashTable *blocked; /* the lines that have a parked operation, up to there */
-    bool step_blocked;
-
+    PsParkedQueue parked;
     PsWaiter waiter;
-    atomic_bool woken;
+    bool is_watching; /* session_watch() has been called since the last pass began */
+    atomic_bool is_woken;
     void (*wake)(void *object);
     void *object;
 };
 
-static void on_change(void *object)
+static void on_woken(void *object)
 {
     PsExchange *exchange = object;
-    exchange->woken = true;
+    exchange->is_woken = true;
     exchange->wake(exchange->object);
 }
 
 PsExchange *exchange_new(PsClientTable *clients, PsOrigin origin, void (*wake)(void *object), void *object)
 {
+    PsEngine *engine = clients->engine;
     PsExchange *exchange = g_new(PsExchange, 1);
     *exchange = (PsExchange){
-        .clients = clients,
-        .origin = origin,
-        .stranger = {.connection = &exchange->waiter, .due = clients->engine->now + HELLO_TIMEOUT},
-        .charge = {&clients->engine->budget},
-        .blocked = g_hash_table_new(NULL, NULL),
-        .waiter = {on_change, exchange},
+        .engine = engine,
+        .handshake = {.clients = clients, .origin = origin, .waiter = &exchange->waiter},
+        .hello_due = engine->clock.now + HELLO_TIMEOUT,
+        .charge = CHARGE(&engine->budget, MEMORY_CLIENTS),
+        .waiter = {.wake = on_woken, .object = exchange},
         .wake = wake,
         .object = object,
     };
-    client_table_expect(clients, &exchange->stranger);
+    charge_force(&exchange->charge, sizeof *exchange);
+    parked_queue_init(&exchange->parked);
+    clock_await(&engine->clock, HELLO_TIMEOUT, &exchange->waiter);
     return exchange;
-}
-
-static void unwatch(PsExchange *exchange)
-{
-    LOCK(&exchange->peer->lock);
-    session_unwatch(exchange->peer->session, &exchange->waiter);
 }
 
 void exchange_free(PsExchange *exchange)
 {
-    client_table_stop_expecting(exchange->clients, &exchange->stranger);
-    if (exchange->peer) {
-        unwatch(exchange);
-        client_table_disconnect(exchange->clients, exchange->peer, exchange->lane, &exchange->waiter);
-    }
-    for (; exchange->parked.length; meter_unpark())
-        g_free(queue_shift(&exchange->parked));
-    g_free(exchange->token);
+    waiter_cancel(&exchange->waiter);
+    handshake_clear(&exchange->handshake);
+    parked_queue_clear(&exchange->parked);
     charge_release(&exchange->charge);
-    g_hash_table_unref(exchange->blocked);
     g_free(exchange);
+}
+
+static PsSession *session_of(const PsExchange *exchange)
+{
+    return exchange->handshake.remote->session;
+}
+
+static PsReceipts *receipts_of(const PsExchange *exchange)
+{
+    return exchange->handshake.lane->receipts;
 }
 
 bool exchange_wants_frame(const PsExchange *exchange)
@@ -99,177 +101,208 @@ bool exchange_wants_frame(const PsExchange *exchange)
 
 PsStatus exchange_take_frame(PsExchange *exchange, PsReader frame, PsError *error)
 {
-    if (exchange->peer)
-        session_renew(exchange->peer->session);
+    if (exchange->handshake.remote)
+        session_renew(session_of(exchange));
     exchange->input_at = 0;
-    meter_count_bytes(exchange->origin.transport, frame.size, 0);
+    meter_count_bytes(exchange->handshake.origin.transport, frame.size, 0);
     return frame_open(&exchange->input, frame, error);
 }
 
-/* The payload is in place already, unless this is a failure. Returns its size. */
-static size_t add_answer(PsFrameWriter *out, PsRecord record, PsStatus status, size_t size,
-                         const PsError *error)
+/* ---- Answering ---- */
+
+static void write_answer(PsFrameWriter *out, PsRecord record, const PsOutcome *outcome)
 {
-    if (status != PS_OK)
-        memcpy(frame_payload(out), error->message, size = strlen(error->message));
-    record.status = (uint16_t)status;
-    record.size = (uint32_t)size;
+    if (outcome->size && outcome->payload != frame_payload(out))
+        memcpy(frame_payload(out), outcome->payload, outcome->size);
+    record.status = (uint16_t)outcome->status;
+    record.step = outcome->step;
+    record.size = (uint32_t)outcome->size;
     frame_add(out, &record);
-    return size;
 }
 
-static PsReceipt *receipt_of(const PsExchange *exchange, uint32_t slot)
+/* A success has its payload in the frame already. */
+static PsOutcome outcome_in(const PsExchange *exchange, const PsFrameWriter *out, PsStatus status,
+                            size_t size, const PsError *error)
 {
-    return &g_array_index(exchange->lane->receipts, PsReceipt, slot);
+    PsOutcome outcome = status == PS_OK ? (PsOutcome){.payload = frame_payload(out), .size = size}
+                                        : outcome_of(status, error);
+    outcome.step = exchange->job_step;
+    return outcome;
 }
 
-static const PsOpInfo *info_of(const PsRecord *record)
+/* `receipt` is NULL for a ping. */
+static void answer(PsExchange *exchange, PsFrameWriter *out, const PsRecord *record, PsReceipt *receipt,
+                   const PsOutcome *outcome)
 {
-    return &ops[record->op < N_OPS ? record->op : 0];
+    meter_count_call(record->op, outcome->status, exchange->arrived_at);
+    if (record->flags & RECORD_QUIET && outcome->status == PS_OK && !outcome->size &&
+        exchange->n_quiet < MAX_QUIET) {
+        exchange->quiet[exchange->n_quiet] = *record;
+        exchange->quiet[exchange->n_quiet++].step = outcome->step;
+    } else {
+        write_answer(out, *record, outcome);
+    }
+    if (receipt && (receipt->is_done || !record_info(record)->reads))
+        receipts_keep(receipts_of(exchange), receipt, outcome);
 }
 
-static void answer(PsExchange *exchange, PsFrameWriter *out, PsRecord record, PsStatus status, size_t size,
+static void refuse(PsExchange *exchange, PsFrameWriter *out, const PsRecord *record, PsReceipt *receipt,
                    const PsError *error)
 {
-    const uint8_t *payload = frame_payload(out);
-    record.step = exchange->job_step;
-    meter_count_call(record.op, status, exchange->arrived_at);
-    if (record.flags & RECORD_QUIET && status == PS_OK && !size && exchange->n_quiet < MAX_QUIET)
-        exchange->quiet[exchange->n_quiet++] = record;
-    else
-        size = add_answer(out, record, status, size, error);
-    if (record.op != OP_PING && !info_of(&record)->reads)
-        lane_keep_answer(exchange->lane, record.slot, status, record.step, payload, size);
+    PsOutcome outcome = outcome_in(exchange, out, error->status, 0, error);
+    answer(exchange, out, record, receipt, &outcome);
+    exchange->is_woken = true; /* its line is not blocked any more */
 }
 
-/* NULL if it is in none. */
-static void *line_of(const PsRecord *record)
-{
-    if (record->op != OP_POST && !info_of(record)->on_variable)
-        return NULL;
-    return GSIZE_TO_POINTER((size_t)record->variable * 2 + (record->op == OP_POST) + 1);
-}
+/* ---- Attempts ---- */
 
-static bool has_to_queue(const PsExchange *exchange, const PsRecord *record)
+/* Runs the operation, or with a `milestone` asks whether it is answerable. Returns what the attempt found
+ * out. */
+static PsAttempt run(PsExchange *exchange, PsOperation *operation, PsMilestone milestone, PsStatus *statusp,
+                     PsError *error)
 {
-    if (!exchange->parked.length)
-        return false;
-    if (record->op == OP_STEP || record->op == OP_PROGRESS)
-        return exchange->step_blocked;
-    if (record->op == OP_FLUSH)
-        return exchange->woken;
-    return (info_of(record)->on_variable && exchange->step_blocked) ||
-           g_hash_table_contains(exchange->blocked, line_of(record));
-}
-
-static PsStatus run(PsExchange *exchange, PsOperation *operation, PsError *error)
-{
-    PsSession *session = exchange->peer->session;
-    LOCK(&exchange->peer->lock);
-    PsStatus status = operation_run(operation, error);
+    PsSession *session = session_of(exchange);
+    const PsRecord *record = operation->record;
+    LOCK(&exchange->handshake.remote->lock);
+    session_begin_attempt(session, &exchange->waiter,
+                          (record->sequence * MAX_SLOTS + record->slot) * MAX_LANES + operation->lane);
+    *statusp = milestone_is_set(milestone) ? session_await_answerable(session, milestone, error)
+                                           : operation_run(operation, error);
     exchange->job_step = session_job_step(session);
-    if (status == PS_PENDING)
-        session_watch(session, &exchange->waiter);
-    return status;
+    if (*statusp == PS_PENDING && !exchange->is_watching) {
+        session_watch(session);
+        exchange->is_watching = true;
+    }
+    return *session_attempt(session);
 }
 
-/* Returns whether the operation has been answered. If not, those that must follow it will queue. */
-static bool attempt(PsExchange *exchange, const PsRecord *record, uint8_t *payload, PsFrameWriter *out)
+static PsOperation operation_of(const PsExchange *exchange, const PsRecord *record, uint8_t *payload,
+                                const PsFrameWriter *out)
+{
+    return (PsOperation){
+        .clients = exchange->handshake.clients,
+        .remote = exchange->handshake.remote,
+        .lane = exchange->handshake.lane->number,
+        .role = exchange->handshake.role,
+        .record = record,
+        .payload = payload,
+        .answer = frame_payload(out),
+    };
+}
+
+/* For an operation that is done. Returns whether it has now been answered. */
+static bool try_to_release(PsExchange *exchange, const PsRecord *record, PsReceipt *receipt,
+                           PsFrameWriter *out)
 {
     PsError error;
-    PsOperation operation = {exchange->clients,
-                             exchange->peer,
-                             exchange->lane->number,
-                             exchange->role,
-                             record,
-                             payload,
-                             frame_payload(out),
-                             0};
-    PsStatus status = has_to_queue(exchange, record) ? PS_PENDING : run(exchange, &operation, &error);
-    if (status != PS_PENDING) {
-        answer(exchange, out, *record, status, operation.answer_size, &error);
+    PsStatus status = PS_OK;
+    PsOperation operation = operation_of(exchange, record, NULL, out);
+    run(exchange, &operation, receipt->outcome.answerable, &status, &error);
+    if (status == PS_PENDING)
+        return false;
+    PsOutcome outcome = outcome_in(exchange, out, status, receipt->outcome.size, &error);
+    if (status == PS_OK)
+        outcome.payload = receipt->outcome.payload;
+    answer(exchange, out, record, receipt, &outcome);
+    return true;
+}
+
+/* A flush is answered after the parked operations that could be. */
+static bool has_to_queue(const PsExchange *exchange, const PsRecord *record)
+{
+    if (record->op == OP_FLUSH)
+        return exchange->parked.operations.length && exchange->is_woken;
+    return parked_queue_blocks(&exchange->parked, record);
+}
+
+/* Returns whether the operation has been answered. */
+static bool attempt(PsExchange *exchange, const PsRecord *record, PsReceipt *receipt, uint8_t *payload,
+                    PsFrameWriter *out)
+{
+    if (receipt && receipt->is_done)
+        return try_to_release(exchange, record, receipt, out);
+    if (has_to_queue(exchange, record)) {
+        parked_queue_note(&exchange->parked, record, false);
+        return false;
+    }
+    PsError error;
+    PsStatus status = PS_OK;
+    PsOperation operation = operation_of(exchange, record, payload, out);
+    PsAttempt found = run(exchange, &operation, (PsMilestone){0}, &status, &error);
+    if (status == PS_PENDING) {
+        parked_queue_note(&exchange->parked, record, found.awaits_server);
+        return false;
+    }
+    PsOutcome outcome = outcome_in(exchange, out, status, operation.answer_size, &error);
+    if (!receipt || status != PS_OK || !milestone_is_set(found.answerable)) {
+        answer(exchange, out, record, receipt, &outcome);
         return true;
     }
-    exchange->step_blocked |= record->op == OP_STEP;
-    if (line_of(record))
-        g_hash_table_add(exchange->blocked, line_of(record));
-    return false;
+    outcome.answerable = found.answerable;
+    receipts_keep(receipts_of(exchange), receipt, &outcome);
+    return try_to_release(exchange, record, receipt, out);
 }
+
+/* ---- Parked operations ---- */
 
 static void refuse_gradient(PsExchange *exchange, const PsRecord *record)
 {
-    LOCK(&exchange->peer->lock);
-    session_refuse(exchange->peer->session, &(PsAccess){record->variable, record->step});
+    LOCK(&exchange->handshake.remote->lock);
+    session_refuse(session_of(exchange), &(PsAccess){.variable = record->variable, .step = record->step});
 }
 
-static void park(PsExchange *exchange, const PsRecord *record, const uint8_t *payload, PsFrameWriter *out)
+/* Returns false if the operation is to be read again later. */
+static bool park(PsExchange *exchange, const PsRecord *record, PsReceipt *receipt, const uint8_t *payload,
+                 PsFrameWriter *out)
 {
     PsError error;
-    bool charged = info_of(record)->data ? record->size > 0 : record->size > MAX_FREE_PAYLOAD;
-    if ((charged && budget_check(exchange->charge.budget, record->size, &error) != PS_OK) ||
-        meter_park(exchange->clients->engine->limits.parked, &error) != PS_OK) {
-        if (info_of(record)->gradient)
+    PsParked *parked = NULL;
+    PsStatus status = parked_queue_add(&exchange->parked, exchange->engine, record, payload, receipt->is_done,
+                                       &parked, &error);
+    if (status == PS_OK) {
+        parked->arrived_at = exchange->arrived_at;
+        receipt->parked = parked;
+    } else if (status != PS_BUSY) {
+        if (record_info(record)->gradient)
             refuse_gradient(exchange, record);
-        answer(exchange, out, *record, error_prefix(&error, "it has to wait"), 0, &error);
-        exchange->woken = true; /* its line is not blocked after all */
-        return;
+        refuse(exchange, out, record, receipt, &error);
     }
-    PsParked *parked = g_malloc(sizeof *parked + record->size);
-    charge_force(&exchange->charge, sizeof *parked + record->size);
-    parked->record = *record;
-    parked->arrived_at = exchange->arrived_at;
-    copy_values(parked->payload, payload, record->size);
-    queue_append(&exchange->parked, &parked->node, parked);
-    receipt_of(exchange, record->slot)->parked = parked;
+    return status != PS_BUSY;
 }
 
-static void unpark(PsExchange *exchange, PsParked *parked)
+static void unpark(PsExchange *exchange, PsReceipt *receipt)
 {
-    receipt_of(exchange, parked->record.slot)->parked = NULL;
-    queue_unlink(&exchange->parked, &parked->node);
-    charge_refund(&exchange->charge, sizeof *parked + parked->record.size);
-    g_free(parked);
-    meter_unpark();
+    parked_queue_remove(&exchange->parked, g_steal_pointer(&receipt->parked));
 }
 
 static void retry_parked(PsExchange *exchange, PsFrameWriter *out)
 {
-    if (!exchange->retry && exchange->woken) {
-        exchange->woken = false;
-        exchange->retry = exchange->parked.head;
-        exchange->step_blocked = false;
-        g_hash_table_remove_all(exchange->blocked);
+    if (exchange->is_woken && !parked_queue_is_in_pass(&exchange->parked)) {
+        waiter_cancel(&exchange->waiter);
+        exchange->is_woken = exchange->is_watching = exchange->is_stalled = false;
+        parked_queue_begin_pass(&exchange->parked);
     }
-    while (exchange->retry && !frame_is_full(out)) {
-        PsParked *parked = exchange->retry->data;
-        exchange->retry = exchange->retry->next;
+    for (PsParked *parked; !frame_is_full(out) && (parked = parked_queue_next(&exchange->parked));) {
+        PsReceipt *receipt = receipts_slot(receipts_of(exchange), parked->record.slot);
         exchange->arrived_at = parked->arrived_at;
-        if (attempt(exchange, &parked->record, parked->payload, out))
-            unpark(exchange, parked);
+        if (attempt(exchange, &parked->record, receipt, parked->payload, out))
+            unpark(exchange, receipt);
     }
 }
 
+/* An operation that is done cannot be cancelled any more. */
 static void cancel(PsExchange *exchange, const PsRecord *record, PsFrameWriter *out)
 {
-    PsParked *parked =
-        record->slot < exchange->lane->receipts->len ? receipt_of(exchange, record->slot)->parked : NULL;
-    if (!parked || parked->record.sequence != record->sequence)
+    PsReceipt *receipt = receipts_slot(receipts_of(exchange), record->slot);
+    if (!receipt || !receipt->parked || receipt->is_done || receipt->sequence != record->sequence)
         return;
     PsError error;
-    answer(exchange, out, parked->record, error_set(&error, PS_CANCELLED, "it was cancelled"), 0, &error);
-    unpark(exchange, parked);
-    exchange->woken = true;
+    error_format(&error, PS_CANCELLED, "it was cancelled");
+    refuse(exchange, out, &((PsParked *)receipt->parked)->record, receipt, &error);
+    unpark(exchange, receipt);
 }
 
-static void repeat_answer(PsFrameWriter *out, PsRecord record, const PsReceipt *receipt)
-{
-    record.status = (uint16_t)receipt->status;
-    record.step = receipt->step;
-    record.size = receipt->payload ? (uint32_t)g_bytes_get_size(receipt->payload) : 0;
-    if (record.size)
-        memcpy(frame_payload(out), g_bytes_get_data(receipt->payload, NULL), record.size);
-    frame_add(out, &record);
-}
+/* ---- Serving ---- */
 
 /* Everything is checked on a copy, since the frame may lie in memory that the client can write. */
 static PsStatus next_record(PsExchange *exchange, PsRecord *record, uint8_t *copy, PsError *error)
@@ -282,73 +315,96 @@ static PsStatus next_record(PsExchange *exchange, PsRecord *record, uint8_t *cop
 
 static PsStatus serve_record(PsExchange *exchange, uint8_t *payload, PsFrameWriter *out, PsError *error)
 {
+    PsFrameReader unread = exchange->input;
     PsRecord record;
     TRY(next_record(exchange, &record, payload, error));
     if (record.op == OP_CANCEL)
         cancel(exchange, &record, out);
     else if (record.op == OP_PING)
-        attempt(exchange, &record, payload, out);
+        attempt(exchange, &record, NULL, payload, out);
     if (record.op == OP_CANCEL || record.op == OP_PING || record.op == OP_HELLO)
         return PS_OK;
 
     PsReceipt *receipt = NULL;
-    TRY(lane_receipt(exchange->lane, record.slot, record.sequence, &receipt, error));
+    TRY(receipts_claim_slot(receipts_of(exchange), record.slot, record.sequence, &receipt, error));
     if (!receipt || receipt->parked)
         return PS_OK;
-    if (receipt->answered)
-        repeat_answer(out, record, receipt);
-    else if (!attempt(exchange, &record, payload, out))
-        park(exchange, &record, payload, out);
+    if (receipt->is_done && !milestone_is_set(receipt->outcome.answerable)) {
+        write_answer(out, record, &receipt->outcome);
+    } else if (!attempt(exchange, &record, receipt, payload, out) &&
+               !park(exchange, &record, receipt, payload, out)) {
+        exchange->input = unread;
+        exchange->is_stalled = true;
+    }
     return PS_OK;
 }
 
-static PsStatus show_token(PsExchange *exchange, PsError *error)
+static bool has_input(const PsExchange *exchange)
 {
-    exchange->generation = exchange->clients->auth ? exchange->clients->auth->generation : 0;
-    return client_table_admit(exchange->clients, exchange->token, &exchange->role, error);
+    return frame_has_more(&exchange->input) && !exchange->is_stalled;
 }
 
+/* A trainer is told when a drain begins, or is called off. */
 static bool owes_pulse(const PsExchange *exchange)
 {
-    return exchange->drain != exchange->clients->engine->stop.drain && exchange->peer &&
-           exchange->peer->pauses && !exchange->lane->number;
+    const PsHandshake *handshake = &exchange->handshake;
+    return exchange->drain != exchange->engine->stop.drain && handshake->remote &&
+           handshake->remote->pauses && !handshake->lane->number;
 }
 
 bool exchange_has_work(const PsExchange *exchange)
 {
-    return frame_has_more(&exchange->input) || exchange->retry || exchange->woken || owes_pulse(exchange);
+    return has_input(exchange) || parked_queue_is_in_pass(&exchange->parked) || exchange->is_woken ||
+           owes_pulse(exchange);
 }
 
-/* Tells a trainer that a drain has begun, or is called off. */
+/* Answers a ping that nobody has sent. */
 static void send_pulse(PsExchange *exchange, PsFrameWriter *out)
 {
-    exchange->drain = exchange->clients->engine->stop.drain;
     PsError error;
-    PsRecord record = {OP_PING};
-    PsOperation operation = {exchange->clients, exchange->peer, .role = exchange->role, .record = &record,
-                             .answer = frame_payload(out)};
-    if (run(exchange, &operation, &error) == PS_OK)
-        add_answer(out, record, PS_OK, operation.answer_size, NULL);
+    PsStatus status = PS_OK;
+    PsRecord record = {.op = OP_PING};
+    PsOperation operation = operation_of(exchange, &record, NULL, out);
+    run(exchange, &operation, (PsMilestone){0}, &status, &error);
+    if (status == PS_OK)
+        write_answer(out, record, &(PsOutcome){.payload = operation.answer, .size = operation.answer_size});
+}
+
+/* Keeps a stalled client and the server from taking each other for dead. */
+static void keep_alive(PsExchange *exchange, PsFrameWriter *out)
+{
+    PsClock *clock = &exchange->engine->clock;
+    PsTime interval = MIN(session_lease(session_of(exchange))->duration / 8, SECOND);
+    session_renew(session_of(exchange));
+    if (clock->now >= exchange->pulse_due && !frame_is_full(out)) {
+        exchange->pulse_due = clock->now + interval;
+        send_pulse(exchange, out);
+    }
+    clock_await(clock, exchange->pulse_due - clock->now, &exchange->waiter);
 }
 
 static PsStatus serve(PsExchange *exchange, uint8_t *scratch, PsFrameWriter *out, PsError *error)
 {
-    LOCK(&exchange->lane->lock);
-    if (exchange->lane->current != &exchange->waiter)
+    LOCK(&exchange->handshake.lane->lock);
+    if (exchange->handshake.lane->current != &exchange->waiter)
         return error_set(error, PS_UNAVAILABLE, "this client has connected again");
-    PsAuth *auth = exchange->clients->auth;
-    if (auth && exchange->generation != auth->generation)
-        TRY(show_token(exchange, error));
-    if (owes_pulse(exchange))
+    TRY(handshake_check_token(&exchange->handshake, error));
+    if (owes_pulse(exchange)) {
+        exchange->drain = exchange->engine->stop.drain;
         send_pulse(exchange, out);
+    }
     retry_parked(exchange, out);
     exchange->arrived_at = exchange->input_at;
-    while (frame_has_more(&exchange->input) && !frame_is_full(out))
+    while (has_input(exchange) && !frame_is_full(out))
         TRY(serve_record(exchange, scratch, out, error));
+    if (exchange->is_stalled)
+        keep_alive(exchange, out);
     if (frame_is_full(out)) /* a client that takes a long answer is alive, though its pings queue behind it */
-        session_renew(exchange->peer->session);
-    while (exchange->n_quiet && out->n_records && !frame_is_full(out))
-        add_answer(out, exchange->quiet[--exchange->n_quiet], PS_OK, 0, NULL);
+        session_renew(session_of(exchange));
+    while (exchange->n_quiet && out->n_records && !frame_is_full(out)) {
+        const PsRecord *record = &exchange->quiet[--exchange->n_quiet];
+        write_answer(out, *record, &(PsOutcome){.step = record->step});
+    }
     return PS_OK;
 }
 
@@ -361,27 +417,13 @@ static PsStatus greet(PsExchange *exchange, uint8_t *payload, PsFrameWriter *out
     UNPACKED(Ps__V1__Hello) hello = message_unpack(&ps__v1__hello__descriptor, payload, record.size, error);
     if (!hello)
         return error->status;
-
-    Ps__V1__Welcome welcome = PS__V1__WELCOME__INIT;
-    welcome.protocol = MIN(hello->protocol, PROTOCOL_VERSION);
-    welcome.features = hello->features & FEATURE_PAUSE;
-    welcome.start = exchange->clients->engine->start;
-    welcome.credit = CREDIT;
-    g_free(exchange->token);
-    exchange->token = g_strndup(hello->token, MIN(strlen(hello->token), 8 * KIB));
-    PsStatus status = show_token(exchange, error)
-                          ?: client_table_connect(exchange->clients, hello, exchange->origin,
-                                                  &exchange->waiter, &exchange->peer, &exchange->lane, error);
+    size_t size = 0;
+    PsStatus status = handshake_greet(&exchange->handshake, hello, frame_payload(out), &size, error);
     if (status == PS_OK)
-        client_table_stop_expecting(exchange->clients, &exchange->stranger);
-    g_autofree char *offer = NULL;
-    for (size_t i = 0; status == PS_OK && !offer && i < hello->n_transports; i++)
-        if (g_str_equal(hello->transports[i], transport_names[TRANSPORT_SHM]))
-            offer = client_table_offer_shm(exchange->clients, exchange->peer, exchange->lane);
+        waiter_cancel(&exchange->waiter); /* the alarm for a hello that does not come */
     meter_count_call(OP_HELLO, status, exchange->input_at);
-    welcome.offers = &offer;
-    welcome.n_offers = offer != NULL;
-    add_answer(out, record, status, ps__v1__welcome__pack(&welcome, frame_payload(out)), error);
+    PsOutcome outcome = outcome_in(exchange, out, status, size, error);
+    write_answer(out, record, &outcome);
     return PS_OK;
 }
 
@@ -393,15 +435,15 @@ PsStatus exchange_run(PsExchange *exchange, uint8_t *out, size_t *sizep, PsError
     PsTime now = meter_begin();
     exchange->input_at = exchange->input_at ?: now;
     PsStatus status = PS_OK;
-    if (exchange->peer)
+    if (exchange->handshake.remote)
         status = serve(exchange, scratch, &writer, error);
-    else if (exchange->clients->engine->now >= exchange->stranger.due)
+    else if (exchange->engine->clock.now >= exchange->hello_due)
         status = error_set(error, PS_UNAVAILABLE, "no hello was accepted within %g s",
                            time_to_seconds(HELLO_TIMEOUT));
     else if (frame_has_more(&exchange->input))
         status = greet(exchange, scratch, &writer, error);
     *sizep = frame_finish(&writer);
-    meter_count_bytes(exchange->origin.transport, 0, *sizep);
+    meter_count_bytes(exchange->handshake.origin.transport, 0, *sizep);
     meter_end();
     return status;
 }

@@ -2,7 +2,8 @@
  * socket. Its transport owns it, and lets one thread at a time use it.
  *
  * The transport pulls: it asks for a frame only when it has room for one, and hands over the next only when
- * the last is used up. So a client that does not read is not read from, and costs no more memory. */
+ * the last is used up. So a client that does not read is not read from, and costs no more memory. An exchange
+ * may also have no work while its frame is not used up; then `wake` says when to go on. */
 #pragma once
 
 #include "common/wire/frame.h"

@@ -11,8 +11,8 @@ static PsStatus answer_roster(void *object, const PsRun *run, PsError *error)
 {
     PsOperation *operation = object;
     g_autoptr(GPtrArray) members = g_ptr_array_new_with_free_func(g_free);
-    for (uint32_t rank = 0; run && rank < run->n_members; rank++) {
-        const PsMember *member = &run->members[rank];
+    for (uint32_t rank = 0; run && rank < run_n_members(run); rank++) {
+        const PsMember *member = run_member(run, rank);
         if (member->state == MEMBER_VACANT || member->version <= operation->record->step)
             continue;
         Ps__V1__Member message = PS__V1__MEMBER__INIT;
@@ -22,7 +22,7 @@ static PsStatus answer_roster(void *object, const PsRun *run, PsError *error)
         g_ptr_array_add(members, g_memdup2(&message, sizeof message));
     }
     Ps__V1__Roster answer = PS__V1__ROSTER__INIT;
-    answer.version = run ? run->version : 0;
+    answer.version = run ? run_version(run) : 0;
     answer.members = (Ps__V1__Member **)members->pdata;
     answer.n_members = members->len;
     return operation_answer(operation, &answer, error);
@@ -30,7 +30,7 @@ static PsStatus answer_roster(void *object, const PsRun *run, PsError *error)
 
 PsStatus serve_members(PsOperation *operation, const void *unused, PsError *error)
 {
-    return session_members(operation->peer->session, operation->record->step, operation->record->index != 0,
+    return session_members(operation->remote->session, operation->record->step, operation->record->index != 0,
                            answer_roster, operation, error);
 }
 
@@ -52,13 +52,13 @@ PsStatus serve_post(PsOperation *operation, const void *message, PsError *error)
     if (parcel->body.len != (parcel->size <= SMALL_BODY ? parcel->size : 0))
         return error_set(error, PS_PROTOCOL, "a parcel of %" PRIu64 " bytes cannot come with %zu",
                          parcel->size, parcel->body.len);
-    return session_post(operation->peer->session, mail_id_of(operation), envelope_of(parcel), parcel->name,
+    return session_post(operation->remote->session, mail_id_of(operation), envelope_of(parcel), parcel->name,
                         error);
 }
 
 PsStatus serve_post_block(PsOperation *operation, const void *unused, PsError *error)
 {
-    return session_post_block(operation->peer->session, mail_id_of(operation), operation->record->index,
+    return session_post_block(operation->remote->session, mail_id_of(operation), operation->record->index,
                               operation->payload, operation->record->size, error);
 }
 
@@ -87,25 +87,25 @@ static PsStatus answer_delivery(void *operation, const GQueue *envelopes, PsErro
 
 PsStatus serve_take(PsOperation *operation, const void *message, PsError *error)
 {
-    return session_take(operation->peer->session, mail_id_of(operation), envelope_of(message),
+    return session_take(operation->remote->session, mail_id_of(operation), envelope_of(message),
                         answer_delivery, operation, error);
 }
 
 PsStatus serve_take_block(PsOperation *operation, const void *unused, PsError *error)
 {
-    return session_take_block(operation->peer->session, mail_id_of(operation), operation->record->index,
+    return session_take_block(operation->remote->session, mail_id_of(operation), operation->record->index,
                               operation->answer, &operation->answer_size, error);
 }
 
 PsStatus serve_release(PsOperation *operation, const void *unused, PsError *error)
 {
-    return session_release(operation->peer->session, mail_id_of(operation), operation->record->index != 0,
+    return session_release(operation->remote->session, mail_id_of(operation), operation->record->index != 0,
                            error);
 }
 
 PsStatus serve_abort_step(PsOperation *operation, const void *message, PsError *error)
 {
-    return session_abort_step(operation->peer->session, operation->record->step,
+    return session_abort_step(operation->remote->session, operation->record->step,
                               ((const Ps__V1__AbortStep *)message)->reason, error);
 }
 
@@ -117,7 +117,7 @@ PsStatus serve_collect(PsOperation *operation, const void *message, PsError *err
                      {request->kind, (PsDtype)request->dtype, request->count, request->root},
                      request->values.data,
                      request->values.len};
-    return session_collect(operation->peer->session, &share, operation->answer, &operation->answer_size,
+    return session_collect(operation->remote->session, &share, operation->answer, &operation->answer_size,
                            error);
 }
 

@@ -1,7 +1,7 @@
 /* The operations by which trainers reach each other. These are handlers for operations.c. */
 #pragma once
 
-#include "server/frontend/frames/operations.h"
+#include "server/frontend/frames/operation.h"
 
 PsStatus serve_members(PsOperation *operation, const void *unused, PsError *error);
 PsStatus serve_post(PsOperation *operation, const void *message, PsError *error);

@@ -1,98 +1,22 @@
 #include "server/frontend/frames/operations.h"
 
-#include "common/wire/buffer.h"
+#include "server/engine/sessions/access.h"
+#include "server/engine/sessions/altering.h"
+#include "server/engine/sessions/joining.h"
 #include "server/engine/sessions/mail.h"
+#include "server/engine/sessions/pulse.h"
+#include "server/engine/sessions/steps.h"
+#include "server/engine/sessions/variables.h"
+#include "server/frontend/frames/backup.h"
+#include "server/frontend/frames/data.h"
 #include "server/frontend/frames/mail.h"
-#include "server/frontend/frames/transfer.h"
 #include "server/frontend/report.h"
 
 #define LIST_PAGE 512 /* so many of the longest definitions fit one answer */
 
-PsStatus operation_answer(PsOperation *operation, const void *message, PsError *error)
-{
-    if (protobuf_c_message_get_packed_size(message) > FRAME_MAX_PAYLOAD)
-        return error_set(error, PS_EXHAUSTED, "the answer does not fit a frame");
-    operation->answer_size = protobuf_c_message_pack(message, operation->answer);
-    return PS_OK;
-}
-
-PsStatus operation_answer_packed(PsOperation *operation, GBytes *message, PsError *error)
-{
-    if (g_bytes_get_size(message) > FRAME_MAX_PAYLOAD)
-        return error_set(error, PS_EXHAUSTED, "the answer does not fit a frame");
-    operation->answer_size = g_bytes_get_size(message);
-    memcpy(operation->answer, g_bytes_get_data(message, NULL), operation->answer_size);
-    return PS_OK;
-}
-
-/* The answer is the values, and then perhaps a byte for each id. */
-static PsStatus read_values(PsOperation *operation, PsAccess *access, PsError *error)
-{
-    uint8_t flags = operation->record->flags;
-    size_t n_marks = flags & RECORD_FOUND ? access->n_ids : 0, size = FRAME_MAX_PAYLOAD - n_marks;
-    g_autoptr(PsBuffer) wide = flags & RECORD_BFLOAT16 ? buffer_take() : NULL;
-    uint8_t *marks = operation->answer + size;
-    access->float32 = wide != NULL;
-    access->zeros = flags & RECORD_ZEROS;
-    access->found = n_marks ? marks : NULL;
-    TRY(session_read(operation->peer->session, access, wide ?: operation->answer, &size, error));
-    if (wide) {
-        vector_narrow((uint16_t *)operation->answer, (const float *)wide, size / sizeof(float));
-        size /= 2;
-    }
-    if (n_marks)
-        memmove(operation->answer + size, marks, n_marks);
-    operation->answer_size = size + n_marks;
-    return PS_OK;
-}
-
-static PsStatus send_narrow(PsOperation *operation, const PsAccess *access, const void *values, size_t size,
-                            PsError *error)
-{
-    if (!ops[operation->record->op].gradient || size % 2 || 2 * size > FRAME_MAX_PAYLOAD) {
-        session_refuse(operation->peer->session, access);
-        return error_set(error, PS_PROTOCOL, "these %zu bytes cannot be a gradient in bfloat16", size);
-    }
-    g_autoptr(PsBuffer) wide = buffer_take();
-    vector_widen((float *)wide, values, size / 2);
-    return session_send(operation->peer->session, access, (float *)wide, 2 * size, error);
-}
-
-/* The payload is the ids, if any, and then the values. */
-static PsStatus serve_data(PsOperation *operation, const void *unused, PsError *error)
-{
-    const PsRecord *record = operation->record;
-    const PsOpInfo *op = &ops[record->op];
-    PsAccess access = {
-        .variable = record->variable,
-        .step = record->step,
-        .rows = op->rows,
-        .block = op->rows ? 0 : record->index,
-        .ids = (const int64_t *)operation->payload,
-        .n_ids = op->rows ? record->index : 0,
-        .lane = operation->lane,
-        .removes = record->op == OP_DELETE_ROWS,
-        .continues = record->flags & RECORD_CONTINUES,
-        .finite = record->flags & RECORD_FINITE,
-    };
-    size_t ids_size = access.n_ids * sizeof(int64_t);
-    if (ids_size > record->size)
-        return error_set(error, PS_PROTOCOL, "%u bytes cannot hold %u ids", record->size, record->index);
-
-    PsSession *session = operation->peer->session;
-    void *values = operation->payload + ids_size;
-    size_t size = record->size - ids_size;
-    if (op->reads)
-        return read_values(operation, &access, error);
-    if (record->flags & RECORD_BFLOAT16)
-        return send_narrow(operation, &access, values, size, error);
-    return op->gradient ? session_send(session, &access, values, size, error)
-                        : session_assign(session, &access, values, size, error);
-}
-
 static PsStatus serve_tune(PsOperation *operation, const void *request, PsError *error)
 {
-    return session_tune(operation->peer->session, operation->record->variable, operation->record->step,
+    return session_tune(operation->remote->session, operation->record->variable, operation->record->step,
                         ((const Ps__V1__Tune *)request)->settings, error);
 }
 
@@ -101,17 +25,17 @@ static PsStatus serve_step(PsOperation *operation, const void *request, PsError 
     g_autoptr(GBytes) state = message_step_state(request);
     PsStep step = {operation->record->step, operation->record->flags & RECORD_SKIP,
                    message_step_weight(request), state};
-    return session_step(operation->peer->session, &step, error);
+    return session_step(operation->remote->session, &step, error);
 }
 
 static PsStatus serve_barrier(PsOperation *operation, const void *unused, PsError *error)
 {
-    return session_barrier(operation->peer->session, operation->record->step, error);
+    return session_barrier(operation->remote->session, operation->record->step, error);
 }
 
 static PsStatus serve_complete(PsOperation *operation, const void *unused, PsError *error)
 {
-    return session_complete(operation->peer->session, error);
+    return session_complete(operation->remote->session, error);
 }
 
 static PsStatus serve_attach(PsOperation *operation, const void *message, PsError *error)
@@ -147,11 +71,11 @@ static PsStatus serve_attach(PsOperation *operation, const void *message, PsErro
         .spreads = operation->role >= ROLE_TRAIN,
     };
     PsAttachment attachment;
-    TRY(session_attach(operation->peer->session, &attach, &attachment, error));
+    TRY(session_attach(operation->remote->session, &attach, &attachment, error));
 
     if (request->rules && !attachment.again)
-        operation->peer->rank = attachment.rank;
-    g_autoptr(GArray) gone = session_gone(operation->peer->session);
+        operation->remote->rank = attachment.rank;
+    g_autoptr(GArray) gone = session_gone(operation->remote->session);
     Ps__V1__Attachment answer = PS__V1__ATTACHMENT__INIT;
     answer.identity = attachment.identity == IDENTITY_UNCLAIMED ? 0 : attachment.identity;
     answer.trained = attachment.trained;
@@ -180,25 +104,25 @@ static PsStatus serve_leave(PsOperation *operation, const void *message, PsError
 {
     const Ps__V1__Leave *request = message;
     g_autofree char *line =
-        g_strdelimit(g_strdup(request->cause), "\n\r\033", ' '); /* others will print it */
-    operation->peer->has_left = true;
+        g_strdelimit(g_strdup(request->cause), "\n\r\033", ' '); /* other trainers will print the cause */
+    operation->remote->has_left = true;
     PsError cause;
     error_format(&cause,
                  request->stopped     ? PS_STOPPED
                  : request->restarted ? PS_RESTARTED
                                       : PS_TRAINER_LOST,
                  "%s", line);
-    session_leave(operation->peer->session, *line ? &cause : NULL);
+    session_leave(operation->remote->session, *line ? &cause : NULL);
     return PS_OK;
 }
 
-static PsStatus answer_binding(PsOperation *operation, const PsBound *bound, PsError *error)
+static PsStatus answer_binding(PsOperation *operation, const PsFound *found, PsError *error)
 {
     PsVariableReport report;
     Ps__V1__Binding answer = PS__V1__BINDING__INIT;
-    answer.variable = report_variable(&report, bound->part);
-    answer.token = bound->token;
-    answer.held = bound->held;
+    answer.variable = report_variable(&report, found->part);
+    answer.token = found->token;
+    answer.held = found->held;
     return operation_answer(operation, &answer, error);
 }
 
@@ -207,26 +131,27 @@ static PsStatus serve_declare(PsOperation *operation, const void *message, PsErr
     const Ps__V1__Declaration *request = message;
     PsDefinition definition;
     TRY(message_to_definition(request->definition, &definition, error));
-    PsBound bound;
-    TRY(session_declare(operation->peer->session, operation->record->variable, &definition, request->hold,
-                        request->token, &bound, error));
-    return answer_binding(operation, &bound, error);
+    PsFound found;
+    TRY(session_declare(operation->remote->session, operation->record->variable, &definition, request->hold,
+                        request->token, &found, error));
+    return answer_binding(operation, &found, error);
 }
 
 static PsStatus serve_open(PsOperation *operation, const void *message, PsError *error)
 {
     const Ps__V1__Open *request = message;
-    /* Every open passes shard 0's token to the others. Only there does one release a variable. */
+    /* Every open passes shard 0's token to the other shards. Only on shard 0 does a token release a variable.
+     */
     if (request->abandon || (request->token && operation->clients->engine->shard.index == 0))
         TRY(role_check(operation->role, ROLE_TRAIN, "declare", error));
     if (request->abandon) {
-        session_abandon(operation->peer->session, operation->record->variable);
+        session_abandon(operation->remote->session, operation->record->variable);
         return PS_OK;
     }
-    PsBound bound;
-    TRY(session_open(operation->peer->session, operation->record->variable, request->name, request->token,
-                     &bound, error));
-    return answer_binding(operation, &bound, error);
+    PsFound found;
+    TRY(session_open(operation->remote->session, operation->record->variable, request->name, request->token,
+                     &found, error));
+    return answer_binding(operation, &found, error);
 }
 
 static PsStatus serve_alter(PsOperation *operation, const void *message, PsError *error)
@@ -239,19 +164,19 @@ static PsStatus serve_alter(PsOperation *operation, const void *message, PsError
     change.reduce = (PsReduce)request->reduce;
     change.scale = request->scale;
     change.on_arrival = request->on_arrival;
-    return session_alter(operation->peer->session, operation->record->variable, operation->record->step,
+    return session_alter(operation->remote->session, operation->record->variable, operation->record->step,
                          &change, request->trial, error);
 }
 
 static PsStatus serve_drop(PsOperation *operation, const void *request, PsError *error)
 {
-    return session_drop(operation->peer->session, ((const Ps__V1__Drop *)request)->name, error);
+    return session_drop(operation->remote->session, ((const Ps__V1__Drop *)request)->name, error);
 }
 
 static PsStatus serve_list(PsOperation *operation, const void *request, PsError *error)
 {
     g_autoptr(GPtrArray) parts = NULL;
-    TRY(session_list(operation->peer->session, ((const Ps__V1__List *)request)->after, LIST_PAGE, &parts,
+    TRY(session_list(operation->remote->session, ((const Ps__V1__List *)request)->after, LIST_PAGE, &parts,
                      error));
     g_autofree PsVariableReport *reports = g_new(PsVariableReport, parts->len);
     Ps__V1__Variable *variables[LIST_PAGE];
@@ -267,7 +192,7 @@ static PsStatus serve_progress(PsOperation *operation, const void *unused, PsErr
 {
     g_autoptr(GBytes) state = NULL;
     Ps__V1__Progress answer = PS__V1__PROGRESS__INIT;
-    TRY(session_progress(operation->peer->session, operation->record->step, operation->record->index,
+    TRY(session_progress(operation->remote->session, operation->record->step, operation->record->index,
                          &answer.step, &state, error));
     if (state)
         answer.state.data = (uint8_t *)g_bytes_get_data(state, &answer.state.len);
@@ -276,7 +201,7 @@ static PsStatus serve_progress(PsOperation *operation, const void *unused, PsErr
 
 static PsStatus serve_status(PsOperation *operation, const void *unused, PsError *error)
 {
-    g_autoptr(GBytes) status = report_status(operation->clients, operation->peer->job);
+    g_autoptr(GBytes) status = report_status(operation->clients, operation->remote->job);
     return operation_answer_packed(operation, status, error);
 }
 
@@ -285,13 +210,13 @@ static PsStatus serve_shutdown(PsOperation *operation, const void *message, PsEr
     Ps__V1__Shutdown answer = PS__V1__SHUTDOWN__INIT;
     answer.phase = ((const Ps__V1__Shutdown *)message)->phase;
     PsStop *stop = &operation->clients->engine->stop;
-    PsRemoteClient *peer = operation->peer;
+    PsRemoteClient *remote = operation->remote;
     if (answer.phase == PS__V1__SHUTDOWN__PHASE__PHASE_RESUME)
         stop_withdraw(stop);
     else if (answer.phase == PS__V1__SHUTDOWN__PHASE__PHASE_SAVE)
-        TRY(stop_request(stop, WISH_TENTATIVE, peer->id, &peer->awaited_save, error));
+        TRY(stop_request(stop, STOP_TENTATIVE, remote->id, &remote->awaited_save, error));
     else if (answer.phase == PS__V1__SHUTDOWN__PHASE__PHASE_EXIT)
-        TRY(stop_request(stop, WISH_EXIT, peer->id, &peer->awaited_save, error));
+        TRY(stop_request(stop, STOP_EXIT, remote->id, &remote->awaited_save, error));
     else
         return error_set(error, PS_INVALID, "a shutdown has no phase %d", (int)answer.phase);
     return operation_answer(operation, &answer, error);
@@ -300,27 +225,27 @@ static PsStatus serve_shutdown(PsOperation *operation, const void *message, PsEr
 static PsStatus serve_pause(PsOperation *operation, const void *message, PsError *error)
 {
     const Ps__V1__Pause *request = message;
-    return session_pause(operation->peer->session,
+    return session_pause(operation->remote->session,
                          (PsPause){request->drain, request->step, request->unanswered}, request->waits);
 }
 
 static PsStatus serve_ping(PsOperation *operation, const void *unused, PsError *error)
 {
-    TRY(session_check_welcome(operation->peer->session, error));
-    g_autofree char *waiting = session_describe_wait(operation->peer->session);
-    g_autoptr(GArray) gone = session_gone(operation->peer->session);
+    TRY(session_check_lease(operation->remote->session, error));
+    g_autofree char *waiting = session_describe_wait(operation->remote->session);
+    g_autoptr(GArray) gone = session_gone(operation->remote->session);
     Ps__V1__Pulse answer = PS__V1__PULSE__INIT;
     answer.waiting = waiting;
     answer.drain = operation->clients->engine->stop.drain;
-    answer.progress = session_lengthy_progress(operation->peer->session);
-    answer.called = session_is_called(operation->peer->session);
+    answer.progress = session_lengthy_progress(operation->remote->session);
+    answer.called = session_is_called(operation->remote->session);
     answer.gone = (uint32_t *)gone->data;
     answer.n_gone = gone->len;
     return operation_answer(operation, &answer, error);
 }
 
 static const struct {
-    PsRole role; /* at the least */
+    PsRole role; /* the lowest role that may call it */
     PsStatus (*run)(PsOperation *operation, const void *message, PsError *error);
     const ProtobufCMessageDescriptor *type; /* of its payload, if that is a message */
 } handlers[N_OPS] = {
@@ -343,12 +268,12 @@ static const struct {
     [OP_LIST] = {ROLE_READ, serve_list, &ps__v1__list__descriptor},
     [OP_PROGRESS] = {ROLE_READ, serve_progress},
     [OP_STATUS] = {ROLE_READ, serve_status},
-    [OP_CHECKPOINT] = {ROLE_READ, transfer_checkpoint, &ps__v1__checkpoint_request__descriptor},
+    [OP_CHECKPOINT] = {ROLE_READ, serve_checkpoint, &ps__v1__checkpoint_request__descriptor},
     [OP_DROP] = {ROLE_ADMIN, serve_drop, &ps__v1__drop__descriptor},
-    [OP_FETCH] = {ROLE_READ, transfer_fetch, &ps__v1__fetch__descriptor},
-    [OP_LOAD] = {ROLE_TRAIN, transfer_load, &ps__v1__batch__descriptor},
-    [OP_SCAN] = {ROLE_READ, transfer_scan, &ps__v1__scan__descriptor},
-    [OP_REPLACE] = {ROLE_ADMIN, transfer_replace, &ps__v1__replace__descriptor},
+    [OP_FETCH] = {ROLE_READ, serve_fetch, &ps__v1__fetch__descriptor},
+    [OP_LOAD] = {ROLE_TRAIN, serve_load, &ps__v1__batch__descriptor},
+    [OP_SCAN] = {ROLE_READ, serve_scan, &ps__v1__scan__descriptor},
+    [OP_REPLACE] = {ROLE_ADMIN, serve_replace, &ps__v1__replace__descriptor},
     [OP_SHUTDOWN] = {ROLE_ADMIN, serve_shutdown, &ps__v1__shutdown__descriptor},
     [OP_MEMBERS] = {ROLE_READ, serve_members},
     [OP_POST] = {ROLE_TRAIN, serve_post, &ps__v1__parcel__descriptor},

@@ -1,23 +1,7 @@
-/* What each record of a frame asks of the engine, and what it is answered. */
+/* What each kind of record asks of the engine, and what it is answered: the table of handlers. */
 #pragma once
 
-#include "common/wire/frame.h"
-#include "server/frontend/frames/client_table.h"
-
-typedef struct {
-    PsClientTable *clients;
-    PsRemoteClient *peer; /* locked */
-    uint32_t lane;
-    PsRole role;
-    const PsRecord *record;
-    uint8_t *payload;   /* the record's own copy, aligned to 8 */
-    uint8_t *answer;    /* room for FRAME_MAX_PAYLOAD bytes, aligned to 8 */
-    size_t answer_size; /* starts at 0 */
-} PsOperation;
+#include "server/frontend/frames/operation.h"
 
 /* Runs an operation that has a slot, or a ping. After PS_PENDING, run it again later. */
 PsStatus operation_run(PsOperation *operation, PsError *error);
-
-/* Makes a protobuf message the answer. */
-PsStatus operation_answer(PsOperation *operation, const void *message, PsError *error);
-PsStatus operation_answer_packed(PsOperation *operation, GBytes *message, PsError *error);

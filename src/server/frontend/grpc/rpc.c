@@ -15,10 +15,6 @@
  */
 #include "server/frontend/grpc/rpc.h"
 
-#include "server/frontend/grpc/standard.h"
-#include "server/frontend/paddle/request.h"
-#include "server/frontend/unary/unary.h"
-
 #define RUNNING (1u << N_RPC_EVENTS)
 #define SENDS (1u << RPC_SENT | 1u << RPC_FINISHED)
 #define BEARER "bearer "
@@ -226,26 +222,7 @@ static void stop_nothing(PsRpc *rpc)
 {
 }
 
-static const struct {
-    const char *path;
-    const PsRpcKind *kind;
-} kinds[] = {
-    {SERVICE_PATH "Exchange", &rpc_kind_exchange},      {HEALTH_PATH "Check", &rpc_kind_health_check},
-    {HEALTH_PATH "Watch", &rpc_kind_health_watch},      {REFLECTION_PATH("v1"), &rpc_kind_reflection},
-    {REFLECTION_PATH("v1alpha"), &rpc_kind_reflection},
-};
-
-static const PsRpcKind *kind_of(const PsService *service, const char *method)
-{
-    static const PsRpcKind unknown = {refuse_unknown_method, stop_nothing};
-    for (size_t i = 0; i < G_N_ELEMENTS(kinds); i++)
-        if (g_str_equal(method, kinds[i].path))
-            return kinds[i].kind;
-    if (service->paddle && paddle_find_method(method) < N_PADDLE_METHODS)
-        return &rpc_kind_paddle;
-    bool unary = g_str_has_prefix(method, SERVICE_PATH) && unary_find_method(method + strlen(SERVICE_PATH));
-    return unary ? &rpc_kind_unary : &unknown;
-}
+const PsRpcKind rpc_kind_unknown = {.advance = refuse_unknown_method, .stop = stop_nothing};
 
 static char *token_of(const grpc_metadata_array *metadata)
 {
@@ -261,13 +238,15 @@ static char *token_of(const grpc_metadata_array *metadata)
     return g_strdup("");
 }
 
-void rpc_begin(PsService *service, PsSendBudget *send_budget, grpc_call *call, grpc_call_details *details,
-               const grpc_metadata_array *metadata, void (*freed)(void *object), void *object)
+void rpc_begin(PsService *service, PsSendBudget *send_budget, const PsRpcKind *kind, grpc_call *call,
+               grpc_call_details *details, const grpc_metadata_array *metadata, void (*freed)(void *object),
+               void *object)
 {
     PsRpc *rpc = g_new(PsRpc, 1);
     *rpc = (PsRpc){
         .service = service,
         .send_budget = send_budget,
+        .kind = kind,
         .method = grpc_slice_to_c_string(details->method),
         .token = token_of(metadata),
         .began_at = g_get_monotonic_time(),
@@ -278,7 +257,6 @@ void rpc_begin(PsService *service, PsSendBudget *send_budget, grpc_call *call, g
         .freed = freed,
         .object = object,
     };
-    rpc->kind = kind_of(service, rpc->method);
     grpc_call_details_destroy(details);
     for (size_t event = 0; event < N_RPC_EVENTS; event++) {
         PsTag tag = {

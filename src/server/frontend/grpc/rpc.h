@@ -27,7 +27,7 @@ typedef struct {
     void (*stop)(PsRpc *rpc);
 } PsRpcKind;
 
-extern const PsRpcKind rpc_kind_exchange, rpc_kind_paddle, rpc_kind_unary;
+extern const PsRpcKind rpc_kind_exchange, rpc_kind_paddle, rpc_kind_unary, rpc_kind_unknown;
 
 struct PsRpc {
     PsService *service;
@@ -58,8 +58,9 @@ struct PsRpc {
 };
 
 /* For the server. Takes over the call and its details, and calls `freed` when the call has freed itself. */
-void rpc_begin(PsService *service, PsSendBudget *send_budget, grpc_call *call, grpc_call_details *details,
-               const grpc_metadata_array *metadata, void (*freed)(void *object), void *object);
+void rpc_begin(PsService *service, PsSendBudget *send_budget, const PsRpcKind *kind, grpc_call *call,
+               grpc_call_details *details, const grpc_metadata_array *metadata, void (*freed)(void *object),
+               void *object);
 
 /* Drops the message that was received, and asks for the next. */
 void rpc_receive(PsRpc *rpc);

@@ -10,7 +10,7 @@ typedef Grpc__Health__V1__HealthCheckResponse PsHealth;
 
 typedef struct {
     GList node;
-    bool known; /* the service that it asked for */
+    bool known; /* whether psd has the service that the caller asked for */
     PsHealth told;
 } PsWatcher;
 

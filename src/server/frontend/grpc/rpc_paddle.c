@@ -1,53 +1,60 @@
 /* Carries a call of Paddle's trainers. They have no tokens, so none is asked for. */
-#include "server/frontend/grpc/rpc.h"
-#include "server/frontend/meter.h"
+#include "server/frontend/grpc/single_reply.h"
 #include "server/frontend/paddle/call.h"
 
-static PsStatus take_request(PsRpc *rpc, PsPaddleCall *call, PsError *error)
+static void *create(PsRpc *rpc, PsWaiter *waiter)
 {
-    PsReader request;
-    TRY(rpc_read(rpc, &request, error));
-    TRY(paddle_call_read(call, request, error));
-    g_clear_pointer(&rpc->received, grpc_byte_buffer_destroy);
+    PsPaddleCall *call = g_new(PsPaddleCall, 1);
+    *call = (PsPaddleCall){
+        .paddle = rpc->service->paddle, .method = paddle_find_method(rpc->method), .waiter = waiter};
+    return call;
+}
+
+static bool is_write(const void *call)
+{
+    return ((const PsPaddleCall *)call)->method == PADDLE_SEND_VARIABLE;
+}
+
+static PsStatus read_request(void *call, PsReader request, PsError *error)
+{
+    return paddle_call_read(call, request, error);
+}
+
+static PsStatus attempt(void *call, PsError *error)
+{
     return paddle_call_attempt(call, error);
 }
 
-static PsStatus proceed(PsRpc *rpc, unsigned events, PsError *error)
+static PsStatus time_out(void *call, PsError *error)
 {
-    if (events & 1u << RPC_BEGUN) {
-        PsPaddleCall *call = rpc->state = g_new(PsPaddleCall, 1);
-        *call = (PsPaddleCall){
-            rpc->service->paddle, paddle_find_method(rpc->method), {rpc_wake, rpc, .ticks = true}};
-        rpc_bring_deadline_forward(rpc);
-        rpc_receive(rpc);
-        return PS_PENDING;
-    }
-    if (events & 1u << RPC_RECEIVED)
-        return take_request(rpc, rpc->state, error);
-    PsStatus status = paddle_call_attempt(rpc->state, error);
-    return status == PS_PENDING && rpc_is_due(rpc) ? paddle_call_time_out(rpc->state, error) : status;
+    return paddle_call_time_out(call, error);
+}
+
+static GBytes *end(void *object, PsStatus status, PsTime arrived_at)
+{
+    PsPaddleCall *call = object;
+    paddle_call_count(call, status, arrived_at);
+    return g_steal_pointer(&call->reply);
+}
+
+static void free_call(void *call)
+{
+    paddle_call_clear(call);
+    g_free(call);
 }
 
 static void advance(PsRpc *rpc, unsigned events)
 {
-    PsError error;
-    meter_begin();
-    PsStatus status = proceed(rpc, events, &error);
-    if (status != PS_PENDING) {
-        PsPaddleCall *call = rpc->state;
-        paddle_call_count(call, status, rpc->began_at);
-        g_autoptr(GBytes) reply = g_steal_pointer(&call->reply) ?: g_bytes_new(NULL, 0);
-        paddle_call_clear(call); /* before the caller can make its next call */
-        rpc_finish(rpc, status == PS_OK ? NULL : &error, status == PS_OK ? reply : NULL);
-    }
-    meter_end();
+    static const PsSingleReplyOps protocol = {
+        .create = create,
+        .is_write = is_write,
+        .read = read_request,
+        .attempt = attempt,
+        .time_out = time_out,
+        .end = end,
+        .free = free_call,
+    };
+    single_reply_advance(rpc, events, &protocol);
 }
 
-static void stop(PsRpc *rpc)
-{
-    if (rpc->state)
-        paddle_call_clear(rpc->state);
-    g_free(rpc->state);
-}
-
-const PsRpcKind rpc_kind_paddle = {advance, stop};
+const PsRpcKind rpc_kind_paddle = {advance, single_reply_stop};

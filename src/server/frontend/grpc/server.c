@@ -16,6 +16,7 @@
 #include "server/frontend/grpc/server.h"
 
 #include "server/frontend/grpc/listener.h"
+#include "server/frontend/grpc/routes.h"
 #include "server/frontend/grpc/rpc.h"
 
 #define SOLO_STREAK 32 /* so many events in a row from one call mean that it is the only one at work */
@@ -84,8 +85,10 @@ static void on_call(void *object, bool ok)
     PsAcceptor *acceptor = object, accepted = *acceptor;
     if (ok) {
         request_call(acceptor);
-        rpc_begin(accepted.server->service, accepted.server->send_budget, accepted.call, &accepted.details,
-                  &accepted.metadata, drop_reference, accepted.server);
+        PsService *service = accepted.server->service;
+        g_autofree char *path = grpc_slice_to_c_string(accepted.details.method);
+        rpc_begin(service, accepted.server->send_budget, routes_find(service, path), accepted.call,
+                  &accepted.details, &accepted.metadata, drop_reference, accepted.server);
     } else {
         grpc_call_details_destroy(&accepted.details);
         drop_reference(accepted.server);
@@ -243,7 +246,7 @@ const char *server_address(const PsServer *server)
  */
 void server_tick(PsServer *server)
 {
-    size_t held = send_budget_tick(server->send_budget, server->service->engine->now);
+    size_t held = send_budget_tick(server->send_budget, server->service->engine->clock.now);
     server->service->unsent_bytes = held;
     size_t quota_size = server->memory - MIN(held / MIB * MIB, server->memory / 2);
     if (quota_size != server->quota_size)

@@ -2,21 +2,24 @@
 
 #include "common/base/vector.h"
 #include "common/wire/frame.h"
+#include "server/checkpoint/operations.h"
+#include "server/engine/sessions/joining.h"
+#include "server/engine/sessions/variables.h"
 #include "server/frontend/paddle/tensors.h"
 
 static PsStatus open_variable(PsPaddleCall *call, const char *name, PsPart **partp, PsError *error)
 {
-    PsBound bound;
-    PsStatus status = session_open(call->place.observer, 0, name, 0, &bound, error);
+    PsFound found;
+    PsStatus status = session_open(call->place.observer, 0, name, 0, &found, error);
     if (status == PS_OK)
-        *partp = bound.part;
+        *partp = found.part;
     if (status == PS_NOT_FOUND)
         return error_set(error, PS_NOT_FOUND, "no variable '%s' has been declared", name);
     return status;
 }
 
-/* Paddle's trainers do not name it. It is the job's only table, or else the only one whose steps sum.
- * `*partp` stays NULL if there is no such table. */
+/* Paddle's trainers do not name their distributed table. It is the job's only table, or else the only table
+ * that sums its gradients. `*partp` stays NULL if there is no such table. */
 static PsStatus open_distributed_table(PsPaddleCall *call, PsPart **partp, PsError *error)
 {
     g_autoptr(GPtrArray) parts = NULL;
@@ -57,9 +60,10 @@ static PsStatus keep_for_step(PsPaddle *paddle, PsPaddleRequest *request, PsErro
     TRY(status);
     TRY(paddle_check_gradient(request, part, error));
     bool sums = request->distributed || (request->sparse && paddle->era == PADDLE_2018);
-    if (sums && part->definition.reduce == PS_REDUCE_MEAN) /* over a number of ranks that never changes */
+    if (sums &&
+        part->definition.reduce == PS_REDUCE_MEAN) /* the mean is over a number of ranks that never changes */
         vector_scale(request->values, (float)paddle->n_trainers, 1, request->n_values);
-    TRY(paddle_send_gradient(paddle->sessions->pdata[rank], access, part, request, error));
+    TRY(paddle_send_gradient(paddle->sessions->pdata[rank], access, part, request, &(uint32_t){0}, error));
     g_hash_table_add(paddle->sent, g_strdup(request->message->varname));
     return PS_OK;
 }
@@ -85,7 +89,8 @@ static PsStatus serve_send(PsPaddleCall *call, PsError *error)
     TRY(paddle_check_gradient(&call->request, part, error));
     if (part->definition.on_arrival) {
         TRY(await_turn(call, TURN_SEND, error));
-        return paddle_send_gradient(call->place.observer, (PsAccess){0}, part, &call->request, error);
+        return paddle_send_gradient(call->place.observer, (PsAccess){0}, part, &call->request,
+                                    &call->n_blocks_sent, error);
     }
     TRY(check_sender(paddle, &call->request, error));
     LOCK(&paddle->lock);
@@ -135,19 +140,15 @@ static PsStatus serve_checkpoint(PsPaddleCall *call, PsError *error)
 {
     if (!call->file) {
         call->ticket = call->ticket ?: random_identity();
-        PsCheckpointRequest request = {PHASE_ALL, call->ticket, ""};
-        TRY(session_checkpoint(call->place.observer, 0, &request, NULL, error));
+        PsCheckpointRequest request = {.phase = PHASE_ALL, .ticket = call->ticket, .name = ""};
+        TRY(session_checkpoint(call->place.observer, call->paddle->checkpoints, 0, &request, NULL, error));
         PsPart *table = NULL;
         TRY(open_distributed_table(call, &table, error));
         if (!table)
             return PS_OK;
-        call->file = table_file_new(call->paddle->engine, call->place.observer, table->definition.width,
-                                    call->request.path);
+        call->file = table_file_start(call->paddle->checkpoints, table, call->request.path);
     }
-    PsStatus status = table_file_advance(call->file, error);
-    if (status == PS_PENDING)
-        call->waiter.wake(call->waiter.object);
-    return status;
+    return table_file_await(call->file, call->waiter, error);
 }
 
 static const struct {
@@ -196,10 +197,10 @@ static PsStatus attempt(PsPaddleCall *call, PsError *error)
 
 PsStatus paddle_call_attempt(PsPaddleCall *call, PsError *error)
 {
+    session_begin_attempt(call->place.observer, call->waiter, 0);
     PsStatus status = attempt(call, error);
-    session_watch(call->place.observer, &call->waiter);
     if (status == PS_PENDING)
-        status = intake_park(&call->request.intake, call->paddle->engine, error);
+        status = request_body_park(&call->request.body, call->place.observer, error);
     if (status == PS_OK || status == PS_PENDING)
         return status;
     if (call->place.waits)
@@ -221,13 +222,12 @@ PsStatus paddle_call_time_out(PsPaddleCall *call, PsError *error)
 void paddle_call_count(const PsPaddleCall *call, PsStatus status, PsTime arrived_at)
 {
     PsOp op = call->request.sparse ? OP_SEND_ROWS : servers[call->request.asks].op;
-    intake_count(&call->request.intake, call->place.observer ? op : 0, status, arrived_at, call->reply);
+    request_body_count(&call->request.body, call->place.observer ? op : 0, status, arrived_at, call->reply);
 }
 
 void paddle_call_clear(PsPaddleCall *call)
 {
-    if (call->place.observer)
-        session_unwatch(call->place.observer, &call->waiter);
+
     if (call->place.waits)
         give_up(call, "a trainer went away while it waited", &(PsError){0});
     g_clear_pointer(&call->file, table_file_free);

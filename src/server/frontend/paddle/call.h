@@ -9,11 +9,12 @@
 typedef struct {
     PsPaddle *paddle;
     PsPaddleMethod method;
-    PsWaiter waiter;
+    PsWaiter *waiter;
     PsPaddleRequest request;
     PsPaddlePlace place;
 
-    uint64_t ticket; /* of its checkpoint */
+    uint32_t n_blocks_sent; /* of a gradient that had to wait half way */
+    uint64_t ticket;        /* of its checkpoint */
     PsTableFile *file;
     GBytes *reply; /* NULL stands for an empty message */
 } PsPaddleCall;
@@ -26,5 +27,5 @@ PsStatus paddle_call_attempt(PsPaddleCall *call, PsError *error);
 PsStatus paddle_call_time_out(PsPaddleCall *call, PsError *error);
 /* Tells the meter how it ended. */
 void paddle_call_count(const PsPaddleCall *call, PsStatus status, PsTime arrived_at);
-/* The waiter is not woken after this. May be called again. */
+/* Cancel the waiter first. */
 void paddle_call_clear(PsPaddleCall *call);

@@ -1,13 +1,18 @@
 #include "server/frontend/paddle/phases.h"
 
+#include "server/engine/sessions/joining.h"
+#include "server/engine/sessions/steps.h"
+#include "server/engine/sessions/variables.h"
+
 /* All ranks join at once, so this is only how long --exit-when-done waits for a run after one that failed. */
 #define PATIENCE (300 * SECOND)
 
-PsPaddle *paddle_new(PsEngine *engine, PsPaddleEra era, uint32_t n_trainers, size_t max_reply)
+PsPaddle *paddle_new(PsCheckpoints *checkpoints, PsPaddleEra era, uint32_t n_trainers, size_t max_reply)
 {
     PsPaddle *paddle = g_new(PsPaddle, 1);
     *paddle = (PsPaddle){
-        .engine = engine,
+        .engine = checkpoints_engine(checkpoints),
+        .checkpoints = checkpoints,
         .era = era,
         .n_trainers = n_trainers,
         .max_reply = max_reply,
@@ -30,6 +35,7 @@ static void end_run(PsPaddle *paddle, const PsError *ending)
     g_hash_table_remove_all(paddle->sent);
     paddle->ending = *ending;
     paddle->run++;
+    wait_queue_wake(&paddle->turn_waiters);
 }
 
 static void break_off(PsPaddle *paddle, const char *why)
@@ -99,7 +105,7 @@ static PsStatus enter(PsPaddle *paddle, PsPaddlePlace *place, PsError *error)
     }
     if (!paddle->sessions->len)
         TRY(choose_mode(paddle, place->observer, error));
-    if (join(paddle, error) != PS_OK || session_check_welcome(paddle->sessions->pdata[0], error) != PS_OK) {
+    if (join(paddle, error) != PS_OK || session_check_lease(paddle->sessions->pdata[0], error) != PS_OK) {
         end_run(paddle, error);
         return error->status;
     }
@@ -109,11 +115,15 @@ static PsStatus enter(PsPaddle *paddle, PsPaddlePlace *place, PsError *error)
     return PS_OK;
 }
 
-/* A checkpoint may hold the step back, though all have taken it. */
-static PsStatus await_applied(PsSession *session, PsError *error)
+/* All ranks have taken the step, but it may be held back by a checkpoint, or be with the workers. The wait is
+ * rank 0's, on behalf of the call. */
+static PsStatus await_applied(PsSession *session, PsAttempt *attempt, PsError *error)
 {
-    g_autoptr(GBytes) state = NULL;
-    return session_progress(session, session_steps(session), 0, &(int64_t){0}, &state, error);
+    session_begin_attempt(session, attempt->waiter, 0);
+    PsStatus status = session_await_step(session, session_steps(session), error);
+    attempt->awaits_server |= session_attempt(session)->awaits_server;
+    session_begin_attempt(session, NULL, 0);
+    return status;
 }
 
 PsStatus paddle_await_turn(PsPaddle *paddle, PsPaddlePlace *place, PsPaddleTurn turn, PsError *error)
@@ -121,9 +131,11 @@ PsStatus paddle_await_turn(PsPaddle *paddle, PsPaddlePlace *place, PsPaddleTurn 
     TRY(enter(paddle, place, error));
     if (!paddle->sync || turn == TURN_ANY)
         return PS_OK;
-    PsStatus status = paddle->turn == turn ? await_applied(paddle->sessions->pdata[0], error) : PS_PENDING;
+    PsAttempt *attempt = session_attempt(place->observer);
+    PsStatus status = paddle->turn == turn ? await_applied(paddle->sessions->pdata[0], attempt, error)
+                                           : wait_queue_add(&paddle->turn_waiters, attempt->waiter, turn);
     place->waits = status == PS_PENDING;
-    return place->waits ? session_await_change(place->observer) : status;
+    return status;
 }
 
 /* The ranks of those who have completed step too, with no gradients: nobody knows which they are, and Paddle
@@ -135,13 +147,13 @@ static PsStatus end_turn_if_due(PsPaddle *paddle, PsError *error)
     bool steps = paddle->turn == TURN_SEND;
     paddle->turn = steps ? TURN_GET : TURN_SEND;
     paddle->n_barriers = 0;
+    wait_queue_wake_range(&paddle->turn_waiters, paddle->turn, paddle->turn);
     g_hash_table_remove_all(paddle->sent);
     for (guint rank = 0; steps && rank < paddle->sessions->len; rank++) {
         PsSession *session = paddle->sessions->pdata[rank];
         TRY(session_step(session, &(PsStep){session_steps(session), .weight = 1}, error));
     }
-    if (!steps)
-        session_announce_change(paddle->sessions->pdata[0]);
+
     return PS_OK;
 }
 
@@ -179,9 +191,9 @@ PsStatus paddle_open(PsPaddle *paddle, uint32_t rank, const char *name, PsAccess
                             GUINT_TO_POINTER(g_hash_table_size(paddle->numbers) + 1));
     *access =
         (PsAccess){GPOINTER_TO_UINT(g_hash_table_lookup(paddle->numbers, name)) - 1, session_steps(session)};
-    PsBound bound;
-    TRY(session_open(session, access->variable, name, 0, &bound, error));
-    *partp = bound.part;
+    PsFound found;
+    TRY(session_open(session, access->variable, name, 0, &found, error));
+    *partp = found.part;
     return PS_OK;
 }
 

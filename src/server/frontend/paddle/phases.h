@@ -1,12 +1,13 @@
 /* Paddle's trainers as one run of the default job. Their barriers do not say who sent them, so this counts
  * them, and moves a session for each rank through the engine's step once all have come. The engine holds the
- * gradients, applies them and keeps the calls that wait.
+ * gradients and applies them.
  *
  * A run begins with the first call that takes part in it. The service owns the object, and any thread may
  * call it. */
 #pragma once
 
-#include "server/engine/sessions/session.h"
+#include "server/checkpoint/checkpoints.h"
+#include "server/engine/sessions/access.h"
 
 typedef enum {
     PADDLE_OFF,
@@ -22,6 +23,7 @@ typedef enum {
 
 typedef struct {
     PsEngine *engine;
+    PsCheckpoints *checkpoints;
     PsPaddleEra era;
     uint32_t n_trainers;
     size_t max_reply;
@@ -29,31 +31,32 @@ typedef struct {
     pthread_mutex_t lock; /* guards the rest */
     GPtrArray *sessions;  /* by rank; empty between runs */
     uint64_t run;         /* counts from 1 */
-    PsError ending;       /* of the run before */
+    PsError ending;       /* why the previous run ended */
     bool sync;
     PsPaddleTurn turn;
-    uint32_t n_active;   /* trainers that have not completed */
-    uint32_t n_barriers; /* of this turn */
-    GHashTable *numbers; /* by which the sessions know the variables: by name, plus 1 */
-    GHashTable *sent;    /* the names of this step's gradients */
+    PsWaitQueue turn_waiters; /* by the turn that they wait for */
+    uint32_t n_active;        /* trainers that have not completed */
+    uint32_t n_barriers;      /* of this turn */
+    GHashTable *numbers;      /* by which the sessions know the variables: by name, plus 1 */
+    GHashTable *sent;         /* the names of this step's gradients */
 } PsPaddle;
 
 /* One call's place in the run. */
 typedef struct {
-    PsSession *observer; /* attached; it is this session that a waiter watches */
-    uint64_t run;        /* 0 until it has found one */
+    PsSession *observer; /* attached; the call makes its attempts in this session */
+    uint64_t run;        /* 0 until the call has found its run */
     bool waits;
 } PsPaddlePlace;
 
-PsPaddle *paddle_new(PsEngine *engine, PsPaddleEra era, uint32_t n_trainers, size_t max_reply);
+PsPaddle *paddle_new(PsCheckpoints *checkpoints, PsPaddleEra era, uint32_t n_trainers, size_t max_reply);
 /* After all calls, and before the engine. */
 void paddle_free(PsPaddle *paddle);
 
 /* ---- These expect the lock to be held ---- */
 
-/* PS_PENDING until it is that turn, which it always is in an async run. */
+/* PS_PENDING until `turn` has come. An async run has no turns, and never waits. */
 PsStatus paddle_await_turn(PsPaddle *paddle, PsPaddlePlace *place, PsPaddleTurn turn, PsError *error);
-/* Counts a barrier that ends the turn, once it is that turn. */
+/* Waits for `turn`, and counts one of the barriers that end it. */
 PsStatus paddle_barrier(PsPaddle *paddle, PsPaddlePlace *place, PsPaddleTurn turn, PsError *error);
 PsStatus paddle_complete(PsPaddle *paddle, PsPaddlePlace *place, PsError *error);
 

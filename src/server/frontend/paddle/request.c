@@ -162,7 +162,7 @@ PsStatus paddle_request_parse(PsPaddleRequest *request, PsPaddleMethod method, P
 {
     *request = (PsPaddleRequest){.trainer = -1};
     const Sendrecv__VariableMessage *message = request->message =
-        intake_read(&request->intake, &sendrecv__variable_message__descriptor, bytes, error);
+        request_body_read(&request->body, &sendrecv__variable_message__descriptor, bytes, error);
     if (!message)
         return error->status;
     TRY(text_check_name("variable", message->varname, error));
@@ -173,6 +173,6 @@ PsStatus paddle_request_parse(PsPaddleRequest *request, PsPaddleMethod method, P
 
 void paddle_request_clear(PsPaddleRequest *request)
 {
-    intake_clear(&request->intake);
+    request_body_clear(&request->body);
     g_clear_pointer(&request->message, message_free);
 }

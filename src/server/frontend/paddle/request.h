@@ -3,7 +3,7 @@
 #pragma once
 
 #include "sendrecv.pb-c.h"
-#include "server/frontend/unary/request_body.h"
+#include "server/frontend/request_body.h"
 
 typedef enum {
     PADDLE_SEND_VARIABLE,
@@ -27,7 +27,7 @@ typedef enum {
 } PsPaddleAsk;
 
 typedef struct {
-    PsIntake intake;
+    PsRequestBody body;
     PsPaddleAsk asks;
     Sendrecv__VariableMessage *message; /* all pointers below lead into it */
     char variable[MAX_NAME + 1];        /* "" for none, and for the distributed table of a prefetch */

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include "server/base/background.h"
 #include "server/checkpoint/format/files.h"
 #include "server/frontend/paddle/tensors.h"
 
@@ -13,7 +14,9 @@
 
 /* First the ids go out, as the table is scanned. Their number then says where the rows belong. */
 struct PsTableFile {
-    PsSession *observer;
+    PsBackground *background; /* the background work that writes this file */
+    atomic_bool is_abandoned;
+    PsPart *table;
     size_t width;
     char *path;
     PsFile partial;
@@ -33,25 +36,6 @@ typedef struct __attribute__((packed)) {
     uint32_t version;
     uint32_t description_size;
 } PsTensorHead;
-
-PsTableFile *table_file_new(const PsEngine *engine, PsSession *observer, size_t width, const char *path)
-{
-    g_autofree char *job = checkpoint_dir_job_name(DEFAULT_JOB);
-    PsTableFile *file = g_new(PsTableFile, 1);
-    *file =
-        (PsTableFile){observer, width, g_build_filename(engine->storage.directory, job, "paddle", path, NULL),
-                      FILE_CLOSED, sizeof(PsIdsHead)};
-    return file;
-}
-
-void table_file_free(PsTableFile *file)
-{
-    if (file->partial.fd >= 0)
-        unlink(file->partial.path);
-    file_close(&file->partial);
-    g_free(file->path);
-    g_free(file);
-}
 
 static PsStatus create(PsTableFile *file, PsError *error)
 {
@@ -79,10 +63,24 @@ static PsStatus write_heads(PsTableFile *file, PsError *error)
     return append(file, description->data, description->len, error);
 }
 
+/* The table is left again before the disk is waited for, so that it can be dropped meanwhile. */
+static PsStatus enter(PsTableFile *file, PsEntered **tablep, PsError *error)
+{
+    if (file->is_abandoned)
+        return error_set(error, PS_CANCELLED, "its call has ended");
+    *tablep = part_enter(file->table);
+    return *tablep ? PS_OK
+                   : error_set(error, PS_NOT_FOUND, "the table has been dropped or restored meanwhile");
+}
+
 static PsStatus write_ids(PsTableFile *file, PsError *error)
 {
-    g_autofree PsBatch *batch = NULL;
-    TRY(session_scan(file->observer, 0, &file->position, SIZE_MAX, &batch, error));
+    g_autofree PsBatch *batch = batch_new(&file->table->definition, NULL);
+    PsEntered *table = NULL;
+    TRY(enter(file, &table, error));
+    PsStatus status = part_scan(table, &file->position, batch, error);
+    part_leave(table);
+    TRY(status);
     TRY(append(file, batch->keys, batch->n_keys * sizeof(int64_t), error));
     file->n_ids += batch->n_keys;
     file->scanned = file->position == 0;
@@ -98,23 +96,68 @@ static PsStatus write_rows(PsTableFile *file, PsError *error)
     g_autofree float *rows = g_malloc(size);
     TRY(file_read(&file->partial, sizeof(PsIdsHead) + file->n_rows * sizeof *ids, ids, n_rows * sizeof *ids,
                   error));
-    TRY(session_read(file->observer, &(PsAccess){.rows = true, .ids = ids, .n_ids = n_rows}, rows, &size,
-                     error));
+    PsEntered *table = NULL;
+    TRY(enter(file, &table, error));
+    part_read(table, &(PsSelection){.rows = true, .ids = ids, .n_ids = n_rows},
+              (PsReadTarget){.values = rows});
+    part_leave(table);
     file->n_rows += n_rows;
     return append(file, rows, size, error);
 }
 
-PsStatus table_file_advance(PsTableFile *file, PsError *error)
+static PsStatus write_all(PsTableFile *file, PsError *error)
 {
-    if (file->partial.fd < 0)
-        TRY(create(file, error));
-    if (!file->scanned)
-        return write_ids(file, error) ?: PS_PENDING;
-    if (file->n_rows < file->n_ids)
-        return write_rows(file, error) ?: PS_PENDING;
+    TRY(create(file, error));
+    while (!file->scanned)
+        TRY(write_ids(file, error));
+    while (file->n_rows < file->n_ids)
+        TRY(write_rows(file, error));
     TRY(file_sync(&file->partial, error));
     TRY(files_rename(file->partial.path, file->path, error));
-    file_close(&file->partial);
     g_info("wrote %" PRIu64 " rows for Paddle to %s", file->n_rows, file->path);
     return PS_OK;
+}
+
+static PsStatus run(void *object, PsError *error)
+{
+    PsTableFile *file = object;
+    PsStatus status = write_all(file, error);
+    if (status != PS_OK && file->partial.fd >= 0)
+        unlink(file->partial.path);
+    file_close(&file->partial);
+    return status;
+}
+
+static void free_state(void *object)
+{
+    g_autofree PsTableFile *file = object;
+    part_unref(file->table);
+    g_free(file->path);
+}
+
+PsTableFile *table_file_start(PsCheckpoints *checkpoints, PsPart *table, const char *path)
+{
+    g_autofree char *job = checkpoint_dir_job_name(DEFAULT_JOB);
+    PsTableFile *file = g_new(PsTableFile, 1);
+    *file = (PsTableFile){
+        .table = part_ref(table),
+        .width = table->definition.width,
+        .path = g_build_filename(checkpoints_settings(checkpoints)->directory, job, "paddle", path, NULL),
+        .partial = FILE_CLOSED,
+        .end = sizeof(PsIdsHead),
+    };
+    file->background =
+        background_start(checkpoints_engine(checkpoints)->pools.background, (PsWork){run, file, free_state});
+    return file;
+}
+
+void table_file_free(PsTableFile *file)
+{
+    file->is_abandoned = true;
+    background_release(file->background);
+}
+
+PsStatus table_file_await(PsTableFile *file, PsWaiter *waiter, PsError *error)
+{
+    return background_poll(file->background, waiter, error);
 }

@@ -53,7 +53,7 @@ PsStatus paddle_check_gradient(const PsPaddleRequest *request, const PsPart *par
     if (request->sparse)
         TRY(check_rows(definition, request, &width, error));
     if (request->sparse ? request->n_values == request->n_ids * width
-                        : part->dense && request->n_values == definition->n_elements)
+                        : !part_is_table(part) && request->n_values == definition->n_elements)
         return PS_OK;
     g_autofree char *what =
         request->sparse
@@ -63,12 +63,12 @@ PsStatus paddle_check_gradient(const PsPaddleRequest *request, const PsPart *par
 }
 
 static PsStatus send_blocks(PsSession *session, PsAccess access, const PsDefinition *definition,
-                            float *values, PsError *error)
+                            float *values, uint32_t *n_sentp, PsError *error)
 {
-    /* It begins with a block that will be refused, if there is one, so that nothing is applied. */
-    size_t fault = vector_find_fault(values, definition->n_elements);
-    for (access.block = fault < definition->n_elements ? (uint32_t)(fault / BLOCK_ELEMENTS) : 0;
-         access.block < definition_n_blocks(definition); access.block++)
+    /* If a block will be refused for a NaN, that block goes first, so that nothing is applied. */
+    size_t fault = *n_sentp ? SIZE_MAX : vector_find_fault(values, definition->n_elements);
+    for (access.block = fault < definition->n_elements ? (uint32_t)(fault / BLOCK_ELEMENTS) : *n_sentp;
+         access.block < definition_n_blocks(definition); *n_sentp = ++access.block)
         TRY(session_send(session, &access, values + access.block * BLOCK_ELEMENTS,
                          definition_block_size(definition, access.block), error));
     return PS_OK;
@@ -76,7 +76,7 @@ static PsStatus send_blocks(PsSession *session, PsAccess access, const PsDefinit
 
 /* The rows that were not selected have a gradient of zero, so momentum moves them as it does in Paddle. */
 static PsStatus send_scattered(PsSession *session, PsAccess access, const PsDefinition *definition,
-                               const PsPaddleRequest *request, PsError *error)
+                               const PsPaddleRequest *request, uint32_t *n_sentp, PsError *error)
 {
     size_t width = definition->n_elements / (size_t)definition->shape[0];
     g_autofree float *values = g_try_new0(float, definition->n_elements);
@@ -84,7 +84,7 @@ static PsStatus send_scattered(PsSession *session, PsAccess access, const PsDefi
         return error_no_memory(error, definition->n_elements * sizeof(float));
     for (size_t i = 0; i < request->n_ids; i++)
         vector_add(values + (size_t)request->ids[i] * width, request->values + i * width, 1, width);
-    return send_blocks(session, access, definition, values, error);
+    return send_blocks(session, access, definition, values, n_sentp, error);
 }
 
 static PsStatus send_rows(PsSession *session, PsAccess access, size_t width, const PsPaddleRequest *request,
@@ -104,12 +104,12 @@ static PsStatus send_rows(PsSession *session, PsAccess access, size_t width, con
 }
 
 PsStatus paddle_send_gradient(PsSession *session, PsAccess access, const PsPart *part,
-                              const PsPaddleRequest *request, PsError *error)
+                              const PsPaddleRequest *request, uint32_t *n_sentp, PsError *error)
 {
-    if (part->table)
+    if (part_is_table(part))
         return send_rows(session, access, part->definition.width, request, error);
-    return request->sparse ? send_scattered(session, access, &part->definition, request, error)
-                           : send_blocks(session, access, &part->definition, request->values, error);
+    return request->sparse ? send_scattered(session, access, &part->definition, request, n_sentp, error)
+                           : send_blocks(session, access, &part->definition, request->values, n_sentp, error);
 }
 
 void paddle_append_field(GByteArray *bytes, uint8_t tag, uint64_t number)
@@ -186,7 +186,7 @@ PsStatus paddle_read_whole(PsSession *observer, PsPart *part, const PsPaddleRequ
                            size_t max_reply, GBytes **replyp, PsError *error)
 {
     const PsDefinition *definition = &part->definition;
-    if (part->table)
+    if (part_is_table(part))
         return read_table(observer, part, request, max_reply, replyp, error);
     size_t known = 0;
     while (known < G_N_ELEMENTS(paddle_dtypes) && paddle_dtypes[known].ours != definition->dtype)
@@ -197,7 +197,8 @@ PsStatus paddle_read_whole(PsSession *observer, PsPart *part, const PsPaddleRequ
     Sendrecv__VariableMessage message = SENDRECV__VARIABLE_MESSAGE__INIT;
     message.varname = (char *)request->reply_name;
     message.data_type = paddle_dtypes[known].theirs;
-    message.dims = definition->n_dims ? (int64_t *)definition->shape : &(int64_t){1}; /* it has no scalars */
+    message.dims =
+        definition->n_dims ? (int64_t *)definition->shape : &(int64_t){1}; /* Paddle has no scalars */
     message.n_dims = MAX(definition->n_dims, 1);
     size_t element_size = dtypes[definition->dtype].size;
     uint8_t *room = NULL;
@@ -242,7 +243,7 @@ PsStatus paddle_read_rows(PsSession *observer, const PsPart *part, const PsPaddl
     message.n_lod = request->message->n_lod;
     uint8_t *room = NULL;
     TRY(begin_reply(&message, size, max_reply, replyp, &room, error));
-    if (part->dense)
+    if (!part_is_table(part))
         return gather_rows(observer, &part->definition, request, width, (float *)room, error);
     PsAccess access = {.rows = true, .ids = request->ids, .n_ids = request->n_ids};
     return session_read(observer, &access, room, &size, error);

@@ -2,14 +2,15 @@
  * in which `access` names the part. */
 #pragma once
 
-#include "server/engine/sessions/session.h"
+#include "server/engine/sessions/access.h"
 #include "server/frontend/paddle/request.h"
 
 /* Fails unless the request's gradient fits the variable. */
 PsStatus paddle_check_gradient(const PsPaddleRequest *request, const PsPart *part, PsError *error);
-/* Of a gradient that has been checked. It spoils the request's values. */
+/* Sends a gradient that has been checked, and spoils the request's values. */
+/* `*n_sentp` is 0 at first, and is kept while this is pending. */
 PsStatus paddle_send_gradient(PsSession *session, PsAccess access, const PsPart *part,
-                              const PsPaddleRequest *request, PsError *error);
+                              const PsPaddleRequest *request, uint32_t *n_sentp, PsError *error);
 
 /* These read through an observer that knows the part as number 0, into a packed VariableMessage. */
 PsStatus paddle_read_whole(PsSession *observer, PsPart *part, const PsPaddleRequest *request,

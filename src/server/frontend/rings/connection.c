@@ -89,7 +89,7 @@ PsStatus connection_advance(PsRingConnection *connection, PsError *error)
     }
     if (exchange_has_work(connection->exchange))
         TRY(answer(connection, error));
-    else if (!connection->frame.iov_base)
+    else if (!connection->frame.iov_base || !exchange_wants_frame(connection->exchange))
         return PS_PENDING;
     if (connection->frame.iov_base && exchange_wants_frame(connection->exchange)) {
         ring_consume(&connection->ring);
@@ -102,6 +102,7 @@ bool connection_is_ready(const PsRingConnection *connection)
 {
     if (!connection->exchange)
         return false;
-    return exchange_has_work(connection->exchange) ? ring_has_room(&connection->ring)
-                                                   : ring_has_frame(&connection->ring);
+    if (exchange_has_work(connection->exchange))
+        return ring_has_room(&connection->ring);
+    return exchange_wants_frame(connection->exchange) && ring_has_frame(&connection->ring);
 }

@@ -125,7 +125,7 @@ void ring_server_adopt(void *object, PsRing *ring)
                        .budget = server->budget,
                        .wake = wake_client,
                        .object = client},
-        .secret_due = ring->header ? NEVER : server->clients->engine->now + SECRET_TIMEOUT,
+        .secret_due = ring->header ? NEVER : server->clients->engine->clock.now + SECRET_TIMEOUT,
     };
     *ring = RING_ON(-1);
     g_hash_table_insert(server->by_number, &client->number, client);
@@ -276,7 +276,7 @@ static void *run_thread(void *object)
 
 void ring_server_tick(PsRingServer *server)
 {
-    PsTime now = server->clients->engine->now;
+    PsTime now = server->clients->engine->clock.now;
     if (now - server->rested_at < RING_REST)
         return;
     server->rested_at = now;

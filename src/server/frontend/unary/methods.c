@@ -1,27 +1,27 @@
 #include "server/frontend/unary/methods.h"
 
 #include "common/wire/row_plan.h"
-#include "server/frontend/frames/transfer.h"
+#include "server/engine/sessions/access.h"
+#include "server/engine/sessions/steps.h"
+#include "server/engine/sessions/variables.h"
+#include "server/frontend/checkpoint_request.h"
 #include "server/frontend/report.h"
 
 #define MAX_REPLY (64 * MIB)
 
 static GArray *blocks_of(const PsPart *part, const uint32_t *named, size_t n_named)
 {
-    GArray *blocks = g_array_new(false, false, sizeof(uint32_t));
-    if (n_named)
-        g_array_append_vals(blocks, named, (guint)n_named);
-    for (uint32_t place = 0; !n_named && part->dense && place < part->dense->n_blocks; place++)
-        g_array_append_val(blocks, part->dense->blocks[place].number);
-    return blocks;
+    if (!n_named)
+        return part_list_blocks(part);
+    return g_array_append_vals(g_array_new(false, false, sizeof(uint32_t)), named, (guint)n_named);
 }
 
 static PsStatus size_of_blocks(const PsPart *part, const GArray *blocks, size_t *sizep, PsError *error)
 {
     TRY(definition_check_kind(&part->definition, false, error));
     *sizep = 0;
-    for (uint32_t i = 0, place = 0; i < blocks->len; i++) {
-        TRY(dense_find(part->dense, g_array_index(blocks, uint32_t, i), &place, error));
+    for (uint32_t i = 0; i < blocks->len; i++) {
+        TRY(part_locate(part, &(PsSelection){.block = g_array_index(blocks, uint32_t, i)}, error));
         *sizep += definition_block_size(&part->definition, g_array_index(blocks, uint32_t, i));
     }
     return PS_OK;
@@ -42,24 +42,24 @@ static PsStatus check_rows(const PsPart *part, const int64_t *ids, size_t n_ids,
 static PsStatus open_variable(PsUnary *unary, const char *name, PsAccess *access, PsPart **partp,
                               PsError *error)
 {
-    *access = (PsAccess){.step = session_steps(unary->seat->session)};
-    return seat_open(unary->seat, name, &access->variable, partp, error);
+    *access = (PsAccess){.step = session_steps(unary->client->session)};
+    return unary_client_open(unary->client, name, &access->variable, partp, error);
 }
 
 static PsStatus serve_declare(PsUnary *unary, PsError *error)
 {
     PsDefinition definition;
     TRY(message_to_definition(((Ps__V1__DeclareRequest *)unary->request)->definition, &definition, error));
-    PsBound bound;
-    PsStatus status = session_declare(unary->seat->session, 0, &definition, false, 0, &bound, error);
+    PsFound found;
+    PsStatus status = session_declare(unary->client->session, 0, &definition, false, 0, &found, error);
     if (status != PS_OK)
         return status == PS_PENDING ? status : error_prefix(error, "variable '%s'", definition.name);
 
     PsVariableReport report;
-    g_autoptr(GArray) blocks = blocks_of(bound.part, NULL, 0);
+    g_autoptr(GArray) blocks = blocks_of(found.part, NULL, 0);
     Ps__V1__DeclareReply reply = PS__V1__DECLARE_REPLY__INIT;
-    reply.variable = report_variable(&report, bound.part);
-    reply.created = bound.created;
+    reply.variable = report_variable(&report, found.part);
+    reply.created = found.created;
     reply.blocks = (uint32_t *)blocks->data;
     reply.n_blocks = blocks->len;
     unary->reply = message_pack(&reply);
@@ -70,8 +70,8 @@ static PsStatus write_values(PsUnary *unary, const PsAccess *access, void *value
                              PsError *error)
 {
     if (((Ps__V1__SendRequest *)unary->request)->assign)
-        return session_assign(unary->seat->session, access, values, size, error);
-    return session_send(unary->seat->session, access, values, size, error);
+        return session_assign(unary->client->session, access, values, size, error);
+    return session_send(unary->client->session, access, values, size, error);
 }
 
 /* `*checkedp` says that the request made sense, so that any refusal is the engine's. */
@@ -127,7 +127,7 @@ static PsStatus remove_rows(PsUnary *unary, PsAccess access, const PsPart *part,
     access.rows = access.removes = true;
     access.ids = request->ids;
     access.n_ids = request->n_ids;
-    return session_assign(unary->seat->session, &access, NULL, request->values.len, error);
+    return session_assign(unary->client->session, &access, NULL, request->values.len, error);
 }
 
 static PsStatus serve_send(PsUnary *unary, PsError *error)
@@ -139,12 +139,12 @@ static PsStatus serve_send(PsUnary *unary, PsError *error)
     PsStatus status = open_variable(unary, request->name, &access, &part, error);
     if (request->remove)
         return status ?: remove_rows(unary, access, part, error);
-    if (status == PS_OK && (request->n_ids || (part->table && !request->values.len)))
+    if (status == PS_OK && (request->n_ids || (part_is_table(part) && !request->values.len)))
         status = write_rows(unary, access, part, &checked, error);
     else if (status == PS_OK)
         status = write_blocks(unary, access, part, &checked, error);
     if (status != PS_OK && status != PS_PENDING && !checked && !request->assign)
-        session_refuse(unary->seat->session, &access);
+        session_refuse(unary->client->session, &access);
     return status;
 }
 
@@ -173,7 +173,7 @@ static PsStatus serve_get(PsUnary *unary, PsError *error)
     for (size_t i = 0, offset = 0, size = 0; i < blocks->len; i++, offset += size) {
         access.block = g_array_index(blocks, uint32_t, i);
         size = total - offset;
-        TRY(session_read(unary->seat->session, &access, values + offset, &size, error));
+        TRY(session_read(unary->client->session, &access, values + offset, &size, error));
     }
     unary->reply = message_pack(&reply);
     return PS_OK;
@@ -196,7 +196,7 @@ static PsStatus serve_prefetch(PsUnary *unary, PsError *error)
     TRY(make_room(&reply.found, request->n_ids, error));
     g_autofree uint8_t *found = reply.found.data;
     access.found = found;
-    TRY(session_read(unary->seat->session, &access, values, &reply.values.len, error));
+    TRY(session_read(unary->client->session, &access, values, &reply.values.len, error));
     unary->reply = message_pack(&reply);
     return PS_OK;
 }
@@ -204,7 +204,7 @@ static PsStatus serve_prefetch(PsUnary *unary, PsError *error)
 static PsStatus serve_barrier(PsUnary *unary, PsError *error)
 {
     const Ps__V1__BarrierRequest *request = unary->request;
-    PsSession *session = unary->seat->session;
+    PsSession *session = unary->client->session;
     if (request->kind == PS__V1__BARRIER_REQUEST__KIND__KIND_PLAIN) {
         unary->progress = unary->progress ?: (size_t)session_barriers(session) + 1;
         return session_barrier(session, (int64_t)unary->progress, error);
@@ -216,7 +216,7 @@ static PsStatus serve_barrier(PsUnary *unary, PsError *error)
     }
     if (request->kind != PS__V1__BARRIER_REQUEST__KIND__KIND_COMPLETE)
         return error_set(error, PS_INVALID, "unknown kind of barrier %d", (int)request->kind);
-    unary->vacate = true;
+    unary->forgets_client = true;
     return session_complete(session, error);
 }
 
@@ -224,8 +224,8 @@ static PsStatus serve_checkpoint(PsUnary *unary, PsError *error)
 {
     Ps__V1__CheckpointRequest *request = unary->request;
     request->ticket = request->ticket ?: random_identity();
-    return transfer_serve_checkpoint(unary->seats->engine, unary->seat->session, unary->role, 0, request,
-                                     &unary->reply, error);
+    return checkpoint_request_serve(unary->clients->checkpoints, unary->client->session, unary->role, 0,
+                                    request, &unary->reply, error);
 }
 
 static PsStatus serve_status(PsUnary *unary, PsError *error)

@@ -1,3 +1,6 @@
+#include "server/frontend/unary/unary.h"
+
+#include "server/engine/sessions/pulse.h"
 #include "server/frontend/unary/methods.h"
 
 const PsUnaryMethod *unary_find_method(const char *name)
@@ -19,20 +22,20 @@ static void *field_of(const ProtobufCMessage *request, const char *name)
 PsStatus unary_admit(PsUnary *unary, const char *token, PsError *error)
 {
     TRY(client_table_admit(unary->clients, token, &unary->role, error));
-    if (unary->seat && unary->seat->is_trainer)
+    if (unary->client && unary->client->is_trainer)
         TRY(role_check(unary->role, ROLE_TRAIN, "trainer", error));
     return role_check(unary->role, unary->method->role, unary->method->name, error);
 }
 
 PsStatus unary_read_request(PsUnary *unary, PsReader bytes, PsError *error)
 {
-    unary->request = intake_read(&unary->intake, unary->method->request, bytes, error);
+    unary->request = request_body_read(&unary->body, unary->method->request, bytes, error);
     if (!unary->request)
         return error->status;
     if (field_of(unary->request, "trainer"))
         TRY(role_check(unary->role, ROLE_TRAIN, "trainer", error));
-    return seats_take(unary->seats, field_of(unary->request, "job"), field_of(unary->request, "trainer"),
-                      &unary->seat, error);
+    return unary_clients_take(unary->unary_clients, field_of(unary->request, "job"),
+                              field_of(unary->request, "trainer"), &unary->client, error);
 }
 
 static PsStatus name_variable(const PsUnary *unary, PsError *error)
@@ -43,59 +46,95 @@ static PsStatus name_variable(const PsUnary *unary, PsError *error)
                : error->status;
 }
 
-static PsStatus attempt(void *object, PsError *error)
+/* The client is locked. A trainer cannot ping while it waits, so its next attempt has to come within its
+ * lease. */
+static PsStatus park(PsUnary *unary, PsError *error)
+{
+    PsSession *session = unary->client->session;
+    clock_await(&session_engine(session)->clock, session_lease(session)->duration / 4, unary->waiter);
+    return request_body_park(&unary->body, session, error);
+}
+
+static PsStatus run(PsUnary *unary, PsError *error)
+{
+    TRY(stop_check_running(&unary->clients->engine->stop, error));
+    if (!unary->method->unattached)
+        TRY(unary_client_attach(unary->client, unary->method->creates_job, error));
+    return unary->method->run(unary, error);
+}
+
+static PsStatus conclude(PsUnary *unary, PsStatus status, PsError *error)
+{
+    if (status == PS_PENDING)
+        status = park(unary, error);
+    unary->forgets_client |= status_is_fatal(status); /* the trainer has been told, and may join again */
+    return status == PS_OK || status == PS_PENDING ? status : name_variable(unary, error);
+}
+
+static PsStatus attempt(void *object, PsMilestone *answerablep, PsError *error)
 {
     PsUnary *unary = object;
-    PsSeat *seat = unary->seat;
-    LOCK(&seat->lock);
-    TRY(stop_check_running(&unary->seats->engine->stop, error));
-    PsStatus status =
-        unary->method->unattached ? PS_OK : seat_attach(seat, unary->method->creates_job, error);
-    if (status == PS_OK)
-        status = unary->method->run(unary, error);
-    session_watch(seat->session, &unary->waiter);
-    if (status == PS_PENDING)
-        status = intake_park(&unary->intake, unary->seats->engine, error);
-    unary->vacate |= status_is_fatal(status); /* the trainer has been told, and may join again */
-    return status == PS_OK || status == PS_PENDING ? status : name_variable(unary, error);
+    PsSession *session = unary->client->session;
+    LOCK(&unary->client->lock);
+    session_begin_attempt(session, unary->waiter, (uintptr_t)unary);
+    TRY(conclude(unary, run(unary, error), error));
+    *answerablep = session_attempt(session)->answerable;
+    return PS_OK;
+}
+
+static PsStatus await_answerable(PsUnary *unary, PsError *error)
+{
+    PsSession *session = unary->client->session;
+    LOCK(&unary->client->lock);
+    session_renew(session);
+    session_begin_attempt(session, unary->waiter, (uintptr_t)unary);
+    return conclude(unary, session_await_answerable(session, unary->answerable, error), error);
+}
+
+static PsStatus attempt_once(PsUnary *unary, PsError *error)
+{
+    const char *id = field_of(unary->request, "request_id"), *job = field_of(unary->request, "job");
+    if (!id || !*id)
+        return attempt(unary, &unary->answerable, error);
+    TRY(text_check_name("request id", id, error));
+    /* Trainers run the same code, so they are likely to count their requests alike. */
+    int rank = unary->client->is_trainer ? (int)unary->client->rank : -1;
+    g_autofree char *key =
+        g_strdup_printf("%s %d %s\n%s", unary->method->name, rank, job_or_default(job), id);
+    return request_ids_run_once(unary->request_ids, key, unary->unary_clients->engine->clock.now, attempt,
+                                unary, &unary->answerable, error);
 }
 
 PsStatus unary_attempt(PsUnary *unary, PsError *error)
 {
-    const char *id = field_of(unary->request, "request_id"), *job = field_of(unary->request, "job");
-    if (!id || !*id)
-        return attempt(unary, error);
-    TRY(text_check_name("request id", id, error));
-    /* Trainers run the same code, so they are likely to count their requests alike. */
-    int rank = unary->seat->is_trainer ? (int)unary->seat->rank : -1;
-    g_autofree char *key =
-        g_strdup_printf("%s %d %s\n%s", unary->method->name, rank, job_or_default(job), id);
-    return outcomes_once(unary->outcomes, key, unary->seats->engine->now, attempt, unary, error);
+    if (!milestone_is_set(unary->answerable))
+        TRY(attempt_once(unary, error));
+    return milestone_is_set(unary->answerable) ? await_answerable(unary, error) : PS_OK;
 }
 
 PsStatus unary_time_out(PsUnary *unary, PsError *error)
 {
-    LOCK(&unary->seat->lock);
-    g_autofree char *waiting = session_describe_wait(unary->seat->session);
+    LOCK(&unary->client->lock);
+    g_autofree char *waiting = session_describe_wait(unary->client->session);
     error_format(error, PS_TIMEOUT, "timed out%s%s", *waiting ? " " : "", waiting);
     return name_variable(unary, error);
 }
 
 void unary_count(const PsUnary *unary, PsStatus status, PsTime arrived_at)
 {
-    intake_count(&unary->intake, unary->method->op, status, arrived_at, unary->reply);
+    request_body_count(&unary->body, unary->method->op, status, arrived_at, unary->reply);
 }
 
 void unary_clear(PsUnary *unary)
 {
-    intake_clear(&unary->intake);
-    PsSeat *seat = g_steal_pointer(&unary->seat);
-    if (seat) {
-        pthread_mutex_lock(&seat->lock);
-        session_unwatch(seat->session, &unary->waiter);
-        bool vacate = unary->vacate || !seat->attached;
-        pthread_mutex_unlock(&seat->lock);
-        seats_give(unary->seats, seat, vacate);
+    request_body_clear(&unary->body);
+    PsUnaryClient *client = g_steal_pointer(&unary->client);
+    if (client) {
+        pthread_mutex_lock(&client->lock);
+
+        bool forget = unary->forgets_client || !client->attached;
+        pthread_mutex_unlock(&client->lock);
+        unary_clients_give(unary->unary_clients, client, forget);
     }
     g_clear_pointer(&unary->request, message_free);
     g_clear_pointer(&unary->reply, g_bytes_unref);

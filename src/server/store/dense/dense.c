@@ -99,6 +99,20 @@ static PsUnit unit_of(PsDense *dense, uint32_t place)
                     dense_block_elements(dense, place)};
 }
 
+static bool would_copy(PsDense *dense, uint32_t place)
+{
+    const PsTracker *tracker = dense->tracker;
+    if (G_LIKELY(!tracker->epoch) || place < tracker->taken)
+        return false;
+    LOCK(&dense->blocks[place].lock);
+    return tracker_wants(tracker, dense->blocks[place].epoch);
+}
+
+PsStatus dense_await_write(PsDense *dense, uint32_t place, PsWaiter *waiter)
+{
+    return tracker_await_write(dense->tracker, would_copy(dense, place), waiter);
+}
+
 /* Before a write, with the block locked. */
 static void stamp(PsDense *dense, uint32_t place)
 {
@@ -114,7 +128,6 @@ static void stamp(PsDense *dense, uint32_t place)
 void dense_write(PsDense *dense, uint32_t place, const PsBatch *batch)
 {
     PsBlock *block = &dense->blocks[place];
-    journal_throttle(dense->tracker->store);
     LOCK(&block->lock);
     stamp(dense, place);
     for (size_t i = 0; i < dense->n_planes; i++)
@@ -128,7 +141,6 @@ void dense_write(PsDense *dense, uint32_t place, const PsBatch *batch)
 void dense_update(PsDense *dense, uint32_t place, const float *gradient, PsUpdater *updater)
 {
     PsBlock *block = &dense->blocks[place];
-    journal_throttle(dense->tracker->store);
     LOCK(&block->lock);
     stamp(dense, place);
     updater_apply(updater, &block->n_updates, (float *)filled_values_of(dense, place),

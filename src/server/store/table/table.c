@@ -27,8 +27,6 @@ PsStatus table_new(PsTracker *tracker, const PsInitializer *initializer, PsShard
         pthread_mutex_init(&stripe->lock, NULL);
         stripe->segments = &stripe->only;
     }
-    if (definition->max_rows || definition->expire_steps)
-        tracker->store->needs_sweeping = true;
     if (definition->admit_after > 1)
         TRY(admission_init(&table->admission, definition->admit_memory, &table->charge, error));
     return charge_add(&table->charge, allocation_size(sizeof *table + _Alignof(PsTable)), error);

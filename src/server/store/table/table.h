@@ -8,7 +8,7 @@
 #pragma once
 
 #include "server/store/copy_on_write.h"
-#include "server/store/table/removals.h"
+#include "server/store/removals.h"
 #include "server/store/table/row_format.h"
 
 typedef struct PsTable PsTable;
@@ -40,6 +40,27 @@ PsStatus table_check_load(PsTable *table, const int64_t *ids, size_t n_ids, PsEr
 PsStatus table_write(PsTable *table, const PsBatch *batch, PsError *error);
 PsStatus table_update(PsTable *table, const int64_t *ids, size_t n_ids, const float *gradients,
                       PsUpdater *updater, PsError *error);
+/* As tracker_await_write(). */
+PsStatus table_await_write(PsTable *table, PsWaiter *waiter);
+
+/* One update that is made in several calls, perhaps by several threads. Its rows count as used at the same
+ * time, and none is evicted to make room before all have been updated. */
+typedef struct {
+    uint32_t tick;
+    atomic_size_t n_added;
+} PsTableUpdate;
+
+typedef struct {
+    const int64_t *ids;
+    size_t n_ids;
+    const float *adjacent;   /* the gradients, one after the other */
+    float *const *scattered; /* or else a pointer to each */
+} PsRowGradients;
+
+void table_begin_update(PsTable *table, PsTableUpdate *update);
+PsStatus table_continue_update(PsTable *table, PsTableUpdate *update, const PsRowGradients *gradients,
+                               PsUpdater *updater, PsError *error);
+void table_end_update(PsTable *table, const PsTableUpdate *update);
 
 /* Evicts down to the row limit, but at most `limit` rows. In a large table it may leave some for later calls.
  */

@@ -97,6 +97,11 @@ static inline PsProbe probe_of(const PsTable *table, int64_t id, size_t position
     return (PsProbe){(uint32_t)(hash >> 32), (uint16_t)position, hash % ((size_t)N_STRIPES * N_SEGMENTS)};
 }
 
+static inline unsigned table_stripe_of(const PsTable *table, int64_t id)
+{
+    return probe_of(table, id, 0).segment / N_SEGMENTS;
+}
+
 static inline PsSegment *segment_of(PsTable *table, PsProbe probe)
 {
     const PsStripe *stripe = &table->stripes[probe.segment / N_SEGMENTS];

@@ -90,7 +90,7 @@ PsStatus table_check_load(PsTable *table, const int64_t *ids, size_t n_ids, PsEr
 
 typedef struct {
     const PsBatch *batch;
-    const float *gradients;
+    PsRowGradients gradients;
     PsUpdater *updater;
     float *scratch;
     uint32_t tick;
@@ -217,21 +217,51 @@ ALWAYS_INLINE PsStatus update_row(PsTable *table, void *call, PsSpot *spot, PsEr
         writing->n_unadmitted++;
         return PS_OK;
     }
-    row_update(format, spot->row, writing->gradients + spot->position * format->width, writing->updater,
-               writing->scratch);
+    const PsRowGradients *gradients = &writing->gradients;
+    const float *gradient = gradients->scattered ? gradients->scattered[spot->position]
+                                                 : gradients->adjacent + spot->position * format->width;
+    row_update(format, spot->row, gradient, writing->updater, writing->scratch);
     return PS_OK;
+}
+
+PsStatus table_await_write(PsTable *table, PsWaiter *waiter)
+{
+    return tracker_await_write(table->tracker, true, waiter);
+}
+
+void table_begin_update(PsTable *table, PsTableUpdate *update)
+{
+    *update = (PsTableUpdate){.tick = next_tick(table)};
+}
+
+PsStatus table_continue_update(PsTable *table, PsTableUpdate *update, const PsRowGradients *gradients,
+                               PsUpdater *updater, PsError *error)
+{
+    g_autofree float *scratch = g_new(float, row_scratch_count(&table->format));
+    PsWriting writing = {
+        .gradients = *gradients, .updater = updater, .scratch = scratch, .tick = update->tick};
+    PsStatus status = visit_all(
+        table, (PsVisit){update_row, &writing, gradients->ids, gradients->n_ids, table->format.size, true},
+        error);
+    if (writing.n_unadmitted)
+        table->n_unadmitted += writing.n_unadmitted;
+    update->n_added += writing.n_added;
+    return status;
+}
+
+void table_end_update(PsTable *table, const PsTableUpdate *update)
+{
+    if (update->n_added)
+        table_make_up_for(table, update->n_added);
 }
 
 PsStatus table_update(PsTable *table, const int64_t *ids, size_t n_ids, const float *gradients,
                       PsUpdater *updater, PsError *error)
 {
-    g_autofree float *scratch = g_new(float, row_scratch_count(&table->format));
-    PsWriting writing = {NULL, gradients, updater, scratch, next_tick(table)};
-    PsStatus status =
-        visit_all(table, (PsVisit){update_row, &writing, ids, n_ids, table->format.size, true}, error);
-    if (writing.n_unadmitted)
-        table->n_unadmitted += writing.n_unadmitted;
-    if (writing.n_added)
-        table_make_up_for(table, writing.n_added);
+    PsTableUpdate update;
+    table_begin_update(table, &update);
+    PsRowGradients rows = {.ids = ids, .n_ids = n_ids, .adjacent = gradients};
+    PsStatus status = table_continue_update(table, &update, &rows, updater, error);
+    table_end_update(table, &update);
     return status;
 }

@@ -18,13 +18,11 @@ typedef struct {
     size_t n_seen, n_expired, n_evicted;
 } PsSweep;
 
-/* Removing a row may leave a copy for a snapshot. While there is no room for those, a client's call waits,
- * and other work is put off. */
-static bool may_sweep(PsTable *table, bool waits)
+/* Removing a row may leave a copy for a snapshot. A call has awaited its turn before it wrote, and finishes
+ * its share of the work. The tick's share is put off while there is no room for copies. */
+static bool may_sweep(PsTable *table, bool is_call)
 {
-    if (waits)
-        journal_throttle(table->tracker->store);
-    return waits || !journal_is_overdrawn(table->tracker->store);
+    return is_call || tracker_allows_write(table->tracker);
 }
 
 /* Sweeps the run at the cursor, and evicts at most `n_wanted` rows. */
@@ -84,7 +82,7 @@ static void find_stale_tick(PsTable *table)
     table->sweeper.n_in_vain = 0;
 }
 
-static void evict(PsTable *table, uint64_t limit, bool waits)
+static void evict(PsTable *table, uint64_t limit, bool is_call)
 {
     PsSweeper *sweeper = &table->sweeper;
     /* Evicts only the rows that are over the limit now, so that a caller does not go on working for those who
@@ -93,7 +91,7 @@ static void evict(PsTable *table, uint64_t limit, bool waits)
     /* A long stretch of rows in use is crossed by several calls, so that none of them stalls. */
     uint64_t patience = MAX(MIN_PATIENCE, 32 * limit);
     for (uint64_t n_in_vain = 0;
-         n_over && table->n_rows > table->max_rows && n_in_vain < patience && may_sweep(table, waits);) {
+         n_over && table->n_rows > table->max_rows && n_in_vain < patience && may_sweep(table, is_call);) {
         if (!sweeper->n_evictable || sweeper->n_in_vain > table->slabs.end)
             find_stale_tick(table);
         PsSweep sweep = sweep_run(table, MIN(n_over, sweeper->n_evictable));
@@ -114,7 +112,7 @@ void table_evict(PsTable *table, uint64_t limit)
 
 /* A pass begins when an eighth of a row's life has gone by since the last, or, if the steps have `settled`,
  * when any step has. */
-static void expire(PsTable *table, size_t effort, bool settled, bool waits)
+static void expire(PsTable *table, size_t effort, bool settled, bool is_call)
 {
     PsSweeper *sweeper = &table->sweeper;
     int64_t step = *table->tracker->store->step;
@@ -123,7 +121,7 @@ static void expire(PsTable *table, size_t effort, bool settled, bool waits)
         sweeper->pass_step = step;
         sweeper->pass_left = table->slabs.end;
     }
-    for (size_t spent = 0; sweeper->pass_left && spent < effort && may_sweep(table, waits);) {
+    for (size_t spent = 0; sweeper->pass_left && spent < effort && may_sweep(table, is_call);) {
         PsSweep sweep = sweep_run(table, 0);
         spent += sweep.n_seen + REMOVAL_EFFORT * sweep.n_expired;
     }
@@ -133,7 +131,7 @@ void table_sweep(PsTable *table, size_t effort)
 {
     PsSweeper *sweeper = &table->sweeper;
     if (pthread_mutex_trylock(&sweeper->lock) != 0)
-        return; /* a call is at that work, and may be waiting for the disk */
+        return; /* a call is at that work */
     int64_t step = *table->tracker->store->step;
     if (table->format.step_at)
         expire(table, effort, step == sweeper->last_step, false);

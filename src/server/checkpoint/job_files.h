@@ -1,0 +1,25 @@
+/* A job together with its checkpoints: what every task on the disk works with. A plain value; the job's
+ * checkpointer owns the index. */
+#pragma once
+
+#include "server/checkpoint/index.h"
+#include "server/engine/jobs/job.h"
+
+typedef struct {
+    PsJob *job;
+    const PsCheckpointSettings *settings;
+    PsCheckpointIndex *index;
+} PsJobFiles;
+
+/* The path of this shard's directory of checkpoints for the job. */
+static inline char *job_files_path(const PsJobFiles *files)
+{
+    return checkpoint_dir_path(files->settings->directory, job_name(files->job),
+                               job_resources(files->job)->shard);
+}
+
+static inline PsStatus job_files_read(const PsJobFiles *files, PsCheckpointDir *dir, PsError *error)
+{
+    g_autofree char *path = job_files_path(files);
+    return checkpoint_dir_read(dir, path, error);
+}

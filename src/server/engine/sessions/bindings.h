@@ -1,0 +1,37 @@
+/* The variables that a session has opened, by the numbers that its client has chosen for them. The session
+ * owns it. */
+#pragma once
+
+#include "server/store/gradient.h"
+
+typedef struct PsBindings PsBindings;
+
+typedef struct {
+    PsPart *part;
+    PsGradient *gradient; /* of a sync trainer, unless the part has no optimizer or applies on arrival */
+    uint64_t batch;       /* of the trainer's, in which that gradient was last sent */
+    bool is_filling;      /* this session holds the variable */
+    uint32_t refused;     /* a bit for each lane whose last write failed */
+    PsPart *opened;       /* the part that the client was given, if it has been replaced since */
+} PsBinding;
+
+PsBindings *bindings_new(PsBudget *budget);
+void bindings_free(PsBindings *bindings);
+void bindings_empty(PsBindings *bindings);
+
+/* Makes room for this number, which moves the other bindings. */
+PsStatus bindings_reserve(PsBindings *bindings, uint32_t number, PsError *error);
+/* NULL if there is no room for it. Its part may be NULL. */
+PsBinding *bindings_at(const PsBindings *bindings, uint32_t number);
+
+/* In these two, `is_sync` says that the session is a sync trainer's, and so needs room for its gradient. */
+
+PsStatus binding_bind(PsBinding *binding, PsPart *part, bool is_sync, PsError *error);
+/* Fails unless the number is bound. It follows a part that has been replaced. */
+PsStatus bindings_find(PsBindings *bindings, uint32_t number, bool is_sync, PsBinding **bindingp,
+                       PsError *error);
+void binding_clear(PsBinding *binding);
+
+/* The variable that an opening waits for somebody else to fill, or NULL. */
+const char *bindings_awaited(const PsBindings *bindings);
+void bindings_set_awaited(PsBindings *bindings, const char *name);

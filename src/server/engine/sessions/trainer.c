@@ -1,0 +1,294 @@
+#include "server/engine/sessions/trainer.h"
+
+struct PsTrainer {
+    PsJob *job;
+    PsLease *lease;
+    uint32_t rank;
+    uint64_t run_serial;
+    PsRules rules;
+    bool has_completed, awaits_all;
+
+    int64_t step;
+    int64_t readable_step; /* a read with up to so many steps behind it need not wait */
+    int64_t job_step;
+    int64_t barriers;
+    int64_t first_rounds[N_SERIES]; /* that the run had passed when it joined */
+
+    /* The gradients of its next step. */
+    uint64_t batch; /* counts from 1 */
+    GPtrArray *sent;
+    bool is_spoiled;
+};
+
+static GPtrArray *new_batch(size_t size)
+{
+    return g_ptr_array_new_full((guint)size, (GDestroyNotify)gradient_unref);
+}
+
+PsTrainer *trainer_new(PsJob *job, PsLease *lease, uint32_t rank)
+{
+    const PsRun *run = job_run(job);
+    const PsRules *rules = &run_info(run)->rules;
+    int64_t step = run_member(run, rank)->marks[MARK_STEP];
+    PsTrainer *trainer = g_new(PsTrainer, 1);
+    *trainer = (PsTrainer){
+        .job = job,
+        .lease = lease,
+        .rank = rank,
+        .run_serial = run_info(run)->serial,
+        .rules = *rules,
+        .step = rules->mode == MODE_SYNC ? MAX(step, job_step(job)) : step,
+        .job_step = job_step(job),
+        .barriers = run_passed(run, MARK_BARRIER),
+        .first_rounds = {run_passed(run, MARK_COLLECTIVE), run_passed(run, MARK_JOIN)},
+        .batch = 1,
+        .sent = new_batch(0),
+    };
+    return trainer;
+}
+
+void trainer_free(PsTrainer *trainer)
+{
+    g_ptr_array_unref(trainer->sent);
+    g_free(trainer);
+}
+
+uint32_t trainer_rank(const PsTrainer *trainer)
+{
+    return trainer->rank;
+}
+
+PsMode trainer_mode(const PsTrainer *trainer)
+{
+    return trainer->rules.mode;
+}
+
+bool trainer_has_completed(const PsTrainer *trainer)
+{
+    return trainer->has_completed;
+}
+
+bool trainer_is_active(const PsTrainer *trainer)
+{
+    return !trainer->has_completed && !trainer->lease->is_revoked;
+}
+
+PsStatus trainer_check_active(const PsTrainer *trainer, PsError *error)
+{
+    TRY(lease_check(trainer->lease, error));
+    return trainer->has_completed ? error_set(error, PS_MISUSE, "this trainer has completed") : PS_OK;
+}
+
+int64_t trainer_steps(const PsTrainer *trainer)
+{
+    return trainer->step;
+}
+
+int64_t trainer_barriers(const PsTrainer *trainer)
+{
+    return trainer->barriers;
+}
+
+int64_t trainer_round(const PsTrainer *trainer, PsSeries series, int64_t number)
+{
+    return trainer->first_rounds[series] + number;
+}
+
+int64_t trainer_job_step(const PsTrainer *trainer)
+{
+    return trainer->job_step;
+}
+
+void trainer_note_job_step(PsTrainer *trainer)
+{
+    trainer->job_step = job_step(trainer->job);
+}
+
+bool trainer_awaits_all(const PsTrainer *trainer)
+{
+    return trainer->awaits_all;
+}
+
+void trainer_note_awaiting_all(PsTrainer *trainer)
+{
+    trainer->awaits_all = true;
+}
+
+PsRun *trainer_run(const PsTrainer *trainer)
+{
+    PsRun *run = job_run(trainer->job);
+    return run && run_info(run)->serial == trainer->run_serial ? run : NULL;
+}
+
+/* ---- The gradients of the next step ---- */
+
+static void count_dropped(const PsTrainer *trainer, size_t n_gradients)
+{
+    if (n_gradients)
+        stepper_counts(job_stepper(trainer->job))->n_dropped += n_gradients;
+}
+
+bool trainer_enlist(PsTrainer *trainer, int64_t step, PsGradient *gradient, uint64_t *batchp)
+{
+    if (step < trainer->step) {
+        count_dropped(trainer, 1);
+        return false;
+    }
+    if (*batchp != trainer->batch) {
+        *batchp = trainer->batch;
+        gradient_empty(gradient);
+        g_ptr_array_add(trainer->sent, gradient_ref(gradient));
+    }
+    return true;
+}
+
+void trainer_spoil_step(PsTrainer *trainer, int64_t step)
+{
+    trainer->is_spoiled |= step == trainer->step;
+}
+
+/* Returns the gradients that were sent, and begins the batch that follows `step`. */
+static GPtrArray *next_batch(PsTrainer *trainer, int64_t step)
+{
+    GPtrArray *sent = trainer->sent;
+    trainer->sent = new_batch(sent->len);
+    trainer->batch++;
+    trainer->is_spoiled = false;
+    trainer->step = step;
+    return sent;
+}
+
+/* ---- Steps ---- */
+
+/* Notes that the trainer has so many steps behind it, without telling the run yet. */
+static PsStatus move_to(PsTrainer *trainer, int64_t step, PsError *error)
+{
+    if (step < 0 || step > MAX_STEP)
+        return error_set(error, PS_INVALID, "step %" PRId64 " is out of range", step);
+    if (trainer_is_active(trainer) && step > trainer->step) {
+        g_autoptr(GPtrArray) stranded = next_batch(trainer, step);
+        count_dropped(trainer, stranded->len);
+    }
+    return PS_OK;
+}
+
+static void tell_run(PsTrainer *trainer, int64_t step)
+{
+    if (!run_reach(job_run(trainer->job), trainer->rank, MARK_STEP, step))
+        return;
+    if (trainer->rules.mode != MODE_SYNC)
+        stepper_raise(job_stepper(trainer->job), step);
+    job_advance(trainer->job);
+}
+
+static PsStatus pend(const PsTrainer *trainer, PsAttempt *attempt)
+{
+    attempt->awaits_server |= stepper_is_applying(job_stepper(trainer->job));
+    return PS_PENDING;
+}
+
+/* The job is locked. */
+static PsStatus await_step(PsTrainer *trainer, int64_t step, PsAttempt *attempt, PsError *error)
+{
+    if (trainer_is_active(trainer))
+        tell_run(trainer, step);
+    TRY(lease_check(trainer->lease, error));
+    const PsRun *run = trainer_run(trainer);
+    if (run && run_awaited_step(run, job_step(trainer->job), step)) {
+        stepper_await_readable(job_stepper(trainer->job), rules_step_to_await(&trainer->rules, step),
+                               attempt->waiter);
+        return pend(trainer, attempt);
+    }
+    trainer->readable_step = MAX(trainer->readable_step, step);
+    trainer_note_job_step(trainer);
+    return PS_OK;
+}
+
+PsStatus trainer_await_step(PsTrainer *trainer, int64_t step, PsAttempt *attempt, PsError *error)
+{
+    if (step <= trainer->readable_step)
+        return PS_OK;
+    TRY(move_to(trainer, step, error));
+    if (stepper_has_reader(job_stepper(trainer->job), rules_step_to_await(&trainer->rules, step),
+                           attempt->waiter))
+        return pend(trainer, attempt);
+    LOCK(job_mutex(trainer->job));
+    return await_step(trainer, step, attempt, error);
+}
+
+/* Returns whether the open step has taken the gradients. Under a quorum it may have closed without them. */
+static bool contribute(PsTrainer *trainer, const PsStep *step, GPtrArray *gradients, float weight)
+{
+    PsJob *job = trainer->job;
+    if (trainer->rules.mode != MODE_SYNC || stepper_closed_step(job_stepper(job)) != step->step ||
+        stepper_is_applying(job_stepper(job)) || run_has_contribution(job_run(job), trainer->rank))
+        return false;
+    run_contribute(job_run(job),
+                   contribution_new(trainer->rank, weight, g_ptr_array_ref(gradients), step->state));
+    return true;
+}
+
+PsStatus trainer_step(PsTrainer *trainer, const PsStep *step, PsAttempt *attempt, PsError *error)
+{
+    PsStepper *stepper = job_stepper(trainer->job);
+    bool is_sync = trainer->rules.mode == MODE_SYNC;
+    TRY(rules_check_step(step->weight, step->state ? g_bytes_get_size(step->state) : 0, error));
+    TRY(move_to(trainer, step->step, error));
+    if (is_sync)
+        TRY(await_step(trainer, step->step, attempt, error));
+
+    bool skips = step->skip || trainer->is_spoiled, was_applying = stepper_is_applying(stepper);
+    g_autoptr(GPtrArray) gradients = next_batch(trainer, MAX(trainer->step, step->step + 1));
+    if (skips)
+        g_ptr_array_set_size(gradients, 0);
+    if (!contribute(trainer, step, gradients, skips ? 0 : (float)step->weight)) {
+        count_dropped(trainer, gradients->len);
+        stepper_set_state(stepper, trainer->rank, step->state);
+    }
+    run_reach(job_run(trainer->job), trainer->rank, MARK_STEP, trainer->step);
+    if (!is_sync)
+        stepper_raise(stepper, trainer->step);
+    job_advance(trainer->job);
+
+    /* The trainer that closes a step hears how it went, and others may then count on it. */
+    if (!was_applying)
+        attempt->answerable = stepper_milestone(stepper);
+    if (stepper_lacks_step(stepper))
+        TRY(lease_check(trainer->lease, error));
+    trainer_note_job_step(trainer);
+    if (is_sync)
+        trainer->step = MAX(trainer->step, trainer->job_step);
+    return PS_OK;
+}
+
+/* ---- Barriers and endings ---- */
+
+PsStatus trainer_barrier(PsTrainer *trainer, int64_t number, PsAttempt *attempt, PsError *error)
+{
+    if (number < 1 || number > MAX_STEP)
+        return error_set(error, PS_INVALID, "barrier %" PRId64 " is out of range", number);
+    if (run_reach(job_run(trainer->job), trainer->rank, MARK_BARRIER, number))
+        job_advance(trainer->job);
+    TRY(trainer_check_active(trainer, error));
+    TRY(run_await(job_run(trainer->job), MARK_BARRIER, number, attempt->waiter));
+    trainer->barriers = MAX(trainer->barriers, number);
+    return PS_OK;
+}
+
+void trainer_complete(PsTrainer *trainer, PsAttempt *attempt)
+{
+    trainer->has_completed = true;
+    run_complete(job_run(trainer->job), trainer->rank);
+    job_advance(trainer->job);
+    wait_queue_wake(&trainer->lease->waiters);
+    attempt->answerable = stepper_milestone(job_stepper(trainer->job));
+}
+
+void trainer_leave(PsTrainer *trainer, const PsError *cause)
+{
+    if (cause && (cause->status != PS_TRAINER_LOST || !trainer->rules.elastic))
+        run_fail(job_run(trainer->job), cause);
+    else
+        run_lose(job_run(trainer->job), trainer->rank, "it left without completing");
+    job_advance(trainer->job);
+}

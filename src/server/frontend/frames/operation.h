@@ -1,0 +1,21 @@
+/* One record of a frame on its way through a handler: what it asks, and room for its answer. It lasts for one
+ * attempt. */
+#pragma once
+
+#include "common/wire/frame.h"
+#include "server/frontend/frames/client_table.h"
+
+typedef struct {
+    PsClientTable *clients;
+    PsRemoteClient *remote; /* locked */
+    uint32_t lane;
+    PsRole role;
+    const PsRecord *record;
+    uint8_t *payload;   /* the record's own copy, aligned to 8 */
+    uint8_t *answer;    /* room for FRAME_MAX_PAYLOAD bytes, aligned to 8 */
+    size_t answer_size; /* starts at 0 */
+} PsOperation;
+
+/* Makes a protobuf message the answer. */
+PsStatus operation_answer(PsOperation *operation, const void *message, PsError *error);
+PsStatus operation_answer_packed(PsOperation *operation, GBytes *message, PsError *error);

@@ -1,0 +1,60 @@
+#include "server/frontend/unary/request_ids.h"
+
+#define KEPT_FOR (600 * SECOND)
+#define N_BUCKETS 64
+
+/* Its lock is held during an attempt, so that a repeat which overtakes the original waits for it. */
+typedef struct {
+    pthread_mutex_t lock;
+    PsReceipts *receipts;
+} PsBucket;
+
+struct PsRequestIds {
+    PsBucket buckets[N_BUCKETS];
+};
+
+PsRequestIds *request_ids_new(PsBudget *budget)
+{
+    PsRequestIds *ids = g_new(PsRequestIds, 1);
+    for (size_t i = 0; i < N_BUCKETS; i++)
+        ids->buckets[i] = (PsBucket){PTHREAD_MUTEX_INITIALIZER, receipts_new(budget)};
+    return ids;
+}
+
+void request_ids_free(PsRequestIds *ids)
+{
+    for (size_t i = 0; i < N_BUCKETS; i++)
+        receipts_free(ids->buckets[i].receipts);
+    g_free(ids);
+}
+
+void request_ids_tick(PsRequestIds *ids, PsTime now)
+{
+    for (PsBucket *bucket = ids->buckets; bucket < ids->buckets + N_BUCKETS; bucket++) {
+        if (pthread_mutex_trylock(&bucket->lock) != 0)
+            continue; /* the next tick will do */
+        receipts_forget(bucket->receipts, now - KEPT_FOR, 0);
+        pthread_mutex_unlock(&bucket->lock);
+    }
+}
+
+PsStatus request_ids_run_once(PsRequestIds *ids, const char *key, PsTime now, PsUnaryAttempt attempt,
+                              void *object, PsMilestone *answerablep, PsError *error)
+{
+    PsBucket *bucket = &ids->buckets[g_str_hash(key) % N_BUCKETS];
+    LOCK(&bucket->lock);
+    const PsOutcome *earlier = receipts_find(bucket->receipts, key);
+    if (earlier) {
+        *answerablep = earlier->answerable;
+        return outcome_report(earlier, error);
+    }
+    if (receipts_check_room(bucket->receipts, key, error) != PS_OK)
+        return error_prefix(error, "no room to remember the request id");
+    PsStatus status = attempt(object, answerablep, error);
+    if (status == PS_PENDING)
+        return status;
+    PsOutcome outcome = outcome_of(status, error);
+    outcome.answerable = *answerablep;
+    receipts_add(bucket->receipts, key, now, &outcome);
+    return status;
+}

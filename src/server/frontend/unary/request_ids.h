@@ -1,0 +1,18 @@
+/* The receipts of unary calls that carried a request id, so that a repeat is answered and not applied. Each
+ * is kept for ten minutes. Any thread may call anything. */
+#pragma once
+
+#include "server/base/receipts.h"
+
+typedef struct PsRequestIds PsRequestIds;
+
+PsRequestIds *request_ids_new(PsBudget *budget);
+void request_ids_free(PsRequestIds *ids);
+void request_ids_tick(PsRequestIds *ids, PsTime now);
+
+typedef PsStatus (*PsUnaryAttempt)(void *object, PsMilestone *answerablep, PsError *error);
+
+/* Runs `attempt` unless `key` has a receipt, and returns the outcome either way. PS_PENDING leaves no
+ * receipt. */
+PsStatus request_ids_run_once(PsRequestIds *ids, const char *key, PsTime now, PsUnaryAttempt attempt,
+                              void *object, PsMilestone *answerablep, PsError *error);

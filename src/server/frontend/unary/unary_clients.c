@@ -1,0 +1,141 @@
+#include "server/frontend/unary/unary_clients.h"
+
+#include "server/engine/sessions/joining.h"
+#include "server/engine/sessions/variables.h"
+
+/* A trainer that is out of its run is told so if it calls again within this time. */
+#define PATIENCE (600 * SECOND)
+
+static void free_client(PsUnaryClient *client)
+{
+    session_free(client->session);
+    g_hash_table_unref(client->numbers);
+    g_free(client->key);
+    g_free(client);
+}
+
+PsUnaryClients *unary_clients_new(PsEngine *engine)
+{
+    PsUnaryClients *unary_clients = g_new(PsUnaryClients, 1);
+    *unary_clients =
+        (PsUnaryClients){engine, PTHREAD_MUTEX_INITIALIZER, g_hash_table_new(g_str_hash, g_str_equal)};
+    return unary_clients;
+}
+
+static void forget_overdue(PsUnaryClients *unary_clients, PsTime patience)
+{
+    LOCK(&unary_clients->lock);
+    GHashTableIter iterator;
+    g_hash_table_iter_init(&iterator, unary_clients->by_key);
+    for (PsUnaryClient *client; g_hash_table_iter_next(&iterator, NULL, (void **)&client);) {
+        if (!client->n_users && session_overdue(client->session) > patience) {
+            g_hash_table_iter_remove(&iterator);
+            free_client(client);
+        }
+    }
+}
+
+void unary_clients_free(PsUnaryClients *unary_clients)
+{
+    forget_overdue(unary_clients, -NEVER);
+    g_hash_table_unref(unary_clients->by_key);
+    g_free(unary_clients);
+}
+
+void unary_clients_tick(PsUnaryClients *unary_clients)
+{
+    forget_overdue(unary_clients, PATIENCE);
+}
+
+static PsStatus check_same_rules(const PsUnaryClient *client, const PsRules *rules, PsError *error)
+{
+    if (rules_equal(&client->rules, rules))
+        return PS_OK;
+    g_autofree char *earlier = rules_describe(&client->rules), *now = rules_describe(rules);
+    return error_set(error, PS_CONFLICT, "rank %u joined a run of %s, but this call is for %s", client->rank,
+                     earlier, now);
+}
+
+PsStatus unary_clients_take(PsUnaryClients *unary_clients, const char *job, const Ps__V1__Trainer *trainer,
+                            PsUnaryClient **clientp, PsError *error)
+{
+    PsRules rules = {.lease = MAX_LEASE};
+    if (trainer) {
+        TRY(message_to_rules(trainer->rules, &rules, error));
+        TRY(rules_check(&rules, trainer->rank, error));
+    }
+    g_autofree char *key = trainer ? g_strdup_printf("%u %s", trainer->rank, job_or_default(job)) : NULL;
+
+    LOCK(&unary_clients->lock);
+    PsUnaryClient *client = key ? g_hash_table_lookup(unary_clients->by_key, key) : NULL;
+    if (client && check_same_rules(client, &rules, error) != PS_OK) {
+        if (client->n_users || session_check_lease(client->session, &(PsError){0}) == PS_OK)
+            return error->status;
+        /* The listed trainer is out of the run. The caller is its successor, and need not be told so. */
+        g_hash_table_remove(unary_clients->by_key, key);
+        free_client(g_steal_pointer(&client));
+    }
+    if (!client) {
+        if (key)
+            TRY(limit_check(g_hash_table_size(unary_clients->by_key), unary_clients->engine->limits.clients,
+                            "unary trainers", "max-clients", error));
+        PsSession *session = NULL;
+        TRY(session_new(unary_clients->engine, job, rules.lease, &session, error));
+        client = g_new(PsUnaryClient, 1);
+        *client = (PsUnaryClient){
+            .lock = PTHREAD_MUTEX_INITIALIZER,
+            .session = session,
+            .numbers = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
+            .is_trainer = trainer != NULL,
+            .rules = rules,
+            .rank = trainer ? trainer->rank : 0,
+            .key = g_steal_pointer(&key),
+        };
+        if (client->key)
+            g_hash_table_insert(unary_clients->by_key, client->key, client);
+    }
+    client->n_users++;
+    *clientp = client;
+    return PS_OK;
+}
+
+void unary_clients_give(PsUnaryClients *unary_clients, PsUnaryClient *client, bool forget)
+{
+    {
+        LOCK(&unary_clients->lock);
+        if (forget && client->key) {
+            g_hash_table_remove(unary_clients->by_key, client->key);
+            g_clear_pointer(&client->key, g_free);
+        }
+        if (--client->n_users || client->key)
+            return;
+    }
+    free_client(client);
+}
+
+PsStatus unary_client_attach(PsUnaryClient *client, bool create, PsError *error)
+{
+    session_renew(client->session);
+    if (client->attached)
+        return PS_OK;
+    PsAttach attach = {.create = create || client->is_trainer,
+                       .rules = client->is_trainer ? &client->rules : NULL,
+                       .rank = client->rank};
+    PsAttachment attachment;
+    TRY(session_attach(client->session, &attach, &attachment, error));
+    client->attached = true;
+    return PS_OK;
+}
+
+PsStatus unary_client_open(PsUnaryClient *client, const char *name, uint32_t *numberp, PsPart **partp,
+                           PsError *error)
+{
+    uint32_t known = GPOINTER_TO_UINT(g_hash_table_lookup(client->numbers, name));
+    *numberp = known ? known - 1 : g_hash_table_size(client->numbers);
+    PsFound found;
+    TRY(session_open(client->session, *numberp, name, 0, &found, error));
+    if (!known)
+        g_hash_table_insert(client->numbers, g_strdup(name), GUINT_TO_POINTER(*numberp + 1));
+    *partp = found.part;
+    return PS_OK;
+}

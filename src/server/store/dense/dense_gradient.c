@@ -1,0 +1,99 @@
+#include "server/store/dense/dense_gradient.h"
+
+#include "server/store/dense/dense.h"
+
+/* So many values lie in the buffer itself, which saves a cache miss for each trainer and small variable. */
+#define MAX_INLINE 1024
+
+typedef struct {
+    const PsDense *dense;
+    float *values; /* by file and line */
+    bool sent[];   /* by place; inline values follow */
+} PsDenseGradient;
+
+static size_t head_size(const PsDense *dense)
+{
+    return sizeof(PsDenseGradient) + ((size_t)dense->n_blocks + 15) / 16 * 16;
+}
+
+static size_t size_of_buffer(const void *storage)
+{
+    const PsDense *dense = storage;
+    return head_size(dense) + (dense->n_elements <= MAX_INLINE ? dense->n_elements * sizeof(float) : 0);
+}
+
+static PsStatus init(void *buffer, void *storage, PsCharge *charge, PsError *error)
+{
+    PsDenseGradient *gradient = buffer;
+    const PsDense *dense = gradient->dense = storage;
+    if (dense->n_elements <= MAX_INLINE) {
+        gradient->values = (float *)((uint8_t *)buffer + head_size(dense));
+        return PS_OK;
+    }
+    size_t size = dense->n_elements * sizeof(float);
+    TRY(charge_add(charge, size, error));
+    gradient->values = pages_new(size);
+    return gradient->values ? PS_OK : error_no_memory(error, size);
+}
+
+static void clear(void *buffer)
+{
+    PsDenseGradient *gradient = buffer;
+    if (gradient->values && gradient->dense->n_elements > MAX_INLINE)
+        pages_free(gradient->values, gradient->dense->n_elements * sizeof(float));
+}
+
+static void empty(void *buffer)
+{
+    PsDenseGradient *gradient = buffer;
+    memset(gradient->sent, 0, gradient->dense->n_blocks);
+}
+
+static PsStatus add(void *buffer, const PsSelection *selection, const float *values, PsError *error)
+{
+    PsDenseGradient *gradient = buffer;
+    float *sum = gradient->values + selection->place * BLOCK_ELEMENTS;
+    if (gradient->sent[selection->place])
+        vector_add(sum, values, 1, selection->n_elements);
+    else
+        copy_values(sum, values, selection->n_elements * sizeof(float));
+    gradient->sent[selection->place] = true;
+    return PS_OK;
+}
+
+static void plan(void *storage, PsMerge *merge)
+{
+    merge->n_pieces = ((PsDense *)storage)->n_blocks;
+}
+
+static PsStatus apply(void *storage, const PsMerge *merge, uint32_t place, PsUpdater *updater,
+                      PsWaiter *waiter, PsError *error)
+{
+    PsDense *dense = storage;
+    TRY(dense_await_write(dense, place, waiter));
+    size_t count = dense_block_elements(dense, place);
+    float *sum = NULL; /* in the first buffer that has the block */
+    for (size_t i = 0; i < merge->n_terms; i++) {
+        const PsDenseGradient *gradient = merge->terms[i].buffer;
+        float *values = gradient->values + place * BLOCK_ELEMENTS;
+        if (gradient->sent[place] && sum)
+            vector_add(sum, values, merge->terms[i].weight, count);
+        else if (gradient->sent[place])
+            vector_scale(sum = values, merge->terms[i].weight, 1, count);
+    }
+    if (!sum)
+        return PS_OK;
+    vector_scale(sum, merge->scale, merge->divisor, count);
+    dense_update(dense, place, sum, updater);
+    return PS_OK;
+}
+
+const PsGradientOps dense_gradients = {
+    .size = size_of_buffer,
+    .init = init,
+    .clear = clear,
+    .empty = empty,
+    .add = add,
+    .plan = plan,
+    .apply = apply,
+};

@@ -1,0 +1,113 @@
+#include "server/store/dense/dense_storage.h"
+
+#include "server/store/dense/dense.h"
+#include "server/store/dense/dense_gradient.h"
+
+static PsStatus create(PsTracker *tracker, const PsInitializer *initializer, PsShard shard, void **storagep,
+                       PsError *error)
+{
+    return dense_new(tracker, initializer, shard, tracker->store->charge.budget, (PsDense **)storagep, error);
+}
+
+static void discard(void *dense)
+{
+    dense_discard(dense);
+}
+
+static void free_storage(void *dense)
+{
+    dense_free(dense);
+}
+
+static PsPartStats stats(const void *storage)
+{
+    const PsDense *dense = storage;
+    return (PsPartStats){.bytes =
+                             dense->n_elements * dtypes[dense->definition->dtype].size * dense->n_planes};
+}
+
+static bool block_at(const void *storage, uint32_t place, uint32_t *blockp)
+{
+    const PsDense *dense = storage;
+    if (place < dense->n_blocks)
+        *blockp = dense->blocks[place].number;
+    return place < dense->n_blocks;
+}
+
+static PsStatus locate(const void *dense, PsSelection *selection, PsError *error)
+{
+    TRY(dense_find(dense, selection->block, &selection->place, error));
+    selection->n_elements = dense_block_elements(dense, selection->place);
+    return PS_OK;
+}
+
+static PsStatus await(void *dense, const PsSelection *selection, bool writes, PsWaiter *waiter)
+{
+    return writes ? dense_await_write(dense, selection->place, waiter) : PS_OK;
+}
+
+static PsStatus check_room(void *dense, const PsSelection *selection, PsError *error)
+{
+    return PS_OK; /* all blocks were charged when the variable was declared */
+}
+
+static void read_block(void *dense, const PsSelection *selection, PsReadTarget target)
+{
+    dense_read(dense, selection->place, target.values);
+}
+
+static PsStatus update(void *dense, const PsSelection *selection, const float *gradient, PsUpdater *updater,
+                       PsError *error)
+{
+    dense_update(dense, selection->place, gradient, updater);
+    return PS_OK;
+}
+
+static PsStatus assign(void *storage, const PsSelection *selection, const void *values, PsError *error)
+{
+    PsDense *dense = storage;
+    size_t size = selection->n_elements * dtypes[dense->definition->dtype].size;
+    dense_write(dense, selection->place, &(PsBatch){.planes = {(uint8_t *)values}, .sizes = {size}});
+    return PS_OK;
+}
+
+static PsStatus load(void *dense, const PsSelection *selection, const PsBatch *batch, PsError *error)
+{
+    dense_write(dense, selection->place, batch);
+    return PS_OK;
+}
+
+static PsStatus scan(void *storage, uint32_t *positionp, PsBatch *batch, PsError *error)
+{
+    PsDense *dense = storage;
+    uint32_t place = 0;
+    TRY(dense_find(dense, *positionp, &place, error));
+    dense_read(dense, place, batch->planes[0]);
+    batch->keys[0] = *positionp;
+    batch->n_keys = 1;
+    batch->sizes[0] = definition_block_size(dense->definition, *positionp);
+    return PS_OK;
+}
+
+static bool walk(void *dense, PsBatch *batch)
+{
+    return dense_walk(dense, batch);
+}
+
+const PsStorageOps dense_storage = {
+    .create = create,
+    .discard = discard,
+    .free = free_storage,
+    .stats = stats,
+    .block_at = block_at,
+    .locate = locate,
+    .await = await,
+    .check_room = check_room,
+    .read = read_block,
+    .update = update,
+    .assign = assign,
+    .load = load,
+    .scan = scan,
+    .walk = walk,
+    .gradients = &dense_gradients,
+};

@@ -1,0 +1,112 @@
+/* The one interface to a variable's values, which dense/ and table/ each fill in. part.h calls it for the
+ * rest of the server, which therefore knows neither.
+ *
+ * Any thread may call any function, and none blocks for longer than it takes to work through its selection.
+ * Whatever may take longer happens behind `await`, which answers PS_PENDING before anything has changed.
+ * Today that is only the wait for a snapshot's copies to reach the disk. */
+#pragma once
+
+#include "server/store/copy_on_write.h"
+#include "server/store/initializer.h"
+#include "server/store/optimizers/optimizer.h"
+#include "server/store/removals.h"
+
+/* One block of a dense variable, or some rows of a table. */
+typedef struct {
+    bool rows;
+    uint32_t block;
+    const int64_t *ids; /* distinct, for a write */
+    size_t n_ids;
+
+    /* `locate` sets these. */
+    uint32_t place; /* of the block, among those on this shard */
+    size_t n_elements;
+} PsSelection;
+
+typedef struct {
+    void *values;
+    uint8_t *found; /* unless it is NULL, it gets 1 for each id that has a row, and else 0 */
+    bool zeros;     /* an id without a row reads as 0, and not as its initial value */
+} PsReadTarget;
+
+/* One trainer's gradient in a merge. */
+typedef struct {
+    void *buffer;
+    float weight;
+} PsTerm;
+
+/* A sync step's update of one variable: each term times its weight, summed in the terms' order, times
+ * `scale`, over `divisor`. It is applied in *pieces* that share no element, so they may run in any order and
+ * side by side without changing a bit. Applying it spoils the buffers. */
+typedef struct {
+    const PsTerm *terms;
+    size_t n_terms;
+    float scale, divisor;
+    size_t cost; /* about how many bytes of memory it goes through */
+
+    /* `plan` sets these. */
+    uint32_t n_pieces;
+    void *plan;
+} PsMerge;
+
+/* A *buffer* sums what one trainer sends for a variable until the step is applied. One thread at a time uses
+ * it. It is kept from step to step, and outlives the discarding of its storage. */
+typedef struct {
+    /* The bytes that the caller provides for a buffer, zeroed. */
+    size_t (*size)(const void *storage);
+    /* A dense buffer takes all its memory now, so that no gradient is refused later. Clear it also after a
+     * failure. */
+    PsStatus (*init)(void *buffer, void *storage, PsCharge *charge, PsError *error);
+    void (*clear)(void *buffer);
+    void (*empty)(void *buffer);
+    /* Fails if the gradient, or the rows that applying it would create, do not fit. */
+    PsStatus (*add)(void *buffer, const PsSelection *selection, const float *values, PsError *error);
+
+    void (*plan)(void *storage, PsMerge *merge);
+    /* As `await` for a write, and then applies the piece. */
+    PsStatus (*apply)(void *storage, const PsMerge *merge, uint32_t piece, PsUpdater *updater,
+                      PsWaiter *waiter, PsError *error);
+    /* After all pieces, and before the plan is freed with g_free(). Optional. */
+    void (*finish)(void *storage, const PsMerge *merge);
+} PsGradientOps;
+
+typedef struct {
+    /* The tracker and the initializer outlive the storage. Free what `*storagep` has also after a failure. */
+    PsStatus (*create)(PsTracker *tracker, const PsInitializer *initializer, PsShard shard, void **storagep,
+                       PsError *error);
+    /* Frees the values early. Afterwards only `stats`, `block_at` and `free` are called. */
+    void (*discard)(void *storage);
+    void (*free)(void *storage);
+    PsPartStats (*stats)(const void *storage);
+    /* Sets the number of the block in that place, and returns false beyond the last. */
+    bool (*block_at)(const void *storage, uint32_t place, uint32_t *blockp);
+
+    /* A client's call locates its selection, awaits it, and then does one of the three things below. */
+    PsStatus (*locate)(const void *storage, PsSelection *selection, PsError *error);
+    PsStatus (*await)(void *storage, const PsSelection *selection, bool writes, PsWaiter *waiter);
+    /* Fails if a write would not fit the budget. The write itself does not ask again. */
+    PsStatus (*check_room)(void *storage, const PsSelection *selection, PsError *error);
+
+    void (*read)(void *storage, const PsSelection *selection, PsReadTarget target);
+    PsStatus (*update)(void *storage, const PsSelection *selection, const float *gradient, PsUpdater *updater,
+                       PsError *error);
+    /* With no values, it removes the rows. */
+    PsStatus (*assign)(void *storage, const PsSelection *selection, const void *values, PsError *error);
+
+    /* Overwrites what the batch gives, with optimizer state. Its sizes have been checked. */
+    PsStatus (*load)(void *storage, const PsSelection *selection, const PsBatch *batch, PsError *error);
+    /* Adds one block or some rows to a batch of values, and moves a table's position on; 0 is its beginning
+     * and its end. A dense variable's position is a block's number. */
+    PsStatus (*scan)(void *storage, uint32_t *positionp, PsBatch *batch, PsError *error);
+    /* Takes a snapshot a little further: see tracker_visit(). Returns false at the end. */
+    bool (*walk)(void *storage, PsBatch *batch);
+
+    /* The rest is for storage whose keys come and go, and NULL otherwise. table/table.h explains each under
+     * its name. */
+    PsStatus (*expect)(void *storage, uint64_t n_keys, PsError *error);
+    void (*evict)(void *storage, uint64_t limit);
+    void (*sweep)(void *storage, size_t effort);
+    PsRemovals *(*removals)(void *storage);
+
+    const PsGradientOps *gradients;
+} PsStorageOps;

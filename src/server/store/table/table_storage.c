@@ -1,0 +1,129 @@
+#include "server/store/table/table_storage.h"
+
+#include "server/store/table/row_gradient.h"
+#include "server/store/table/table_private.h"
+
+static PsStatus create(PsTracker *tracker, const PsInitializer *initializer, PsShard shard, void **storagep,
+                       PsError *error)
+{
+    return table_new(tracker, initializer, shard, (PsTable **)storagep, error);
+}
+
+static void discard(void *table)
+{
+    table_discard(table);
+}
+
+static void free_storage(void *table)
+{
+    table_free(table);
+}
+
+static PsPartStats stats(const void *table)
+{
+    return table_stats(table);
+}
+
+static bool block_at(const void *table, uint32_t place, uint32_t *blockp)
+{
+    return false;
+}
+
+static PsStatus locate(const void *table, PsSelection *selection, PsError *error)
+{
+    selection->n_elements = selection->n_ids * ((const PsTable *)table)->definition->width;
+    return PS_OK;
+}
+
+static PsStatus await(void *table, const PsSelection *selection, bool writes, PsWaiter *waiter)
+{
+    return writes ? table_await_write(table, waiter) : PS_OK;
+}
+
+static PsStatus check_room(void *table, const PsSelection *selection, PsError *error)
+{
+    return table_check_room(table, selection->ids, selection->n_ids, error);
+}
+
+static void read_rows(void *table, const PsSelection *selection, PsReadTarget target)
+{
+    table_read(table, selection->ids, selection->n_ids, target.values, target.found, target.zeros);
+}
+
+static PsStatus update(void *table, const PsSelection *selection, const float *gradient, PsUpdater *updater,
+                       PsError *error)
+{
+    return table_update(table, selection->ids, selection->n_ids, gradient, updater, error);
+}
+
+static PsStatus assign(void *table, const PsSelection *selection, const void *values, PsError *error)
+{
+    PsBatch batch = {
+        .n_keys = selection->n_ids,
+        .keys = (int64_t *)selection->ids,
+        .planes = {(uint8_t *)values},
+        .sizes = {values ? selection->n_elements * sizeof(float) : 0},
+        .removes = !values,
+    };
+    return table_write(table, &batch, error);
+}
+
+static PsStatus load(void *table, const PsSelection *selection, const PsBatch *batch, PsError *error)
+{
+    if (!batch->removes)
+        TRY(table_check_load(table, batch->keys, batch->n_keys, error));
+    return table_write(table, batch, error);
+}
+
+static PsStatus scan(void *table, uint32_t *positionp, PsBatch *batch, PsError *error)
+{
+    *positionp = table_scan(table, *positionp, batch);
+    return PS_OK;
+}
+
+static bool walk(void *table, PsBatch *batch)
+{
+    return table_walk(table, batch);
+}
+
+static PsStatus expect(void *table, uint64_t n_rows, PsError *error)
+{
+    return table_expect(table, n_rows, error);
+}
+
+static void evict(void *table, uint64_t limit)
+{
+    table_evict(table, limit);
+}
+
+static void sweep(void *table, size_t effort)
+{
+    table_sweep(table, effort);
+}
+
+static PsRemovals *removals(void *table)
+{
+    return table_removals(table);
+}
+
+const PsStorageOps table_storage = {
+    .create = create,
+    .discard = discard,
+    .free = free_storage,
+    .stats = stats,
+    .block_at = block_at,
+    .locate = locate,
+    .await = await,
+    .check_room = check_room,
+    .read = read_rows,
+    .update = update,
+    .assign = assign,
+    .load = load,
+    .scan = scan,
+    .walk = walk,
+    .expect = expect,
+    .evict = evict,
+    .sweep = sweep,
+    .removals = removals,
+    .gradients = &row_gradients,
+};

@@ -1,0 +1,6 @@
+/* Tables behind the storage interface. */
+#pragma once
+
+#include "server/store/storage.h"
+
+extern const PsStorageOps table_storage;

@@ -1,0 +1,154 @@
+"""A checkpoint on a server that is 90% full delays the writes that need copies, and harms nothing else."""
+
+import os
+import select
+import signal
+
+import numpy as np
+import pytest
+from service.guarded import Caller
+from support.notifying import Manager
+from support.preloading import preload
+from support.processes import TIMEOUT, Cluster
+from support.stock import floats
+from support.waiting import until
+
+from monitoring.scraping import WITH_METRICS, Page
+
+MIB = 1 << 20
+BUDGET = 160 * MIB
+N_ELEMENTS, N_ROWS = 10 << 20, 40_000  # 40 and 10 MiB, of which a sixth can be copied
+WAITS, COPIED = "psd_checkpoint_write_waits_total", "psd_checkpoint_copied_bytes_total"
+LEASE = 2
+
+
+class FullServer:
+    """Its disk stands still, unless it is given a rate."""
+
+    def __init__(self, processes, directory, rate=None):
+        self.processes, self.directory = processes, directory
+        os.mkfifo(directory / "pipe")
+        disk = preload("storage/paced_disk") | dict(DISK_RATE=rate) if rate else preload("service/slow_disk")
+        self.manager = Manager(directory / "n")
+        flags = "--data-dir=data", "--memory", BUDGET, "--threads=2", *WITH_METRICS
+        self.shard = processes.shard(*flags, DISK_PIPE=directory / "pipe", **disk, **self.manager.watching)
+        self.cluster = Cluster([self.shard])
+
+    def metric(self, name, **labels):
+        self.manager.backlog()  # a socket that is not read would hold psd up
+        return Page(self.shard)(name, **labels)
+
+    def fill(self):
+        n_elements = int(0.9 * BUDGET - self.metric("psd_memory_used_bytes")) // 4
+        self.cluster.psctl("--job=ballast", "declare", "b", "--shape", n_elements)
+        assert 0.9 <= self.metric("psd_memory_used_bytes") / BUDGET < 0.91
+
+    def begin_checkpoint(self):
+        """Returns once the snapshot is taken."""
+        self.saver = self.processes.start("psctl", "--servers", self.shard.address, "checkpoint")
+        until(lambda: list(self.directory.glob("data/default/*/0*")))
+
+    def finish_checkpoint(self):
+        with open(self.directory / "pipe", "r+b", buffering=0) as disk:
+            disk.write(bytes(60000))
+            assert self.saver.wait(TIMEOUT) == 0, self.saver.stderr.read()
+
+    def check_saved(self, stock, value):
+        self.shard.stop(signal.SIGKILL)
+        self.shard.start()
+        assert np.all(np.array(stock(self.shard).get("w")) == value)
+
+
+@pytest.fixture
+def full(processes, tmp_path, request):
+    server = FullServer(processes, tmp_path, getattr(request, "param", None))
+    with server.manager.socket:
+        yield server
+        if server.shard.process.returncode is None:
+            server.shard.stop(signal.SIGKILL)  # its disk would never let it save
+
+
+def start_trainer(full, **variables):
+    return full.processes.start(
+        "tests/storage/overwriter", N_ELEMENTS, N_ROWS, PS_SERVERS=full.shard.address, PS_TIMEOUT=TIMEOUT, **variables
+    )
+
+
+def begin_step(trainer):
+    print(file=trainer.stdin, flush=True)
+
+
+def end_step(trainer, step):
+    assert trainer.stdout.readline() == f"{step}\n"
+
+
+def complete(trainer):
+    assert trainer.communicate(timeout=TIMEOUT) == ("", "") and trainer.returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("mode", "transport", "lanes"), [("sync", "shm", 1), ("async", "shm", 1), ("async", "grpc", 2)]
+)
+def test_while_the_disk_stands_still_only_writes_wait_and_none_fails(full, stock, mode, transport, lanes):
+    trainer = start_trainer(full, PS_MODE=mode, PS_TRANSPORTS=transport, PS_LANES=lanes, PS_LEASE=LEASE)
+    begin_step(trainer)
+    end_step(trainer, 1)
+    full.fill()
+    other = Caller(full.processes, full.shard.address, PS_JOB="other")
+    other.do("connect declare")
+
+    full.begin_checkpoint()
+    begin_step(trainer)
+    until(lambda: full.metric(WAITS))
+    for turn in range(1, int(1.5 * LEASE / full.manager.interval)):  # for longer than the trainer's lease
+        assert full.manager.until("WATCHDOG")
+        assert other.do("send send_rows step get") == -turn
+    assert len(full.cluster.json("status")) == 1
+    assert not select.select([trainer.stdout], [], [], 0)[0]
+    assert 4 * MIB < full.metric("psd_memory_class_bytes", **{"class": "copies"}) < 0.06 * BUDGET
+    assert full.metric("psd_memory_used_bytes") < BUDGET + 20 * MIB  # calls that wait have 16 more
+
+    full.finish_checkpoint()
+    end_step(trainer, 2)
+    complete(trainer)
+    other.do("complete")
+    other.close()
+    assert full.metric("psd_memory_class_bytes", **{"class": "copies"}) == 0
+    assert not any(Page(full.shard).by("operation", "psd_call_errors_total").values())
+    full.check_saved(stock, 1)
+    assert "stuck" not in full.shard.log
+
+
+@pytest.mark.parametrize("full", [60e6], indirect=True)
+@pytest.mark.parametrize("mode", ["sync", "async"])
+def test_training_that_makes_new_rows_goes_on_through_a_checkpoint_on_a_slow_disk(full, stock, mode):
+    trainer = start_trainer(full, PS_MODE=mode)
+    begin_step(trainer)
+    end_step(trainer, step := 1)
+    full.fill()
+    full.begin_checkpoint()
+    while full.saver.poll() is None:
+        begin_step(trainer)
+        end_step(trainer, step := step + 1)
+        full.manager.backlog()
+    assert full.saver.returncode == 0
+    assert full.metric(WAITS) > 0 and full.metric(COPIED) > 8 * MIB
+    complete(trainer)
+    full.check_saved(stock, 1)
+
+
+def test_unary_writes_wait_and_are_applied_once(full, stock):
+    client = stock(full.shard)
+    client.declare("w", shape=[N_ELEMENTS], optimizer="add")
+    full.fill()
+    full.begin_checkpoint()
+    ones = floats(np.ones(N_ELEMENTS))
+    sends = [client.start("Send", name="w", values=ones) for _ in range(2)]
+    until(lambda: full.metric(WAITS))
+    assert len(full.cluster.json("status")) == 1
+    assert not any(send.done() for send in sends)
+    full.finish_checkpoint()
+    for send in sends:
+        send.result()
+    assert np.all(np.array(client.get("w")) == 2)
+    full.check_saved(stock, 0)
