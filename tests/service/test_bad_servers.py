@@ -1,5 +1,6 @@
 """What libpsclient makes of a server that is no psd, or whose answers break docs/protocol.md."""
 
+import signal
 from dataclasses import replace
 
 import grpc
@@ -68,6 +69,25 @@ def test_a_malformed_offer_of_shared_memory_leaves_the_client_on_grpc(processes,
     picky = Caller(processes, impostor.address, PS_OBSERVER=1, PS_TRANSPORTS="shm")
     check(picky.attempt("connect"), "PS_CONFLICT", "offer is malformed", "add grpc")
     picky.close()
+
+
+def test_a_server_that_dies_between_its_offer_and_the_ring_is_not_blamed_for_lacking_shm(processes):
+    shard = processes.shard()
+    impostor = Impostor(shard, {})
+
+    def restart_behind(welcome):
+        del impostor.spoilers[Op.HELLO]
+        shard.stop(signal.SIGKILL)
+        shard.start()
+        impostor.shard.channel.close()
+        impostor.shard = Client(shard.address)
+        return welcome
+
+    impostor.spoilers[Op.HELLO] = restart_behind
+    caller = Caller(processes, impostor.address, PS_TRANSPORTS="shm")
+    check(caller.attempt("connect"), "PS_RESTARTED", "the server restarted")
+    caller.close()
+    impostor.close()
 
 
 def test_a_malformed_answer_fails_its_call_alone(impostor, caller):

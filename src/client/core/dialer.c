@@ -61,9 +61,12 @@ static bool wants_shm(const PsDialer *dialer)
 static void on_trial_broken(void *object, const PsError *why, uint64_t blamed)
 {
     PsDialer *dialer = object;
-    /* If shared memory has worked before and nothing else is allowed, the server has most likely just
-     * stopped. */
-    if (!dialer->trial || (dialer->had_shm && !dialer->config->transports.places[dialer->kind])) {
+    /* A server that has just died breaks the trial too. So where nothing else is allowed, shared memory is
+     * blamed only if it has never worked, and fails again after the server has welcomed another dial. */
+    bool dials_again =
+        !dialer->config->transports.places[dialer->kind] && (dialer->had_shm || !dialer->has_lost_trial);
+    dialer->has_lost_trial = true;
+    if (!dialer->trial || dials_again) {
         on_broken(dialer, why, blamed);
         return;
     }

@@ -33,8 +33,9 @@ typedef struct {
     void *channel;        /* NULL while the dialer is closed */
     void *trial;          /* a channel through shared memory that has not answered yet, or NULL */
     PsTransportKind kind; /* of `channel` */
-    bool open, wants_hello, had_shm;
-    size_t credit; /* how many bytes of writes the server lets be unanswered */
+    bool open, wants_hello;
+    bool had_shm, has_lost_trial; /* in any dial so far */
+    size_t credit;                /* how many bytes of writes the server lets be unanswered */
 } PsDialer;
 
 void dialer_dial(PsDialer *dialer);
