@@ -11,6 +11,7 @@ server_sources = files(
   'daemon/declarations.c',
   'daemon/keys.c',
   'daemon/log.c',
+  'daemon/log_queue.c',
   'daemon/mpi_relay.c',
   'daemon/process.c',
   'daemon/settings.c',

@@ -3,19 +3,21 @@
 import contextlib
 import datetime
 import json
+import os
 import socket
 import struct
 import sys
 
+import pytest
 from guarded import Bearer, await_line, isolated
 from support.frames import Op, Record, Stream
 from support.processes import BUILD, TIMEOUT, run
 from support.stock import control, pb
 
 
-def fail_a_run(client, cause):
+def fail_a_run(client, cause, number=1, **hello):
     stream = Stream(client)
-    stream.hello(1)
+    stream.hello(number, **hello)
     stream.do(Op.ATTACH, control.Attach(create=True, rules=pb.Rules(trainers=2)))
     stream.do(Op.LEAVE, control.Leave(cause=cause))
     stream.finish()
@@ -56,6 +58,39 @@ def test_a_flood_from_one_place_is_rationed_and_silences_no_other(processes, tmp
     lines = [line for line in shard.log.splitlines() if "is refused" in line]
     assert len(lines) == 100 and "further entries like this are suppressed" in lines[-1]
     assert "psd: stopping" in shard.log
+
+
+def fill_log(shard):
+    pipe = os.open(f"/proc/{shard.process.pid}/fd/2", os.O_WRONLY | os.O_NONBLOCK)
+    with pytest.raises(BlockingIOError):
+        while True:
+            os.write(pipe, b"\n" * 4096)
+    os.close(pipe)
+
+
+def test_a_log_that_is_not_read_holds_up_no_call_and_counts_what_it_lost(processes, tmp_path):
+    (tmp_path / "tokens").write_text("right")
+    shard = processes.shard("--train-tokens=tokens")
+    fill_log(shard)
+    with Bearer(shard.address, None, None) as client:
+        for number in range(1, 101):  # one entry as the run begins, and one as it fails
+            fail_a_run(client, "a test", number, token="right")
+        stream = Stream(client)
+        hello = control.Hello(protocol=1, client=101, shards=1, lease=60).SerializeToString()
+        stream.write(*[Record(Op.HELLO, payload=hello)] * 100)
+        assert len(stream.finish()) == 100
+    for _ in range(256):
+        await_line(shard, "psd: ")
+    shard.stop()
+    assert "psd: stopping (the log was not being read, and 44 earlier entries are lost)" in shard.log
+
+
+def test_psd_exits_though_its_log_is_not_read(processes):
+    shard = processes.shard()
+    fill_log(shard)
+    shard.process.terminate()
+    assert shard.process.wait(TIMEOUT) == 0
+    assert "stopping" not in shard.process.stderr.read()
 
 
 def fields_of(datagram):

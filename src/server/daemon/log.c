@@ -1,9 +1,9 @@
 #include "server/daemon/log.h"
 
-#include <stdio.h>
 #include <unistd.h>
 
 #include "server/checkpoint/format/json.h"
+#include "server/daemon/log_queue.h"
 
 #define BURST 100              /* the most entries from one line of code in an INTERVAL */
 #define INTERVAL (10 * SECOND) /* over which a BURST is counted */
@@ -12,6 +12,13 @@ typedef struct {
     PsTime began;
     uint64_t n_written, n_suppressed;
 } PsAllowance;
+
+typedef struct {
+    GLogLevelFlags level;
+    GDateTime *time;
+    char *message;
+    GStrv fields; /* keys and values in turn, without the message */
+} PsLogEntry;
 
 static _Atomic GLogLevelFlags threshold;
 static PsLogFormat chosen_format;
@@ -70,46 +77,93 @@ static char *escape(const char *text, const char *suffix)
     return g_string_free(g_string_append(line, suffix), false);
 }
 
-static void write_json(bool warns, const char *job, const char *message)
+static PsLogEntry *entry_new(GLogLevelFlags level, const GLogField *fields, size_t n_fields, char *message)
 {
-    g_autoptr(GDateTime) now = g_date_time_new_now_utc();
-    g_autofree char *time = g_date_time_format_iso8601(now);
+    g_autoptr(GStrvBuilder) texts = g_strv_builder_new();
+    for (size_t i = 0; i < n_fields; i++)
+        if (fields[i].length < 0 && !g_str_equal(fields[i].key, "MESSAGE"))
+            g_strv_builder_add_many(texts, fields[i].key, (const char *)fields[i].value ?: "", NULL);
+    PsLogEntry *entry = g_new(PsLogEntry, 1);
+    *entry = (PsLogEntry){level, g_date_time_new_now_utc(), message, g_strv_builder_end(texts)};
+    return entry;
+}
+
+static void entry_free(PsLogEntry *entry)
+{
+    g_date_time_unref(entry->time);
+    g_free(entry->message);
+    g_strfreev(entry->fields);
+    g_free(entry);
+}
+
+static bool is_warning(const PsLogEntry *entry)
+{
+    return entry->level < G_LOG_LEVEL_MESSAGE;
+}
+
+/* Not through stdio, since exit() would wait for a stream that is stuck. */
+static void write_line(const char *prefix, const char *text)
+{
+    g_autofree char *line = g_strconcat(prefix, text, "\n", NULL);
+    G_GNUC_UNUSED ssize_t n_written = write(STDERR_FILENO, line, strlen(line));
+}
+
+static void write_json(const PsLogEntry *entry, const char *message)
+{
+    g_autofree char *time = g_date_time_format_iso8601(entry->time);
     JsonObject *object = json_object_new();
     json_object_set_string_member(object, "time", time);
-    json_object_set_string_member(object, "level", warns ? "warning" : "info");
-    if (job)
-        json_object_set_string_member(object, "job", job);
+    json_object_set_string_member(object, "level", is_warning(entry) ? "warning" : "info");
+    for (char **field = entry->fields; *field; field += 2)
+        if (g_str_equal(field[0], "PSD_JOB"))
+            json_object_set_string_member(object, "job", field[1]);
     json_object_set_string_member(object, "message", message);
     g_autofree char *line = json_write(object, false);
-    fprintf(stderr, "%s\n", line);
+    write_line("", line);
 }
 
-static void write_journal(GLogLevelFlags level, const GLogField *fields, size_t n_fields, const char *message)
+static void write_journal(const PsLogEntry *entry, const char *message)
 {
-    g_autofree GLogField *copy = g_new(GLogField, n_fields + 1);
+    size_t n_fields = g_strv_length(entry->fields) / 2;
+    g_autofree GLogField *fields = g_new(GLogField, n_fields + 2);
     for (size_t i = 0; i < n_fields; i++)
-        copy[i] = g_str_equal(fields[i].key, "MESSAGE") ? (GLogField){"MESSAGE", message, -1} : fields[i];
-    copy[n_fields] = (GLogField){"SYSLOG_IDENTIFIER", "psd", -1};
-    g_log_writer_journald(level, copy, n_fields + 1, NULL);
+        fields[i] = (GLogField){entry->fields[2 * i], entry->fields[2 * i + 1], -1};
+    fields[n_fields++] = (GLogField){"MESSAGE", message, -1};
+    fields[n_fields++] = (GLogField){"SYSLOG_IDENTIFIER", "psd", -1};
+    g_log_writer_journald(entry->level, fields, n_fields, NULL);
 }
 
-static GLogWriterOutput write_entry(GLogLevelFlags level, const GLogField *fields, gsize n_fields,
-                                    void *unused)
+static void write_entry(void *object, uint64_t n_dropped)
 {
-    level &= G_LOG_LEVEL_MASK;
+    PsLogEntry *entry = object;
+    g_autofree char *message = n_dropped ? g_strdup_printf("%s (the log was not being read, and %" PRIu64
+                                                           " earlier entries are lost)",
+                                                           entry->message, n_dropped)
+                                         : g_strdup(entry->message);
+    if (to_journal)
+        write_journal(entry, message);
+    else if (chosen_format == LOG_JSON)
+        write_json(entry, message);
+    else
+        write_line(is_warning(entry) ? "psd: warning: " : "psd: ", message);
+    entry_free(entry);
+}
+
+static GLogWriterOutput take_entry(GLogLevelFlags flags, const GLogField *fields, gsize n_fields,
+                                   void *unused)
+{
+    GLogLevelFlags level = flags & G_LOG_LEVEL_MASK;
     g_autofree char *suffix = level > threshold ? NULL
                                                 : ration(field_of(fields, n_fields, "CODE_FILE"),
                                                          field_of(fields, n_fields, "CODE_LINE"));
     if (!suffix)
         return G_LOG_WRITER_HANDLED;
-    g_autofree char *message = escape(field_of(fields, n_fields, "MESSAGE") ?: "", suffix);
-    bool warns = level < G_LOG_LEVEL_MESSAGE;
-    if (to_journal)
-        write_journal(level, fields, n_fields, message);
-    else if (chosen_format == LOG_JSON)
-        write_json(warns, field_of(fields, n_fields, "PSD_JOB"), message);
-    else
-        fprintf(stderr, "psd: %s%s\n", warns ? "warning: " : "", message);
+    PsLogEntry *entry =
+        entry_new(level, fields, n_fields, escape(field_of(fields, n_fields, "MESSAGE") ?: "", suffix));
+    if (level == G_LOG_LEVEL_ERROR) /* GLib aborts next */
+        write_entry(entry, 0);
+    else if (!log_queue_add(write_entry, entry))
+        entry_free(entry);
     return G_LOG_WRITER_HANDLED;
 }
 
@@ -119,7 +173,7 @@ void log_start(GLogLevelFlags level, PsLogFormat format)
     chosen_format = format;
     to_journal = g_log_writer_is_journald(STDERR_FILENO);
     allowances = g_hash_table_new(g_str_hash, g_str_equal);
-    g_log_set_writer_func(write_entry, NULL, NULL);
+    g_log_set_writer_func(take_entry, NULL, NULL);
 }
 
 void log_set_level(GLogLevelFlags level)

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "server/checkpoint/data_dir.h"
+#include "server/daemon/log_queue.h"
 #include "server/daemon/supervisor.h"
 #include "server/engine/jobs/drain.h"
 #include "server/frontend/grpc/server.h"
@@ -46,8 +47,8 @@ static PsStatus load_again(const PsProcess *process, PsError *error)
     if (auth_is_open(&fresh) && !auth_is_open(process->auth))
         return error_set(error, PS_INVALID,
                          "with no file of tokens everybody would be admitted, which needs a restart");
-    TRY(tls_load(process->tls, &settings.tls,
-                 error)); /* the last step that can fail, so that a reload is all or nothing */
+    /* This is the last step that can fail, so that a reload is all or nothing. */
+    TRY(tls_load(process->tls, &settings.tls, error));
     auth_swap(process->auth, &fresh);
     log_set_level(settings.log_level);
     return PS_OK;
@@ -87,7 +88,7 @@ static void keep_time(PsLoop *loop, PsTime wait)
     loop->ticked_at = now;
 }
 
-static void await_wish_to_stop(PsLoop *loop)
+static void serve_until_stop(PsLoop *loop)
 {
     PsEngine *engine = loop->service->engine;
     while (engine->stop.requested == STOP_NONE) {
@@ -207,7 +208,7 @@ static PsStatus serve(const PsProcess *process, PsService *service, PsError *err
                    .rings = rings,
                    .ticked_at = g_get_monotonic_time()};
     do
-        await_wish_to_stop(&loop);
+        serve_until_stop(&loop);
     while (!stop(&loop, error));
     if (process->mpi)
         process->mpi->stop();
@@ -245,8 +246,10 @@ static PsStatus restore_and_serve(const PsProcess *process, PsError *error)
 
 PsStatus process_run(const PsProcess *process, PsError *error)
 {
+    log_queue_start();
     supervisor_start();
     PsStatus status = restore_and_serve(process, error);
     supervisor_stop();
+    log_queue_stop();
     return status;
 }
