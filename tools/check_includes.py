@@ -59,7 +59,9 @@ OUT_OF_REACH = {
 
 # Every file has pthread.h and glib.h from base.h, so these are found by name and not by their header.
 MUST_NOT_CALL = {
-    **dict.fromkeys(ENGINE_LAYERS, re.compile(r"\b(g_get_(?:monotonic|real)_time|g_usleep|pthread_create)\(")),
+    **dict.fromkeys(
+        ENGINE_LAYERS, re.compile(r"\b(g_get_(?:monotonic|real)_time|g_usleep|pthread_create|thread_start)\(")
+    ),
     "src/client/core": re.compile(
         r"\b(pthread_\w+|LOCK|g_get_(?:monotonic|real)_time|g_getenv|g_file_\w+|g_random_\w+|random_identity)\("
     ),

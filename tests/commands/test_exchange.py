@@ -296,3 +296,19 @@ def test_a_ping_tells_nothing_of_an_elastic_run_that_was_made_again_with_fewer_r
     assert control.Pulse.FromString(old.do(Op.PING)).waiting == ""
     old.finish()
     new.finish()
+
+
+def test_the_work_of_a_cancelled_operation_is_not_taken_for_another_kinds(client, dial):
+    stream = dial()
+    enter(stream)
+    for slot in range(1, 1000):
+        client.declare("x", shape=[1], seed=1 << 40)
+        drop = Record(Op.DROP, slot=slot, sequence=1, payload=control.Drop(name="x").SerializeToString())
+        stream.write(drop, Record(Op.CANCEL, slot=slot, sequence=1))
+        if stream.read().status == Status.CANCELLED:
+            break
+    else:
+        raise AssertionError("no drop was cancelled")
+    # The server numbers operations in 64 bits, in which this sequence number is the drop's again.
+    answer = stream.ask(Op.FETCH, control.Fetch(id=1), slot=slot, sequence=1 + (1 << 43))
+    assert (answer.status, answer.payload) == (Status.NOT_FOUND, b"there is no checkpoint 1")

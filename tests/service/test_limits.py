@@ -94,6 +94,18 @@ def test_calls_that_wait_are_limited_and_their_places_come_back(processes, stock
         waiting.result()
 
 
+def test_calls_that_wait_for_trainers_take_no_place_from_those_that_wait_for_the_server(processes, stock):
+    shard = processes.shard("--max-parked=1", "--data-dir=data")
+    client, cluster = stock(shard), Cluster([shard])
+    waiting = client.start("Barrier", job="other", trainer=trainer(0, 2))
+    until(lambda: client.call("Status", job="other").job.run.barrier_holders)
+    for _ in range(5):
+        client.declare("w", shape=[MIB])
+        cluster.psctl("drop", "w")
+    client.call("Barrier", job="other", trainer=trainer(1, 2))
+    waiting.result()
+
+
 def test_the_budget_counts_values_optimizer_state_and_waiting_gradients(processes, stock):
     client = stock(processes.shard("--memory=10M"))
     assert "--memory" in exhausted(client.declare, "values", shape=[3 * MIB])

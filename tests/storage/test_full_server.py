@@ -10,7 +10,7 @@ from service.guarded import Caller
 from support.notifying import Manager
 from support.preloading import preload
 from support.processes import TIMEOUT, Cluster
-from support.stock import floats
+from support.stock import floats, pb
 from support.waiting import until
 
 from monitoring.scraping import WITH_METRICS, Page
@@ -70,7 +70,12 @@ def full(processes, tmp_path, request):
 
 def start_trainer(full, **variables):
     return full.processes.start(
-        "tests/storage/overwriter", N_ELEMENTS, N_ROWS, PS_SERVERS=full.shard.address, PS_TIMEOUT=TIMEOUT, **variables
+        "tests/storage/overwriter",
+        N_ELEMENTS,
+        N_ROWS,
+        PS_SERVERS=full.shard.address,
+        PS_TIMEOUT=TIMEOUT,
+        **variables,
     )
 
 
@@ -137,12 +142,19 @@ def test_training_that_makes_new_rows_goes_on_through_a_checkpoint_on_a_slow_dis
     full.check_saved(stock, 1)
 
 
-def test_unary_writes_wait_and_are_applied_once(full, stock):
-    client = stock(full.shard)
-    client.declare("w", shape=[N_ELEMENTS], optimizer="add")
+def spend_the_share_of_copies(full, client):
+    """Returns a gradient of ones for `w`. A write that needs another copy waits from now on."""
+    client.declare("w", shape=[N_ELEMENTS // 2], optimizer="add")
+    client.declare("v", shape=[N_ELEMENTS // 4], optimizer="add")
     full.fill()
     full.begin_checkpoint()
-    ones = floats(np.ones(N_ELEMENTS))
+    client.send("v", np.ones(N_ELEMENTS // 4))
+    return floats(np.ones(N_ELEMENTS // 2))
+
+
+def test_unary_writes_wait_and_are_applied_once(full, stock):
+    client = stock(full.shard)
+    ones = spend_the_share_of_copies(full, client)
     sends = [client.start("Send", name="w", values=ones) for _ in range(2)]
     until(lambda: full.metric(WAITS))
     assert len(full.cluster.json("status")) == 1
@@ -152,3 +164,34 @@ def test_unary_writes_wait_and_are_applied_once(full, stock):
         send.result()
     assert np.all(np.array(client.get("w")) == 2)
     full.check_saved(stock, 0)
+
+
+def test_a_unary_send_that_needs_more_copies_than_fit_is_applied_whole_and_once(full, stock):
+    client = stock(full.shard)
+    client.declare("w", shape=[N_ELEMENTS], optimizer="add")
+    full.fill()
+    full.begin_checkpoint()
+    for _ in range(2):
+        client.send("w", np.ones(N_ELEMENTS), request_id="only")
+    assert full.metric(COPIED) > 0.1 * BUDGET
+    assert np.all(np.array(client.get("w")) == 1)
+    full.finish_checkpoint()
+    full.check_saved(stock, 0)
+
+
+def test_a_unary_trainer_keeps_its_lease_while_its_send_is_left_unread(full, stock):
+    client = stock(full.shard)
+    ones = spend_the_share_of_copies(full, client)
+    parked = client.start("Send", name="w", values=ones)
+    until(lambda: full.metric("psd_memory_class_bytes", **{"class": "delayed_calls"}) > 16 * MIB)
+    other = stock(
+        full.shard, job="other", trainer=pb.Trainer(rules=pb.Rules(trainers=1, mode="async", lease=LEASE))
+    )
+    other.declare("x", shape=[1], optimizer="add")
+    unread = other.start("Send", name="x", values=floats([1]))
+    for _ in range(int(1.5 * LEASE / full.manager.interval)):
+        assert full.manager.until("WATCHDOG")
+    assert not unread.done()
+    full.finish_checkpoint()
+    parked.result(), unread.result()
+    assert other.get("x") == [1]

@@ -71,7 +71,11 @@ def test_no_include_runs_the_wrong_way():
         ("src/server/checkpoint/format/new.c", '"server/engine/jobs/job.h"', "format must not include"),
         ("src/server/store/new.c", "<sys/socket.h>", "must not reach the network: sys/socket.h"),
         ("src/server/engine/jobs/new.c", "<grpc/grpc.h>", "must not reach the network: grpc/grpc.h"),
-        ("src/server/engine/jobs/new.c", '"common/wire/message.h"', "network: common/wire/message.h -> ps.pb-c.h"),
+        (
+            "src/server/engine/jobs/new.c",
+            '"common/wire/message.h"',
+            "network: common/wire/message.h -> ps.pb-c.h",
+        ),
         ("src/other/new.c", "<stdio.h>", "it is in no layer"),
     ],
 )
@@ -100,7 +104,9 @@ def test_the_core_of_the_client_uses_no_thread_clock_or_chance(tmp_path, functio
     assert check(tmp_path) == [f"src/client/core/new.c: src/client/core must not call {function}()"]
 
 
-@pytest.mark.parametrize("folder", ["src/client/mail", "src/server/frontend", "src/common/base", "src/mpi", "tools/psctl"])
+@pytest.mark.parametrize(
+    "folder", ["src/client/mail", "src/server/frontend", "src/common/base", "src/mpi", "tools/psctl"]
+)
 def test_a_circle_through_source_files_is_named_in_its_order(tmp_path, folder):
     tree = {"a.c": '"a.h" "b.h"', "a.h": "", "b.h": '"c.h"', "c.c": '"c.h" "a.h"', "c.h": ""}
     write_tree(tmp_path, {f"{folder}/{name}": headers for name, headers in tree.items()})

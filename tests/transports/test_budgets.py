@@ -105,7 +105,9 @@ def test_grpc_clients_that_do_not_read_keep_few_frames_and_hold_up_nobody(proces
     stopped.send_signal(signal.SIGSTOP)
 
     adders.train([live], 1)
-    held = until(lambda: (size := Page(shard)("psd_grpc_unsent_bytes")) >= n_stopped * FRAME_CAPACITY and size)
+    held = until(
+        lambda: (size := Page(shard)("psd_grpc_unsent_bytes")) >= n_stopped * FRAME_CAPACITY and size
+    )
     assert held <= n_stopped * FRAME_CAPACITY + 16 * MIB
     stopped.send_signal(signal.SIGCONT)
     assert adders.line(stopped) == "done"

@@ -8,9 +8,9 @@
 #define DOZE MILLISECOND           /* until ps-io takes over calls that nobody waits for */
 #define SLUMBER (50 * MILLISECOND) /* until ps-io takes over a client that has no calls */
 #define SMALL (16 * KIB)           /* a lone call up to this size needs no help before it is waited for */
-#define BURST ((PsTime)30)         /* calls that come closer than this share frames */
+#define BURST ((PsTime)30)         /* calls that come within so many microseconds share frames */
 #define BATCH (256 * KIB)          /* a burst is sent when it moves this many bytes */
-#define LINGER ((PsTime)300)       /* a burst is sent at the latest this long after the last flush */
+#define LINGER ((PsTime)300)       /* microseconds after the last flush by which a burst is sent */
 
 PsTime driver_now(const PsDriver *driver)
 {

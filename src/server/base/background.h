@@ -7,8 +7,10 @@
 
 typedef struct PsBackground PsBackground;
 
+typedef PsStatus PsWorkFunction(void *state, PsError *error);
+
 typedef struct {
-    PsStatus (*run)(void *state, PsError *error);
+    PsWorkFunction *run;
     void *state;
     GDestroyNotify free_state; /* runs once the work is done and the handle is released */
 } PsWork;

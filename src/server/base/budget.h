@@ -15,7 +15,7 @@ typedef enum {
     MEMORY_MODEL,     /* values, optimizer states, indexes and definitions */
     MEMORY_GRADIENTS, /* that wait for a sync step */
     MEMORY_CLIENTS,   /* sessions, receipts, parked calls and mail */
-    /* The rest is the server's own doing, and passes. It is charged by force. */
+    /* The following are held only for a while, by the server's own choice, and are charged by force. */
     MEMORY_DELAYED,   /* parked calls that wait only for the server (frontend/parking.h) */
     MEMORY_MANIFESTS, /* descriptions of variables, and buffers, while a checkpoint is written or read */
     MEMORY_COPIES,    /* of values that were overwritten before a snapshot had saved them */
@@ -41,15 +41,15 @@ typedef struct {
 
 /* By all classes. */
 size_t budget_used(const PsBudget *budget);
-/* Fails, as charge_add() would, unless so many more bytes fit. */
+/* Fails, as charge_add() would, unless `bytes` more fit. */
 PsStatus budget_check(const PsBudget *budget, size_t bytes, PsError *error);
 
 /* Whether a write may go ahead, while snapshots hold copies. One that `copies` more waits while they have
  * half of the memory that is otherwise free. The other half is for rows and variables that are added
- * meanwhile, and when that is spent too, every write waits. Copies always drain, so no such wait depends on a
- * client. */
+ * meanwhile, and when that is spent too, the writes that may add rows wait as well. Copies always drain, so
+ * no such wait depends on a client. */
 bool budget_allows_write(const PsBudget *budget, bool copies);
-/* PS_PENDING unless it does. The waiter is then woken exactly once. */
+/* PS_PENDING unless budget_allows_write(). The waiter is then woken exactly once. */
 PsStatus budget_await_write(PsBudget *budget, bool copies, PsWaiter *waiter);
 
 PsStatus charge_add(PsCharge *charge, size_t bytes, PsError *error);

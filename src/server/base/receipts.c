@@ -111,6 +111,13 @@ void receipts_add(PsReceipts *receipts, const char *name, PsTime now, const PsOu
     g_hash_table_insert(receipts->by_name, named->name, named);
 }
 
+void receipts_amend(PsReceipts *receipts, const char *name, const PsOutcome *outcome)
+{
+    PsNamedReceipt *named = receipts->by_name ? g_hash_table_lookup(receipts->by_name, name) : NULL;
+    if (named)
+        receipts_keep(receipts, &named->receipt, outcome);
+}
+
 void receipts_forget(PsReceipts *receipts, PsTime before, size_t n_kept)
 {
     for (PsNamedReceipt *oldest;

@@ -60,6 +60,8 @@ const PsOutcome *receipts_find(const PsReceipts *receipts, const char *name);
 PsStatus receipts_check_room(const PsReceipts *receipts, const char *name, PsError *error);
 /* There must be none of this name. */
 void receipts_add(PsReceipts *receipts, const char *name, PsTime now, const PsOutcome *outcome);
+/* Changes the outcome of the one with this name, if there is one. */
+void receipts_amend(PsReceipts *receipts, const char *name, const PsOutcome *outcome);
 /* Forgets those that were added before that time, except the newest `n_kept`. */
 void receipts_forget(PsReceipts *receipts, PsTime before, size_t n_kept);
 

@@ -145,14 +145,12 @@ bool thread_pool_run_one(PsThreadPool *pool)
     return ran;
 }
 
-bool thread_pool_finish(PsThreadPool *pool)
+void thread_pool_finish(PsThreadPool *pool)
 {
     LOCK(&pool->lock);
-    bool was_busy = pool->tasks.length || pool->running.length;
     while (pool->tasks.length || pool->running.length)
         if (!run_next(pool))
             pthread_cond_wait(&pool->is_idle, &pool->lock);
-    return was_busy;
 }
 
 PsTime thread_pool_busy_since(PsThreadPool *pool)

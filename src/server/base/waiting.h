@@ -47,8 +47,8 @@ static inline void wait_queue_wake(PsWaitQueue *queue)
     wait_queue_wake_range(queue, INT64_MIN, INT64_MAX);
 }
 
-/* Whether this is what the waiter was last added for, and it has not been woken since. It takes no lock, so
- * that the hundreds of reads that follow a step learn cheaply what the first has found out. */
+/* Whether the waiter was last added to this queue with this key, and it has not been woken since. It takes no
+ * lock, so that the hundreds of reads that follow a step learn cheaply what the first has found out. */
 static inline bool waiter_awaits(const PsWaiter *waiter, const PsWaitQueue *queue, int64_t key)
 {
     return waiter && waiter->last_queue == queue && waiter->last_key == key;

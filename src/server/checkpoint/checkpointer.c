@@ -75,7 +75,7 @@ static PsStatus work_on(const PsJobFiles *files, PsCheckpointDir *dir, const PsC
 /* Any task but a save. */
 static PsStatus work_on_directory(const PsJobFiles *files, const PsCheckpointRequest *request, PsError *error)
 {
-    if (!files->settings->directory) /* then this is the only task that there can be */
+    if (!files->settings->directory) /* without one, only PHASE_ERASE starts a task */
         return restoring_drop_job(files, NULL, error);
     g_auto(PsCheckpointDir) dir = {0};
     TRY(job_files_read(files, &dir, error));

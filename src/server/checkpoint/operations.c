@@ -84,12 +84,13 @@ static PsStatus begin_fetch(PsSession *session, PsCheckpoints *checkpoints, PsFe
 PsStatus session_fetch(PsSession *session, PsCheckpoints *checkpoints, PsFetch fetch, void *bytes,
                        size_t *sizep, PsError *error)
 {
-    if (!session_has_background(session))
+    if (!session_has_background(session, read_file))
         TRY(begin_fetch(session, checkpoints, fetch, *sizep, error));
     g_autoptr(PsBackground) done = NULL;
-    TRY(session_poll_background(session, &done, error));
+    TRY(session_poll_background(session, read_file, &done, error));
     const PsFileRead *read = background_state(done);
-    memcpy(bytes, read->bytes, *sizep = read->size);
+    *sizep = MIN(*sizep, read->size);
+    memcpy(bytes, read->bytes, *sizep);
     return PS_OK;
 }
 
@@ -134,9 +135,9 @@ static PsStatus begin_emptying(PsSession *session, PsCheckpoints *checkpoints, u
 PsStatus session_begin_replacing(PsSession *session, PsCheckpoints *checkpoints, uint64_t identity,
                                  PsError *error)
 {
-    if (!session_has_background(session))
+    if (!session_has_background(session, empty_job))
         TRY(begin_emptying(session, checkpoints, identity, error));
-    return session_poll_background(session, NULL, error);
+    return session_poll_background(session, empty_job, NULL, error);
 }
 
 PsStatus session_replace(PsSession *session, uint32_t rank, GBytes *state, int64_t step, PsError *error)

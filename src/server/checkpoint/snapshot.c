@@ -171,6 +171,8 @@ PsStatus snapshot_write(PsSnapshot *snapshot, PsError *error)
             TRY(write_removed(snapshot, writer, i, error));
         if (snapshot->variables[i].n_keys)
             TRY(write_part(snapshot, writer, i, error));
+        /* Its writers need wait no longer. */
+        tracker_stop(&((PsPart *)snapshot->parts->pdata[i])->tracker);
     }
     return data_writer_finish(writer, error);
 }

@@ -5,6 +5,6 @@
 #include "server/checkpoint/operations.h"
 #include "server/frontend/auth.h"
 
-/* `step` is how many the client has behind it. `*replyp` is a packed ps.v1.CheckpointReply. */
+/* `step` is how many the client has finished. `*replyp` is a packed ps.v1.CheckpointReply. */
 PsStatus checkpoint_request_serve(PsCheckpoints *checkpoints, PsSession *session, PsRole role, int64_t step,
                                   const Ps__V1__CheckpointRequest *message, GBytes **replyp, PsError *error);

@@ -24,6 +24,8 @@ typedef struct {
 
 /* PS_BUSY, without a message, tells the front end to leave the call unread until its waiter is woken. */
 PsStatus parking_admit(PsEngine *engine, PsParkingRequest request, PsParkingSpot *spot, PsError *error);
+/* For a parked call that is still pending, but perhaps on something else. It is never refused. */
+void parking_reclassify(PsParkingSpot *spot, bool awaits_server);
 /* Accepts a spot that was never taken. */
 void parking_release(PsParkingSpot *spot);
 
@@ -32,7 +34,10 @@ static inline bool parking_is_taken(const PsParkingSpot *spot)
     return spot->charge.budget != NULL;
 }
 
-/* For a front end that cannot put a call back: PS_PENDING while it should not read another write. */
+/* Whether the calls that wait for the server have spent their allowance. */
+bool parking_is_full(const PsEngine *engine);
+/* For a front end that cannot put a call back: PS_PENDING while parking_is_full(), so that it should not read
+ * another write. */
 PsStatus parking_await_room(PsEngine *engine, PsWaiter *waiter);
 
 /* How many calls are parked in the whole process. */

@@ -18,7 +18,9 @@ void *request_body_read(PsRequestBody *body, const ProtobufCMessageDescriptor *t
 PsStatus request_body_park(PsRequestBody *body, PsSession *session, PsError *error)
 {
     PsParkingRequest request = {.size = body->size, .awaits_server = session_attempt(session)->awaits_server};
-    if (!parking_is_taken(&body->spot))
+    if (parking_is_taken(&body->spot))
+        parking_reclassify(&body->spot, request.awaits_server);
+    else
         TRY(parking_admit(session_engine(session), request, &body->spot, error));
     session_watch(session);
     return PS_PENDING;

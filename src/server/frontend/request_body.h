@@ -23,5 +23,4 @@ PsStatus request_body_park(PsRequestBody *body, PsSession *session, PsError *err
 void request_body_count(const PsRequestBody *body, unsigned op, PsStatus status, PsTime arrived_at,
                         GBytes *reply);
 
-/* It is safe to call this twice. */
 void request_body_clear(PsRequestBody *body);

@@ -10,7 +10,7 @@
  * is pending while the copies have used up their share of the budget. So they exceed it by at most the writes
  * that are under way.
  *
- * A tracker's fields change only before its `epoch` is set, or under the unit's lock. */
+ * While a tracker has an `epoch`, its counts change under the lock of the unit that is counted. */
 #pragma once
 
 #include "common/wire/batch.h"
@@ -35,9 +35,11 @@ typedef struct {
     _Atomic uint32_t since;          /* it wants the epochs from this one on */
     _Atomic uint32_t counted, taken; /* its thread has passed the units below these */
     _Atomic uint64_t n_keys, n_elements;
+
+    /* Guarded by the store's lock. */
     size_t index;          /* among the snapshot's parts */
     size_t n_copied;       /* units that writers have copied for this snapshot */
-    struct PsCopies *open; /* these three are guarded by the store's lock */
+    struct PsCopies *open; /* where the next copy goes */
 } PsTracker;
 
 typedef struct PsCopies {
@@ -51,7 +53,7 @@ typedef struct {
     int64_t key;
     uint32_t n_updates;
     const uint8_t *planes;
-    const size_t *offsets; /* of each of those */
+    const size_t *offsets; /* of each plane in `planes` */
     size_t n_elements;
 } PsUnit;
 
@@ -77,11 +79,10 @@ static inline bool tracker_needs(const PsTracker *tracker, uint32_t stamp, uint3
     return tracker_wants(tracker, stamp) && now > tracker->epoch;
 }
 
-/* As budget_await_write(), before a write to the part. `may_copy` is false if that is known to make no copy.
- */
-static inline PsStatus tracker_await_write(const PsTracker *tracker, bool may_copy, PsWaiter *waiter)
+/* As budget_await_write(), before a write to the part that may make copies or add rows. */
+static inline PsStatus tracker_await_write(const PsTracker *tracker, PsWaiter *waiter)
 {
-    return budget_await_write(tracker->store->charge.budget, may_copy && tracker->epoch, waiter);
+    return budget_await_write(tracker->store->charge.budget, tracker->epoch != 0, waiter);
 }
 
 /* For work that can be put off: whether such a write would go ahead. */

@@ -1,6 +1,6 @@
 /* One trainer's gradient for one part, summed while it waits for its sync step, and the update that a step
- * makes of all trainers' gradients for a part. A gradient has counted references; one thread at a time uses
- * the rest. */
+ * makes of all trainers' gradients for a part. Any thread may ref and unref a gradient. The other functions
+ * are for one thread at a time. */
 #pragma once
 
 #include "server/store/part.h"
@@ -11,9 +11,10 @@ PsStatus gradient_new(PsPart *part, PsGradient **gradientp, PsError *error);
 PsGradient *gradient_ref(PsGradient *gradient);
 void gradient_unref(PsGradient *gradient);
 
-/* Begins the next step's. */
+/* Forgets what was added, so that the buffer can take the next step's gradient. */
 void gradient_empty(PsGradient *gradient);
-/* Fails if the values, or the rows that applying them would create, do not fit. The step is then spoiled. */
+/* Fails if the values, or the rows that applying them would create, do not fit. The trainer's step must then
+ * be skipped. */
 PsStatus gradient_add(PsGradient *gradient, const PsSelection *selection, const float *values,
                       PsError *error);
 

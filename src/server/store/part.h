@@ -62,7 +62,7 @@ GArray *part_list_blocks(const PsPart *part);
 
 /* ---- Its life ---- */
 
-typedef PsPart PsEntered;
+typedef PsPart PsEntered; /* a part whose storage stays until part_leave() */
 
 /* NULL if it has been dropped, or is being replaced. */
 PsEntered *part_enter(PsPart *part);

@@ -37,7 +37,7 @@ typedef struct {
 
 /* A sync step's update of one variable: each term times its weight, summed in the terms' order, times
  * `scale`, over `divisor`. It is applied in *pieces* that share no element, so they may run in any order and
- * side by side without changing a bit. Applying it spoils the buffers. */
+ * side by side without changing a bit. Applying it overwrites the buffers. */
 typedef struct {
     const PsTerm *terms;
     size_t n_terms;
@@ -81,7 +81,7 @@ typedef struct {
     /* Sets the number of the block in that place, and returns false beyond the last. */
     bool (*block_at)(const void *storage, uint32_t place, uint32_t *blockp);
 
-    /* A client's call locates its selection, awaits it, and then does one of the three things below. */
+    /* A client's call locates its selection, awaits it, and then reads, updates or assigns it. */
     PsStatus (*locate)(const void *storage, PsSelection *selection, PsError *error);
     PsStatus (*await)(void *storage, const PsSelection *selection, bool writes, PsWaiter *waiter);
     /* Fails if a write would not fit the budget. The write itself does not ask again. */

@@ -210,6 +210,7 @@ const char *catalog_find_unpaused(const PsCatalog *catalog, PsTime now)
 
 void catalog_add(PsCatalog *catalog, PsPart *part)
 {
+    g_assert(!catalog_has_name(catalog, part->definition.name));
     PsEntry *entry = add_entry(catalog, part->definition.name);
     entry->part = part_ref(part);
     entry->token = 1;

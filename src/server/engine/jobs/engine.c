@@ -28,12 +28,11 @@ PsEngine *engine_new(PsShard shard, size_t memory, PsPools pools)
     return engine;
 }
 
-/* Each pool's tasks may give the other one more. */
+/* Background work may close a step, and so give the workers more. */
 void engine_finish_work(PsEngine *engine)
 {
-    do
-        thread_pool_finish(engine->pools.background);
-    while (thread_pool_finish(engine->pools.workers));
+    thread_pool_finish(engine->pools.background);
+    thread_pool_finish(engine->pools.workers);
 }
 
 void engine_free(PsEngine *engine)

@@ -11,8 +11,7 @@
 typedef struct {
     uint64_t checkpoint; /* named as in ps.v1.Attach.roll_back, or 0 */
     bool restarted;      /* they were loaded when the server started */
-    bool rolled_back; /* a trainer chose that checkpoint, and the next run carries its choice to other shards
-                       */
+    bool rolled_back;    /* a trainer chose that checkpoint; the next run tells the other shards */
 } PsSource;
 
 typedef struct {
@@ -31,7 +30,7 @@ void history_clear(PsHistory *history);
 /* Returns the run's serial. */
 uint64_t history_begin_run(PsHistory *history, uint64_t number, const PsRules *rules);
 void history_end_run(PsHistory *history, const PsRun *run, PsTime now);
-/* The job has been emptied. */
+/* Forgets where the values came from, and the last run's mode. */
 void history_start_afresh(PsHistory *history);
 /* A restore has ended, well or not. */
 void history_end_restore(PsHistory *history);

@@ -216,6 +216,8 @@ static void apply_complete_steps(PsJob *job)
             maintenance_set(job->maintenance, ACTIVITY_NONE, 0);
         int64_t step = job_step(job), closable = run_closable_step(job->run, step);
         int64_t next = MIN(closable, maintenance_step_limit(job->maintenance, step));
+        bool awaits_client = maintenance_activity(job->maintenance) == ACTIVITY_HOLDING;
+        stepper_set_due(job->stepper, awaits_client ? next : closable);
         if (next <= step)
             return;
         stepper_apply(job->stepper, job->run, next);

@@ -9,9 +9,8 @@ typedef struct PsMaintenance PsMaintenance;
 
 typedef enum {
     ACTIVITY_NONE,
-    ACTIVITY_HOLDING, /* a checkpoint is prepared: no step beyond its own is applied, and nothing is declared
-                       */
-    ACTIVITY_DISK,    /* a checkpoint is being saved, committed, verified or removed */
+    ACTIVITY_HOLDING,   /* a checkpoint is prepared, and holds later steps and declarations back */
+    ACTIVITY_DISK,      /* a checkpoint is being saved, committed, verified or removed */
     ACTIVITY_RESTORING, /* a checkpoint is taking the job's place */
     ACTIVITY_EMPTYING,  /* for a restore from a backup */
     ACTIVITY_ALTERING,  /* a variable is changing its part, so no step is applied */

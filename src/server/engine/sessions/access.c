@@ -32,14 +32,19 @@ static void target_clear(PsTarget *target)
 
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(PsTarget, target_clear)
 
-static PsStatus resolve(PsSession *session, const PsAccess *access, PsTarget *target, PsError *error)
+static PsStatus locate(const PsAccess *access, PsTarget *target, PsError *error)
 {
-    TRY(session_enter(session, access->variable, &target->binding, &target->part, error));
     target->selection = (PsSelection){
         .rows = access->rows, .block = access->block, .ids = access->ids, .n_ids = access->n_ids};
     TRY(part_locate(target->part, &target->selection, error));
     target->size = target->selection.n_elements * dtypes[target->part->definition.dtype].size;
     return PS_OK;
+}
+
+static PsStatus resolve(PsSession *session, const PsAccess *access, PsTarget *target, PsError *error)
+{
+    TRY(session_enter(session, access->variable, &target->binding, &target->part, error));
+    return locate(access, target, error);
 }
 
 static PsStatus await_storage(PsSession *session, const PsTarget *target, bool writes)
@@ -58,8 +63,8 @@ static PsLoan lend(PsSession *session, PsTarget *target)
     return session_lend(session);
 }
 
-/* It leaves the part first, so that nobody who waits for the part's visitors waits for the session's lock
- * too. */
+/* Leaves the part before it takes the session's lock again. Otherwise part_discard(), which waits until all
+ * have left, would wait for that lock too. */
 static void reclaim(PsSession *session, PsTarget *target, const PsLoan *loan)
 {
     if (target->binding)
@@ -152,43 +157,84 @@ static PsStatus check_write(const PsAccess *access, const PsTarget *target, cons
 
 /* ---- Gradients ---- */
 
-static PsStatus keep_for_step(PsSession *session, const PsAccess *access, const PsTarget *target,
-                              const float *gradient, size_t size, PsError *error)
+static bool waits_for_step(const PsSession *session, const PsBinding *binding)
 {
-    TRY(session_await_step(session, access->step, error));
+    return binding->gradient && is_in_step(session, binding);
+}
+
+/* Passes once nothing can keep the gradient from being taken. */
+static PsStatus admit_gradient(PsSession *session, const PsAccess *access, const PsTarget *target,
+                               const float *gradient, size_t size, PsError *error)
+{
+    if (!target->part->optimizer.kind)
+        return error_set(error, PS_INVALID,
+                         "it has no optimizer, so it takes no gradients; assign to it instead");
+    bool is_kept = waits_for_step(session, target->binding);
+    if (is_kept)
+        TRY(session_await_step(session, access->step, error));
     TRY(check_write(access, target, gradient, size, error));
+    return is_kept ? PS_OK : await_storage(session, target, true);
+}
+
+static PsStatus keep_for_step(PsSession *session, const PsAccess *access, const PsTarget *target,
+                              const float *gradient, PsError *error)
+{
     PsBinding *binding = target->binding;
     if (!trainer_enlist(session_trainer(session), access->step, binding->gradient, &binding->batch))
         return PS_OK;
     return gradient_add(binding->gradient, &target->selection, gradient, error);
 }
 
-static PsStatus apply_now(PsSession *session, const PsAccess *access, PsTarget *target, float *gradient,
-                          size_t size, PsError *error)
+static PsStatus report_overflows(PsSession *session, size_t n_overflows, PsError *error)
 {
-    TRY(check_write(access, target, gradient, size, error));
-    TRY(await_storage(session, target, true));
+    if (!n_overflows)
+        return PS_OK;
+    stepper_count_overflows(job_stepper(session_job(session)), n_overflows);
+    return error_set(error, PS_NOT_FINITE,
+                     "the update of %zu elements overflowed, so they were left unchanged", n_overflows);
+}
+
+static PsStatus apply_now(PsSession *session, PsTarget *target, float *gradient, PsError *error)
+{
     size_t n_overflows = 0;
     PsLoan loan = lend(session, target);
     PsStatus status = part_update(target->part, &target->selection, gradient, &n_overflows, error);
     reclaim(session, target, &loan);
-    if (status != PS_OK || !n_overflows)
-        return status;
-    stepper_count_overflows(job_stepper(session_job(session)), n_overflows);
-    return error_set(error, PS_NOT_FINITE,
-                     "the update of %zu elements overflowed, so they were left unchanged", n_overflows);
+    return status ?: report_overflows(session, n_overflows, error);
 }
 
 static PsStatus send(PsSession *session, const PsAccess *access, float *gradient, size_t size, PsError *error)
 {
     g_auto(PsTarget) target = {0};
     TRY(resolve(session, access, &target, error));
-    if (!target.part->optimizer.kind)
-        return error_set(error, PS_INVALID,
-                         "it has no optimizer, so it takes no gradients; assign to it instead");
-    if (target.binding->gradient && is_in_step(session, target.binding))
-        return keep_for_step(session, access, &target, gradient, size, error);
-    return apply_now(session, access, &target, gradient, size, error);
+    TRY(admit_gradient(session, access, &target, gradient, size, error));
+    if (waits_for_step(session, target.binding))
+        return keep_for_step(session, access, &target, gradient, error);
+    return apply_now(session, &target, gradient, error);
+}
+
+/* The part stays entered throughout, so that no alteration comes between two blocks. */
+static PsStatus send_blocks(PsSession *session, PsAccess access, const GArray *blocks, float *gradient,
+                            PsError *error)
+{
+    g_auto(PsTarget) target = {0};
+    TRY(session_enter(session, access.variable, &target.binding, &target.part, error));
+    for (size_t i = 0, at = 0; i < blocks->len; i++, at += target.selection.n_elements) {
+        access.block = g_array_index(blocks, uint32_t, i);
+        TRY(locate(&access, &target, error));
+        TRY(admit_gradient(session, &access, &target, gradient + at, target.size, error));
+    }
+    size_t n_overflows = 0;
+    for (size_t i = 0, at = 0; i < blocks->len; i++, at += target.selection.n_elements) {
+        access.block = g_array_index(blocks, uint32_t, i);
+        TRY(locate(&access, &target, error));
+        size_t n_more = 0;
+        TRY(waits_for_step(session, target.binding)
+                ? keep_for_step(session, &access, &target, gradient + at, error)
+                : part_update(target.part, &target.selection, gradient + at, &n_more, error));
+        n_overflows += n_more;
+    }
+    return report_overflows(session, n_overflows, error);
 }
 
 void session_refuse(PsSession *session, const PsAccess *access)
@@ -202,16 +248,26 @@ void session_refuse(PsSession *session, const PsAccess *access)
         stepper_counts(job_stepper(session_job(session)))->n_refused++;
 }
 
-PsStatus session_send(PsSession *session, const PsAccess *access, float *gradient, size_t size,
-                      PsError *error)
+static PsStatus conclude_send(PsSession *session, const PsAccess *access, PsStatus status)
 {
-    PsStatus status = send(session, access, gradient, size, error);
     if (status == PS_PENDING)
         return status;
     note_outcome(session, access, status);
     if (status != PS_OK && status != PS_CANCELLED)
         session_refuse(session, access);
     return status;
+}
+
+PsStatus session_send(PsSession *session, const PsAccess *access, float *gradient, size_t size,
+                      PsError *error)
+{
+    return conclude_send(session, access, send(session, access, gradient, size, error));
+}
+
+PsStatus session_send_blocks(PsSession *session, const PsAccess *access, const GArray *blocks,
+                             float *gradient, PsError *error)
+{
+    return conclude_send(session, access, send_blocks(session, *access, blocks, gradient, error));
 }
 
 /* ---- Edits: writes that overwrite, and so happen between steps ---- */

@@ -7,13 +7,13 @@
 /* One block, or some rows. */
 typedef struct {
     uint32_t variable;
-    int64_t step; /* behind the trainer */
+    int64_t step; /* how many steps the trainer had finished when it sent this */
     bool rows;
     uint32_t block;
     const int64_t *ids; /* distinct, for a write */
     size_t n_ids;
     uint32_t lane;
-    bool continues; /* the call of this lane's previous write to the variable, and fails if that did */
+    bool continues; /* the same call as this lane's last write to the variable, so refused if that was */
     bool float32;   /* a read that makes sense of no other dtype */
     bool finite;    /* a write of float32 that is refused for a NaN or an infinity, also by plain storage */
     bool zeros;     /* a read of rows: as in PsReadTarget, like `found` */
@@ -24,10 +24,14 @@ typedef struct {
 /* `*sizep` is the room at `values`, and becomes the size of what was read. */
 PsStatus session_read(PsSession *session, const PsAccess *access, void *values, size_t *sizep,
                       PsError *error);
-/* Applies the gradient, or keeps it for the trainer's sync step. Unless it is pending, it may spoil the
- * buffer. */
+/* Applies the gradient, or keeps it for the trainer's sync step. Unless it is pending, it may overwrite
+ * `gradient`. */
 PsStatus session_send(PsSession *session, const PsAccess *access, float *gradient, size_t size,
                       PsError *error);
+/* As session_send() for several blocks, whose values follow each other in `gradient`. The caller has checked
+ * their total size. It is pending, or refused for a NaN, only before it has changed anything. */
+PsStatus session_send_blocks(PsSession *session, const PsAccess *access, const GArray *blocks,
+                             float *gradient, PsError *error);
 PsStatus session_assign(PsSession *session, const PsAccess *access, const void *values, size_t size,
                         PsError *error);
 PsStatus session_tune(PsSession *session, uint32_t variable, int64_t step, const char *settings,
@@ -40,8 +44,8 @@ PsStatus session_load(PsSession *session, uint32_t variable, const PsBatch *batc
 PsStatus session_scan(PsSession *session, uint32_t variable, uint32_t *positionp, size_t limit,
                       PsBatch **batchp, PsError *error);
 
-/* Fails as a write of this block would for a NaN or an infinity. A front end that has several blocks in one
- * request checks all before it writes any. */
+/* Fails as a write of this block would for a NaN or an infinity. A front end that assigns several blocks in
+ * one request checks all before it writes any. */
 PsStatus session_check_block(const PsPart *part, uint32_t block, const float *values, PsError *error);
 
 /* A gradient was refused before it came this far, so the trainer's step is skipped, unless the variable

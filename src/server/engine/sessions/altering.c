@@ -81,10 +81,12 @@ static PsStatus begin(PsSession *session, uint32_t variable, const PsSpec *chang
     TRY(session_await_background_slot(session));
     PsJob *job = session_job(session);
     LOCK(job_mutex(job));
+    TRY(session_check_lease(session, error));
     if (!maintenance_is_idle(job_maintenance(job)))
         return maintenance_await(job_maintenance(job), session_waiter(session));
     if (stepper_is_applying(job_stepper(job)))
-        return stepper_await_update(job_stepper(job), session_waiter(session));
+        return attempt_awaits_server(session_attempt(session),
+                                     stepper_await_update(job_stepper(job), session_waiter(session)));
     TRY(session_binding(session, variable, &binding, error)); /* another alteration may have just ended */
     PsPart *old = binding->part;
     if (catalog_find(job_catalog(job), old->definition.name) != old)
@@ -108,9 +110,11 @@ static PsStatus begin(PsSession *session, uint32_t variable, const PsSpec *chang
 PsStatus session_alter(PsSession *session, uint32_t variable, int64_t step, const PsSpec *change, bool trial,
                        PsError *error)
 {
-    if (!session_has_background(session)) {
+    if (!session_has_background(session, carry_out)) {
         TRY(session_await_step(session, step, error));
         TRY(begin(session, variable, change, trial, error));
     }
-    return session_has_background(session) ? session_poll_background(session, NULL, error) : PS_OK;
+    return session_has_background(session, carry_out)
+               ? session_poll_background(session, carry_out, NULL, error)
+               : PS_OK;
 }

@@ -9,8 +9,8 @@ typedef struct PsBindings PsBindings;
 typedef struct {
     PsPart *part;
     PsGradient *gradient; /* of a sync trainer, unless the part has no optimizer or applies on arrival */
-    uint64_t batch;       /* of the trainer's, in which that gradient was last sent */
-    bool is_filling;      /* this session holds the variable */
+    uint64_t batch;       /* for trainer_enlist(): the step's batch in which `gradient` was last added to */
+    bool is_filling;      /* this session has declared it, and is still writing its first values */
     uint32_t refused;     /* a bit for each lane whose last write failed */
     PsPart *opened;       /* the part that the client was given, if it has been replaced since */
 } PsBinding;

@@ -90,7 +90,8 @@ static PsStatus join(PsSession *session, const PsAttach *attach, PsError *error)
     if (attach->follows && attach->run)
         TRY(recovery_end_stale_run(session, attach->run - 1));
     if (stepper_is_applying(job_stepper(job)))
-        return stepper_await_update(job_stepper(job), session_waiter(session));
+        return attempt_awaits_server(session_attempt(session),
+                                     stepper_await_update(job_stepper(job), session_waiter(session)));
     TRY(choose_run(job, attach, error));
     uint32_t rank = 0;
     TRY(admit(session, attach, &rank, error));

@@ -108,7 +108,7 @@ bool session_is_called(PsSession *session)
     if (!session_trainer(session))
         return false;
     LOCK(job_mutex(session_job(session)));
-    return session_is_trainer(session) && mailbox_has_call(mailbox_of(session), rank_of(session));
+    return session_is_trainer(session) && run_has_call(job_run(session_job(session)), rank_of(session));
 }
 
 PsStatus session_abort_step(PsSession *session, int64_t step, const char *reason, PsError *error)

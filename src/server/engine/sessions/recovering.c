@@ -23,6 +23,12 @@ PsAttachment recovery_look(PsJob *job)
     };
 }
 
+static PsStatus await_failed_run(PsSession *session)
+{
+    PsRun *run = job_run(session_job(session));
+    return run && run_failure(run)->status != PS_OK ? run_await_end(run, session_waiter(session)) : PS_OK;
+}
+
 PsStatus recovery_end_stale_run(PsSession *session, uint64_t last)
 {
     PsJob *job = session_job(session);
@@ -31,9 +37,8 @@ PsStatus recovery_end_stale_run(PsSession *session, uint64_t last)
         PsError cause;
         error_format(&cause, PS_TRAINER_LOST, "the run has ended on shard 0, and the next has begun");
         job_fail_run(job, &cause);
-        run = job_run(job);
     }
-    return run && run_failure(run)->status != PS_OK ? run_await_end(run, session_waiter(session)) : PS_OK;
+    return await_failed_run(session);
 }
 
 /* ---- Rolling back ---- */
@@ -65,7 +70,7 @@ static PsStatus roll_back(void *object, PsError *error)
 
 static PsStatus finish_roll_back(PsSession *session, const PsAttach *attach, bool *againp, PsError *error)
 {
-    PsStatus status = session_poll_background(session, NULL, error);
+    PsStatus status = session_poll_background(session, roll_back, NULL, error);
     if (!attach->generation || (status != PS_NOT_FOUND && status != PS_CORRUPT))
         return status;
     /* Retention has removed the checkpoint, or it is now listed as damaged. So the next look will choose
@@ -86,8 +91,8 @@ static PsStatus begin_roll_back(PsSession *session, uint64_t checkpoint, PsError
     TRY(session_await_background_slot(session));
     maintenance_set(job_maintenance(job), ACTIVITY_RESTORING, 0);
     session_start_background(session, (PsWork){roll_back, g_memdup2(&work, sizeof work), g_free});
-    return session_poll_background(session, NULL,
-                                   error); /* pending, since the work ends under the job's lock */
+    /* This is pending, since the work ends under the job's lock. */
+    return session_poll_background(session, roll_back, NULL, error);
 }
 
 /* Whether what the client saw of the shards is still true. */
@@ -111,13 +116,13 @@ static bool is_current(PsJob *job, const PsAttach *attach)
 PsStatus recovery_prepare_run(PsSession *session, const PsAttach *attach, bool *againp, PsError *error)
 {
     PsJob *job = session_job(session);
-    if (session_has_background(session))
+    if (session_has_background(session, roll_back))
         TRY(finish_roll_back(session, attach, againp, error));
     if (*againp)
         return PS_OK;
     if (maintenance_activity(job_maintenance(job)) == ACTIVITY_RESTORING)
         return maintenance_await(job_maintenance(job), session_waiter(session));
-    TRY(recovery_end_stale_run(session, 0));
+    TRY(await_failed_run(session));
     *againp = !is_current(job, attach);
     const PsHistory *history = job_history(job);
     uint64_t checkpoint = attach->origin.rolled_back;

@@ -1,5 +1,13 @@
 #include "server/engine/sessions/session.h"
 
+#define MAX_OUTCOMES 8 /* of background work, that are kept; those of cancelled operations go this way */
+
+typedef struct {
+    uint64_t operation;
+    PsWorkFunction *run;
+    PsBackground *background;
+} PsStartedWork;
+
 struct PsSession {
     PsEngine *engine;
     char *job_name;
@@ -13,9 +21,14 @@ struct PsSession {
     PsTrainer *trainer;
 
     PsAttempt attempt;
-    PsBackground *background;
-    uint64_t background_id; /* of its operation */
+    GQueue started; /* of PsStartedWork, the newest last; all the others are done */
 };
+
+static void started_work_free(void *object)
+{
+    g_autofree PsStartedWork *work = object;
+    background_release(work->background);
+}
 
 PsStatus session_new(PsEngine *engine, const char *job, PsTime lease, PsSession **sessionp, PsError *error)
 {
@@ -38,7 +51,7 @@ void session_free(PsSession *session)
 {
     session_leave(session, NULL);
     wait_queue_wake(&session->lease.waiters);
-    g_clear_pointer(&session->background, background_release);
+    g_queue_clear_full(&session->started, started_work_free);
     g_clear_pointer(&session->trainer, trainer_free);
     bindings_free(session->bindings);
     charge_release(&session->charge);
@@ -65,6 +78,11 @@ void session_leave(PsSession *session, const PsError *cause)
     session->is_attached = false;
     if (maintenance_loader(job_maintenance(job)) == &session->lease)
         maintenance_end_loading(job_maintenance(job), false);
+}
+
+void session_charge(PsSession *session, size_t bytes)
+{
+    charge_force(&session->charge, bytes);
 }
 
 void session_share(PsSession *session, pthread_mutex_t *lock)
@@ -262,32 +280,63 @@ void session_reclaim(PsSession *session, const PsLoan *loan)
     session->attempt = loan->attempt;
 }
 
-bool session_has_background(const PsSession *session)
+/* A peer chooses the ids, so an id alone does not say what kind of state the work has. NULL matches any
+ * `run`. */
+static GList *find_work(const PsSession *session, PsWorkFunction *run)
 {
-    return session->background && session->background_id == session->attempt.id;
+    for (GList *node = session->started.head; node; node = node->next) {
+        const PsStartedWork *work = node->data;
+        if (work->operation == session->attempt.id && (work->run == run || !run))
+            return node;
+    }
+    return NULL;
+}
+
+static PsStatus poll_work(PsSession *session, const PsStartedWork *work, PsError *error)
+{
+    return attempt_awaits_server(&session->attempt,
+                                 background_poll(work->background, session->attempt.waiter, error));
+}
+
+bool session_has_background(const PsSession *session, PsWorkFunction *run)
+{
+    return find_work(session, run) != NULL;
+}
+
+bool session_has_any_background(const PsSession *session)
+{
+    return find_work(session, NULL) != NULL;
 }
 
 PsStatus session_await_background_slot(PsSession *session)
 {
-    if (session->background &&
-        background_poll(session->background, session->attempt.waiter, &(PsError){0}) == PS_PENDING)
-        return PS_PENDING;
-    g_clear_pointer(&session->background, background_release);
-    return PS_OK;
+    const PsStartedWork *newest = g_queue_peek_tail(&session->started);
+    return newest && poll_work(session, newest, &(PsError){0}) == PS_PENDING ? PS_PENDING : PS_OK;
 }
 
 void session_start_background(PsSession *session, PsWork work)
 {
-    session->background = background_start(session->engine->pools.background, work);
-    session->background_id = session->attempt.id;
+    if (session->started.length == MAX_OUTCOMES)
+        started_work_free(g_queue_pop_head(&session->started));
+    PsStartedWork *started = g_new(PsStartedWork, 1);
+    *started = (PsStartedWork){.operation = session->attempt.id,
+                               .run = work.run,
+                               .background = background_start(session->engine->pools.background, work)};
+    g_queue_push_tail(&session->started, started);
 }
 
-PsStatus session_poll_background(PsSession *session, PsBackground **donep, PsError *error)
+PsStatus session_poll_background(PsSession *session, PsWorkFunction *run, PsBackground **donep,
+                                 PsError *error)
 {
-    PsStatus status = background_poll(session->background, session->attempt.waiter, error);
-    if (status != PS_PENDING && donep)
-        *donep = g_steal_pointer(&session->background);
-    else if (status != PS_PENDING)
-        g_clear_pointer(&session->background, background_release);
+    GList *node = find_work(session, run);
+    PsStatus status = poll_work(session, node->data, error);
+    if (status == PS_PENDING)
+        return status;
+    g_autofree PsStartedWork *work = node->data;
+    g_queue_delete_link(&session->started, node);
+    if (donep)
+        *donep = work->background;
+    else
+        background_release(work->background);
     return status;
 }

@@ -9,7 +9,8 @@
  *     if (status == PS_PENDING)
  *         session_watch(session);      then keep the operation, and try again when the waiter is woken
  *
- * An operation that is pending has changed nothing that a second attempt would change again. One that is done
+ * An operation that is pending has changed nothing that a second attempt would change again. (Background work
+ * that it has started, such as a drop, is finished also if the operation is cancelled.) One that is done
  * may not be *answerable* yet: the step that closes a sync step is answered only once the workers have
  * applied that. The front end then keeps the answer, and asks session_await_answerable() in place of another
  * attempt. */
@@ -23,7 +24,7 @@
 typedef struct PsSession PsSession;
 
 PsStatus session_new(PsEngine *engine, const char *job, PsTime lease, PsSession **sessionp, PsError *error);
-/* A trainer that has not left is lost. Its waiters must have been cancelled. */
+/* A trainer that has not left is lost. */
 void session_free(PsSession *session);
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(PsSession, session_free)
@@ -31,6 +32,9 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(PsSession, session_free)
 /* `cause` is NULL, or the PS_TRAINER_LOST, PS_RESTARTED or PS_STOPPED that the client got from another shard.
  */
 void session_leave(PsSession *session, const PsError *cause);
+
+/* Charges what its owner keeps for it, until it is freed. Any thread. */
+void session_charge(PsSession *session, size_t bytes);
 
 /* Several threads take turns at the session under this lock. From now on it lets go of the lock while it
  * reads or updates many values, so that those threads work side by side. */
@@ -103,18 +107,20 @@ typedef struct {
 PsLoan session_lend(PsSession *session);
 void session_reclaim(PsSession *session, const PsLoan *loan);
 
-/* Long work for the operation at hand. A session has one at a time:
+/* Long work for the operation at hand, which is known by the attempt's id and by its function `run`:
  *
- *     if (!session_has_background(session)) {
+ *     if (!session_has_background(session, run)) {
  *         TRY(session_await_background_slot(session));
- *         session_start_background(session, work);
+ *         session_start_background(session, (PsWork){run, ...});
  *     }
- *     return session_poll_background(session, NULL, error);
+ *     return session_poll_background(session, run, NULL, error);
  *
- * The outcome of an operation that was cancelled is dropped for the next one's work. So is, rarely, that of
- * one that has yet to poll, which then does its work again; that must be harmless. */
-bool session_has_background(const PsSession *session);
+ * A session runs one at a time, and keeps the last few outcomes that no operation has come back for. */
+bool session_has_background(const PsSession *session, PsWorkFunction *run);
+/* Whether the operation at hand has started any. */
+bool session_has_any_background(const PsSession *session);
 PsStatus session_await_background_slot(PsSession *session);
 void session_start_background(PsSession *session, PsWork work);
 /* Unless it is NULL, `*donep` gets the work that is done, for the caller to release. */
-PsStatus session_poll_background(PsSession *session, PsBackground **donep, PsError *error);
+PsStatus session_poll_background(PsSession *session, PsWorkFunction *run, PsBackground **donep,
+                                 PsError *error);

@@ -9,7 +9,7 @@ int64_t session_steps(const PsSession *session);
 int64_t session_barriers(const PsSession *session);
 int64_t session_job_step(const PsSession *session);
 
-/* Passes once a client with so many steps behind it may read, which an observer always may. */
+/* Passes once a client that has finished `step` steps may read, which an observer always may. */
 PsStatus session_await_step(PsSession *session, int64_t step, PsError *error);
 
 PsStatus session_step(PsSession *session, const PsStep *step, PsError *error);

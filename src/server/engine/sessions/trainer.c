@@ -9,7 +9,7 @@ struct PsTrainer {
     bool has_completed, awaits_all;
 
     int64_t step;
-    int64_t readable_step; /* a read with up to so many steps behind it need not wait */
+    int64_t readable_step; /* a read after at most this many steps need not wait */
     int64_t job_step;
     int64_t barriers;
     int64_t first_rounds[N_SERIES]; /* that the run had passed when it joined */
@@ -160,7 +160,7 @@ static GPtrArray *next_batch(PsTrainer *trainer, int64_t step)
 
 /* ---- Steps ---- */
 
-/* Notes that the trainer has so many steps behind it, without telling the run yet. */
+/* Notes that the trainer has finished `step` steps, without telling the run yet. */
 static PsStatus move_to(PsTrainer *trainer, int64_t step, PsError *error)
 {
     if (step < 0 || step > MAX_STEP)
@@ -181,9 +181,10 @@ static void tell_run(PsTrainer *trainer, int64_t step)
     job_advance(trainer->job);
 }
 
-static PsStatus pend(const PsTrainer *trainer, PsAttempt *attempt)
+static PsStatus pend(const PsTrainer *trainer, int64_t step, PsAttempt *attempt)
 {
-    attempt->awaits_server |= stepper_is_applying(job_stepper(trainer->job));
+    attempt->awaits_server |=
+        trainer->rules.mode == MODE_SYNC && stepper_is_due(job_stepper(trainer->job), step);
     return PS_PENDING;
 }
 
@@ -197,7 +198,7 @@ static PsStatus await_step(PsTrainer *trainer, int64_t step, PsAttempt *attempt,
     if (run && run_awaited_step(run, job_step(trainer->job), step)) {
         stepper_await_readable(job_stepper(trainer->job), rules_step_to_await(&trainer->rules, step),
                                attempt->waiter);
-        return pend(trainer, attempt);
+        return pend(trainer, step, attempt);
     }
     trainer->readable_step = MAX(trainer->readable_step, step);
     trainer_note_job_step(trainer);
@@ -211,7 +212,7 @@ PsStatus trainer_await_step(PsTrainer *trainer, int64_t step, PsAttempt *attempt
     TRY(move_to(trainer, step, error));
     if (stepper_has_reader(job_stepper(trainer->job), rules_step_to_await(&trainer->rules, step),
                            attempt->waiter))
-        return pend(trainer, attempt);
+        return pend(trainer, step, attempt);
     LOCK(job_mutex(trainer->job));
     return await_step(trainer, step, attempt, error);
 }
@@ -250,7 +251,8 @@ PsStatus trainer_step(PsTrainer *trainer, const PsStep *step, PsAttempt *attempt
         stepper_raise(stepper, trainer->step);
     job_advance(trainer->job);
 
-    /* The trainer that closes a step hears how it went, and others may then count on it. */
+    /* If this call handed the step to the workers, its answer waits for them, so that it can report a
+     * failure. */
     if (!was_applying)
         attempt->answerable = stepper_milestone(stepper);
     if (stepper_lacks_step(stepper))
@@ -270,7 +272,9 @@ PsStatus trainer_barrier(PsTrainer *trainer, int64_t number, PsAttempt *attempt,
     if (run_reach(job_run(trainer->job), trainer->rank, MARK_BARRIER, number))
         job_advance(trainer->job);
     TRY(trainer_check_active(trainer, error));
-    TRY(run_await(job_run(trainer->job), MARK_BARRIER, number, attempt->waiter));
+    PsRun *run = job_run(trainer->job);
+    PsStatus status = run_await(run, MARK_BARRIER, number, attempt->waiter);
+    TRY(run_all_reached(run, MARK_BARRIER, number) ? attempt_awaits_server(attempt, status) : status);
     trainer->barriers = MAX(trainer->barriers, number);
     return PS_OK;
 }

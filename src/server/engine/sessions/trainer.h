@@ -1,7 +1,7 @@
-/* A session's place in a run: its rank, how far it has come, and the gradients of its next step. The session
- * owns it from joining on, also after it has completed or been lost.
+/* A session's membership of a run: its rank, how far it has come, and the gradients of its next step. The
+ * session owns it from joining on, also after it has completed or been lost.
  *
- * Each of a trainer's operations says how many steps the trainer has behind it. That tells the shard that it
+ * Each of a trainer's operations says how many steps the trainer has finished. That tells the shard that it
  * has nothing more for those steps, even if the shard never heard of them. The trainer remembers up to which
  * step its reads need not wait, so only the first operation after a step takes the job's lock. */
 #pragma once
@@ -12,7 +12,7 @@
 typedef struct PsTrainer PsTrainer;
 
 typedef struct {
-    int64_t step; /* behind the trainer, so this is number step + 1 */
+    int64_t step; /* how many the trainer has finished; this one is number `step` + 1 */
     bool skip;
     double weight;
     GBytes *state; /* or NULL */
@@ -31,7 +31,7 @@ bool trainer_has_completed(const PsTrainer *trainer);
 bool trainer_is_active(const PsTrainer *trainer);
 PsStatus trainer_check_active(const PsTrainer *trainer, PsError *error);
 
-/* The highest step that it has said is behind it, and the last barrier that it has passed. */
+/* The most steps that it has said it has finished, and the last barrier that it has passed. */
 int64_t trainer_steps(const PsTrainer *trainer);
 int64_t trainer_barriers(const PsTrainer *trainer);
 /* The run's number for the round that this trainer counts as `number`. */
@@ -40,14 +40,13 @@ int64_t trainer_round(const PsTrainer *trainer, PsSeries series, int64_t number)
 int64_t trainer_job_step(const PsTrainer *trainer);
 void trainer_note_job_step(PsTrainer *trainer);
 
-/* Passes once a trainer with so many steps behind it may read. It takes the job's lock if it has to. */
+/* Passes once a trainer that has finished `step` steps may read. It takes the job's lock if it has to. */
 PsStatus trainer_await_step(PsTrainer *trainer, int64_t step, PsAttempt *attempt, PsError *error);
 
-/* Makes the gradient part of the next step, and returns false if `step` shows that it is for one that is
- * closed.
+/* Makes the gradient part of the next step, and returns false if `step` shows that it is for a closed step.
  * `*batchp` is the caller's note of when that was last done, and starts as 0. */
 bool trainer_enlist(PsTrainer *trainer, int64_t step, PsGradient *gradient, uint64_t *batchp);
-/* A gradient that was sent with so many steps behind it has been refused, so its step is to be skipped. */
+/* A gradient that was sent after `step` steps has been refused, so its step is to be skipped. */
 void trainer_spoil_step(PsTrainer *trainer, int64_t step);
 
 /* Whether it has asked to wait until all trainers have connected. */

@@ -65,6 +65,7 @@ PsStatus session_declare(PsSession *session, uint32_t number, const PsDefinition
     PsJob *job = session_job(session);
     PsCatalog *catalog = job_catalog(job);
     LOCK(job_mutex(job));
+    TRY(session_check_lease(session, error)); /* a restore or a drop may just have emptied the job */
     /* A checkpoint has a variable on all shards, or on none. */
     if (maintenance_activity(job_maintenance(job)) == ACTIVITY_HOLDING)
         return maintenance_await(job_maintenance(job), session_waiter(session));
@@ -90,6 +91,7 @@ PsStatus session_open(PsSession *session, uint32_t number, const char *name, uin
     TRY(text_check_name("variable", name, error));
     PsJob *job = session_job(session);
     LOCK(job_mutex(job));
+    TRY(session_check_lease(session, error));
     PsStatus status = catalog_open(job_catalog(job), name, token, session_waiter(session), found, error);
     return bind(session, number, name, status, found, error);
 }
@@ -114,10 +116,11 @@ static PsStatus discard(void *part, PsError *error)
 PsStatus session_drop(PsSession *session, const char *name, PsError *error)
 {
     TRY(session_check(session, error));
-    if (!session_has_background(session)) {
+    if (!session_has_background(session, discard)) {
         TRY(session_await_background_slot(session));
         PsJob *job = session_job(session);
         LOCK(job_mutex(job));
+        TRY(session_check_lease(session, error));
         if (maintenance_activity(job_maintenance(job)) != ACTIVITY_NONE) /* a snapshot may have the part */
             return maintenance_await(job_maintenance(job), session_waiter(session));
         g_autoptr(GPtrArray) parts = catalog_remove(job_catalog(job), name);
@@ -127,7 +130,7 @@ PsStatus session_drop(PsSession *session, const char *name, PsError *error)
         session_start_background(session,
                                  (PsWork){discard, part_ref(parts->pdata[0]), (GDestroyNotify)part_unref});
     }
-    return session_poll_background(session, NULL, error);
+    return session_poll_background(session, discard, NULL, error);
 }
 
 PsStatus session_list(PsSession *session, const char *after, size_t limit, GPtrArray **partsp, PsError *error)

@@ -1,5 +1,6 @@
 /* How many trainers stand at each step, or at each barrier, so that the slowest is known without a pass over
- * them. Trainers keep close together, so it has few bins. Start from all zeros; its owner locks it. */
+ * them. It has a bin for each number that some trainer stands at, in order: a few in a sync or stale run, and
+ * in an async one perhaps one for each trainer. Start from all zeros; its owner locks it. */
 #pragma once
 
 #include "common/base/base.h"

@@ -19,7 +19,9 @@ PsRun *run_new(const PsRunInfo *info, const PsResources *resources)
 
 void run_free(PsRun *run)
 {
-    wait_queue_wake(&run->member_waiters);
+    wait_queue_wake(&run->version_waiters);
+    wait_queue_wake(&run->connect_waiters);
+    wait_queue_wake(&run->end_waiters);
     for (PsMark mark = 0; mark < N_MARKS; mark++) {
         wait_queue_wake(&run->mark_waiters[mark]);
         histogram_clear(&run->awaited[mark]);
@@ -54,7 +56,7 @@ bool run_is_over(const PsRun *run)
 
 PsStatus run_await_end(PsRun *run, PsWaiter *waiter)
 {
-    return wait_queue_add(&run->member_waiters, waiter, AWAIT_END);
+    return wait_queue_add(&run->end_waiters, waiter, 0);
 }
 
 /* All boxes for messages together are full at an eighth of the budget; likewise for calls and for tensors. */
@@ -62,6 +64,11 @@ PsMailbox *run_mailbox(PsRun *run)
 {
     PsBudget *budget = run->charge.budget;
     return run->mailbox = run->mailbox ?: mailbox_new(budget, budget->limit / 8 / run->info.rules.n_trainers);
+}
+
+bool run_has_call(const PsRun *run, uint32_t rank)
+{
+    return run->mailbox && mailbox_has_call(run->mailbox, rank);
 }
 
 PsRounds *run_rounds(PsRun *run)
@@ -106,7 +113,7 @@ void run_set_state(PsRun *run, uint32_t rank, PsMemberState state)
     if (was_awaited != member_is_awaited(member))
         g_clear_pointer(&run->gone, g_array_unref);
     if (was_expected && !run->counts[MEMBER_EXPECTED])
-        wait_queue_wake_range(&run->member_waiters, AWAIT_ALL, AWAIT_ALL);
+        wait_queue_wake(&run->connect_waiters);
 }
 
 void run_set_mark(PsRun *run, uint32_t rank, PsMark mark, int64_t number)
@@ -126,7 +133,7 @@ void run_set_mark(PsRun *run, uint32_t rank, PsMark mark, int64_t number)
 void run_raise_version(PsRun *run, uint32_t rank)
 {
     run->ranks[rank].member.version = ++run->version;
-    wait_queue_wake_range(&run->member_waiters, AWAIT_VERSION, AWAIT_VERSION);
+    wait_queue_wake(&run->version_waiters);
 }
 
 /* ---- Members ---- */
@@ -154,8 +161,8 @@ int64_t run_version(const PsRun *run)
 PsStatus run_await_members(PsRun *run, int64_t after, bool all, PsWaiter *waiter)
 {
     if (all && run->counts[MEMBER_EXPECTED])
-        return wait_queue_add(&run->member_waiters, waiter, AWAIT_ALL);
-    return run->version > after ? PS_OK : wait_queue_add(&run->member_waiters, waiter, AWAIT_VERSION);
+        return wait_queue_add(&run->connect_waiters, waiter, 0);
+    return run->version > after ? PS_OK : wait_queue_add(&run->version_waiters, waiter, 0);
 }
 
 PsStatus run_check_present(const PsRun *run, uint32_t rank, PsError *error)
@@ -267,6 +274,11 @@ bool run_pass(PsRun *run, PsMark mark)
         rounds_pass(run->rounds, mark - MARK_COLLECTIVE, reached);
     wait_queue_wake_up_to(&run->mark_waiters[mark], reached);
     return true;
+}
+
+bool run_all_reached(const PsRun *run, PsMark mark, int64_t number)
+{
+    return histogram_lowest(&run->awaited[mark]) >= number;
 }
 
 int64_t run_passed(const PsRun *run, PsMark mark)

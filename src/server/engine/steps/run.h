@@ -91,7 +91,10 @@ bool run_is_over(const PsRun *run);
 /* Returns PS_PENDING, and wakes the waiter when the run is freed. */
 PsStatus run_await_end(PsRun *run, PsWaiter *waiter);
 
+/* Makes it on first use. */
 PsMailbox *run_mailbox(PsRun *run);
+/* As mailbox_has_call(), but makes no mailbox. */
+bool run_has_call(const PsRun *run, uint32_t rank);
 PsRounds *run_rounds(PsRun *run);
 
 /* ---- Members ---- */
@@ -142,6 +145,7 @@ bool run_reach(PsRun *run, uint32_t rank, PsMark mark, int64_t number);
 /* Lets those go on who wait for a mark that all have reached by now, and returns whether there is a new one.
  */
 bool run_pass(PsRun *run, PsMark mark);
+bool run_all_reached(const PsRun *run, PsMark mark, int64_t number);
 int64_t run_passed(const PsRun *run, PsMark mark);
 PsStatus run_await(PsRun *run, PsMark mark, int64_t number, PsWaiter *waiter);
 
@@ -154,7 +158,7 @@ int64_t run_closable_step(const PsRun *run, int64_t job_step);
 /* Takes the open step's contributions, in rank order. */
 GPtrArray *run_take_contributions(PsRun *run);
 
-/* A trainer with so many steps behind it may read once this is at most run_readable_step(). */
+/* A trainer that has finished `step` steps may read once this is at most run_readable_step(). */
 static inline int64_t rules_step_to_await(const PsRules *rules, int64_t reader_step)
 {
     return rules->mode == MODE_ASYNC ? 0 : reader_step - (rules->mode == MODE_STALE ? rules->staleness : 0);

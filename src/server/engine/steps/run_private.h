@@ -34,13 +34,6 @@ enum {
     N_PHRASES
 };
 
-/* The keys in `member_waiters`. */
-enum {
-    AWAIT_VERSION,
-    AWAIT_ALL,
-    AWAIT_END
-};
-
 struct PsRun {
     PsRunInfo info;
     PsClock *clock;
@@ -52,7 +45,7 @@ struct PsRun {
     uint32_t first_expected; /* no lower rank is expected */
     GHashTable *by_name;     /* the rank, plus 1 */
     int64_t version;
-    PsWaitQueue member_waiters;
+    PsWaitQueue version_waiters, connect_waiters, end_waiters;
 
     PsHistogram awaited[N_MARKS]; /* of the members that are expected or active */
     PsHistogram steps;            /* of all members */
@@ -70,7 +63,7 @@ struct PsRun {
     PsCachedPhrase phrases[N_PHRASES];
 };
 
-/* In run.c. Adds ranks in that state until there are so many. */
+/* In run.c. Adds ranks in that state until there are `n_ranks`. */
 void run_add_ranks(PsRun *run, uint32_t n_ranks, PsMemberState state, int64_t step);
 /* These two keep the counts and the histograms true. */
 void run_set_state(PsRun *run, uint32_t rank, PsMemberState state);

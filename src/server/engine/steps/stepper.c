@@ -5,7 +5,7 @@
 struct PsStepper {
     PsStepperOwner owner;
     PsResources resources;
-    _Atomic int64_t step;
+    _Atomic int64_t step, due_step;
     uint64_t n_skipped;
     bool lacks_step;
     PsGradientCounts counts;
@@ -140,6 +140,16 @@ void stepper_apply(PsStepper *stepper, PsRun *run, int64_t step)
         stepper->is_applying = true;
 }
 
+void stepper_set_due(PsStepper *stepper, int64_t step)
+{
+    stepper->due_step = step;
+}
+
+bool stepper_is_due(const PsStepper *stepper, int64_t step)
+{
+    return step <= stepper->due_step;
+}
+
 int64_t stepper_closed_step(const PsStepper *stepper)
 {
     return stepper->is_applying ? stepper->closed_step : stepper->step;
@@ -159,7 +169,7 @@ void stepper_begin_run(PsStepper *stepper, int64_t step, const char *why)
         skip_steps(stepper, stepper->step + 1, step, why);
     stepper_raise(stepper, step);
     stepper->lacks_step = false;
-    stepper->readable_step = -1;
+    stepper->readable_step = stepper->due_step = -1;
 }
 
 void stepper_end_run(PsStepper *stepper)

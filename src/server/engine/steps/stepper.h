@@ -40,6 +40,9 @@ PsGradientCounts *stepper_counts(PsStepper *stepper);
 /* Counts elements that were left unchanged, and logs the first ones. */
 void stepper_count_overflows(PsStepper *stepper, size_t n_overflows);
 
+/* A step is *due* once it waits for no client, only for the server's own work. Asking needs no lock. */
+void stepper_set_due(PsStepper *stepper, int64_t step);
+bool stepper_is_due(const PsStepper *stepper, int64_t step);
 /* The step that is being applied, or else the job's. */
 int64_t stepper_closed_step(const PsStepper *stepper);
 /* Begins to apply the run's contributions, after which the job will be at `step`. The run must not be freed
@@ -74,7 +77,7 @@ void stepper_set_state(PsStepper *stepper, uint32_t rank, GBytes *state);
 /* Returns PS_PENDING, and wakes the waiter when run_readable_step() has reached `step` or the run has ended.
  */
 PsStatus stepper_await_readable(PsStepper *stepper, int64_t step, PsWaiter *waiter);
-/* Whether the waiter is waiting for just that. It needs no lock. */
+/* Whether stepper_await_readable() has this waiter for this step already. It needs no lock. */
 bool stepper_has_reader(const PsStepper *stepper, int64_t step, const PsWaiter *waiter);
 void stepper_release_readers(PsStepper *stepper, int64_t readable_step);
 

@@ -1,5 +1,5 @@
 /* The gradients are first grouped by variable into *merges*, each in rank order, and each merge is cut into
- * *pieces*: a block, or the ids of some stripes. No two pieces share an element, so the result has the same
+ * *pieces*: a block, or some of a table's ids. No two pieces share an element, so the result has the same
  * bits whoever applies which.
  *
  * A *runner* takes the next piece until none is left. A small update has one runner, on the calling thread. A
@@ -29,7 +29,8 @@ typedef struct {
     PsPoolTask task;
     PsWaiter waiter;
     const PsPiece *piece; /* that it has taken, and has yet to apply */
-    /* A pending piece may be woken before its attempt has returned. Whichever of the two comes last goes on.
+    /* 2 before each attempt. The return of a pending attempt and its wake-up each subtract 1, in either
+     * order, and whichever reaches 0 goes on with the piece.
      */
     atomic_uint n_holds;
 } PsRunner;
@@ -142,7 +143,7 @@ static void plan(PsUpdate *update)
 
 typedef enum {
     RUNNER_HAS_MORE,
-    RUNNER_WAITS, /* another thread may have it already */
+    RUNNER_WAITS, /* its piece is pending, and a worker may have resumed the runner already */
     RUNNER_ENDED,
 } PsRunnerState;
 

@@ -176,6 +176,7 @@ static PsStatus find_or_add(PsClientTable *clients, const Ps__V1__Hello *hello, 
                         error));
         PsSession *session = NULL;
         TRY(session_new(clients->engine, hello->job, time_from_seconds(hello->lease), &session, error));
+        session_charge(session, sizeof *remote);
         remote = g_new(PsRemoteClient, 1);
         *remote = (PsRemoteClient){
             .lock = PTHREAD_MUTEX_INITIALIZER,
@@ -187,8 +188,11 @@ static PsStatus find_or_add(PsClientTable *clients, const Ps__V1__Hello *hello, 
         };
         g_hash_table_insert(clients->by_id, &remote->id, remote);
     }
-    PsLane *lane = *lanep = remote->lanes[hello->lane] =
-        remote->lanes[hello->lane] ?: new_lane(clients->engine, hello->lane);
+    if (!remote->lanes[hello->lane]) {
+        session_charge(remote->session, sizeof(PsLane));
+        remote->lanes[hello->lane] = new_lane(clients->engine, hello->lane);
+    }
+    PsLane *lane = *lanep = remote->lanes[hello->lane];
     lane->transport = origin.transport;
     lane->accepts_grpc = false;
     for (size_t i = 0; i < hello->n_transports; i++)
@@ -209,9 +213,9 @@ PsStatus client_table_connect(PsClientTable *clients, const Ps__V1__Hello *hello
     PsLane *lane = *lanep;
     LOCK(&lane->lock);
     lane->current = connection;
+    /* The client resends what was parked, which is then parked again. */
     for (uint32_t slot = 0; receipts_slot(lane->receipts, slot); slot++)
-        receipts_slot(lane->receipts, slot)->parked =
-            NULL; /* the client resends the operation, which is then parked again */
+        receipts_slot(lane->receipts, slot)->parked = NULL;
     LOCK(&remote->lock);
     if (lane->number)
         session_share(remote->session, &remote->lock);

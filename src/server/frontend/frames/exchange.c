@@ -12,7 +12,7 @@
  * the parked operations before it reads on.
  *
  * exchange_run() holds the lane's lock throughout, which fences an old connection off from a new one, and the
- * client's lock for each attempt. */
+ * session's lock for each attempt. */
 #include "server/frontend/frames/exchange.h"
 
 #include "common/wire/buffer.h"
@@ -32,11 +32,11 @@ struct PsExchange {
     PsTime hello_due;
     PsCharge charge;
     int64_t job_step; /* as of its last operation */
-    uint32_t drain;   /* that the client was last told of */
+    uint32_t drain;   /* the number of the last drain that the client was told of */
     PsFrameReader input;
-    PsTime input_at, arrived_at; /* of that frame, and of the operation at hand */
+    PsTime input_at, arrived_at; /* when `input` came, and the operation at hand */
     bool is_stalled;
-    PsTime pulse_due; /* while it is */
+    PsTime pulse_due; /* while stalled, when to send the next pulse */
 
     PsRecord quiet[MAX_QUIET]; /* answers that wait for a frame */
     size_t n_quiet;
@@ -151,7 +151,7 @@ static void refuse(PsExchange *exchange, PsFrameWriter *out, const PsRecord *rec
 {
     PsOutcome outcome = outcome_in(exchange, out, error->status, 0, error);
     answer(exchange, out, record, receipt, &outcome);
-    exchange->is_woken = true; /* its line is not blocked any more */
+    exchange->is_woken = true; /* operations that were parked behind this one may now run */
 }
 
 /* ---- Attempts ---- */
@@ -191,8 +191,8 @@ static PsOperation operation_of(const PsExchange *exchange, const PsRecord *reco
 }
 
 /* For an operation that is done. Returns whether it has now been answered. */
-static bool try_to_release(PsExchange *exchange, const PsRecord *record, PsReceipt *receipt,
-                           PsFrameWriter *out)
+static bool try_to_answer(PsExchange *exchange, const PsRecord *record, PsReceipt *receipt,
+                          PsFrameWriter *out)
 {
     PsError error;
     PsStatus status = PS_OK;
@@ -220,7 +220,7 @@ static bool attempt(PsExchange *exchange, const PsRecord *record, PsReceipt *rec
                     PsFrameWriter *out)
 {
     if (receipt && receipt->is_done)
-        return try_to_release(exchange, record, receipt, out);
+        return try_to_answer(exchange, record, receipt, out);
     if (has_to_queue(exchange, record)) {
         parked_queue_note(&exchange->parked, record, false);
         return false;
@@ -240,7 +240,7 @@ static bool attempt(PsExchange *exchange, const PsRecord *record, PsReceipt *rec
     }
     outcome.answerable = found.answerable;
     receipts_keep(receipts_of(exchange), receipt, &outcome);
-    return try_to_release(exchange, record, receipt, out);
+    return try_to_answer(exchange, record, receipt, out);
 }
 
 /* ---- Parked operations ---- */
@@ -287,6 +287,8 @@ static void retry_parked(PsExchange *exchange, PsFrameWriter *out)
         exchange->arrived_at = parked->arrived_at;
         if (attempt(exchange, &parked->record, receipt, parked->payload, out))
             unpark(exchange, receipt);
+        else
+            parked_queue_keep(&exchange->parked, parked, receipt->is_done);
     }
 }
 

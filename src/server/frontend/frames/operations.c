@@ -288,13 +288,22 @@ static const struct {
     [OP_ALTER] = {ROLE_TRAIN, serve_alter, &ps__v1__alter__descriptor},
 };
 
+/* A change that has begun in the background is finished and saved by a stop, so it is answered truly. */
+static bool runs_during_stop(const PsOperation *operation)
+{
+    unsigned op = operation->record->op;
+    if (op == OP_DROP || op == OP_ALTER || op == OP_REPLACE)
+        return session_has_any_background(operation->remote->session);
+    return op == OP_PING || op == OP_LEAVE || op == OP_SHUTDOWN;
+}
+
 PsStatus operation_run(PsOperation *operation, PsError *error)
 {
     const PsRecord *record = operation->record;
     if (record->op >= N_OPS || !handlers[record->op].run)
         return error_set(error, PS_PROTOCOL, "this server does not know operation %u", record->op);
     TRY(role_check(operation->role, handlers[record->op].role, ops[record->op].name, error));
-    if (record->op != OP_PING && record->op != OP_LEAVE && record->op != OP_SHUTDOWN)
+    if (!runs_during_stop(operation))
         TRY(stop_check_running(&operation->clients->engine->stop, error));
     if (!handlers[record->op].type)
         return handlers[record->op].run(operation, NULL, error);

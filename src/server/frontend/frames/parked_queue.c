@@ -40,6 +40,11 @@ void parked_queue_note(PsParkedQueue *queue, const PsRecord *record, bool awaits
         g_hash_table_add(queue->lines, line_of(record));
 }
 
+static bool awaits_server(const PsParkedQueue *queue, const PsRecord *record, bool is_done)
+{
+    return is_done || (queue->awaits_server && !record_info(record)->mail);
+}
+
 PsStatus parked_queue_add(PsParkedQueue *queue, PsEngine *engine, const PsRecord *record,
                           const uint8_t *payload, bool is_done, PsParked **parkedp, PsError *error)
 {
@@ -47,7 +52,7 @@ PsStatus parked_queue_add(PsParkedQueue *queue, PsEngine *engine, const PsRecord
         .size = is_done ? 0 : record->size,
         .overhead = sizeof(PsParked) + MALLOC_OVERHEAD,
         .is_data = record_info(record)->data,
-        .awaits_server = is_done || (queue->awaits_server && !record_info(record)->mail),
+        .awaits_server = awaits_server(queue, record, is_done),
         .can_be_reread = !is_done,
     };
     PsParkingSpot spot = {0};
@@ -57,6 +62,11 @@ PsStatus parked_queue_add(PsParkedQueue *queue, PsEngine *engine, const PsRecord
     copy_values(parked->payload, payload, request.size);
     queue_append(&queue->operations, &parked->node, parked);
     return PS_OK;
+}
+
+void parked_queue_keep(const PsParkedQueue *queue, PsParked *parked, bool is_done)
+{
+    parking_reclassify(&parked->spot, awaits_server(queue, &parked->record, is_done));
 }
 
 void parked_queue_remove(PsParkedQueue *queue, PsParked *parked)

@@ -21,10 +21,10 @@ typedef struct {
     GQueue operations;
     GList *next; /* where the pass has got to; NULL if there is none */
 
-    /* What the operations before that point block. */
+    /* What is blocked by the operations that the pass has been through, or by all if there is no pass. */
     GHashTable *lines;
     bool has_step, has_write;
-    bool awaits_server; /* one of them does, so perhaps those that queue behind it do too */
+    bool awaits_server; /* one of them waits for the server, so later ones are parked as if they did too */
 } PsParkedQueue;
 
 void parked_queue_init(PsParkedQueue *queue);
@@ -39,6 +39,8 @@ void parked_queue_note(PsParkedQueue *queue, const PsRecord *record, bool awaits
  * and its payload is not kept. */
 PsStatus parked_queue_add(PsParkedQueue *queue, PsEngine *engine, const PsRecord *record,
                           const uint8_t *payload, bool is_done, PsParked **parkedp, PsError *error);
+/* A pass has found the operation still pending. */
+void parked_queue_keep(const PsParkedQueue *queue, PsParked *parked, bool is_done);
 void parked_queue_remove(PsParkedQueue *queue, PsParked *parked);
 
 void parked_queue_begin_pass(PsParkedQueue *queue);

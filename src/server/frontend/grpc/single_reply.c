@@ -21,7 +21,7 @@ static PsStatus ask_for_request(PsRpc *rpc, PsSingleReply *state, PsError *error
     if (state->protocol->is_write(state->call) &&
         parking_await_room(rpc->service->engine, &state->waiter) != PS_OK)
         return rpc_is_due(rpc)
-                   ? error_set(error, PS_TIMEOUT, "timed out: a checkpoint is waiting for the disk")
+                   ? error_set(error, PS_TIMEOUT, "timed out: earlier writes wait for a checkpoint or a step")
                    : PS_PENDING;
     state->stage = STAGE_RECEIVING;
     rpc_receive(rpc);

@@ -63,7 +63,7 @@ static PsStatus keep_for_step(PsPaddle *paddle, PsPaddleRequest *request, PsErro
     if (sums &&
         part->definition.reduce == PS_REDUCE_MEAN) /* the mean is over a number of ranks that never changes */
         vector_scale(request->values, (float)paddle->n_trainers, 1, request->n_values);
-    TRY(paddle_send_gradient(paddle->sessions->pdata[rank], access, part, request, &(uint32_t){0}, error));
+    TRY(paddle_send_gradient(paddle->sessions->pdata[rank], access, part, request, error));
     g_hash_table_add(paddle->sent, g_strdup(request->message->varname));
     return PS_OK;
 }
@@ -89,8 +89,7 @@ static PsStatus serve_send(PsPaddleCall *call, PsError *error)
     TRY(paddle_check_gradient(&call->request, part, error));
     if (part->definition.on_arrival) {
         TRY(await_turn(call, TURN_SEND, error));
-        return paddle_send_gradient(call->place.observer, (PsAccess){0}, part, &call->request,
-                                    &call->n_blocks_sent, error);
+        return paddle_send_gradient(call->place.observer, (PsAccess){0}, part, &call->request, error);
     }
     TRY(check_sender(paddle, &call->request, error));
     LOCK(&paddle->lock);
@@ -197,6 +196,7 @@ static PsStatus attempt(PsPaddleCall *call, PsError *error)
 
 PsStatus paddle_call_attempt(PsPaddleCall *call, PsError *error)
 {
+    g_clear_pointer(&call->reply, g_bytes_unref); /* that an earlier attempt had begun */
     session_begin_attempt(call->place.observer, call->waiter, 0);
     PsStatus status = attempt(call, error);
     if (status == PS_PENDING)
@@ -227,7 +227,6 @@ void paddle_call_count(const PsPaddleCall *call, PsStatus status, PsTime arrived
 
 void paddle_call_clear(PsPaddleCall *call)
 {
-
     if (call->place.waits)
         give_up(call, "a trainer went away while it waited", &(PsError){0});
     g_clear_pointer(&call->file, table_file_free);

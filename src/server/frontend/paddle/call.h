@@ -13,8 +13,7 @@ typedef struct {
     PsPaddleRequest request;
     PsPaddlePlace place;
 
-    uint32_t n_blocks_sent; /* of a gradient that had to wait half way */
-    uint64_t ticket;        /* of its checkpoint */
+    uint64_t ticket; /* of its checkpoint */
     PsTableFile *file;
     GBytes *reply; /* NULL stands for an empty message */
 } PsPaddleCall;

@@ -78,7 +78,8 @@ static PsStatus choose_mode(PsPaddle *paddle, PsSession *observer, PsError *erro
     return PS_OK;
 }
 
-static PsStatus join(PsPaddle *paddle, PsError *error)
+/* It is pending, on behalf of the call, while the last run's last step is being applied. */
+static PsStatus join(PsPaddle *paddle, PsAttempt *attempt, PsError *error)
 {
     PsRules rules = {paddle->n_trainers, paddle->sync ? MODE_SYNC : MODE_ASYNC, .lease = MAX_LEASE,
                      .join_timeout = PATIENCE};
@@ -86,7 +87,11 @@ static PsStatus join(PsPaddle *paddle, PsError *error)
         g_autoptr(PsSession) session = NULL;
         TRY(session_new(paddle->engine, DEFAULT_JOB, MAX_LEASE, &session, error));
         PsAttach attach = {.create = true, .rules = &rules, .rank = paddle->sessions->len};
+        session_begin_attempt(session, attempt->waiter, 0);
         PsStatus status = session_attach(session, &attach, &(PsAttachment){0}, error);
+        if (status == PS_PENDING && session_attempt(session)->awaits_server)
+            return attempt_awaits_server(attempt, status);
+        session_begin_attempt(session, NULL, 0);
         if (status == PS_PENDING)
             return error_set(error, PS_CONFLICT, "other clients are training or restoring the default job");
         TRY(status);
@@ -105,7 +110,10 @@ static PsStatus enter(PsPaddle *paddle, PsPaddlePlace *place, PsError *error)
     }
     if (!paddle->sessions->len)
         TRY(choose_mode(paddle, place->observer, error));
-    if (join(paddle, error) != PS_OK || session_check_lease(paddle->sessions->pdata[0], error) != PS_OK) {
+    PsStatus status = join(paddle, session_attempt(place->observer), error);
+    if (status == PS_PENDING)
+        return status;
+    if (status != PS_OK || session_check_lease(paddle->sessions->pdata[0], error) != PS_OK) {
         end_run(paddle, error);
         return error->status;
     }
@@ -129,7 +137,7 @@ static PsStatus await_applied(PsSession *session, PsAttempt *attempt, PsError *e
 PsStatus paddle_await_turn(PsPaddle *paddle, PsPaddlePlace *place, PsPaddleTurn turn, PsError *error)
 {
     TRY(enter(paddle, place, error));
-    if (!paddle->sync || turn == TURN_ANY)
+    if (!paddle->sync)
         return PS_OK;
     PsAttempt *attempt = session_attempt(place->observer);
     PsStatus status = paddle->turn == turn ? await_applied(paddle->sessions->pdata[0], attempt, error)
@@ -153,7 +161,6 @@ static PsStatus end_turn_if_due(PsPaddle *paddle, PsError *error)
         PsSession *session = paddle->sessions->pdata[rank];
         TRY(session_step(session, &(PsStep){session_steps(session), .weight = 1}, error));
     }
-
     return PS_OK;
 }
 

@@ -18,7 +18,6 @@ typedef enum {
 typedef enum {
     TURN_SEND, /* gradients, ended by the batch barriers */
     TURN_GET,  /* reads, ended by the fetch barriers */
-    TURN_ANY,
 } PsPaddleTurn;
 
 typedef struct {

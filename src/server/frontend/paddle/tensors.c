@@ -62,29 +62,25 @@ PsStatus paddle_check_gradient(const PsPaddleRequest *request, const PsPart *par
     return mismatch(definition, what, error);
 }
 
-static PsStatus send_blocks(PsSession *session, PsAccess access, const PsDefinition *definition,
-                            float *values, uint32_t *n_sentp, PsError *error)
+static PsStatus send_blocks(PsSession *session, PsAccess access, const PsPart *part, float *values,
+                            PsError *error)
 {
-    /* If a block will be refused for a NaN, that block goes first, so that nothing is applied. */
-    size_t fault = *n_sentp ? SIZE_MAX : vector_find_fault(values, definition->n_elements);
-    for (access.block = fault < definition->n_elements ? (uint32_t)(fault / BLOCK_ELEMENTS) : *n_sentp;
-         access.block < definition_n_blocks(definition); *n_sentp = ++access.block)
-        TRY(session_send(session, &access, values + access.block * BLOCK_ELEMENTS,
-                         definition_block_size(definition, access.block), error));
-    return PS_OK;
+    g_autoptr(GArray) blocks = part_list_blocks(part);
+    return session_send_blocks(session, &access, blocks, values, error);
 }
 
 /* The rows that were not selected have a gradient of zero, so momentum moves them as it does in Paddle. */
-static PsStatus send_scattered(PsSession *session, PsAccess access, const PsDefinition *definition,
-                               const PsPaddleRequest *request, uint32_t *n_sentp, PsError *error)
+static PsStatus send_scattered(PsSession *session, PsAccess access, const PsPart *part,
+                               const PsPaddleRequest *request, PsError *error)
 {
+    const PsDefinition *definition = &part->definition;
     size_t width = definition->n_elements / (size_t)definition->shape[0];
     g_autofree float *values = g_try_new0(float, definition->n_elements);
     if (!values)
         return error_no_memory(error, definition->n_elements * sizeof(float));
     for (size_t i = 0; i < request->n_ids; i++)
         vector_add(values + (size_t)request->ids[i] * width, request->values + i * width, 1, width);
-    return send_blocks(session, access, definition, values, n_sentp, error);
+    return send_blocks(session, access, part, values, error);
 }
 
 static PsStatus send_rows(PsSession *session, PsAccess access, size_t width, const PsPaddleRequest *request,
@@ -104,12 +100,12 @@ static PsStatus send_rows(PsSession *session, PsAccess access, size_t width, con
 }
 
 PsStatus paddle_send_gradient(PsSession *session, PsAccess access, const PsPart *part,
-                              const PsPaddleRequest *request, uint32_t *n_sentp, PsError *error)
+                              const PsPaddleRequest *request, PsError *error)
 {
     if (part_is_table(part))
         return send_rows(session, access, part->definition.width, request, error);
-    return request->sparse ? send_scattered(session, access, &part->definition, request, n_sentp, error)
-                           : send_blocks(session, access, &part->definition, request->values, n_sentp, error);
+    return request->sparse ? send_scattered(session, access, part, request, error)
+                           : send_blocks(session, access, part, request->values, error);
 }
 
 void paddle_append_field(GByteArray *bytes, uint8_t tag, uint64_t number)

@@ -7,10 +7,9 @@
 
 /* Fails unless the request's gradient fits the variable. */
 PsStatus paddle_check_gradient(const PsPaddleRequest *request, const PsPart *part, PsError *error);
-/* Sends a gradient that has been checked, and spoils the request's values. */
-/* `*n_sentp` is 0 at first, and is kept while this is pending. */
+/* Sends a gradient that has been checked, and may overwrite the request's values. */
 PsStatus paddle_send_gradient(PsSession *session, PsAccess access, const PsPart *part,
-                              const PsPaddleRequest *request, uint32_t *n_sentp, PsError *error);
+                              const PsPaddleRequest *request, PsError *error);
 
 /* These read through an observer that knows the part as number 0, into a packed VariableMessage. */
 PsStatus paddle_read_whole(PsSession *observer, PsPart *part, const PsPaddleRequest *request,

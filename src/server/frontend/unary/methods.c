@@ -66,14 +66,6 @@ static PsStatus serve_declare(PsUnary *unary, PsError *error)
     return PS_OK;
 }
 
-static PsStatus write_values(PsUnary *unary, const PsAccess *access, void *values, size_t size,
-                             PsError *error)
-{
-    if (((Ps__V1__SendRequest *)unary->request)->assign)
-        return session_assign(unary->client->session, access, values, size, error);
-    return session_send(unary->client->session, access, values, size, error);
-}
-
 /* `*checkedp` says that the request made sense, so that any refusal is the engine's. */
 static PsStatus write_blocks(PsUnary *unary, PsAccess access, const PsPart *part, bool *checkedp,
                              PsError *error)
@@ -83,17 +75,21 @@ static PsStatus write_blocks(PsUnary *unary, PsAccess access, const PsPart *part
     size_t total = 0;
     TRY(size_of_blocks(part, blocks, &total, error));
     TRY(check_value_size(request->values.len, total, error));
+    if (!request->assign) {
+        *checkedp = true;
+        return session_send_blocks(unary->client->session, &access, blocks, (float *)request->values.data,
+                                   error);
+    }
     for (size_t i = 0, offset = 0; !unary->progress && i < blocks->len; i++) {
         uint32_t block = g_array_index(blocks, uint32_t, i);
         TRY(session_check_block(part, block, (const float *)(request->values.data + offset), error));
         offset += definition_block_size(&part->definition, block);
     }
-    *checkedp = true;
     for (size_t i = 0, offset = 0, size = 0; i < blocks->len; i++, offset += size) {
         access.block = g_array_index(blocks, uint32_t, i);
         size = definition_block_size(&part->definition, access.block);
         if (i == unary->progress) {
-            TRY(write_values(unary, &access, request->values.data + offset, size, error));
+            TRY(session_assign(unary->client->session, &access, request->values.data + offset, size, error));
             unary->progress++;
         }
     }
@@ -117,7 +113,9 @@ static PsStatus write_rows(PsUnary *unary, PsAccess access, const PsPart *part, 
     access.rows = true;
     access.ids = plan->ids;
     access.n_ids = plan->starts[1];
-    return write_values(unary, &access, rows, access.n_ids * row_size, error);
+    if (request->assign)
+        return session_assign(unary->client->session, &access, rows, access.n_ids * row_size, error);
+    return session_send(unary->client->session, &access, rows, access.n_ids * row_size, error);
 }
 
 static PsStatus remove_rows(PsUnary *unary, PsAccess access, const PsPart *part, PsError *error)

@@ -38,10 +38,15 @@ void request_ids_tick(PsRequestIds *ids, PsTime now)
     }
 }
 
+static PsBucket *bucket_of(PsRequestIds *ids, const char *key)
+{
+    return &ids->buckets[g_str_hash(key) % N_BUCKETS];
+}
+
 PsStatus request_ids_run_once(PsRequestIds *ids, const char *key, PsTime now, PsUnaryAttempt attempt,
                               void *object, PsMilestone *answerablep, PsError *error)
 {
-    PsBucket *bucket = &ids->buckets[g_str_hash(key) % N_BUCKETS];
+    PsBucket *bucket = bucket_of(ids, key);
     LOCK(&bucket->lock);
     const PsOutcome *earlier = receipts_find(bucket->receipts, key);
     if (earlier) {
@@ -57,4 +62,12 @@ PsStatus request_ids_run_once(PsRequestIds *ids, const char *key, PsTime now, Ps
     outcome.answerable = *answerablep;
     receipts_add(bucket->receipts, key, now, &outcome);
     return status;
+}
+
+void request_ids_fail(PsRequestIds *ids, const char *key, const PsError *failure)
+{
+    PsBucket *bucket = bucket_of(ids, key);
+    PsOutcome outcome = outcome_of(failure->status, failure);
+    LOCK(&bucket->lock);
+    receipts_amend(bucket->receipts, key, &outcome);
 }

@@ -16,3 +16,5 @@ typedef PsStatus (*PsUnaryAttempt)(void *object, PsMilestone *answerablep, PsErr
  * receipt. */
 PsStatus request_ids_run_once(PsRequestIds *ids, const char *key, PsTime now, PsUnaryAttempt attempt,
                               void *object, PsMilestone *answerablep, PsError *error);
+/* The call was done, but has failed while it waited to be answerable. Its repeats get this failure. */
+void request_ids_fail(PsRequestIds *ids, const char *key, const PsError *failure);

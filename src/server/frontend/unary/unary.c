@@ -29,6 +29,8 @@ PsStatus unary_admit(PsUnary *unary, const char *token, PsError *error)
 
 PsStatus unary_read_request(PsUnary *unary, PsReader bytes, PsError *error)
 {
+    static _Atomic uint64_t n_calls;
+    unary->number = n_calls++;
     unary->request = request_body_read(&unary->body, unary->method->request, bytes, error);
     if (!unary->request)
         return error->status;
@@ -76,7 +78,7 @@ static PsStatus attempt(void *object, PsMilestone *answerablep, PsError *error)
     PsUnary *unary = object;
     PsSession *session = unary->client->session;
     LOCK(&unary->client->lock);
-    session_begin_attempt(session, unary->waiter, (uintptr_t)unary);
+    session_begin_attempt(session, unary->waiter, unary->number);
     TRY(conclude(unary, run(unary, error), error));
     *answerablep = session_attempt(session)->answerable;
     return PS_OK;
@@ -87,20 +89,26 @@ static PsStatus await_answerable(PsUnary *unary, PsError *error)
     PsSession *session = unary->client->session;
     LOCK(&unary->client->lock);
     session_renew(session);
-    session_begin_attempt(session, unary->waiter, (uintptr_t)unary);
+    session_begin_attempt(session, unary->waiter, unary->number);
     return conclude(unary, session_await_answerable(session, unary->answerable, error), error);
+}
+
+/* Under which the call's receipt is kept. NULL if it has no request id. */
+static char *key_of(const PsUnary *unary)
+{
+    const char *id = field_of(unary->request, "request_id"), *job = field_of(unary->request, "job");
+    /* Trainers run the same code, so they are likely to count their requests alike. */
+    int rank = unary->client->is_trainer ? (int)unary->client->rank : -1;
+    return id && *id ? g_strdup_printf("%s %d %s\n%s", unary->method->name, rank, job_or_default(job), id)
+                     : NULL;
 }
 
 static PsStatus attempt_once(PsUnary *unary, PsError *error)
 {
-    const char *id = field_of(unary->request, "request_id"), *job = field_of(unary->request, "job");
-    if (!id || !*id)
+    g_autofree char *key = key_of(unary);
+    if (!key)
         return attempt(unary, &unary->answerable, error);
-    TRY(text_check_name("request id", id, error));
-    /* Trainers run the same code, so they are likely to count their requests alike. */
-    int rank = unary->client->is_trainer ? (int)unary->client->rank : -1;
-    g_autofree char *key =
-        g_strdup_printf("%s %d %s\n%s", unary->method->name, rank, job_or_default(job), id);
+    TRY(text_check_name("request id", field_of(unary->request, "request_id"), error));
     return request_ids_run_once(unary->request_ids, key, unary->unary_clients->engine->clock.now, attempt,
                                 unary, &unary->answerable, error);
 }
@@ -109,11 +117,17 @@ PsStatus unary_attempt(PsUnary *unary, PsError *error)
 {
     if (!milestone_is_set(unary->answerable))
         TRY(attempt_once(unary, error));
-    return milestone_is_set(unary->answerable) ? await_answerable(unary, error) : PS_OK;
+    PsStatus status = milestone_is_set(unary->answerable) ? await_answerable(unary, error) : PS_OK;
+    g_autofree char *key = status != PS_OK && status != PS_PENDING ? key_of(unary) : NULL;
+    if (key)
+        request_ids_fail(unary->request_ids, key, error);
+    return status;
 }
 
 PsStatus unary_time_out(PsUnary *unary, PsError *error)
 {
+    if (milestone_is_set(unary->answerable))
+        return PS_PENDING; /* it is done, and psd's own timeout would say that it is not */
     LOCK(&unary->client->lock);
     g_autofree char *waiting = session_describe_wait(unary->client->session);
     error_format(error, PS_TIMEOUT, "timed out%s%s", *waiting ? " " : "", waiting);
@@ -131,7 +145,6 @@ void unary_clear(PsUnary *unary)
     PsUnaryClient *client = g_steal_pointer(&unary->client);
     if (client) {
         pthread_mutex_lock(&client->lock);
-
         bool forget = unary->forgets_client || !client->attached;
         pthread_mutex_unlock(&client->lock);
         unary_clients_give(unary->unary_clients, client, forget);

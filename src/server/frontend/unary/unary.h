@@ -13,7 +13,7 @@ PsStatus unary_admit(PsUnary *unary, const char *token, PsError *error);
 PsStatus unary_read_request(PsUnary *unary, PsReader bytes, PsError *error);
 /* After PS_PENDING, call it again when the waiter is woken. */
 PsStatus unary_attempt(PsUnary *unary, PsError *error);
-/* The PS_TIMEOUT with which a pending call ends. */
+/* The PS_TIMEOUT with which a pending call ends, or PS_PENDING if it only waits to be answerable. */
 PsStatus unary_time_out(PsUnary *unary, PsError *error);
 /* Tells the meter that the call has ended with this status. */
 void unary_count(const PsUnary *unary, PsStatus status, PsTime arrived_at);

@@ -27,6 +27,7 @@ struct PsUnary {
     PsRequestIds *request_ids;
     PsWaiter *waiter;
 
+    uint64_t number; /* tells it from its client's other calls */
     PsRole role;
     void *request;
     PsRequestBody body;

@@ -2,6 +2,7 @@
 
 #include "server/engine/sessions/joining.h"
 #include "server/engine/sessions/variables.h"
+#include "server/frontend/parking.h"
 
 /* A trainer that is out of its run is told so if it calls again within this time. */
 #define PATIENCE (600 * SECOND)
@@ -42,8 +43,20 @@ void unary_clients_free(PsUnaryClients *unary_clients)
     g_free(unary_clients);
 }
 
+static void renew_all(PsUnaryClients *unary_clients)
+{
+    LOCK(&unary_clients->lock);
+    GHashTableIter iterator;
+    g_hash_table_iter_init(&iterator, unary_clients->by_key);
+    for (PsUnaryClient *client; g_hash_table_iter_next(&iterator, NULL, (void **)&client);)
+        session_renew(client->session);
+}
+
 void unary_clients_tick(PsUnaryClients *unary_clients)
 {
+    /* Sends are being left unread, so any trainer that seems silent may be waiting for the server. */
+    if (parking_is_full(unary_clients->engine))
+        renew_all(unary_clients);
     forget_overdue(unary_clients, PATIENCE);
 }
 
@@ -81,6 +94,7 @@ PsStatus unary_clients_take(PsUnaryClients *unary_clients, const char *job, cons
                             "unary trainers", "max-clients", error));
         PsSession *session = NULL;
         TRY(session_new(unary_clients->engine, job, rules.lease, &session, error));
+        session_charge(session, sizeof *client);
         client = g_new(PsUnaryClient, 1);
         *client = (PsUnaryClient){
             .lock = PTHREAD_MUTEX_INITIALIZER,

@@ -110,7 +110,7 @@ static bool would_copy(PsDense *dense, uint32_t place)
 
 PsStatus dense_await_write(PsDense *dense, uint32_t place, PsWaiter *waiter)
 {
-    return tracker_await_write(dense->tracker, would_copy(dense, place), waiter);
+    return would_copy(dense, place) ? tracker_await_write(dense->tracker, waiter) : PS_OK;
 }
 
 /* Before a write, with the block locked. */

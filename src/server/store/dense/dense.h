@@ -47,7 +47,7 @@ static inline size_t dense_block_elements(const PsDense *dense, uint32_t place)
 }
 
 void dense_read(PsDense *dense, uint32_t place, void *values);
-/* As tracker_await_write(). */
+/* As tracker_await_write(), if the write would make a copy. */
 PsStatus dense_await_write(PsDense *dense, uint32_t place, PsWaiter *waiter);
 /* Overwrites what the batch gives. */
 void dense_write(PsDense *dense, uint32_t place, const PsBatch *batch);

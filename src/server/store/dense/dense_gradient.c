@@ -7,7 +7,7 @@
 
 typedef struct {
     const PsDense *dense;
-    float *values; /* by file and line */
+    float *values; /* the block in place p begins at p * BLOCK_ELEMENTS */
     bool sent[];   /* by place; inline values follow */
 } PsDenseGradient;
 

@@ -55,7 +55,8 @@ PsStatus optimizer_check(const PsOptimizer *optimizer, PsError *error);
 typedef struct {
     PsOptimizer optimizer;
     PsKernel *kernel;
-    uint32_t update, last_change; /* the rates are those of the one, and stay the same from the other on */
+    uint32_t update;      /* the count of updates that `rates` is for */
+    uint32_t last_change; /* from this count on, the rates stay the same */
     PsRates rates;
     size_t n_overflows;
 } PsUpdater;

@@ -21,7 +21,8 @@ void *arena_take(PsArena *arena, size_t size, bool one_of_many);
 void arena_give(PsArena *arena, void *piece, size_t size);
 void arena_clear(PsArena *arena);
 
-/* Call it after indexes may have grown, with no lock held. The pieces that they have outgrown stay resident
- * in malloc's heap, so this function trims the heap whenever all arenas together have freed some MiB there.
+/* Call it after indexes may have grown, with no stripe locked. The pieces that they have outgrown stay
+ * resident in malloc's heap, so this function trims the heap whenever all arenas together have freed some MiB
+ * there.
  */
 void arena_trim_heap(void);

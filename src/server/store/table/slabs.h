@@ -36,8 +36,8 @@ void slabs_clear(PsSlabs *slabs);
  * 0. */
 PsStatus slabs_add(PsSlabs *slabs, unsigned stripe, uint32_t *nextp, uint32_t *numberp, PsError *error);
 
-/* Call it after adding rows, with no lock held. It does the slow work on the table's pages, so that threads
- * wait for the kernel side by side, and not behind each other's locks. */
+/* Call it after adding rows, with no stripe locked. It does the slow work on the table's pages, so that
+ * threads wait for the kernel side by side, and not behind each other's locks. */
 void slabs_prepare_pages(PsSlabs *slabs);
 
 /* The following functions accept any number below `end`. */

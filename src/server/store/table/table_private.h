@@ -58,9 +58,10 @@ struct PsTable {
     uint64_t max_rows; /* this shard's share */
     PsCharge charge;
     _Atomic uint64_t n_rows, n_places, n_unadmitted, n_expired, n_evicted;
-    _Atomic uint32_t tick; /* counts the writes, which tells how recently a row was used */
-    bool has_caught_up;    /* `tick` has been set from a checkpoint; the sweeper's lock guards this */
-    atomic_uint n_calls;   /* calls on ids that are under way */
+    _Atomic uint32_t tick;      /* counts the writes, which tells how recently a row was used */
+    bool has_caught_up;         /* `tick` has been set from a checkpoint; the sweeper's lock guards this */
+    atomic_uint n_calls;        /* calls on ids that are under way */
+    atomic_uint n_updates_open; /* while there are any, the tick evicts nothing: it might hit their rows */
     PsSlabs slabs;
     PsArena arena;
     PsAdmission admission;

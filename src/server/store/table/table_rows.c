@@ -226,12 +226,13 @@ ALWAYS_INLINE PsStatus update_row(PsTable *table, void *call, PsSpot *spot, PsEr
 
 PsStatus table_await_write(PsTable *table, PsWaiter *waiter)
 {
-    return tracker_await_write(table->tracker, true, waiter);
+    return tracker_await_write(table->tracker, waiter);
 }
 
 void table_begin_update(PsTable *table, PsTableUpdate *update)
 {
     *update = (PsTableUpdate){.tick = next_tick(table)};
+    table->n_updates_open++;
 }
 
 PsStatus table_continue_update(PsTable *table, PsTableUpdate *update, const PsRowGradients *gradients,
@@ -251,6 +252,7 @@ PsStatus table_continue_update(PsTable *table, PsTableUpdate *update, const PsRo
 
 void table_end_update(PsTable *table, const PsTableUpdate *update)
 {
+    table->n_updates_open--;
     if (update->n_added)
         table_make_up_for(table, update->n_added);
 }

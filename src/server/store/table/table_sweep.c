@@ -92,6 +92,8 @@ static void evict(PsTable *table, uint64_t limit, bool is_call)
     uint64_t patience = MAX(MIN_PATIENCE, 32 * limit);
     for (uint64_t n_in_vain = 0;
          n_over && table->n_rows > table->max_rows && n_in_vain < patience && may_sweep(table, is_call);) {
+        if (!is_call && table->n_updates_open)
+            return;
         if (!sweeper->n_evictable || sweeper->n_in_vain > table->slabs.end)
             find_stale_tick(table);
         PsSweep sweep = sweep_run(table, MIN(n_over, sweeper->n_evictable));

@@ -10,7 +10,7 @@
  * The cache misses overlap: an id's cell is fetched well ahead, then the row that the cell points to, and
  * only then is the work done. The visits in between may remove that row, so its id is checked again.
  *
- * The slow work on pages and on the heap is done between batches, with no lock held. */
+ * The slow work on pages and on the heap is done between batches, with no stripe locked. */
 #pragma once
 
 #include "server/store/table/table_private.h"
