@@ -115,6 +115,8 @@ static void count_part(const PsSnapshot *snapshot, size_t index)
     variable->n_elements = part->tracker.n_elements;
     if (part_removals(part))
         variable->n_removed = removals_count(part_removals(part), snapshot->epoch);
+    if (!variable->n_keys)
+        tracker_stop(&part->tracker);
 }
 
 static PsStatus write_removed(PsSnapshot *snapshot, PsDataWriter *writer, size_t index, PsError *error)
@@ -155,6 +157,7 @@ static PsStatus write_part(PsSnapshot *snapshot, PsDataWriter *writer, size_t in
         TRY(write_copies(snapshot, writer, error));
     }
     charge_refund(&snapshot->charge, batch->allocated);
+    tracker_stop(&part->tracker); /* its writers need wait no longer */
     return PS_OK;
 }
 
@@ -171,8 +174,6 @@ PsStatus snapshot_write(PsSnapshot *snapshot, PsError *error)
             TRY(write_removed(snapshot, writer, i, error));
         if (snapshot->variables[i].n_keys)
             TRY(write_part(snapshot, writer, i, error));
-        /* Its writers need wait no longer. */
-        tracker_stop(&((PsPart *)snapshot->parts->pdata[i])->tracker);
     }
     return data_writer_finish(writer, error);
 }

@@ -15,9 +15,20 @@ static inline char *print_raw(char *at, const char *text)
     return mempcpy(at, text, strlen(text));
 }
 
+/* Whether any of these 16 bytes has to be escaped. The compiler makes a few vector instructions of it. */
+static inline bool needs_escape(const char *text)
+{
+    uint8_t found = 0;
+    for (size_t i = 0; i < 16; i++)
+        found |= ((uint8_t)text[i] < ' ') | (text[i] == '"') | (text[i] == '\\');
+    return found;
+}
+
 /* The inside of a JSON string, without the quotes. */
 static inline char *print_escaped(char *at, const char *text)
 {
+    for (size_t left = strlen(text); left >= 16 && !needs_escape(text); left -= 16, text += 16)
+        at = mempcpy(at, text, 16);
     for (unsigned char byte; (byte = (unsigned char)*text); text++) {
         if (G_UNLIKELY(byte < ' ')) {
             at = print_raw(at, byte < 16 ? "\\u000" : "\\u001");
