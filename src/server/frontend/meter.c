@@ -8,7 +8,14 @@ typedef struct PsThreadCounts {
     struct PsThreadCounts *next;
     _Atomic PsTime busy_since;
     _Atomic uint64_t counts[N_COUNTS]; /* a PsCounts */
+
+    /* Successes that arrived at one time, and are yet to be counted. */
+    PsTime arrived_at;
+    uint64_t answered_ops; /* a bit for each */
+    uint32_t n_answers[N_OPS];
 } PsThreadCounts;
+
+G_STATIC_ASSERT(N_OPS <= 64);
 
 static PsThreadCounts *_Atomic threads;
 static _Thread_local PsThreadCounts *own;
@@ -52,22 +59,54 @@ PsTime meter_begin(void)
     return now;
 }
 
+static size_t index_of(unsigned op)
+{
+    return (op < N_OPS ? op : 0) * sizeof(PsOpCounts) / sizeof(uint64_t);
+}
+
+static void add_calls(unsigned op, uint64_t n_calls, uint64_t latency)
+{
+    size_t bucket = (63 - (size_t)__builtin_clzll((latency ? latency - 1 : 0) | 1)) / 2;
+    add(index_of(op) + INDEX(ops[0].n_calls), n_calls);
+    add(index_of(op) + INDEX(ops[0].latency), n_calls * latency);
+    add(index_of(op) + INDEX(ops[0].buckets) + MIN(bucket, N_LATENCY_BUCKETS - 1), n_calls);
+}
+
+static void count_answers(PsTime now)
+{
+    for (; own->answered_ops; own->answered_ops &= own->answered_ops - 1) {
+        unsigned op = (unsigned)__builtin_ctzll(own->answered_ops);
+        add_calls(op, own->n_answers[op], (uint64_t)(now - own->arrived_at));
+        own->n_answers[op] = 0;
+    }
+}
+
 void meter_end(void)
 {
-    add(INDEX(busy), (uint64_t)(g_get_monotonic_time() - own_counts()->busy_since));
+    PsTime now = g_get_monotonic_time();
+    count_answers(now);
+    add(INDEX(busy), (uint64_t)(now - own->busy_since));
     atomic_store_explicit(&own->busy_since, NEVER, memory_order_release);
+}
+
+void meter_count_answer(unsigned op, PsStatus status, PsTime arrived_at)
+{
+    if (status != PS_OK) {
+        meter_count_call(op, status, arrived_at);
+        return;
+    }
+    if (own->answered_ops && arrived_at != own->arrived_at)
+        count_answers(g_get_monotonic_time());
+    own->arrived_at = arrived_at;
+    own->answered_ops |= UINT64_C(1) << op;
+    own->n_answers[op]++;
 }
 
 void meter_count_call(unsigned op, PsStatus status, PsTime arrived_at)
 {
-    uint64_t latency = (uint64_t)(g_get_monotonic_time() - arrived_at);
-    size_t first = (op < N_OPS ? op : 0) * sizeof(PsOpCounts) / sizeof(uint64_t);
-    size_t bucket = (63 - (size_t)__builtin_clzll((latency ? latency - 1 : 0) | 1)) / 2;
-    add(first + INDEX(ops[0].n_calls), 1);
-    add(first + INDEX(ops[0].latency), latency);
-    add(first + INDEX(ops[0].buckets) + MIN(bucket, N_LATENCY_BUCKETS - 1), 1);
+    add_calls(op, 1, (uint64_t)(g_get_monotonic_time() - arrived_at));
     if (status != PS_OK)
-        add(first + INDEX(ops[0].n_errors), 1);
+        add(index_of(op) + INDEX(ops[0].n_errors), 1);
     if (status == PS_UNAUTHENTICATED || status == PS_DENIED)
         add(INDEX(n_refusals), 1);
 }

@@ -26,7 +26,6 @@ typedef struct {
     PsCounts counts;
     unsigned n_busy;   /* threads that are serving now */
     PsTime busy_since; /* when the oldest piece of work under way began; NEVER if there is none */
-
 } PsMeterReading;
 
 void meter_read(PsMeterReading *reading);
@@ -36,4 +35,7 @@ PsTime meter_begin(void);
 void meter_end(void);
 
 void meter_count_call(unsigned op, PsStatus status, PsTime arrived_at);
+/* The same, for an answer that leaves when this piece of work ends. The many that came in one frame are then
+ * counted together, with one look at the clock. */
+void meter_count_answer(unsigned op, PsStatus status, PsTime arrived_at);
 void meter_count_bytes(PsTransportKind transport, size_t n_received, size_t n_sent);

@@ -134,7 +134,7 @@ static PsOutcome outcome_in(const PsExchange *exchange, const PsFrameWriter *out
 static void answer(PsExchange *exchange, PsFrameWriter *out, const PsRecord *record, PsReceipt *receipt,
                    const PsOutcome *outcome)
 {
-    meter_count_call(record->op, outcome->status, exchange->arrived_at);
+    meter_count_answer(record->op, outcome->status, exchange->arrived_at);
     if (record->flags & RECORD_QUIET && outcome->status == PS_OK && !outcome->size &&
         exchange->n_quiet < MAX_QUIET) {
         exchange->quiet[exchange->n_quiet] = *record;
