@@ -70,6 +70,27 @@ TEST(a_plan_has_each_id_once_on_its_shard_and_sums_its_rows_by_position)
     }
 }
 
+TEST(a_plan_fits_only_the_ids_that_it_was_made_for)
+{
+    g_autoptr(GRand) random = g_rand_new_with_seed(2);
+    for (size_t n_ids = 1; n_ids < 40; n_ids++) {
+        int64_t ids[40];
+        for (size_t i = 0; i < n_ids; i++)
+            ids[i] = id_of(g_rand_int_range(random, 0, 20));
+        g_autofree PsRowPlan *plan = NULL;
+        CHECK_INT(row_plan_new(ids, n_ids, WIDTH, 3, &plan, &(PsError){0}), PS_OK);
+        CHECK(!row_plan_fits(plan, 3, ids, n_ids - 1));
+        for (size_t i = 0; i < n_ids; i++) {
+            int64_t planned = ids[i];
+            for (int key = 0; key < 21; key++) {
+                ids[i] = id_of(key);
+                CHECK(row_plan_fits(plan, 3, ids, n_ids) == (ids[i] == planned));
+            }
+            ids[i] = planned;
+        }
+    }
+}
+
 TEST(sequential_strided_and_random_ids_spread_within_two_percent_over_three_and_four_shards)
 {
     enum {

@@ -44,7 +44,7 @@ static PsStatus build_rows(const PsArguments *arguments, const int64_t *ids, siz
         return error_set(error, PS_INVALID, "a buffer is NULL");
     g_autofree PsRowPlan *plan = NULL;
     PsBagPlan *bag_plan = NULL;
-    TRY(row_plan_new(ids, n_ids, table->width, table->n_shards, &plan, error));
+    TRY(variable_plan_rows(table, ids, n_ids, &plan, error));
     if (bags)
         TRY(bag_plan_new(bags, plan, plan->starts[table->n_shards], reads, &bag_plan, error));
     PsCall *call = *callp =

@@ -79,6 +79,8 @@ void call_deliver(const PsCall *call)
 
 void call_free(PsCall *call)
 {
+    if (call->plan && call->op == OP_PREFETCH)
+        variable_keep_plan(call->variable, g_steal_pointer(&call->plan));
     g_clear_pointer(&call->plan, g_free);
     g_clear_pointer(&call->bags, g_free);
     g_clear_pointer(&call->message, g_bytes_unref);

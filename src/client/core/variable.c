@@ -1,5 +1,7 @@
 #include "client/core/variable.h"
 
+#define MAX_SPARE_PLAN (4 * MIB)
+
 PsStatus description_read_definition(const Ps__V1__Variable *message, PsDefinition *definition,
                                      PsError *error)
 {
@@ -99,9 +101,25 @@ PsVariable *variable_new(PsClient *client, uint32_t number, uint32_t n_shards, u
 void variable_free(PsVariable *variable)
 {
     g_slist_free_full(variable->descriptions, g_free);
+    g_free(variable->spare_plan);
     g_free(variable->starts);
     g_free(variable->name);
     g_free(variable);
+}
+
+PsStatus variable_plan_rows(PsVariable *table, const int64_t *ids, size_t n_ids, PsRowPlan **planp,
+                            PsError *error)
+{
+    PsRowPlan *spare = *planp = atomic_exchange(&table->spare_plan, NULL);
+    if (spare && row_plan_fits(spare, table->n_shards, ids, n_ids))
+        return PS_OK;
+    g_clear_pointer(planp, g_free);
+    return row_plan_new(ids, n_ids, table->width, table->n_shards, planp, error);
+}
+
+void variable_keep_plan(PsVariable *table, PsRowPlan *plan)
+{
+    g_free(plan->size <= MAX_SPARE_PLAN ? atomic_exchange(&table->spare_plan, plan) : plan);
 }
 
 bool variable_fits(const PsVariable *variable, const PsDefinition *definition)

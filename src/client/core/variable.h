@@ -3,6 +3,7 @@
 #pragma once
 
 #include "common/wire/message.h"
+#include "common/wire/row_plan.h"
 
 /* A PsInfo with all that it points to. */
 typedef struct {
@@ -20,6 +21,8 @@ struct PsVariable {
     uint32_t *blocks; /* sorted by shard, and then by lane */
     uint32_t *starts; /* lane l of shard s has the blocks from starts[s * n_lanes + l] up to the next start */
     char *name;
+
+    PsRowPlan *_Atomic spare_plan; /* see variable_plan_rows() */
 
     /* Guarded by the client's lock. */
     unsigned n_released, n_reads; /* the calls under way, and the reads among them */
@@ -40,6 +43,13 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(PsVariable, variable_free)
 bool variable_fits(const PsVariable *variable, const PsDefinition *definition);
 /* Updates what ps_info() returns. */
 void variable_set_description(PsVariable *variable, const PsDefinition *definition, PsPartStats stats);
+
+/* As row_plan_new() for a table. Gradients mostly go to the ids that were just read, so it first tries the
+ * plan that variable_keep_plan() was last given. Any thread may call these two. */
+PsStatus variable_plan_rows(PsVariable *table, const int64_t *ids, size_t n_ids, PsRowPlan **planp,
+                            PsError *error);
+/* Takes over the plan of a read that is done. */
+void variable_keep_plan(PsVariable *table, PsRowPlan *plan);
 
 /* Free it with g_free(). */
 PsDescription *description_new(const PsDefinition *definition, PsPartStats stats);

@@ -19,10 +19,16 @@ FOR_EACH_ISA(bool, has_fault, (const float *values, size_t count), {
     return fault;
 });
 
-/* Magnitudes have the order of their bits, and a NaN's are above all others. */
+/* Magnitudes have the order of their bits, and a NaN's are above all others. The values are seldom in cache,
+ * and eight stretches side by side come from memory faster than one. */
 FOR_EACH_ISA(bool, reaches, (const float *values, size_t count, int32_t limit), {
     int32_t reached = 0;
-    for (size_t i = 0; i < count; i++)
+    size_t stretch = count / 8;
+    for (size_t i = 0; i < stretch; i++) {
+        _Pragma("GCC unroll 8") for (size_t j = 0; j < 8; j++) reached |=
+            -((float_bits(values[j * stretch + i]) & 0x7fffffff) >= limit);
+    }
+    for (size_t i = 8 * stretch; i < count; i++)
         reached |= -((float_bits(values[i]) & 0x7fffffff) >= limit);
     return reached;
 });

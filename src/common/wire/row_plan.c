@@ -72,6 +72,19 @@ PsStatus row_plan_new(const int64_t *ids, size_t n_ids, size_t width, uint32_t n
     return PS_OK;
 }
 
+bool row_plan_fits(const PsRowPlan *plan, uint32_t n_shards, const int64_t *ids, size_t n_ids)
+{
+    if (n_ids != plan->n_ids)
+        return false;
+    for (uint32_t entry = 0; entry < plan->starts[n_shards]; entry++)
+        if (ids[plan->position[entry]] != plan->ids[entry])
+            return false;
+    bool differs = false;
+    for (size_t i = 0; plan->starts[n_shards] < n_ids && i < n_ids; i++)
+        differs |= (plan->repeat[i] != 0) & (ids[plan->repeat[i]] != ids[i]);
+    return !differs;
+}
+
 void row_plan_gather(const PsRowPlan *plan, uint32_t first, uint32_t count, const float *rows, bool sum,
                      float *out)
 {

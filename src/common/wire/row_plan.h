@@ -29,6 +29,9 @@ static inline uint32_t row_plan_last(const PsRowPlan *plan, uint32_t entry)
 PsStatus row_plan_new(const int64_t *ids, size_t n_ids, size_t width, uint32_t n_shards, PsRowPlan **planp,
                       PsError *error);
 
+/* Whether the plan is that of these ids, in this order. Asking is several times as fast as planning. */
+bool row_plan_fits(const PsRowPlan *plan, uint32_t n_shards, const int64_t *ids, size_t n_ids);
+
 /* Writes the rows of `count` entries to `out`: the sum of each id's rows by position, or the last of them. */
 void row_plan_gather(const PsRowPlan *plan, uint32_t first, uint32_t count, const float *rows, bool sum,
                      float *out);
