@@ -7,8 +7,9 @@
  * way is correct at any time, so `n_calls` is only a hint. Each row is read or written whole, but a call is
  * not atomic: others may see some of its rows written and the rest not yet.
  *
- * The cache misses overlap: an id's cell is fetched well ahead, then the row that the cell points to, and
- * only then is the work done. The visits in between may remove that row, so its id is checked again.
+ * The cache misses overlap. One loop searches the index for all the ids, and fetches cells well ahead. A
+ * second does the work, and fetches rows ahead. Two short loops keep more misses in flight than one long one.
+ * A visit may remove the row that was found for a later id, so each row's id is checked again.
  *
  * The slow work on pages and on the heap is done between batches, with no stripe locked. */
 #pragma once
@@ -18,7 +19,7 @@
 enum {
     BATCH = 2048,   /* ids sorted at a time */
     STRETCH = 512,  /* ids for which all stripes are locked */
-    FAR_AHEAD = 32, /* cells prefetched ahead of the work */
+    FAR_AHEAD = 32, /* cells prefetched ahead of the search */
     AHEAD = 8,      /* rows prefetched ahead of the work */
 };
 
@@ -43,23 +44,32 @@ typedef struct {
 
 ALWAYS_INLINE void prefetch_cell(PsTable *table, PsProbe probe)
 {
-    PsSegment *segment = segment_of(table, probe);
+    const PsSegment *segment = segment_of(table, probe);
     __builtin_prefetch(segment->n_cells ? segment_home(segment, probe.tag) : NULL);
 }
 
-/* Returns the number of the row that is most likely the id's, or 0. */
-ALWAYS_INLINE uint32_t prefetch_row(PsTable *table, PsProbe probe, size_t size)
+/* Sets the number of the row that is most likely each id's, or 0. */
+static inline void guess_rows(PsTable *table, const PsProbe *probes, size_t n_probes, uint32_t *numbers)
 {
-    PsSegment *segment = segment_of(table, probe);
-    uint32_t number =
-        segment->n_cells ? segment_seek(segment, segment_home(segment, probe.tag), probe.tag)->row : 0;
+    for (size_t i = 0; i < MIN(n_probes, FAR_AHEAD); i++)
+        prefetch_cell(table, probes[i]);
+    for (size_t i = 0; i < n_probes; i++) {
+        if (i + FAR_AHEAD < n_probes)
+            prefetch_cell(table, probes[i + FAR_AHEAD]);
+        const PsSegment *segment = segment_of(table, probes[i]);
+        uint32_t tag = probes[i].tag;
+        numbers[i] = segment->n_cells ? segment_seek(segment, segment_home(segment, tag), tag)->row : 0;
+    }
+}
+
+ALWAYS_INLINE void prefetch_row(PsTable *table, uint32_t number, size_t size)
+{
     if (!number)
-        return 0;
+        return;
     const char *row = (const char *)table_row(table, number);
     for (size_t offset = 0; offset < size; offset += 64)
         __builtin_prefetch(row + offset);
     __builtin_prefetch(row + size - 1);
-    return number;
 }
 
 /* The caller has locked the stripes of all the probes. */
@@ -68,22 +78,19 @@ ALWAYS_INLINE PsStatus visit_probes(PsTable *table, const PsVisit *visit, size_t
 {
     size_t size = MIN(visit->size, KIB);
     PsMoment now = table_now(table);
-    uint32_t likely[AHEAD];
-    for (size_t i = 0; i < MIN(n_probes, FAR_AHEAD); i++)
-        prefetch_cell(table, probes[i]);
+    uint32_t likely[BATCH];
+    guess_rows(table, probes, n_probes, likely);
     for (size_t i = 0; i < MIN(n_probes, AHEAD); i++)
-        likely[i] = prefetch_row(table, probes[i], size);
+        prefetch_row(table, likely[i], size);
     for (size_t i = 0; i < n_probes; i++) {
         size_t position = base + probes[i].position;
         PsSpot spot = {.position = position,
                        .id = visit->ids[position],
                        .probe = probes[i],
-                       .number = likely[i % AHEAD],
+                       .number = likely[i],
                        .now = now};
-        if (i + FAR_AHEAD < n_probes)
-            prefetch_cell(table, probes[i + FAR_AHEAD]);
         if (i + AHEAD < n_probes)
-            likely[i % AHEAD] = prefetch_row(table, probes[i + AHEAD], size);
+            prefetch_row(table, likely[i + AHEAD], size);
         PsRow *row = spot.number ? table_row(table, spot.number) : NULL;
         if (!row || row->id != spot.id || !row->epoch) {
             spot.number = table_find(table, spot.probe, spot.id);
