@@ -11,8 +11,8 @@ client_sources = files(
   'api/requests.c', 'api/scan.c', 'api/shard_states.c', 'api/stats.c',
 )
 
-client_code = static_library('client', client_sources, dependencies: common, c_args: vectorise,
-                             gnu_symbol_visibility: 'hidden')
+client_code = static_library('client', client_sources, dependencies: common,
+                             c_args: vectorise + link_time['compile'], gnu_symbol_visibility: 'hidden')
 # For psctl and the tests, which use its inside too.
 client_inside = declare_dependency(link_with: client_code, dependencies: [common, grpc])
 
@@ -33,7 +33,8 @@ symbols = meson.current_source_dir() / 'psclient.map'
 libpsclient = shared_library(
   'psclient', link_whole: client_code, dependencies: [common, own_grpc],
   # Its threads, and gRPC's, may outlive a dlclose().
-  link_args: ['-Wl,--version-script=' + symbols, '-Wl,-Bsymbolic', '-Wl,-z,nodelete'], link_depends: symbols,
+  link_args: ['-Wl,--version-script=' + symbols, '-Wl,-Bsymbolic', '-Wl,-z,nodelete', link_time['link']],
+  link_depends: symbols,
   build_rpath: '$ORIGIN/../mpi', install_rpath: '$ORIGIN/psd', # for the mpi module
   version: meson.project_version(), soversion: 0, install: true)
 psclient = declare_dependency(link_with: libpsclient, include_directories: include_directories('.'))

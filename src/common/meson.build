@@ -28,7 +28,8 @@ common_sources = files(
 
 openssl = dependency('openssl')
 common = declare_dependency(
-  link_with: static_library('common', common_sources, include_directories: includes, c_args: vectorise,
+  link_with: static_library('common', common_sources, include_directories: includes,
+                            c_args: vectorise + link_time['compile'],
                             dependencies: [basics, protos, grpc_headers, openssl], gnu_symbol_visibility: 'hidden'),
   include_directories: includes,
   dependencies: [basics, protos, grpc_headers, openssl])

@@ -149,5 +149,5 @@ checkpoint_files = declare_dependency(
 server_needs = [standard_protos, dependency('libmicrohttpd'), dependency('libsystemd')]
 server_inside = declare_dependency(
   link_with: static_library('server', server_sources, dependencies: [checkpoint_files, server_needs],
-                            c_args: vectorise + ['-DG_LOG_USE_STRUCTURED']),
+                            c_args: vectorise + link_time['compile'] + ['-DG_LOG_USE_STRUCTURED']),
   dependencies: [checkpoint_files, server_needs, grpc])
