@@ -4,7 +4,9 @@
 
 PsService *stage_service(PsShard shard)
 {
-    return service_new(shard, STAGE_BUDGET, (PsPools){.workers = thread_pool_new_manual(2, wake_nobody, NULL), .background = thread_pool_new_manual(1, wake_nobody, NULL)});
+    return service_new(shard, STAGE_BUDGET,
+                       (PsPools){.workers = thread_pool_new_manual(2, wake_nobody, NULL),
+                                 .background = thread_pool_new_manual(1, wake_nobody, NULL)});
 }
 
 static void add_message(PsFrameWriter *writer, PsOp op, uint32_t variable, const void *message)

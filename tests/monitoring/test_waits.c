@@ -19,7 +19,8 @@ static PsRun *begin(PsMode mode, uint32_t staleness)
 {
     made_up.now = 1000;
     PsRules rules = {.n_trainers = 3, .mode = mode, .staleness = staleness};
-    PsRun *run = run_new(&(PsRunInfo){.number = 1, .rules = rules}, &(PsResources){.budget = &budget, .clock = &made_up});
+    PsRun *run = run_new(&(PsRunInfo){.number = 1, .rules = rules},
+                         &(PsResources){.budget = &budget, .clock = &made_up});
     for (uint32_t rank = 0; rank < 3; rank++) {
         PsApplicant applicant = {.rules = rules, .rank = rank, .lease = &leases[rank], .name = ""};
         CHECK_INT(run_admit(run, &applicant, 0, &(uint32_t){0}, &(PsError){0}), PS_OK);
@@ -35,8 +36,8 @@ static void reach(PsRun *run, uint32_t rank, int64_t step, PsTime now)
     run_time_waits(run, 0);
 }
 
-#define CHECK_TIMES(field, first, second, third)  \
-    do {                                          \
+#define CHECK_TIMES(field, first, second, third)         \
+    do {                                                 \
         CHECK_INT(run_wait_times(run, 0).field, first);  \
         CHECK_INT(run_wait_times(run, 1).field, second); \
         CHECK_INT(run_wait_times(run, 2).field, third);  \

@@ -5,7 +5,8 @@ static void check_values(PsLedger *ledger, uint32_t shard, int variable)
 {
     PsShardView *view = &ledger->shards[shard];
     float values[N_CELLS] = {0};
-    if (network_peek(ledger->network, shard, variable_names[variable], ledger->ids[shard], values) && view->emptied)
+    if (network_peek(ledger->network, shard, variable_names[variable], ledger->ids[shard], values) &&
+        view->emptied)
         world_fail(ledger->world, "the restarted shard %u was filled anew beside trained ones", shard);
 
     if (memcmp((const void *)values, (const void *)view->values[variable], sizeof values) != 0) {
@@ -27,8 +28,8 @@ static bool check_batch(PsLedger *ledger, PsJob *job, uint32_t shard, const PsSt
 {
     const PsCells *applied = ledger->shards[shard].applied;
     bool begun = batch->cells[DENSE] & applied[DENSE] || batch->cells[TABLE] & applied[TABLE];
-    bool due =
-        batch->step && !batch->spoiled && job_history(job)->last_run == batch->runs[shard] && job_step(job) >= batch->step;
+    bool due = batch->step && !batch->spoiled && job_history(job)->last_run == batch->runs[shard] &&
+               job_step(job) >= batch->step;
     bool dropped = false;
     for (int variable = DENSE; variable <= TABLE; variable++) {
         PsCells cells = ledger_holds(ledger, shard, variable) ? batch->cells[variable] : 0;

@@ -18,7 +18,8 @@ typedef struct {
     bool any_rank; /* the server hands them out */
     bool resend;
     PsTime computation; /* the longest, in a step */
-    PsTime applying;    /* the longest that a worker keeps a sync step waiting; 0 if no step goes to the workers */
+    PsTime
+        applying; /* the longest that a worker keeps a sync step waiting; 0 if no step goes to the workers */
 
     /* The network. The chances are in percent, for each frame. */
     PsTime latency, longest_stall;

@@ -17,9 +17,9 @@ typedef struct {
 
 static PsSimulatedTrainer *launch(PsSimulation *simulation, int rank, PsTime delay)
 {
-    PsSimulatedTrainer *trainer =
-        simulated_trainer_start(&simulation->ledger, simulation->trainers->len,
-                      simulation->plan.any_rank ? PS_ANY_RANK : rank, simulation->world.now + delay);
+    PsSimulatedTrainer *trainer = simulated_trainer_start(&simulation->ledger, simulation->trainers->len,
+                                                          simulation->plan.any_rank ? PS_ANY_RANK : rank,
+                                                          simulation->world.now + delay);
     g_ptr_array_add(simulation->trainers, trainer);
     g_ptr_array_add(simulation->running, trainer);
     return trainer;

@@ -1,5 +1,5 @@
-/* A shard's pool of threads, as events: each task waits for some virtual time, and then happens at once. It lives
- * in its world's memory, so its events may outlast the shard. */
+/* A shard's pool of threads, as events: each task waits for some virtual time, and then happens at once. It
+ * lives in its world's memory, so its events may outlast the shard. */
 #pragma once
 
 #include "server/base/thread_pool.h"

@@ -15,8 +15,9 @@ static void close_a_step(PsSession *session)
 {
     PsError error;
     PsRules rules = {.n_trainers = 1, .mode = MODE_SYNC, .lease = SECOND, .join_timeout = SECOND};
-    CHECK_INT(session_attach(session, &(PsAttach){.create = true, .rules = &rules}, &(PsAttachment){0}, &error),
-              PS_OK);
+    CHECK_INT(
+        session_attach(session, &(PsAttach){.create = true, .rules = &rules}, &(PsAttachment){0}, &error),
+        PS_OK);
     PsSpec spec = PS_SPEC_INIT;
     spec.optimizer = "sgd";
     PsDefinition definition;
@@ -34,7 +35,8 @@ TEST(the_last_save_does_not_cut_through_a_step_that_is_being_applied)
     PsEngine *engine = engine_new((PsShard){0, 1}, MIB, pools);
     engine->max_small_step = 0;
     PsCheckpoints *checkpoints = checkpoints_new(engine);
-    checkpoints_configure(checkpoints, (PsCheckpointSettings){.directory = directory, .n_kept = 1, .full_every = 1});
+    checkpoints_configure(checkpoints,
+                          (PsCheckpointSettings){.directory = directory, .n_kept = 1, .full_every = 1});
     PsError error;
     PsSession *session = NULL;
     CHECK_INT(session_new(engine, "job", SECOND, &session, &error), PS_OK);

@@ -46,7 +46,8 @@ static void compare_adam(void)
     if (definition_init(&definition, "w", &(int64_t){DENSE_SIZE}, 1, 0, &spec, &error) != PS_OK ||
         part_new(&definition, (PsShard){0, 1}, &store, &part, &error) != PS_OK)
         bench_fail("%s", error.message);
-    PsArithmetic arithmetic = {part, part->storage, pages_new(DENSE_BYTES), pages_new(DENSE_BYTES), BLOCK_ELEMENTS};
+    PsArithmetic arithmetic = {part, part->storage, pages_new(DENSE_BYTES), pages_new(DENSE_BYTES),
+                               BLOCK_ELEMENTS};
     if (!arithmetic.gradient || !arithmetic.copy)
         bench_fail("out of memory");
     for (size_t i = 0; i < DENSE_SIZE; i++)

@@ -62,7 +62,7 @@ static PsStatus build_data(const PsArguments *arguments, const PsCallOptions *op
     PsVariable *variable = arguments->variable;
     bool rows = ops[arguments->op].rows;
     if (rows != (variable->width > 0))
-        return definition_check_kind(&variable->description->definition, rows, error);
+        TRY(definition_check_kind(&variable->description->definition, rows, error));
     if (!rows)
         return build_dense(arguments, callp, error);
     if (!arguments->pooled)

@@ -13,7 +13,8 @@ typedef struct {
 
 static inline void clock_advance(PsClock *clock, PsTime elapsed)
 {
-    wait_queue_wake_up_to(&clock->alarms, clock->now += elapsed);
+    clock->now += elapsed;
+    wait_queue_wake_up_to(&clock->alarms, clock->now);
 }
 
 /* Returns PS_PENDING, and wakes the waiter at the first tick that is at least so far ahead. */

@@ -120,8 +120,8 @@ void receipts_amend(PsReceipts *receipts, const char *name, const PsOutcome *out
 
 void receipts_forget(PsReceipts *receipts, PsTime before, size_t n_kept)
 {
-    for (PsNamedReceipt *oldest;
-         receipts->by_age.length > n_kept && (oldest = queue_first(&receipts->by_age))->added_at < before;) {
+    for (PsNamedReceipt *oldest; (oldest = queue_first(&receipts->by_age)) && oldest->added_at < before &&
+                                 receipts->by_age.length > n_kept;) {
         g_hash_table_remove(receipts->by_name, oldest->name);
         drop_payload(receipts, &oldest->receipt);
         charge_refund(&receipts->charge, cost_of(oldest->name));

@@ -66,7 +66,7 @@ static void cancel(void *object)
 }
 
 static PsTry *prepare(PsCorrespondent *self, PsHop *hop, PsCallback callback, double timeout,
-                          PsCallOptions *options)
+                      PsCallOptions *options)
 {
     PsWorld *world = self->script->world;
     PsTry *attempt = world_allocate(world, sizeof *attempt);

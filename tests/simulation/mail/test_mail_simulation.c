@@ -56,7 +56,8 @@ static size_t count_charges(const PsStage *stage)
 typeof(mailbox_free) real_free __asm__("__real_mailbox_free"), weighed_free __asm__("__wrap_mailbox_free");
 typeof(mailbox_post) real_post __asm__("__real_mailbox_post"), counted_post __asm__("__wrap_mailbox_post");
 
-PsStatus counted_post(PsMailbox *mailbox, uint64_t mail_id, const PsEnvelope *envelope, PsWaiter *waiter, PsError *error)
+PsStatus counted_post(PsMailbox *mailbox, uint64_t mail_id, const PsEnvelope *envelope, PsWaiter *waiter,
+                      PsError *error)
 {
     PsStatus status = real_post(mailbox, mail_id, envelope, waiter, error);
     seen[SEEN_FULL_BOX] += status == PS_PENDING;

@@ -179,7 +179,8 @@ static void check_shard(PsEpisode *episode, uint32_t shard)
     const PsJob *job = network_job(&episode->network, shard);
     g_autoptr(GPtrArray) parts = catalog_list(job_catalog(job), "", 1);
     float row[N_COLUMNS];
-    network_peek(&episode->network, shard, ((PsPart *)parts->pdata[0])->definition.name, episode_row(episode, shard), row);
+    network_peek(&episode->network, shard, ((PsPart *)parts->pdata[0])->definition.name,
+                 episode_row(episode, shard), row);
     uint64_t n_lacking = 0;
     for (int64_t step = 0; step < episode->plan.n_steps; step++) {
         n_lacking += row[step] == 0;
