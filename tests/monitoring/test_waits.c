@@ -19,7 +19,7 @@ static PsRun *begin(PsMode mode, uint32_t staleness)
 {
     made_up.now = 1000;
     PsRules rules = {.n_trainers = 3, .mode = mode, .staleness = staleness};
-    PsRun *run = run_new(&(PsRunInfo){.number = 1, .rules = rules},
+    PsRun *run = run_new(&(PsRunInfo){.job = "job", .number = 1, .rules = rules},
                          &(PsResources){.budget = &budget, .clock = &made_up});
     for (uint32_t rank = 0; rank < 3; rank++) {
         PsApplicant applicant = {.rules = rules, .rank = rank, .lease = &leases[rank], .name = ""};

@@ -100,7 +100,7 @@ def test_paths_are_relative_to_the_file(processes, config):
         ("[psd]\nData_Dir = x", "did you mean 'data-dir'?"),
         (
             "[psd]\nmemory = lots",
-            "[psd]: memory takes a size from 1M, such as 8G, or a share such as 50%, not 'lots'",
+            "[psd]: memory takes a size from 1M, such as 8G or 8GiB, or a share such as 50%, not 'lots'",
         ),
         ("[psd]\nlog-level = inof", "log-level takes info or warning, not 'inof'"),
         ("[psd]\nkeep = 3 # enough", "keep takes 1 to 1000, not '3 # enough'"),

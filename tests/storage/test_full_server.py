@@ -6,7 +6,7 @@ import signal
 
 import numpy as np
 import pytest
-from service.guarded import Caller
+from service.guarded import Caller, await_line
 from support.notifying import Manager
 from support.preloading import preload
 from support.processes import TIMEOUT, Cluster
@@ -150,6 +150,44 @@ def spend_the_share_of_copies(full, client):
     full.begin_checkpoint()
     client.send("v", np.ones(N_ELEMENTS // 4))
     return floats(np.ones(N_ELEMENTS // 2))
+
+
+def test_a_new_variable_waits_for_the_copies_that_lie_in_its_memory(full, stock):
+    client = stock(full.shard)
+    spend_the_share_of_copies(full, client)
+    other = stock(full.shard, job="other")
+    other.declare("small", shape=[1000])
+    large = other.start("Declare", definition=pb.Definition(name="large", shape=[3 * MIB]))
+    until(lambda: full.metric("psd_parked_calls"))
+    assert not large.done() and full.metric("psd_memory_used_bytes") <= BUDGET
+    full.finish_checkpoint()
+    assert large.result().created
+
+
+def test_a_stop_gives_up_the_checkpoint_that_is_being_written(full, stock):
+    spend_the_share_of_copies(full, stock(full.shard))
+    full.shard.process.terminate()
+    assert "shutting down" in full.saver.communicate(timeout=TIMEOUT)[1]
+    with open(full.directory / "pipe", "r+b", buffering=0) as disk:
+        disk.write(bytes(60000))
+        await_line(full.shard, "checkpoint 1: it was given up")
+        until(lambda: full.manager.backlog() is None or full.shard.process.poll() is not None)
+    assert full.shard.process.returncode == 0
+    full.shard.start()
+    assert np.all(np.array(stock(full.shard).get("v")) == 1)
+
+
+def test_a_checkpoint_whose_job_is_dropped_says_so(full, stock):
+    stock(full.shard).declare("w", shape=[MIB])
+    full.begin_checkpoint()
+    dropper = full.processes.start("psctl", "--servers", full.shard.address, "drop", "--all")
+    until(lambda: full.metric("psd_parked_calls") == 2)
+    full.saver.send_signal(signal.SIGSTOP)
+    with open(full.directory / "pipe", "r+b", buffering=0) as disk:
+        disk.write(bytes(60000))
+        assert dropper.wait(TIMEOUT) == 0
+    full.saver.send_signal(signal.SIGCONT)
+    assert "the job was dropped" in full.saver.communicate(timeout=TIMEOUT)[1]
 
 
 def test_unary_writes_wait_and_are_applied_once(full, stock):

@@ -25,14 +25,19 @@ PsStatus budget_check(const PsBudget *budget, size_t bytes, PsError *error)
     return bytes ? check(budget, budget->admitted, bytes, error) : PS_OK;
 }
 
-bool budget_allows_write(const PsBudget *budget, bool copies)
+/* Whether the copies fit in what is free, less `bytes`, and divided by `divisor`. */
+static bool copies_fit(const PsBudget *budget, size_t bytes, size_t divisor)
 {
     size_t held = budget->by_class[MEMORY_COPIES];
     if (G_LIKELY(held <= MIN(budget->limit / 32, MAX_FREE_COPIES)))
         return true;
-    size_t others = budget->admitted + budget->by_class[MEMORY_MANIFESTS];
-    size_t spare = budget->limit - MIN(others, budget->limit);
-    return held <= (copies ? spare / 2 : spare);
+    size_t others = budget->admitted + budget->by_class[MEMORY_MANIFESTS] + MIN(bytes, budget->limit);
+    return held <= (budget->limit - MIN(others, budget->limit)) / divisor;
+}
+
+bool budget_allows_write(const PsBudget *budget, bool copies)
+{
+    return copies_fit(budget, 0, copies ? 2 : 1);
 }
 
 PsStatus budget_await_write(PsBudget *budget, bool copies, PsWaiter *waiter)
@@ -44,6 +49,14 @@ PsStatus budget_await_write(PsBudget *budget, bool copies, PsWaiter *waiter)
         return PS_OK;
     budget->n_writes_delayed++;
     return wait_queue_add(&budget->writers, waiter, copies);
+}
+
+PsStatus budget_await_room(PsBudget *budget, size_t bytes, PsWaiter *waiter)
+{
+    if (G_LIKELY(copies_fit(budget, bytes, 1)))
+        return PS_OK;
+    LOCK(&budget->lock);
+    return copies_fit(budget, bytes, 1) ? PS_OK : wait_queue_add(&budget->writers, waiter, false);
 }
 
 static void wake_writers(PsBudget *budget)

@@ -52,6 +52,9 @@ bool budget_allows_write(const PsBudget *budget, bool copies);
 /* PS_PENDING unless budget_allows_write(). The waiter is then woken exactly once. */
 PsStatus budget_await_write(PsBudget *budget, bool copies, PsWaiter *waiter);
 
+/* Before up to `bytes` are charged in one piece: PS_PENDING while copies lie in the memory that they need. */
+PsStatus budget_await_room(PsBudget *budget, size_t bytes, PsWaiter *waiter);
+
 PsStatus charge_add(PsCharge *charge, size_t bytes, PsError *error);
 /* For memory that was promised earlier and can no longer be refused. */
 void charge_force(PsCharge *charge, size_t bytes);

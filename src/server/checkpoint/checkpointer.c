@@ -15,7 +15,7 @@ struct PsCheckpointer {
     PsPoolTask task;
     PsCheckpointRequest request; /* without its name */
     PsSnapshot *snapshot;        /* if it is a save */
-    bool is_given_up;            /* it is a save, and its client no longer wants it */
+    atomic_bool is_given_up;     /* it is a save that will never be committed */
 };
 
 static bool run_task(void *object);
@@ -135,8 +135,7 @@ static bool run_task(void *object)
     if (!end_task(checkpointer, status, &error, false)) {
         work_on_directory(files, &(PsCheckpointRequest){.phase = PHASE_ABORT, .id = checkpointer->request.id},
                           &error);
-        end_task(checkpointer, error_set(&error, PS_CANCELLED, "its client gave the checkpoint up"), &error,
-                 true);
+        end_task(checkpointer, error_set(&error, PS_CANCELLED, "the checkpoint was given up"), &error, true);
     }
     return false;
 }
@@ -188,6 +187,8 @@ static void start_task(PsCheckpointer *checkpointer, const PsCheckpointRequest *
     checkpointer->request.step = job_step(checkpointer->files.job);
     checkpointer->snapshot = snapshot;
     checkpointer->is_given_up = false;
+    if (snapshot)
+        snapshot->is_given_up = &checkpointer->is_given_up;
     maintenance_set(maintenance_of(checkpointer),
                     request->phase == PHASE_RESTORE ? ACTIVITY_RESTORING : ACTIVITY_DISK, request->ticket);
     thread_pool_submit(checkpointer->background, &checkpointer->task);
@@ -337,6 +338,13 @@ static PsStatus give_up(PsCheckpointer *checkpointer, PsCheckpointRequest *reque
     return start_when_free(checkpointer, request, waiter);
 }
 
+void checkpointer_give_up_save(PsCheckpointer *checkpointer)
+{
+    const PsCheckpointRequest *request = &checkpointer->request;
+    if (is_on_disk(checkpointer, request->ticket) && request->phase == PHASE_SAVE && !request->commits)
+        checkpointer->is_given_up = true;
+}
+
 static PsStatus serve_phase(PsCheckpointer *checkpointer, PsCheckpointRequest *request, PsWaiter *waiter,
                             PsError *error)
 {
@@ -347,6 +355,8 @@ static PsStatus serve_phase(PsCheckpointer *checkpointer, PsCheckpointRequest *r
         request->step = outcome->step;
         return PS_OK;
     }
+    if (request->phase == PHASE_COMMIT && !job_identity(checkpointer->files.job))
+        return error_set(error, PS_NOT_FOUND, "the job was dropped");
     switch (request->phase) {
     case PHASE_PREPARE:
         return prepare(checkpointer, request, error);

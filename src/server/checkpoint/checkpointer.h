@@ -22,5 +22,7 @@ const PsJobFiles *checkpointer_files(const PsCheckpointer *checkpointer);
 
 PsStatus checkpointer_serve(PsCheckpointer *checkpointer, PsCheckpointRequest *request, PsWaiter *waiter,
                             PsError *error);
+/* For a stop: cuts a save short if only its client could commit it. The job is locked. */
+void checkpointer_give_up_save(PsCheckpointer *checkpointer);
 /* As PsRestorer.roll_back. */
 PsStatus checkpointer_roll_back(PsCheckpointer *checkpointer, uint64_t checkpoint, PsError *error);

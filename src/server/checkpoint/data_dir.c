@@ -112,9 +112,14 @@ PsStatus data_dir_save_finals(PsCheckpoints *checkpoints, PsError *error)
     if (!checkpoints_settings(checkpoints)->directory)
         return PS_OK;
     PsEngine *engine = checkpoints_engine(checkpoints);
+    g_autoptr(GList) jobs = engine_list_jobs(engine);
+    for (GList *node = jobs; node; node = node->next) {
+        PsCheckpointer *checkpointer = checkpoints_of(checkpoints, node->data);
+        LOCK(job_mutex(node->data));
+        checkpointer_give_up_save(checkpointer);
+    }
     engine_finish_work(engine);
     PsStatus status = PS_OK;
-    g_autoptr(GList) jobs = engine_list_jobs(engine);
     for (GList *node = jobs; node; node = node->next) {
         PsError failure;
         if (save_final(checkpointer_files(checkpoints_of(checkpoints, node->data)), &failure) != PS_OK)

@@ -148,6 +148,8 @@ static PsStatus write_part(PsSnapshot *snapshot, PsDataWriter *writer, size_t in
     g_autofree PsBatch *batch = batch_new_sized(variable->definition, variable->layout, variable->n_keys);
     charge_force(&snapshot->charge, batch->allocated);
     for (bool more = true; more;) {
+        if (snapshot->is_given_up && *snapshot->is_given_up)
+            return error_set(error, PS_CANCELLED, "it was given up");
         more = walk(part, batch);
         if (!more || batch->n_keys == batch->capacity) {
             TRY(data_writer_append(writer, index, batch, error));

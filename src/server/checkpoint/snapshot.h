@@ -10,6 +10,7 @@ typedef struct {
     GPtrArray *parts;
     uint32_t epoch; /* the last one whose writes it has */
     PsManifest *manifest;
+    const atomic_bool *is_given_up; /* optional; any thread may set it, and the writing then fails soon */
 
     /* Private. */
     PsSavedVariable *variables; /* one for each part */

@@ -89,7 +89,7 @@ static GBytes *pack_with_job(Ps__V1__StatusReply reply, PsJob *job, PsTime now)
     message.overflows = counts->n_overflows;
     message.skipped_steps = stepper_n_skipped(job_stepper(job));
     reply.job = job_identity(job) ? &message : NULL;
-    return job_identity(job) && job_run(job) ? pack_with_run(&reply, job, now) : message_pack(&reply);
+    return reply.job && job_run(job) ? pack_with_run(&reply, job, now) : message_pack(&reply);
 }
 
 GBytes *report_status(PsClientTable *clients, const char *name)

@@ -178,6 +178,7 @@ void job_begin_run(PsJob *job, uint64_t number, const PsRules *rules, int64_t st
                                   : "another shard got further in the last run, and the trainers continue";
     stepper_begin_run(job->stepper, step, origin.in_step || origin.rolled_back ? NULL : why_skipped);
     PsRunInfo info = {
+        .job = job->name,
         .number = number,
         .serial = history_begin_run(&job->history, number, rules),
         .rules = *rules,

@@ -74,7 +74,8 @@ static size_t cost_of(const PsEnvelope *envelope)
 
 static PsStatus await(PsMailbox *mailbox, unsigned topic, PsWaiter *waiter)
 {
-    return wait_queue_add(&mailbox->waiters[topic % N_WAIT_QUEUES], waiter, topic);
+    wait_queue_add(&mailbox->waiters[topic % N_WAIT_QUEUES], waiter, topic);
+    return PS_PENDING;
 }
 
 static void announce(PsMailbox *mailbox, unsigned topic)

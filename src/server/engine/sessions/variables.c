@@ -1,5 +1,7 @@
 #include "server/engine/sessions/variables.h"
 
+#define MAX_ARRAYS 5 /* of a dense variable: its values, three optimizer states and a gradient */
+
 bool session_is_sync(const PsSession *session)
 {
     const PsTrainer *trainer = session_trainer(session);
@@ -44,6 +46,27 @@ static PsStatus reserve(PsSession *session, uint32_t number, PsError *error)
     return bindings_reserve(session_bindings(session), number, error);
 }
 
+/* A variable, or a sync trainer's buffer for it, is charged at once, and copies must not make it fail. So it
+ * waits for them instead. `n_planes` is the most arrays of its size that it may need. */
+static PsStatus await_room(PsSession *session, const PsDefinition *definition, size_t n_planes)
+{
+    PsEngine *engine = session_engine(session);
+    size_t share = MIN(definition->n_elements, definition->n_elements / engine->shard.count + BLOCK_ELEMENTS);
+    size_t bytes = n_planes * share * dtypes[definition->dtype].size + definition->admit_memory;
+    return attempt_awaits_server(session_attempt(session),
+                                 budget_await_room(&engine->budget, bytes, session_waiter(session)));
+}
+
+/* The job is locked. */
+static PsStatus await_room_for_gradient(PsSession *session, uint32_t number, const char *name)
+{
+    const PsPart *part =
+        session_is_sync(session) ? catalog_find(job_catalog(session_job(session)), name) : NULL;
+    if (!part || !part->optimizer.kind || bindings_at(session_bindings(session), number)->part == part)
+        return PS_OK;
+    return await_room(session, &part->definition, 1);
+}
+
 /* `status` is that of looking for the variable. The job is locked. */
 static PsStatus bind(PsSession *session, uint32_t number, const char *name, PsStatus status,
                      const PsFound *found, PsError *error)
@@ -74,7 +97,9 @@ PsStatus session_declare(PsSession *session, uint32_t number, const PsDefinition
         TRY(limit_check(catalog_n_names(catalog), limits->variables, "variables in a job", "max-variables",
                         error));
         TRY(limit_check_name(limits, definition->name, error));
+        TRY(await_room(session, definition, *definition->optimizer ? MAX_ARRAYS : 1));
     }
+    TRY(await_room_for_gradient(session, number, definition->name));
     *found = (PsFound){0};
     PsStatus status = catalog_declare(catalog, definition, token, hold ? session_lease(session) : NULL,
                                       session_waiter(session), found, error);
@@ -92,6 +117,7 @@ PsStatus session_open(PsSession *session, uint32_t number, const char *name, uin
     PsJob *job = session_job(session);
     LOCK(job_mutex(job));
     TRY(session_check_lease(session, error));
+    TRY(await_room_for_gradient(session, number, name));
     PsStatus status = catalog_open(job_catalog(job), name, token, session_waiter(session), found, error);
     return bind(session, number, name, status, found, error);
 }

@@ -220,7 +220,7 @@ void run_lose(PsRun *run, uint32_t rank, const char *why)
     g_autofree char *who = peer_describe(rank, run_member(run, rank)->name);
     error_format(&error, PS_TRAINER_LOST, "%s was lost: %s", who, why);
     if (run->info.rules.elastic)
-        g_warning("%s; the run goes on without it", error.message);
+        JOB_LOG(WARNING, run->info.job, "%s; the run goes on without it", error.message);
     else
         run_fail(run, &error);
 }

@@ -71,6 +71,7 @@ typedef struct {
 
 /* What never changes in a run. */
 typedef struct {
+    const char *job; /* its name */
     uint64_t number;
     uint64_t serial; /* on this shard; an elastic run that has emptied is made again under its number */
     PsRules rules;

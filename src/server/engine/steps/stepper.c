@@ -169,7 +169,8 @@ void stepper_begin_run(PsStepper *stepper, int64_t step, const char *why)
         skip_steps(stepper, stepper->step + 1, step, why);
     stepper_raise(stepper, step);
     stepper->lacks_step = false;
-    stepper->readable_step = stepper->due_step = -1;
+    stepper->readable_step = -1;
+    stepper->due_step = -1;
 }
 
 void stepper_end_run(PsStepper *stepper)

@@ -209,8 +209,8 @@ static bool run_on_worker(void *object)
     PsUpdate *update = runner->update;
     if (!update->is_planned) {
         plan(update);
-        unsigned n_runners = update->n_running =
-            CLAMP(update->pieces->len, 1, thread_pool_width(update->workers));
+        unsigned n_runners = CLAMP(update->pieces->len, 1, thread_pool_width(update->workers));
+        update->n_running = n_runners;
         for (unsigned i = 1; i < n_runners; i++)
             thread_pool_submit(update->workers, &update->runners[i].task);
     }

@@ -43,7 +43,7 @@ static PsStatus await_turn(PsPaddleCall *call, PsPaddleTurn turn, PsError *error
 }
 
 /* It is the turn to send, and the lock is held. */
-static PsStatus keep_for_step(PsPaddle *paddle, PsPaddleRequest *request, PsError *error)
+static PsStatus send_for_step(PsPaddle *paddle, PsAttempt *attempt, PsPaddleRequest *request, PsError *error)
 {
     if (g_hash_table_contains(paddle->sent, request->message->varname)) {
         g_warning("Paddle's gradient '%s' came twice in one step, and counts once; async trainers need "
@@ -54,7 +54,13 @@ static PsStatus keep_for_step(PsPaddle *paddle, PsPaddleRequest *request, PsErro
     uint32_t rank = (uint32_t)MAX(request->trainer, 0);
     PsAccess access;
     PsPart *part = NULL;
+    PsSession *session = paddle->sessions->pdata[rank];
+    session_begin_attempt(session, attempt->waiter, 0);
     PsStatus status = paddle_open(paddle, rank, request->variable, &access, &part, error);
+    bool awaits_server = session_attempt(session)->awaits_server;
+    session_begin_attempt(session, NULL, 0);
+    if (awaits_server)
+        return attempt_awaits_server(attempt, status);
     if (status == PS_PENDING)
         return error_set(error, PS_CONFLICT, "its variable is being declared again");
     TRY(status);
@@ -63,7 +69,7 @@ static PsStatus keep_for_step(PsPaddle *paddle, PsPaddleRequest *request, PsErro
     if (sums &&
         part->definition.reduce == PS_REDUCE_MEAN) /* the mean is over a number of ranks that never changes */
         vector_scale(request->values, (float)paddle->n_trainers, 1, request->n_values);
-    TRY(paddle_send_gradient(paddle->sessions->pdata[rank], access, part, request, error));
+    TRY(paddle_send_gradient(session, access, part, request, error));
     g_hash_table_add(paddle->sent, g_strdup(request->message->varname));
     return PS_OK;
 }
@@ -97,7 +103,7 @@ static PsStatus serve_send(PsPaddleCall *call, PsError *error)
     if (!paddle->sync)
         return error_set(error, PS_CONFLICT,
                          "the run is async, but this variable is not declared on-arrival");
-    return keep_for_step(paddle, &call->request, error);
+    return send_for_step(paddle, session_attempt(call->place.observer), &call->request, error);
 }
 
 static PsStatus serve_barrier(PsPaddleCall *call, PsError *error)
