@@ -35,7 +35,8 @@ static void fill(PsFiller *filler, const PsDaemon *daemon, double mib)
 {
     /* No row takes twice its values, so half of the room that is left is safe to fill unseen. */
     for (double room; (room = mib - bench_charged_mib(daemon)) > 0;) {
-        for (double taken = 0; taken < room / 2; taken += (double)CALL_IDS * WIDTH * sizeof(float) / MIB) {
+        size_t half = (size_t)(room * MIB / 2);
+        for (size_t taken = 0; taken <= half; taken += sizeof(float) * CALL_IDS * WIDTH) {
             int64_t ids[CALL_IDS];
             for (size_t i = 0; i < CALL_IDS; i++)
                 ids[i] = filler->n_rows++;
