@@ -8,6 +8,9 @@ import numpy as np
 import pytest
 from generations import entry, restart, serve
 from safetensors.numpy import save_file
+from support.processes import SANITIZED
+
+pytestmark = pytest.mark.skipif(SANITIZED, reason="a sanitizer reads files of its own")
 
 
 def bytes_read(cluster):

@@ -23,12 +23,12 @@ LEASE = 2
 
 
 class FullServer:
-    """Its disk stands still, unless it is given a rate."""
+    """Its disk stands still, but for one write for each byte that is put into its pipe."""
 
-    def __init__(self, processes, directory, rate=None):
+    def __init__(self, processes, directory):
         self.processes, self.directory = processes, directory
         os.mkfifo(directory / "pipe")
-        disk = preload("storage/paced_disk") | dict(DISK_RATE=rate) if rate else preload("service/slow_disk")
+        disk = preload("service/slow_disk")
         self.manager = Manager(directory / "n")
         flags = "--data-dir=data", "--memory", BUDGET, "--threads=2", *WITH_METRICS
         self.shard = processes.shard(*flags, DISK_PIPE=directory / "pipe", **disk, **self.manager.watching)
@@ -60,8 +60,8 @@ class FullServer:
 
 
 @pytest.fixture
-def full(processes, tmp_path, request):
-    server = FullServer(processes, tmp_path, getattr(request, "param", None))
+def full(processes, tmp_path):
+    server = FullServer(processes, tmp_path)
     with server.manager.socket:
         yield server
         if server.shard.process.returncode is None:
@@ -124,7 +124,6 @@ def test_while_the_disk_stands_still_only_writes_wait_and_none_fails(full, stock
     assert "stuck" not in full.shard.log
 
 
-@pytest.mark.parametrize("full", [60e6], indirect=True)
 @pytest.mark.parametrize("mode", ["sync", "async"])
 def test_training_that_makes_new_rows_goes_on_through_a_checkpoint_on_a_slow_disk(full, stock, mode):
     trainer = start_trainer(full, PS_MODE=mode)
@@ -132,10 +131,15 @@ def test_training_that_makes_new_rows_goes_on_through_a_checkpoint_on_a_slow_dis
     end_step(trainer, step := 1)
     full.fill()
     full.begin_checkpoint()
-    while full.saver.poll() is None:
-        begin_step(trainer)
-        end_step(trainer, step := step + 1)
-        full.manager.backlog()
+    with open(full.directory / "pipe", "r+b", buffering=0) as disk:
+        while full.saver.poll() is None:
+            begin_step(trainer)
+            while True:
+                if full.metric(WAITS):  # the disk is slower than the trainer, however slow that is
+                    disk.write(bytes(2))
+                if select.select([trainer.stdout], [], [], 0.005)[0]:
+                    break
+            end_step(trainer, step := step + 1)
     assert full.saver.returncode == 0
     assert full.metric(WAITS) > 0 and full.metric(COPIED) > 8 * MIB
     complete(trainer)

@@ -91,7 +91,7 @@ GArray *run_behind(const PsRun *run, PsMark mark, int64_t number)
 GArray *run_gone(PsRun *run)
 {
     run->gone = run->gone ?: RANKS_WHERE(run, !member_is_awaited(member));
-    return g_array_ref(run->gone);
+    return g_array_copy(run->gone);
 }
 
 GArray *run_retired(const PsRun *run)
