@@ -4,7 +4,6 @@ import os
 import re
 import signal
 import time
-from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 from guarded import await_line
@@ -136,12 +135,7 @@ def test_the_watchdog_is_not_fed_while_a_thread_is_stuck(processes, manager, sto
     variables = manager.watching | preload("service/stuck_thread") | dict(STUCK_PIPE=tmp_path / "stuck")
     shard = processes.shard("--config=psd.conf", **variables)
     pipe, finish = hold_up(shard, stock(shard), tmp_path)
-    with ThreadPoolExecutor() as pool:
-        stuck = pool.submit(await_stuck, shard, 1)
-        while not stuck.done():  # a socket that is not read would hold psd up
-            manager.backlog()
-            wait([stuck], 0.05)
-    assert "the watchdog is not fed" in stuck.result()
+    assert "the watchdog is not fed" in await_stuck(shard, 1)
     manager.backlog()
     await_line(shard, "stuck for")
     await_line(shard, "stuck for")

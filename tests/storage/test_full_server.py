@@ -35,7 +35,6 @@ class FullServer:
         self.cluster = Cluster([self.shard])
 
     def metric(self, name, **labels):
-        self.manager.backlog()  # a socket that is not read would hold psd up
         return Page(self.shard)(name, **labels)
 
     def fill(self):
@@ -105,6 +104,7 @@ def test_while_the_disk_stands_still_only_writes_wait_and_none_fails(full, stock
     full.begin_checkpoint()
     begin_step(trainer)
     until(lambda: full.metric(WAITS))
+    full.manager.backlog()
     for turn in range(1, int(1.5 * LEASE / full.manager.interval)):  # for longer than the trainer's lease
         assert full.manager.until("WATCHDOG")
         assert other.do("send send_rows step get") == -turn
@@ -175,8 +175,7 @@ def test_a_stop_gives_up_the_checkpoint_that_is_being_written(full, stock):
     with open(full.directory / "pipe", "r+b", buffering=0) as disk:
         disk.write(bytes(60000))
         await_line(full.shard, "checkpoint 1: it was given up")
-        until(lambda: full.manager.backlog() is None or full.shard.process.poll() is not None)
-    assert full.shard.process.returncode == 0
+        assert full.shard.process.wait(TIMEOUT) == 0
     full.shard.start()
     assert np.all(np.array(stock(full.shard).get("v")) == 1)
 
