@@ -112,7 +112,7 @@ typedef struct {
     PsRecovery recovery;  /* PS_RECOVERY: "continue" or "roll-back", if connecting finds a shard gone back */
     int checkpoint_steps; /* PS_CHECKPOINT_STEPS: the lowest live rank takes one every so many steps */
     double checkpoint_seconds; /* PS_CHECKPOINT_SECONDS: or at its first step after so long */
-    const char *transports;    /* PS_TRANSPORTS: of grpc, shm and mpi, the first that works; "shm,grpc" */
+    const char *transports;    /* PS_TRANSPORTS: the first that works, also of mpi; "shm,tcp,grpc" */
     int lanes;                 /* PS_LANES: connections to each shard, over which variables are spread; 1 */
     const char *token_file;    /* PS_TOKEN_FILE: its first token is shown to the shards */
     const char *tls_ca;        /* PS_TLS_CA: speak TLS, and trust the certificates in this PEM file */

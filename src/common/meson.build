@@ -6,6 +6,7 @@ common_sources = files(
   'base/id_map.c',
   'base/pages.c',
   'base/pem.c',
+  'base/socket.c',
   'base/spinner.c',
   'base/text.c',
   'base/textfile.c',
@@ -16,6 +17,7 @@ common_sources = files(
   'wire/dtype.c',
   'wire/frame.c',
   'wire/grpc_glue.c',
+  'wire/holes.c',
   'wire/mail.c',
   'wire/message.c',
   'wire/mpi_module.c',
@@ -23,6 +25,7 @@ common_sources = files(
   'wire/ring.c',
   'wire/row_plan.c',
   'wire/rules.c',
+  'wire/tcp.c',
   'wire/transports.c',
 )
 

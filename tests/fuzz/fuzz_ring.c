@@ -17,7 +17,7 @@ enum {
 };
 
 typedef struct {
-    PsRingConnection server;
+    PsRingConnection *server;
     PsRing client;
     uint8_t *slots[RING_SLOTS]; /* the client's, once it has used them */
     bool closed;
@@ -32,10 +32,11 @@ static uint8_t *reserve(PsScene *scene)
 
 static void serve(PsScene *scene, unsigned n_turns)
 {
+    PsConnection *connection = &scene->server->base;
     for (unsigned i = 0; i < n_turns && !scene->closed; i++) {
-        PsStatus status = connection_advance(&scene->server, &(PsError){0});
+        PsStatus status = connection->ops->advance(connection, &(PsError){0});
         scene->closed = status != PS_OK && status != PS_PENDING;
-        g_assert(status != PS_PENDING || !connection_is_ready(&scene->server)); /* or a thread would spin */
+        g_assert(status != PS_PENDING || !connection->ops->is_ready(connection)); /* or a thread would spin */
     }
 }
 
@@ -91,22 +92,25 @@ static void act(PsScene *scene, PsInput piece, uint64_t sequence)
         read_answer(scene);
         break;
     case ACTION_REST:
-        ring_rest(&scene->server.ring);
+        ring_rest(&scene->server->ring);
         break;
     default:
-        ring_doze(&scene->server.ring, number & 1);
+        ring_doze(&scene->server->ring, number & 1);
         ring_doze(&scene->client, number & 2);
-        g_assert(ring_answer_bell(&scene->server.ring));
+        g_assert(ring_answer_bell(&scene->server->ring));
     }
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     g_autoptr(PsService) service = stage_service((PsShard){0, 1});
-    PsScene scene = {{.clients = service->clients, .budget = &service->ring_budget, .wake = wake_nobody}};
+    PsScene scene = {0};
+    PsRing ring;
     PsError error;
-    if (ring_pair(&scene.server.ring, &scene.client, &error) != PS_OK)
+    if (ring_pair(&ring, &scene.client, &error) != PS_OK)
         g_error("%s", error.message);
+    scene.server = ring_connection_new(service, &ring);
+    scene.server->base.wake = wake_nobody;
     ring_send(&scene.client, stage_entrance(reserve(&scene), 0, 0));
     serve(&scene, 3);
     for (struct iovec frame; ring_peek(&scene.client, &frame, &error) == PS_OK; ring_consume(&scene.client))
@@ -117,7 +121,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     for (uint64_t sequence = 2; input.size && !scene.closed; sequence++)
         act(&scene, input_piece(&input), sequence);
     serve(&scene, 2 * RING_SLOTS);
-    connection_clear(&scene.server);
+    scene.server->base.ops->free(&scene.server->base);
     ring_clear(&scene.client);
     return 0;
 }

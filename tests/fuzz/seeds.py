@@ -223,6 +223,23 @@ def ring():
         yield [op(0, "get"), count(offset, 3), serve, read]
 
 
+def tcp():
+    serve, read = bytes([3]), bytes([4])
+
+    def raw(record_size, n_records, payload_size, rest=b""):
+        return b"\x01" + struct.pack("<HHI", record_size, n_records, payload_size) + rest
+
+    ping = struct.pack("<B39x", 2)
+    yield [b"\x02" + BATCH, serve, read, op(0, "status"), serve, read]
+    yield [op(0, "send_rows", ROWS, 3, 2), op(0, "prefetch", ids(1), 3, 1), serve, serve, read]
+    yield [raw(40, 2, 0, ping), serve, b"\x01" + ping, serve, read, raw(48, 1, 8, ping + bytes(16)), serve]
+    yield [raw(40, 1, 20000, ping), serve, bytes([5 | 4 << 3]), serve, raw(40, 1, 1 << 30), serve]
+    # The answers are large, so they are placed, and wait for room in the socket.
+    gets = frame(*[("get", 4, 0, b"")] * 3)
+    yield [declare(0, (2, 65536)), serve, b"\x02" + gets, serve, read, bytes([6]), *[serve, read] * 8]
+    yield [bytes([7]) + struct.pack("<HHI32xI4x", 40, 1, 16384, 16384), read, bytes([6]), read]
+
+
 def spec():
     for text in [
         "sgd(lr=0.1, momentum=0.9, nesterov=true)",
@@ -291,7 +308,7 @@ def paddle():
     yield [b"\x00", call(2, "counter@WITHOUT_BARRIER@RECV"), call(4, "SAVE@CHECKPOINTNOTIFY", (10, "/a/b"))]
 
 
-TARGETS = (checkpoint, frames, paddle, parcel, ring, safetensors, spec)
+TARGETS = (checkpoint, frames, paddle, parcel, ring, safetensors, spec, tcp)
 
 
 def main(directory):

@@ -12,7 +12,7 @@ enum {
     N_CALLS = 16,
 };
 
-static const char *const transports[] = {"grpc", "shm"};
+static const char *const transports[] = {"grpc", "tcp", "shm"};
 
 static PsClient *connect_in_lanes(const PsCluster *cluster, int rank, int n_trainers, const char *mode,
                                   const char *transport)

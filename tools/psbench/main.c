@@ -34,8 +34,8 @@ static const PsSuite floor_suite = {"floor", suite_floor, FOUR_WORKLOADS};
 static char *transport, *only;
 
 static const GOptionEntry flags[] = {
-    {"transport", 0, 0, G_OPTION_ARG_STRING, &transport, "grpc, shm, or floor: the workloads over bare TCP",
-     "NAME"},
+    {"transport", 0, 0, G_OPTION_ARG_STRING, &transport,
+     "grpc, tcp, shm, or floor: the workloads over bare TCP", "NAME"},
     {"only", 0, 0, G_OPTION_ARG_STRING, &only, "Run these of the suite's workloads", "NAME,..."},
     {"shrink", 0, 0, G_OPTION_ARG_INT, &bench_flags.shrink,
      "Divide the sizes of crowd, workers, full, recommender, tables and memory by this, for a quick look",
@@ -65,7 +65,7 @@ static const PsSuite *choose_suite(int argc, char **argv)
         fail_usage("unknown suite");
     if (g_strcmp0(transport, "floor") == 0 && suite->run == suite_workloads)
         return &floor_suite;
-    if (transport && !g_str_equal(transport, "grpc") && !g_str_equal(transport, "shm"))
+    if (transport && !g_strv_contains((const char *[]){"grpc", "tcp", "shm", NULL}, transport))
         fail_usage("unknown transport for this suite");
     if (transport)
         g_setenv("PS_TRANSPORTS", transport, true);

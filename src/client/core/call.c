@@ -125,18 +125,20 @@ static uint8_t *block_of(const PsCall *call, uint32_t unit, size_t *sizep)
 }
 
 /* Puts values on the wire, and returns their size there. */
-static size_t encode_values(const PsCall *call, const void *values, size_t size, uint8_t *payload)
+static size_t encode_values(const PsCall *call, const void *values, size_t size, PsFrameWriter *out,
+                            size_t offset)
 {
     if (!(call->flags & RECORD_BFLOAT16)) {
-        copy_values(payload, values, size);
+        frame_put(out, offset, values, size);
         return size;
     }
-    vector_narrow((uint16_t *)payload, values, size / sizeof(float));
+    vector_narrow((uint16_t *)(frame_payload(out) + offset), values, size / sizeof(float));
     return size / 2;
 }
 
-static size_t encode_rows(const PsCall *call, uint32_t first, uint32_t count, uint8_t *payload)
+static size_t encode_rows(const PsCall *call, uint32_t first, uint32_t count, PsFrameWriter *out)
 {
+    uint8_t *payload = frame_payload(out);
     size_t ids_size = count * sizeof(int64_t), size = count * call->plan->width * sizeof(float);
     copy_values(payload, call->plan->ids + first, ids_size);
     if (ops[call->op].reads || call->op == OP_DELETE_ROWS)
@@ -147,14 +149,18 @@ static size_t encode_rows(const PsCall *call, uint32_t first, uint32_t count, ui
         bag_plan_spread(call->bags, call->plan, first, count, call->values, rows);
     else
         row_plan_gather(call->plan, first, count, call->values, ops[call->op].gradient, rows);
-    return ids_size + (wide ? encode_values(call, wide, size, payload + ids_size) : size);
+    return ids_size + (wide ? encode_values(call, wide, size, out, ids_size) : size);
 }
 
-static size_t encode_body(PsReader body, uint32_t block, uint8_t *payload)
+static size_t encode_body(PsReader body, uint32_t block, PsFrameWriter *out)
 {
     size_t size = body_block_size(body.size, block);
     reader_read(&body, NULL, block * BODY_BLOCK);
-    reader_read(&body, payload, size);
+    for (PsReader left = reader_take(&body, size); left.size;) {
+        struct iovec piece = reader_peek(&left);
+        frame_put(out, size - left.size, piece.iov_base, piece.iov_len);
+        reader_read(&left, NULL, piece.iov_len);
+    }
     return size;
 }
 
@@ -172,15 +178,15 @@ void leg_encode(const PsLeg *leg, uint32_t first, uint32_t count, PsRecord *reco
     size_t size = 0;
     const void *source = NULL;
     if (call->plan)
-        size = encode_rows(call, first, count, frame_payload(out));
+        size = encode_rows(call, first, count, out);
     else if (ops[call->op].data && !ops[call->op].reads)
         source = block_of(call, first, &size);
     else if (call->op == OP_POST_BLOCK)
-        size = encode_body(call->body, first, frame_payload(out));
+        size = encode_body(call->body, first, out);
     else if (call->message)
         source = g_bytes_get_data(call->message, &size);
     if (source)
-        size = encode_values(call, source, size, frame_payload(out));
+        size = encode_values(call, source, size, out, 0);
     record->size = (uint32_t)size;
     frame_add(out, record);
 }
@@ -229,6 +235,20 @@ static PsStatus decode_rows(const PsCall *call, uint32_t first, uint32_t count, 
             call->found[position] = mark;
     }
     return PS_OK;
+}
+
+void *leg_place(const PsLeg *leg, uint32_t unit, size_t size)
+{
+    const PsCall *call = leg->call;
+    size_t wanted = 0;
+    uint8_t *place = NULL;
+    if (call->op == OP_TAKE_BLOCK) {
+        wanted = body_block_size(call->body.size, unit);
+        place = (uint8_t *)call->values + unit * BODY_BLOCK;
+    } else if (call->op == OP_GET && !(call->flags & RECORD_BFLOAT16)) {
+        place = block_of(call, unit, &wanted);
+    }
+    return size == wanted ? place : NULL;
 }
 
 PsStatus leg_decode(const PsLeg *leg, uint32_t first, uint32_t count, PsReader payload, PsError *error)

@@ -103,5 +103,7 @@ uint32_t call_units_per_operation(const PsCall *call);
 uint32_t leg_next_count(const PsLeg *leg);
 /* Adds the operation for these units. `record` comes with its slot and sequence number, and gets the rest. */
 void leg_encode(const PsLeg *leg, uint32_t first, uint32_t count, PsRecord *record, PsFrameWriter *out);
+/* Where an answer of `size` bytes for the unit belongs as it is, or NULL. */
+void *leg_place(const PsLeg *leg, uint32_t unit, size_t size);
 /* Copies the answer for these units to where the call wants it. */
 PsStatus leg_decode(const PsLeg *leg, uint32_t first, uint32_t count, PsReader payload, PsError *error);

@@ -72,7 +72,8 @@ static void on_broken(void *object, const PsError *cause, uint64_t blamed)
 static void on_opened(void *object, size_t credit)
 {
     PsLink *link = object;
-    link->stats->reconnects += link->has_been_up;
+    link->resends_count = link->state != LINK_UP;
+    link->stats->reconnects += link->has_been_up && link->state != LINK_UP;
     link->stats->transport = transport_names[link->dialer.kind];
     link->has_been_up = true;
     link->credit = credit;
@@ -101,6 +102,20 @@ static PsStatus take_pulse(PsLink *link, PsReader payload, PsError *error)
     return PS_OK;
 }
 
+/* The transport lets go of all callers' buffers, before a call is over. */
+static void reclaim_buffers(PsLink *link)
+{
+    if (link->dialer.channel)
+        transport_give_back(link->transport, link->dialer.channel);
+}
+
+static void *place_answer(void *object, const PsRecord *record)
+{
+    const PsSlot *slot = slots_find(&((PsLink *)object)->slots, record->slot, record->sequence);
+    return slot && slot->leg && record->status == PS_OK ? leg_place(slot->leg, slot->first, record->size)
+                                                        : NULL;
+}
+
 /* Fails only if the link cannot go on. An operation's own failure goes to the owner. */
 static PsStatus take_answer(PsLink *link, const PsRecord *record, PsReader payload, PsError *error)
 {
@@ -113,6 +128,10 @@ static PsStatus take_answer(PsLink *link, const PsRecord *record, PsReader paylo
     PsSlot *slot = slots_find(&link->slots, record->slot, record->sequence);
     if (!slot)
         return PS_OK;
+    if (link->first_lent && slot->sequence >= link->first_lent) { /* a bad server may answer too early */
+        link->first_lent = 0;
+        reclaim_buffers(link);
+    }
     PsLeg *leg = slot->leg;
     if (leg && status == PS_OK)
         status = leg_decode(leg, slot->first, slot->count, payload, error);
@@ -158,7 +177,7 @@ void link_init(PsLink *link, PsTransport *transport, const PsCoreConfig *config,
             {
                 .transport = transport,
                 .config = config,
-                .owner = {on_opened, {on_received, on_broken, link}},
+                .owner = {on_opened, {on_received, on_broken, link, place_answer}},
                 .caller = caller,
                 .lane = lane,
             },
@@ -192,6 +211,8 @@ void link_withdraw(PsLink *link, PsLeg *leg)
     if (leg->next < leg->end)
         queue_unlink(queue_of(link, leg), &leg->node);
     leg->end = leg->next;
+    if (leg->slots.length)
+        reclaim_buffers(link);
     for (PsSlot *slot; (slot = queue_first(&leg->slots)); slots_orphan(&link->slots, slot))
         g_array_append_val(link->cancels,
                            ((PsRecord){OP_CANCEL, .slot = slot->number, .sequence = slot->sequence}));
@@ -273,7 +294,7 @@ static void write_resend(PsLink *link, PsFrameWriter *out)
     PsSlot *slot = slots_find(&link->slots, record.slot, record.sequence);
     if (slot && slot->leg) {
         leg_encode(slot->leg, slot->first, slot->count, &record, out);
-        link->stats->resends++;
+        link->stats->resends += link->resends_count;
     } else if (slot) {
         slots_close(&link->slots, slot);
     }
@@ -304,10 +325,19 @@ static void write_frame(PsLink *link, PsFrameWriter *out)
 
 bool link_has_backlog(const PsLink *link)
 {
-    if (link->state != LINK_UP)
+    if (!dialer_is_ready(&link->dialer))
         return link->dialer.wants_hello;
     return link->wants_ping || link->cancels->len || link->resends->len ||
            (!link->lazy_until && (can_send_urgent(link) || can_send_data(link) || next_mail(link)));
+}
+
+/* Of a frame that has an operation. Those follow the cancellations, by rising number. */
+static uint64_t first_sequence(const PsFrameWriter *frame)
+{
+    const PsRecord *record = frame->records;
+    while (record->op == OP_CANCEL)
+        record++;
+    return record->sequence;
 }
 
 static void flush(PsLink *link)
@@ -317,7 +347,10 @@ static void flush(PsLink *link)
          link_has_backlog(link) && (buffer = transport->reserve(link->transport, link->dialer.channel));) {
         PsFrameWriter out;
         frame_writer_init(&out, buffer);
+        out.holes = transport_holes(link->transport, link->dialer.channel);
         write_frame(link, &out);
+        if (out.holes && out.holes->n_holes)
+            link->first_lent = first_sequence(&out);
         size_t size = frame_finish(&out);
         link->stats->bytes_sent += size;
         transport->send(link->transport, link->dialer.channel, size);
@@ -364,10 +397,9 @@ PsTime link_advance(PsLink *link, PsTime now, bool alive)
     }
     if (now >= link->lazy_until)
         link->lazy_until = 0;
-    if (link->state == LINK_UP)
+    dialer_greet(&link->dialer);
+    if (dialer_is_ready(&link->dialer))
         flush(link);
-    else
-        dialer_greet(&link->dialer);
     if (link->state == LINK_DOWN)
         return link->dial_at;
     PsTime due = MIN(pings ? link->pinged_at + interval : NEVER, link->asked_at + link->silence_limit + 1);

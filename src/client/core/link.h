@@ -46,6 +46,8 @@ struct PsLink {
     PsSlots slots;
     size_t credit;
     GArray *resends, *cancels; /* of PsRecord */
+    bool resends_count;        /* they follow a break, and not a move to a better transport */
+    uint64_t first_lent;       /* the lowest sequence number in the last frame that had holes */
 
     bool wants_ping;
     PsTime lazy_until; /* when to send, while the queues hold only lazy calls; else 0 */

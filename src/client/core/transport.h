@@ -7,11 +7,12 @@
  *   - Every function but wait(), kick() and now() is called with the client locked, and does not block.
  *   - Events reach a channel's owner only from dispatch(). The owner may call any function from there.
  *   - No event follows `broken` or hang_up(). Only the owner hangs up, also after `broken`.
- *   - No memory of the owner's is kept: frames are written into the transport's, and read from it. */
+ *   - Frames are written into the transport's memory, and read from it. The exception is a payload that has a
+ *     hole (holes.h): the transport *borrows* the owner's memory for it, until the frame has left or has been
+ *     received, or until give_back() or hang_up(). */
 #pragma once
 
-#include "common/base/error.h"
-#include "common/base/reader.h"
+#include "common/wire/frame.h"
 
 typedef struct {
     /* The frame's bytes are valid during the call. */
@@ -20,6 +21,8 @@ typedef struct {
      * operation that fails if resends are off. */
     void (*broken)(void *object, const PsError *why, uint64_t blamed);
     void *object;
+    /* Optional: where the payload of a record that is yet to be received belongs, or NULL. */
+    void *(*place)(void *object, const PsRecord *record);
 } PsChannelOwner;
 
 #define BLAME_ALL UINT64_MAX
@@ -53,6 +56,14 @@ typedef struct {
      * and ends a wait(), and only the transport knows how long it may take. NULL if a dial connects at once.
      */
     bool (*is_connecting)(PsTransport *transport, void *channel);
+    /* Optional: the IP address from which the channel has received a frame, or NULL. Free it with g_free().
+     */
+    char *(*peer_address)(PsTransport *transport, void *channel);
+
+    /* Optional: where to list the holes of the frame that has been reserved; NULL if it can have none. */
+    PsHoles *(*holes)(PsTransport *transport, void *channel);
+    /* Goes with holes(). It makes the transport copy what it still needs of all that it has borrowed. */
+    void (*give_back)(PsTransport *transport, void *channel);
 } PsTransportOps;
 
 struct PsTransport {
@@ -62,4 +73,20 @@ struct PsTransport {
 static inline bool transport_is_connecting(PsTransport *transport, void *channel)
 {
     return transport->ops->is_connecting && transport->ops->is_connecting(transport, channel);
+}
+
+static inline char *transport_peer_address(PsTransport *transport, void *channel)
+{
+    return transport->ops->peer_address ? transport->ops->peer_address(transport, channel) : NULL;
+}
+
+static inline PsHoles *transport_holes(PsTransport *transport, void *channel)
+{
+    return transport->ops->holes ? transport->ops->holes(transport, channel) : NULL;
+}
+
+static inline void transport_give_back(PsTransport *transport, void *channel)
+{
+    if (transport->ops->give_back)
+        transport->ops->give_back(transport, channel);
 }

@@ -158,7 +158,7 @@ static PsStatus read_transports(PsConfig *config, PsOptions *options, PsMpiPlace
     if (transports_parse(list, text_or(options->transports, "PS_TRANSPORTS", DEFAULT_TRANSPORTS), error) !=
             PS_OK ||
         (transports_prefer(list, TRANSPORT_MPI, TRANSPORT_GRPC) && join_mpi(config, place, error) != PS_OK &&
-         !list->places[TRANSPORT_GRPC] && !list->places[TRANSPORT_SHM]))
+         !list->places[TRANSPORT_GRPC] && !list->places[TRANSPORT_SHM] && !list->places[TRANSPORT_TCP]))
         return error_prefix(error, "PS_TRANSPORTS");
     return PS_OK;
 }

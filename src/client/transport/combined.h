@@ -1,4 +1,4 @@
-/* gRPC and rings as one transport, which dials the addresses of both. */
+/* gRPC and the sockets as one transport, which dials the addresses of both. */
 #pragma once
 
 #include "client/core/transport.h"

@@ -249,6 +249,11 @@ static bool is_connecting(PsTransport *base, void *channel)
     return transport_is_connecting(((PsFaulty *)base)->inner, ((PsFaultyChannel *)channel)->inner);
 }
 
+static char *peer_address(PsTransport *base, void *channel)
+{
+    return transport_peer_address(((PsFaulty *)base)->inner, ((PsFaultyChannel *)channel)->inner);
+}
+
 static PsTime now(PsTransport *base)
 {
     PsTransport *inner = ((PsFaulty *)base)->inner;
@@ -303,6 +308,7 @@ PsTransport *faults_wrap(PsTransport *inner, const PsFaults *faults)
         .now = now,
         .free = free_transport,
         .is_connecting = is_connecting,
+        .peer_address = peer_address,
     };
     PsFaulty *transport = g_new(PsFaulty, 1);
     *transport = (PsFaulty){

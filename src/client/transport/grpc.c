@@ -265,6 +265,18 @@ static bool is_connecting(PsTransport *base, void *channel)
     return !((PsGrpcChannel *)channel)->connected;
 }
 
+/* gRPC names a peer by a URI, such as "ipv4:10.0.0.2:7164" or "ipv6:%5B::1%5D:7164". */
+static char *peer_address(PsTransport *base, void *channel)
+{
+    char *uri = grpc_call_get_peer(((PsGrpcChannel *)channel)->call);
+    g_autofree char *peer = g_uri_unescape_string(uri, NULL);
+    gpr_free(uri);
+    if (!peer || !(g_str_has_prefix(peer, "ipv4:") || g_str_has_prefix(peer, "ipv6:[")))
+        return NULL;
+    const char *ip = peer + strspn(peer + strlen("ipv4:"), "[") + strlen("ipv4:");
+    return g_strndup(ip, MIN(strcspn(ip, "]"), (size_t)(strrchr(peer, ':') - ip)));
+}
+
 static bool has_event(void *object)
 {
     PsGrpc *transport = object;
@@ -363,6 +375,7 @@ PsTransport *transport_grpc_new(const PsCertificates *certificates)
         .free = free_transport,
         .is_idle = is_idle,
         .is_connecting = is_connecting,
+        .peer_address = peer_address,
     };
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, start_grpc);

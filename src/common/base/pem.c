@@ -1,9 +1,6 @@
 #include "common/base/pem.h"
 
 #include <openssl/err.h>
-#include <openssl/ssl.h>
-
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(SSL_CTX, SSL_CTX_free)
 
 static int no_password(char *buffer, int size, int writing, void *unused)
 {
@@ -17,9 +14,9 @@ static PsStatus refuse(const char *path, const char *what, PsError *error)
     return error_set(error, PS_INVALID, "%s is not %s (%s)", path, what, reason ?: "no reason given");
 }
 
-PsStatus pem_check(const char *chain, const char *key, const char *roots, bool *expiredp, PsError *error)
+PsStatus pem_load(const char *chain, const char *key, const char *roots, SSL_CTX **contextp, PsError *error)
 {
-    g_autoptr(SSL_CTX) context = SSL_CTX_new(TLS_method());
+    SSL_CTX *context = *contextp = SSL_CTX_new(TLS_method());
     if (!context)
         return error_set(error, PS_IO, "OpenSSL cannot start");
     SSL_CTX_set_default_passwd_cb(context, no_password);
@@ -30,6 +27,13 @@ PsStatus pem_check(const char *chain, const char *key, const char *roots, bool *
         return refuse(key, "that certificate's private key, in PEM and with no password", error);
     if (roots && SSL_CTX_load_verify_locations(context, roots, NULL) != 1)
         return refuse(roots, "a list of certificates in PEM", error);
-    *expiredp = chain && X509_cmp_current_time(X509_get0_notAfter(SSL_CTX_get0_certificate(context))) < 0;
+    if (roots)
+        SSL_CTX_set_verify(context, SSL_VERIFY_PEER | SSL_VERIFY_FAIL_IF_NO_PEER_CERT, NULL);
     return PS_OK;
+}
+
+bool pem_has_expired(const SSL_CTX *context)
+{
+    const X509 *own = SSL_CTX_get0_certificate(context);
+    return own && X509_cmp_current_time(X509_get0_notAfter(own)) < 0;
 }

@@ -7,6 +7,7 @@
 
 #include "common/base/error.h"
 #include "common/base/reader.h"
+#include "common/wire/holes.h"
 
 #define PROTOCOL_VERSION 1
 #define FEATURE_PAUSE 1 /* a bit of ps.v1.Hello.features */
@@ -18,6 +19,7 @@
 #define FRAME_CAPACITY (FRAME_TARGET + FRAME_MAX_PAYLOAD + 4 * KIB)
 #define FRAME_MAX_RECORDS 1024
 #define MAX_SLOTS 65536
+#define MAX_RECORD_SIZE 120 /* that a later version may give its records over tcp */
 
 typedef enum {
     /* About the connection: these take no slot and are never resent. */
@@ -109,8 +111,15 @@ typedef struct {
 G_STATIC_ASSERT(sizeof(PsRecord) == 40);
 G_STATIC_ASSERT(N_OPS <= 64); /* a set of operations fits into a uint64_t */
 
+/* Each payload is padded to a multiple of 8 bytes. */
+static inline size_t frame_padded(size_t size)
+{
+    return (size + 7) & ~(size_t)7;
+}
+
 typedef struct {
     uint8_t *buffer; /* FRAME_CAPACITY bytes, aligned to 8 */
+    PsHoles *holes;  /* NULL, unless it is set after frame_writer_init() */
     size_t n_payload;
     size_t n_records;
     bool ended; /* a large batch of rows has made the frame full */
@@ -128,9 +137,21 @@ static inline bool frame_is_full(const PsFrameWriter *writer)
 
 /* Where the next record's payload is to be written, before frame_add(). It is aligned to 8. */
 uint8_t *frame_payload(const PsFrameWriter *writer);
+/* Makes these bytes part of the next record's payload, from `offset` on. They are copied, or get a hole. */
+void frame_put(PsFrameWriter *writer, size_t offset, const void *bytes, size_t size);
 void frame_add(PsFrameWriter *writer, const PsRecord *record);
 /* Returns the frame's size, or 0 if it has no record. */
 size_t frame_finish(PsFrameWriter *writer);
+
+/* A frame that is put together from records and a payload that lie elsewhere. It must not move. */
+typedef struct {
+    uint8_t heads[2][8];
+    struct iovec pieces[3 + MAX_PIECES];
+} PsFrameView;
+
+/* Returns the frame's bytes. `holes` are those of the payload. */
+PsReader frame_view(PsFrameView *view, size_t record_size, struct iovec records, struct iovec payload,
+                    const PsHoles *holes);
 
 typedef struct {
     PsReader records, payload;

@@ -4,7 +4,7 @@
 #include "common/base/textfile.h"
 #include "common/wire/rules.h"
 #include "server/daemon/keys.h"
-#include "server/frontend/grpc/listener.h"
+#include "server/frontend/listener.h"
 
 #define DEFAULT_ADDRESS "127.0.0.1:7164"
 
@@ -69,7 +69,7 @@ static const PsKeyType address = {read_address, "ADDR", "HOST:PORT, [IPV6]:PORT,
                        shard = {read_shard, "I/N", "I/N, with I from 0 to N-1 and N up to 4096"},
                        memory = {read_memory, "SIZE",
                                  "a size from 1M, such as 8G or 8GiB, or a share such as 50%"},
-                       transports = {read_transports, "LIST", "a list of grpc, shm and mpi"},
+                       transports = {read_transports, "LIST", "a list of " TRANSPORT_NAMES},
                        threads = {read_threads, "N", "1 to 1024, or cores"},
                        log_level = {read_log_level, "LEVEL", "info or warning"},
                        log_format = {read_log_format, "FORMAT", "text or json"},
@@ -82,7 +82,9 @@ static const PsKey keys[] = {
      "Listen on HOST:PORT, INTERFACE:PORT or unix:PATH; port 0 picks a free one (" DEFAULT_ADDRESS ")"},
     {"shard", &shard, AT(shard), NULL, "Be shard I of N (0/1)"},
     {"transports", &transports, AT(transports), DEFAULT_TRANSPORTS,
-     "Also serve these, of shm and mpi, beside grpc"},
+     "Also serve these, of tcp, shm and mpi, beside grpc"},
+    {"tcp-port", &key_count, AT(tcp_port), "0",
+     "Serve the transport tcp on this port of the addresses of --listen; 0 picks a free one", 0, UINT16_MAX},
     {"threads", &threads, AT(n_threads), "cores", "Serve with so many threads", 1, 1024},
     {"workers", &threads, AT(n_workers), "cores", "Apply large sync steps with so many threads", 1, 1024},
     {"exit-when-done", &key_flag, AT(exit_when_done), NULL, "Stop once the last trainer has completed"},
@@ -98,7 +100,7 @@ static const PsKey keys[] = {
     {"memory", &memory, AT(memory_wanted), "80%",
      "The memory budget, such as 8G, or a share of the cgroup's or the machine's", MIB},
     {"transport-memory", &key_size, AT(transport_memory), "256M",
-     "What gRPC may hold for all connections, beside the budget", 16 * MIB},
+     "What gRPC and tcp may hold for all connections, beside the budget", 16 * MIB},
     {"ring-memory", &key_size, AT(ring_memory), "512M",
      "What the rings in shared memory may hold, beside the budget"},
     {"max-message", &key_size, AT(max_message), "64M", "The largest gRPC message", MIB, 1024 * MIB},
@@ -259,6 +261,15 @@ PsStatus settings_parse(PsSettings *settings, char **argv, PsError *error)
     return check_pairs(settings, error);
 }
 
+static PsStatus check_tcp_port(const PsSettings *settings, PsError *error)
+{
+    if (settings->tcp_port && !settings->transports.places[TRANSPORT_TCP])
+        return error_set(error, PS_INVALID, "--tcp-port needs tcp in --transports");
+    if (settings->tcp_port && g_str_has_prefix(settings->listen, "unix:"))
+        return error_set(error, PS_INVALID, "--tcp-port needs an IP address, and --listen has a Unix socket");
+    return PS_OK;
+}
+
 static PsStatus check_safety(const PsSettings *settings, PsError *error)
 {
     bool local = false, has_tokens = false;
@@ -309,6 +320,7 @@ PsStatus settings_place(PsSettings *settings, const PsShard *in_mpi, PsError *er
                          "Paddle's trainers do their own slicing, so each psd is shard 0/1");
     /* The shards of an MPI job may share a host, so they have no default port. */
     settings->listen = settings->listen ?: g_strdup(in_mpi ? "127.0.0.1:0" : DEFAULT_ADDRESS);
+    TRY(check_tcp_port(settings, error));
     TRY(fit_to_host(settings, error));
     return check_safety(settings, error);
 }

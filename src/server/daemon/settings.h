@@ -7,8 +7,8 @@
 #include "server/daemon/log.h"
 #include "server/engine/jobs/limits.h"
 #include "server/frontend/auth.h"
-#include "server/frontend/grpc/tls.h"
 #include "server/frontend/paddle/phases.h"
+#include "server/frontend/tls.h"
 
 /* A size, or else a share of what the host has. */
 typedef struct {
@@ -21,6 +21,7 @@ typedef struct {
     char *listen;
     PsShard shard;
     PsTransports transports;
+    uint64_t tcp_port;
     char *data_directory; /* every path is absolute, or NULL */
     uint64_t n_kept, full_every;
     PsAmount memory_wanted;

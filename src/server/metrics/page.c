@@ -33,6 +33,8 @@ static const struct {
     [METRIC_RING_MEMORY_BUDGET] = {"psd_ring_memory_budget_bytes", "gauge", "The budget for rings."},
     [METRIC_UNSENT] = {"psd_grpc_unsent_bytes", "gauge",
                        "Memory held by answers that wait to leave over gRPC."},
+    [METRIC_TCP_HELD] = {"psd_tcp_held_bytes", "gauge",
+                         "Memory held by frames that are coming or leaving over tcp."},
     [METRIC_KEEPS_CHECKPOINTS] = {"psd_keeps_checkpoints", "gauge", "1 with a data directory, and else 0."},
     [METRIC_STEP] = {"psd_job_step", "gauge", "The job's step."},
     [METRIC_VARIABLES] = {"psd_job_variables", "gauge", "The job's variables."},

@@ -94,6 +94,11 @@ static PsReceipts *receipts_of(const PsExchange *exchange)
     return exchange->handshake.lane->receipts;
 }
 
+bool exchange_has_client(const PsExchange *exchange)
+{
+    return exchange->handshake.remote != NULL;
+}
+
 bool exchange_wants_frame(const PsExchange *exchange)
 {
     return !frame_has_more(&exchange->input);
@@ -306,12 +311,16 @@ static void cancel(PsExchange *exchange, const PsRecord *record, PsFrameWriter *
 
 /* ---- Serving ---- */
 
-/* Everything is checked on a copy, since the frame may lie in memory that the client can write. */
-static PsStatus next_record(PsExchange *exchange, PsRecord *record, uint8_t *copy, PsError *error)
+/* `*payloadp` has room for a copy. A frame that came over tcp is psd's own and aligned, so it needs none. In
+ * a ring, the client could change what has been checked. */
+static PsStatus next_record(PsExchange *exchange, PsRecord *record, uint8_t **payloadp, PsError *error)
 {
     PsReader payload;
     TRY(frame_next(&exchange->input, record, &payload, error));
-    reader_read(&payload, copy, record->size);
+    if (exchange->handshake.origin.transport == TRANSPORT_TCP)
+        *payloadp = reader_view(&payload, record->size, *payloadp);
+    else
+        reader_read(&payload, *payloadp, record->size);
     return PS_OK;
 }
 
@@ -319,7 +328,7 @@ static PsStatus serve_record(PsExchange *exchange, uint8_t *payload, PsFrameWrit
 {
     PsFrameReader unread = exchange->input;
     PsRecord record;
-    TRY(next_record(exchange, &record, payload, error));
+    TRY(next_record(exchange, &record, &payload, error));
     if (record.op == OP_CANCEL)
         cancel(exchange, &record, out);
     else if (record.op == OP_PING)
@@ -413,7 +422,7 @@ static PsStatus serve(PsExchange *exchange, uint8_t *scratch, PsFrameWriter *out
 static PsStatus greet(PsExchange *exchange, uint8_t *payload, PsFrameWriter *out, PsError *error)
 {
     PsRecord record;
-    TRY(next_record(exchange, &record, payload, error));
+    TRY(next_record(exchange, &record, &payload, error));
     if (record.op != OP_HELLO)
         return error_set(error, PS_PROTOCOL, "a connection begins with a hello");
     UNPACKED(Ps__V1__Hello) hello = message_unpack(&ps__v1__hello__descriptor, payload, record.size, error);

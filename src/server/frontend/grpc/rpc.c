@@ -238,14 +238,12 @@ static char *token_of(const grpc_metadata_array *metadata)
     return g_strdup("");
 }
 
-void rpc_begin(PsService *service, PsSendBudget *send_budget, const PsRpcKind *kind, grpc_call *call,
-               grpc_call_details *details, const grpc_metadata_array *metadata, void (*freed)(void *object),
-               void *object)
+void rpc_begin(PsService *service, const PsRpcKind *kind, grpc_call *call, grpc_call_details *details,
+               const grpc_metadata_array *metadata, void (*freed)(void *object), void *object)
 {
     PsRpc *rpc = g_new(PsRpc, 1);
     *rpc = (PsRpc){
         .service = service,
-        .send_budget = send_budget,
         .kind = kind,
         .method = grpc_slice_to_c_string(details->method),
         .token = token_of(metadata),

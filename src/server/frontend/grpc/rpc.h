@@ -4,7 +4,6 @@
 #pragma once
 
 #include "common/wire/grpc_glue.h"
-#include "server/frontend/grpc/send_budget.h"
 #include "server/frontend/service.h"
 
 typedef enum {
@@ -31,7 +30,6 @@ extern const PsRpcKind rpc_kind_exchange, rpc_kind_paddle, rpc_kind_unary, rpc_k
 
 struct PsRpc {
     PsService *service;
-    PsSendBudget *send_budget;
     const PsRpcKind *kind; /* NULL once the kind is stopped */
     void *state;           /* belongs to the kind */
     char *method;          /* the method's path */
@@ -58,9 +56,8 @@ struct PsRpc {
 };
 
 /* For the server. Takes over the call and its details, and calls `freed` when the call has freed itself. */
-void rpc_begin(PsService *service, PsSendBudget *send_budget, const PsRpcKind *kind, grpc_call *call,
-               grpc_call_details *details, const grpc_metadata_array *metadata, void (*freed)(void *object),
-               void *object);
+void rpc_begin(PsService *service, const PsRpcKind *kind, grpc_call *call, grpc_call_details *details,
+               const grpc_metadata_array *metadata, void (*freed)(void *object), void *object);
 
 /* Drops the message that was received, and asks for the next. */
 void rpc_receive(PsRpc *rpc);

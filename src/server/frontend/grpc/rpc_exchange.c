@@ -1,4 +1,4 @@
-/* Carries an exchange over the Exchange stream. While one frame is being sent the next is made, if the send
+/* Carries an exchange over the Exchange stream. While one frame is being sent the next is made, if the frame
  * budget has room to spare. */
 #include "server/frontend/frames/exchange.h"
 #include "server/frontend/grpc/rpc.h"
@@ -7,7 +7,7 @@
 
 typedef struct {
     PsExchange *exchange;
-    PsSender sender;
+    PsFrameHolder holder;
     size_t sending_bytes; /* the memory that the frame being sent ties up */
     PsBuffer *next_frame; /* made, and not being sent yet; or NULL */
     size_t next_size;
@@ -20,7 +20,7 @@ static PsStream *stream_new(PsRpc *rpc)
     PsStream *stream = g_new(PsStream, 1);
     *stream = (PsStream){
         .exchange = exchange_new(rpc->service->clients, (PsOrigin){TRANSPORT_GRPC}, rpc_wake, rpc),
-        .sender = {.budget = rpc->send_budget, .wake = rpc_wake, .object = rpc},
+        .holder = {.budget = rpc->service->grpc_budget, .wake = rpc_wake, .object = rpc},
     };
     return stream;
 }
@@ -38,7 +38,7 @@ static PsStatus take_message(PsRpc *rpc, PsStream *stream, PsError *error)
 
 static void update_budget(PsStream *stream)
 {
-    sender_hold(&stream->sender, stream->sending_bytes + (stream->next_frame ? FRAME_CAPACITY : 0));
+    holder_hold(&stream->holder, stream->sending_bytes + (stream->next_frame ? FRAME_CAPACITY : 0));
 }
 
 static void send_next_frame(PsRpc *rpc, PsStream *stream)
@@ -56,8 +56,8 @@ static bool may_make_frame(PsRpc *rpc, PsStream *stream)
 {
     if (stream->next_frame || !exchange_has_work(stream->exchange))
         return false;
-    return rpc_can_send(rpc) ? sender_may_make_frame(&stream->sender, stream->in_bulk)
-                             : sender_may_work_ahead(&stream->sender);
+    return rpc_can_send(rpc) ? holder_may_take_frame(&stream->holder, stream->in_bulk)
+                             : holder_may_work_ahead(&stream->holder);
 }
 
 /* Runs the exchange and sends its frames, for as long as there is work and room. */
@@ -102,7 +102,7 @@ static void stop(PsRpc *rpc)
     if (!stream)
         return;
     exchange_free(stream->exchange);
-    sender_clear(&stream->sender);
+    holder_clear(&stream->holder);
     g_clear_pointer(&stream->next_frame, buffer_give);
 }
 
