@@ -1,12 +1,13 @@
 """The structs and enums of psclient.h, which documents each field. An enum's values are strings here."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal, Required, TypedDict
 
 import numpy as np
 
+from psclient._arrays import Array
 from psclient._errors import InvalidError
 
 Recovery = Literal["continue", "roll-back"]
@@ -74,6 +75,15 @@ class Spec(TypedDict, total=False):
     admit_memory: int | None
     expire_steps: int | None
     max_rows: int | None
+
+
+class Declaration(Spec, total=False):
+    """An item of Client.declare_many(): a table has a `width`, and a dense variable a `shape`."""
+
+    name: Required[str]
+    shape: int | Iterable[int]
+    width: int
+    values: "Array | None"
 
 
 class Alteration(TypedDict, total=False):

@@ -7,8 +7,9 @@ client_sources = files(
   'runtime/submit.c',
   'mail/collectives.c', 'mail/handlers.c', 'mail/inbox.c', 'mail/join.c', 'mail/mail.c', 'mail/messages.c',
   'mail/one_call.c', 'mail/outbox.c', 'mail/parcel.c', 'mail/roster.c', 'mail/task.c',
-  'api/attach.c', 'api/calls.c', 'api/checkpoint.c', 'api/checkpoint_list.c', 'api/client.c', 'api/connect.c',
-  'api/control.c', 'api/declare.c', 'api/futures.c', 'api/group.c', 'api/list.c', 'api/parcels.c', 'api/peers.c',
+  'api/alter.c', 'api/attach.c', 'api/calls.c', 'api/checkpoint.c', 'api/checkpoint_list.c', 'api/client.c', 'api/connect.c',
+  'api/control.c', 'api/declare.c', 'api/futures.c', 'api/group.c', 'api/list.c', 'api/lookup.c',
+  'api/parcels.c', 'api/peers.c',
   'api/requests.c', 'api/scan.c', 'api/shard_states.c', 'api/stats.c',
 )
 

@@ -218,6 +218,26 @@ PS_EXPORT PsStatus ps_declare_dense(PsClient *client, const char *name, const in
 PS_EXPORT PsStatus ps_declare_table(PsClient *client, const char *name, size_t width, const PsSpec *spec,
                                     PsVariable **variablep);
 
+/* The arguments of one of those two: a table has a `width`, and a dense variable has none. */
+typedef struct {
+    size_t size;
+    const char *name;
+    const int64_t *shape;
+    size_t n_dims;
+    size_t width;
+    const PsSpec *spec;
+} PsDeclaration;
+
+#define PS_DECLARATION_INIT                           \
+    {                                                 \
+        sizeof(PsDeclaration), NULL, NULL, 0, 0, NULL \
+    }
+
+/* Declares `count` variables of different names in the round trips that one takes, and gives their handles in
+ * the same order. If one fails, it returns the first such failure, and the others may have been created. */
+PS_EXPORT PsStatus ps_declare_many(PsClient *client, const PsDeclaration *declarations, size_t count,
+                                   PsVariable **variables);
+
 /* Finds a variable, and creates nothing. */
 PS_EXPORT PsStatus ps_open(PsClient *client, const char *name, PsVariable **variablep);
 
@@ -571,7 +591,7 @@ typedef struct {
     uint64_t bytes_received;
     uint64_t resends; /* of operations: a block, a batch of rows, a step */
     uint64_t reconnects;
-    const char *transport; /* "grpc", "shm" or "mpi" */
+    const char *transport; /* "grpc", "tcp", "shm" or "mpi" */
 } PsShardStats;
 
 #define PS_SHARD_STATS_INIT                                \

@@ -33,7 +33,7 @@ static void write_raw(int socket, const void *bytes, size_t size)
     send(socket, bytes, size, MSG_NOSIGNAL); /* what does not fit is lost, which spoils the next frame */
 }
 
-static void write_frame(PsScene *scene, PsBuffer *buffer, size_t size)
+static void write_frame(PsScene *scene, PsFrameBuffer *buffer, size_t size)
 {
     tcp_writer_take(&scene->writer, buffer, size);
     tcp_writer_flush(&scene->writer, &scene->socket, &(PsError){0});
@@ -46,7 +46,7 @@ static void write_if_a_frame(PsScene *scene, PsInput piece)
     struct iovec whole = {(void *)piece.data, piece.size};
     if (piece.size <= FRAME_CAPACITY && frame_open(&frame, reader_of_piece(&whole), &(PsError){0}) == PS_OK &&
         frame.records.size && frame.payload.size)
-        write_frame(scene, memcpy(buffer_take(), piece.data, piece.size), piece.size);
+        write_frame(scene, memcpy(frame_buffer_take(), piece.data, piece.size), piece.size);
 }
 
 static void serve(PsScene *scene, unsigned n_turns)
@@ -95,7 +95,7 @@ static void act(PsScene *scene, PsInput piece, uint64_t sequence)
     uint8_t command = input_byte(&piece), number = command >> 3, *buffer = NULL;
     switch (command % 8) {
     case ACTION_OPERATION:
-        buffer = buffer_take();
+        buffer = frame_buffer_take();
         write_frame(scene, buffer, stage_operation(buffer, sequence, piece));
         break;
     case ACTION_RAW_BYTES:
@@ -124,7 +124,7 @@ static void act(PsScene *scene, PsInput piece, uint64_t sequence)
 
 static void enter(PsScene *scene)
 {
-    PsBuffer *buffer = buffer_take();
+    PsFrameBuffer *buffer = frame_buffer_take();
     write_frame(scene, buffer, stage_entrance(buffer, 0, 0));
     serve(scene, 4);
     PsTcpGreeting greeting;

@@ -26,7 +26,7 @@ static void write_frame(PsWire *wire)
 {
     const int limits[] = {1, 100, 2 * MIN_HOLE, 200 * KIB};
     PsFrameWriter frame;
-    frame_writer_init(&frame, buffer_take());
+    frame_writer_init(&frame, frame_buffer_take());
     frame.holes = &wire->writer.holes;
     size_t wanted = (size_t)g_rand_int_range(wire->dice, 1, MAX_PAYLOADS + 1), i = 0;
     for (; i < wanted && !frame_is_full(&frame); i++) {

@@ -1,7 +1,7 @@
 #include "client/core/call.h"
 
 #include "common/base/vector.h"
-#include "common/wire/buffer.h"
+#include "common/wire/frame_buffer.h"
 #include "common/wire/mail.h"
 #include "common/wire/message.h"
 
@@ -143,7 +143,7 @@ static size_t encode_rows(const PsCall *call, uint32_t first, uint32_t count, Ps
     copy_values(payload, call->plan->ids + first, ids_size);
     if (ops[call->op].reads || call->op == OP_DELETE_ROWS)
         return ids_size;
-    g_autoptr(PsBuffer) wide = call->flags & RECORD_BFLOAT16 ? buffer_take() : NULL;
+    g_autoptr(PsFrameBuffer) wide = call->flags & RECORD_BFLOAT16 ? frame_buffer_take() : NULL;
     float *rows = (float *)(wide ?: payload + ids_size);
     if (call->bags)
         bag_plan_spread(call->bags, call->plan, first, count, call->values, rows);

@@ -196,6 +196,7 @@ static PsStatus take_welcome(PsDialer *dialer, PsReader bytes, PsError *error)
         return error_set(error, PS_PROTOCOL, "it speaks protocol version %u, and this library %d",
                          welcome->protocol, PROTOCOL_VERSION);
     dialer->caller->start = welcome->start;
+    dialer->caller->features = welcome->features;
     dialer->credit = welcome->credit;
     if (!dialer->trial)
         take_offers(dialer, welcome);
@@ -282,7 +283,7 @@ void dialer_greet(PsDialer *dialer)
         return;
     Ps__V1__Hello hello = PS__V1__HELLO__INIT;
     hello.protocol = PROTOCOL_VERSION;
-    hello.features = FEATURE_PAUSE;
+    hello.features = ALL_FEATURES;
     hello.client = dialer->caller->client;
     hello.start = dialer->caller->start;
     hello.shard = dialer->caller->shard;

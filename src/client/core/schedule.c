@@ -146,6 +146,42 @@ static void release_first_fence(PsSchedule *schedule)
         admit_after_step(schedule);
 }
 
+static bool allows_early_steps(const PsSchedule *schedule)
+{
+    const PsCoreConfig *config = schedule->config;
+    bool allows = config->resend && !has_lanes(schedule) && !is_paused(schedule) &&
+                  (schedule->n_shards == 1 || config->rules.mode != MODE_SYNC);
+    for (uint32_t shard = 0; allows && shard < schedule->n_shards; shard++)
+        allows = schedule->callers[shard].features & FEATURE_EARLY_STEP;
+    return allows;
+}
+
+/* A gradient that may time out before its step must still be able to have that step skipped. */
+static bool lets_step_follow(const PsCall *call, const PsCall *step)
+{
+    bool lets = is_on_variable(call) && !is_read(call) && call->state == CALL_RELEASED &&
+                call->timeout >= step->timeout;
+    for (uint32_t i = 0; lets && i < call->n_legs; i++)
+        lets = call->legs[i].next == call->legs[i].end;
+    return lets;
+}
+
+/* Returns whether the next step has been released early. */
+static bool release_early_step(PsSchedule *schedule)
+{
+    PsCall *step = queue_first(&schedule->steps);
+    if (!step || !allows_early_steps(schedule) || !lets_step_follow(queue_first(&schedule->ordered), step))
+        return false;
+    for (const GList *node = step->node.prev; node; node = node->prev)
+        if (!lets_step_follow(node->data, step))
+            return false;
+    step->flags |= RECORD_EARLY;
+    schedule->early_step = step;
+    release(schedule, step);
+    admit_after_step(schedule);
+    return true;
+}
+
 void schedule_submit(PsSchedule *schedule, PsCall *call)
 {
     if (!call->n_legs) { /* an empty tensor, or no ids */
@@ -171,12 +207,20 @@ void schedule_submit(PsSchedule *schedule, PsCall *call)
 
 /* ---- Outcomes ---- */
 
-/* Has the step skipped that a failed gradient belongs to, whether that step has been submitted or not. */
+static bool has_step_left(const PsSchedule *schedule, uint64_t step_index)
+{
+    return schedule->early_step && schedule->early_step->step_index == step_index;
+}
+
+/* Has the step skipped that a failed gradient belongs to, whether that step has been submitted or not. An
+ * early step may be resent, and then without that gradient. */
 static void skip_step_of(PsSchedule *schedule, const PsVariable *variable, uint64_t step_index)
 {
     if (variable->on_arrival)
         return;
     schedule->gradient_failed |= step_index == schedule->step_index;
+    if (has_step_left(schedule, step_index))
+        schedule->early_step->flags |= RECORD_SKIP;
     QUEUE_EACH (node, &schedule->steps) {
         PsCall *step = node->data;
         step->flags |= step->step_index == step_index ? RECORD_SKIP : 0;
@@ -204,6 +248,8 @@ static void finish(PsSchedule *schedule, PsCall *call, const PsError *error)
         skip_step_of(schedule, call->variable, call->step_index);
     if (!error && call->op == OP_BARRIER)
         schedule->barriers = call->step;
+    if (call == schedule->early_step)
+        schedule->early_step = NULL;
 
     if (call->op == OP_STEP && call->state != CALL_RELEASED)
         queue_unlink(&schedule->steps, &call->turn);
@@ -225,7 +271,11 @@ static void finish(PsSchedule *schedule, PsCall *call, const PsError *error)
 void schedule_abort(PsSchedule *schedule, PsCall *call, const PsError *error)
 {
     if (call->op != OP_STEP) {
-        finish(schedule, call, error);
+        PsError told = *error;
+        if (is_part_of_step(schedule, call) && has_step_left(schedule, call->step_index))
+            error_format(&told, error->status, "%s; its step had left, and is applied whole or skipped whole",
+                         error->message);
+        finish(schedule, call, &told);
         return;
     }
     report(schedule, call, error); /* the step goes on, since some shards may have it already */
@@ -348,6 +398,20 @@ static void check_deadlines(PsSchedule *schedule, GQueue *calls, PsTime now)
     }
 }
 
+static PsTime advance_links(PsSchedule *schedule, PsTime now)
+{
+    PsTime due = NEVER;
+    bool gone = schedule->fatal.status != PS_OK;
+    for (PsLink *link = schedule->links; link < schedule->links + schedule->n_links; link++) {
+        if (gone && schedule_is_idle(schedule))
+            link_stop(link);
+        PsTime link_due =
+            link_advance(link, now, !gone && (schedule->is_trainer || !schedule_is_idle(schedule)));
+        due = MIN(due, link_due);
+    }
+    return due;
+}
+
 PsTime schedule_advance(PsSchedule *schedule, PsTime now)
 {
     if (now >= schedule->next_due) {
@@ -359,16 +423,10 @@ PsTime schedule_advance(PsSchedule *schedule, PsTime now)
     release_first_fence(schedule); /* the last orphan may have been answered, or a pause be over */
     if (is_paused(schedule))
         tell_pause(schedule);
-    PsTime due = schedule->next_due;
-    bool gone = schedule->fatal.status != PS_OK;
-    for (PsLink *link = schedule->links; link < schedule->links + schedule->n_links; link++) {
-        if (gone && schedule_is_idle(schedule))
-            link_stop(link);
-        PsTime link_due =
-            link_advance(link, now, !gone && (schedule->is_trainer || !schedule_is_idle(schedule)));
-        due = MIN(due, link_due);
-    }
-    return due;
+    PsTime due = advance_links(schedule, now);
+    if (release_early_step(schedule))
+        due = advance_links(schedule, now);
+    return MIN(due, schedule->next_due);
 }
 
 bool schedule_has_backlog(const PsSchedule *schedule)

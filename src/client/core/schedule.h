@@ -12,6 +12,8 @@
  *   - A *fence* waits until all earlier calls are done. The fences are a step, a barrier, a checkpoint,
  *     altering and completing. So a step knows whether one of its gradients failed on any shard, and is then
  *     skipped on all.
+ *   - A step is *early* if it leaves as soon as the writes before it have left, which saves a round trip.
+ * That is allowed if no gradient waits for it, or if the only shard skips it by itself after a refusal.
  *   - Calls after a step wait until the step is released. The server keeps their order from there.
  *   - A block, or a table's part on a shard, always takes one lane, and other operations take the first.
  *     Lanes overtake each other, so with several, calls wait until the step or tune before them is done.
@@ -37,6 +39,7 @@ typedef struct {
 
     GQueue ordered, unordered; /* the calls, as they were submitted */
     GQueue steps;              /* the steps that later calls wait for */
+    PsCall *early_step;        /* that has no outcome yet, or NULL */
     PsTime next_due;           /* no deadline needs a check before this */
 
     bool is_trainer;

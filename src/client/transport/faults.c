@@ -1,6 +1,6 @@
 #include "client/transport/faults.h"
 
-#include "common/wire/buffer.h"
+#include "common/wire/frame_buffer.h"
 #include "common/wire/rules.h"
 
 #define MAX_DELAYED 64 /* frames on one channel */
@@ -75,7 +75,7 @@ typedef struct {
     GList node;
     PsTime due;
     size_t size;
-    PsBuffer *buffer;
+    PsFrameBuffer *buffer;
 } PsDelayed;
 
 typedef struct {
@@ -84,7 +84,7 @@ typedef struct {
     void *inner;
     PsChannelOwner owner;
     GArray *history;
-    PsBuffer *reserved;
+    PsFrameBuffer *reserved;
     GQueue delayed;
     PsTime sent_at;  /* when the server was last sent anything */
     uint64_t doomed; /* a bit for each kind of operation whose failure is yet to be reported */
@@ -165,14 +165,15 @@ static void *dial(PsTransport *base, const char *address, PsChannelOwner owner)
 static uint8_t *reserve(PsTransport *base, void *object)
 {
     PsFaultyChannel *channel = object;
-    return channel->doomed || channel->delayed.length >= MAX_DELAYED ? NULL
-                                                                     : (channel->reserved = buffer_take());
+    return channel->doomed || channel->delayed.length >= MAX_DELAYED
+               ? NULL
+               : (channel->reserved = frame_buffer_take());
 }
 
 static void drop_first(PsFaultyChannel *channel)
 {
     g_autofree PsDelayed *frame = queue_shift(&channel->delayed);
-    buffer_give(frame->buffer);
+    frame_buffer_give(frame->buffer);
 }
 
 /* The link's own pings lie behind the delayed frame. This function pings in their place, so that a delay
@@ -221,7 +222,7 @@ static void send_frame(PsTransport *base, void *object, size_t size)
     struct iovec piece = {channel->reserved, size};
     channel->doomed = inspect(channel, reader_of_piece(&piece), false, &delay);
     if (channel->doomed || !size) {
-        buffer_give(channel->reserved);
+        frame_buffer_give(channel->reserved);
     } else {
         PsDelayed *frame = g_new(PsDelayed, 1);
         *frame = (PsDelayed){.due = base->ops->now(base) + delay, .size = size, .buffer = channel->reserved};

@@ -46,7 +46,7 @@ typedef struct {
     grpc_metadata_array metadata, trailers;
     grpc_status_code code;
     grpc_slice details;
-    PsBuffer *reserved;
+    PsFrameBuffer *reserved;
     grpc_byte_buffer *sending, *received;
     GArray *pieces;
 } PsGrpcChannel;
@@ -235,14 +235,14 @@ static void listen_on(PsGrpcChannel *channel)
 static uint8_t *reserve(PsTransport *base, void *object)
 {
     PsGrpcChannel *channel = object;
-    return channel->sending ? NULL : (channel->reserved = buffer_take());
+    return channel->sending ? NULL : (channel->reserved = frame_buffer_take());
 }
 
 static void send_frame(PsTransport *base, void *object, size_t size)
 {
     PsGrpcChannel *channel = object;
     if (!size) {
-        buffer_give(channel->reserved);
+        frame_buffer_give(channel->reserved);
         return;
     }
     channel->sending = glue_send(channel->call, !channel->greeted, channel->reserved, size,

@@ -16,7 +16,7 @@ typedef struct {
     PsTcpGreeting expected, greeting;
     size_t n_greeted;
 
-    PsBuffer *reserved;
+    PsFrameBuffer *reserved;
     PsTcpWriter writer;
     PsError write_failure; /* reported once the frames that came before it are delivered */
     atomic_bool has_failed_write;
@@ -28,7 +28,7 @@ typedef struct {
 static uint8_t *reserve(PsSocketChannel *base)
 {
     PsTcpChannel *channel = (PsTcpChannel *)base;
-    return base->is_connecting || channel->writer.buffer ? NULL : (channel->reserved = buffer_take());
+    return base->is_connecting || channel->writer.buffer ? NULL : (channel->reserved = frame_buffer_take());
 }
 
 static PsHoles *holes(PsSocketChannel *base)
@@ -50,7 +50,7 @@ static void send_frame(PsSocketChannel *base, size_t size)
 {
     PsTcpChannel *channel = (PsTcpChannel *)base;
     if (!size) {
-        buffer_give(channel->reserved);
+        frame_buffer_give(channel->reserved);
         return;
     }
     tcp_writer_take(&channel->writer, channel->reserved, size);

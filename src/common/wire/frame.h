@@ -10,7 +10,13 @@
 #include "common/wire/holes.h"
 
 #define PROTOCOL_VERSION 1
-#define FEATURE_PAUSE 1 /* a bit of ps.v1.Hello.features */
+
+/* The bits of ps.v1.Hello.features. */
+enum {
+    FEATURE_PAUSE = 1 << 0,
+    FEATURE_EARLY_STEP = 1 << 1,
+    ALL_FEATURES = FEATURE_PAUSE | FEATURE_EARLY_STEP,
+};
 
 #define FRAME_TARGET (256 * KIB) /* a frame takes operations until it has this size */
 #define ROWS_TARGET \
@@ -86,6 +92,7 @@ extern const PsOpInfo ops[N_OPS];
 
 enum {
     RECORD_CONTINUES = 1 << 0, /* a write of the same call as the previous one to this variable */
+    RECORD_EARLY = 1 << 0,     /* a step that has not waited for the answers to the writes before it */
     RECORD_SKIP = 1 << 1,      /* a step whose gradients are to be dropped */
     RECORD_BFLOAT16 = 1 << 2,  /* float32 values travel rounded, in the operation or in its answer */
     RECORD_FOUND = 1 << 3,     /* a prefetch whose answer ends with a byte for each id: 1 if it has a row */

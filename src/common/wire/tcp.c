@@ -28,7 +28,7 @@ static uint8_t *address_of(PsReader bytes)
     return (uint8_t *)bytes.piece->iov_base + bytes.offset;
 }
 
-void tcp_writer_take(PsTcpWriter *writer, PsBuffer *buffer, size_t size)
+void tcp_writer_take(PsTcpWriter *writer, PsFrameBuffer *buffer, size_t size)
 {
     PsFrameReader frame;
     PsError error;
@@ -78,7 +78,7 @@ void tcp_writer_give_back(PsTcpWriter *writer)
 
 void tcp_writer_clear(PsTcpWriter *writer)
 {
-    g_clear_pointer(&writer->buffer, buffer_give);
+    g_clear_pointer(&writer->buffer, frame_buffer_give);
     writer->holes.n_holes = 0;
 }
 
@@ -134,7 +134,7 @@ static PsStatus begin_frame(PsTcpReader *reader, PsSocket *socket, PsTcpOwner ow
         return PS_OK;
     if (owner.admit)
         TRY(owner.admit(owner.object, error));
-    reader->large = memcpy(buffer_take(), reader->ahead, reader->n_ahead);
+    reader->large = memcpy(frame_buffer_take(), reader->ahead, reader->n_ahead);
     reader->n_large = reader->n_ahead;
     reader->n_ahead = 0;
     reader->is_placed = !owner.place;
@@ -215,6 +215,6 @@ void tcp_reader_give_back(PsTcpReader *reader)
 
 void tcp_reader_clear(PsTcpReader *reader)
 {
-    g_clear_pointer(&reader->large, buffer_give);
+    g_clear_pointer(&reader->large, frame_buffer_give);
     reader->holes.n_holes = 0;
 }

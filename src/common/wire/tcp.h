@@ -4,8 +4,8 @@
 #pragma once
 
 #include "common/base/socket.h"
-#include "common/wire/buffer.h"
 #include "common/wire/frame.h"
+#include "common/wire/frame_buffer.h"
 
 #define TCP_SMALL_FRAME (16 * KIB) /* a frame up to this size needs no buffer from the pool */
 
@@ -26,7 +26,7 @@ typedef struct {
 } PsTcpHead;
 
 typedef struct {
-    PsBuffer *buffer; /* with a frame that has not left whole; or NULL */
+    PsFrameBuffer *buffer; /* with a frame that has not left whole; or NULL */
     PsHoles holes;
     PsTcpHead head;
     uint8_t *records, *payload; /* in the buffer */
@@ -34,7 +34,7 @@ typedef struct {
 } PsTcpWriter;
 
 /* Takes over a buffer with a frame of `size` bytes, whose holes are in `holes`. The writer has no other. */
-void tcp_writer_take(PsTcpWriter *writer, PsBuffer *buffer, size_t size);
+void tcp_writer_take(PsTcpWriter *writer, PsFrameBuffer *buffer, size_t size);
 /* Sends as much of the frame as there is room for. PS_PENDING if some is left. */
 PsStatus tcp_writer_flush(PsTcpWriter *writer, PsSocket *socket, PsError *error);
 /* Copies what it has yet to send of the holes, whose memory it never touches again. */
@@ -51,10 +51,10 @@ typedef struct {
 } PsTcpOwner;
 
 typedef struct {
-    PsBuffer *large; /* has the frame at hand, unless that is small */
-    size_t n_large;  /* the bytes of that frame that have come */
-    bool is_placed;  /* its records have come, and `holes` are known */
-    bool has_more;   /* a read may find a frame, though a poll of the socket shows nothing */
+    PsFrameBuffer *large; /* has the frame at hand, unless that is small */
+    size_t n_large;       /* the bytes of that frame that have come */
+    bool is_placed;       /* its records have come, and `holes` are known */
+    bool has_more;        /* a read may find a frame, though a poll of the socket shows nothing */
     PsHoles holes;
     PsFrameView view;
     size_t n_ahead;

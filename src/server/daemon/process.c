@@ -255,8 +255,8 @@ static PsStatus restore_and_serve(const PsProcess *process, PsError *error)
     TRY(data_dir_open(service->checkpoints, error));
     engine->limits = settings->limits; /* only now, so that stored jobs load whatever the limits are */
     for (size_t i = 0; i < settings->declarations->len; i++)
-        if (declaration_apply(&g_array_index(settings->declarations, PsDeclaration, i), engine, error) !=
-            PS_OK)
+        if (declaration_apply(&g_array_index(settings->declarations, PsConfigDeclaration, i), engine,
+                              error) != PS_OK)
             return error_prefix(error, "%s", settings->config);
     return serve(process, service, error);
 }

@@ -199,7 +199,7 @@ static PsStatus read_group(PsSettings *settings, GKeyFile *file, const char *gro
                         *directory = g_path_get_dirname(path);
         return keys_read_group(keys, file, directory, group, settings, error);
     }
-    PsDeclaration declaration;
+    PsConfigDeclaration declaration;
     TRY(declaration_read(&declaration, file, group, error));
     g_array_append_val(settings->declarations, declaration);
     return PS_OK;
@@ -243,7 +243,7 @@ static PsStatus check_pairs(const PsSettings *settings, PsError *error)
 
 PsStatus settings_parse(PsSettings *settings, char **argv, PsError *error)
 {
-    *settings = (PsSettings){.declarations = g_array_new(false, false, sizeof(PsDeclaration))};
+    *settings = (PsSettings){.declarations = g_array_new(false, false, sizeof(PsConfigDeclaration))};
     g_auto(PsFlags) flags = {0};
     TRY(parse_flags(settings, argv, &flags, error));
     for (const PsKey *key = keys; key->name; key++)

@@ -37,7 +37,7 @@ typedef struct {
     PsPaddleEra paddle;
     uint64_t n_paddle_trainers;
 
-    GArray *declarations; /* of PsDeclaration */
+    GArray *declarations; /* of PsConfigDeclaration */
     char *config;
     bool check_config, version; /* psd checks its config or prints its version, and exits */
 } PsSettings;

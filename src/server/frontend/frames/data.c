@@ -1,6 +1,6 @@
 #include "server/frontend/frames/data.h"
 
-#include "common/wire/buffer.h"
+#include "common/wire/frame_buffer.h"
 #include "server/engine/sessions/access.h"
 
 /* The answer is the values, and then perhaps a byte for each id. */
@@ -8,7 +8,7 @@ static PsStatus read_values(PsOperation *operation, PsAccess *access, PsError *e
 {
     uint8_t flags = operation->record->flags;
     size_t n_marks = flags & RECORD_FOUND ? access->n_ids : 0, size = FRAME_MAX_PAYLOAD - n_marks;
-    g_autoptr(PsBuffer) wide = flags & RECORD_BFLOAT16 ? buffer_take() : NULL;
+    g_autoptr(PsFrameBuffer) wide = flags & RECORD_BFLOAT16 ? frame_buffer_take() : NULL;
     uint8_t *marks = operation->answer + size;
     access->float32 = wide != NULL;
     access->zeros = flags & RECORD_ZEROS;
@@ -31,7 +31,7 @@ static PsStatus send_narrow(PsOperation *operation, const PsAccess *access, cons
         session_refuse(operation->remote->session, access);
         return error_set(error, PS_PROTOCOL, "these %zu bytes cannot be a gradient in bfloat16", size);
     }
-    g_autoptr(PsBuffer) wide = buffer_take();
+    g_autoptr(PsFrameBuffer) wide = frame_buffer_take();
     vector_widen((float *)wide, values, size / 2);
     return session_send(operation->remote->session, access, (float *)wide, 2 * size, error);
 }

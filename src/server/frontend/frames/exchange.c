@@ -15,7 +15,7 @@
  * session's lock for each attempt. */
 #include "server/frontend/frames/exchange.h"
 
-#include "common/wire/buffer.h"
+#include "common/wire/frame_buffer.h"
 #include "server/engine/sessions/access.h"
 #include "server/engine/sessions/steps.h"
 #include "server/frontend/frames/handshake.h"
@@ -151,9 +151,14 @@ static void answer(PsExchange *exchange, PsFrameWriter *out, const PsRecord *rec
         receipts_keep(receipts_of(exchange), receipt, outcome);
 }
 
+/* For an operation that has not run. If that is a gradient, its step is skipped. */
 static void refuse(PsExchange *exchange, PsFrameWriter *out, const PsRecord *record, PsReceipt *receipt,
                    const PsError *error)
 {
+    if (record_info(record)->gradient) {
+        LOCK(&exchange->handshake.remote->lock);
+        session_refuse(session_of(exchange), &(PsAccess){.variable = record->variable, .step = record->step});
+    }
     PsOutcome outcome = outcome_in(exchange, out, error->status, 0, error);
     answer(exchange, out, record, receipt, &outcome);
     exchange->is_woken = true; /* operations that were parked behind this one may now run */
@@ -250,12 +255,6 @@ static bool attempt(PsExchange *exchange, const PsRecord *record, PsReceipt *rec
 
 /* ---- Parked operations ---- */
 
-static void refuse_gradient(PsExchange *exchange, const PsRecord *record)
-{
-    LOCK(&exchange->handshake.remote->lock);
-    session_refuse(session_of(exchange), &(PsAccess){.variable = record->variable, .step = record->step});
-}
-
 /* Returns false if the operation is to be read again later. */
 static bool park(PsExchange *exchange, const PsRecord *record, PsReceipt *receipt, const uint8_t *payload,
                  PsFrameWriter *out)
@@ -268,8 +267,6 @@ static bool park(PsExchange *exchange, const PsRecord *record, PsReceipt *receip
         parked->arrived_at = exchange->arrived_at;
         receipt->parked = parked;
     } else if (status != PS_BUSY) {
-        if (record_info(record)->gradient)
-            refuse_gradient(exchange, record);
         refuse(exchange, out, record, receipt, &error);
     }
     return status != PS_BUSY;
@@ -440,7 +437,7 @@ static PsStatus greet(PsExchange *exchange, uint8_t *payload, PsFrameWriter *out
 
 PsStatus exchange_run(PsExchange *exchange, uint8_t *out, size_t *sizep, PsError *error)
 {
-    g_autoptr(PsBuffer) scratch = buffer_take();
+    g_autoptr(PsFrameBuffer) scratch = frame_buffer_take();
     PsFrameWriter writer;
     frame_writer_init(&writer, out);
     PsTime now = meter_begin();

@@ -40,7 +40,7 @@ PsStatus handshake_greet(PsHandshake *handshake, const Ps__V1__Hello *hello, uin
 
     Ps__V1__Welcome welcome = PS__V1__WELCOME__INIT;
     welcome.protocol = MIN(hello->protocol, PROTOCOL_VERSION);
-    welcome.features = hello->features & FEATURE_PAUSE;
+    welcome.features = hello->features & ALL_FEATURES;
     welcome.start = clients->engine->start;
     welcome.credit = CREDIT;
     welcome.offers = offers + !shm;

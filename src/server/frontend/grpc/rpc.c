@@ -126,7 +126,7 @@ PsStatus rpc_read(PsRpc *rpc, PsReader *reader, PsError *error)
     return glue_read(rpc->received, rpc->pieces, reader, error);
 }
 
-void rpc_send(PsRpc *rpc, PsBuffer *buffer, size_t size)
+void rpc_send(PsRpc *rpc, PsFrameBuffer *buffer, size_t size)
 {
     rpc->sending = glue_send(rpc->call, !rpc->sent_metadata, buffer, size, count_batch(rpc, RPC_SENT));
     rpc->sent_metadata = true;

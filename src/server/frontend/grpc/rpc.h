@@ -69,7 +69,7 @@ static inline bool rpc_can_send(const PsRpc *rpc)
 }
 
 /* Sends a message, and takes over its pooled buffer. */
-void rpc_send(PsRpc *rpc, PsBuffer *buffer, size_t size);
+void rpc_send(PsRpc *rpc, PsFrameBuffer *buffer, size_t size);
 void rpc_send_copy(PsRpc *rpc, const void *bytes, size_t size);
 /* Ends the call, and stops its kind. `error` is NULL on success, and `reply` is NULL if there is none. */
 void rpc_finish(PsRpc *rpc, const PsError *error, GBytes *reply);

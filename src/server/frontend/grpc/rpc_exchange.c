@@ -8,8 +8,8 @@
 typedef struct {
     PsExchange *exchange;
     PsFrameHolder holder;
-    size_t sending_bytes; /* the memory that the frame being sent ties up */
-    PsBuffer *next_frame; /* made, and not being sent yet; or NULL */
+    size_t sending_bytes;      /* the memory that the frame being sent ties up */
+    PsFrameBuffer *next_frame; /* made, and not being sent yet; or NULL */
     size_t next_size;
     bool in_bulk;          /* the last frame was large */
     bool receiving, ended; /* a message is asked for; the client has sent its last */
@@ -43,7 +43,7 @@ static void update_budget(PsStream *stream)
 
 static void send_next_frame(PsRpc *rpc, PsStream *stream)
 {
-    g_autoptr(PsBuffer) frame = g_steal_pointer(&stream->next_frame);
+    g_autoptr(PsFrameBuffer) frame = g_steal_pointer(&stream->next_frame);
     stream->in_bulk = stream->next_size >= LARGE_FRAME;
     stream->sending_bytes = stream->in_bulk ? FRAME_CAPACITY : stream->next_size;
     if (stream->in_bulk)
@@ -72,7 +72,7 @@ static PsStatus serve(PsRpc *rpc, PsStream *stream, PsError *error)
             send_next_frame(rpc, stream);
         if (!may_make_frame(rpc, stream))
             break;
-        g_autoptr(PsBuffer) buffer = buffer_take();
+        g_autoptr(PsFrameBuffer) buffer = frame_buffer_take();
         TRY(exchange_run(stream->exchange, buffer, &stream->next_size, error));
         if (stream->next_size)
             stream->next_frame = g_steal_pointer(&buffer);
@@ -103,7 +103,7 @@ static void stop(PsRpc *rpc)
         return;
     exchange_free(stream->exchange);
     holder_clear(&stream->holder);
-    g_clear_pointer(&stream->next_frame, buffer_give);
+    g_clear_pointer(&stream->next_frame, frame_buffer_give);
 }
 
 const PsRpcKind rpc_kind_exchange = {.advance = advance, .stop = stop};

@@ -106,7 +106,7 @@ static PsStatus take_frame(PsTcpConnection *connection, PsError *error)
 static PsStatus answer(PsTcpConnection *connection, PsError *error)
 {
     TRY(await_budget(connection, connection->in_bulk));
-    g_autoptr(PsBuffer) out = buffer_take();
+    g_autoptr(PsFrameBuffer) out = frame_buffer_take();
     size_t size = 0;
     TRY(exchange_run(connection->exchange, out, &size, error));
     if (!size)
