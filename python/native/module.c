@@ -52,7 +52,9 @@ static PyType_Spec connection_spec = {"psclient._native.Connection", sizeof(Conn
                                       (PyType_Slot[]){{Py_tp_dealloc, connection_free}, {0}}};
 
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "psclient._native", NULL, -1,
-                                 (PyMethodDef[]){{"connect", connection_open, METH_O}, {NULL}}};
+                                 (PyMethodDef[]){{"connect", connection_open, METH_O},
+                                                 {"buffer", region_of_buffer, METH_VARARGS},
+                                                 {NULL}}};
 
 PyMODINIT_FUNC PyInit__native(void);
 

@@ -83,6 +83,15 @@ size_t dtype_size(PsDtype dtype);
 /* The product of a buffer of int64. The library refuses a shape that overflows it. */
 size_t shape_count(const Buffer *shape);
 
+/* ---- region.c: the library's memory, with the buffer protocol ---- */
+
+extern PyType_Spec region_spec;
+
+/* Some of a parcel's memory, which keeps the parcel. */
+PyObject *region_of_parcel(const PsParcel *parcel, const void *data, size_t size);
+/* So many bytes from ps_buffer_new(). */
+PyObject *region_of_buffer(PyObject *module, PyObject *arguments);
+
 /* ---- parcel.c ---- */
 
 /* A parcel to send, with the buffers that it points into. */
@@ -97,7 +106,6 @@ typedef struct {
 bool outgoing_init(Outgoing *outgoing, PyObject *description);
 void outgoing_clear(Outgoing *outgoing);
 
-extern PyType_Spec region_spec;
 /* Makes a psclient.Parcel whose arrays keep `parcel`. */
 PyObject *parcel_wrap(const PsParcel *parcel);
 

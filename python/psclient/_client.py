@@ -6,7 +6,9 @@ import contextlib
 from collections.abc import Iterable
 from typing import Any, Literal, Self, Unpack
 
-from psclient import _native, _orphans
+from numpy.typing import NDArray
+
+from psclient import _buffers, _native, _orphans
 from psclient._arrays import Array
 from psclient._errors import Error, InvalidError, MisuseError
 from psclient._native import Future
@@ -39,7 +41,7 @@ def _declaration_to_c(
         raise InvalidError(f"variable {name!r} needs either a shape, or a width above 0")
     if spec.get("dtype") is None:
         spec["dtype"] = getattr(values, "dtype", None)
-    lengths = [] if shape is None else shape if isinstance(shape, Iterable) else [shape]
+    lengths = [] if shape is None else _buffers.lengths_of(shape)
     return name, array.array("q", lengths), width, values, to_c(spec)
 
 
@@ -139,6 +141,14 @@ class Client(Peers):
     def list(self) -> builtins.list[Info]:
         """The job's variables, sorted by name."""
         return [info_from_c(fields) for fields in self._connection.list()]
+
+    def array(self, shape: int | Iterable[int], dtype: object = "float32") -> NDArray[Any]:
+        """Zeros that shards on this host read and write in place. Otherwise it is an ordinary array."""
+        return _buffers.new_array(shape, dtype)
+
+    def tensor(self, shape: int | Iterable[int], dtype: object = "float32") -> Any:
+        """As array(), but a torch.Tensor on the CPU."""
+        return _buffers.new_tensor(shape, dtype)
 
     def step(
         self,

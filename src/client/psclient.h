@@ -291,6 +291,16 @@ PS_EXPORT const PsInfo *ps_info(const PsVariable *variable);
 PS_EXPORT PsStatus ps_list(PsClient *client, PsInfo ***listp);
 PS_EXPORT void ps_list_free(PsInfo **list);
 
+/* ---- Buffers ---- */
+
+/* Memory for the values of calls, zeroed and aligned to a page. A shard on this host reads and writes it in
+ * place, which saves copying large tensors and rows. Otherwise it is ordinary memory: calls of any client may
+ * use any part of it, and it outlives them. The library may put other pages at its addresses, with the same
+ * contents, so do not pin it for a device, or change its mapping. */
+PS_EXPORT PsStatus ps_buffer_new(size_t size, void **bufferp);
+/* No outstanding call may have it. Accepts NULL. */
+PS_EXPORT PsStatus ps_buffer_free(void *buffer);
+
 /* ---- Calls ---- */
 
 /* `message` is "" on success, and valid until the callback returns. */

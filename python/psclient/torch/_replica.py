@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from psclient import Client, ConflictError, Declaration, Dense, InvalidError, NotFoundError, Spec, Table, Variable
 from psclient.torch._entries import Entry, entries_of
 from psclient.torch._rows import Rows
-from psclient.torch._staging import read_all, to_host
+from psclient.torch._staging import landings_for, read_all, to_host
 
 
 class Mirror:
@@ -67,6 +67,7 @@ class Replica:
                     module._attach(rows)
             else:
                 self._mirrors[entry] = Mirror(entry, [self._find_dense(entry, name) for name in entry.names])
+        self._landings = landings_for(client, (entry.tensor for entry in self._mirrors))
         self.pull()
 
     def _entries(self, model: nn.Module, prefix: str) -> list[Entry]:
@@ -115,7 +116,8 @@ class Replica:
     def _read(self, mirrors: Iterable[Mirror]) -> None:
         mirrors = list(mirrors)
         try:
-            read_all(self.client, [(mirror.variables[-1], mirror.entry.tensor) for mirror in mirrors])
+            pairs = [(mirror.variables[-1], mirror.entry.tensor) for mirror in mirrors]
+            read_all(self.client, pairs, self._landings)
         finally:
             for mirror in mirrors:
                 mirror.mark_as_stored()

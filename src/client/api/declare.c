@@ -32,8 +32,6 @@ static PsStatus read_declaration(const PsDeclaration *list, size_t index, PsLook
     *lookup = (PsLookup){.declares = true, .values = spec.values};
     TRY(definition_init(&lookup->definition, given.name, given.shape, given.n_dims, (int64_t)given.width,
                         &spec, error));
-    if (given.width && given.n_dims)
-        return error_set(error, PS_INVALID, "variable '%s': a table has a width, and no shape", given.name);
     if (given.width && spec.values)
         return error_set(error, PS_INVALID, "variable '%s': a table takes no initial values; assign its rows",
                          given.name);

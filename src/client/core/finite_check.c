@@ -1,5 +1,6 @@
 #include "client/core/finite_check.h"
 
+#include "client/core/leg.h"
 #include "common/base/vector.h"
 #include "common/wire/frame_buffer.h"
 
@@ -23,7 +24,7 @@ static bool has_fault(const PsLeg *leg, uint32_t first, uint32_t count)
     frame_writer_init(&out, frame);
     const uint8_t *payload = frame_payload(&out);
     PsRecord record = {0};
-    leg_encode(leg, first, count, &record, &out);
+    leg_encode(leg, first, count, false, &record, &out);
     size_t ids_size = leg->call->plan ? count * sizeof(int64_t) : 0;
     bool narrow = record.flags & RECORD_BFLOAT16;
     size_t n_values = (record.size - ids_size) / (narrow ? sizeof(uint16_t) : sizeof(float));

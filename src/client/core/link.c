@@ -1,5 +1,6 @@
 #include "client/core/link.h"
 
+#include "client/core/leg.h"
 #include "common/wire/message.h"
 
 #define MIN_BACKOFF (10 * MILLISECOND)
@@ -12,6 +13,7 @@
 static void hang_up(PsLink *link, PsLinkState state)
 {
     dialer_close(&link->dialer);
+    region_table_empty(&link->regions);
     link->state = state;
     link->asked_at = NEVER;
     g_clear_pointer(&link->waiting, g_free);
@@ -26,6 +28,7 @@ void link_clear(PsLink *link)
 {
     link_stop(link);
     slots_clear(&link->slots);
+    region_table_clear(&link->regions);
     g_array_unref(link->resends);
     g_array_unref(link->cancels);
     g_array_unref(link->gone);
@@ -76,6 +79,8 @@ static void on_opened(void *object, size_t credit)
     link->stats->reconnects += link->has_been_up && link->state != LINK_UP;
     link->stats->transport = transport_names[link->dialer.kind];
     link->has_been_up = true;
+    link->maps_regions =
+        link->dialer.kind == TRANSPORT_SHM && link->dialer.caller->features & FEATURE_REGIONS;
     link->credit = credit;
     link->state = LINK_UP;
     link->asked_at = NEVER;
@@ -124,6 +129,8 @@ static PsStatus take_answer(PsLink *link, const PsRecord *record, PsReader paylo
         link->owner.failed(link->owner.object, link, error);
     else if (record->op == OP_PING)
         return status == PS_OK ? take_pulse(link, payload, error) : status;
+    else if (record->op == OP_MAP)
+        region_table_take_answer(&link->regions, record->variable, status == PS_OK);
 
     PsSlot *slot = slots_find(&link->slots, record->slot, record->sequence);
     if (!slot)
@@ -134,7 +141,7 @@ static PsStatus take_answer(PsLink *link, const PsRecord *record, PsReader paylo
     }
     PsLeg *leg = slot->leg;
     if (leg && status == PS_OK)
-        status = leg_decode(leg, slot->first, slot->count, payload, error);
+        status = leg_decode(leg, slot->first, slot->count, slot->in_region, payload, error);
     slots_close(&link->slots, slot);
     if (leg)
         link->owner.answered(link->owner.object, leg, record->step, status == PS_OK ? NULL : error);
@@ -188,6 +195,7 @@ void link_init(PsLink *link, PsTransport *transport, const PsCoreConfig *config,
         .gone = g_array_new(false, false, sizeof(uint32_t)),
     };
     slots_init(&link->slots);
+    region_table_init(&link->regions);
 }
 
 static GQueue *queue_of(PsLink *link, const PsLeg *leg)
@@ -203,6 +211,8 @@ void link_enqueue(PsLink *link, PsLeg *leg)
         link->lazy_until = 0;
     else if (!link->lazy_until && !link_has_backlog(link))
         link->lazy_until = link->transport->ops->now(link->transport) + LAZY_DELAY;
+    if (leg->call->sharing.region && link->maps_regions && link->state == LINK_UP)
+        region_table_want(&link->regions, leg->call->sharing.region);
     queue_append(queue_of(link, leg), &leg->node, leg);
 }
 
@@ -213,9 +223,11 @@ void link_withdraw(PsLink *link, PsLeg *leg)
     leg->end = leg->next;
     if (leg->slots.length)
         reclaim_buffers(link);
-    for (PsSlot *slot; (slot = queue_first(&leg->slots)); slots_orphan(&link->slots, slot))
+    for (PsSlot *slot; (slot = queue_first(&leg->slots)); slots_orphan(&link->slots, slot)) {
+        leg->call->sharing.is_exposed |= slot->in_region;
         g_array_append_val(link->cancels,
                            ((PsRecord){OP_CANCEL, .slot = slot->number, .sequence = slot->sequence}));
+    }
 }
 
 void link_probe(PsLink *link)
@@ -223,12 +235,22 @@ void link_probe(PsLink *link)
     link->wants_ping = true;
 }
 
+/* Returns the size of the operation's payload. */
+static size_t write_operation(PsLink *link, PsSlot *slot, PsFrameWriter *out)
+{
+    const PsRegion *region = slot->leg->call->sharing.region;
+    PsRecord record = {.slot = slot->number, .sequence = slot->sequence};
+    leg_encode(slot->leg, slot->first, slot->count, region && region_table_has_mapped(&link->regions, region),
+               &record, out);
+    slot->in_region = record.flags & RECORD_IN_REGION;
+    return record.size;
+}
+
 static void write_next(PsLink *link, GQueue *queue, PsLeg *leg, PsFrameWriter *out)
 {
     PsSlot *slot = slots_open(&link->slots, leg);
-    PsRecord record = {.slot = slot->number, .sequence = slot->sequence};
-    leg_encode(leg, slot->first, slot->count, &record, out);
-    slot->credit = ops[record.op].data && !ops[record.op].reads ? record.size : 0;
+    size_t size = write_operation(link, slot, out);
+    slot->credit = ops[leg->call->op].data && !ops[leg->call->op].reads ? (uint32_t)size : 0;
     link->slots.credit_used += slot->credit;
     if (leg->next == leg->end)
         queue_unlink(queue, &leg->node);
@@ -293,11 +315,20 @@ static void write_resend(PsLink *link, PsFrameWriter *out)
     PsRecord record = pop(link->resends);
     PsSlot *slot = slots_find(&link->slots, record.slot, record.sequence);
     if (slot && slot->leg) {
-        leg_encode(slot->leg, slot->first, slot->count, &record, out);
+        write_operation(link, slot, out);
         link->stats->resends += link->resends_count;
     } else if (slot) {
         slots_close(&link->slots, slot);
     }
+}
+
+static void write_regions(PsLink *link, PsFrameWriter *out)
+{
+    const PsRegion *region = region_table_write(&link->regions, out);
+    if (region && transport_pass_file(link->transport, link->dialer.channel, region->file))
+        frame_add(out, &(PsRecord){OP_MAP, .variable = region->number});
+    else if (region)
+        region_table_take_answer(&link->regions, region->number, false);
 }
 
 static void write_frame(PsLink *link, PsFrameWriter *out)
@@ -307,6 +338,8 @@ static void write_frame(PsLink *link, PsFrameWriter *out)
         PsRecord record = pop(link->cancels);
         frame_add(out, &record);
     }
+    if (link->regions.has_news)
+        write_regions(link, out);
     while (link->resends->len && !frame_is_full(out))
         write_resend(link, out);
     while (can_send_urgent(link) && !frame_is_full(out))
@@ -327,15 +360,15 @@ bool link_has_backlog(const PsLink *link)
 {
     if (!dialer_is_ready(&link->dialer))
         return link->dialer.wants_hello;
-    return link->wants_ping || link->cancels->len || link->resends->len ||
+    return link->wants_ping || link->cancels->len || link->resends->len || link->regions.has_news ||
            (!link->lazy_until && (can_send_urgent(link) || can_send_data(link) || next_mail(link)));
 }
 
-/* Of a frame that has an operation. Those follow the cancellations, by rising number. */
+/* Of a frame that has an operation. Those that have a slot go by rising number. */
 static uint64_t first_sequence(const PsFrameWriter *frame)
 {
     const PsRecord *record = frame->records;
-    while (record->op == OP_CANCEL)
+    while (ops[record->op].slotless)
         record++;
     return record->sequence;
 }
@@ -397,12 +430,14 @@ PsTime link_advance(PsLink *link, PsTime now, bool alive)
     }
     if (now >= link->lazy_until)
         link->lazy_until = 0;
+    PsTime sweep_at = region_table_advance(&link->regions, now);
     dialer_greet(&link->dialer);
     if (dialer_is_ready(&link->dialer))
         flush(link);
     if (link->state == LINK_DOWN)
         return link->dial_at;
     PsTime due = MIN(pings ? link->pinged_at + interval : NEVER, link->asked_at + link->silence_limit + 1);
+    due = MIN(due, sweep_at);
     return MIN(due, link->lazy_until ?: NEVER);
 }
 

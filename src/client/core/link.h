@@ -49,6 +49,9 @@ struct PsLink {
     bool resends_count;        /* they follow a break, and not a move to a better transport */
     uint64_t first_lent;       /* the lowest sequence number in the last frame that had holes */
 
+    atomic_bool maps_regions; /* its last connection could */
+    PsRegionTable regions;
+
     bool wants_ping;
     PsTime lazy_until; /* when to send, while the queues hold only lazy calls; else 0 */
     PsTime pinged_at;

@@ -429,6 +429,14 @@ PsTime schedule_advance(PsSchedule *schedule, PsTime now)
     return MIN(due, schedule->next_due);
 }
 
+bool schedule_can_share(const PsSchedule *schedule)
+{
+    for (uint32_t shard = 0; shard < schedule->n_shards; shard++)
+        if (schedule->links[shard].maps_regions)
+            return true;
+    return false;
+}
+
 bool schedule_has_backlog(const PsSchedule *schedule)
 {
     for (uint32_t link = 0; link < schedule->n_links; link++)

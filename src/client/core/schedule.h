@@ -88,5 +88,7 @@ static inline bool schedule_holds_gradients(const PsSchedule *schedule)
 
 /* Ends the calls that are overdue and sends what can be sent. Returns when to call it again. */
 PsTime schedule_advance(PsSchedule *schedule, PsTime now);
+/* Whether some shard has been reached that maps regions. It needs no lock. */
+bool schedule_can_share(const PsSchedule *schedule);
 /* Whether a link has something to send that the transport had no room for. */
 bool schedule_has_backlog(const PsSchedule *schedule);

@@ -60,6 +60,9 @@ typedef struct {
      */
     char *(*peer_address)(PsTransport *transport, void *channel);
 
+    /* Optional: hands the server a file, for an operation in the frame that has been reserved. */
+    bool (*pass_file)(PsTransport *transport, void *channel, int file);
+
     /* Optional: where to list the holes of the frame that has been reserved; NULL if it can have none. */
     PsHoles *(*holes)(PsTransport *transport, void *channel);
     /* Goes with holes(). It makes the transport copy what it still needs of all that it has borrowed. */
@@ -78,6 +81,11 @@ static inline bool transport_is_connecting(PsTransport *transport, void *channel
 static inline char *transport_peer_address(PsTransport *transport, void *channel)
 {
     return transport->ops->peer_address ? transport->ops->peer_address(transport, channel) : NULL;
+}
+
+static inline bool transport_pass_file(PsTransport *transport, void *channel, int file)
+{
+    return transport->ops->pass_file && transport->ops->pass_file(transport, channel, file);
 }
 
 static inline PsHoles *transport_holes(PsTransport *transport, void *channel)

@@ -123,6 +123,12 @@ static char *peer_address(PsTransport *base, void *object)
     return transport_peer_address(inner->transport, inner->channel);
 }
 
+static bool pass_file(PsTransport *base, void *object, int file)
+{
+    const PsCombinedChannel *inner = object;
+    return transport_pass_file(inner->transport, inner->channel, file);
+}
+
 static PsHoles *holes(PsTransport *base, void *object)
 {
     const PsCombinedChannel *inner = object;
@@ -187,6 +193,7 @@ PsTransport *transport_combined_new(const PsCertificates *certificates)
         .free = free_transport,
         .is_connecting = is_connecting,
         .peer_address = peer_address,
+        .pass_file = pass_file,
         .holes = holes,
         .give_back = give_back,
     };

@@ -10,6 +10,8 @@ static PsStatus find_op(const char *name, PsOp *opp, PsError *error)
 {
     g_autoptr(GString) known = g_string_new(NULL);
     for (PsOp op = OP_GET; op < N_OPS; op++) {
+        if (ops[op].slotless)
+            continue;
         if (g_str_equal(ops[op].name, name)) {
             *opp = op;
             return PS_OK;
@@ -101,7 +103,7 @@ static uint64_t inspect(PsFaultyChannel *channel, PsReader bytes, bool answers, 
     uint64_t lost = 0;
     frame_open(&frame, bytes, &error); /* the link reports a malformed frame */
     while (frame_has_more(&frame) && frame_next(&frame, &record, &payload, &error) == PS_OK) {
-        if (record.op < OP_GET || record.op >= N_OPS || record.slot >= MAX_SLOTS)
+        if (record.op >= N_OPS || ops[record.op].slotless || record.slot >= MAX_SLOTS)
             continue;
         if (record.slot >= channel->history->len)
             g_array_set_size(channel->history, record.slot + 1);
@@ -255,6 +257,11 @@ static char *peer_address(PsTransport *base, void *channel)
     return transport_peer_address(((PsFaulty *)base)->inner, ((PsFaultyChannel *)channel)->inner);
 }
 
+static bool pass_file(PsTransport *base, void *channel, int file)
+{
+    return transport_pass_file(((PsFaulty *)base)->inner, ((PsFaultyChannel *)channel)->inner, file);
+}
+
 static PsTime now(PsTransport *base)
 {
     PsTransport *inner = ((PsFaulty *)base)->inner;
@@ -310,6 +317,7 @@ PsTransport *faults_wrap(PsTransport *inner, const PsFaults *faults)
         .free = free_transport,
         .is_connecting = is_connecting,
         .peer_address = peer_address,
+        .pass_file = pass_file,
     };
     PsFaulty *transport = g_new(PsFaulty, 1);
     *transport = (PsFaulty){

@@ -33,6 +33,11 @@ static void send_frame(PsSocketChannel *channel, size_t size)
         channel->due = g_get_monotonic_time() + RING_REST;
 }
 
+static bool pass_file(PsSocketChannel *channel, int file)
+{
+    return ring_pass_file(ring_of(channel), file);
+}
+
 static PsStatus advance(PsSocketChannel *base, short events, PsError *error)
 {
     PsRingChannel *channel = (PsRingChannel *)base;
@@ -111,6 +116,7 @@ PsStatus ring_channel_dial(const char *address, PsSocketChannel **channelp, PsEr
         .free = free_channel,
         .has_news = has_news,
         .doze = doze,
+        .pass_file = pass_file,
     };
     PsRingChannel *channel = g_new(PsRingChannel, 1);
     *channel = (PsRingChannel){.base = {.ops = &table, .awaited = POLLIN, .due = NEVER}, .ring = RING_ON(-1)};

@@ -22,6 +22,7 @@ typedef struct {
     void (*doze)(PsSocketChannel *channel, bool dozes);
 
     /* As in PsTransportOps, and optional. */
+    bool (*pass_file)(PsSocketChannel *channel, int file);
     PsHoles *(*holes)(PsSocketChannel *channel);
     void (*give_back)(PsSocketChannel *channel);
 } PsSocketChannelOps;

@@ -91,6 +91,12 @@ static bool is_connecting(PsTransport *base, void *channel)
     return ((PsSocketChannel *)channel)->is_connecting;
 }
 
+static bool pass_file(PsTransport *base, void *object, int file)
+{
+    PsSocketChannel *channel = object;
+    return channel->ops->pass_file && channel->ops->pass_file(channel, file);
+}
+
 static PsHoles *holes(PsTransport *base, void *object)
 {
     PsSocketChannel *channel = object;
@@ -260,6 +266,7 @@ PsTransport *transport_sockets_new(const PsCertificates *certificates)
         .free = free_transport,
         .is_idle = is_idle,
         .is_connecting = is_connecting,
+        .pass_file = pass_file,
         .holes = holes,
         .give_back = give_back,
     };

@@ -19,6 +19,17 @@ FOR_EACH_ISA(bool, has_fault, (const float *values, size_t count), {
     return fault;
 });
 
+FOR_EACH_ISA(bool, copy_finite, (float *restrict out, const float *restrict values, size_t count), {
+    int32_t faults = 0;
+    for (size_t i = 0; i < count; i++) {
+        float value = values[i];
+        int32_t fault = float_fault(value), bits = float_bits(value) & ~fault;
+        __builtin_memcpy(&out[i], &bits, sizeof bits);
+        faults |= fault;
+    }
+    return !faults;
+});
+
 /* Magnitudes have the order of their bits, and a NaN's are above all others. The values are seldom in cache,
  * and eight stretches side by side come from memory faster than one. */
 FOR_EACH_ISA(bool, reaches, (const float *values, size_t count, int32_t limit), {
@@ -61,7 +72,7 @@ FOR_EACH_ISA(void, widen, (float *restrict out, const uint16_t *restrict values,
 
 PsVectorKernels vector_kernels(PsIsa isa)
 {
-    return (PsVectorKernels){has_fault[isa], narrow[isa], widen[isa], add[isa], scale[isa]};
+    return (PsVectorKernels){has_fault[isa], copy_finite[isa], narrow[isa], widen[isa], add[isa], scale[isa]};
 }
 
 size_t vector_find_fault(const float *values, size_t count)
@@ -69,9 +80,14 @@ size_t vector_find_fault(const float *values, size_t count)
     if (!has_fault[isa_best()](values, count))
         return count;
     size_t position = 0;
-    while (!float_fault(values[position]))
+    while (position < count && !float_fault(values[position]))
         position++;
     return position;
+}
+
+bool vector_copy_finite(float *out, const float *values, size_t count)
+{
+    return copy_finite[isa_best()](out, values, count);
 }
 
 bool vector_is_within(const float *values, size_t count, float limit)

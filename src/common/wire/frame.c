@@ -1,9 +1,9 @@
 #include "common/wire/frame.h"
 
 const PsOpInfo ops[N_OPS] = {
-    [OP_HELLO] = {"hello"},
-    [OP_PING] = {"ping"},
-    [OP_CANCEL] = {"cancel"},
+    [OP_HELLO] = {"hello", .slotless = true},
+    [OP_PING] = {"ping", .slotless = true},
+    [OP_CANCEL] = {"cancel", .slotless = true},
     [OP_GET] = {"get", .data = true, .on_variable = true, .reads = true},
     [OP_SEND] = {"send", .data = true, .on_variable = true, .gradient = true},
     [OP_ASSIGN] = {"assign", .data = true, .on_variable = true, .lengthy = true},
@@ -40,6 +40,8 @@ const PsOpInfo ops[N_OPS] = {
     [OP_FLUSH] = {"flush", .mail = true, .reads = true},
     [OP_PAUSE] = {"pause"},
     [OP_ALTER] = {"alter", .lengthy = true},
+    [OP_MAP] = {"map", .slotless = true},
+    [OP_UNMAP] = {"unmap", .slotless = true},
 };
 
 /* Protobuf's tags: the field's number times 8, plus its wire type. */
@@ -92,6 +94,7 @@ void frame_writer_init(PsFrameWriter *writer, uint8_t *buffer)
     writer->holes = NULL;
     writer->n_payload = 0;
     writer->n_records = 0;
+    writer->n_in_regions = 0;
     writer->ended = false;
 }
 

@@ -15,12 +15,14 @@
 enum {
     FEATURE_PAUSE = 1 << 0,
     FEATURE_EARLY_STEP = 1 << 1,
-    ALL_FEATURES = FEATURE_PAUSE | FEATURE_EARLY_STEP,
+    FEATURE_REGIONS = 1 << 2,
+    ALL_FEATURES = FEATURE_PAUSE | FEATURE_EARLY_STEP | FEATURE_REGIONS,
 };
 
 #define FRAME_TARGET (256 * KIB) /* a frame takes operations until it has this size */
 #define ROWS_TARGET \
-    (FRAME_TARGET / 2) /* less for rows, which take longer to gather while the other side waits */
+    (FRAME_TARGET / 2)           /* less for rows, which take longer to gather while the other side waits */
+#define REGIONS_TARGET (4 * MIB) /* or until its operations have moved so much in regions */
 #define FRAME_MAX_PAYLOAD (516 * KIB) /* of one operation: a block of 8-byte elements, in a message */
 #define FRAME_CAPACITY (FRAME_TARGET + FRAME_MAX_PAYLOAD + 4 * KIB)
 #define FRAME_MAX_RECORDS 1024
@@ -28,7 +30,7 @@ enum {
 #define MAX_RECORD_SIZE 120 /* that a later version may give its records over tcp */
 
 typedef enum {
-    /* About the connection: these take no slot and are never resent. */
+    /* About the connection */
     OP_HELLO = 1,
     OP_PING = 2,
     OP_CANCEL = 3,
@@ -74,11 +76,15 @@ typedef enum {
     /* Control */
     OP_PAUSE = 38,
     OP_ALTER = 39,
+    /* About the connection */
+    OP_MAP = 40,
+    OP_UNMAP = 41,
     N_OPS,
 } PsOp;
 
 typedef struct {
     const char *name;
+    bool slotless;    /* it concerns the connection, takes no slot and is never resent */
     bool data;        /* its payloads are ids and tensor bytes */
     bool rows;        /* of a table */
     bool on_variable; /* it takes its turn among the operations on the record's variable */
@@ -99,7 +105,19 @@ enum {
     RECORD_ZEROS = 1 << 4,     /* a prefetch that reads zeros where there is no row */
     RECORD_QUIET = 1 << 5,     /* its answer, if that is an empty success, waits to share a frame */
     RECORD_FINITE = 1 << 6,    /* a write that is refused for a NaN or an infinity, also by plain storage */
+    RECORD_IN_REGION = 1 << 7, /* its payload begins with a PsReference to where its values lie */
 };
+
+/* Where an operation's values lie in a *region*, which is a file of the client's that the server has mapped.
+ * For rows, the ids are followed by a uint32_t for each: the row's position, counted in rows from `offset`.
+ */
+typedef struct {
+    uint32_t region;
+    uint32_t size; /* of the block, or of one row */
+    uint64_t offset;
+} PsReference;
+
+#define IN_PAYLOAD UINT32_MAX /* as a row's position: it travels in the operation or its answer after all */
 
 /* An answer repeats its operation's record, with its own status, step and size. */
 typedef struct {
@@ -129,7 +147,8 @@ typedef struct {
     PsHoles *holes;  /* NULL, unless it is set after frame_writer_init() */
     size_t n_payload;
     size_t n_records;
-    bool ended; /* a large batch of rows has made the frame full */
+    size_t n_in_regions; /* the bytes that its operations have moved in regions */
+    bool ended;          /* a large batch of rows has made the frame full */
     PsRecord records[FRAME_MAX_RECORDS + 1];
 } PsFrameWriter;
 
@@ -139,7 +158,7 @@ void frame_writer_init(PsFrameWriter *writer, uint8_t *buffer);
 static inline bool frame_is_full(const PsFrameWriter *writer)
 {
     return writer->ended || writer->n_payload + writer->n_records * sizeof(PsRecord) >= FRAME_TARGET ||
-           writer->n_records >= FRAME_MAX_RECORDS;
+           writer->n_records >= FRAME_MAX_RECORDS || writer->n_in_regions >= REGIONS_TARGET;
 }
 
 /* Where the next record's payload is to be written, before frame_add(). It is aligned to 8. */

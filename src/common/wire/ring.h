@@ -15,6 +15,7 @@
 
 typedef struct {
     int socket;                  /* non-blocking */
+    int passed;                  /* the last file that came with a bell, until it is taken; or -1 */
     struct PsRingHeader *header; /* NULL until the memory has come */
     unsigned side;               /* 0 for the end that made the memory, and 1 for the other */
     _Atomic uint32_t n_sent, n_taken;
@@ -25,7 +26,7 @@ typedef struct {
 } PsRing;
 
 /* An end with no memory yet. It takes over the socket, which may be -1. */
-#define RING_ON(file) ((PsRing){.socket = (file)})
+#define RING_ON(file) ((PsRing){.socket = (file), .passed = -1})
 
 /* The server's end makes the memory and sends it. */
 PsStatus ring_offer(PsRing *ring, PsError *error);
@@ -46,6 +47,11 @@ void ring_send(PsRing *ring, size_t size);
 /* The oldest frame, which stays until it is consumed. PS_PENDING if there is none. */
 PsStatus ring_peek(PsRing *ring, struct iovec *frame, PsError *error);
 void ring_consume(PsRing *ring);
+
+/* Hands the peer a file, which it takes when it reads a later frame. */
+bool ring_pass_file(PsRing *ring, int file);
+/* Returns -1 if none has come. */
+int ring_take_file(PsRing *ring);
 
 /* ---- Memory ---- */
 

@@ -241,6 +241,7 @@ static PsStatus restore_and_serve(const PsProcess *process, PsError *error)
     service->n_threads = (unsigned)settings->n_threads;
     service->tls = process->tls;
     service->ring_budget.limit = settings->ring_memory;
+    service->buffer_budget.limit = settings->buffer_memory;
     engine->clock.stopwatch = g_get_monotonic_time;
     thread_pool_start(engine->pools.workers);
     thread_pool_start(engine->pools.background);

@@ -7,6 +7,7 @@
 #include "server/frontend/listener.h"
 
 #define DEFAULT_ADDRESS "127.0.0.1:7164"
+#define UNSET UINT64_MAX
 
 static bool read_address(const PsKey *key, const char *text, void *field)
 {
@@ -103,6 +104,8 @@ static const PsKey keys[] = {
      "What gRPC and tcp may hold for all connections, beside the budget", 16 * MIB},
     {"ring-memory", &key_size, AT(ring_memory), "512M",
      "What the rings in shared memory may hold, beside the budget"},
+    {"buffer-memory", &key_size, AT(buffer_memory), NULL,
+     "How much of its clients' own buffers psd may map, beside the budget (a quarter of --memory)"},
     {"max-message", &key_size, AT(max_message), "64M", "The largest gRPC message", MIB, 1024 * MIB},
     {"max-name", &key_count, AT(limits.name), "255", "The most bytes in the name of a new job or variable", 8,
      MAX_NAME},
@@ -243,7 +246,8 @@ static PsStatus check_pairs(const PsSettings *settings, PsError *error)
 
 PsStatus settings_parse(PsSettings *settings, char **argv, PsError *error)
 {
-    *settings = (PsSettings){.declarations = g_array_new(false, false, sizeof(PsConfigDeclaration))};
+    *settings = (PsSettings){.buffer_memory = UNSET,
+                             .declarations = g_array_new(false, false, sizeof(PsConfigDeclaration))};
     g_auto(PsFlags) flags = {0};
     TRY(parse_flags(settings, argv, &flags, error));
     for (const PsKey *key = keys; key->name; key++)
@@ -322,6 +326,8 @@ PsStatus settings_place(PsSettings *settings, const PsShard *in_mpi, PsError *er
     settings->listen = settings->listen ?: g_strdup(in_mpi ? "127.0.0.1:0" : DEFAULT_ADDRESS);
     TRY(check_tcp_port(settings, error));
     TRY(fit_to_host(settings, error));
+    if (settings->buffer_memory == UNSET)
+        settings->buffer_memory = settings->memory / 4;
     return check_safety(settings, error);
 }
 

@@ -25,7 +25,7 @@ typedef struct {
     char *data_directory; /* every path is absolute, or NULL */
     uint64_t n_kept, full_every;
     PsAmount memory_wanted;
-    uint64_t memory, transport_memory, ring_memory, max_message;
+    uint64_t memory, transport_memory, ring_memory, buffer_memory, max_message;
     PsLimits limits;
     uint64_t n_threads, n_workers, drain_seconds;
     GLogLevelFlags log_level;

@@ -4,7 +4,7 @@
 #include "server/frontend/frame_budget.h"
 #include "server/frontend/frames/client_table.h"
 #include "server/frontend/paddle/phases.h"
-#include "server/frontend/ring_budget.h"
+#include "server/frontend/shared_budget.h"
 #include "server/frontend/tls.h"
 #include "server/frontend/unary/request_ids.h"
 #include "server/frontend/unary/unary_clients.h"
@@ -19,7 +19,7 @@ typedef struct {
     PsRequestIds *request_ids;
     unsigned n_threads; /* that serve gRPC, and again rings and tcp; the daemon sets it */
     PsPaddle *paddle;   /* NULL unless Paddle's trainers are served; the daemon sets it */
-    PsRingBudget ring_budget;
+    PsSharedBudget ring_budget, buffer_budget;
     PsTls *tls;              /* the daemon sets it; else NULL */
     size_t transport_memory; /* what gRPC and the frames may hold, for all connections */
     PsFrameBudget *grpc_budget, *tcp_budget;

@@ -96,6 +96,8 @@ void collect_service(PsPage *page, PsService *service)
     collect_budget(page, &engine->budget);
     page_put(page, METRIC_RING_MEMORY_USED, "", (double)service->ring_budget.used);
     page_put(page, METRIC_RING_MEMORY_BUDGET, "", (double)service->ring_budget.limit);
+    page_put(page, METRIC_BUFFER_MEMORY_USED, "", (double)service->buffer_budget.used);
+    page_put(page, METRIC_BUFFER_MEMORY_BUDGET, "", (double)service->buffer_budget.limit);
     page_put(page, METRIC_UNSENT, "", (double)service->grpc_held);
     page_put(page, METRIC_TCP_HELD, "", (double)service->tcp_held);
     page_put(page, METRIC_KEEPS_CHECKPOINTS, "",

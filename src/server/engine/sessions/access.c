@@ -9,9 +9,13 @@
  * a large block that would let a client use only one core. So while the values are copied or updated, the
  * access *lends* the session: it lets go of that lock. Another lane may then open another variable under the
  * same number, or add bindings and so move them. The access therefore keeps a reference of its own to the
- * part, uses nothing of the session until it has reclaimed it, and looks the binding up again afterwards. */
+ * part, uses nothing of the session until it has reclaimed it, and looks the binding up again afterwards.
+ *
+ * Foreign values may change after they have been checked. An update takes them where they lie, since it
+ * leaves an element alone whose result is not finite. Whatever keeps values checks its own copy. */
 #include "server/engine/sessions/access.h"
 
+#include "common/wire/frame_buffer.h"
 #include "server/engine/sessions/steps.h"
 #include "server/engine/sessions/variables.h"
 
@@ -23,19 +27,24 @@ typedef struct {
     PsEntered *part;
     PsSelection selection;
     size_t size;
+    PsFrameBuffer *copy; /* of foreign values; or NULL */
 } PsTarget;
 
 static void target_clear(PsTarget *target)
 {
     g_clear_pointer(&target->part, part_leave);
+    g_clear_pointer(&target->copy, frame_buffer_give);
 }
 
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(PsTarget, target_clear)
 
 static PsStatus locate(const PsAccess *access, PsTarget *target, PsError *error)
 {
-    target->selection = (PsSelection){
-        .rows = access->rows, .block = access->block, .ids = access->ids, .n_ids = access->n_ids};
+    target->selection = (PsSelection){.rows = access->rows,
+                                      .block = access->block,
+                                      .ids = access->ids,
+                                      .n_ids = access->n_ids,
+                                      .scattered = access->scattered};
     TRY(part_locate(target->part, &target->selection, error));
     target->size = target->selection.n_elements * dtypes[target->part->definition.dtype].size;
     return PS_OK;
@@ -80,6 +89,8 @@ PsStatus session_read(PsSession *session, const PsAccess *access, void *values, 
 {
     g_auto(PsTarget) target = {0};
     TRY(resolve(session, access, &target, error));
+    if (access->is_foreign)
+        TRY(check_value_size(*sizep, target.size, error));
     if (target.size > *sizep)
         return error_set(error, PS_INVALID, "the %zu bytes asked for are more than one answer holds",
                          target.size);
@@ -123,36 +134,66 @@ static void note_outcome(PsSession *session, const PsAccess *access, PsStatus st
                                                                             << access->lane;
 }
 
-static PsStatus check_finite(const PsPart *part, const PsAccess *access, const float *values, size_t count,
+/* Returns values that are psd's own and follow each other. Their size has been checked. */
+static void *own_values(const PsAccess *access, PsTarget *target, const void *values)
+{
+    if (!access->is_foreign)
+        return (void *)values;
+    PsSelection *selection = &target->selection;
+    target->copy = frame_buffer_take();
+    if (!selection->scattered)
+        copy_values(target->copy, values, target->size);
+    size_t row_size = target->part->definition.width * sizeof(float);
+    for (size_t i = 0; selection->scattered && i < selection->n_ids; i++)
+        copy_values(target->copy + i * row_size, selection->scattered[i], row_size);
+    selection->scattered = NULL;
+    return target->copy;
+}
+
+/* As vector_find_fault(). Scattered rows mostly lie in long runs. */
+static size_t find_fault(const PsSelection *selection, const float *values)
+{
+    if (!selection->scattered || !selection->n_ids)
+        return vector_find_fault(values, selection->n_elements);
+    float *const *rows = selection->scattered;
+    size_t width = selection->n_elements / selection->n_ids;
+    for (size_t first = 0, end = 1; first < selection->n_ids; first = end++) {
+        while (end < selection->n_ids && rows[end] == rows[end - 1] + width)
+            end++;
+        size_t at = first * width + vector_find_fault(rows[first], (end - first) * width);
+        if (at < end * width)
+            return at;
+    }
+    return selection->n_elements;
+}
+
+static PsStatus check_finite(const PsPart *part, const PsSelection *selection, const float *values,
                              PsError *error)
 {
-    bool must = part->optimizer.kind || (access->finite && part->definition.dtype == PS_FLOAT32);
-    size_t at = must ? vector_find_fault(values, count) : count, width = part->definition.width;
-    if (at == count)
+    size_t at = find_fault(selection, values), width = part->definition.width;
+    if (at == selection->n_elements)
         return PS_OK;
-    if (width && access->ids)
+    if (width && selection->ids)
         return error_set(error, PS_NOT_FINITE, "column %zu of id %" PRId64 " is NaN or infinite", at % width,
-                         access->ids[at / width]);
+                         selection->ids[at / width]);
     return error_set(error, PS_NOT_FINITE, "element %zu is NaN or infinite",
-                     access->block * BLOCK_ELEMENTS + at);
+                     selection->block * BLOCK_ELEMENTS + at);
 }
 
 PsStatus session_check_block(const PsPart *part, uint32_t block, const float *values, PsError *error)
 {
-    return check_finite(part, &(PsAccess){.block = block}, values,
-                        definition_block_elements(&part->definition, block), error);
+    PsSelection selection = {.block = block,
+                             .n_elements = definition_block_elements(&part->definition, block)};
+    return part->optimizer.kind ? check_finite(part, &selection, values, error) : PS_OK;
 }
 
-static PsStatus check_write(const PsAccess *access, const PsTarget *target, const void *values, size_t size,
-                            PsError *error)
+/* Checks all but the values. */
+static PsStatus check_write(const PsAccess *access, const PsTarget *target, size_t size, PsError *error)
 {
     if (access->continues && target->binding->refused >> access->lane & 1)
         return error_set(error, PS_CANCELLED, "an earlier part of this call was refused");
     TRY(check_value_size(size, access->removes ? 0 : target->size, error));
-    if (access->removes)
-        return PS_OK;
-    TRY(check_finite(target->part, access, values, target->selection.n_elements, error));
-    return part_check_room(target->part, &target->selection, error);
+    return access->removes ? PS_OK : part_check_room(target->part, &target->selection, error);
 }
 
 /* ---- Gradients ---- */
@@ -162,9 +203,9 @@ static bool waits_for_step(const PsSession *session, const PsBinding *binding)
     return binding->gradient && is_in_step(session, binding);
 }
 
-/* Passes once nothing can keep the gradient from being taken. */
+/* Passes once nothing but its values can keep the gradient from being taken. */
 static PsStatus admit_gradient(PsSession *session, const PsAccess *access, const PsTarget *target,
-                               const float *gradient, size_t size, PsError *error)
+                               size_t size, PsError *error)
 {
     if (!target->part->optimizer.kind)
         return error_set(error, PS_INVALID,
@@ -172,17 +213,39 @@ static PsStatus admit_gradient(PsSession *session, const PsAccess *access, const
     bool is_kept = waits_for_step(session, target->binding);
     if (is_kept)
         TRY(session_await_step(session, access->step, error));
-    TRY(check_write(access, target, gradient, size, error));
+    TRY(check_write(access, target, size, error));
     return is_kept ? PS_OK : await_storage(session, target, true);
 }
 
-static PsStatus keep_for_step(PsSession *session, const PsAccess *access, const PsTarget *target,
-                              const float *gradient, PsError *error)
+/* Copies and checks in one pass. After a failure the trainer's step is skipped, so the copy does no harm. */
+static PsStatus fill_claim(const PsTarget *target, float *place, const float *gradient, PsError *error)
+{
+    if (vector_copy_finite(place, gradient, target->selection.n_elements))
+        return PS_OK;
+    TRY(check_finite(target->part, &target->selection, gradient, error));
+    return error_set(error, PS_NOT_FINITE, "an element was NaN or infinite, and has changed since");
+}
+
+/* With `lends`, the target may have left its part afterwards. */
+static PsStatus keep_for_step(PsSession *session, const PsAccess *access, PsTarget *target,
+                              const float *gradient, bool lends, PsError *error)
 {
     PsBinding *binding = target->binding;
-    if (!trainer_enlist(session_trainer(session), access->step, binding->gradient, &binding->batch))
-        return PS_OK;
-    return gradient_add(binding->gradient, &target->selection, gradient, error);
+    bool counts = trainer_enlist(session_trainer(session), access->step, binding->gradient, &binding->batch);
+    float *place = counts ? gradient_claim(binding->gradient, &target->selection) : NULL;
+    if (place && lends && target->size >= MIN_LENT) {
+        PsGradient *kept = gradient_ref(binding->gradient);
+        PsLoan loan = lend(session, target);
+        PsStatus status = fill_claim(target, place, gradient, error);
+        reclaim(session, target, &loan);
+        gradient_unref(kept);
+        return status;
+    }
+    if (place)
+        return fill_claim(target, place, gradient, error);
+    gradient = own_values(access, target, gradient);
+    TRY(check_finite(target->part, &target->selection, gradient, error));
+    return counts ? gradient_add(binding->gradient, &target->selection, gradient, error) : PS_OK;
 }
 
 static PsStatus report_overflows(PsSession *session, size_t n_overflows, PsError *error)
@@ -194,11 +257,15 @@ static PsStatus report_overflows(PsSession *session, size_t n_overflows, PsError
                      "the update of %zu elements overflowed, so they were left unchanged", n_overflows);
 }
 
-static PsStatus apply_now(PsSession *session, PsTarget *target, float *gradient, PsError *error)
+static PsStatus apply_now(PsSession *session, const PsAccess *access, PsTarget *target, float *gradient,
+                          PsError *error)
 {
     size_t n_overflows = 0;
     PsLoan loan = lend(session, target);
-    PsStatus status = part_update(target->part, &target->selection, gradient, &n_overflows, error);
+    if (target->part->definition.scale != 1)
+        gradient = own_values(access, target, gradient);
+    PsStatus status = check_finite(target->part, &target->selection, gradient, error)
+                          ?: part_update(target->part, &target->selection, gradient, &n_overflows, error);
     reclaim(session, target, &loan);
     return status ?: report_overflows(session, n_overflows, error);
 }
@@ -207,10 +274,10 @@ static PsStatus send(PsSession *session, const PsAccess *access, float *gradient
 {
     g_auto(PsTarget) target = {0};
     TRY(resolve(session, access, &target, error));
-    TRY(admit_gradient(session, access, &target, gradient, size, error));
+    TRY(admit_gradient(session, access, &target, size, error));
     if (waits_for_step(session, target.binding))
-        return keep_for_step(session, access, &target, gradient, error);
-    return apply_now(session, &target, gradient, error);
+        return keep_for_step(session, access, &target, gradient, true, error);
+    return apply_now(session, access, &target, gradient, error);
 }
 
 /* The part stays entered throughout, so that no alteration comes between two blocks. */
@@ -222,7 +289,8 @@ static PsStatus send_blocks(PsSession *session, PsAccess access, const GArray *b
     for (size_t i = 0, at = 0; i < blocks->len; i++, at += target.selection.n_elements) {
         access.block = g_array_index(blocks, uint32_t, i);
         TRY(locate(&access, &target, error));
-        TRY(admit_gradient(session, &access, &target, gradient + at, target.size, error));
+        TRY(admit_gradient(session, &access, &target, target.size, error));
+        TRY(check_finite(target.part, &target.selection, gradient + at, error));
     }
     size_t n_overflows = 0;
     for (size_t i = 0, at = 0; i < blocks->len; i++, at += target.selection.n_elements) {
@@ -230,7 +298,7 @@ static PsStatus send_blocks(PsSession *session, PsAccess access, const GArray *b
         TRY(locate(&access, &target, error));
         size_t n_more = 0;
         TRY(waits_for_step(session, target.binding)
-                ? keep_for_step(session, &access, &target, gradient + at, error)
+                ? keep_for_step(session, &access, &target, gradient + at, false, error)
                 : part_update(target.part, &target.selection, gradient + at, &n_more, error));
         n_overflows += n_more;
     }
@@ -318,12 +386,22 @@ static PsStatus assign_rows(const PsSession *session, const PsAccess *access, Ps
     return PS_OK;
 }
 
-static PsStatus assign(PsSession *session, const PsAccess *access, const PsTarget *target, const void *values,
+static bool must_be_finite(const PsAccess *access, const PsPart *part)
+{
+    return !access->removes &&
+           (part->optimizer.kind || (access->finite && part->definition.dtype == PS_FLOAT32));
+}
+
+static PsStatus assign(PsSession *session, const PsAccess *access, PsTarget *target, const void *values,
                        size_t size, PsError *error)
 {
     if (is_in_step(session, target->binding))
         TRY(session_await_step(session, access->step, error));
-    TRY(check_write(access, target, values, size, error));
+    TRY(check_write(access, target, size, error));
+    if (must_be_finite(access, target->part)) {
+        values = own_values(access, target, values);
+        TRY(check_finite(target->part, &target->selection, values, error));
+    }
     TRY(await_storage(session, target, true));
 
     LOCK(job_mutex(session_job(session)));

@@ -7,6 +7,7 @@
 #include "server/checkpoint/checkpoints.h"
 #include "server/engine/sessions/session.h"
 #include "server/frontend/auth.h"
+#include "server/frontend/frames/mappings.h"
 
 /* One of a client's connections, and those that came before it. Lanes have slots of their own. */
 typedef struct {
@@ -51,7 +52,8 @@ typedef struct {
 /* What is known of a connection before it says anything. */
 typedef struct {
     PsTransportKind transport;
-    uint64_t client; /* whose secret it has shown, or 0 */
+    uint64_t client;      /* whose secret it has shown, or 0 */
+    PsMappings *mappings; /* NULL unless it comes through shared memory */
 } PsOrigin;
 
 PsClientTable *client_table_new(PsCheckpoints *checkpoints);

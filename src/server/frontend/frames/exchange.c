@@ -49,6 +49,11 @@ struct PsExchange {
     void *object;
 };
 
+typedef struct {
+    uint8_t *bytes;
+    bool is_foreign; /* as in PsOperation */
+} PsPayload;
+
 static void on_woken(void *object)
 {
     PsExchange *exchange = object;
@@ -135,7 +140,7 @@ static PsOutcome outcome_in(const PsExchange *exchange, const PsFrameWriter *out
     return outcome;
 }
 
-/* `receipt` is NULL for a ping. */
+/* `receipt` is NULL for an operation that takes no slot. */
 static void answer(PsExchange *exchange, PsFrameWriter *out, const PsRecord *record, PsReceipt *receipt,
                    const PsOutcome *outcome)
 {
@@ -186,7 +191,7 @@ static PsAttempt run(PsExchange *exchange, PsOperation *operation, PsMilestone m
     return *session_attempt(session);
 }
 
-static PsOperation operation_of(const PsExchange *exchange, const PsRecord *record, uint8_t *payload,
+static PsOperation operation_of(const PsExchange *exchange, const PsRecord *record, PsPayload payload,
                                 const PsFrameWriter *out)
 {
     return (PsOperation){
@@ -195,7 +200,9 @@ static PsOperation operation_of(const PsExchange *exchange, const PsRecord *reco
         .lane = exchange->handshake.lane->number,
         .role = exchange->handshake.role,
         .record = record,
-        .payload = payload,
+        .mappings = exchange->handshake.origin.mappings,
+        .payload = payload.bytes,
+        .is_foreign = payload.is_foreign,
         .answer = frame_payload(out),
     };
 }
@@ -206,7 +213,7 @@ static bool try_to_answer(PsExchange *exchange, const PsRecord *record, PsReceip
 {
     PsError error;
     PsStatus status = PS_OK;
-    PsOperation operation = operation_of(exchange, record, NULL, out);
+    PsOperation operation = operation_of(exchange, record, (PsPayload){0}, out);
     run(exchange, &operation, receipt->outcome.answerable, &status, &error);
     if (status == PS_PENDING)
         return false;
@@ -226,7 +233,7 @@ static bool has_to_queue(const PsExchange *exchange, const PsRecord *record)
 }
 
 /* Returns whether the operation has been answered. */
-static bool attempt(PsExchange *exchange, const PsRecord *record, PsReceipt *receipt, uint8_t *payload,
+static bool attempt(PsExchange *exchange, const PsRecord *record, PsReceipt *receipt, PsPayload payload,
                     PsFrameWriter *out)
 {
     if (receipt && receipt->is_done)
@@ -243,6 +250,7 @@ static bool attempt(PsExchange *exchange, const PsRecord *record, PsReceipt *rec
         parked_queue_note(&exchange->parked, record, found.awaits_server);
         return false;
     }
+    out->n_in_regions += operation.region_size;
     PsOutcome outcome = outcome_in(exchange, out, status, operation.answer_size, &error);
     if (!receipt || status != PS_OK || !milestone_is_set(found.answerable)) {
         answer(exchange, out, record, receipt, &outcome);
@@ -287,7 +295,7 @@ static void retry_parked(PsExchange *exchange, PsFrameWriter *out)
     for (PsParked *parked; !frame_is_full(out) && (parked = parked_queue_next(&exchange->parked));) {
         PsReceipt *receipt = receipts_slot(receipts_of(exchange), parked->record.slot);
         exchange->arrived_at = parked->arrived_at;
-        if (attempt(exchange, &parked->record, receipt, parked->payload, out))
+        if (attempt(exchange, &parked->record, receipt, (PsPayload){parked->payload}, out))
             unpark(exchange, receipt);
         else
             parked_queue_keep(&exchange->parked, parked, receipt->is_done);
@@ -308,30 +316,38 @@ static void cancel(PsExchange *exchange, const PsRecord *record, PsFrameWriter *
 
 /* ---- Serving ---- */
 
-/* `*payloadp` has room for a copy. A frame that came over tcp is psd's own and aligned, so it needs none. In
- * a ring, the client could change what has been checked. */
-static PsStatus next_record(PsExchange *exchange, PsRecord *record, uint8_t **payloadp, PsError *error)
+/* A frame that came over tcp is psd's own. In a ring, the client could change what has been checked, so a
+ * payload is copied to `scratch`. The exception is a gradient, which the engine checks as it uses it. */
+static PsStatus next_record(PsExchange *exchange, PsRecord *record, uint8_t *scratch, PsPayload *payload,
+                            PsError *error)
 {
-    PsReader payload;
-    TRY(frame_next(&exchange->input, record, &payload, error));
-    if (exchange->handshake.origin.transport == TRANSPORT_TCP)
-        *payloadp = reader_view(&payload, record->size, *payloadp);
-    else
-        reader_read(&payload, *payloadp, record->size);
+    PsReader bytes;
+    TRY(frame_next(&exchange->input, record, &bytes, error));
+    bool is_own = exchange->handshake.origin.transport == TRANSPORT_TCP;
+    bool may_stay = is_own || (record_info(record)->gradient && !(record->flags & RECORD_IN_REGION));
+    struct iovec first = may_stay && bytes.size ? reader_peek(&bytes) : (struct iovec){scratch};
+    if (first.iov_len == bytes.size && !((uintptr_t)first.iov_base % 8)) {
+        *payload = (PsPayload){first.iov_base, .is_foreign = !is_own && bytes.size};
+    } else {
+        *payload = (PsPayload){scratch};
+        reader_read(&bytes, scratch, bytes.size);
+    }
     return PS_OK;
 }
 
-static PsStatus serve_record(PsExchange *exchange, uint8_t *payload, PsFrameWriter *out, PsError *error)
+static PsStatus serve_record(PsExchange *exchange, uint8_t *scratch, PsFrameWriter *out, PsError *error)
 {
     PsFrameReader unread = exchange->input;
     PsRecord record;
-    TRY(next_record(exchange, &record, &payload, error));
-    if (record.op == OP_CANCEL)
-        cancel(exchange, &record, out);
-    else if (record.op == OP_PING)
-        attempt(exchange, &record, NULL, payload, out);
-    if (record.op == OP_CANCEL || record.op == OP_PING || record.op == OP_HELLO)
+    PsPayload payload;
+    TRY(next_record(exchange, &record, scratch, &payload, error));
+    if (record_info(&record)->slotless) {
+        if (record.op == OP_CANCEL)
+            cancel(exchange, &record, out);
+        else if (record.op != OP_HELLO)
+            attempt(exchange, &record, NULL, payload, out);
         return PS_OK;
+    }
 
     PsReceipt *receipt = NULL;
     TRY(receipts_claim_slot(receipts_of(exchange), record.slot, record.sequence, &receipt, error));
@@ -340,7 +356,7 @@ static PsStatus serve_record(PsExchange *exchange, uint8_t *payload, PsFrameWrit
     if (receipt->is_done && !milestone_is_set(receipt->outcome.answerable)) {
         write_answer(out, record, &receipt->outcome);
     } else if (!attempt(exchange, &record, receipt, payload, out) &&
-               !park(exchange, &record, receipt, payload, out)) {
+               !park(exchange, &record, receipt, payload.bytes, out)) {
         exchange->input = unread;
         exchange->is_stalled = true;
     }
@@ -372,7 +388,7 @@ static void send_pulse(PsExchange *exchange, PsFrameWriter *out)
     PsError error;
     PsStatus status = PS_OK;
     PsRecord record = {.op = OP_PING};
-    PsOperation operation = operation_of(exchange, &record, NULL, out);
+    PsOperation operation = operation_of(exchange, &record, (PsPayload){0}, out);
     run(exchange, &operation, (PsMilestone){0}, &status, &error);
     if (status == PS_OK)
         write_answer(out, record, &(PsOutcome){.payload = operation.answer, .size = operation.answer_size});
@@ -416,13 +432,15 @@ static PsStatus serve(PsExchange *exchange, uint8_t *scratch, PsFrameWriter *out
     return PS_OK;
 }
 
-static PsStatus greet(PsExchange *exchange, uint8_t *payload, PsFrameWriter *out, PsError *error)
+static PsStatus greet(PsExchange *exchange, uint8_t *scratch, PsFrameWriter *out, PsError *error)
 {
     PsRecord record;
-    TRY(next_record(exchange, &record, &payload, error));
+    PsPayload payload;
+    TRY(next_record(exchange, &record, scratch, &payload, error));
     if (record.op != OP_HELLO)
         return error_set(error, PS_PROTOCOL, "a connection begins with a hello");
-    UNPACKED(Ps__V1__Hello) hello = message_unpack(&ps__v1__hello__descriptor, payload, record.size, error);
+    UNPACKED(Ps__V1__Hello)
+    hello = message_unpack(&ps__v1__hello__descriptor, payload.bytes, record.size, error);
     if (!hello)
         return error->status;
     size_t size = 0;

@@ -8,21 +8,22 @@ static void free_connection(PsConnection *base)
 {
     g_autofree PsRingConnection *connection = (PsRingConnection *)base;
     g_clear_pointer(&connection->exchange, exchange_free);
+    mappings_clear(&connection->mappings);
     ring_clear(&connection->ring);
-    ring_budget_refund(&connection->service->ring_budget, connection->charged);
+    shared_budget_refund(&connection->service->ring_budget, connection->charged);
 }
 
 static void force_charge(PsRingConnection *connection, size_t size)
 {
-    ring_budget_force_charge(&connection->service->ring_budget, size);
+    shared_budget_force_charge(&connection->service->ring_budget, size);
     connection->charged += size;
 }
 
 /* Raises the connection's charge to that of a full ring, if the budget has room. */
 static bool try_charge_full_ring(PsRingConnection *connection)
 {
-    if (!ring_budget_try_charge(&connection->service->ring_budget,
-                                ring_full_footprint() - connection->charged))
+    if (!shared_budget_try_charge(&connection->service->ring_budget,
+                                  ring_full_footprint() - connection->charged))
         return false;
     connection->charged = ring_full_footprint();
     return true;
@@ -51,7 +52,9 @@ static PsStatus admit(PsRingConnection *connection, PsOrigin *origin, PsError *e
     char secret[SHM_SECRET_LENGTH + 1] = "";
     if (recv(connection->ring.socket, secret, SHM_SECRET_LENGTH, 0) < 0 && errno == EAGAIN)
         return PS_PENDING;
-    *origin = (PsOrigin){TRANSPORT_SHM};
+    connection->mappings =
+        (PsMappings){.ring = &connection->ring, .budget = &connection->service->buffer_budget};
+    *origin = (PsOrigin){TRANSPORT_SHM, .mappings = &connection->mappings};
     bool accepts_network = false;
     TRY(client_table_redeem(connection->service->clients, secret, &origin->client, &accepts_network, error));
     return offer_ring(connection, accepts_network, error);

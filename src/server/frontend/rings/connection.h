@@ -12,6 +12,7 @@ typedef struct {
     PsService *service;
     PsRing ring;    /* with no memory until the client has shown its secret */
     size_t charged; /* to the budget for rings */
+    PsMappings mappings;
     PsExchange *exchange;
     struct iovec frame; /* the one that is being served, if any */
 } PsRingConnection;

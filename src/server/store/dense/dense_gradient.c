@@ -49,15 +49,20 @@ static void empty(void *buffer)
     memset(gradient->sent, 0, gradient->dense->n_blocks);
 }
 
+static float *claim(void *buffer, const PsSelection *selection)
+{
+    PsDenseGradient *gradient = buffer;
+    if (gradient->sent[selection->place])
+        return NULL;
+    gradient->sent[selection->place] = true;
+    return gradient->values + selection->place * BLOCK_ELEMENTS;
+}
+
+/* The selection's first values have been claimed. */
 static PsStatus add(void *buffer, const PsSelection *selection, const float *values, PsError *error)
 {
     PsDenseGradient *gradient = buffer;
-    float *sum = gradient->values + selection->place * BLOCK_ELEMENTS;
-    if (gradient->sent[selection->place])
-        vector_add(sum, values, 1, selection->n_elements);
-    else
-        copy_values(sum, values, selection->n_elements * sizeof(float));
-    gradient->sent[selection->place] = true;
+    vector_add(gradient->values + selection->place * BLOCK_ELEMENTS, values, 1, selection->n_elements);
     return PS_OK;
 }
 
@@ -93,6 +98,7 @@ const PsGradientOps dense_gradients = {
     .init = init,
     .clear = clear,
     .empty = empty,
+    .claim = claim,
     .add = add,
     .plan = plan,
     .apply = apply,
