@@ -167,6 +167,20 @@ static void decode_values(const PsCall *call, PsReader *payload, void *values, s
     }
 }
 
+static void decode_block(const PsCall *call, PsReader payload, uint8_t *block, size_t size)
+{
+    if (call_shareable_size(call) < MIN_UNCACHED) {
+        decode_values(call, &payload, block, size);
+        return;
+    }
+    for (struct iovec piece; payload.size; reader_read(&payload, NULL, piece.iov_len)) {
+        piece = reader_peek(&payload);
+        if (piece.iov_base != block)
+            copy_uncached(block, piece.iov_base, piece.iov_len);
+        block += piece.iov_len;
+    }
+}
+
 static PsStatus decode_rows(const PsCall *call, uint32_t first, uint32_t count, bool in_region,
                             PsReader payload, PsError *error)
 {
@@ -222,7 +236,7 @@ PsStatus leg_decode(const PsLeg *leg, uint32_t first, uint32_t count, bool in_re
     } else if (call->op == OP_GET && !in_region) {
         uint8_t *block = block_of(call, first, &size);
         TRY(check_size(call, payload, size, error));
-        decode_values(call, &payload, block, size);
+        decode_block(call, payload, block, size);
     } else if (call->op == OP_PREFETCH) {
         return decode_rows(call, first, count, in_region, payload, error);
     }

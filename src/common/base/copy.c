@@ -2,6 +2,10 @@
 
 #include "common/base/vector.h"
 
+#ifdef __x86_64__
+#include <emmintrin.h>
+#endif
+
 typedef uint8_t PsLine __attribute__((vector_size(32), aligned(1), may_alias));
 
 FOR_EACH_ISA(void, copy_lines, (PsLine * out, const PsLine *lines, size_t count), {
@@ -20,4 +24,20 @@ void copy_large(void *out, const void *bytes, size_t size)
     memcpy(to, from, head);
     copy_lines[isa_best()]((PsLine *)(to + head), (const PsLine *)(from + head), body / sizeof(PsLine));
     memcpy(to + head + body, from + head + body, size - head - body);
+}
+
+void copy_uncached(void *out, const void *bytes, size_t size)
+{
+    uint8_t *to = out;
+    const uint8_t *from = bytes;
+    size_t done = 0;
+#ifdef __x86_64__
+    done = MIN(-(uintptr_t)out % 64, size);
+    memcpy(to, from, done);
+    for (; done + 64 <= size; done += 64)
+        for (size_t i = done; i < done + 64; i += sizeof(__m128i))
+            _mm_stream_si128((__m128i *)(to + i), _mm_loadu_si128((const __m128i *)(from + i)));
+    _mm_sfence();
+#endif
+    copy_values(to + done, from + done, size - done);
 }

@@ -12,9 +12,14 @@ PsIsa isa_best(void)
 }
 
 /* NOLINTBEGIN(bugprone-macro-repeated-side-effects): each repetition is a function of its own */
+/* Many values are seldom in cache, and four stretches side by side come from memory faster than one. */
 FOR_EACH_ISA(bool, has_fault, (const float *values, size_t count), {
     int32_t fault = 0;
-    for (size_t i = 0; i < count; i++)
+    size_t stretch = count / 4096 * 1024;
+    for (size_t i = 0; i < stretch; i++) {
+        _Pragma("GCC unroll 4") for (size_t j = 0; j < 4; j++) fault |= float_fault(values[j * stretch + i]);
+    }
+    for (size_t i = 4 * stretch; i < count; i++)
         fault |= float_fault(values[i]);
     return fault;
 });

@@ -28,6 +28,7 @@ typedef struct {
     void *values;
     uint8_t *found; /* unless it is NULL, it gets 1 for each id that has a row, and else 0 */
     bool zeros;     /* an id without a row reads as 0, and not as its initial value */
+    bool is_final;  /* the values go to the client's own buffer, and are not copied on */
 } PsReadTarget;
 
 /* One trainer's gradient in a merge. */

@@ -102,7 +102,10 @@ PsStatus session_read(PsSession *session, const PsAccess *access, void *values, 
     TRY(await_storage(session, &target, false));
     PsLoan loan = lend(session, &target);
     part_read(target.part, &target.selection,
-              (PsReadTarget){.values = values, .found = access->found, .zeros = access->zeros});
+              (PsReadTarget){.values = values,
+                             .found = access->found,
+                             .zeros = access->zeros,
+                             .is_final = access->is_foreign});
     reclaim(session, &target, &loan);
     *sizep = target.size;
     return PS_OK;
