@@ -57,6 +57,7 @@ class Options(TypedDict, total=False):
     tls_cert: Path | None
     tls_key: Path | None
     name: str | None
+    io_threads: int | None
 
 
 class Spec(TypedDict, total=False):

@@ -1,9 +1,9 @@
 client_sources = files(
-  'core/bags.c', 'core/call.c', 'core/deadline.c', 'core/dialer.c', 'core/finite_check.c', 'core/leg.c',
+  'core/bags.c', 'core/call.c', 'core/deadline.c', 'core/dialer.c', 'core/finite_check.c', 'core/lanes.c', 'core/leg.c',
   'core/link.c',
   'core/pause.c', 'core/public_struct.c', 'core/regions.c', 'core/schedule.c', 'core/slots.c', 'core/variable.c',
   'transport/combined.c', 'transport/credentials.c', 'transport/faults.c', 'transport/grpc.c',
-  'transport/ring_channel.c', 'transport/sockets.c', 'transport/tcp_channel.c',
+  'transport/ring_channel.c', 'transport/sockets.c', 'transport/tcp_channel.c', 'transport/workers.c',
   'runtime/buffers.c', 'runtime/callback_threads.c', 'runtime/config.c', 'runtime/driver.c', 'runtime/future.c',
   'runtime/runtime.c', 'runtime/submit.c',
   'mail/collectives.c', 'mail/handlers.c', 'mail/inbox.c', 'mail/join.c', 'mail/mail.c', 'mail/messages.c',

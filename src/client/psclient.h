@@ -113,7 +113,7 @@ typedef struct {
     int checkpoint_steps; /* PS_CHECKPOINT_STEPS: the lowest live rank takes one every so many steps */
     double checkpoint_seconds; /* PS_CHECKPOINT_SECONDS: or at its first step after so long */
     const char *transports;    /* PS_TRANSPORTS: the first that works, also of mpi; "shm,tcp,grpc" */
-    int lanes;                 /* PS_LANES: connections to each shard, over which variables are spread; 1 */
+    int lanes;                 /* PS_LANES: connections to each shard, for all variables; as they need */
     const char *token_file;    /* PS_TOKEN_FILE: its first token is shown to the shards */
     const char *tls_ca;        /* PS_TLS_CA: speak TLS, and trust the certificates in this PEM file */
     const char *tls_cert;      /* PS_TLS_CERT: this client's certificate, for mutual TLS */
@@ -124,12 +124,13 @@ typedef struct {
      * from ps_future_wait() PS_PENDING. Outstanding calls go on, except that ps_close() cancels them. */
     bool (*interrupted)(void *userdata);
     void *userdata; /* for that */
+    int io_threads; /* PS_IO_THREADS: that move large values side by side; half the cores, up to 8 */
 } PsOptions;
 
 #define PS_OPTIONS_INIT                                                                                     \
     {                                                                                                       \
         sizeof(PsOptions), NULL, NULL, -1, 0, NULL, 0, -1, -1, -1, 0, 0, 0, NULL, 0, 0, PS_UNDECIDED, 0, 0, \
-            NULL, 0, NULL, NULL, NULL, NULL, NULL, NULL, NULL                                               \
+            NULL, 0, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 0                                            \
     }
 
 /* Connects to every shard, waiting for those that are not up yet, and joins the job's run. `options` may

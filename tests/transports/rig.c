@@ -264,7 +264,7 @@ static void join_mpi(void)
 PsRig *rig_start(const PsWay *way)
 {
     PsRig *rig = g_new(PsRig, 1);
-    *rig = (PsRig){way, way->make(NULL), .lines = g_ptr_array_new_with_free_func(free_line)};
+    *rig = (PsRig){way, way->make(), .lines = g_ptr_array_new_with_free_func(free_line)};
     CHECK(rig->transport);
     g_snprintf(rig->job, sizeof rig->job, "%" PRIx64, random_identity());
     if (way->kind == TRANSPORT_MPI)

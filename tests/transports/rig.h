@@ -13,7 +13,7 @@
 
 typedef struct {
     const char *name;
-    PsTransport *(*make)(const PsCertificates *certificates);
+    PsTransport *(*make)(void);
     PsTransportKind kind;   /* of the test's lines */
     PsTransportKind beside; /* unless it is `kind`, a line of this kind is open too, to another psd */
 } PsWay;

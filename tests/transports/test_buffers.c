@@ -180,7 +180,8 @@ static void check_rows(const char *mode, uint32_t seed)
         rows[count] = -7;
         ps_prefetch(table, ids, n_ids, rows, &options);
         CHECK_OK(ps_wait(client));
-        CHECK(!round || bytes_moved(client) - before < count * sizeof(float) / 2);
+        /* A shard maps one of the two buffers in each of the first two rounds. */
+        CHECK(round < 2 || bytes_moved(client) - before < count * sizeof(float) / 2);
         CHECK(memcmp(sent, gradients, count * sizeof(float)) == 0 && rows[count] == -7);
         for (size_t i = 0; i < count; i++)
             if (rows[i] != expected[ids[i / WIDTH] * WIDTH + i % WIDTH] || found[i / WIDTH] != (rows[i] != 0))

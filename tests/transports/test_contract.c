@@ -8,15 +8,30 @@
 
 #define QUIET (50 * MILLISECOND) /* how long to listen for an event that must not come */
 
+static PsTransport *new_grpc(void)
+{
+    return transport_grpc_new(NULL);
+}
+
+static PsTransport *new_sockets(void)
+{
+    return transport_sockets_new(NULL, NULL);
+}
+
+static PsTransport *new_combined(void)
+{
+    return transport_combined_new(NULL, 3);
+}
+
 static const PsWay ways[] = {
-    {"grpc", transport_grpc_new, TRANSPORT_GRPC, TRANSPORT_GRPC},
-    {"shm", transport_sockets_new, TRANSPORT_SHM, TRANSPORT_SHM},
-    {"tcp", transport_sockets_new, TRANSPORT_TCP, TRANSPORT_TCP},
-    {"tcp_beside_shm", transport_sockets_new, TRANSPORT_TCP, TRANSPORT_SHM},
-    {"tcp_beside_grpc", transport_combined_new, TRANSPORT_TCP, TRANSPORT_GRPC},
-    {"grpc_beside_shm", transport_combined_new, TRANSPORT_GRPC, TRANSPORT_SHM},
-    {"shm_beside_grpc", transport_combined_new, TRANSPORT_SHM, TRANSPORT_GRPC},
-    {"mpi", transport_combined_new, TRANSPORT_MPI, TRANSPORT_MPI},
+    {"grpc", new_grpc, TRANSPORT_GRPC, TRANSPORT_GRPC},
+    {"shm", new_sockets, TRANSPORT_SHM, TRANSPORT_SHM},
+    {"tcp", new_sockets, TRANSPORT_TCP, TRANSPORT_TCP},
+    {"tcp_beside_shm", new_sockets, TRANSPORT_TCP, TRANSPORT_SHM},
+    {"tcp_beside_grpc", new_combined, TRANSPORT_TCP, TRANSPORT_GRPC},
+    {"grpc_beside_shm", new_combined, TRANSPORT_GRPC, TRANSPORT_SHM},
+    {"shm_beside_grpc", new_combined, TRANSPORT_SHM, TRANSPORT_GRPC},
+    {"mpi", new_combined, TRANSPORT_MPI, TRANSPORT_MPI},
 };
 
 static void add(const char *name, const PsWay *way, bool has_faults, void (*test)(void))

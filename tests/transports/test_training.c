@@ -1,5 +1,5 @@
-/* What a trainer relies on, through the public API: the same cases over grpc, tcp and shm, in 1 lane and
- * in 4. */
+/* What a trainer relies on, through the public API: the same cases over grpc, tcp and shm, in 1 lane, and in
+ * 4 on as many threads. */
 #include <signal.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
@@ -45,6 +45,7 @@ static PsClient *join(PsOptions options, PsWay way)
 {
     options.transports = way.transport;
     options.lanes = way.lanes;
+    options.io_threads = way.lanes;
     PsClient *client = NULL;
     CHECK_OK(ps_connect(&options, &client));
     return client;

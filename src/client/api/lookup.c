@@ -17,13 +17,24 @@ static uint32_t number_for(PsClient *client, const char *name)
     return client->variables->len - 1;
 }
 
+/* The client is locked. */
 static PsVariable *new_handle(PsClient *client, const PsLookup *lookup)
 {
-    return variable_new(client, lookup->number, client->n_shards, client->config.n_lanes,
-                        &lookup->definition);
+    const PsSchedule *schedule = &client->runtime.schedule;
+    PsLanes lanes = lanes_choose(schedule->config, &lookup->definition, lookup->number, client->n_tables,
+                                 schedule->callers[0].n_threads);
+    client->n_tables += lookup->definition.width != 0;
+    return variable_new(client, lookup->number, client->n_shards, lanes, &lookup->definition);
 }
 
 /* ---- Asking ---- */
+
+static PsCall *new_assignment(PsClient *client, PsLookup *lookup)
+{
+    LOCK(&client->runtime.lock);
+    lookup->filled = new_handle(client, lookup);
+    return call_new_dense(OP_ASSIGN, lookup->filled, (void *)lookup->values);
+}
 
 static PsCall *new_declaration(const PsClient *client, const PsLookup *lookup, uint32_t first, uint32_t end)
 {
@@ -52,8 +63,7 @@ static PsCall *new_call(PsClient *client, PsLookup *lookup)
     case STAGE_DECLARE_REST:
         return new_declaration(client, lookup, 1, client->n_shards);
     case STAGE_ASSIGN:
-        lookup->filled = new_handle(client, lookup);
-        return call_new_dense(OP_ASSIGN, lookup->filled, (void *)lookup->values);
+        return new_assignment(client, lookup);
     case STAGE_OPEN_FIRST:
         return new_open(lookup, 0, 1);
     case STAGE_OPEN_REST:

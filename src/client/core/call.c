@@ -31,7 +31,7 @@ static PsCall *new_data(PsOp op, PsVariable *variable, uint32_t n_legs, void *va
 PsCall *call_new_dense(PsOp op, PsVariable *variable, void *values)
 {
     const uint32_t *start = variable->starts;
-    uint32_t n_links = variable->n_shards * variable->n_lanes;
+    uint32_t n_links = variable->n_shards * variable->lanes.count;
     PsCall *call = new_data(op, variable, MIN(n_links, start[n_links]), values);
     for (uint32_t shard = 0; shard < variable->n_shards; shard++)
         for (uint32_t link = shard; link < n_links; link += variable->n_shards, start++)
@@ -41,7 +41,7 @@ PsCall *call_new_dense(PsOp op, PsVariable *variable, void *values)
 
 PsCall *call_new_rows(PsOp op, PsVariable *variable, PsRowPlan *plan, void *rows)
 {
-    uint32_t n_shards = variable->n_shards, lane = variable->number % variable->n_lanes;
+    uint32_t n_shards = variable->n_shards, lane = variable->lanes.first;
     PsCall *call = new_data(op, variable, MIN(n_shards, plan->starts[n_shards]), rows);
     for (uint32_t shard = 0; shard < n_shards; shard++)
         add_leg(call, lane * n_shards + shard, plan->starts[shard], plan->starts[shard + 1]);
@@ -116,6 +116,15 @@ bool call_can_apply_in_part(const PsCall *call)
         return false;
     const PsLeg *leg = call->legs;
     return call->n_legs > 1 || call_units_per_operation(call) < leg->end - leg->first;
+}
+
+size_t leg_size_left(const PsLeg *leg)
+{
+    const PsCall *call = leg->call;
+    if (!ops[call->op].data || ops[call->op].reads || call->sharing.region)
+        return 0;
+    size_t unit = call->plan ? call->plan->width : MIN(call->variable->n_elements, BLOCK_ELEMENTS);
+    return (leg->end - leg->next) * unit * call->variable->element_size;
 }
 
 uint32_t leg_next_count(const PsLeg *leg)

@@ -104,5 +104,7 @@ static inline bool leg_is_done(const PsLeg *leg)
 
 /* How many units one operation carries at most. */
 uint32_t call_units_per_operation(const PsCall *call);
+/* About how many bytes of values the leg has yet to copy into frames. */
+size_t leg_size_left(const PsLeg *leg);
 /* How many units the leg's next operation carries. */
 uint32_t leg_next_count(const PsLeg *leg);

@@ -121,11 +121,18 @@ static void *place(void *object, const PsRecord *record)
     return dialer_is_ready(dialer) ? dialer->owner.channel.place(dialer->owner.channel.object, record) : NULL;
 }
 
+static void decode(void *object, PsReader frame)
+{
+    const PsDialer *dialer = object;
+    if (dialer_is_ready(dialer))
+        dialer->owner.channel.decode(dialer->owner.channel.object, frame);
+}
+
 static void begin_next_trial(PsDialer *dialer)
 {
     while (dialer->untried && !dialer->trial) {
         const char *address = dialer->addresses[dialer->trial_kind = take_best_untried(dialer)];
-        PsChannelOwner owner = {on_trial_received, on_trial_broken, dialer, place};
+        PsChannelOwner owner = {on_trial_received, on_trial_broken, dialer, place, decode};
         if (address)
             dialer->trial = dialer->transport->ops->dial(dialer->transport, address, owner);
         else
@@ -197,6 +204,7 @@ static PsStatus take_welcome(PsDialer *dialer, PsReader bytes, PsError *error)
                          welcome->protocol, PROTOCOL_VERSION);
     dialer->caller->start = welcome->start;
     dialer->caller->features = welcome->features;
+    dialer->caller->n_threads = welcome->threads;
     dialer->credit = welcome->credit;
     if (!dialer->trial)
         take_offers(dialer, welcome);

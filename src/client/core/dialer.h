@@ -19,9 +19,10 @@ typedef struct {
 /* Which client is calling which server. The lanes to one shard share one. */
 typedef struct {
     uint32_t shard;
-    uint64_t client;   /* the client's random identity */
-    uint64_t start;    /* the identity of the server's process; 0 before the first handshake */
-    uint64_t features; /* that the server knows too */
+    uint64_t client;    /* the client's random identity */
+    uint64_t start;     /* the identity of the server's process; 0 before the first handshake */
+    uint32_t n_threads; /* with which the server serves; 0 if it has not said */
+    uint64_t features;  /* that the server knows too */
 } PsCaller;
 
 typedef struct {

@@ -77,7 +77,8 @@ static void on_opened(void *object, size_t credit)
     PsLink *link = object;
     link->resends_count = link->state != LINK_UP;
     link->stats->reconnects += link->has_been_up && link->state != LINK_UP;
-    link->stats->transport = transport_names[link->dialer.kind];
+    if (!link->dialer.lane)
+        link->stats->transport = transport_names[link->dialer.kind];
     link->has_been_up = true;
     link->maps_regions =
         link->dialer.kind == TRANSPORT_SHM && link->dialer.caller->features & FEATURE_REGIONS;
@@ -140,7 +141,7 @@ static PsStatus take_answer(PsLink *link, const PsRecord *record, PsReader paylo
         reclaim_buffers(link);
     }
     PsLeg *leg = slot->leg;
-    if (leg && status == PS_OK)
+    if (leg && status == PS_OK && !slot->is_decoded)
         status = leg_decode(leg, slot->first, slot->count, slot->in_region, payload, error);
     slots_close(&link->slots, slot);
     if (leg)
@@ -159,6 +160,24 @@ static PsStatus take_frame(PsLink *link, PsReader bytes, PsError *error)
         TRY(take_answer(link, &record, payload, error));
     }
     return PS_OK;
+}
+
+/* It changes nothing but this link's slots and their calls' values. A fault is left for take_frame() to find.
+ */
+static void decode_frame(void *object, PsReader bytes)
+{
+    PsLink *link = object;
+    PsFrameReader frame;
+    PsRecord record;
+    PsReader payload;
+    PsError error;
+    frame_open(&frame, bytes, &error);
+    while (frame_has_more(&frame) && frame_next(&frame, &record, &payload, &error) == PS_OK) {
+        PsSlot *slot = record.status == PS_OK ? slots_find(&link->slots, record.slot, record.sequence) : NULL;
+        if (slot && slot->leg && ops[slot->leg->call->op].data)
+            slot->is_decoded =
+                leg_decode(slot->leg, slot->first, slot->count, slot->in_region, payload, &error) == PS_OK;
+    }
 }
 
 static void on_received(void *object, PsReader frame)
@@ -180,11 +199,12 @@ void link_init(PsLink *link, PsTransport *transport, const PsCoreConfig *config,
         .config = config,
         .owner = owner,
         .stats = stats,
+        .state = lane && config->chooses_lanes ? LINK_UNUSED : LINK_DOWN,
         .dialer =
             {
                 .transport = transport,
                 .config = config,
-                .owner = {on_opened, {on_received, on_broken, link, place_answer}},
+                .owner = {on_opened, {on_received, on_broken, link, place_answer, decode_frame}},
                 .caller = caller,
                 .lane = lane,
             },
@@ -207,6 +227,8 @@ static GQueue *queue_of(PsLink *link, const PsLeg *leg)
 
 void link_enqueue(PsLink *link, PsLeg *leg)
 {
+    if (link->state == LINK_UNUSED)
+        link->state = LINK_DOWN;
     if (!leg->call->lazy)
         link->lazy_until = 0;
     else if (!link->lazy_until && !link_has_backlog(link))
@@ -243,6 +265,7 @@ static size_t write_operation(PsLink *link, PsSlot *slot, PsFrameWriter *out)
     leg_encode(slot->leg, slot->first, slot->count, region && region_table_has_mapped(&link->regions, region),
                &record, out);
     slot->in_region = record.flags & RECORD_IN_REGION;
+    slot->is_decoded = false;
     return record.size;
 }
 
@@ -303,6 +326,12 @@ static void write_mail(PsLink *link, PsFrameWriter *out)
         write_next(link, &link->mail, leg, out);
 }
 
+/* The lanes to one shard share their statistics, and may send side by side. */
+static void add_to_stat(uint64_t *stat, uint64_t amount)
+{
+    __atomic_fetch_add(stat, amount, __ATOMIC_RELAXED);
+}
+
 static PsRecord pop(GArray *records)
 {
     PsRecord record = g_array_index(records, PsRecord, records->len - 1);
@@ -316,7 +345,7 @@ static void write_resend(PsLink *link, PsFrameWriter *out)
     PsSlot *slot = slots_find(&link->slots, record.slot, record.sequence);
     if (slot && slot->leg) {
         write_operation(link, slot, out);
-        link->stats->resends += link->resends_count;
+        add_to_stat(&link->stats->resends, link->resends_count);
     } else if (slot) {
         slots_close(&link->slots, slot);
     }
@@ -373,7 +402,13 @@ static uint64_t first_sequence(const PsFrameWriter *frame)
     return record->sequence;
 }
 
-static void flush(PsLink *link)
+bool link_is_in_bulk(const PsLink *link)
+{
+    const PsLeg *leg = queue_first(&link->data);
+    return dialer_is_ready(&link->dialer) && can_send_data(link) && leg_size_left(leg) >= MIN_BULK;
+}
+
+void link_flush(PsLink *link)
 {
     const PsTransportOps *transport = link->transport->ops;
     for (uint8_t *buffer;
@@ -385,7 +420,7 @@ static void flush(PsLink *link)
         if (out.holes && out.holes->n_holes)
             link->first_lent = first_sequence(&out);
         size_t size = frame_finish(&out);
-        link->stats->bytes_sent += size;
+        add_to_stat(&link->stats->bytes_sent, size);
         transport->send(link->transport, link->dialer.channel, size);
     }
 }
@@ -413,7 +448,7 @@ PsTime link_advance(PsLink *link, PsTime now, bool alive)
     check_silence(link, now);
     /* The other lanes wait for the first lane's handshake, so that all lanes talk to the same server process.
      */
-    if (link->dialer.lane && !link->dialer.caller->start)
+    if (link->state == LINK_UNUSED || (link->dialer.lane && !link->dialer.caller->start))
         return NEVER;
     if (link->state == LINK_DOWN && now >= link->dial_at) {
         dialer_dial(&link->dialer);
@@ -433,7 +468,7 @@ PsTime link_advance(PsLink *link, PsTime now, bool alive)
     PsTime sweep_at = region_table_advance(&link->regions, now);
     dialer_greet(&link->dialer);
     if (dialer_is_ready(&link->dialer))
-        flush(link);
+        link_flush(link);
     if (link->state == LINK_DOWN)
         return link->dial_at;
     PsTime due = MIN(pings ? link->pinged_at + interval : NEVER, link->asked_at + link->silence_limit + 1);
@@ -448,6 +483,8 @@ char *link_describe(const PsLink *link)
 
 char *link_explain(const PsLink *link)
 {
+    if (link->state == LINK_UNUSED)
+        return NULL;
     if (link->state != LINK_UP && link->last_break.status != PS_OK)
         return g_strdup_printf("no connection: %s", link->last_break.message);
     if (link->state != LINK_UP || (link->asked_at != NEVER && !link->waiting))

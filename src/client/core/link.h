@@ -23,6 +23,7 @@ typedef struct {
 } PsLinkOwner;
 
 typedef enum {
+    LINK_UNUSED, /* it dials once it is given a leg */
     LINK_DOWN,
     LINK_GREETING,
     LINK_UP,
@@ -94,6 +95,10 @@ void link_probe(PsLink *link);
 PsTime link_advance(PsLink *link, PsTime now, bool alive);
 /* Whether the link has something to send, and needs no answer from the server first. */
 bool link_has_backlog(const PsLink *link);
+
+/* Whether it could send much now. link_flush() does that, also side by side with other links. */
+bool link_is_in_bulk(const PsLink *link);
+void link_flush(PsLink *link);
 
 /* "shard 1 at 10.0.0.2:7164". */
 char *link_describe(const PsLink *link);

@@ -52,6 +52,7 @@ static void release(PsSchedule *schedule, PsCall *call)
         schedule->batch_open = false;
         schedule->step_told = ++schedule->step;
         schedule->step_begun = false;
+        schedule->n_open_steps++;
     }
     schedule->completing |= call->op == OP_COMPLETE;
     if (is_on_variable(call)) {
@@ -69,17 +70,17 @@ static void release(PsSchedule *schedule, PsCall *call)
     }
 }
 
-static bool has_lanes(const PsSchedule *schedule)
-{
-    return schedule->n_links > schedule->n_shards;
-}
-
-static bool has_its_turn(const PsSchedule *schedule, const PsCall *call)
+static bool has_its_turn(PsSchedule *schedule, const PsCall *call)
 {
     const PsVariable *variable = call->variable;
+    bool may_overtake = lanes_go_beyond_first(variable->lanes);
     if (is_paused(schedule) && !is_read(call))
         return false;
-    if (has_lanes(schedule) && (call->op == OP_TUNE || variable->tuning))
+    if (may_overtake && schedule->n_open_steps) {
+        schedule->holds_for_step = true;
+        return false;
+    }
+    if (may_overtake && (call->op == OP_TUNE || variable->tuning))
         return !variable->n_released;
     return is_read(call) || !variable->n_reads;
 }
@@ -88,6 +89,14 @@ static void release_held(PsSchedule *schedule, PsVariable *variable)
 {
     for (PsCall *call; (call = queue_first(&variable->held)) && has_its_turn(schedule, call);)
         release(schedule, queue_shift(&variable->held));
+}
+
+static void release_all_held(PsSchedule *schedule)
+{
+    schedule->holds_for_step = false;
+    for (GList *node = schedule->ordered.head; node; node = node->next)
+        if (is_on_variable(node->data))
+            release_held(schedule, ((PsCall *)node->data)->variable);
 }
 
 static void admit(PsSchedule *schedule, PsCall *call)
@@ -142,14 +151,14 @@ static void release_first_fence(PsSchedule *schedule)
     if (first->op != OP_STEP && schedule->step > schedule->step_told)
         tell_step(schedule, first);
     release(schedule, first);
-    if (first->op == OP_STEP && !has_lanes(schedule))
+    if (first->op == OP_STEP)
         admit_after_step(schedule);
 }
 
 static bool allows_early_steps(const PsSchedule *schedule)
 {
     const PsCoreConfig *config = schedule->config;
-    bool allows = config->resend && !has_lanes(schedule) && !is_paused(schedule) &&
+    bool allows = config->resend && !has_orphans(schedule) && !is_paused(schedule) &&
                   (schedule->n_shards == 1 || config->rules.mode != MODE_SYNC);
     for (uint32_t shard = 0; allows && shard < schedule->n_shards; shard++)
         allows = schedule->callers[shard].features & FEATURE_EARLY_STEP;
@@ -160,7 +169,7 @@ static bool allows_early_steps(const PsSchedule *schedule)
 static bool lets_step_follow(const PsCall *call, const PsCall *step)
 {
     bool lets = is_on_variable(call) && !is_read(call) && call->state == CALL_RELEASED &&
-                call->timeout >= step->timeout;
+                !lanes_go_beyond_first(call->variable->lanes) && call->timeout >= step->timeout;
     for (uint32_t i = 0; lets && i < call->n_legs; i++)
         lets = call->legs[i].next == call->legs[i].end;
     return lets;
@@ -253,8 +262,8 @@ static void finish(PsSchedule *schedule, PsCall *call, const PsError *error)
 
     if (call->op == OP_STEP && call->state != CALL_RELEASED)
         queue_unlink(&schedule->steps, &call->turn);
-    else if (call == queue_first(&schedule->steps))
-        admit_after_step(schedule);
+    else if (call->op == OP_STEP)
+        schedule->n_open_steps--;
     queue_unlink(call->unordered ? &schedule->unordered : &schedule->ordered, &call->node);
     if (is_on_variable(call)) {
         if (call->state == CALL_ADMITTED)
@@ -263,6 +272,8 @@ static void finish(PsSchedule *schedule, PsCall *call, const PsError *error)
         call->variable->n_reads -= call->state == CALL_RELEASED && is_read(call);
         release_held(schedule, call->variable);
     }
+    if (schedule->holds_for_step && !schedule->n_open_steps && schedule->fatal.status == PS_OK)
+        release_all_held(schedule);
     report(schedule, call, error);
     call_free(call);
     release_first_fence(schedule);
@@ -366,9 +377,8 @@ static void follow_drains(PsSchedule *schedule)
     schedule->draining = false;
     for (uint32_t shard = 0; schedule->is_trainer && shard < schedule->n_shards; shard++)
         schedule->draining |= schedule->links[shard].drain != 0;
-    for (GList *node = schedule->ordered.head; was_draining && !schedule->draining && node; node = node->next)
-        if (is_on_variable(node->data))
-            release_held(schedule, ((PsCall *)node->data)->variable);
+    if (was_draining && !schedule->draining)
+        release_all_held(schedule);
 }
 
 static void tell_pause(PsSchedule *schedule)
@@ -398,8 +408,26 @@ static void check_deadlines(PsSchedule *schedule, GQueue *calls, PsTime now)
     }
 }
 
+static void flush_link(void *links, size_t index)
+{
+    link_flush(((GPtrArray *)links)->pdata[index]);
+}
+
+static void flush_side_by_side(PsSchedule *schedule)
+{
+    g_ptr_array_set_size(schedule->in_bulk, 0);
+    for (PsLink *link = schedule->links; link < schedule->links + schedule->n_links; link++)
+        if (link_is_in_bulk(link))
+            g_ptr_array_add(schedule->in_bulk, link);
+    if (schedule->in_bulk->len > 1)
+        schedule->transport->ops->side_by_side(schedule->transport, flush_link, schedule->in_bulk,
+                                               schedule->in_bulk->len);
+}
+
 static PsTime advance_links(PsSchedule *schedule, PsTime now)
 {
+    if (schedule->transport->ops->side_by_side)
+        flush_side_by_side(schedule);
     PsTime due = NEVER;
     bool gone = schedule->fatal.status != PS_OK;
     for (PsLink *link = schedule->links; link < schedule->links + schedule->n_links; link++) {
@@ -479,6 +507,7 @@ void schedule_init(PsSchedule *schedule, PsTransport *transport, const PsCoreCon
         .links = g_new(PsLink, n_links),
         .callers = g_new(PsCaller, n_shards),
         .stats = g_new(PsShardStats, n_shards),
+        .in_bulk = g_ptr_array_new(),
         .next_due = NEVER,
     };
     for (uint32_t shard = 0; shard < n_shards; shard++)
@@ -493,6 +522,7 @@ void schedule_clear(PsSchedule *schedule)
     g_free(schedule->links);
     g_free(schedule->callers);
     g_free(schedule->stats);
+    g_ptr_array_unref(schedule->in_bulk);
 }
 
 void schedule_restart(PsSchedule *schedule, uint64_t identity)
@@ -513,6 +543,7 @@ void schedule_restart(PsSchedule *schedule, uint64_t identity)
         .links = old.links,
         .callers = old.callers,
         .stats = old.stats,
+        .in_bulk = old.in_bulk,
         .next_due = NEVER,
     };
     begin(schedule, identity);

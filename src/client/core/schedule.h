@@ -16,7 +16,8 @@
  * That is allowed if no gradient waits for it, or if the only shard skips it by itself after a refusal.
  *   - Calls after a step wait until the step is released. The server keeps their order from there.
  *   - A block, or a table's part on a shard, always takes one lane, and other operations take the first.
- *     Lanes overtake each other, so with several, calls wait until the step or tune before them is done.
+ *     Lanes overtake each other, so the calls on a variable that takes others wait until the step or tune
+ * before them is done.
  *   - While a shard drains, a trainer is *paused*: no further step or write leaves, for any shard. */
 #pragma once
 
@@ -39,6 +40,9 @@ typedef struct {
 
     GQueue ordered, unordered; /* the calls, as they were submitted */
     GQueue steps;              /* the steps that later calls wait for */
+    unsigned n_open_steps;     /* that have been released, and have no answer yet */
+    bool holds_for_step;       /* some call may be held until those have one */
+    GPtrArray *in_bulk;        /* the links that are being flushed side by side */
     PsCall *early_step;        /* that has no outcome yet, or NULL */
     PsTime next_due;           /* no deadline needs a check before this */
 

@@ -5,6 +5,8 @@
  * The contract
  *   - A channel delivers whole frames, in order, until it breaks. What was sent last may then be lost.
  *   - Every function but wait(), kick() and now() is called with the client locked, and does not block.
+ *   - Within side_by_side(), and within dispatch() for place() and decode(), several threads may work under
+ * that one hold of the lock, each on a channel of its own.
  *   - Events reach a channel's owner only from dispatch(). The owner may call any function from there.
  *   - No event follows `broken` or hang_up(). Only the owner hangs up, also after `broken`.
  *   - Frames are written into the transport's memory, and read from it. The exception is a payload that has a
@@ -23,9 +25,16 @@ typedef struct {
     void *object;
     /* Optional: where the payload of a record that is yet to be received belongs, or NULL. */
     void *(*place)(void *object, const PsRecord *record);
+    /* Optional: may be called ahead of `received`, to copy the frame's values to where they belong. */
+    void (*decode)(void *object, PsReader frame);
 } PsChannelOwner;
 
 #define BLAME_ALL UINT64_MAX
+
+#define MIN_BULK (64 * KIB) /* of a frame that is worth another thread */
+
+/* One of several pieces of work. */
+typedef void PsPiece(void *object, size_t index);
 
 typedef struct PsTransport PsTransport;
 
@@ -59,6 +68,9 @@ typedef struct {
     /* Optional: the IP address from which the channel has received a frame, or NULL. Free it with g_free().
      */
     char *(*peer_address)(PsTransport *transport, void *channel);
+
+    /* Optional: runs the pieces on several threads. Each may reserve and send on a channel of its own. */
+    void (*side_by_side)(PsTransport *transport, PsPiece *piece, void *object, size_t count);
 
     /* Optional: hands the server a file, for an operation in the frame that has been reserved. */
     bool (*pass_file)(PsTransport *transport, void *channel, int file);

@@ -22,6 +22,7 @@ typedef enum {
 typedef struct {
     PsTransport base;
     PsTransport *grpc, *sockets;
+    PsWorkers *workers;
     PsTransport *_Atomic leader; /* changes only in dispatch(), as does `mixed` */
     bool mixed;                  /* both transports have channels */
 
@@ -123,6 +124,11 @@ static char *peer_address(PsTransport *base, void *object)
     return transport_peer_address(inner->transport, inner->channel);
 }
 
+static void side_by_side(PsTransport *base, PsPiece *piece, void *object, size_t count)
+{
+    workers_run(((PsCombined *)base)->workers, piece, object, count);
+}
+
 static bool pass_file(PsTransport *base, void *object, int file)
 {
     const PsCombinedChannel *inner = object;
@@ -177,9 +183,10 @@ static void free_transport(PsTransport *base)
     pthread_join(combined->lookout, NULL);
     combined->sockets->ops->free(combined->sockets);
     combined->grpc->ops->free(combined->grpc);
+    workers_free(combined->workers);
 }
 
-PsTransport *transport_combined_new(const PsCertificates *certificates)
+PsTransport *transport_combined_new(const PsCertificates *certificates, unsigned n_threads)
 {
     static const PsTransportOps table = {
         .dial = dial,
@@ -193,11 +200,13 @@ PsTransport *transport_combined_new(const PsCertificates *certificates)
         .free = free_transport,
         .is_connecting = is_connecting,
         .peer_address = peer_address,
+        .side_by_side = side_by_side,
         .pass_file = pass_file,
         .holes = holes,
         .give_back = give_back,
     };
-    PsTransport *sockets = transport_sockets_new(certificates);
+    g_autoptr(PsWorkers) workers = workers_new(n_threads);
+    PsTransport *sockets = transport_sockets_new(certificates, n_threads > 1 ? workers : NULL);
     if (!sockets)
         return NULL;
     g_autofree PsCombined *combined = g_new(PsCombined, 1);
@@ -211,6 +220,7 @@ PsTransport *transport_combined_new(const PsCertificates *certificates)
         sockets->ops->free(sockets);
         return NULL;
     }
+    combined->workers = g_steal_pointer(&workers);
     combined->leader = combined->grpc = transport_grpc_new(certificates);
     return &((PsCombined *)g_steal_pointer(&combined))->base;
 }

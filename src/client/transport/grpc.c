@@ -25,7 +25,8 @@ typedef struct {
     grpc_completion_queue *queue;
     grpc_event event; /* the completion that wait() took, until dispatch() handles it */
     PsSpinner spinner;
-    unsigned n_batches, n_channels;
+    atomic_uint n_batches; /* channels may send side by side */
+    unsigned n_channels;
     /* The C API has no alarm, but an empty batch on any call posts its tag. */
     grpc_channel *idle_channel;
     grpc_call *idle_call;

@@ -11,7 +11,8 @@
 typedef struct {
     PsSocketChannel base;
     PsRing ring;
-    bool is_closed; /* by the server, which is reported once the ring has no frame left */
+    struct iovec frame; /* that was fetched */
+    bool is_closed;     /* by the server, which is reported once the ring has no frame left */
 } PsRingChannel;
 
 static PsRing *ring_of(PsSocketChannel *channel)
@@ -38,23 +39,33 @@ static bool pass_file(PsSocketChannel *channel, int file)
     return ring_pass_file(ring_of(channel), file);
 }
 
-static PsStatus advance(PsSocketChannel *base, short events, PsError *error)
+static PsStatus fetch(PsSocketChannel *base, PsReader *framep, PsError *error)
 {
     PsRingChannel *channel = (PsRingChannel *)base;
     PsRing *ring = &channel->ring;
     if (!ring->header)
-        return events ? ring_accept(ring, error) : PS_PENDING;
-    channel->is_closed |= events && !ring_answer_bell(ring);
+        return base->events ? ring_accept(ring, error) ?: PS_PENDING : PS_PENDING;
+    channel->is_closed |= base->events && !ring_answer_bell(ring);
     if (ring->wants_room)
         ring_reserve(ring); /* clears `wants_room`; an owner that still wants room asks again */
-    struct iovec frame;
-    PsStatus status = ring_peek(ring, &frame, error);
+    PsStatus status = ring_peek(ring, &channel->frame, error);
     if (status == PS_PENDING && channel->is_closed)
         return error_set(error, PS_UNAVAILABLE, "the server closed the connection");
-    TRY(status);
-    base->owner.received(base->owner.object, reader_of_piece(&frame));
-    ring_consume(ring);
-    return PS_OK;
+    *framep = reader_of_piece(&channel->frame);
+    return status;
+}
+
+static void consume(PsSocketChannel *channel)
+{
+    ring_consume(ring_of(channel));
+}
+
+static bool is_in_bulk(PsSocketChannel *channel)
+{
+    struct iovec frame;
+    PsError error;
+    return ring_of(channel)->header && ring_peek(ring_of(channel), &frame, &error) == PS_OK &&
+           frame.iov_len >= MIN_BULK;
 }
 
 static PsStatus rest(PsSocketChannel *channel, PsTime now, PsError *error)
@@ -111,7 +122,9 @@ PsStatus ring_channel_dial(const char *address, PsSocketChannel **channelp, PsEr
     static const PsSocketChannelOps table = {
         .reserve = reserve,
         .send = send_frame,
-        .advance = advance,
+        .fetch = fetch,
+        .consume = consume,
+        .is_in_bulk = is_in_bulk,
         .expire = rest,
         .free = free_channel,
         .has_news = has_news,

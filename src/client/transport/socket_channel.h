@@ -9,9 +9,14 @@ typedef struct PsSocketChannel PsSocketChannel;
 typedef struct {
     uint8_t *(*reserve)(PsSocketChannel *channel);
     void (*send)(PsSocketChannel *channel, size_t size);
-    /* Delivers one frame at most, so that the owner can send in between. `events` are those that the last
-     * poll found. A failure ends the channel. */
-    PsStatus (*advance)(PsSocketChannel *channel, short events, PsError *error);
+    /* Does what the poll's `events` allow, and gives the next frame if one is whole; else PS_PENDING. Each
+     * dispatch() takes one frame at most, so that the owner can send in between. A failure ends the channel.
+     */
+    PsStatus (*fetch)(PsSocketChannel *channel, PsReader *framep, PsError *error);
+    /* Follows each frame. */
+    void (*consume)(PsSocketChannel *channel);
+    /* Whether the next fetch(), or the frame that it gives, is likely to be large. */
+    bool (*is_in_bulk)(PsSocketChannel *channel);
     /* Called at `due`, which it moves on. A failure ends the channel. */
     PsStatus (*expire)(PsSocketChannel *channel, PsTime now, PsError *error);
     void (*free)(PsSocketChannel *channel);
@@ -35,7 +40,11 @@ struct PsSocketChannel {
     bool is_connecting;
     PsTime due; /* or NEVER */
 
+    short events; /* that the last poll found */
+
     /* For sockets.c. */
+    bool is_fetched, has_frame; /* in this dispatch() */
+    PsReader frame;
     PsError failure;
     bool reported, hung_up;
 };

@@ -19,7 +19,8 @@
 typedef struct {
     PsTransport base;
     const PsCertificates *certificates; /* or NULL */
-    GPtrArray *channels;
+    PsWorkers *workers;                 /* or NULL */
+    GPtrArray *channels, *in_bulk;
     bool changed;
 
     GPtrArray *watched; /* the channels that wait() looks at; wait() also owns the next five fields */
@@ -186,12 +187,52 @@ static bool is_failure(PsStatus status)
     return status != PS_OK && status != PS_PENDING;
 }
 
-static void advance(PsSocketChannel *channel, short events, PsTime now)
+static void fetch(PsSocketChannel *channel)
 {
     PsError error;
-    if (channel->failure.status == PS_OK &&
-        (is_failure(channel->ops->advance(channel, events, &error)) ||
-         (now >= channel->due && is_failure(channel->ops->expire(channel, now, &error)))))
+    PsStatus status = channel->ops->fetch(channel, &channel->frame, &error);
+    channel->is_fetched = true;
+    channel->has_frame = status == PS_OK;
+    if (is_failure(status))
+        channel->failure = error;
+}
+
+static bool is_working(const PsSocketChannel *channel)
+{
+    return !channel->hung_up && channel->failure.status == PS_OK;
+}
+
+static void fetch_and_decode(void *channels, size_t index)
+{
+    PsSocketChannel *channel = ((GPtrArray *)channels)->pdata[index];
+    fetch(channel);
+    if (channel->has_frame && channel->owner.decode)
+        channel->owner.decode(channel->owner.object, channel->frame);
+}
+
+static void fetch_side_by_side(PsSockets *transport)
+{
+    g_ptr_array_set_size(transport->in_bulk, 0);
+    for (size_t i = 0; i < transport->watched->len; i++) {
+        PsSocketChannel *channel = transport->watched->pdata[i];
+        if (is_working(channel) && channel->ops->is_in_bulk(channel))
+            g_ptr_array_add(transport->in_bulk, channel);
+    }
+    if (transport->in_bulk->len > 1)
+        workers_run(transport->workers, fetch_and_decode, transport->in_bulk, transport->in_bulk->len);
+}
+
+static void deliver(PsSocketChannel *channel, PsTime now)
+{
+    if (is_working(channel) && !channel->is_fetched)
+        fetch(channel);
+    if (is_working(channel) && channel->has_frame) {
+        channel->owner.received(channel->owner.object, channel->frame);
+        channel->ops->consume(channel);
+    }
+    channel->is_fetched = false;
+    PsError error;
+    if (is_working(channel) && now >= channel->due && channel->ops->expire(channel, now, &error) != PS_OK)
         channel->failure = error;
     channel->reported = channel->failure.status != PS_OK;
     if (channel->reported && !channel->hung_up)
@@ -225,12 +266,15 @@ static void dispatch(PsTransport *base)
         transport->kicked = false;
     if (take_events(transport, transport->watched->len))
         eventfd_read(transport->alarm, &(eventfd_t){0});
+    for (size_t i = 0; i < transport->watched->len; i++)
+        ((PsSocketChannel *)transport->watched->pdata[i])->events = take_events(transport, i);
+    if (transport->workers)
+        fetch_side_by_side(transport);
     PsTime now = transport_clock(base);
     transport->due = NEVER;
     for (size_t i = 0; i < transport->watched->len; i++) {
         PsSocketChannel *channel = transport->watched->pdata[i];
-        if (!channel->hung_up)
-            advance(channel, take_events(transport, i), now);
+        deliver(channel, now);
         transport->changed |= channel->reported;
         transport->due = MIN(transport->due, channel->due);
     }
@@ -247,12 +291,13 @@ static void free_transport(PsTransport *base)
 {
     g_autofree PsSockets *transport = (PsSockets *)base;
     g_ptr_array_unref(transport->channels);
+    g_ptr_array_unref(transport->in_bulk);
     g_ptr_array_unref(transport->watched);
     g_array_unref(transport->polls);
     close(transport->alarm);
 }
 
-PsTransport *transport_sockets_new(const PsCertificates *certificates)
+PsTransport *transport_sockets_new(const PsCertificates *certificates, PsWorkers *workers)
 {
     static const PsTransportOps table = {
         .dial = dial,
@@ -278,6 +323,8 @@ PsTransport *transport_sockets_new(const PsCertificates *certificates)
         .base = {&table},
         .certificates = certificates,
         .channels = g_ptr_array_new_with_free_func(free_channel),
+        .workers = workers,
+        .in_bulk = g_ptr_array_new(),
         .watched = g_ptr_array_new(),
         .polls = g_array_new(false, false, sizeof(struct pollfd)),
         .due = NEVER,

@@ -20,6 +20,7 @@ typedef struct {
     PsTcpWriter writer;
     PsError write_failure; /* reported once the frames that came before it are delivered */
     atomic_bool has_failed_write;
+    bool in_bulk; /* the last frame that came was large */
     PsTcpReader reader;
 } PsTcpChannel;
 
@@ -70,15 +71,25 @@ static bool has_news(PsSocketChannel *base)
     return channel->reader.has_more || channel->has_failed_write;
 }
 
-static PsStatus deliver(PsTcpChannel *channel, PsError *error)
+static PsStatus read_frame(PsTcpChannel *channel, PsReader *framep, PsError *error)
 {
-    const PsChannelOwner *owner = &channel->base.owner;
-    PsReader frame;
-    TRY(tcp_reader_read(&channel->reader, &channel->socket,
-                        (PsTcpOwner){.place = owner->place, .object = owner->object}, &frame, error));
-    owner->received(owner->object, frame);
-    tcp_reader_consume(&channel->reader, &channel->socket);
+    PsTcpOwner owner = {.place = channel->base.owner.place, .object = channel->base.owner.object};
+    TRY(tcp_reader_read(&channel->reader, &channel->socket, owner, framep, error));
+    channel->in_bulk = framep->size >= MIN_BULK;
     return PS_OK;
+}
+
+static void consume(PsSocketChannel *base)
+{
+    PsTcpChannel *channel = (PsTcpChannel *)base;
+    tcp_reader_consume(&channel->reader, &channel->socket);
+}
+
+static bool is_in_bulk(PsSocketChannel *base)
+{
+    const PsTcpChannel *channel = (PsTcpChannel *)base;
+    return base->events & POLLOUT ||
+           ((base->events || has_news(base)) && (channel->in_bulk || channel->reader.large));
 }
 
 /* ---- Connecting ---- */
@@ -115,14 +126,15 @@ static PsStatus time_out(PsSocketChannel *base, PsTime now, PsError *error)
                      ((PsTcpChannel *)base)->where);
 }
 
-static PsStatus advance(PsSocketChannel *base, short events, PsError *error)
+static PsStatus fetch(PsSocketChannel *base, PsReader *framep, PsError *error)
 {
+    short events = base->events;
     PsTcpChannel *channel = (PsTcpChannel *)base;
     if (base->is_connecting)
-        return events ? name_place(channel, read_greeting(channel, error), error) : PS_PENDING;
+        return events ? name_place(channel, read_greeting(channel, error), error) ?: PS_PENDING : PS_PENDING;
     if (events & POLLOUT && !channel->has_failed_write)
         flush(channel);
-    PsStatus status = events & ~POLLOUT || has_news(base) ? deliver(channel, error) : PS_PENDING;
+    PsStatus status = events & ~POLLOUT || has_news(base) ? read_frame(channel, framep, error) : PS_PENDING;
     return status == PS_PENDING && channel->has_failed_write ? (*error = channel->write_failure).status
                                                              : status;
 }
@@ -156,7 +168,9 @@ PsStatus tcp_channel_dial(const char *address, SSL_CTX *tls, PsSocketChannel **c
     static const PsSocketChannelOps table = {
         .reserve = reserve,
         .send = send_frame,
-        .advance = advance,
+        .fetch = fetch,
+        .consume = consume,
+        .is_in_bulk = is_in_bulk,
         .expire = time_out,
         .free = free_channel,
         .has_news = has_news,

@@ -8,8 +8,16 @@
 
 typedef uint8_t PsLine __attribute__((vector_size(32), aligned(1), may_alias));
 
+/* Of a block, four stretches side by side come from memory faster than one. */
 FOR_EACH_ISA(void, copy_lines, (PsLine * out, const PsLine *lines, size_t count), {
-    for (size_t i = 0; i < count; i += 2) {
+    size_t stretch = count / 2048 * 512;
+    for (size_t first = 0; first < stretch; first += 2) {
+        for (size_t i = first; i < 4 * stretch; i += stretch) {
+            out[i] = lines[i];
+            out[i + 1] = lines[i + 1];
+        }
+    }
+    for (size_t i = 4 * stretch; i < count; i += 2) {
         out[i] = lines[i];
         out[i + 1] = lines[i + 1];
         __asm__("" ::: "memory"); /* or the compiler makes a memcpy() of it */

@@ -1,5 +1,7 @@
 #include "common/base/vector.h"
 
+#include "common/base/copy.h"
+
 PsIsa isa_best(void)
 {
 #ifdef __x86_64__
@@ -54,6 +56,14 @@ FOR_EACH_ISA(void, add, (float *restrict sum, const float *restrict values, floa
         sum[i] += weight * values[i];
 });
 
+FOR_EACH_ISA(void, add_pair,
+             (float *restrict sum, const float *first, float first_weight, const float *second,
+              float second_weight, size_t count),
+             {
+                 for (size_t i = 0; i < count; i++)
+                     sum[i] = first[i] * first_weight + second_weight * second[i];
+             });
+
 FOR_EACH_ISA(void, scale, (float *values, float factor, float divisor, size_t count), {
     for (size_t i = 0; i < count; i++)
         values[i] = values[i] * factor / divisor;
@@ -77,7 +87,8 @@ FOR_EACH_ISA(void, widen, (float *restrict out, const uint16_t *restrict values,
 
 PsVectorKernels vector_kernels(PsIsa isa)
 {
-    return (PsVectorKernels){has_fault[isa], copy_finite[isa], narrow[isa], widen[isa], add[isa], scale[isa]};
+    return (PsVectorKernels){has_fault[isa], copy_finite[isa], narrow[isa], widen[isa],
+                             add[isa],       add_pair[isa],    scale[isa]};
 }
 
 size_t vector_find_fault(const float *values, size_t count)
@@ -93,6 +104,18 @@ size_t vector_find_fault(const float *values, size_t count)
 bool vector_copy_finite(float *out, const float *values, size_t count)
 {
     return copy_finite[isa_best()](out, values, count);
+}
+
+bool vector_copy_finite_uncached(float *out, const float *values, size_t count)
+{
+    _Alignas(64) float tile[2048];
+    bool are_finite = true;
+    for (size_t done = 0, n = 0; done < count; done += n) {
+        n = MIN(count - done, G_N_ELEMENTS(tile));
+        are_finite &= vector_copy_finite(tile, values + done, n);
+        copy_uncached(out + done, tile, n * sizeof *tile);
+    }
+    return are_finite;
 }
 
 bool vector_is_within(const float *values, size_t count, float limit)
@@ -113,6 +136,12 @@ void vector_widen(float *out, const uint16_t *values, size_t count)
 void vector_add(float *sum, const float *values, float weight, size_t count)
 {
     add[isa_best()](sum, values, weight, count);
+}
+
+void vector_add_pair(float *sum, const float *first, float first_weight, const float *second,
+                     float second_weight, size_t count)
+{
+    add_pair[isa_best()](sum, first, first_weight, second, second_weight, count);
 }
 
 void vector_scale(float *values, float factor, float divisor, size_t count)

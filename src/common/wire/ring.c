@@ -188,8 +188,16 @@ static bool peer_is_small(const PsRing *ring)
 
 static void ring_bell(PsRing *ring)
 {
-    if (theirs(ring)->dozes && atomic_exchange(&theirs(ring)->dozes, false))
+    ring->owes_bell = ring->holds_bell;
+    if (!ring->holds_bell && theirs(ring)->dozes && atomic_exchange(&theirs(ring)->dozes, false))
         send(ring->socket, "", 1, MSG_NOSIGNAL); /* fails only if the peer is gone or has unread bells */
+}
+
+void ring_hold_bell(PsRing *ring, bool holds)
+{
+    ring->holds_bell = holds;
+    if (ring->owes_bell)
+        ring_bell(ring);
 }
 
 bool ring_has_frame(const PsRing *ring)

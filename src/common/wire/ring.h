@@ -20,9 +20,10 @@ typedef struct {
     unsigned side;               /* 0 for the end that made the memory, and 1 for the other */
     _Atomic uint32_t n_sent, n_taken;
     atomic_bool wants_room;
-    bool small;       /* this end offered a small ring, and has not enlarged it */
-    bool sent_large;  /* a large frame was sent since the last ring_rest() */
-    bool holds_pages; /* this end has written pages that ring_rest() has yet to free */
+    bool holds_bell, owes_bell; /* see ring_hold_bell() */
+    bool small;                 /* this end offered a small ring, and has not enlarged it */
+    bool sent_large;            /* a large frame was sent since the last ring_rest() */
+    bool holds_pages;           /* this end has written pages that ring_rest() has yet to free */
 } PsRing;
 
 /* An end with no memory yet. It takes over the socket, which may be -1. */
@@ -47,6 +48,9 @@ void ring_send(PsRing *ring, size_t size);
 /* The oldest frame, which stays until it is consumed. PS_PENDING if there is none. */
 PsStatus ring_peek(PsRing *ring, struct iovec *frame, PsError *error);
 void ring_consume(PsRing *ring);
+
+/* While the bell is held, a dozing peer is not woken for each frame, but once when the bell is let go. */
+void ring_hold_bell(PsRing *ring, bool holds);
 
 /* Hands the peer a file, which it takes when it reads a later frame. */
 bool ring_pass_file(PsRing *ring, int file);

@@ -208,7 +208,7 @@ static PsStatus serve(const PsProcess *process, PsService *service, PsError *err
 {
     const PsSettings *settings = process->settings;
     g_autoptr(PsPoller) poller = NULL;
-    TRY(poller_start(&service->engine->clock, service->n_threads, &poller, error));
+    TRY(poller_start(&service->engine->clock, service->clients->n_threads, &poller, error));
     g_autoptr(PsMetrics) metrics = NULL;
     if (settings->metrics) {
         TRY(metrics_start(service, settings->metrics, &metrics, error));
@@ -238,7 +238,7 @@ static PsStatus restore_and_serve(const PsProcess *process, PsError *error)
     g_autoptr(PsService) service = service_new(settings->shard, settings->memory, settings->transport_memory,
                                                pools_new((unsigned)settings->n_workers));
     PsEngine *engine = service->engine;
-    service->n_threads = (unsigned)settings->n_threads;
+    service->clients->n_threads = (unsigned)settings->n_threads;
     service->tls = process->tls;
     service->ring_budget.limit = settings->ring_memory;
     service->buffer_budget.limit = settings->buffer_memory;

@@ -299,6 +299,9 @@ static PsStatus check_safety(const PsSettings *settings, PsError *error)
 
 static PsStatus fit_to_host(PsSettings *settings, PsError *error)
 {
+    PsError doubt;
+    if (host_check_cores(&doubt) != PS_OK)
+        g_warning("%s", doubt.message);
     /* At least two, so that a large operation does not hold up all others. */
     settings->n_threads = settings->n_threads ?: MAX(host_cores(), 2);
     settings->n_workers = settings->n_workers ?: host_cores();

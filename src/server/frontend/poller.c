@@ -29,6 +29,8 @@
 #include "common/wire/ring.h"
 
 #define POLL_INTERVAL ((PsTime)30) /* how often a busy thread looks for other clients, if none is idle */
+#define TURN_FRAMES \
+    8 /* that a client is served before one that waits, since changing clients costs cache misses */
 #define ADMISSION_TIMEOUT (10 * SECOND)
 
 enum {
@@ -211,10 +213,11 @@ static PsStatus serve(PsPolled *client, PsError *error)
     PsPoller *poller = client->poller;
     PsConnection *connection = client->connection;
     const PsConnectionOps *ops = connection->ops;
+    bool is_crowded = poller->n_queued && !poller->n_idle;
     if (ops->begin_turn)
-        ops->begin_turn(connection, atomic_exchange(&client->was_readable, false));
+        ops->begin_turn(connection, atomic_exchange(&client->was_readable, false), is_crowded);
     PsStatus status = PS_OK;
-    for (bool served = false; status == PS_OK; served = true) {
+    for (unsigned n_served = 0; status == PS_OK; n_served += n_served < TURN_FRAMES) {
         if (client->closed)
             return error_set(error, PS_UNAVAILABLE, "the client has gone");
         if (client->rest_due && atomic_exchange(&client->rest_due, false))
@@ -222,10 +225,12 @@ static PsStatus serve(PsPolled *client, PsError *error)
         status = ops->advance(connection, error);
         if (status != PS_OK && status != PS_PENDING)
             return status;
-        bool spins = served && poller->threads->len - poller->n_idle <= poller->max_spinning;
+        if (status == PS_OK && n_served < TURN_FRAMES)
+            continue;
+        bool spins = n_served && !is_crowded && poller->threads->len - poller->n_idle <= poller->max_spinning;
         if (status == PS_PENDING && spins && spinner_wait(&client->spinner, has_news, client, NEVER))
             status = PS_OK;
-        if (is_needed_elsewhere(poller))
+        if (is_crowded || is_needed_elsewhere(poller))
             break;
     }
     if (ops->end_turn(connection))

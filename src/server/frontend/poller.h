@@ -9,8 +9,9 @@ typedef struct PsConnection PsConnection;
 
 /* One thread at a time calls these, in *turns*: begin_turn(), any of the next three, and end_turn(). */
 typedef struct {
-    /* `was_readable` says that the socket has had news since the last turn. Optional. */
-    void (*begin_turn)(PsConnection *connection, bool was_readable);
+    /* Optional. `was_readable` says that the socket has had news since the last turn. If the server
+     * `is_crowded`, the turn is short and has no spinning, so the client is best woken once, at its end. */
+    void (*begin_turn)(PsConnection *connection, bool was_readable, bool is_crowded);
     /* Serves about one frame. Returns PS_PENDING if there is nothing to do, and a failure if it is over. */
     PsStatus (*advance)(PsConnection *connection, PsError *error);
     /* Whether there is something to do again, after PS_PENDING. A thread that spins asks this. */

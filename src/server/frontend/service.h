@@ -17,8 +17,7 @@ typedef struct {
     PsClientTable *clients;
     PsUnaryClients *unary_clients;
     PsRequestIds *request_ids;
-    unsigned n_threads; /* that serve gRPC, and again rings and tcp; the daemon sets it */
-    PsPaddle *paddle;   /* NULL unless Paddle's trainers are served; the daemon sets it */
+    PsPaddle *paddle; /* NULL unless Paddle's trainers are served; the daemon sets it */
     PsSharedBudget ring_budget, buffer_budget;
     PsTls *tls;              /* the daemon sets it; else NULL */
     size_t transport_memory; /* what gRPC and the frames may hold, for all connections */

@@ -102,7 +102,7 @@ void collect_service(PsPage *page, PsService *service)
     page_put(page, METRIC_TCP_HELD, "", (double)service->tcp_held);
     page_put(page, METRIC_KEEPS_CHECKPOINTS, "",
              checkpoints_settings(service->checkpoints)->directory != NULL);
-    page_put(page, METRIC_THREADS, "", service->n_threads);
+    page_put(page, METRIC_THREADS, "", service->clients->n_threads);
 
     PsMeterReading reading;
     meter_read(&reading);

@@ -223,7 +223,9 @@ static PsStatus admit_gradient(PsSession *session, const PsAccess *access, const
 /* Copies and checks in one pass. After a failure the trainer's step is skipped, so the copy does no harm. */
 static PsStatus fill_claim(const PsTarget *target, float *place, const float *gradient, PsError *error)
 {
-    if (vector_copy_finite(place, gradient, target->selection.n_elements))
+    bool is_large = target->part->definition.n_elements * sizeof(float) >= MIN_UNCACHED;
+    if ((is_large ? vector_copy_finite_uncached : vector_copy_finite)(place, gradient,
+                                                                      target->selection.n_elements))
         return PS_OK;
     TRY(check_finite(target->part, &target->selection, gradient, error));
     return error_set(error, PS_NOT_FINITE, "an element was NaN or infinite, and has changed since");

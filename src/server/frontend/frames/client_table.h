@@ -42,8 +42,9 @@ typedef struct {
 typedef struct {
     PsEngine *engine;
     PsCheckpoints *checkpoints;
-    char *shm_offer; /* without its secret; NULL if there is none. It is set before any client comes. */
-    int tcp_port;    /* likewise; 0 if there is none */
+    char *shm_offer;    /* without its secret; NULL if there is none. It is set before any client comes. */
+    int tcp_port;       /* likewise; 0 if there is none */
+    unsigned n_threads; /* that serve gRPC, and again rings and tcp; likewise */
     pthread_mutex_t lock;
     GHashTable *by_id;
     PsAuth *auth; /* NULL admits everybody. It is set before any client comes. */

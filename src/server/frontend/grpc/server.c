@@ -208,7 +208,7 @@ static PsStatus bind_port(PsServer *server, PsListener *listener, size_t max_mes
 PsStatus server_start(PsService *service, PsListener *listener, size_t max_message, PsServer **serverp,
                       PsError *error)
 {
-    unsigned n_threads = service->n_threads;
+    unsigned n_threads = service->clients->n_threads;
     PsServer *server = g_new(PsServer, 1);
     *server = (PsServer){
         .service = service,

@@ -117,9 +117,10 @@ static bool is_ready(PsConnection *base)
     return exchange_wants_frame(connection->exchange) && ring_has_frame(&connection->ring);
 }
 
-static void begin_turn(PsConnection *base, bool was_readable)
+static void begin_turn(PsConnection *base, bool was_readable, bool is_crowded)
 {
     PsRing *ring = &((PsRingConnection *)base)->ring;
+    ring_hold_bell(ring, is_crowded);
     if (ring->header)
         ring_doze(ring, false);
     if (ring->header && was_readable)
@@ -137,6 +138,7 @@ static bool end_turn(PsConnection *base)
     PsRing *ring = &connection->ring;
     if (!connection->exchange)
         return false;
+    ring_hold_bell(ring, false);
     base->wants_rest = ring->holds_pages;
     if (ring->small)
         ring_unmap_frames(ring);
