@@ -88,6 +88,8 @@ static void consume(PsSocketChannel *base)
 static bool is_in_bulk(PsSocketChannel *base)
 {
     const PsTcpChannel *channel = (PsTcpChannel *)base;
+    if (base->is_connecting)
+        return false;
     return base->events & POLLOUT ||
            ((base->events || has_news(base)) && (channel->in_bulk || channel->reader.large));
 }
