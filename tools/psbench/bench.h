@@ -99,6 +99,7 @@ void bench_leave(PsClient *client);
 void suite_floor(void);
 void suite_arithmetic(void);
 void suite_workloads(void);
+void suite_links(void);
 void suite_kernels(void);
 void suite_scaling(void);
 void suite_crowd(void);

@@ -83,9 +83,9 @@ static void fill_table(PsLoad *load)
     bench_check(ps_wait(load->client));
 }
 
-static float *floats_new(size_t count, float value)
+static float *floats_new(const PsWorkload *workload, size_t count, float value)
 {
-    if (!bench_flags.buffers)
+    if (!workload->in_buffers)
         return bench_floats(count, value);
     float *values = NULL;
     bench_check(ps_buffer_new(count * sizeof(float), (void **)&values));
@@ -94,9 +94,9 @@ static float *floats_new(size_t count, float value)
     return values;
 }
 
-static void floats_free(float *values)
+static void floats_free(const PsWorkload *workload, float *values)
 {
-    if (bench_flags.buffers)
+    if (workload->in_buffers)
         bench_check(ps_buffer_free(values));
     else
         g_free(values);
@@ -105,12 +105,13 @@ static void floats_free(float *values)
 PsLoad *load_new(PsClient *client, PsWorkload workload)
 {
     size_t count = workload.size * (workload.n_rows ? SPARSE_WIDTH : workload.n_variables);
+    workload.in_buffers |= bench_flags.buffers;
     PsLoad *load = g_new(PsLoad, 1);
     *load = (PsLoad){.workload = workload,
                      .client = client,
                      .variables = g_new(PsVariable *, workload.n_variables),
-                     .gradient = floats_new(count, 1),
-                     .values = floats_new(count, workload.n_rows ? 0 : 1),
+                     .gradient = floats_new(&workload, count, 1),
+                     .values = floats_new(&workload, count, workload.n_rows ? 0 : 1),
                      .random = seed_of(ps_rank(client))};
     PsSpec spec = PS_SPEC_INIT;
     spec.optimizer = OPTIMIZER;
@@ -132,8 +133,8 @@ PsLoad *load_new(PsClient *client, PsWorkload workload)
 void load_free(PsLoad *load)
 {
     g_free(load->variables);
-    floats_free(load->gradient);
-    floats_free(load->values);
+    floats_free(&load->workload, load->gradient);
+    floats_free(&load->workload, load->values);
     g_free(load->ids);
     g_free(load);
 }

@@ -16,6 +16,7 @@ typedef struct {
 
 static const PsSuite suites[] = {
     {"workloads", suite_workloads, FOUR_WORKLOADS},
+    {"links", suite_links, "grpc,tcp,grpc-tls,tcp-tls,shm,buffers", true},
     {"kernels", suite_kernels},
     {"scaling", suite_scaling, FOUR_WORKLOADS},
     {"crowd", suite_crowd, "2,16,64,256,1000", true},
@@ -41,7 +42,8 @@ static const GOptionEntry flags[] = {
      "Keep values and gradients in ps_buffer_new()'s memory"},
     {"only", 0, 0, G_OPTION_ARG_STRING, &only, "Run these of the suite's workloads", "NAME,..."},
     {"shrink", 0, 0, G_OPTION_ARG_INT, &bench_flags.shrink,
-     "Divide the sizes of crowd, workers, full, recommender, tables and memory by this, for a quick look",
+     "Divide the sizes of links, crowd, workers, full, recommender, tables and memory by this, for a quick "
+     "look",
      "N"},
     {"servers", 0, 0, G_OPTION_ARG_STRING, &bench_flags.servers,
      "Run the workloads on these shards, in a job that is removed afterwards", "A,B,..."},
@@ -70,7 +72,8 @@ static const PsSuite *choose_suite(int argc, char **argv)
         return &floor_suite;
     if (g_strcmp0(transport, "memory") == 0 && suite->run == suite_workloads)
         return &arithmetic_suite;
-    if (transport && !g_strv_contains((const char *[]){"grpc", "tcp", "shm", NULL}, transport))
+    if (transport && (suite->run == suite_links ||
+                      !g_strv_contains((const char *[]){"grpc", "tcp", "shm", NULL}, transport)))
         fail_usage("unknown transport for this suite");
     if (transport)
         g_setenv("PS_TRANSPORTS", transport, true);
@@ -90,7 +93,8 @@ static void check_flags(const PsSuite *suite)
     if (bench_flags.shrink < 1)
         fail_usage("--shrink takes 1 or more");
     if (bench_flags.shrink > 1 && !suite->shrinks)
-        fail_usage("--shrink goes with the suites crowd, workers, full, recommender, tables and memory");
+        fail_usage(
+            "--shrink goes with the suites links, crowd, workers, full, recommender, tables and memory");
     if (bench_flags.n_trainers < 1 || bench_flags.n_trainers > MAX_TRAINERS)
         fail_usage("--trainers takes 1 to " G_STRINGIFY(MAX_TRAINERS));
     if (bench_flags.buffers && suite->run != suite_workloads && suite->run != suite_scaling &&
