@@ -1,5 +1,10 @@
 /* A peer that writes whatever it likes into the shared memory of a served connection, also into frames that
- * the server is in the middle of. Each piece begins with a byte that has the action in its low three bits. */
+ * the server is in the middle of. It has passed the file of a region, which a map operation can take. Each
+ * piece begins with a byte that has the action in its low three bits. */
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include "server/frontend/rings/connection.h"
 #include "stage.h"
 
@@ -101,6 +106,19 @@ static void act(PsScene *scene, PsInput piece, uint64_t sequence)
     }
 }
 
+/* Its first page has all kinds of floats. */
+static void pass_region(PsRing *ring)
+{
+    uint32_t bits[1024];
+    for (uint32_t i = 0; i < G_N_ELEMENTS(bits); i++)
+        bits[i] = i < 16 ? 0x3f800000 : i << 22;
+    int file = memfd_create("region", MFD_ALLOW_SEALING);
+    if (write(file, bits, sizeof bits) < 0 || ftruncate(file, 2 * sizeof bits) ||
+        fcntl(file, F_ADD_SEALS, F_SEAL_SHRINK) || !ring_pass_file(ring, file))
+        g_error("cannot pass a region");
+    close(file);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     g_autoptr(PsService) service = stage_service((PsShard){0, 1});
@@ -116,6 +134,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     for (struct iovec frame; ring_peek(&scene.client, &frame, &error) == PS_OK; ring_consume(&scene.client))
         g_assert(!stage_count_failures(&frame));
     g_assert(scene.client.n_taken == 2); /* the welcome, and then the rest */
+    service->buffer_budget.limit = MIB;
+    pass_region(&scene.client);
 
     PsInput input = {data, size};
     for (uint64_t sequence = 2; input.size && !scene.closed; sequence++)

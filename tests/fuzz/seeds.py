@@ -14,7 +14,7 @@ CUT = b"\xffCUT"
 OPS = (
     "hello ping cancel get send assign prefetch send_rows assign_rows tune step barrier complete attach "
     "leave declare open list progress status checkpoint drop fetch load scan replace delete_rows shutdown "
-    "members post post_block take take_block release abort_step collect flush"
+    "members post post_block take take_block release abort_step collect flush pause alter map unmap"
 ).split()
 
 
@@ -219,6 +219,21 @@ def ring():
         struct.pack("<BHI", 3 | 2 << 3, 80, 9),
         serve,
     ]
+    for offset in (0, 2040, 8176, 8192):
+        block, rows = struct.pack("<IIQ", 1, 16, offset), struct.pack("<IIQ", 1, 8, offset) + ids(1, 2)
+        rows += struct.pack("<II", 1, 2**32 - 1)
+        calls = [
+            op(0, "map", variable=1),
+            op(0, "send", block, flags=128),
+            op(0, "send_rows", rows + floats(2), 3, 2, flags=128),
+            op(0, "prefetch", rows, 1, 2, flags=128 | 8),
+            op(0, "get", block, flags=128),
+            op(0, "assign", block, flags=128),
+            op(0, "step", flags=1),
+            op(0, "get", block, step=1, flags=128),
+            op(0, "unmap", variable=1),
+        ]
+        yield [piece for call in calls for piece in (call, serve, read)]
     for offset in (0, 4, 128, 256, 384, 388, 392, 512, 640, 644):
         yield [op(0, "get"), count(offset, 3), serve, read]
 
