@@ -1,6 +1,6 @@
 client_sources = files(
   'core/bags.c', 'core/call.c', 'core/deadline.c', 'core/dialer.c', 'core/finite_check.c', 'core/lanes.c', 'core/leg.c',
-  'core/link.c',
+  'core/link.c', 'core/link_sending.c', 'core/order.c',
   'core/pause.c', 'core/public_struct.c', 'core/regions.c', 'core/schedule.c', 'core/slots.c', 'core/variable.c',
   'transport/combined.c', 'transport/credentials.c', 'transport/faults.c', 'transport/grpc.c',
   'transport/ring_channel.c', 'transport/sockets.c', 'transport/tcp_channel.c', 'transport/workers.c',

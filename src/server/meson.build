@@ -26,7 +26,7 @@ server_sources = files(
   'engine/mail/collective.c',
   'engine/mail/mailbox.c',
   'engine/mail/rounds.c',
-  'engine/sessions/access.c',
+  'engine/sessions/access.c', 'engine/sessions/edits.c', 'engine/sessions/target.c',
   'engine/sessions/altering.c',
   'engine/sessions/bindings.c',
   'engine/sessions/joining.c',

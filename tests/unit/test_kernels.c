@@ -207,7 +207,7 @@ TEST(a_fault_among_many_values_is_found_and_copied_as_zero_wherever_it_lies)
         CHECK_INT(vector_find_fault(values, COUNT), at);
         for (int isa = ISA_SCALAR; isa <= (int)isa_best() + 1; isa++) {
             memset(out, 0xff, sizeof out);
-            bool are_finite = isa > (int)isa_best() ? vector_copy_finite_uncached(out + 1, values, COUNT)
+            bool are_finite = isa > (int)isa_best() ? copy_finite_uncached(out + 1, values, COUNT)
                                                     : vector_kernels(isa).copy_finite(out + 1, values, COUNT);
             CHECK(are_finite == (at == COUNT) && isnan(out[0]) && isnan(out[COUNT + 1]));
             for (size_t i = 0; i < COUNT; i++)

@@ -60,6 +60,13 @@ static inline bool dialer_is_ready(const PsDialer *dialer)
     return dialer->open && !dialer->is_moving;
 }
 
+/* The channel lets go of all callers' memory, as it must before a call is over. */
+static inline void dialer_give_back(const PsDialer *dialer)
+{
+    if (dialer->channel)
+        transport_give_back(dialer->transport, dialer->channel);
+}
+
 /* Returns the status of an answer. The payload of a failed answer is its message. */
 PsStatus answer_status(const PsRecord *record, PsReader payload, PsError *error);
 /* As message_unpack(), for an answer's payload. */

@@ -1,218 +1,9 @@
-#include "client/core/schedule.h"
-
+/* How calls end: by their answers, their deadlines or the client's fatal error. */
 #include "client/core/deadline.h"
-#include "client/core/finite_check.h"
 #include "client/core/pause.h"
+#include "client/core/schedule_private.h"
 
 #define LEAVE_TIMEOUT (2 * SECOND) /* a shard that has not heard by then notices when the lease ends */
-
-static bool is_fence(const PsCall *call)
-{
-    return call->op == OP_STEP || call->op == OP_BARRIER || call->op == OP_COMPLETE ||
-           call->op == OP_CHECKPOINT || call->op == OP_ALTER;
-}
-
-/* Whether the call takes its turn among the calls on a variable. */
-static bool is_on_variable(const PsCall *call)
-{
-    return !call->unordered && ops[call->op].on_variable;
-}
-
-static bool is_read(const PsCall *call)
-{
-    return is_on_variable(call) && ops[call->op].reads;
-}
-
-/* Whether the shards keep the call's gradient until the trainer's step, which is skipped if any gradient
- * fails. */
-static bool is_part_of_step(const PsSchedule *schedule, const PsCall *call)
-{
-    return ops[call->op].gradient && schedule->is_trainer && schedule->config->rules.mode == MODE_SYNC &&
-           !call->variable->on_arrival;
-}
-
-static bool is_paused(const PsSchedule *schedule)
-{
-    return schedule->draining && !schedule->batch_open && !schedule->completing;
-}
-
-/* ---- The order ---- */
-
-static void release(PsSchedule *schedule, PsCall *call)
-{
-    call->state = CALL_RELEASED;
-    if (!ops[call->op].mail)
-        call->step = call->op == OP_BARRIER ? schedule->barriers + 1 : schedule->step;
-    if (ops[call->op].gradient)
-        schedule->step_begun |= !call->variable->on_arrival;
-    /* A trainer that has never taken a step may never take one, and a drain must not wait for that step. */
-    if (ops[call->op].gradient && schedule->config->rules.mode != MODE_SYNC)
-        schedule->batch_open = call->step_index > 0;
-    if (call->op == OP_STEP) {
-        schedule->batch_open = false;
-        schedule->step_told = ++schedule->step;
-        schedule->step_begun = false;
-        schedule->n_open_steps++;
-    }
-    schedule->completing |= call->op == OP_COMPLETE;
-    if (is_on_variable(call)) {
-        call->variable->n_released++;
-        call->variable->n_reads += is_read(call);
-        call->variable->tuning = call->op == OP_TUNE;
-    }
-    if (!is_part_of_step(schedule, call))
-        finite_check_apply(call);
-    call->n_open = call->n_legs;
-    for (PsLeg *leg = call->legs; leg < call->legs + call->n_legs; leg++) {
-        PsLink *link = &schedule->links[leg->link];
-        link->stats->calls += leg == call->legs || link->stats != schedule->links[leg[-1].link].stats;
-        link_enqueue(link, leg);
-    }
-}
-
-static bool has_its_turn(PsSchedule *schedule, const PsCall *call)
-{
-    const PsVariable *variable = call->variable;
-    bool may_overtake = lanes_go_beyond_first(variable->lanes);
-    if (is_paused(schedule) && !is_read(call))
-        return false;
-    if (may_overtake && schedule->n_open_steps) {
-        schedule->holds_for_step = true;
-        return false;
-    }
-    if (may_overtake && (call->op == OP_TUNE || variable->tuning))
-        return !variable->n_released;
-    return is_read(call) || !variable->n_reads;
-}
-
-static void release_held(PsSchedule *schedule, PsVariable *variable)
-{
-    for (PsCall *call; (call = queue_first(&variable->held)) && has_its_turn(schedule, call);)
-        release(schedule, queue_shift(&variable->held));
-}
-
-static void release_all_held(PsSchedule *schedule)
-{
-    schedule->holds_for_step = false;
-    for (GList *node = schedule->ordered.head; node; node = node->next)
-        if (is_on_variable(node->data))
-            release_held(schedule, ((PsCall *)node->data)->variable);
-}
-
-static void admit(PsSchedule *schedule, PsCall *call)
-{
-    call->state = CALL_ADMITTED;
-    if (ops[call->op].on_variable) {
-        queue_append(&call->variable->held, &call->turn, call);
-        release_held(schedule, call->variable);
-    } else if (!is_fence(call)) {
-        release(schedule, call);
-    }
-}
-
-/* A trainer that joined late or fell behind has skipped to a later step, while some shards may still expect
- * an earlier one from it. A barrier and completing carry no step number, so a read whose answer nobody needs
- * goes ahead of them with the number. */
-static void tell_step(PsSchedule *schedule, const PsCall *fence)
-{
-    uint32_t first = fence->legs[0].link;
-    PsCall *call = call_new_control(OP_PROGRESS, first, first + fence->n_legs, NULL);
-    call->unordered = call->probed = call->reported = true;
-    call->deadline = fence->deadline;
-    queue_append(&schedule->unordered, &call->node, call);
-    release(schedule, call);
-}
-
-/* Lets the calls behind the first step go on. */
-static void admit_after_step(PsSchedule *schedule)
-{
-    PsCall *step = queue_shift(&schedule->steps);
-    for (GList *node = step->node.next; node && node->data != queue_first(&schedule->steps);
-         node = node->next)
-        admit(schedule, node->data);
-}
-
-/* Whether an operation of a call that has failed may still arrive, on a lane that a fence would overtake. */
-static bool has_orphans(const PsSchedule *schedule)
-{
-    for (uint32_t link = schedule->n_shards; link < schedule->n_links; link++)
-        if (schedule->links[link].slots.n_orphans)
-            return true;
-    return false;
-}
-
-/* Releases the fence that has come to the front. */
-static void release_first_fence(PsSchedule *schedule)
-{
-    PsCall *first = queue_first(&schedule->ordered);
-    if (!first || !is_fence(first) || first->state == CALL_RELEASED || schedule->fatal.status != PS_OK ||
-        has_orphans(schedule) || (is_paused(schedule) && (first->op == OP_STEP || first->op == OP_COMPLETE)))
-        return;
-    if (first->op != OP_STEP && schedule->step > schedule->step_told)
-        tell_step(schedule, first);
-    release(schedule, first);
-    if (first->op == OP_STEP)
-        admit_after_step(schedule);
-}
-
-static bool allows_early_steps(const PsSchedule *schedule)
-{
-    const PsCoreConfig *config = schedule->config;
-    bool allows = config->resend && !has_orphans(schedule) && !is_paused(schedule) &&
-                  (schedule->n_shards == 1 || config->rules.mode != MODE_SYNC);
-    for (uint32_t shard = 0; allows && shard < schedule->n_shards; shard++)
-        allows = schedule->callers[shard].features & FEATURE_EARLY_STEP;
-    return allows;
-}
-
-/* A gradient that may time out before its step must still be able to have that step skipped. */
-static bool lets_step_follow(const PsCall *call, const PsCall *step)
-{
-    bool lets = is_on_variable(call) && !is_read(call) && call->state == CALL_RELEASED &&
-                !lanes_go_beyond_first(call->variable->lanes) && call->timeout >= step->timeout;
-    for (uint32_t i = 0; lets && i < call->n_legs; i++)
-        lets = call->legs[i].next == call->legs[i].end;
-    return lets;
-}
-
-/* Returns whether the next step has been released early. */
-static bool release_early_step(PsSchedule *schedule)
-{
-    PsCall *step = queue_first(&schedule->steps);
-    if (!step || !allows_early_steps(schedule) || !lets_step_follow(queue_first(&schedule->ordered), step))
-        return false;
-    for (const GList *node = step->node.prev; node; node = node->prev)
-        if (!lets_step_follow(node->data, step))
-            return false;
-    step->flags |= RECORD_EARLY;
-    schedule->early_step = step;
-    release(schedule, step);
-    admit_after_step(schedule);
-    return true;
-}
-
-void schedule_submit(PsSchedule *schedule, PsCall *call)
-{
-    if (!call->n_legs) { /* an empty tensor, or no ids */
-        schedule->report(schedule->object, call, NULL);
-        call_free(call);
-        return;
-    }
-    call->step_index = schedule->step_index;
-    schedule->next_due = MIN(schedule->next_due, deadline_next_check(call));
-    queue_append(call->unordered ? &schedule->unordered : &schedule->ordered, &call->node, call);
-    if (call->unordered) {
-        release(schedule, call);
-    } else if (call->op == OP_STEP) {
-        call->flags |= schedule->gradient_failed ? RECORD_SKIP : 0;
-        schedule->gradient_failed = false;
-        schedule->step_index++;
-        queue_append(&schedule->steps, &call->turn, call);
-    } else if (!schedule->steps.length) {
-        admit(schedule, call);
-    }
-    release_first_fence(schedule);
-}
 
 /* ---- Outcomes ---- */
 
@@ -270,13 +61,13 @@ static void finish(PsSchedule *schedule, PsCall *call, const PsError *error)
             queue_unlink(&call->variable->held, &call->turn);
         call->variable->n_released -= call->state == CALL_RELEASED;
         call->variable->n_reads -= call->state == CALL_RELEASED && is_read(call);
-        release_held(schedule, call->variable);
+        order_release_held(schedule, call->variable);
     }
     if (schedule->holds_for_step && !schedule->n_open_steps && schedule->fatal.status == PS_OK)
-        release_all_held(schedule);
+        order_release_all_held(schedule);
     report(schedule, call, error);
     call_free(call);
-    release_first_fence(schedule);
+    order_release_first_fence(schedule);
 }
 
 void schedule_abort(PsSchedule *schedule, PsCall *call, const PsError *error)
@@ -378,7 +169,7 @@ static void follow_drains(PsSchedule *schedule)
     for (uint32_t shard = 0; schedule->is_trainer && shard < schedule->n_shards; shard++)
         schedule->draining |= schedule->links[shard].drain != 0;
     if (was_draining && !schedule->draining)
-        release_all_held(schedule);
+        order_release_all_held(schedule);
 }
 
 static void tell_pause(PsSchedule *schedule)
@@ -448,11 +239,11 @@ PsTime schedule_advance(PsSchedule *schedule, PsTime now)
         check_deadlines(schedule, &schedule->unordered, now);
     }
     follow_drains(schedule);
-    release_first_fence(schedule); /* the last orphan may have been answered, or a pause be over */
+    order_release_first_fence(schedule); /* the last orphan may have been answered, or a pause be over */
     if (is_paused(schedule))
         tell_pause(schedule);
     PsTime due = advance_links(schedule, now);
-    if (release_early_step(schedule))
+    if (order_release_early_step(schedule))
         due = advance_links(schedule, now);
     return MIN(due, schedule->next_due);
 }

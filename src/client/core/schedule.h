@@ -6,19 +6,7 @@
  * when no earlier call stands in its way. It ends when its last leg is answered, when an operation fails, at
  * its deadline, or with the client's fatal error. In each case the schedule reports it exactly once, and
  * frees it. A step that times out or is cancelled is reported at once but goes on, so that the shards agree.
- *
- * The order
- *   - A read is run again after a break, so a write waits until earlier reads of its variable are done.
- *   - A *fence* waits until all earlier calls are done. The fences are a step, a barrier, a checkpoint,
- *     altering and completing. So a step knows whether one of its gradients failed on any shard, and is then
- *     skipped on all.
- *   - A step is *early* if it leaves as soon as the writes before it have left, which saves a round trip.
- * That is allowed if no gradient waits for it, or if the only shard skips it by itself after a refusal.
- *   - Calls after a step wait until the step is released. The server keeps their order from there.
- *   - A block, or a table's part on a shard, always takes one lane, and other operations take the first.
- *     Lanes overtake each other, so the calls on a variable that takes others wait until the step or tune
- * before them is done.
- *   - While a shard drains, a trainer is *paused*: no further step or write leaves, for any shard. */
+ * order.c has the rules of the order. */
 #pragma once
 
 #include "client/core/link.h"

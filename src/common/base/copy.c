@@ -49,3 +49,15 @@ void copy_uncached(void *out, const void *bytes, size_t size)
 #endif
     copy_values(to + done, from + done, size - done);
 }
+
+bool copy_finite_uncached(float *out, const float *values, size_t count)
+{
+    _Alignas(64) float tile[2048];
+    bool are_finite = true;
+    for (size_t done = 0, n = 0; done < count; done += n) {
+        n = MIN(count - done, G_N_ELEMENTS(tile));
+        are_finite &= vector_copy_finite(tile, values + done, n);
+        copy_uncached(out + done, tile, n * sizeof *tile);
+    }
+    return are_finite;
+}

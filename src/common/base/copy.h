@@ -11,6 +11,8 @@ void copy_large(void *out, const void *bytes, size_t size);
 
 /* Writes past the cache, which spares reading the old bytes first. */
 void copy_uncached(void *out, const void *bytes, size_t size);
+/* As vector_copy_finite(), and past the cache. */
+bool copy_finite_uncached(float *out, const float *values, size_t count);
 
 static inline void copy_values(void *out, const void *bytes, size_t size)
 {

@@ -1,7 +1,5 @@
 #include "common/base/vector.h"
 
-#include "common/base/copy.h"
-
 PsIsa isa_best(void)
 {
 #ifdef __x86_64__
@@ -104,18 +102,6 @@ size_t vector_find_fault(const float *values, size_t count)
 bool vector_copy_finite(float *out, const float *values, size_t count)
 {
     return copy_finite[isa_best()](out, values, count);
-}
-
-bool vector_copy_finite_uncached(float *out, const float *values, size_t count)
-{
-    _Alignas(64) float tile[2048];
-    bool are_finite = true;
-    for (size_t done = 0, n = 0; done < count; done += n) {
-        n = MIN(count - done, G_N_ELEMENTS(tile));
-        are_finite &= vector_copy_finite(tile, values + done, n);
-        copy_uncached(out + done, tile, n * sizeof *tile);
-    }
-    return are_finite;
 }
 
 bool vector_is_within(const float *values, size_t count, float limit)

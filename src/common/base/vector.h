@@ -76,8 +76,6 @@ size_t vector_find_fault(const float *values, size_t count);
 /* Copies the values, with 0 for a NaN or an infinity, and returns whether there was none. It reads each value
  * once, so another process may be changing them. */
 bool vector_copy_finite(float *out, const float *values, size_t count);
-/* Likewise, and as copy_uncached(). */
-bool vector_copy_finite_uncached(float *out, const float *values, size_t count);
 /* Whether every value is a number of smaller magnitude than `limit`. */
 bool vector_is_within(const float *values, size_t count, float limit);
 /* To bfloat16, rounded to nearest even, and back. A NaN stays a NaN. */

@@ -3,7 +3,7 @@
  * be pending at any point before, and be tried again from the start.
  *
  * Reads and gradients do not take the job's lock, apart from the first after each step. Assignments and
- * tuning do, since they must not fall into the middle of a sync step.
+ * tuning, in edits.c, do, since they must not fall into the middle of a sync step.
  *
  * A client's lanes take turns at its session under one lock, which the front end holds during an attempt. For
  * a large block that would let a client use only one core. So while the values are copied or updated, the
@@ -13,55 +13,11 @@
  *
  * Foreign values may change after they have been checked. An update takes them where they lie, since it
  * leaves an element alone whose result is not finite. Whatever keeps values checks its own copy. */
-#include "server/engine/sessions/access.h"
-
-#include "common/wire/frame_buffer.h"
+#include "server/engine/sessions/access_private.h"
 #include "server/engine/sessions/steps.h"
 #include "server/engine/sessions/variables.h"
 
 #define MIN_LENT (16 * KIB) /* for less, taking the lock again costs more than the other lanes gain */
-
-/* An access that has been checked against its variable. */
-typedef struct {
-    PsBinding *binding;
-    PsEntered *part;
-    PsSelection selection;
-    size_t size;
-    PsFrameBuffer *copy; /* of foreign values; or NULL */
-} PsTarget;
-
-static void target_clear(PsTarget *target)
-{
-    g_clear_pointer(&target->part, part_leave);
-    g_clear_pointer(&target->copy, frame_buffer_give);
-}
-
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(PsTarget, target_clear)
-
-static PsStatus locate(const PsAccess *access, PsTarget *target, PsError *error)
-{
-    target->selection = (PsSelection){.rows = access->rows,
-                                      .block = access->block,
-                                      .ids = access->ids,
-                                      .n_ids = access->n_ids,
-                                      .scattered = access->scattered};
-    TRY(part_locate(target->part, &target->selection, error));
-    target->size = target->selection.n_elements * dtypes[target->part->definition.dtype].size;
-    return PS_OK;
-}
-
-static PsStatus resolve(PsSession *session, const PsAccess *access, PsTarget *target, PsError *error)
-{
-    TRY(session_enter(session, access->variable, &target->binding, &target->part, error));
-    return locate(access, target, error);
-}
-
-static PsStatus await_storage(PsSession *session, const PsTarget *target, bool writes)
-{
-    PsAttempt *attempt = session_attempt(session);
-    return attempt_awaits_server(attempt,
-                                 part_await(target->part, &target->selection, writes, attempt->waiter));
-}
 
 static PsLoan lend(PsSession *session, PsTarget *target)
 {
@@ -88,7 +44,7 @@ static void reclaim(PsSession *session, PsTarget *target, const PsLoan *loan)
 PsStatus session_read(PsSession *session, const PsAccess *access, void *values, size_t *sizep, PsError *error)
 {
     g_auto(PsTarget) target = {0};
-    TRY(resolve(session, access, &target, error));
+    TRY(target_resolve(session, access, &target, error));
     if (access->is_foreign)
         TRY(check_value_size(*sizep, target.size, error));
     if (target.size > *sizep)
@@ -99,7 +55,7 @@ PsStatus session_read(PsSession *session, const PsAccess *access, void *values, 
     const PsTrainer *trainer = session_trainer(session);
     if (trainer && !(target.part->definition.on_arrival && trainer_mode(trainer) == MODE_SYNC))
         TRY(session_await_step(session, access->step, error));
-    TRY(await_storage(session, &target, false));
+    TRY(target_await_storage(session, &target, false));
     PsLoan loan = lend(session, &target);
     part_read(target.part, &target.selection,
               (PsReadTarget){.values = values,
@@ -121,89 +77,11 @@ PsStatus session_scan(PsSession *session, uint32_t variable, uint32_t *positionp
     return part_scan(target.part, positionp, batch, error);
 }
 
-/* ---- What all writes check ---- */
-
-/* Whether a write has to follow the trainer's last step, and precede its next. */
-static bool is_in_step(const PsSession *session, const PsBinding *binding)
-{
-    return session_is_sync(session) && !binding->is_filling && !binding->part->definition.on_arrival;
-}
-
-static void note_outcome(PsSession *session, const PsAccess *access, PsStatus status)
-{
-    PsBinding *binding = bindings_at(session_bindings(session), access->variable);
-    if (binding)
-        binding->refused = (binding->refused & ~(1u << access->lane)) | (uint32_t)(status != PS_OK)
-                                                                            << access->lane;
-}
-
-/* Returns values that are psd's own and follow each other. Their size has been checked. */
-static void *own_values(const PsAccess *access, PsTarget *target, const void *values)
-{
-    if (!access->is_foreign)
-        return (void *)values;
-    PsSelection *selection = &target->selection;
-    target->copy = frame_buffer_take();
-    if (!selection->scattered)
-        copy_values(target->copy, values, target->size);
-    size_t row_size = target->part->definition.width * sizeof(float);
-    for (size_t i = 0; selection->scattered && i < selection->n_ids; i++)
-        copy_values(target->copy + i * row_size, selection->scattered[i], row_size);
-    selection->scattered = NULL;
-    return target->copy;
-}
-
-/* As vector_find_fault(). Scattered rows mostly lie in long runs. */
-static size_t find_fault(const PsSelection *selection, const float *values)
-{
-    if (!selection->scattered || !selection->n_ids)
-        return vector_find_fault(values, selection->n_elements);
-    float *const *rows = selection->scattered;
-    size_t width = selection->n_elements / selection->n_ids;
-    for (size_t first = 0, end = 1; first < selection->n_ids; first = end++) {
-        while (end < selection->n_ids && rows[end] == rows[end - 1] + width)
-            end++;
-        size_t at = first * width + vector_find_fault(rows[first], (end - first) * width);
-        if (at < end * width)
-            return at;
-    }
-    return selection->n_elements;
-}
-
-static PsStatus check_finite(const PsPart *part, const PsSelection *selection, const float *values,
-                             PsError *error)
-{
-    size_t at = find_fault(selection, values), width = part->definition.width;
-    if (at == selection->n_elements)
-        return PS_OK;
-    if (width && selection->ids)
-        return error_set(error, PS_NOT_FINITE, "column %zu of id %" PRId64 " is NaN or infinite", at % width,
-                         selection->ids[at / width]);
-    return error_set(error, PS_NOT_FINITE, "element %zu is NaN or infinite",
-                     selection->block * BLOCK_ELEMENTS + at);
-}
-
-PsStatus session_check_block(const PsPart *part, uint32_t block, const float *values, PsError *error)
-{
-    PsSelection selection = {.block = block,
-                             .n_elements = definition_block_elements(&part->definition, block)};
-    return part->optimizer.kind ? check_finite(part, &selection, values, error) : PS_OK;
-}
-
-/* Checks all but the values. */
-static PsStatus check_write(const PsAccess *access, const PsTarget *target, size_t size, PsError *error)
-{
-    if (access->continues && target->binding->refused >> access->lane & 1)
-        return error_set(error, PS_CANCELLED, "an earlier part of this call was refused");
-    TRY(check_value_size(size, access->removes ? 0 : target->size, error));
-    return access->removes ? PS_OK : part_check_room(target->part, &target->selection, error);
-}
-
 /* ---- Gradients ---- */
 
 static bool waits_for_step(const PsSession *session, const PsBinding *binding)
 {
-    return binding->gradient && is_in_step(session, binding);
+    return binding->gradient && access_is_in_step(session, binding);
 }
 
 /* Passes once nothing but its values can keep the gradient from being taken. */
@@ -216,18 +94,17 @@ static PsStatus admit_gradient(PsSession *session, const PsAccess *access, const
     bool is_kept = waits_for_step(session, target->binding);
     if (is_kept)
         TRY(session_await_step(session, access->step, error));
-    TRY(check_write(access, target, size, error));
-    return is_kept ? PS_OK : await_storage(session, target, true);
+    TRY(target_check_write(access, target, size, error));
+    return is_kept ? PS_OK : target_await_storage(session, target, true);
 }
 
 /* Copies and checks in one pass. After a failure the trainer's step is skipped, so the copy does no harm. */
 static PsStatus fill_claim(const PsTarget *target, float *place, const float *gradient, PsError *error)
 {
     bool is_large = target->part->definition.n_elements * sizeof(float) >= MIN_UNCACHED;
-    if ((is_large ? vector_copy_finite_uncached : vector_copy_finite)(place, gradient,
-                                                                      target->selection.n_elements))
+    if ((is_large ? copy_finite_uncached : vector_copy_finite)(place, gradient, target->selection.n_elements))
         return PS_OK;
-    TRY(check_finite(target->part, &target->selection, gradient, error));
+    TRY(values_check_finite(target->part, &target->selection, gradient, error));
     return error_set(error, PS_NOT_FINITE, "an element was NaN or infinite, and has changed since");
 }
 
@@ -248,8 +125,8 @@ static PsStatus keep_for_step(PsSession *session, const PsAccess *access, PsTarg
     }
     if (place)
         return fill_claim(target, place, gradient, error);
-    gradient = own_values(access, target, gradient);
-    TRY(check_finite(target->part, &target->selection, gradient, error));
+    gradient = target_own_values(access, target, gradient);
+    TRY(values_check_finite(target->part, &target->selection, gradient, error));
     return counts ? gradient_add(binding->gradient, &target->selection, gradient, error) : PS_OK;
 }
 
@@ -268,8 +145,8 @@ static PsStatus apply_now(PsSession *session, const PsAccess *access, PsTarget *
     size_t n_overflows = 0;
     PsLoan loan = lend(session, target);
     if (target->part->definition.scale != 1)
-        gradient = own_values(access, target, gradient);
-    PsStatus status = check_finite(target->part, &target->selection, gradient, error)
+        gradient = target_own_values(access, target, gradient);
+    PsStatus status = values_check_finite(target->part, &target->selection, gradient, error)
                           ?: part_update(target->part, &target->selection, gradient, &n_overflows, error);
     reclaim(session, target, &loan);
     return status ?: report_overflows(session, n_overflows, error);
@@ -278,7 +155,7 @@ static PsStatus apply_now(PsSession *session, const PsAccess *access, PsTarget *
 static PsStatus send(PsSession *session, const PsAccess *access, float *gradient, size_t size, PsError *error)
 {
     g_auto(PsTarget) target = {0};
-    TRY(resolve(session, access, &target, error));
+    TRY(target_resolve(session, access, &target, error));
     TRY(admit_gradient(session, access, &target, size, error));
     if (waits_for_step(session, target.binding))
         return keep_for_step(session, access, &target, gradient, true, error);
@@ -293,14 +170,14 @@ static PsStatus send_blocks(PsSession *session, PsAccess access, const GArray *b
     TRY(session_enter(session, access.variable, &target.binding, &target.part, error));
     for (size_t i = 0, at = 0; i < blocks->len; i++, at += target.selection.n_elements) {
         access.block = g_array_index(blocks, uint32_t, i);
-        TRY(locate(&access, &target, error));
+        TRY(target_locate(&access, &target, error));
         TRY(admit_gradient(session, &access, &target, target.size, error));
-        TRY(check_finite(target.part, &target.selection, gradient + at, error));
+        TRY(values_check_finite(target.part, &target.selection, gradient + at, error));
     }
     size_t n_overflows = 0;
     for (size_t i = 0, at = 0; i < blocks->len; i++, at += target.selection.n_elements) {
         access.block = g_array_index(blocks, uint32_t, i);
-        TRY(locate(&access, &target, error));
+        TRY(target_locate(&access, &target, error));
         size_t n_more = 0;
         TRY(waits_for_step(session, target.binding)
                 ? keep_for_step(session, &access, &target, gradient + at, false, error)
@@ -325,7 +202,7 @@ static PsStatus conclude_send(PsSession *session, const PsAccess *access, PsStat
 {
     if (status == PS_PENDING)
         return status;
-    note_outcome(session, access, status);
+    access_note_outcome(session, access, status);
     if (status != PS_OK && status != PS_CANCELLED)
         session_refuse(session, access);
     return status;
@@ -341,136 +218,4 @@ PsStatus session_send_blocks(PsSession *session, const PsAccess *access, const G
                              float *gradient, PsError *error)
 {
     return conclude_send(session, access, send_blocks(session, *access, blocks, gradient, error));
-}
-
-/* ---- Edits: writes that overwrite, and so happen between steps ---- */
-
-/* The job is locked. */
-static PsStatus await_between_steps(PsSession *session)
-{
-    PsStepper *stepper = job_stepper(session_job(session));
-    if (!stepper_is_applying(stepper))
-        return PS_OK;
-    return attempt_awaits_server(session_attempt(session),
-                                 stepper_await_update(stepper, session_waiter(session)));
-}
-
-/* A sync trainer's edit contends with those of the other trainers, in `*scopep`. The job is locked. */
-static PsStatus begin_edit(PsSession *session, const PsBinding *binding, const void *address, size_t n_units,
-                           PsClaimScope **scopep, PsError *error)
-{
-    PsJob *job = session_job(session);
-    TRY(session_check_lease(session, error));
-    TRY(await_between_steps(session));
-    *scopep = NULL;
-    if (is_in_step(session, binding) && run_n_members(job_run(job)) > 1)
-        return claims_open(stepper_claims(job_stepper(job)), address, n_units, scopep, error);
-    return PS_OK;
-}
-
-static bool wins(const PsSession *session, PsClaimScope *scope, int64_t unit)
-{
-    return !scope || claims_win(scope, unit, trainer_rank(session_trainer(session)));
-}
-
-/* Writes each stretch of rows that no lower rank has claimed. */
-static PsStatus assign_rows(const PsSession *session, const PsAccess *access, PsEntered *part,
-                            PsClaimScope *scope, const float *rows, PsError *error)
-{
-    size_t width = part->definition.width;
-    for (size_t first = 0, end = 0; first < access->n_ids; first = ++end) {
-        while (end < access->n_ids && wins(session, scope, access->ids[end]))
-            end++;
-        PsSelection won = {.rows = true,
-                           .ids = access->ids + first,
-                           .n_ids = end - first,
-                           .n_elements = (end - first) * width};
-        TRY(part_assign(part, &won, access->removes ? NULL : rows + first * width, error));
-    }
-    part_evict(part, access->n_ids);
-    return PS_OK;
-}
-
-static bool must_be_finite(const PsAccess *access, const PsPart *part)
-{
-    return !access->removes &&
-           (part->optimizer.kind || (access->finite && part->definition.dtype == PS_FLOAT32));
-}
-
-static PsStatus assign(PsSession *session, const PsAccess *access, PsTarget *target, const void *values,
-                       size_t size, PsError *error)
-{
-    if (is_in_step(session, target->binding))
-        TRY(session_await_step(session, access->step, error));
-    TRY(check_write(access, target, size, error));
-    if (must_be_finite(access, target->part)) {
-        values = own_values(access, target, values);
-        TRY(check_finite(target->part, &target->selection, values, error));
-    }
-    TRY(await_storage(session, target, true));
-
-    LOCK(job_mutex(session_job(session)));
-    PsClaimScope *scope = NULL;
-    TRY(begin_edit(session, target->binding, target->part, MAX(access->n_ids, 1), &scope, error));
-    if (target->binding->is_filling)
-        job_note_filled(session_job(session));
-    if (access->rows)
-        return assign_rows(session, access, target->part, scope, values, error);
-    return wins(session, scope, access->block) ? part_assign(target->part, &target->selection, values, error)
-                                               : PS_OK;
-}
-
-PsStatus session_assign(PsSession *session, const PsAccess *access, const void *values, size_t size,
-                        PsError *error)
-{
-    g_auto(PsTarget) target = {0};
-    TRY(resolve(session, access, &target, error));
-    PsStatus status = assign(session, access, &target, values, size, error);
-    if (status != PS_PENDING)
-        note_outcome(session, access, status);
-    return status;
-}
-
-PsStatus session_load(PsSession *session, uint32_t variable, const PsBatch *batch, PsError *error)
-{
-    g_auto(PsTarget) target = {0};
-    TRY(session_enter(session, variable, &target.binding, &target.part, error));
-    TRY(part_check_finite(target.part, batch, error));
-    TRY(part_locate_batch(target.part, batch, &target.selection, error));
-    TRY(await_storage(session, &target, true));
-    PsJob *job = session_job(session);
-    LOCK(job_mutex(job));
-    TRY(await_between_steps(session));
-    TRY(part_write(target.part, batch, error));
-    if (maintenance_contents(job_maintenance(job)) == CONTENTS_WHOLE)
-        part_evict(target.part, batch->n_keys);
-    else
-        job_note_filled(job); /* nothing is evicted, since a restore has yet to say when rows were used */
-    return PS_OK;
-}
-
-PsStatus session_tune(PsSession *session, uint32_t variable, int64_t step, const char *settings,
-                      PsError *error)
-{
-    g_auto(PsTarget) target = {0};
-    TRY(session_enter(session, variable, &target.binding, &target.part, error));
-    PsPart *part = target.part;
-    if (!part->optimizer.kind)
-        return error_set(error, PS_INVALID, "it has no optimizer to tune");
-    if (is_in_step(session, target.binding))
-        TRY(session_await_step(session, step, error));
-
-    LOCK(job_mutex(session_job(session)));
-    PsClaimScope *scope = NULL;
-    TRY(begin_edit(session, target.binding, &part->optimizer, MAX_SETTINGS, &scope, error));
-    PsOptimizer old = part_optimizer(part), tuned = old;
-    unsigned named = 0;
-    TRY(spec_amend(&tuned.kind->form, settings, tuned.settings, &named, error));
-    TRY(optimizer_check(&tuned, error));
-    for (unsigned i = 0; i < MAX_SETTINGS; i++)
-        if (named & 1u << i && !wins(session, scope, i))
-            tuned.settings[i] = old.settings[i];
-    TRY(optimizer_check(&tuned, error));
-    part_set_optimizer(part, &tuned);
-    return PS_OK;
 }
