@@ -102,6 +102,17 @@ static PyObject *handles_of(PsVariable *const *variables, size_t count)
     return list;
 }
 
+/* Says on the exception that is being raised which of many declarations it is about. */
+static void add_note(const char *name)
+{
+    PyObject *type = NULL, *value = NULL, *traceback = NULL;
+    PyErr_Fetch(&type, &value, &traceback);
+    PyErr_NormalizeException(&type, &value, &traceback);
+    Py_XDECREF(PyObject_CallMethod(value, "add_note", "N",
+                                   PyUnicode_FromFormat("in the declaration of '%s'", name)));
+    PyErr_Restore(type, value, traceback);
+}
+
 /* Each argument is a tuple for parse_declaration(). */
 static PyObject *declare_many(Connection *self, PyObject *arguments)
 {
@@ -113,6 +124,8 @@ static PyObject *declare_many(Connection *self, PyObject *arguments)
     for (; ok && n_begun < count; n_begun++)
         ok = parse_declaration(PyTuple_GetItem(arguments, (Py_ssize_t)n_begun), &declarations[n_begun],
                                &specified[n_begun]);
+    if (!ok && n_begun && declarations[n_begun - 1].name)
+        add_note(declarations[n_begun - 1].name);
     ok = ok && VISIT(self, ps_declare_many(self->client, declarations, count, variables));
     PyObject *handles = ok ? handles_of(variables, count) : NULL;
     while (n_begun)

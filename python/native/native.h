@@ -29,7 +29,7 @@ static inline PyObject *none_if(bool succeeded)
 
 /* ---- module.c ---- */
 
-extern PyTypeObject *connection_type, *future_type, *region_type;
+extern PyTypeObject *connection_type, *future_type, *memory_type;
 
 /* Raises the status's exception, and returns NULL. The format is PyUnicode_FromFormat()'s. */
 PyObject *fail(PsStatus status, const char *format, ...);
@@ -83,14 +83,14 @@ size_t dtype_size(PsDtype dtype);
 /* The product of a buffer of int64. The library refuses a shape that overflows it. */
 size_t shape_count(const Buffer *shape);
 
-/* ---- region.c: the library's memory, with the buffer protocol ---- */
+/* ---- memory.c: the library's memory, with the buffer protocol ---- */
 
-extern PyType_Spec region_spec;
+extern PyType_Spec memory_spec;
 
 /* Some of a parcel's memory, which keeps the parcel. */
-PyObject *region_of_parcel(const PsParcel *parcel, const void *data, size_t size);
+PyObject *memory_of_parcel(const PsParcel *parcel, const void *data, size_t size);
 /* So many bytes from ps_buffer_new(). */
-PyObject *region_of_buffer(PyObject *module, PyObject *arguments);
+PyObject *memory_of_buffer(PyObject *module, PyObject *arguments);
 
 /* ---- parcel.c ---- */
 

@@ -68,7 +68,7 @@ static PyObject *describe_tensor(const PsParcel *parcel, const PsTensor *tensor)
     size_t size = dtype_size(tensor->dtype);
     for (size_t i = 0; i < tensor->n_dims; i++)
         size *= (size_t)tensor->shape[i];
-    return Py_BuildValue("NiN", region_of_parcel(parcel, tensor->values, size), (int)tensor->dtype,
+    return Py_BuildValue("NiN", memory_of_parcel(parcel, tensor->values, size), (int)tensor->dtype,
                          shape_to_tuple(tensor->shape, tensor->n_dims));
 }
 
@@ -82,7 +82,7 @@ PyObject *parcel_wrap(const PsParcel *parcel)
     }
     OWNED PyObject *fields =
         Py_BuildValue("{si sN sO si sN sd sO}", "type", parcel->type, "data",
-                      region_of_parcel(parcel, parcel->bytes, parcel->n_bytes), "tensors", tensors, "sender",
+                      memory_of_parcel(parcel, parcel->bytes, parcel->n_bytes), "tensors", tensors, "sender",
                       parcel->sender, "sender_name", PyUnicode_FromFormat("%s", parcel->sender_name),
                       "sent_at", parcel->sent_at, "dead", parcel->dead ? Py_True : Py_False);
     return fields ? call_python("psclient._parcels", "parcel_from_c", fields) : NULL;

@@ -3,7 +3,7 @@
 import array
 import builtins
 import contextlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal, Self, Unpack
 
 from numpy.typing import NDArray
@@ -35,14 +35,24 @@ def connect(**options: Unpack[Options]) -> "Client":
 
 
 def _declaration_to_c(
-    name: str, shape: int | Iterable[int] | None = None, width: int = 0, values: Any = None, **spec: object
+    name: str, shape: int | Iterable[int] | None = None, width: int | None = 0, values: Any = None, **spec: object
 ) -> tuple[str, Array, int, Any, dict[str, object]]:
     if (shape is None) == (not width):
         raise InvalidError(f"variable {name!r} needs either a shape, or a width above 0")
     if spec.get("dtype") is None:
         spec["dtype"] = getattr(values, "dtype", None)
     lengths = [] if shape is None else _buffers.lengths_of(shape)
-    return name, array.array("q", lengths), width, values, to_c(spec)
+    return name, array.array("q", lengths), width or 0, values, to_c(spec)
+
+
+def _item_to_c(declaration: Declaration) -> tuple[str, Array, int, Any, dict[str, object]]:
+    if not isinstance(declaration, Mapping) or "name" not in declaration:
+        raise InvalidError(f"a declaration is a dict with a 'name', not {declaration!r:.100}")
+    try:
+        return _declaration_to_c(**declaration)
+    except (InvalidError, TypeError) as error:
+        error.add_note(f"in the declaration of '{declaration['name']}'")
+        raise
 
 
 class Client(Peers):
@@ -124,7 +134,7 @@ class Client(Peers):
 
     def declare_many(self, declarations: Iterable[Declaration]) -> builtins.list[Dense | Table]:
         """Declares variables of different names in the round trips that one takes."""
-        arguments = [_declaration_to_c(**declaration) for declaration in declarations]
+        arguments = [_item_to_c(declaration) for declaration in declarations]
         return [self._variable(handle) for handle in self._connection.declare_many(*arguments)]
 
     def open(self, name: str) -> Dense | Table:

@@ -112,8 +112,8 @@ typedef struct {
     PsRecovery recovery;  /* PS_RECOVERY: "continue" or "roll-back", if connecting finds a shard gone back */
     int checkpoint_steps; /* PS_CHECKPOINT_STEPS: the lowest live rank takes one every so many steps */
     double checkpoint_seconds; /* PS_CHECKPOINT_SECONDS: or at its first step after so long */
-    const char *transports;    /* PS_TRANSPORTS: the first that works, also of mpi; "shm,tcp,grpc" */
-    int lanes;                 /* PS_LANES: connections to each shard, for all variables; as they need */
+    const char *transports;    /* PS_TRANSPORTS: those to use, the best first; "shm,tcp,grpc" */
+    int lanes;                 /* PS_LANES: connections to each shard; chosen for each variable */
     const char *token_file;    /* PS_TOKEN_FILE: its first token is shown to the shards */
     const char *tls_ca;        /* PS_TLS_CA: speak TLS, and trust the certificates in this PEM file */
     const char *tls_cert;      /* PS_TLS_CERT: this client's certificate, for mutual TLS */
@@ -124,7 +124,7 @@ typedef struct {
      * from ps_future_wait() PS_PENDING. Outstanding calls go on, except that ps_close() cancels them. */
     bool (*interrupted)(void *userdata);
     void *userdata; /* for that */
-    int io_threads; /* PS_IO_THREADS: that move large values side by side; half the cores, up to 8 */
+    int io_threads; /* PS_IO_THREADS: threads that move large values; half the cores, or 8 if less */
 } PsOptions;
 
 #define PS_OPTIONS_INIT                                                                                     \
@@ -234,8 +234,9 @@ typedef struct {
         sizeof(PsDeclaration), NULL, NULL, 0, 0, NULL \
     }
 
-/* Declares `count` variables of different names in the round trips that one takes, and gives their handles in
- * the same order. If one fails, it returns the first such failure, and the others may have been created. */
+/* Declares `count` variables of different names, 1,024 in the round trips that one takes, and gives their
+ * handles in the same order. If one fails, it returns the first such failure, and the others may have been
+ * created. */
 PS_EXPORT PsStatus ps_declare_many(PsClient *client, const PsDeclaration *declarations, size_t count,
                                    PsVariable **variables);
 

@@ -244,6 +244,27 @@ TEST(variables_that_bring_further_lanes_into_use_follow_a_step_that_is_under_way
             FAIL("element %" PRId64 " is %g", i, values[i]);
 }
 
+TEST(initial_values_travel_over_all_lanes)
+{
+    const int64_t length = 70 * BLOCK + 3;
+    g_autofree float *initial = patterned(length, 3), *values = patterned(length, -1);
+    for (int n_lanes = 0; n_lanes <= 32; n_lanes += 16) {
+        g_autoptr(PsCluster) cluster = cluster_start(2, "--threads=4");
+        PsOptions options = cluster_options(cluster, 0, 1);
+        options.lanes = n_lanes;
+        PsClient *client = NULL;
+        CHECK_OK(ps_connect(&options, &client));
+        PsSpec spec = PS_SPEC_INIT;
+        spec.values = initial;
+        PsVariable *w = NULL;
+        CHECK_OK(ps_declare_dense(client, "w", &length, 1, &spec, &w));
+        CHECK_OK(ps_get(w, memset(values, 0, length * sizeof(float)), length, NULL));
+        CHECK_OK(ps_complete(client));
+        CHECK_OK(ps_close(client));
+        check_pattern(values, length, 3);
+    }
+}
+
 TEST(a_number_of_lanes_out_of_range_is_refused)
 {
     g_autoptr(PsCluster) cluster = cluster_start(1, NULL);

@@ -73,7 +73,12 @@ def test_many_variables_are_declared_at_once(connect):
     for bad in dict(name="x"), dict(name="x", shape=1, width=1):
         with pytest.raises(psclient.InvalidError, match="either a shape, or a width"):
             client.declare_many([bad])
-    with pytest.raises(TypeError, match="optimiser"):
-        client.declare_many([dict(name="x", shape=1, optimiser="add")])
+    for bad in dict(optimiser="add"), dict(values=np.zeros(2)), dict(reduce="most"):
+        with pytest.raises((TypeError, psclient.InvalidError), match=next(iter(bad))) as caught:
+            client.declare_many([dict(name="w", shape=1, width=None), dict(name="x", shape=1, **bad)])
+        assert caught.value.__notes__ == ["in the declaration of 'x'"]
+    for bad in [dict(shape=1)], [("x", 1)], dict(name="x", shape=1):
+        with pytest.raises(psclient.InvalidError, match="a dict with a 'name'"):
+            client.declare_many(bad)
     with pytest.raises(psclient.ConflictError, match="'bias'"):
         client.declare_many([dict(name="bias", shape=3)])

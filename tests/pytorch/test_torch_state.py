@@ -210,6 +210,15 @@ def test_a_view_of_a_large_parameter_goes_on_showing_its_values(client, share):
     assert torch.equal(torch.as_tensor(view), model.weight[1:])
 
 
+def test_a_model_that_was_filled_in_inference_mode_can_be_trained(job, client):
+    model = nn.Linear(1024, 512)
+    pst.SGD(client, copy.deepcopy(model), lr=0.1)
+    with torch.inference_mode():
+        pst.Replica(job.connect(observer=True), model)
+    model(torch.ones(1024, requires_grad=True)).sum().backward()
+    assert torch.equal(model.weight.grad, torch.ones(512, 1024))
+
+
 def test_a_parameter_in_a_buffer_is_saved_alone_and_copied_like_any_other(client, tmp_path):
     model = nn.Sequential(nn.Linear(1024, 512), nn.Linear(512, 1024))
     fit(model, pst.SGD(client, model, lr=0.1), torch.randn(1, 4, 1024))

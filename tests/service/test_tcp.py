@@ -1,6 +1,7 @@
 """The port of the tcp transport, who gets in there, and a client's trial of it."""
 
 import contextlib
+import select
 import socket
 import ssl
 import subprocess
@@ -74,7 +75,7 @@ def test_a_port_that_cannot_be_had_is_refused_with_the_reason():
         taken = other.getsockname()[1]
         message = refusal("--listen=127.0.0.1:0", "--tcp-port", taken, status=1)
         assert message == f"psd: cannot listen on --tcp-port {taken}: address in use\n"
-    assert "the port of --listen" in refusal(f"--listen=127.0.0.1:{taken}", "--tcp-port", taken, status=1)
+    assert "the port of --listen" in refusal(f"--listen=127.0.0.1:{taken}", "--tcp-port", taken, "--check-config")
     assert "needs an IP address" in refusal("--listen=unix:socket", "--tcp-port", taken)
     assert "needs tcp in --transports" in refusal("--listen=127.0.0.1:0", "--transports=shm", "--tcp-port", taken)
 
@@ -134,6 +135,11 @@ def test_a_malformed_head_cuts_off_its_sender_alone(shard, head):
         assert other.do(Op.GET) == bytes(4 * 5001)
 
 
+def test_a_grpc_client_on_the_wrong_port_is_named_in_the_log(processes, shard):
+    Caller(processes, f"127.0.0.1:{tcp_port(shard)}").begin("connect")
+    assert "speaks gRPC to the port of tcp" in await_line(shard, "a client is cut off")
+
+
 def test_a_stranger_gets_no_buffer_for_a_large_frame(shard):
     with Tcp(tcp_port(shard)) as stranger:
         stranger.socket.sendall(HEAD.pack(40, 1, 1 << 19))
@@ -189,6 +195,16 @@ def test_a_reloaded_certificate_is_shown_on_the_port(processes, tmp_path):
     assert Caller(processes, shard.address, PS_TRANSPORTS="tcp", **secrets.variables(ca="new-ca")).do(TRAINING) == -1
 
 
+@pytest.mark.parametrize("trusted", ["ca", "localhost"])
+def test_tcp_takes_what_grpc_takes_a_common_name_alone_and_a_pinned_certificate(processes, tmp_path, trusted):
+    secrets = Secrets(tmp_path)
+    certify(tmp_path, "localhost", certify(tmp_path, "ca"), host=None)
+    port = port_of(processes.shard(*secrets.tls_flags("localhost")).address)
+    for name in "grpc", "tcp":
+        variables = secrets.variables(ca=trusted) | dict(PS_TRANSPORTS=name, PS_JOB=name)
+        assert Caller(processes, f"localhost:{port}", **variables).do(TRAINING) == -1
+
+
 # ---- The client's trial ----
 
 
@@ -232,7 +248,7 @@ def test_a_client_trains_on_grpc_and_tells_nothing_to_whoever_else_has_the_port(
         caller.close()
 
 
-@pytest.mark.parametrize("ending", ["refuses", "hangs up"])
+@pytest.mark.parametrize("ending", ["refuses", "hangs up", "falls silent"])
 def test_a_client_goes_on_over_grpc_if_the_move_fails_after_the_greeting(processes, shard, ending):
     with socket.create_server(("127.0.0.1", 0)) as other, offering(shard, other.getsockname()[1]) as impostor:
         caller = Caller(processes, impostor.address, PS_JOB="own", PS_RESEND=0)
@@ -243,10 +259,24 @@ def test_a_client_goes_on_over_grpc_if_the_move_fails_after_the_greeting(process
             caller.begin("send")
             if ending == "refuses":
                 trial.sendall(encode(Record(Op.HELLO, status=Status.UNAVAILABLE, payload=b"stopping")))
+            if ending != "hangs up":
                 assert trial.recv(1) == b""
         assert caller.outcome()[0] == "PS_OK"
         assert caller.do("step get complete") == -2
         caller.close()
+
+
+def test_a_move_that_has_cost_the_stream_is_not_tried_at_the_next_dial(processes, shard):
+    with socket.create_server(("127.0.0.1", 0)) as other, offering(shard, other.getsockname()[1]) as impostor:
+        caller = Caller(processes, impostor.address, PS_JOB="own")
+        assert caller.do(TRAINING) == -1
+        with other.accept()[0] as trial, socket.create_connection(("127.0.0.1", tcp_port(shard))) as onward:
+            trial.sendall(onward.recv(16))
+            onward.sendall(trial.recv(1000))
+            assert onward.recv(1000)  # the welcome, which never reaches the client
+        assert caller.do("send step get complete") == -2
+        caller.close()
+        assert not select.select([other], [], [], 0)[0]
 
 
 def test_a_client_that_insists_on_tcp_is_told_which_port_failed(processes, shard):

@@ -304,6 +304,72 @@ TEST(a_child_of_fork_has_a_copy_of_a_buffer)
     finish(client);
 }
 
+TEST(a_child_of_fork_has_a_copy_also_while_a_call_is_under_way)
+{
+    g_autoptr(PsCluster) cluster = cluster_start(1, NULL);
+    PsClient *client = join(cluster, "async", "shm", 1);
+    PsVariable *w = declare_vector(client, "w", LENGTH, "add");
+    BUFFER gradient = fill(floats_new(2 * LENGTH), 1);
+    float *values = gradient + LENGTH;
+    take_step(client, w, gradient, values);
+    stop_shard(cluster, true);
+    CHECK_OK(ps_send(w, gradient, LENGTH, NULL));
+    int to_child[2];
+    CHECK_INT(pipe(to_child), 0);
+    pid_t child = fork();
+    if (!child)
+        _exit(read(to_child[0], &(char){0}, 1) == 1 && holds(values, 1) && holds(gradient, 1) ? 0 : 1);
+    fill(values, 99);
+    stop_shard(cluster, false);
+    CHECK_OK(ps_wait(client));
+    take_step(client, w, fill(gradient, 10), values);
+    CHECK_INT(write(to_child[1], "", 1), 1);
+    int status = -1;
+    CHECK_INT(waitpid(child, &status, 0), child);
+    CHECK(status == 0 && holds(values, 12));
+    close(to_child[0]);
+    close(to_child[1]);
+    finish(client);
+}
+
+TEST(a_read_is_delivered_into_memory_that_a_failed_call_has_had)
+{
+    g_autoptr(PsCluster) cluster = cluster_start(1, NULL);
+    PsClient *client = join(cluster, "async", "shm", 1);
+    PsVariable *w = declare_vector(client, "w", LENGTH, "add"),
+               *other = declare_vector(client, "other", LENGTH, "add");
+    BUFFER both = fill(floats_new(LENGTH), 1);
+    take_step(client, w, both, both);
+    stop_shard(cluster, true);
+    PsFuture *futures[2];
+    PsCallOptions options = PS_CALL_OPTIONS_INIT;
+    options.detached = true;
+    options.future = &futures[0];
+    options.timeout = 0.2;
+    CHECK_OK(ps_send(other, fill(both, 5), LENGTH, &options));
+    options.future = &futures[1];
+    options.timeout = PS_FOREVER;
+    CHECK_OK(ps_get(w, both, LENGTH, &options));
+    CHECK_FAILS(outcome_of(futures[0]), PS_TIMEOUT, "send 'other'");
+    stop_shard(cluster, false);
+    CHECK_OK(outcome_of(futures[1]));
+    CHECK(holds(both, 1));
+    finish(client);
+}
+
+TEST(a_buffer_cannot_be_freed_under_a_call_over_tcp_either)
+{
+    g_autoptr(PsCluster) cluster = cluster_start(1, NULL);
+    PsClient *client = join(cluster, "async", "tcp", 1);
+    PsVariable *w = declare_vector(client, "w", LENGTH, "add");
+    BUFFER values = floats_new(LENGTH);
+    stop_shard(cluster, true);
+    CHECK_OK(ps_get(w, values, LENGTH, NULL));
+    CHECK_FAILS(ps_buffer_free(values), PS_MISUSE, "outstanding call");
+    stop_shard(cluster, false);
+    finish(client);
+}
+
 TEST(resends_with_buffers_count_once)
 {
     g_autoptr(PsCluster) cluster = cluster_start(2, NULL);

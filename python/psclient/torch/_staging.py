@@ -32,10 +32,11 @@ def _is_movable(tensor: Tensor) -> bool:
         and storage.resizable()
         and storage.nbytes() == tensor.nbytes
         and torch._C._storage_Use_Count(storage._cdata) == 2  # the tensor, and `storage`
-        and not (storage.is_shared() or tensor.is_pinned())
+        and not (storage.is_shared() or tensor.is_pinned() or tensor.is_inference())
     )
 
 
+@torch.inference_mode(False)  # or the parameters could never be trained again
 def landings_for(client: Client, tensors: Iterable[Tensor]) -> dict[Tensor, Tensor]:
     """Arranges for shards on this host to write the large tensors' values in place.
 

@@ -121,7 +121,7 @@ bool call_can_apply_in_part(const PsCall *call)
 size_t leg_size_left(const PsLeg *leg)
 {
     const PsCall *call = leg->call;
-    if (!ops[call->op].data || ops[call->op].reads || call->sharing.region)
+    if (!ops[call->op].data || ops[call->op].reads)
         return 0;
     size_t unit = call->plan ? call->plan->width : MIN(call->variable->n_elements, BLOCK_ELEMENTS);
     return (leg->end - leg->next) * unit * call->variable->element_size;

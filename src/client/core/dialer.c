@@ -6,7 +6,8 @@
  * packets, so the link opens on the first channel meanwhile. It then holds back for the one round trip of the
  * move, and afterwards sends again what had no answer. Until the welcome the first channel is kept and heard,
  * since the server would otherwise take the client for gone, and since a server that is stopping refuses the
- * hello. */
+ * hello. If the hello gets through and the welcome does not, the move costs the first channel. So the dial
+ * after a failed move stays on gRPC. */
 #include "client/core/dialer.h"
 
 PsStatus answer_status(const PsRecord *record, PsReader payload, PsError *error)
@@ -32,10 +33,16 @@ static void hang_up(PsDialer *dialer, void **channelp)
         dialer->transport->ops->hang_up(dialer->transport, g_steal_pointer(channelp));
 }
 
-static void end_trials(PsDialer *dialer)
+static void end_trial(PsDialer *dialer)
 {
+    dialer->shuns_tcp |= dialer->trial && dialer->is_moving && dialer->open;
     hang_up(dialer, &dialer->trial);
     dialer->is_moving = dialer->wants_hello = false;
+}
+
+static void end_trials(PsDialer *dialer)
+{
+    end_trial(dialer);
     for (PsTransportKind kind = 0; kind < N_TRANSPORTS; kind++)
         g_clear_pointer(&dialer->addresses[kind], g_free);
     if (dialer->why_not)
@@ -58,6 +65,7 @@ static void give_up(PsDialer *dialer, const PsError *why, uint64_t blamed)
 static void open_channel(PsDialer *dialer)
 {
     dialer->open = true;
+    dialer->shuns_tcp = false;
     dialer->owner.opened(dialer->owner.channel.object, dialer->credit);
 }
 
@@ -106,7 +114,7 @@ static void fail_for_want_of_transport(PsDialer *dialer)
 {
     PsError why = dialer->trial_break;
     if (why.status == PS_OK || (dialer->has_given_up && !dialer->has_moved))
-        error_format(&why, PS_CONFLICT, "PS_TRANSPORTS asks %s; add grpc to it",
+        error_format(&why, PS_CONFLICT, "PS_TRANSPORTS asks %s; add grpc to PS_TRANSPORTS",
                      dialer->why_not ? dialer->why_not->str : "for mpi, which this client has not joined");
     dialer->has_given_up = true;
     give_up(dialer, &why, BLAME_ALL);
@@ -154,8 +162,7 @@ static void on_trial_broken(void *object, const PsError *why, uint64_t blamed)
     }
     note_why_not(dialer, why->message);
     error_format(&dialer->trial_break, PS_UNAVAILABLE, "%s", why->message);
-    hang_up(dialer, &dialer->trial);
-    dialer->is_moving = dialer->wants_hello = false;
+    end_trial(dialer);
     begin_next_trial(dialer);
 }
 
@@ -267,7 +274,7 @@ void dialer_dial(PsDialer *dialer)
     const char *address = dialer->config->servers[dialer->caller->shard];
     dialer->config->tokens->renew(dialer->config->tokens);
     dialer->kind = dialer->config->over_mpi ? TRANSPORT_MPI : TRANSPORT_GRPC;
-    dialer->untried = better_kinds(dialer);
+    dialer->untried = better_kinds(dialer) & ~(dialer->shuns_tcp ? 1u << TRANSPORT_TCP : 0);
     dialer->trial_break.status = PS_OK;
     dialer->channel = dialer->transport->ops->dial(dialer->transport, address,
                                                    (PsChannelOwner){on_received, on_broken, dialer});

@@ -45,6 +45,7 @@ typedef struct {
     GString *why_not;              /* what was wrong with each kind that has been tried; or NULL */
     PsError trial_break;           /* the last of this dial, or PS_OK */
     bool has_moved, has_given_up;  /* in any dial so far */
+    bool shuns_tcp;                /* the last move to it has failed, so the next dial does without */
 } PsDialer;
 
 void dialer_dial(PsDialer *dialer);

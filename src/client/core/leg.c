@@ -230,6 +230,7 @@ PsStatus leg_decode(const PsLeg *leg, uint32_t first, uint32_t count, bool in_re
         TRY(check_size(call, payload, body_block_size(call->body.size, first), error));
         reader_read(&payload, (uint8_t *)call->values + first * BODY_BLOCK, size);
     } else if (call->answers || (call->listener && size && !call->answer)) {
+        g_assert(!ops[call->op].data);
         void *bytes = g_malloc(size + 1);
         reader_read(&payload, bytes, size);
         *(call->answers ? &call->answers[leg->link] : &call->answer) = g_bytes_new_take(bytes, size);

@@ -269,6 +269,8 @@ char *link_explain(const PsLink *link)
 {
     if (link->state == LINK_UNUSED)
         return NULL;
+    if (link->state != LINK_UP && link->dialer.trial && link->dialer.trial_kind == TRANSPORT_TCP)
+        return g_strdup("gRPC answers, but the port of tcp does not; see psd --tcp-port");
     if (link->state != LINK_UP && link->last_break.status != PS_OK)
         return g_strdup_printf("no connection: %s", link->last_break.message);
     if (link->state != LINK_UP || (link->asked_at != NEVER && !link->waiting))

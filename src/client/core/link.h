@@ -50,7 +50,7 @@ struct PsLink {
     bool resends_count;        /* they follow a break, and not a move to a better transport */
     uint64_t first_lent;       /* the lowest sequence number in the last frame that had holes */
 
-    atomic_bool maps_regions; /* its last connection could */
+    atomic_bool maps_regions; /* whether its latest connection can map regions */
     PsRegionTable regions;
 
     bool wants_ping;

@@ -45,13 +45,17 @@ void link_probe(PsLink *link)
     link->wants_ping = true;
 }
 
+static bool is_in_place(const PsLink *link, const PsLeg *leg)
+{
+    const PsRegion *region = leg->call->sharing.region;
+    return region && region_table_has_mapped(&link->regions, region);
+}
+
 /* Returns the size of the operation's payload. */
 static size_t write_operation(PsLink *link, PsSlot *slot, PsFrameWriter *out)
 {
-    const PsRegion *region = slot->leg->call->sharing.region;
     PsRecord record = {.slot = slot->number, .sequence = slot->sequence};
-    leg_encode(slot->leg, slot->first, slot->count, region && region_table_has_mapped(&link->regions, region),
-               &record, out);
+    leg_encode(slot->leg, slot->first, slot->count, is_in_place(link, slot->leg), &record, out);
     slot->in_region = record.flags & RECORD_IN_REGION;
     slot->is_decoded = false;
     return record.size;
@@ -193,7 +197,8 @@ static uint64_t first_sequence(const PsFrameWriter *frame)
 bool link_is_in_bulk(const PsLink *link)
 {
     const PsLeg *leg = queue_first(&link->data);
-    return dialer_is_ready(&link->dialer) && can_send_data(link) && leg_size_left(leg) >= MIN_BULK;
+    return dialer_is_ready(&link->dialer) && can_send_data(link) && leg_size_left(leg) >= MIN_BULK &&
+           !is_in_place(link, leg);
 }
 
 void link_flush(PsLink *link)

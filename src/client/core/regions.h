@@ -43,7 +43,7 @@ void region_table_init(PsRegionTable *table);
 void region_table_empty(PsRegionTable *table);
 void region_table_clear(PsRegionTable *table);
 
-/* Has the region offered, unless it has been. */
+/* Queues the region to be offered, unless the table has it already. */
 void region_table_want(PsRegionTable *table, PsRegion *region);
 bool region_table_has_mapped(const PsRegionTable *table, const PsRegion *region);
 void region_table_take_answer(PsRegionTable *table, uint32_t number, bool is_mapped);

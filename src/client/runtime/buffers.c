@@ -10,9 +10,12 @@
  * values as they were. Those pages of the region must never be used again, so later calls move pages into a
  * new one. A region is retired when it has no page and no call left.
  *
+ * A page is in place for one call at a time. Another call that wants it meanwhile copies its values, so it
+ * cannot be left with a region from which the first has taken the page.
+ *
  * A child of fork() must get a copy of the buffer, as of any memory. So before a fork the pages are mapped
- * privately from their region, which nobody writes again. That copies nothing, and loses no write. If a call
- * is under way, only the child does so. */
+ * privately from their region, which nobody writes again. That copies nothing, and loses no write. For the
+ * pages of a call that is under way, the child does so at once, and the parent when the call ends. */
 #include "client/runtime/buffers.h"
 
 #include <fcntl.h>
@@ -22,11 +25,13 @@
 
 #include "common/base/pages.h"
 
-#define MAX_REGIONS 128 /* each is an open file of the user's program */
+#define MAX_REGIONS 128           /* each is an open file of the user's program */
+#define MOST_MOVED_OUT (16 * MIB) /* at a time, since the pages exist twice meanwhile */
 
 typedef struct {
     PsRegion base;
     size_t n_users; /* pages, calls, and the buffer whose `current` it is */
+    bool is_forked; /* a child reads its pages */
 } PsOwnRegion;
 
 typedef struct {
@@ -34,6 +39,7 @@ typedef struct {
     size_t size, n_pages;
     size_t n_calls;
     PsOwnRegion *current;   /* into which pages move; or NULL */
+    bool *is_busy;          /* by page: it is in place for a call */
     PsOwnRegion *by_page[]; /* NULL for a private page */
 } PsBuffer;
 
@@ -85,18 +91,21 @@ static void use_region(PsOwnRegion **holder, PsOwnRegion *region)
 
 /* ---- Pages ---- */
 
-/* The end of the run of pages that lie where `first` lies. */
+/* The end of the run of pages that lie where `first` lies, and are as busy. */
 static size_t end_of_run(const PsBuffer *buffer, size_t first, size_t end)
 {
     size_t page = first;
-    while (page < end && buffer->by_page[page] == buffer->by_page[first])
+    while (page < end && buffer->by_page[page] == buffer->by_page[first] &&
+           buffer->is_busy[page] == buffer->is_busy[first])
         page++;
     return page;
 }
 
-static uint8_t *map_pages(const PsOwnRegion *region, size_t first, size_t end, int flags)
+/* At `address`, or anywhere if that is NULL. */
+static uint8_t *map_pages(uint8_t *address, const PsOwnRegion *region, size_t first, size_t end, int flags)
 {
-    return mmap(NULL, (end - first) * page_size, PROT_READ | PROT_WRITE, flags | (region ? 0 : MAP_ANONYMOUS),
+    return mmap(address, (end - first) * page_size, PROT_READ | PROT_WRITE,
+                flags | (region ? 0 : MAP_ANONYMOUS) | (address ? MAP_FIXED : 0),
                 region ? region->base.file : -1, region ? (off_t)(first * page_size) : 0);
 }
 
@@ -105,8 +114,9 @@ static uint8_t *map_pages(const PsOwnRegion *region, size_t first, size_t end, i
 static void replace_pages(PsBuffer *buffer, size_t first, size_t end, uint8_t *mapping, PsOwnRegion *region)
 {
     size_t size = (end - first) * page_size;
-    if (mapping == MAP_FAILED || mremap(mapping, size, size, MREMAP_MAYMOVE | MREMAP_FIXED,
-                                        buffer->bytes + first * page_size) == MAP_FAILED)
+    uint8_t *place = buffer->bytes + first * page_size;
+    if (mapping == MAP_FAILED ||
+        (mapping != place && mremap(mapping, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, place) == MAP_FAILED))
         g_error("the system refused to map %zu bytes", size);
     for (size_t page = first; page < end; page++)
         use_region(&buffer->by_page[page], region);
@@ -124,35 +134,48 @@ static bool move_in(PsBuffer *buffer, size_t first, size_t end)
             return false;
         done += (size_t)n_written;
     }
-    uint8_t *mapping = map_pages(buffer->current, first, end, MAP_SHARED | MAP_POPULATE);
+    uint8_t *mapping = map_pages(NULL, buffer->current, first, end, MAP_SHARED | MAP_POPULATE);
     if (mapping != MAP_FAILED)
         replace_pages(buffer, first, end, mapping, buffer->current);
     return mapping != MAP_FAILED;
 }
 
-static void move_out(PsBuffer *buffer, size_t first, size_t end)
+static void move_out(PsBuffer *buffer, size_t first, size_t last_end)
 {
-    uint8_t *mapping = map_pages(NULL, first, end, MAP_PRIVATE | MAP_POPULATE);
-    if (mapping != MAP_FAILED)
-        memcpy(mapping, buffer->bytes + first * page_size, (end - first) * page_size);
-    replace_pages(buffer, first, end, mapping, NULL);
+    for (size_t end = 0; first < last_end; first = end) {
+        end = MIN(first + MOST_MOVED_OUT / page_size, last_end);
+        uint8_t *mapping = map_pages(NULL, NULL, first, end, MAP_PRIVATE | MAP_POPULATE);
+        if (mapping != MAP_FAILED)
+            memcpy(mapping, buffer->bytes + first * page_size, (end - first) * page_size);
+        replace_pages(buffer, first, end, mapping, NULL);
+    }
 }
 
 /* ---- Forking ---- */
 
+/* The pages lie in one region. */
+static void map_privately(PsBuffer *buffer, size_t first, size_t end)
+{
+    uint8_t *place = buffer->bytes + first * page_size;
+    replace_pages(buffer, first, end, map_pages(place, buffer->by_page[first], first, end, MAP_PRIVATE),
+                  NULL);
+}
+
 static gboolean make_private(void *address, void *object, void *in_child)
 {
     PsBuffer *buffer = object;
-    if (buffer->n_calls && !in_child)
-        return false;
+    if (in_child) {
+        memset(buffer->is_busy, false, buffer->n_pages);
+        buffer->n_calls = 0;
+    }
     for (size_t first = 0, end = 0; first < buffer->n_pages; first = end) {
         end = end_of_run(buffer, first, buffer->n_pages);
-        if (buffer->by_page[first])
-            replace_pages(buffer, first, end, map_pages(buffer->by_page[first], first, end, MAP_PRIVATE),
-                          NULL);
+        if (buffer->is_busy[first])
+            buffer->by_page[first]->is_forked = true;
+        else if (buffer->by_page[first])
+            map_privately(buffer, first, end);
     }
     use_region(&buffer->current, NULL);
-    buffer->n_calls = 0;
     return false;
 }
 
@@ -192,12 +215,12 @@ PsStatus buffers_new(size_t size, void **bufferp, PsError *error)
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, start);
     size_t n_pages = size / page_size + (size % page_size || !size);
-    uint8_t *bytes = size < SIZE_MAX / 2 ? map_pages(NULL, 0, n_pages, MAP_PRIVATE) : MAP_FAILED;
+    uint8_t *bytes = size < SIZE_MAX / 2 ? map_pages(NULL, NULL, 0, n_pages, MAP_PRIVATE) : MAP_FAILED;
     if (bytes == MAP_FAILED)
         return error_no_memory(error, size);
     madvise(bytes, size, MADV_HUGEPAGE);
     PsBuffer *buffer = g_malloc0(sizeof *buffer + n_pages * sizeof(PsOwnRegion *));
-    *buffer = (PsBuffer){.bytes = bytes, .size = size, .n_pages = n_pages};
+    *buffer = (PsBuffer){.bytes = bytes, .size = size, .n_pages = n_pages, .is_busy = g_new0(bool, n_pages)};
     LOCK(&lock);
     g_tree_insert(buffers, bytes, buffer);
     n_buffers++;
@@ -219,6 +242,7 @@ PsStatus buffers_free(void *bytes, PsError *error)
     for (size_t page = 0; page < buffer->n_pages; page++)
         use_region(&buffer->by_page[page], NULL);
     use_region(&buffer->current, NULL);
+    g_free(buffer->is_busy);
     g_free(buffer);
     return PS_OK;
 }
@@ -238,45 +262,49 @@ static PsBuffer *buffer_before(const void *address)
     return node ? g_tree_node_value(node) : NULL;
 }
 
-PsSharing buffers_share(void *values, size_t size)
+static bool put_in_place(PsBuffer *buffer, size_t first, size_t end)
+{
+    if (first >= end || memchr(buffer->is_busy + first, true, end - first))
+        return false;
+    return (buffer->by_page[first] && end_of_run(buffer, first, end) == end) || move_in(buffer, first, end);
+}
+
+PsSharing buffers_share(void *values, size_t size, bool wants_region)
 {
     LOCK(&lock);
     PsBuffer *buffer = buffer_before(values);
     size_t offset = buffer ? (uintptr_t)values - (uintptr_t)buffer->bytes : 0;
     if (!buffer || offset + size > buffer->size)
         return (PsSharing){0};
+    buffer->n_calls++;
     size_t first = (offset + page_size - 1) / page_size,
            end = offset + size == buffer->size ? buffer->n_pages : (offset + size) / page_size;
-    if (first >= end ||
-        !((buffer->by_page[first] && end_of_run(buffer, first, end) == end) || move_in(buffer, first, end)))
-        return (PsSharing){0};
+    if (!wants_region || !put_in_place(buffer, first, end))
+        return (PsSharing){.buffer = buffer->bytes};
+    memset(buffer->is_busy + first, true, end - first);
     buffer->by_page[first]->n_users++;
-    buffer->n_calls++;
     return (PsSharing){.region = &buffer->by_page[first]->base,
                        .buffer = buffer->bytes,
                        .begin = buffer->bytes + first * page_size,
                        .end = buffer->bytes + end * page_size};
 }
 
-static void detach(PsBuffer *buffer, PsOwnRegion *region, size_t first, size_t last_end)
-{
-    if (buffer->current == region)
-        use_region(&buffer->current, NULL);
-    for (size_t end = 0; first < last_end; first = end) {
-        end = end_of_run(buffer, first, last_end);
-        if (buffer->by_page[first] == region)
-            move_out(buffer, first, end);
-    }
-}
-
 void buffers_unshare(const PsSharing *sharing)
 {
     LOCK(&lock);
     PsBuffer *buffer = g_tree_lookup(buffers, sharing->buffer);
-    PsOwnRegion *region = (PsOwnRegion *)sharing->region;
-    if (sharing->is_exposed)
-        detach(buffer, region, (size_t)(sharing->begin - buffer->bytes) / page_size,
-               (size_t)(sharing->end - buffer->bytes) / page_size);
-    use_region(&region, NULL);
     buffer->n_calls--;
+    PsOwnRegion *region = (PsOwnRegion *)sharing->region;
+    if (!region)
+        return;
+    size_t first = (size_t)(sharing->begin - buffer->bytes) / page_size,
+           end = (size_t)(sharing->end - buffer->bytes) / page_size;
+    memset(buffer->is_busy + first, false, end - first);
+    if (sharing->is_exposed && buffer->current == region)
+        use_region(&buffer->current, NULL);
+    if (sharing->is_exposed)
+        move_out(buffer, first, end);
+    else if (region->is_forked)
+        map_privately(buffer, first, end);
+    use_region(&region, NULL);
 }

@@ -10,8 +10,9 @@ PsStatus buffers_free(void *buffer, PsError *error);
 
 /* Whether there is any buffer. It takes no lock. */
 bool buffers_exist(void);
-/* For a call that begins. If its values lie in a buffer, their whole pages are put into a region. Otherwise,
- * or if the system refuses, the result has no region. */
-PsSharing buffers_share(void *values, size_t size);
-/* Before that call completes. If it is exposed, its pages are taken out of the shards' reach. */
+/* For a call that begins. If its values lie in a buffer, the result names that. If a region is wanted, their
+ * whole pages are put into one, unless another call has some of them or the system refuses. */
+PsSharing buffers_share(void *values, size_t size, bool wants_region);
+/* Before a call that has a buffer completes. If it is exposed, its pages are taken out of the shards' reach.
+ */
 void buffers_unshare(const PsSharing *sharing);

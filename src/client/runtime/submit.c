@@ -36,13 +36,14 @@ static PsStatus await_admission(PsRuntime *runtime, const PsCall *call, PsError 
 /* It may copy all the values, so it comes before the client's lock. */
 static void share_values(const PsRuntime *runtime, PsCall *call)
 {
-    if (buffers_exist() && call_shareable_size(call) >= MIN_SHARED && schedule_can_share(&runtime->schedule))
-        call->sharing = buffers_share(call->values, call_shareable_size(call));
+    if (buffers_exist() && call_shareable_size(call) >= MIN_SHARED)
+        call->sharing =
+            buffers_share(call->values, call_shareable_size(call), schedule_can_share(&runtime->schedule));
 }
 
 static void unshare_values(const PsCall *call)
 {
-    if (call->sharing.region)
+    if (call->sharing.buffer)
         buffers_unshare(&call->sharing);
 }
 

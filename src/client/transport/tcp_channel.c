@@ -7,7 +7,8 @@
 #include "common/wire/tcp.h"
 #include "common/wire/transports.h"
 
-#define CONNECT_TIMEOUT (5 * SECOND) /* gRPC has just reached this host */
+/* For the greeting, and again for the first frame. gRPC has just reached this host. */
+#define CONNECT_TIMEOUT (5 * SECOND)
 
 typedef struct {
     PsSocketChannel base;
@@ -76,6 +77,7 @@ static PsStatus read_frame(PsTcpChannel *channel, PsReader *framep, PsError *err
     PsTcpOwner owner = {.place = channel->base.owner.place, .object = channel->base.owner.object};
     TRY(tcp_reader_read(&channel->reader, &channel->socket, owner, framep, error));
     channel->in_bulk = framep->size >= MIN_BULK;
+    channel->base.due = NEVER;
     return PS_OK;
 }
 
@@ -111,7 +113,7 @@ static PsStatus read_greeting(PsTcpChannel *channel, PsError *error)
     if (memcmp(&channel->greeting, &channel->expected, sizeof channel->greeting) != 0)
         return error_set(error, PS_UNAVAILABLE, "another server answers there");
     channel->base.is_connecting = false;
-    channel->base.due = NEVER;
+    channel->base.due = g_get_monotonic_time() + CONNECT_TIMEOUT;
     return PS_OK;
 }
 

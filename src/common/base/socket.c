@@ -11,8 +11,8 @@
 
 #include "common/base/reader.h"
 
-#define PROBE_AFTER 20 /* seconds of silence; these two are as for gRPC */
-#define GIVE_UP_AFTER 40
+#define PROBE_AFTER 20 /* seconds of silence; as many more without an answer end the connection */
+#define N_PROBES 4
 #define RECORD_SIZE ((size_t)SSL3_RT_MAX_PLAIN_LENGTH)
 #define READ_AHEAD (64 * KIB)
 
@@ -27,8 +27,9 @@ void socket_init(PsSocket *socket, int file)
     set_option(file, IPPROTO_TCP, TCP_NODELAY, 1);
     set_option(file, SOL_SOCKET, SO_KEEPALIVE, 1);
     set_option(file, IPPROTO_TCP, TCP_KEEPIDLE, PROBE_AFTER);
-    set_option(file, IPPROTO_TCP, TCP_KEEPINTVL, PROBE_AFTER / 4);
-    set_option(file, IPPROTO_TCP, TCP_USER_TIMEOUT, GIVE_UP_AFTER * 1000);
+    set_option(file, IPPROTO_TCP, TCP_KEEPINTVL, PROBE_AFTER / N_PROBES);
+    /* TCP_USER_TIMEOUT would also end a healthy connection that psd has stopped reading for a while. */
+    set_option(file, IPPROTO_TCP, TCP_KEEPCNT, N_PROBES);
 }
 
 void socket_clear(PsSocket *socket)

@@ -101,6 +101,8 @@ static PsStatus check_head(PsTcpHead head, PsError *error)
     if (head.record_size >= sizeof(PsRecord) && head.record_size <= MAX_RECORD_SIZE &&
         !(head.record_size % 8) && !(head.payload_size % 8) && frame_size(&head) <= FRAME_CAPACITY)
         return PS_OK;
+    if (memcmp(&head, "PRI * HT", sizeof head) == 0)
+        return error_set(error, PS_PROTOCOL, "it speaks gRPC to the port of tcp, and needs that of --listen");
     return error_set(error, PS_PROTOCOL, "malformed frame: %u records of %u bytes, and a payload of %u",
                      head.n_records, head.record_size, head.payload_size);
 }
@@ -132,8 +134,9 @@ static PsStatus begin_frame(PsTcpReader *reader, PsSocket *socket, PsTcpOwner ow
     TRY(check_head(head, error));
     if (frame_size(&head) <= TCP_SMALL_FRAME)
         return PS_OK;
-    if (owner.admit)
-        TRY(owner.admit(owner.object, error));
+    PsStatus status = owner.admit ? owner.admit(owner.object, error) : PS_OK;
+    reader->has_more = status == PS_PENDING; /* the rest may lie in TLS's buffer, which a poll does not see */
+    TRY(status);
     reader->large = memcpy(frame_buffer_take(), reader->ahead, reader->n_ahead);
     reader->n_large = reader->n_ahead;
     reader->n_ahead = 0;

@@ -271,6 +271,9 @@ static PsStatus check_tcp_port(const PsSettings *settings, PsError *error)
         return error_set(error, PS_INVALID, "--tcp-port needs tcp in --transports");
     if (settings->tcp_port && g_str_has_prefix(settings->listen, "unix:"))
         return error_set(error, PS_INVALID, "--tcp-port needs an IP address, and --listen has a Unix socket");
+    if (settings->tcp_port &&
+        g_ascii_strtoull(strrchr(settings->listen, ':') + 1, NULL, 10) == settings->tcp_port)
+        return error_set(error, PS_INVALID, "--tcp-port cannot be the port of --listen");
     return PS_OK;
 }
 

@@ -23,7 +23,7 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(PsData, data_clear)
 
 /* ---- Finding the values ---- */
 
-/* Takes so many bytes from the front of the payload. */
+/* Takes `size` bytes from the front of the payload. */
 static PsStatus take(PsData *data, size_t size, const char *what, const void **bytesp, PsError *error)
 {
     if (size > data->size)

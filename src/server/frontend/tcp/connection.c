@@ -22,7 +22,7 @@ typedef struct {
     PsExchange *exchange; /* NULL until the greeting has left */
 
     PsFrameHolder holder;
-    bool has_asked;   /* the budget, in this advance */
+    bool has_asked;   /* this advance() has asked the budget for room */
     bool awaits_room; /* in the budget */
     bool in_bulk;     /* its last answer was large */
     bool has_frame;   /* the exchange has the reader's frame */
@@ -135,8 +135,8 @@ static PsStatus advance(PsConnection *base, PsError *error)
     if (!connection->exchange)
         return greet(connection, error);
     size_t held = bytes_held(connection);
-    connection->has_asked =
-        connection->awaits_room; /* it may have been given a turn, which it must pass on */
+    /* The budget may have given a waiting connection the turn, and holder_hold() passes that on. */
+    connection->has_asked = connection->awaits_room;
     connection->awaits_room = false;
     PsStatus status = serve(connection, error);
     if (held != bytes_held(connection) || (connection->has_asked && !connection->awaits_room))

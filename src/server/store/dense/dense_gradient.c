@@ -59,7 +59,7 @@ static float *claim(void *buffer, const PsSelection *selection)
     return gradient->values + selection->place * BLOCK_ELEMENTS;
 }
 
-/* The selection's first values have been claimed. */
+/* For a block that was sent before in this step; claim() takes the first send. */
 static PsStatus add(void *buffer, const PsSelection *selection, const float *values, PsError *error)
 {
     PsDenseGradient *gradient = buffer;

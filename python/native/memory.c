@@ -5,15 +5,15 @@ typedef struct {
     PsParcel *parcel; /* NULL if `data` is a buffer */
     void *data;
     size_t size;
-} Region;
+} Memory;
 
-static int region_get_buffer(Region *self, Py_buffer *view, int flags)
+static int memory_get_buffer(Memory *self, Py_buffer *view, int flags)
 {
     return PyBuffer_FillInfo(view, (PyObject *)self, self->data, (Py_ssize_t)self->size, false, flags);
 }
 
 /* A call holds its arrays, so none has the buffer any more. */
-static void region_free(Region *self)
+static void memory_free(Memory *self)
 {
     if (self->parcel)
         ps_parcel_free(self->parcel);
@@ -22,24 +22,24 @@ static void region_free(Region *self)
     object_free(self);
 }
 
-PyType_Spec region_spec = {
-    "psclient._native.Region", sizeof(Region), 0, Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION,
-    (PyType_Slot[]){{Py_tp_dealloc, region_free}, {Py_bf_getbuffer, region_get_buffer}, {0}}};
+PyType_Spec memory_spec = {
+    "psclient._native.Memory", sizeof(Memory), 0, Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION,
+    (PyType_Slot[]){{Py_tp_dealloc, memory_free}, {Py_bf_getbuffer, memory_get_buffer}, {0}}};
 
-PyObject *region_of_parcel(const PsParcel *parcel, const void *data, size_t size)
+PyObject *memory_of_parcel(const PsParcel *parcel, const void *data, size_t size)
 {
-    Region *self = (Region *)PyType_GenericAlloc(region_type, 0);
+    Memory *self = (Memory *)PyType_GenericAlloc(memory_type, 0);
     if (self)
-        *self = (Region){self->ob_base, ps_parcel_keep(parcel), (void *)data, size};
+        *self = (Memory){self->ob_base, ps_parcel_keep(parcel), (void *)data, size};
     return (PyObject *)self;
 }
 
-PyObject *region_of_buffer(PyObject *module, PyObject *arguments)
+PyObject *memory_of_buffer(PyObject *module, PyObject *arguments)
 {
     Py_ssize_t size = 0;
     OWNED PyObject *object =
-        PyArg_ParseTuple(arguments, "n", &size) ? PyType_GenericAlloc(region_type, 0) : NULL;
-    Region *self = (Region *)object;
+        PyArg_ParseTuple(arguments, "n", &size) ? PyType_GenericAlloc(memory_type, 0) : NULL;
+    Memory *self = (Memory *)object;
     if (!self)
         return NULL;
     self->size = (size_t)size;
