@@ -35,7 +35,11 @@ def connect(**options: Unpack[Options]) -> "Client":
 
 
 def _declaration_to_c(
-    name: str, shape: int | Iterable[int] | None = None, width: int | None = 0, values: Any = None, **spec: object
+    name: str,
+    shape: int | Iterable[int] | None = None,
+    width: int | None = 0,
+    values: Any = None,
+    **spec: object,
 ) -> tuple[str, Array, int, Any, dict[str, object]]:
     if (shape is None) == (not width):
         raise InvalidError(f"variable {name!r} needs either a shape, or a width above 0")

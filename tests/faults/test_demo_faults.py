@@ -70,7 +70,10 @@ def test_cutting_every_connection_every_200_ms_changes_no_bit(processes, epochs,
     accuracy = calm.finish()
 
     rough = Demo(processes, 2, epochs, PS_TRANSPORTS=transports)
-    cutters = [processes.start("tests/faults/cutter", shard["address"], transports, shard["tcp_port"]) for shard in rough.cluster.json("status")]
+    cutters = [
+        processes.start("tests/faults/cutter", shard["address"], transports, shard["tcp_port"])
+        for shard in rough.cluster.json("status")
+    ]
     rough.variables["PS_SERVERS"] = ",".join(cutter.stdout.readline().strip() for cutter in cutters)
     rough.start()
     assert rough.finish() == accuracy

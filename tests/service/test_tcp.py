@@ -75,9 +75,13 @@ def test_a_port_that_cannot_be_had_is_refused_with_the_reason():
         taken = other.getsockname()[1]
         message = refusal("--listen=127.0.0.1:0", "--tcp-port", taken, status=1)
         assert message == f"psd: cannot listen on --tcp-port {taken}: address in use\n"
-    assert "the port of --listen" in refusal(f"--listen=127.0.0.1:{taken}", "--tcp-port", taken, "--check-config")
+    assert "the port of --listen" in refusal(
+        f"--listen=127.0.0.1:{taken}", "--tcp-port", taken, "--check-config"
+    )
     assert "needs an IP address" in refusal("--listen=unix:socket", "--tcp-port", taken)
-    assert "needs tcp in --transports" in refusal("--listen=127.0.0.1:0", "--transports=shm", "--tcp-port", taken)
+    assert "needs tcp in --transports" in refusal(
+        "--listen=127.0.0.1:0", "--transports=shm", "--tcp-port", taken
+    )
 
 
 # ---- Frames ----
@@ -170,7 +174,10 @@ def test_the_port_itself_demands_the_certificate_and_the_token(processes, tmp_pa
     shard = processes.shard(*secrets.tls_flags(mutual=True), *secrets.token_flags())
     port = tcp_port(shard, **secrets.variables("read", "good"))
     for certificate in None, "untrusted", "expired":
-        with Tcp(port, context(secrets, certificate)) as connection, pytest.raises(ssl.SSLError, match="ALERT"):
+        with (
+            Tcp(port, context(secrets, certificate)) as connection,
+            pytest.raises(ssl.SSLError, match="ALERT"),
+        ):
             connection.read_greeting()
     with Tcp(port) as plain:
         plain.write(Record(Op.PING))
@@ -192,7 +199,10 @@ def test_a_reloaded_certificate_is_shown_on_the_port(processes, tmp_path):
         assert earlier.read_greeting() and earlier.hello(1).status == Status.OK
     with pytest.raises(ssl.SSLCertVerificationError):
         Tcp(port, context(secrets))
-    assert Caller(processes, shard.address, PS_TRANSPORTS="tcp", **secrets.variables(ca="new-ca")).do(TRAINING) == -1
+    assert (
+        Caller(processes, shard.address, PS_TRANSPORTS="tcp", **secrets.variables(ca="new-ca")).do(TRAINING)
+        == -1
+    )
 
 
 @pytest.mark.parametrize("trusted", ["ca", "localhost"])

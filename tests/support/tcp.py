@@ -25,7 +25,10 @@ class Tcp(Stream):
     """It speaks as a Stream does. `tls` is an SSLContext."""
 
     def __init__(self, port, tls=None):
-        self.socket, self.sequences = socket.create_connection(("127.0.0.1", port), TIMEOUT), itertools.count(1)
+        self.socket, self.sequences = (
+            socket.create_connection(("127.0.0.1", port), TIMEOUT),
+            itertools.count(1),
+        )
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         if tls:
             self.socket = tls.wrap_socket(self.socket, server_hostname="127.0.0.1")

@@ -92,11 +92,15 @@ def test_a_small_ring_holds_one_frame_each_way_for_a_client_that_knows_nothing_o
     ring.close()
 
 
-@pytest.mark.parametrize("transport, metric", [("grpc", "psd_grpc_unsent_bytes"), ("tcp", "psd_tcp_held_bytes")])
+@pytest.mark.parametrize(
+    "transport, metric", [("grpc", "psd_grpc_unsent_bytes"), ("tcp", "psd_tcp_held_bytes")]
+)
 def test_clients_that_do_not_read_keep_few_frames_and_hold_up_nobody(processes, transport, metric):
     shard = processes.shard(*WITH_METRICS, "--threads=2", "--transport-memory=64M")
     n_stopped, n_blocks = 40, 32
-    variables = dict(PS_SERVERS=shard.address, PS_TRAINERS=n_stopped + 1, PS_TRANSPORTS=transport, PS_LEASE=3600)
+    variables = dict(
+        PS_SERVERS=shard.address, PS_TRAINERS=n_stopped + 1, PS_TRANSPORTS=transport, PS_LEASE=3600
+    )
     stopped, live = (
         processes.start("tests/transports/busy_clients", first, count, n_blocks * BLOCK, **variables)
         for first, count in [(0, n_stopped), (n_stopped, 1)]
@@ -107,9 +111,7 @@ def test_clients_that_do_not_read_keep_few_frames_and_hold_up_nobody(processes, 
     stopped.send_signal(signal.SIGSTOP)
 
     adders.train([live], 1)
-    held = until(
-        lambda: (size := Page(shard)(metric)) >= n_stopped * FRAME_CAPACITY and size
-    )
+    held = until(lambda: (size := Page(shard)(metric)) >= n_stopped * FRAME_CAPACITY and size)
     assert held <= n_stopped * FRAME_CAPACITY + 16 * MIB
     stopped.send_signal(signal.SIGCONT)
     assert adders.line(stopped) == "done"

@@ -78,7 +78,9 @@ def reference(size=SIZE, offset=0, region=1):
 
 
 def rows_at(*positions, size=4 * WIDTH, offset=0):
-    return reference(size, offset) + ids(*range(len(positions))) + struct.pack(f"<{len(positions)}I", *positions)
+    return (
+        reference(size, offset) + ids(*range(len(positions))) + struct.pack(f"<{len(positions)}I", *positions)
+    )
 
 
 def n_mapped(shard):
@@ -128,7 +130,9 @@ def test_a_client_cannot_use_up_the_servers_files_or_mappings(connect, shard):
             ring.do(Op.PING)
         assert len(os.listdir(f"/proc/{shard.process.pid}/fd")) <= n_files + 1
     with new_file(1 << 20) as file:
-        assert [offer(ring, file, number).status for number in range(17)] == [Status.OK] * 16 + [Status.EXHAUSTED]
+        assert [offer(ring, file, number).status for number in range(17)] == [Status.OK] * 16 + [
+            Status.EXHAUSTED
+        ]
     ring.close()
     until(lambda: n_mapped(shard) == 0)
 
@@ -136,7 +140,14 @@ def test_a_client_cannot_use_up_the_servers_files_or_mappings(connect, shard):
 def test_a_reference_reaches_nothing_outside_its_own_region(mapped, connect, client):
     ring, _, values = mapped
     values[:] = 7
-    blocks = [b"", reference(offset=4), reference(offset=2**64 - 4), reference(offset=1), reference(8), reference(region=2)]
+    blocks = [
+        b"",
+        reference(offset=4),
+        reference(offset=2**64 - 4),
+        reference(offset=1),
+        reference(8),
+        reference(region=2),
+    ]
     rows = [
         rows_at(N_IDS),
         rows_at(N_IDS - 1, offset=4),
@@ -149,8 +160,14 @@ def test_a_reference_reaches_nothing_outside_its_own_region(mapped, connect, cli
     for op in Op.GET, Op.SEND, Op.ASSIGN:
         assert all(ring.ask(op, payload, flags=IN_REGION).status != Status.OK for payload in blocks)
     for op in Op.PREFETCH, Op.SEND_ROWS, Op.ASSIGN_ROWS:
-        assert all(ring.ask(op, payload, flags=IN_REGION, variable=T, index=1).status != Status.OK for payload in rows)
-    assert ring.ask(Op.SEND_ROWS, rows_at(IN_PAYLOAD), flags=IN_REGION, variable=T, index=1).status == Status.PROTOCOL
+        assert all(
+            ring.ask(op, payload, flags=IN_REGION, variable=T, index=1).status != Status.OK
+            for payload in rows
+        )
+    assert (
+        ring.ask(Op.SEND_ROWS, rows_at(IN_PAYLOAD), flags=IN_REGION, variable=T, index=1).status
+        == Status.PROTOCOL
+    )
     assert b"not mapped" in connect().ask(Op.GET, reference(), flags=IN_REGION).payload
     stream = Stream(client)
     stream.hello(next(rings.identities))

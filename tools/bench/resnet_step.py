@@ -3,8 +3,8 @@
 The model has ResNet-50's 161 parameters and 159 buffers, and next to no arithmetic: backward() hands each
 parameter a fresh copy of a fixed gradient. So a step is zero_grad(), that copy, the exchange and SGD with
 momentum. "alone" is one process with torch.optim and no exchange. The systems take turns, round after round,
-and must end with the same weights. Prints one JSON object: the median milliseconds of each, and the median and
-the range of its ratio to DistributedDataParallel in the same round.
+and must end with the same weights. Prints one JSON object: the median milliseconds of each, and the median
+and the range of its ratio to DistributedDataParallel in the same round.
 """
 
 import argparse
@@ -148,7 +148,9 @@ def shards_on_loopback(count: int) -> Iterator[str]:
         for shard in range(count):
             flags = ["--listen=127.0.0.1:0", f"--shard={shard}/{count}", "--log-level=warning"]
             program = Path(psclient.__file__).parent / "bin/psd"
-            process = stack.enter_context(subprocess.Popen([program, *flags], stderr=subprocess.PIPE, text=True))
+            process = stack.enter_context(
+                subprocess.Popen([program, *flags], stderr=subprocess.PIPE, text=True)
+            )
             stack.callback(process.terminate)
             lines = (line for line in process.stderr or () if line.startswith("listening on "))
             addresses.append(next(lines).split()[-1])
@@ -161,7 +163,12 @@ def main() -> None:
     add("--trainers", type=int, default=2)
     add("--shards", type=int, default=1)
     add("--transports", default="shm,tcp,grpc", help="those to measure")
-    add("--arithmetic", type=int, default=0, help="products of 256 x 256 matrices in backward(), for each parameter")
+    add(
+        "--arithmetic",
+        type=int,
+        default=0,
+        help="products of 256 x 256 matrices in backward(), for each parameter",
+    )
     add("--rounds", type=int, default=7)
     add("--steps", type=int, default=5, help="that are timed in each round")
     flags = parser.parse_args()

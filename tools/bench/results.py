@@ -52,7 +52,11 @@ class Results:
 
     def markdown(self) -> str:
         times = [
-            [system, *(rounded(self.median(system, name)) if name in rounds[0] else "" for name in WORKLOADS), str(len(rounds))]
+            [
+                system,
+                *(rounded(self.median(system, name)) if name in rounds[0] else "" for name in WORKLOADS),
+                str(len(rounds)),
+            ]
             for system, rounds in self.rounds.items()
         ]
         ratios = [

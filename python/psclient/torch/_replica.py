@@ -7,7 +7,17 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 
-from psclient import Client, ConflictError, Declaration, Dense, InvalidError, NotFoundError, Spec, Table, Variable
+from psclient import (
+    Client,
+    ConflictError,
+    Declaration,
+    Dense,
+    InvalidError,
+    NotFoundError,
+    Spec,
+    Table,
+    Variable,
+)
 from psclient.torch._entries import Entry, entries_of
 from psclient.torch._rows import Rows
 from psclient.torch._staging import landings_for, read_all, to_host
@@ -150,19 +160,17 @@ class TrainedReplica(Replica):
         own = entry.embeddings[0].spec if entry.embeddings else {}
         return cast(Spec, {**self._specs.get(entry.tensor, {}), **own})
 
+    def _declaration_of(self, entry: Entry) -> Declaration:
+        layout: Declaration
+        if entry.embeddings:
+            layout = {"name": entry.names[0], "width": entry.embeddings[0].embedding_dim}
+        else:
+            layout = {"name": entry.name, "shape": entry.tensor.shape, "values": to_host(entry.tensor)}
+        return cast(Declaration, {**layout, **self._spec_of(entry)})
+
     def _declare_together(self, entries: list[Entry]) -> None:
         """After a conflict, each is declared by itself, which settles the conflict or explains it."""
-        declarations: list[Declaration] = [
-            {"name": entry.names[0], "width": entry.embeddings[0].embedding_dim, **self._spec_of(entry)}
-            if entry.embeddings
-            else {
-                "name": entry.name,
-                "shape": entry.tensor.shape,
-                "values": to_host(entry.tensor),
-                **self._spec_of(entry),
-            }
-            for entry in entries
-        ]
+        declarations = [self._declaration_of(entry) for entry in entries]
         with contextlib.suppress(ConflictError):
             self._declared = {variable.name: variable for variable in self.client.declare_many(declarations)}
 
@@ -170,7 +178,9 @@ class TrainedReplica(Replica):
         if isinstance(table := self._declared.get(entry.names[0]), Table):
             return table
         try:
-            return self.client.declare_table(entry.names[0], entry.embeddings[0].embedding_dim, **self._spec_of(entry))
+            return self.client.declare_table(
+                entry.names[0], entry.embeddings[0].embedding_dim, **self._spec_of(entry)
+            )
         except ConflictError as error:
             table = super()._find_table(entry)
             if entry.tensor not in self._specs and table.info.optimizer:

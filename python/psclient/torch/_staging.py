@@ -8,7 +8,6 @@ from torch import Tensor
 
 from psclient import Client, Dense, InvalidError
 
-
 MIN_SHARED = 64 << 10  # bytes; the library copies smaller values anyway
 
 
@@ -49,7 +48,9 @@ def landings_for(client: Client, tensors: Iterable[Tensor]) -> dict[Tensor, Tens
     sizes = [-(-tensor.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE for tensor in chosen]
     memory, offset, landings = client.array(sum(sizes), "uint8"), 0, {}
     for tensor, size in zip(chosen, sizes, strict=True):
-        place = torch.from_numpy(memory[offset : offset + tensor.nbytes]).view(tensor.dtype).view(tensor.shape)
+        place = (
+            torch.from_numpy(memory[offset : offset + tensor.nbytes]).view(tensor.dtype).view(tensor.shape)
+        )
         offset += size
         if tensor.is_cpu:
             tensor.data = place.copy_(tensor.detach())
