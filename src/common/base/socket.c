@@ -1,5 +1,5 @@
 /* OpenSSL reaches the socket through a BIO of our own. Its stock one would raise SIGPIPE in the user's
- * program, and would push each record of 16 KiB through the network as a packet of its own. */
+ * program, and would make a system call for each record of 16 KiB. */
 #include "common/base/socket.h"
 
 #include <errno.h>
@@ -14,6 +14,7 @@
 #define PROBE_AFTER 20 /* seconds of silence; as many more without an answer end the connection */
 #define N_PROBES 4
 #define RECORD_SIZE ((size_t)SSL3_RT_MAX_PLAIN_LENGTH)
+#define BATCH_SIZE (9 * RECORD_SIZE) /* half of a frame with one block, which stays in cache */
 #define READ_AHEAD (64 * KIB)
 
 static void set_option(int file, int level, int name, int value)
@@ -35,6 +36,7 @@ void socket_init(PsSocket *socket, int file)
 void socket_clear(PsSocket *socket)
 {
     SSL_free(socket->tls);
+    g_clear_pointer(&socket->batch, g_byte_array_unref);
     if (socket->file >= 0) {
         shutdown(socket->file, SHUT_RDWR); /* a forked child may still hold the socket open */
         close(socket->file);
@@ -53,8 +55,13 @@ static PsStatus system_failure(PsError *error)
 static int write_for_tls(BIO *bio, const char *bytes, int size)
 {
     const PsSocket *socket = BIO_get_data(bio);
-    int n_sent = (int)send(socket->file, bytes, size, MSG_NOSIGNAL | (socket->more_follows ? MSG_MORE : 0));
     BIO_clear_retry_flags(bio);
+    if (socket->is_batching) {
+        g_byte_array_append(socket->batch, (const uint8_t *)bytes, (guint)size);
+        return size;
+    }
+    errno = EAGAIN; /* nothing may pass a batch */
+    int n_sent = socket->batch ? -1 : (int)send(socket->file, bytes, size, MSG_NOSIGNAL);
     if (n_sent < 0 && errno == EAGAIN)
         BIO_set_retry_write(bio);
     return n_sent;
@@ -99,7 +106,7 @@ PsStatus socket_use_tls(PsSocket *socket, SSL_CTX *context, const char *host, Ps
     SSL_set_min_proto_version(tls, TLS1_3_VERSION);
     SSL_set_ciphersuites(tls, "TLS_AES_128_GCM_SHA256:TLS_AES_256_GCM_SHA384:TLS_CHACHA20_POLY1305_SHA256");
     SSL_set_num_tickets(tls, 0);
-    SSL_set_mode(tls, SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER | SSL_MODE_RELEASE_BUFFERS);
+    SSL_set_mode(tls, SSL_MODE_RELEASE_BUFFERS);
     SSL_set_read_ahead(tls, 1);
     SSL_set_default_read_buffer_len(tls, READ_AHEAD);
     (host ? SSL_set_connect_state : SSL_set_accept_state)(tls);
@@ -132,20 +139,41 @@ PsStatus socket_shake_hands(PsSocket *socket, PsError *error)
     return result == 1 ? PS_OK : explain(socket, result, error);
 }
 
-/* Every record but the last is full, however the bytes lie in pieces. So a write that OpenSSL has begun is
- * repeated with the same size, as it demands. */
+/* Every record but the last is full, however the bytes lie in pieces. */
+static PsStatus fill_batch(PsSocket *socket, PsReader bytes, PsError *error)
+{
+    socket->n_plain = MIN(bytes.size, BATCH_SIZE);
+    socket->n_sent = 0;
+    socket->batch = g_byte_array_sized_new((guint)(socket->n_plain + socket->n_plain / 64 + 64));
+    ERR_clear_error();
+    for (size_t done = 0, size = 0; done < socket->n_plain; done += size) {
+        uint8_t gathered[RECORD_SIZE];
+        size = MIN(socket->n_plain - done, RECORD_SIZE);
+        socket->is_batching = true;
+        int result = SSL_write(socket->tls, reader_view(&bytes, size, gathered), (int)size);
+        socket->is_batching = false;
+        if (result <= 0)
+            return error_set(error, PS_UNAVAILABLE, "TLS failed to encrypt");
+    }
+    return PS_OK;
+}
+
 static PsStatus write_records(PsSocket *socket, PsReader bytes, size_t *sizep, PsError *error)
 {
-    ERR_clear_error();
     while (bytes.size) {
-        uint8_t gathered[RECORD_SIZE];
-        size_t size = MIN(bytes.size, RECORD_SIZE);
-        const void *record = reader_view(&bytes, size, gathered);
-        socket->more_follows = bytes.size;
-        int result = SSL_write(socket->tls, record, (int)size);
-        if (result <= 0)
-            return explain(socket, result, error);
-        *sizep += size;
+        if (!socket->batch)
+            TRY(fill_batch(socket, bytes, error));
+        ssize_t n_sent =
+            send(socket->file, socket->batch->data + socket->n_sent, socket->batch->len - socket->n_sent,
+                 MSG_NOSIGNAL | (bytes.size > socket->n_plain ? MSG_MORE : 0));
+        if (n_sent < 0)
+            return errno == EAGAIN ? PS_PENDING : system_failure(error);
+        socket->n_sent += (size_t)n_sent;
+        if (socket->n_sent < socket->batch->len)
+            return PS_PENDING;
+        g_clear_pointer(&socket->batch, g_byte_array_unref);
+        reader_take(&bytes, socket->n_plain);
+        *sizep += socket->n_plain;
     }
     return PS_OK;
 }

@@ -9,9 +9,13 @@
 
 typedef struct {
     int file;
-    SSL *tls;          /* or NULL */
-    short awaited;     /* the poll event that socket_shake_hands() last waited for */
-    bool more_follows; /* the TLS record that is being written is not the last for now */
+    SSL *tls;      /* or NULL */
+    short awaited; /* the poll event that socket_shake_hands() last waited for */
+
+    /* TLS records that leave together. What they hold counts as written once they all have. */
+    GByteArray *batch;      /* or NULL */
+    size_t n_plain, n_sent; /* the caller's bytes in the batch, and the batch's own that have left */
+    bool is_batching;       /* OpenSSL is adding to it */
 } PsSocket;
 
 /* Takes over a non-blocking socket. It then sends without delay, and notices a peer that has vanished. */
