@@ -11,7 +11,7 @@ from compare import HERE, ROOT, Commands, count, own_commands, take_turns
 from results import WORKLOADS, Results, table
 
 # By transport: psd from C, and PyTorch RPC's path.
-SIDES = {"tcp": ("psd, tcp", "tcp"), "shm": ("psd, shared memory", "local")}
+SIDES = {"grpc": ("psd, gRPC", "tcp"), "shm": ("psd, shared memory", "local")}
 
 
 def from_python(system: str) -> str:
@@ -24,7 +24,6 @@ def torch_rpc(path: str) -> str:
 
 def measure(arguments: argparse.Namespace) -> Results:
     own = own_commands(arguments.psbench)
-    del own["psd, gRPC"]
     rivals: Commands = {}
     for transport, (system, path) in SIDES.items():
         own[from_python(system)] = [sys.executable, HERE / "psd_python.py", transport, arguments.buffers]
