@@ -21,8 +21,8 @@ typedef struct {
 } PsRelayCounts;
 
 /* `target` is "127.0.0.1:PORT". The relay is for clients with these `transports`, of grpc and tcp. It listens
- * on a loopback address of its own, and there also on the server's `tcp_port`, unless that is 0. If the clients have tcp alone,
- * their handshakes over gRPC are neither cut at random nor counted. */
+ * on a loopback address of its own, and there also on the server's `tcp_port`, unless that is 0. If the
+ * clients have tcp alone, their handshakes over gRPC are neither cut at random nor counted. */
 PsRelay *relay_start(const char *target, const char *transports, int tcp_port);
 void relay_stop(PsRelay *relay);
 
