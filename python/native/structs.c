@@ -35,7 +35,6 @@ const Field options_fields[] = {
     FIELD(PsOptions, tls_cert),
     FIELD(PsOptions, tls_key),
     FIELD(PsOptions, name),
-    FIELD(PsOptions, io_threads),
     {NULL},
 };
 

@@ -8,9 +8,8 @@ typedef struct {
     const char *name;
     void (*step)(void *load);
     size_t n_variables;
-    size_t size;     /* the elements of each, or the ids of a step */
-    size_t n_rows;   /* 0 unless it is a table */
-    bool in_buffers; /* as with --buffers */
+    size_t size;   /* the elements of each, or the ids of a step */
+    size_t n_rows; /* 0 unless it is a table */
 } PsWorkload;
 
 enum {

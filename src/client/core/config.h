@@ -18,8 +18,7 @@ typedef struct {
     char **servers; /* an address for each shard, and then NULL */
     PsTransports transports;
     bool over_mpi;
-    uint32_t n_lanes;   /* to each shard */
-    bool chooses_lanes; /* and uses no more of those than pay */
+    uint32_t n_lanes;
     char *job;
     PsRules rules;
     bool observer, resend;

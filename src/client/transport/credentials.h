@@ -4,7 +4,6 @@
 #pragma once
 
 #include "client/core/config.h"
-#include "common/base/pem.h"
 
 /* Paths, of which each may be NULL. */
 typedef struct {
@@ -14,7 +13,6 @@ typedef struct {
 /* Texts in PEM. Without roots there is no TLS, and the other two may be NULL. */
 typedef struct {
     char *roots, *chain, *key;
-    SSL_CTX *context; /* the same, as OpenSSL has loaded them */
 } PsCertificates;
 
 typedef struct {

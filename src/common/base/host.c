@@ -82,7 +82,6 @@ PsStatus host_memory(uint64_t *memoryp, PsError *error)
 }
 
 static unsigned n_cores;
-static PsError quota_failure;
 
 static void count_cores(void)
 {
@@ -92,8 +91,7 @@ static void count_cores(void)
                        : g_get_num_processors();
     PsError error;
     if (lower_by_cgroups("cpu", read_quota, &cores, &error) != PS_OK)
-        error_format(&quota_failure, error.status, "the CPU quota is unknown, so %g cores are assumed: %s",
-                     ceil(cores), error.message);
+        g_warning("the CPU quota is unknown, so %g cores are assumed: %s", ceil(cores), error.message);
     n_cores = (unsigned)ceil(cores);
 }
 
@@ -102,10 +100,4 @@ unsigned host_cores(void)
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, count_cores);
     return n_cores;
-}
-
-PsStatus host_check_cores(PsError *error)
-{
-    host_cores();
-    return (*error = quota_failure).status;
 }

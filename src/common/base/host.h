@@ -8,7 +8,5 @@
 PsStatus host_memory(uint64_t *memoryp, PsError *error);
 
 /* The cores in the process's affinity, or its cgroups' lowest CPU quota, rounded up, if that is less. The
- * first call counts them. */
+ * first call counts them, and warns of a quota that it cannot read. */
 unsigned host_cores(void);
-/* Fails if that count had to leave out a quota that could not be read. */
-PsStatus host_check_cores(PsError *error);

@@ -46,8 +46,7 @@ static inline size_t dense_block_elements(const PsDense *dense, uint32_t place)
     return definition_block_elements(dense->definition, dense->blocks[place].number);
 }
 
-/* `is_final` is as in PsReadTarget. */
-void dense_read(PsDense *dense, uint32_t place, void *values, bool is_final);
+void dense_read(PsDense *dense, uint32_t place, void *values);
 /* As tracker_await_write(), if the write would make a copy. */
 PsStatus dense_await_write(PsDense *dense, uint32_t place, PsWaiter *waiter);
 /* Overwrites what the batch gives. */
