@@ -8,7 +8,7 @@ spec:
   clusterIP: None
   publishNotReadyAddresses: true # so that no resolver remembers a starting shard's name as unknown
   selector: {app: psd}
-  ports: [{name: psd, port: 7164}, {name: metrics, port: 9164}]
+  ports: [{name: psd, port: 7164}, {name: frames, port: 7165}, {name: metrics, port: 9164}]
 ---
 apiVersion: apps/v1
 kind: StatefulSet
@@ -38,6 +38,7 @@ spec:
           imagePullPolicy: IfNotPresent
           args:
             - --shard=$(SHARD)/2
+            - --tcp-port=7165
             - --metrics=0.0.0.0:9164
             - --tls-cert=/run/secrets/psd/server.crt
             - --tls-key=/run/secrets/psd/server.key
@@ -51,7 +52,10 @@ spec:
             - {name: PS_SERVERS, value: "psd-0.psd:7164,psd-1.psd:7164"}
             - {name: PS_TLS_CA, value: /run/secrets/psd/server.crt}
             - {name: PS_TOKEN_FILE, value: /run/secrets/psd/admin.token}
-          ports: [{name: psd, containerPort: 7164}, {name: metrics, containerPort: 9164}]
+          ports:
+            - {name: psd, containerPort: 7164}
+            - {name: frames, containerPort: 7165}
+            - {name: metrics, containerPort: 9164}
           # Kubernetes' gRPC probe has no TLS. This port opens when the checkpoints are loaded, as the other does.
           readinessProbe:
             tcpSocket: {port: metrics}

@@ -43,25 +43,97 @@ static PyObject *steps(Connection *self, PyObject *unused)
     return VISIT(self, (count = ps_steps(self->client), PS_OK)) ? PyLong_FromLongLong(count) : NULL;
 }
 
+/* A declaration's spec, with the buffers that it points into. */
+typedef struct {
+    PsSpec spec;
+    Buffer shape, values;
+} Specified;
+
+static void specified_clear(Specified *specified)
+{
+    buffer_clear(&specified->shape);
+    buffer_clear(&specified->values);
+}
+
+/* From a name, a shape, a width, values and a spec. Clear `specified` also after a failure. */
+static bool parse_declaration(PyObject *arguments, PsDeclaration *declaration, Specified *specified)
+{
+    PyObject *shape = NULL, *values = NULL, *dict = NULL;
+    Py_ssize_t width = 0;
+    *declaration = (PsDeclaration)PS_DECLARATION_INIT;
+    specified->spec = (PsSpec)PS_SPEC_INIT;
+    if (!PyArg_ParseTuple(arguments, "sOnOO!", &declaration->name, &shape, &width, &values, &PyDict_Type,
+                          &dict) ||
+        !struct_fill(&specified->spec, spec_fields, dict) ||
+        !buffer_init(&specified->shape, shape, "shape", PS_INT64, ANY_COUNT, false))
+        return false;
+    size_t count = width ? ANY_COUNT : shape_count(&specified->shape);
+    if (values != Py_None &&
+        !buffer_init(&specified->values, values, "values", specified->spec.dtype, count, false))
+        return false;
+    specified->spec.values = specified->values.data;
+    declaration->shape = specified->shape.data;
+    declaration->n_dims = specified->shape.count;
+    declaration->width = (size_t)width;
+    declaration->spec = &specified->spec;
+    return true;
+}
+
 static PyObject *declare_dense(Connection *self, PyObject *arguments)
 {
-    const char *name = NULL;
-    PyObject *given_shape = NULL, *given_values = NULL, *dict = NULL;
-    PsSpec spec = PS_SPEC_INIT;
-    BUFFER(shape);
-    BUFFER(values);
-    if (!PyArg_ParseTuple(arguments, "sOOO!", &name, &given_shape, &given_values, &PyDict_Type, &dict) ||
-        !struct_fill(&spec, spec_fields, dict) ||
-        !buffer_init(&shape, given_shape, "shape", PS_INT64, ANY_COUNT, false))
-        return NULL;
-    if (given_values != Py_None &&
-        !buffer_init(&values, given_values, "values", spec.dtype, shape_count(&shape), false))
-        return NULL;
-    spec.values = values.data;
+    PsDeclaration dense;
+    __attribute__((cleanup(specified_clear))) Specified specified = {0};
     PsVariable *variable = NULL;
-    if (!VISIT(self, ps_declare_dense(self->client, name, shape.data, shape.count, &spec, &variable)))
+    if (!parse_declaration(arguments, &dense, &specified) ||
+        !VISIT(self,
+               ps_declare_dense(self->client, dense.name, dense.shape, dense.n_dims, dense.spec, &variable)))
         return NULL;
     return handle_of(variable);
+}
+
+static PyObject *handles_of(PsVariable *const *variables, size_t count)
+{
+    PyObject *list = PyList_New(0);
+    for (size_t i = 0; list && i < count; i++) {
+        OWNED PyObject *handle = handle_of(variables[i]);
+        if (!handle || PyList_Append(list, handle) < 0)
+            Py_CLEAR(list);
+    }
+    return list;
+}
+
+/* Says on the exception that is being raised which of many declarations it is about. */
+static void add_note(const char *name)
+{
+    PyObject *type = NULL, *value = NULL, *traceback = NULL;
+    PyErr_Fetch(&type, &value, &traceback);
+    PyErr_NormalizeException(&type, &value, &traceback);
+    Py_XDECREF(PyObject_CallMethod(value, "add_note", "N",
+                                   PyUnicode_FromFormat("in the declaration of '%s'", name)));
+    PyErr_Restore(type, value, traceback);
+}
+
+/* Each argument is a tuple for parse_declaration(). */
+static PyObject *declare_many(Connection *self, PyObject *arguments)
+{
+    size_t count = (size_t)PyTuple_Size(arguments), n_begun = 0;
+    PsDeclaration *declarations = PyMem_Calloc(count, sizeof *declarations);
+    Specified *specified = PyMem_Calloc(count, sizeof *specified);
+    PsVariable **variables = PyMem_Calloc(count, sizeof(PsVariable *));
+    bool ok = (declarations && specified && variables) || PyErr_NoMemory();
+    for (; ok && n_begun < count; n_begun++)
+        ok = parse_declaration(PyTuple_GetItem(arguments, (Py_ssize_t)n_begun), &declarations[n_begun],
+                               &specified[n_begun]);
+    if (!ok && n_begun && declarations[n_begun - 1].name)
+        add_note(declarations[n_begun - 1].name);
+    ok = ok && VISIT(self, ps_declare_many(self->client, declarations, count, variables));
+    PyObject *handles = ok ? handles_of(variables, count) : NULL;
+    while (n_begun)
+        specified_clear(&specified[--n_begun]);
+    PyMem_Free(declarations);
+    PyMem_Free(specified);
+    PyMem_Free(variables);
+    return handles;
 }
 
 static PyObject *declare_table(Connection *self, PyObject *arguments)
@@ -188,6 +260,7 @@ PyMethodDef client_methods[] = {
     {"steps", METHOD(steps), METH_NOARGS},
     {"declare_dense", METHOD(declare_dense), METH_VARARGS},
     {"declare_table", METHOD(declare_table), METH_VARARGS},
+    {"declare_many", METHOD(declare_many), METH_VARARGS},
     {"open", METHOD(open_variable), METH_VARARGS},
     {"alter", METHOD(alter), METH_VARARGS},
     {"info", METHOD(info), METH_O},

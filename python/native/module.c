@@ -1,6 +1,6 @@
 #include "native.h"
 
-PyTypeObject *connection_type, *future_type, *region_type;
+PyTypeObject *connection_type, *future_type, *memory_type;
 
 PyObject *call_python(const char *module, const char *function, PyObject *argument)
 {
@@ -52,7 +52,9 @@ static PyType_Spec connection_spec = {"psclient._native.Connection", sizeof(Conn
                                       (PyType_Slot[]){{Py_tp_dealloc, connection_free}, {0}}};
 
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "psclient._native", NULL, -1,
-                                 (PyMethodDef[]){{"connect", connection_open, METH_O}, {NULL}}};
+                                 (PyMethodDef[]){{"connect", connection_open, METH_O},
+                                                 {"buffer", memory_of_buffer, METH_VARARGS},
+                                                 {NULL}}};
 
 PyMODINIT_FUNC PyInit__native(void);
 
@@ -61,7 +63,7 @@ PyMODINIT_FUNC PyInit__native(void)
     OWNED PyObject *module = PyModule_Create(&definition);
     bool made = module && (connection_type = (PyTypeObject *)PyType_FromSpec(&connection_spec)) &&
                 (future_type = (PyTypeObject *)PyType_FromSpec(&future_spec)) &&
-                (region_type = (PyTypeObject *)PyType_FromSpec(&region_spec)) &&
+                (memory_type = (PyTypeObject *)PyType_FromSpec(&memory_spec)) &&
                 add_methods(connection_type, peer_methods) && add_methods(connection_type, handler_methods) &&
                 add_methods(connection_type, client_methods) && add_methods(connection_type, call_methods) &&
                 PyModule_AddType(module, connection_type) == 0 &&

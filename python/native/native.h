@@ -29,7 +29,7 @@ static inline PyObject *none_if(bool succeeded)
 
 /* ---- module.c ---- */
 
-extern PyTypeObject *connection_type, *future_type, *region_type;
+extern PyTypeObject *connection_type, *future_type, *memory_type;
 
 /* Raises the status's exception, and returns NULL. The format is PyUnicode_FromFormat()'s. */
 PyObject *fail(PsStatus status, const char *format, ...);
@@ -83,6 +83,15 @@ size_t dtype_size(PsDtype dtype);
 /* The product of a buffer of int64. The library refuses a shape that overflows it. */
 size_t shape_count(const Buffer *shape);
 
+/* ---- memory.c: the library's memory, with the buffer protocol ---- */
+
+extern PyType_Spec memory_spec;
+
+/* Some of a parcel's memory, which keeps the parcel. */
+PyObject *memory_of_parcel(const PsParcel *parcel, const void *data, size_t size);
+/* So many bytes from ps_buffer_new(). */
+PyObject *memory_of_buffer(PyObject *module, PyObject *arguments);
+
 /* ---- parcel.c ---- */
 
 /* A parcel to send, with the buffers that it points into. */
@@ -97,7 +106,6 @@ typedef struct {
 bool outgoing_init(Outgoing *outgoing, PyObject *description);
 void outgoing_clear(Outgoing *outgoing);
 
-extern PyType_Spec region_spec;
 /* Makes a psclient.Parcel whose arrays keep `parcel`. */
 PyObject *parcel_wrap(const PsParcel *parcel);
 

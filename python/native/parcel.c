@@ -63,44 +63,12 @@ void outgoing_clear(Outgoing *outgoing)
 
 /* ---- Arriving ---- */
 
-/* Some of a parcel's memory, with the buffer protocol. */
-typedef struct {
-    PyObject ob_base;
-    PsParcel *parcel;
-    const void *data;
-    size_t size;
-} Region;
-
-static int region_get_buffer(Region *self, Py_buffer *view, int flags)
-{
-    return PyBuffer_FillInfo(view, (PyObject *)self, (void *)self->data, (Py_ssize_t)self->size, false,
-                             flags);
-}
-
-static void region_free(Region *self)
-{
-    ps_parcel_free(self->parcel);
-    object_free(self);
-}
-
-PyType_Spec region_spec = {
-    "psclient._native.Region", sizeof(Region), 0, Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION,
-    (PyType_Slot[]){{Py_tp_dealloc, region_free}, {Py_bf_getbuffer, region_get_buffer}, {0}}};
-
-static PyObject *region_new(const PsParcel *parcel, const void *data, size_t size)
-{
-    Region *self = (Region *)PyType_GenericAlloc(region_type, 0);
-    if (self)
-        *self = (Region){self->ob_base, ps_parcel_keep(parcel), data, size};
-    return (PyObject *)self;
-}
-
 static PyObject *describe_tensor(const PsParcel *parcel, const PsTensor *tensor)
 {
     size_t size = dtype_size(tensor->dtype);
     for (size_t i = 0; i < tensor->n_dims; i++)
         size *= (size_t)tensor->shape[i];
-    return Py_BuildValue("NiN", region_new(parcel, tensor->values, size), (int)tensor->dtype,
+    return Py_BuildValue("NiN", memory_of_parcel(parcel, tensor->values, size), (int)tensor->dtype,
                          shape_to_tuple(tensor->shape, tensor->n_dims));
 }
 
@@ -114,7 +82,7 @@ PyObject *parcel_wrap(const PsParcel *parcel)
     }
     OWNED PyObject *fields =
         Py_BuildValue("{si sN sO si sN sd sO}", "type", parcel->type, "data",
-                      region_new(parcel, parcel->bytes, parcel->n_bytes), "tensors", tensors, "sender",
+                      memory_of_parcel(parcel, parcel->bytes, parcel->n_bytes), "tensors", tensors, "sender",
                       parcel->sender, "sender_name", PyUnicode_FromFormat("%s", parcel->sender_name),
                       "sent_at", parcel->sent_at, "dead", parcel->dead ? Py_True : Py_False);
     return fields ? call_python("psclient._parcels", "parcel_from_c", fields) : NULL;

@@ -35,6 +35,7 @@ const Field options_fields[] = {
     FIELD(PsOptions, tls_cert),
     FIELD(PsOptions, tls_key),
     FIELD(PsOptions, name),
+    FIELD(PsOptions, io_threads),
     {NULL},
 };
 

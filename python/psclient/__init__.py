@@ -41,6 +41,7 @@ from psclient._native import ANY_RANK, MAX_COLLECTIVE, MAX_DIMS, MAX_PEER_NAME, 
 from psclient._parcels import Parcel, Request
 from psclient._structs import (
     Alteration,
+    Declaration,
     Info,
     Options,
     PeerInfo,
@@ -62,6 +63,7 @@ __all__ = [
     "Client",
     "ConflictError",
     "CorruptError",
+    "Declaration",
     "DeniedError",
     "Dense",
     "Error",

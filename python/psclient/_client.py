@@ -3,15 +3,18 @@
 import array
 import builtins
 import contextlib
-from collections.abc import Iterable
-from typing import Literal, Self, Unpack
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal, Self, Unpack
 
-from psclient import _native, _orphans
+from numpy.typing import NDArray
+
+from psclient import _buffers, _native, _orphans
 from psclient._arrays import Array
-from psclient._errors import Error, MisuseError
+from psclient._errors import Error, InvalidError, MisuseError
 from psclient._native import Future
 from psclient._peers import Peers
 from psclient._structs import (
+    Declaration,
     Info,
     Options,
     Progress,
@@ -29,6 +32,31 @@ from psclient._variables import Callback, Dense, Table
 def connect(**options: Unpack[Options]) -> "Client":
     """Connects to every shard, waiting for those that are not up yet, and joins the job's run."""
     return Client(_native.connect(to_c(options)))
+
+
+def _declaration_to_c(
+    name: str,
+    shape: int | Iterable[int] | None = None,
+    width: int | None = 0,
+    values: Any = None,
+    **spec: object,
+) -> tuple[str, Array, int, Any, dict[str, object]]:
+    if (shape is None) == (not width):
+        raise InvalidError(f"variable {name!r} needs either a shape, or a width above 0")
+    if spec.get("dtype") is None:
+        spec["dtype"] = getattr(values, "dtype", None)
+    lengths = [] if shape is None else _buffers.lengths_of(shape)
+    return name, array.array("q", lengths), width or 0, values, to_c(spec)
+
+
+def _item_to_c(declaration: Declaration) -> tuple[str, Array, int, Any, dict[str, object]]:
+    if not isinstance(declaration, Mapping) or "name" not in declaration:
+        raise InvalidError(f"a declaration is a dict with a 'name', not {declaration!r:.100}")
+    try:
+        return _declaration_to_c(**declaration)
+    except (InvalidError, TypeError) as error:
+        error.add_note(f"in the declaration of '{declaration['name']}'")
+        raise
 
 
 class Client(Peers):
@@ -100,10 +128,7 @@ class Client(Peers):
         self, name: str, shape: int | Iterable[int], *, values: "Array | None" = None, **spec: Unpack[Spec]
     ) -> Dense:
         """Creates the variable, or finds it as it was trained so far. `values` are its initial ones."""
-        if spec.get("dtype") is None:
-            spec["dtype"] = getattr(values, "dtype", None)
-        lengths = shape if isinstance(shape, Iterable) else [shape]
-        handle = self._connection.declare_dense(name, array.array("q", lengths), values, to_c(spec))
+        handle = self._connection.declare_dense(*_declaration_to_c(name, shape, 0, values, **spec))
         return Dense(self, self._connection, handle, self._info(handle))
 
     def declare_table(self, name: str, width: int, **spec: Unpack[Spec]) -> Table:
@@ -111,9 +136,16 @@ class Client(Peers):
         handle = self._connection.declare_table(name, width, to_c(spec))
         return Table(self, self._connection, handle, self._info(handle))
 
+    def declare_many(self, declarations: Iterable[Declaration]) -> builtins.list[Dense | Table]:
+        """Declares variables of different names in the round trips that one takes."""
+        arguments = [_item_to_c(declaration) for declaration in declarations]
+        return [self._variable(handle) for handle in self._connection.declare_many(*arguments)]
+
     def open(self, name: str) -> Dense | Table:
         """Finds a variable, and creates nothing."""
-        handle = self._connection.open(name)
+        return self._variable(self._connection.open(name))
+
+    def _variable(self, handle: object) -> Dense | Table:
         info = self._info(handle)
         return (Table if info.width else Dense)(self, self._connection, handle, info)
 
@@ -123,6 +155,14 @@ class Client(Peers):
     def list(self) -> builtins.list[Info]:
         """The job's variables, sorted by name."""
         return [info_from_c(fields) for fields in self._connection.list()]
+
+    def array(self, shape: int | Iterable[int], dtype: object = "float32") -> NDArray[Any]:
+        """Zeros that shards on this host read and write in place. Otherwise it is an ordinary array."""
+        return _buffers.new_array(shape, dtype)
+
+    def tensor(self, shape: int | Iterable[int], dtype: object = "float32") -> Any:
+        """As array(), but a torch.Tensor on the CPU."""
+        return _buffers.new_tensor(shape, dtype)
 
     def step(
         self,

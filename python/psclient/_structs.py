@@ -1,12 +1,13 @@
 """The structs and enums of psclient.h, which documents each field. An enum's values are strings here."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal, Required, TypedDict
 
 import numpy as np
 
+from psclient._arrays import Array
 from psclient._errors import InvalidError
 
 Recovery = Literal["continue", "roll-back"]
@@ -56,6 +57,7 @@ class Options(TypedDict, total=False):
     tls_cert: Path | None
     tls_key: Path | None
     name: str | None
+    io_threads: int | None
 
 
 class Spec(TypedDict, total=False):
@@ -74,6 +76,15 @@ class Spec(TypedDict, total=False):
     admit_memory: int | None
     expire_steps: int | None
     max_rows: int | None
+
+
+class Declaration(Spec, total=False):
+    """An item of Client.declare_many(): a table has a `width`, and a dense variable a `shape`."""
+
+    name: Required[str]
+    shape: int | Iterable[int]
+    width: int
+    values: "Array | None"
 
 
 class Alteration(TypedDict, total=False):

@@ -112,8 +112,8 @@ typedef struct {
     PsRecovery recovery;  /* PS_RECOVERY: "continue" or "roll-back", if connecting finds a shard gone back */
     int checkpoint_steps; /* PS_CHECKPOINT_STEPS: the lowest live rank takes one every so many steps */
     double checkpoint_seconds; /* PS_CHECKPOINT_SECONDS: or at its first step after so long */
-    const char *transports;    /* PS_TRANSPORTS: of grpc, shm and mpi, the first that works; "shm,grpc" */
-    int lanes;                 /* PS_LANES: connections to each shard, over which variables are spread; 1 */
+    const char *transports;    /* PS_TRANSPORTS: those to use, the best first; "shm,tcp,grpc" */
+    int lanes;                 /* PS_LANES: connections to each shard; chosen for each variable */
     const char *token_file;    /* PS_TOKEN_FILE: its first token is shown to the shards */
     const char *tls_ca;        /* PS_TLS_CA: speak TLS, and trust the certificates in this PEM file */
     const char *tls_cert;      /* PS_TLS_CERT: this client's certificate, for mutual TLS */
@@ -124,12 +124,13 @@ typedef struct {
      * from ps_future_wait() PS_PENDING. Outstanding calls go on, except that ps_close() cancels them. */
     bool (*interrupted)(void *userdata);
     void *userdata; /* for that */
+    int io_threads; /* PS_IO_THREADS: threads that move large values; half the cores, or 8 if less */
 } PsOptions;
 
 #define PS_OPTIONS_INIT                                                                                     \
     {                                                                                                       \
         sizeof(PsOptions), NULL, NULL, -1, 0, NULL, 0, -1, -1, -1, 0, 0, 0, NULL, 0, 0, PS_UNDECIDED, 0, 0, \
-            NULL, 0, NULL, NULL, NULL, NULL, NULL, NULL, NULL                                               \
+            NULL, 0, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 0                                            \
     }
 
 /* Connects to every shard, waiting for those that are not up yet, and joins the job's run. `options` may
@@ -218,6 +219,27 @@ PS_EXPORT PsStatus ps_declare_dense(PsClient *client, const char *name, const in
 PS_EXPORT PsStatus ps_declare_table(PsClient *client, const char *name, size_t width, const PsSpec *spec,
                                     PsVariable **variablep);
 
+/* The arguments of one of those two: a table has a `width`, and a dense variable has none. */
+typedef struct {
+    size_t size;
+    const char *name;
+    const int64_t *shape;
+    size_t n_dims;
+    size_t width;
+    const PsSpec *spec;
+} PsDeclaration;
+
+#define PS_DECLARATION_INIT                           \
+    {                                                 \
+        sizeof(PsDeclaration), NULL, NULL, 0, 0, NULL \
+    }
+
+/* Declares `count` variables of different names, 1,024 in the round trips that one takes, and gives their
+ * handles in the same order. If one fails, it returns the first such failure, and the others may have been
+ * created. */
+PS_EXPORT PsStatus ps_declare_many(PsClient *client, const PsDeclaration *declarations, size_t count,
+                                   PsVariable **variables);
+
 /* Finds a variable, and creates nothing. */
 PS_EXPORT PsStatus ps_open(PsClient *client, const char *name, PsVariable **variablep);
 
@@ -270,6 +292,16 @@ PS_EXPORT const PsInfo *ps_info(const PsVariable *variable);
 /* The job's variables, sorted by name and ended by NULL. Free them with ps_list_free(). */
 PS_EXPORT PsStatus ps_list(PsClient *client, PsInfo ***listp);
 PS_EXPORT void ps_list_free(PsInfo **list);
+
+/* ---- Buffers ---- */
+
+/* Memory for the values of calls, zeroed and aligned to a page. A shard on this host reads and writes it in
+ * place, which saves copying large tensors and rows. Otherwise it is ordinary memory: calls of any client may
+ * use any part of it, and it outlives them. The library may put other pages at its addresses, with the same
+ * contents, so do not pin it for a device, or change its mapping. */
+PS_EXPORT PsStatus ps_buffer_new(size_t size, void **bufferp);
+/* No outstanding call may have it. Accepts NULL. */
+PS_EXPORT PsStatus ps_buffer_free(void *buffer);
 
 /* ---- Calls ---- */
 
@@ -571,7 +603,7 @@ typedef struct {
     uint64_t bytes_received;
     uint64_t resends; /* of operations: a block, a batch of rows, a step */
     uint64_t reconnects;
-    const char *transport; /* "grpc", "shm" or "mpi" */
+    const char *transport; /* "grpc", "tcp", "shm" or "mpi" */
 } PsShardStats;
 
 #define PS_SHARD_STATS_INIT                                \

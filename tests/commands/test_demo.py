@@ -5,7 +5,8 @@ import re
 import pytest
 from support.processes import BUILD, TIMEOUT, run
 
-WAYS = [("shm", 1), ("grpc", 1), ("grpc", 4), ("shm", 4)]  # a transport, and the number of lanes
+# A transport, and the number of lanes.
+WAYS = [("shm", 1), ("grpc", 4), ("tcp", 4), ("tcp", 1), ("grpc", 1), ("shm", 4)]
 
 
 def test_two_trainers_reach_86_percent_through_two_shards():
@@ -37,7 +38,7 @@ def weights(cluster):
 def test_the_weights_have_the_same_bits_on_1_2_and_3_shards_however_they_travel(processes, epochs, decay):
     last_rate = 2e-3 / (epochs * (60000 // 128)) if decay else 1e-3
     models = set()
-    for n_shards, way in zip((1, 2, 3), WAYS[:0:-1] if decay else WAYS[:3], strict=True):
+    for n_shards, way in zip((1, 2, 3), WAYS[3:] if decay else WAYS[:3], strict=True):
         cluster, accuracy, _ = train(processes, n_shards, way, "--epochs", epochs, *["--decay"] * decay)
         assert accuracy > 0.8
         variables = cluster.json("ls")
@@ -48,7 +49,7 @@ def test_the_weights_have_the_same_bits_on_1_2_and_3_shards_however_they_travel(
 
 
 @pytest.mark.slow
-def test_the_weights_have_the_same_bits_over_grpc_and_shm_in_1_and_4_lanes(processes):
+def test_the_weights_have_the_same_bits_over_every_transport_in_1_and_4_lanes(processes):
     assert len({weights(train(processes, 2, way)[0]) for way in WAYS}) == 1
 
 

@@ -29,9 +29,22 @@ def compare(*arguments):
     return done.stdout.splitlines()
 
 
-@pytest.mark.parametrize("transport", ["floor", "shm"])
+@pytest.mark.parametrize("transport", ["floor", "tcp", "shm"])
 def test_only_the_chosen_workloads_run(transport):
     assert figures_of("--transport", transport, "--only", "ping").keys() == {"ping"}
+
+
+@pytest.mark.parametrize("flags", [["--transport", "memory"], ["--buffers"]])
+def test_buffers_and_the_arithmetic_alone_are_timed(flags):
+    assert figures_of(*flags, "--only", "dense")["dense"] > 0
+
+
+def test_each_transport_has_a_cost_at_both_ends_and_a_speedup_over_grpc(tmp_path):
+    figures = figures_of("links", "--shrink", 64, TMPDIR=tmp_path)
+    ways = ["grpc", "tcp", "grpc-tls", "tcp-tls", "shm", "buffers"]
+    names = {f"{way}{what}" for way in ways for what in ["", " trainer", " psd", " speedup"]}
+    assert figures.keys() == names - {"grpc speedup", "grpc-tls speedup"}
+    assert min(figures.values()) > 0 and not any(tmp_path.iterdir())
 
 
 def test_the_text_has_the_99th_percentile_beside_the_median():
@@ -121,6 +134,9 @@ def test_an_interrupted_run_removes_its_job(processes):
         (["everything"], "unknown suite"),
         (["--transport", "pigeon"], "unknown transport"),
         (["--transport", "floor", "kernels"], "unknown transport"),
+        (["--transport", "tcp", "links"], "unknown transport"),
+        (["--transport", "memory", "--only", "ping"], "unknown workload"),
+        (["--transport", "floor", "--buffers"], "--buffers goes with"),
         (["--only", "ping,pong"], "unknown workload"),
         (["--only", "ping", "idle"], "--only goes with"),
         (["--only", "zipf"], "unknown workload for this suite"),
@@ -152,7 +168,8 @@ def test_every_workload_gets_a_time_on_the_floor_and_each_transport(tmp_path):
     files = "--save", tmp_path / "saved.json", "--chart", tmp_path / "chart.svg"
     compare("--no-rivals", "--rounds", "1", "--psbench", BUILD / "psbench", *files)
     rounds = json.loads((tmp_path / "saved.json").read_text())["rounds"]
-    assert len(rounds) == 3
+    assert list(rounds.pop("memory: the arithmetic alone")[0]) == ["dense", "sparse"]
+    assert len(rounds) == 5
     for (figures,) in rounds.values():
         assert list(figures) == WORKLOADS
         assert min(figures.values()) > 0

@@ -5,7 +5,7 @@ peer = executable('peer', 'peer.c', dependencies: psclient)
 executable('puppet', 'puppet.c', dependencies: psclient)
 
 foreach name : ['injection', 'membership', 'modes', 'partition', 'peer_faults', 'peer_processes', 'resends',
-                'restarts', 'statistics', 'stopped_server']
+                'restarts', 'round_trips', 'statistics', 'stopped_server']
   program = executable('test_' + name, 'test_@0@.c'.format(name), link_with: fault_support, dependencies: through_library)
   test(name, program, kwargs: test_setup + {'depends': test_setup['depends'] + peer})
 endforeach

@@ -35,19 +35,20 @@ static double seconds_since(PsTime time)
     return time_to_seconds(g_get_monotonic_time() - time);
 }
 
-static PsClient *connect_patiently(const PsCluster *cluster)
+static PsClient *connect_patiently(const PsCluster *cluster, const char *transport)
 {
     PsOptions options = cluster_options(cluster, 0, 1);
     options.mode = "async";
     options.lease = 600;
+    options.transports = transport;
     PsClient *client = NULL;
     CHECK_OK(ps_connect(&options, &client));
     return client;
 }
 
-void outage_check_calls(PsCluster *cluster, PsOutage outage)
+void outage_check_calls(PsCluster *cluster, const char *transport, PsOutage outage)
 {
-    PsClient *client = connect_patiently(cluster);
+    PsClient *client = connect_patiently(cluster, transport);
     PsVariable *sent = declare_vector(client, "sent", LENGTH, "add");
     PsVariable *read = declare_vector(client, "read", LENGTH, "add");
     float *ones = buffer_new(1), *values = buffer_new(0);
@@ -90,9 +91,9 @@ void outage_check_calls(PsCluster *cluster, PsOutage outage)
     munmap(values, SIZE);
 }
 
-void outage_check_closing(PsCluster *cluster, PsOutage outage)
+void outage_check_closing(PsCluster *cluster, const char *transport, PsOutage outage)
 {
-    PsClient *client = connect_patiently(cluster);
+    PsClient *client = connect_patiently(cluster, transport);
     PsVariable *sent = declare_vector(client, "sent", LENGTH, "add");
     float *ones = buffer_new(1);
     ps_send(sent, ones, LENGTH, NULL);

@@ -23,15 +23,21 @@ typedef struct {
     char bytes[256 * KIB];
 } PsFlow;
 
+enum {
+    FOR_GRPC,
+    FOR_TCP
+};
+
 typedef struct {
     PsFlow flows[2];
-    bool frozen, doomed;
+    bool frozen, doomed, counts;
 } PsPair;
 
 struct PsRelay {
-    struct sockaddr_in target;
+    struct sockaddr_in targets[2];
+    const char *transports;
     char address[32];
-    int listener, bell;
+    int listeners[2], bell;
     pthread_t thread;
 
     pthread_mutex_t lock; /* guards the rest */
@@ -51,25 +57,27 @@ static void free_pair(void *object)
     g_free(pair);
 }
 
-static void accept_one(PsRelay *relay)
+static void accept_one(PsRelay *relay, int kind)
 {
-    int client = accept4(relay->listener, NULL, NULL, SOCK_CLOEXEC);
+    int client = accept4(relay->listeners[kind], NULL, NULL, SOCK_CLOEXEC);
     if (client < 0)
         return;
-    relay->counts.n_connections++;
     PsPair *pair = g_new0(PsPair, 1);
+    pair->counts = kind == FOR_TCP || strstr(relay->transports, "grpc");
+    relay->counts.n_connections += pair->counts;
     pair->flows[REQUESTS].from = client;
     pair->flows[ANSWERS].from = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
     for (int way = REQUESTS; way <= ANSWERS; way++) {
         pair->flows[way].allowance = SIZE_MAX;
         setsockopt(pair->flows[way].from, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
     }
-    if (relay->max_bytes) {
+    if (relay->max_bytes && pair->counts) {
         PsFlow *flow = &pair->flows[g_rand_boolean(relay->random)];
         flow->allowance = (size_t)g_rand_int_range(relay->random, 1, relay->max_bytes + 1);
     }
     if (relay->mode != RELAY_CLOSED && relay->pairs->len < MAX_PAIRS &&
-        connect(pair->flows[ANSWERS].from, (struct sockaddr *)&relay->target, sizeof relay->target) == 0)
+        connect(pair->flows[ANSWERS].from, (struct sockaddr *)&relay->targets[kind],
+                sizeof *relay->targets) == 0)
         g_ptr_array_add(relay->pairs, pair);
     else
         free_pair(pair);
@@ -109,8 +117,9 @@ static bool pump(PsRelay *relay, PsPair *pair, int way)
 /* The relay is locked, except while this sleeps. */
 static void await_events(PsRelay *relay)
 {
-    struct pollfd watched[2 + 2 * MAX_PAIRS] = {{relay->listener, POLLIN}, {relay->bell, POLLIN}};
-    nfds_t n_watched = 2;
+    struct pollfd watched[3 + 2 * MAX_PAIRS] = {
+        {relay->listeners[FOR_GRPC], POLLIN}, {relay->listeners[FOR_TCP], POLLIN}, {relay->bell, POLLIN}};
+    nfds_t n_watched = 3;
     for (size_t i = 0; i < relay->pairs->len; i++) {
         const PsPair *pair = relay->pairs->pdata[i];
         for (int way = REQUESTS; way <= ANSWERS; way++) {
@@ -124,9 +133,10 @@ static void await_events(PsRelay *relay)
     pthread_mutex_unlock(&relay->lock);
     poll(watched, n_watched, -1);
     pthread_mutex_lock(&relay->lock);
-    if (watched[0].revents)
-        accept_one(relay);
-    if (watched[1].revents)
+    for (int kind = FOR_GRPC; kind <= FOR_TCP; kind++)
+        if (watched[kind].revents)
+            accept_one(relay, kind);
+    if (watched[2].revents)
         eventfd_read(relay->bell, &(eventfd_t){0});
 }
 
@@ -145,28 +155,39 @@ static void *run(void *object)
     return NULL;
 }
 
-PsRelay *relay_start(const char *target)
+static int listen_on(struct sockaddr_in *own)
+{
+    int listener = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    setsockopt(listener, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int));
+    if (bind(listener, (struct sockaddr *)own, sizeof *own) != 0 || listen(listener, MAX_PAIRS) != 0 ||
+        getsockname(listener, (struct sockaddr *)own, &(socklen_t){sizeof *own}) != 0)
+        g_error("cannot start a relay: %s", g_strerror(errno));
+    return listener;
+}
+
+PsRelay *relay_start(const char *target, const char *transports, int tcp_port)
 {
     guint64 port = 0;
     if (!g_str_has_prefix(target, LOOPBACK) ||
         !g_ascii_string_to_unsigned(target + strlen(LOOPBACK), 10, 1, UINT16_MAX, &port, NULL))
         g_error("a relay's target is " LOOPBACK "PORT, not '%s'", target);
-    struct sockaddr_in own = {AF_INET, 0, {htonl(INADDR_LOOPBACK)}};
+    static atomic_uint n_started;
+    struct in_addr theirs = {htonl(INADDR_LOOPBACK)}, ours = {htonl(INADDR_LOOPBACK + 1 + n_started++ % 200)};
+    struct sockaddr_in own = {AF_INET, 0, ours}, own_tcp = {AF_INET, htons((uint16_t)tcp_port), ours};
+    int for_tcp = tcp_port ? listen_on(&own_tcp) : -1;
     PsRelay *relay = g_new(PsRelay, 1);
     *relay = (PsRelay){
-        .target = {AF_INET, htons((uint16_t)port), own.sin_addr},
-        .listener = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0),
+        .targets = {{AF_INET, htons((uint16_t)port), theirs}, {AF_INET, own_tcp.sin_port, theirs}},
+        .transports = transports,
+        .listeners = {listen_on(&own), for_tcp},
         .bell = eventfd(0, EFD_CLOEXEC),
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .pairs = g_ptr_array_new_with_free_func(free_pair),
         .random = g_rand_new_with_seed(0),
     };
-    if (bind(relay->listener, (struct sockaddr *)&own, sizeof own) != 0 ||
-        listen(relay->listener, MAX_PAIRS) != 0 ||
-        getsockname(relay->listener, (struct sockaddr *)&own, &(socklen_t){sizeof own}) != 0 ||
-        pthread_create(&relay->thread, NULL, run, relay) != 0)
+    if (pthread_create(&relay->thread, NULL, run, relay) != 0)
         g_error("cannot start a relay: %s", g_strerror(errno));
-    g_snprintf(relay->address, sizeof relay->address, LOOPBACK "%u", ntohs(own.sin_port));
+    g_snprintf(relay->address, sizeof relay->address, "%s:%u", inet_ntoa(ours), ntohs(own.sin_port));
     return relay;
 }
 
@@ -180,7 +201,8 @@ void relay_stop(PsRelay *relay)
     pthread_join(relay->thread, NULL);
     g_ptr_array_unref(relay->pairs);
     g_rand_free(relay->random);
-    close(relay->listener);
+    close(relay->listeners[FOR_GRPC]);
+    close(relay->listeners[FOR_TCP]);
     close(relay->bell);
     g_free(relay);
 }
@@ -188,6 +210,11 @@ void relay_stop(PsRelay *relay)
 const char *relay_address(const PsRelay *relay)
 {
     return relay->address;
+}
+
+const char *relay_transports(const PsRelay *relay)
+{
+    return relay->transports;
 }
 
 PsRelayCounts relay_counts(PsRelay *relay)
@@ -201,7 +228,7 @@ void relay_cut(PsRelay *relay)
     LOCK(&relay->lock);
     for (size_t i = 0; i < relay->pairs->len; i++) {
         PsPair *pair = relay->pairs->pdata[i];
-        relay->counts.n_cuts += !pair->doomed;
+        relay->counts.n_cuts += !pair->doomed && pair->counts;
         pair->doomed = true;
     }
     eventfd_write(relay->bell, 1);

@@ -20,13 +20,16 @@ typedef struct {
     unsigned n_answer_cuts;  /* and on the way back */
 } PsRelayCounts;
 
-/* `target` is "127.0.0.1:PORT". */
-PsRelay *relay_start(const char *target);
+/* `target` is "127.0.0.1:PORT". The relay is for clients with these `transports`, of grpc and tcp. It listens
+ * on a loopback address of its own, and there also on the server's `tcp_port`, unless that is 0. If the
+ * clients have tcp alone, their handshakes over gRPC are neither cut at random nor counted. */
+PsRelay *relay_start(const char *target, const char *transports, int tcp_port);
 void relay_stop(PsRelay *relay);
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(PsRelay, relay_stop)
 
 const char *relay_address(const PsRelay *relay);
+const char *relay_transports(const PsRelay *relay);
 PsRelayCounts relay_counts(PsRelay *relay);
 
 void relay_set_mode(PsRelay *relay, PsRelayMode mode);

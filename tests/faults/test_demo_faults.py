@@ -63,13 +63,17 @@ class Demo:
 
 
 @pytest.mark.parametrize("epochs", [1, pytest.param(5, marks=slow)])
-def test_cutting_every_connection_every_200_ms_changes_no_bit(processes, epochs):
+@pytest.mark.parametrize("transports", ["grpc", "tcp", pytest.param("tcp,grpc", marks=slow)])
+def test_cutting_every_connection_every_200_ms_changes_no_bit(processes, epochs, transports):
     calm = Demo(processes, 2, epochs)
     calm.start()
     accuracy = calm.finish()
 
-    rough = Demo(processes, 2, epochs, PS_TRANSPORTS="grpc")
-    cutters = [processes.start("tests/faults/cutter", shard.address) for shard in rough.cluster.shards]
+    rough = Demo(processes, 2, epochs, PS_TRANSPORTS=transports)
+    cutters = [
+        processes.start("tests/faults/cutter", shard["address"], transports, shard["tcp_port"])
+        for shard in rough.cluster.json("status")
+    ]
     rough.variables["PS_SERVERS"] = ",".join(cutter.stdout.readline().strip() for cutter in cutters)
     rough.start()
     assert rough.finish() == accuracy

@@ -19,7 +19,7 @@ static PsScene scene_start(bool elastic)
 {
     PsScene scene = {cluster_start(2, NULL)};
     for (unsigned shard = 0; shard < 2; shard++)
-        scene.relays[shard] = relay_start(scene.cluster->addresses[shard]);
+        scene.relays[shard] = relay_to(scene.cluster, shard, "grpc");
     PsOptions options = cluster_options(scene.cluster, 0, 2);
     options.elastic = elastic;
     scene.steady = trainer_join(options);

@@ -84,24 +84,28 @@ static void partition(PsCluster *cluster, bool on)
     enter(CLIENT);
 }
 
-TEST(calls_across_a_partition_end_by_their_deadline_and_give_their_buffers_back)
+NETWORK_TEST(calls_across_a_partition_end_by_their_deadline_and_give_their_buffers_back)
 {
     g_autoptr(PsCluster) cluster = start_apart();
-    outage_check_calls(cluster, partition);
+    outage_check_calls(cluster, transports, partition);
 }
 
-TEST(a_trainer_on_another_host_picks_grpc)
+TEST(a_trainer_on_another_host_moves_to_tcp)
 {
     g_autoptr(PsCluster) cluster = start_apart();
     PsTrainer trainer = trainer_join(cluster_options(cluster, 0, 1));
     CHECK_OK(trainer_step(&trainer, 3));
     CHECK_NEAR(trainer_read(&trainer), 3, 0);
-    CHECK_CONTAINS(stats_of(trainer.client, 0).transport, "grpc");
+    AWAIT(g_str_equal(stats_of(trainer.client, 0).transport, "tcp"));
+    CHECK_OK(trainer_step(&trainer, 4));
+    CHECK_NEAR(trainer_read(&trainer), 7, 0);
+    PsShardStats stats = stats_of(trainer.client, 0);
+    CHECK_INT(stats.reconnects + stats.resends + stats.errors, 0);
     trainer_finish(&trainer);
 }
 
-TEST(closing_and_connecting_return_during_a_partition)
+NETWORK_TEST(closing_and_connecting_return_during_a_partition)
 {
     g_autoptr(PsCluster) cluster = start_apart();
-    outage_check_closing(cluster, partition);
+    outage_check_closing(cluster, transports, partition);
 }

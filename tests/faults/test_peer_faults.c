@@ -11,7 +11,7 @@ enum {
 typedef struct {
     atomic_int n_messages, n_wrong;
     atomic_int n_runs[N_CALLS];
-} PsPartStats;
+} PsTally;
 
 static size_t size_of(int number)
 {
@@ -20,7 +20,7 @@ static size_t size_of(int number)
 
 static void check_message(const PsParcel *message, void *object)
 {
-    PsPartStats *tally = object;
+    PsTally *tally = object;
     int expected = tally->n_messages++;
     tally->n_wrong +=
         message->type != expected || message->n_bytes != size_of(expected) || !parcel_is_intact(message);
@@ -28,7 +28,7 @@ static void check_message(const PsParcel *message, void *object)
 
 static void count_run(PsRequest *request, const PsParcel *arguments, void *object)
 {
-    ((PsPartStats *)object)->n_runs[arguments->type]++;
+    ((PsTally *)object)->n_runs[arguments->type]++;
     ps_answer(request, arguments);
 }
 
@@ -36,17 +36,18 @@ static PsOptions through(const PsCluster *cluster, int rank, const PsRelay *rela
 {
     PsOptions options = cluster_options(cluster, rank, 2);
     options.servers = relay_address(relay);
-    options.transports = "grpc"; /* shared memory would go around the relay */
+    options.transports = relay_transports(relay);
     options.lease = 60;
     return options;
 }
 
-TEST(with_links_cut_at_random_10000_messages_arrive_once_and_in_order_and_each_handler_runs_once)
+NETWORK_TEST(with_links_cut_at_random_10000_messages_arrive_once_and_in_order_and_each_handler_runs_once)
 {
-    static PsPartStats tally;
+    static PsTally tally;
+    tally = (PsTally){0};
     static PsParcel *results[N_CALLS];
     g_autoptr(PsCluster) cluster = cluster_start(1, NULL);
-    g_autoptr(PsRelay) near = relay_start(cluster->addresses[0]), far = relay_start(cluster->addresses[0]);
+    g_autoptr(PsRelay) near = relay_to(cluster, 0, transports), far = relay_to(cluster, 0, transports);
     g_autoptr(GRand) dice = g_rand_new_with_seed(1);
     PsRelay *relays[2] = {near, far};
     PsSide pair[2] = {0};

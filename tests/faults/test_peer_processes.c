@@ -61,7 +61,7 @@ static int wait_for(GPid pid)
 
 TEST(a_chain_of_calls_that_begins_just_before_the_join_ends_before_that_returns_in_any_process)
 {
-    const char *const transports[] = {"PS_TRANSPORTS=grpc", "PS_TRANSPORTS=shm"};
+    const char *const transports[] = {"PS_TRANSPORTS=grpc", "PS_TRANSPORTS=tcp", "PS_TRANSPORTS=shm"};
     for (size_t i = 0; i < G_N_ELEMENTS(transports); i++) {
         g_autoptr(PsCluster) cluster = cluster_start(2, NULL);
         PsTranscript transcript = transcript_open();

@@ -5,7 +5,7 @@ static PsClient *connect_through(const PsCluster *cluster, const PsRelay *relay,
 {
     PsOptions options = cluster_options(cluster, 0, 1);
     options.servers = relay_address(relay);
-    options.transports = "grpc";
+    options.transports = relay_transports(relay);
     options.lanes = n_lanes;
     options.mode = "async";
     PsClient *client = NULL;
@@ -20,11 +20,11 @@ static void check_both_directions_were_cut(PsRelay *relay, unsigned at_least)
     CHECK(counts.n_answer_cuts >= at_least);
 }
 
-TEST(ten_thousand_sends_through_random_cuts_add_up_to_ten_thousand)
+NETWORK_TEST(ten_thousand_sends_through_random_cuts_add_up_to_ten_thousand)
 {
     for (uint32_t seed = 1; seed <= 3; seed++) {
         g_autoptr(PsCluster) cluster = cluster_start(1, NULL);
-        g_autoptr(PsRelay) relay = relay_start(cluster->servers);
+        g_autoptr(PsRelay) relay = relay_to(cluster, 0, transports);
         relay_cut_at_random(relay, seed, 8000);
         PsClient *client = connect_through(cluster, relay, 1);
         PsVariable *counter = declare_vector(client, "counter", 1, "add");
@@ -50,10 +50,10 @@ TEST(ten_thousand_sends_through_random_cuts_add_up_to_ten_thousand)
     }
 }
 
-TEST(a_send_cut_between_apply_and_answer_is_not_applied_again)
+NETWORK_TEST(a_send_cut_between_apply_and_answer_is_not_applied_again)
 {
     g_autoptr(PsCluster) cluster = cluster_start(1, NULL);
-    g_autoptr(PsRelay) relay = relay_start(cluster->servers);
+    g_autoptr(PsRelay) relay = relay_to(cluster, 0, transports);
     PsTrainer observer = trainer_join(cluster_options(cluster, 0, 0));
     PsClient *client = connect_through(cluster, relay, 1);
     PsVariable *w = declare_table(client, "w", 1, "add");
@@ -78,14 +78,14 @@ TEST(a_send_cut_between_apply_and_answer_is_not_applied_again)
     CHECK_OK(ps_close(observer.client));
 }
 
-static void check_cut_tensor(int n_lanes)
+static void check_cut_tensor(const char *transports, int n_lanes)
 {
     enum {
         LENGTH = 1000003,
         N_ROUNDS = 8
     };
     g_autoptr(PsCluster) cluster = cluster_start(1, NULL);
-    g_autoptr(PsRelay) relay = relay_start(cluster->servers);
+    g_autoptr(PsRelay) relay = relay_to(cluster, 0, transports);
     relay_cut_at_random(relay, 7, 4 * MIB);
     PsClient *client = connect_through(cluster, relay, n_lanes);
     PsVariable *big = declare_vector(client, "big", LENGTH, "add");
@@ -107,23 +107,23 @@ static void check_cut_tensor(int n_lanes)
     CHECK_OK(ps_close(client));
 }
 
-TEST(a_tensor_cut_in_the_middle_is_applied_once_and_read_in_order)
+NETWORK_TEST(a_tensor_cut_in_the_middle_is_applied_once_and_read_in_order)
 {
-    check_cut_tensor(1);
+    check_cut_tensor(transports, 1);
 }
 
-TEST(a_tensor_whose_lanes_are_cut_one_by_one_is_applied_once_and_read_in_order)
+NETWORK_TEST(a_tensor_whose_lanes_are_cut_one_by_one_is_applied_once_and_read_in_order)
 {
-    check_cut_tensor(4);
+    check_cut_tensor(transports, 4);
 }
 
-static void check_cut_steps(int n_lanes)
+static void check_cut_steps(const char *transports, int n_lanes)
 {
     g_autoptr(PsCluster) cluster = cluster_start(2, NULL);
     PsRelay *relays[2];
     PsTrainer trainers[2];
     for (unsigned shard = 0; shard < 2; shard++) {
-        relays[shard] = relay_start(cluster->addresses[shard]);
+        relays[shard] = relay_to(cluster, shard, transports);
         relay_cut_at_random(relays[shard], 10 + shard, 4000);
     }
     for (int rank = 0; rank < 2; rank++) {
@@ -155,20 +155,20 @@ static void check_cut_steps(int n_lanes)
         relay_stop(relays[shard]);
 }
 
-TEST(steps_and_barriers_through_random_cuts_count_once)
+NETWORK_TEST(steps_and_barriers_through_random_cuts_count_once)
 {
-    check_cut_steps(1);
+    check_cut_steps(transports, 1);
 }
 
-TEST(steps_and_barriers_through_random_cuts_of_four_lanes_count_once)
+NETWORK_TEST(steps_and_barriers_through_random_cuts_of_four_lanes_count_once)
 {
-    check_cut_steps(4);
+    check_cut_steps(transports, 4);
 }
 
-TEST(a_connection_that_dies_without_closing_is_replaced_within_the_lease)
+NETWORK_TEST(a_connection_that_dies_without_closing_is_replaced_within_the_lease)
 {
     g_autoptr(PsCluster) cluster = cluster_start(1, NULL);
-    g_autoptr(PsRelay) relay = relay_start(cluster->servers);
+    g_autoptr(PsRelay) relay = relay_to(cluster, 0, transports);
     PsOptions options = cluster_options(cluster, 0, 1);
     options.lease = 5;
     PsTrainer trainer = trainer_join_through(options, &relay, 1);
@@ -179,10 +179,10 @@ TEST(a_connection_that_dies_without_closing_is_replaced_within_the_lease)
     trainer_finish(&trainer);
 }
 
-TEST(with_resends_off_a_broken_link_fails_its_calls_and_later_ones_work)
+NETWORK_TEST(with_resends_off_a_broken_link_fails_its_calls_and_later_ones_work)
 {
     g_autoptr(PsCluster) cluster = cluster_start(1, NULL);
-    g_autoptr(PsRelay) relay = relay_start(cluster->servers);
+    g_autoptr(PsRelay) relay = relay_to(cluster, 0, transports);
     PsOptions options = cluster_options(cluster, 0, 1);
     options.resend = 0;
     PsTrainer trainer = trainer_join_through(options, &relay, 1);
@@ -201,10 +201,10 @@ TEST(with_resends_off_a_broken_link_fails_its_calls_and_later_ones_work)
     trainer_finish(&trainer);
 }
 
-TEST(a_client_that_the_server_has_forgotten_is_refused_and_nothing_is_applied_again)
+NETWORK_TEST(a_client_that_the_server_has_forgotten_is_refused_and_nothing_is_applied_again)
 {
     g_autoptr(PsCluster) cluster = cluster_start(1, NULL);
-    g_autoptr(PsRelay) relay = relay_start(cluster->servers);
+    g_autoptr(PsRelay) relay = relay_to(cluster, 0, transports);
     PsOptions options = cluster_options(cluster, 0, 1);
     options.lease = SHORT_LEASE;
     PsTrainer trainer = trainer_join_through(options, &relay, 1);
@@ -221,4 +221,11 @@ TEST(a_client_that_the_server_has_forgotten_is_refused_and_nothing_is_applied_ag
     CHECK_OK(ps_recover(trainer.client, PS_CONTINUE));
     CHECK_NEAR(trainer_read(&trainer), 3, 0);
     trainer_finish(&trainer);
+}
+
+/* Each new connection begins on gRPC and moves to tcp, with whatever is under way then. */
+TEST(moves_to_tcp_between_random_cuts_count_every_operation_once)
+{
+    check_cut_tensor("tcp,grpc", 2);
+    check_cut_steps("tcp,grpc", 1);
 }

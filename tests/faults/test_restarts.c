@@ -74,7 +74,7 @@ TEST(handles_stay_valid_when_trainers_recover_from_a_restart_of_all_shards)
 TEST(an_observer_notices_a_restart_and_its_handle_finds_the_variable_declared_anew)
 {
     g_autoptr(PsCluster) cluster = cluster_start(1, NULL);
-    g_autoptr(PsRelay) relay = relay_start(cluster->servers);
+    g_autoptr(PsRelay) relay = relay_to(cluster, 0, "grpc");
     PsTrainer observer = trainer_join_through(cluster_options(cluster, 0, 0), &relay, 1);
     relay_set_mode(relay, RELAY_CLOSED);
     restart(cluster, 0);

@@ -4,6 +4,8 @@
 
 #include "faults/outage.h"
 
+static const char *const transports[] = {"shm", "tcp"};
+
 static void stop(PsCluster *cluster, bool on)
 {
     pid_t pid = cluster->shards[0].pid;
@@ -13,14 +15,18 @@ static void stop(PsCluster *cluster, bool on)
 
 TEST(calls_to_a_stopped_server_end_by_their_deadline_and_give_their_buffers_back)
 {
-    g_autoptr(PsCluster) cluster = cluster_start(1, NULL);
-    outage_check_calls(cluster, stop);
+    for (size_t i = 0; i < G_N_ELEMENTS(transports); i++) {
+        g_autoptr(PsCluster) cluster = cluster_start(1, NULL);
+        outage_check_calls(cluster, transports[i], stop);
+    }
 }
 
 TEST(closing_and_connecting_return_while_the_server_is_stopped)
 {
-    g_autoptr(PsCluster) cluster = cluster_start(1, NULL);
-    outage_check_closing(cluster, stop);
+    for (size_t i = 0; i < G_N_ELEMENTS(transports); i++) {
+        g_autoptr(PsCluster) cluster = cluster_start(1, NULL);
+        outage_check_closing(cluster, transports[i], stop);
+    }
 }
 
 TEST(a_server_does_not_hold_its_own_pause_against_the_leases)

@@ -27,8 +27,14 @@ PsTrainer trainer_join_through(PsOptions options, PsRelay *const *relays, unsign
     for (unsigned i = 0; i < n_relays; i++)
         g_string_append_printf(servers, "%s%s", i ? "," : "", relay_address(relays[i]));
     options.servers = servers->str;
-    options.transports = "grpc";
+    options.transports = relay_transports(relays[0]);
     return trainer_join(options);
+}
+
+PsRelay *relay_to(const PsCluster *cluster, unsigned shard, const char *transports)
+{
+    int tcp_port = strstr(transports, "tcp") ? (int)status_number(cluster, shard, "tcp_port") : 0;
+    return relay_start(cluster->addresses[shard], transports, tcp_port);
 }
 
 void trainer_finish(PsTrainer *trainer)

@@ -16,11 +16,26 @@ typedef struct {
 
 /* Connects, and declares `w`. */
 PsTrainer trainer_join(PsOptions options);
-/* The same, through one relay for each shard, and so over gRPC: shared memory would go around them. */
+/* The same, through one relay for each shard, and over the transports that those relay. */
 PsTrainer trainer_join_through(PsOptions options, PsRelay *const *relays, unsigned n_relays);
 void trainer_declare(PsTrainer *trainer);
 /* Completes and closes. */
 void trainer_finish(PsTrainer *trainer);
+
+PsRelay *relay_to(const PsCluster *cluster, unsigned shard, const char *transports);
+
+/* A test that runs once for each transport that crosses the network, which it gets as `transports`. */
+#define NETWORK_TEST(name)                    \
+    static void name(const char *transports); \
+    TEST(name##_over_grpc)                    \
+    {                                         \
+        name("grpc");                         \
+    }                                         \
+    TEST(name##_over_tcp)                     \
+    {                                         \
+        name("tcp");                          \
+    }                                         \
+    static void name(const char *transports)
 
 /* These wait as ps_wait() does. */
 PsStatus trainer_send(PsTrainer *trainer, float gradient);

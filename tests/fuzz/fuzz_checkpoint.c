@@ -59,7 +59,7 @@ static void put(const char *directory, const char *name, PsInput bytes)
 /* A mutation of a count would seldom come with the one of the file's size that it needs. */
 static void mend_size(PsManifest *manifest)
 {
-    uint64_t size = manifest->header_size + regions_total(&manifest->sizes);
+    uint64_t size = manifest->header_size + sections_total(&manifest->sizes);
     g_autofree char *path = g_build_filename(manifest->directory, DATA_FILE, NULL);
     if (size <= MIB && truncate(path, (off_t)size) == 0)
         manifest->file_size = size;

@@ -1,5 +1,10 @@
 /* A peer that writes whatever it likes into the shared memory of a served connection, also into frames that
- * the server is in the middle of. Each piece begins with a byte that has the action in its low three bits. */
+ * the server is in the middle of. It has passed the file of a region, which a map operation can take. Each
+ * piece begins with a byte that has the action in its low three bits. */
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include "server/frontend/rings/connection.h"
 #include "stage.h"
 
@@ -17,7 +22,7 @@ enum {
 };
 
 typedef struct {
-    PsRingConnection server;
+    PsRingConnection *server;
     PsRing client;
     uint8_t *slots[RING_SLOTS]; /* the client's, once it has used them */
     bool closed;
@@ -32,10 +37,11 @@ static uint8_t *reserve(PsScene *scene)
 
 static void serve(PsScene *scene, unsigned n_turns)
 {
+    PsConnection *connection = &scene->server->base;
     for (unsigned i = 0; i < n_turns && !scene->closed; i++) {
-        PsStatus status = connection_advance(&scene->server, &(PsError){0});
+        PsStatus status = connection->ops->advance(connection, &(PsError){0});
         scene->closed = status != PS_OK && status != PS_PENDING;
-        g_assert(status != PS_PENDING || !connection_is_ready(&scene->server)); /* or a thread would spin */
+        g_assert(status != PS_PENDING || !connection->ops->is_ready(connection)); /* or a thread would spin */
     }
 }
 
@@ -91,33 +97,51 @@ static void act(PsScene *scene, PsInput piece, uint64_t sequence)
         read_answer(scene);
         break;
     case ACTION_REST:
-        ring_rest(&scene->server.ring);
+        ring_rest(&scene->server->ring);
         break;
     default:
-        ring_doze(&scene->server.ring, number & 1);
+        ring_doze(&scene->server->ring, number & 1);
         ring_doze(&scene->client, number & 2);
-        g_assert(ring_answer_bell(&scene->server.ring));
+        g_assert(ring_answer_bell(&scene->server->ring));
     }
+}
+
+/* Its first page has all kinds of floats. */
+static void pass_region(PsRing *ring)
+{
+    uint32_t bits[1024];
+    for (uint32_t i = 0; i < G_N_ELEMENTS(bits); i++)
+        bits[i] = i < 16 ? 0x3f800000 : i << 22;
+    int file = memfd_create("region", MFD_ALLOW_SEALING);
+    if (write(file, bits, sizeof bits) < 0 || ftruncate(file, 2 * sizeof bits) ||
+        fcntl(file, F_ADD_SEALS, F_SEAL_SHRINK) || !ring_pass_file(ring, file))
+        g_error("cannot pass a region");
+    close(file);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     g_autoptr(PsService) service = stage_service((PsShard){0, 1});
-    PsScene scene = {{.clients = service->clients, .budget = &service->ring_budget, .wake = wake_nobody}};
+    PsScene scene = {0};
+    PsRing ring;
     PsError error;
-    if (ring_pair(&scene.server.ring, &scene.client, &error) != PS_OK)
+    if (ring_pair(&ring, &scene.client, &error) != PS_OK)
         g_error("%s", error.message);
+    scene.server = ring_connection_new(service, &ring);
+    scene.server->base.wake = wake_nobody;
     ring_send(&scene.client, stage_entrance(reserve(&scene), 0, 0));
     serve(&scene, 3);
     for (struct iovec frame; ring_peek(&scene.client, &frame, &error) == PS_OK; ring_consume(&scene.client))
         g_assert(!stage_count_failures(&frame));
     g_assert(scene.client.n_taken == 2); /* the welcome, and then the rest */
+    service->buffer_budget.limit = MIB;
+    pass_region(&scene.client);
 
     PsInput input = {data, size};
     for (uint64_t sequence = 2; input.size && !scene.closed; sequence++)
         act(&scene, input_piece(&input), sequence);
     serve(&scene, 2 * RING_SLOTS);
-    connection_clear(&scene.server);
+    scene.server->base.ops->free(&scene.server->base);
     ring_clear(&scene.client);
     return 0;
 }

@@ -4,7 +4,7 @@ fuzz_base = static_library('fuzz', 'fuzz.c', 'stage.c', dependencies: server_ins
 
 foreach name, flags : {
   'checkpoint': ['-Wl,--wrap=XXH3_64bits', '-Wl,--wrap=XXH3_64bits_digest'],
-  'frames': [], 'paddle': [], 'parcel': [], 'ring': [], 'safetensors': [], 'spec': [],
+  'frames': [], 'paddle': [], 'parcel': [], 'ring': [], 'safetensors': [], 'spec': [], 'tcp': [],
 }
   executable('fuzz_' + name, 'fuzz_@0@.c'.format(name), fuzzing ? [] : 'replay.c', link_with: fuzz_base,
              link_args: flags + (fuzzing ? ['-fsanitize=fuzzer'] : []),

@@ -14,7 +14,7 @@ CUT = b"\xffCUT"
 OPS = (
     "hello ping cancel get send assign prefetch send_rows assign_rows tune step barrier complete attach "
     "leave declare open list progress status checkpoint drop fetch load scan replace delete_rows shutdown "
-    "members post post_block take take_block release abort_step collect flush"
+    "members post post_block take take_block release abort_step collect flush pause alter map unmap"
 ).split()
 
 
@@ -219,8 +219,40 @@ def ring():
         struct.pack("<BHI", 3 | 2 << 3, 80, 9),
         serve,
     ]
+    for offset in (0, 2040, 8176, 8192):
+        block, rows = struct.pack("<IIQ", 1, 16, offset), struct.pack("<IIQ", 1, 8, offset) + ids(1, 2)
+        rows += struct.pack("<II", 1, 2**32 - 1)
+        calls = [
+            op(0, "map", variable=1),
+            op(0, "send", block, flags=128),
+            op(0, "send_rows", rows + floats(2), 3, 2, flags=128),
+            op(0, "prefetch", rows, 1, 2, flags=128 | 8),
+            op(0, "get", block, flags=128),
+            op(0, "assign", block, flags=128),
+            op(0, "step", flags=1),
+            op(0, "get", block, step=1, flags=128),
+            op(0, "unmap", variable=1),
+        ]
+        yield [piece for call in calls for piece in (call, serve, read)]
     for offset in (0, 4, 128, 256, 384, 388, 392, 512, 640, 644):
         yield [op(0, "get"), count(offset, 3), serve, read]
+
+
+def tcp():
+    serve, read = bytes([3]), bytes([4])
+
+    def raw(record_size, n_records, payload_size, rest=b""):
+        return b"\x01" + struct.pack("<HHI", record_size, n_records, payload_size) + rest
+
+    ping = struct.pack("<B39x", 2)
+    yield [b"\x02" + BATCH, serve, read, op(0, "status"), serve, read]
+    yield [op(0, "send_rows", ROWS, 3, 2), op(0, "prefetch", ids(1), 3, 1), serve, serve, read]
+    yield [raw(40, 2, 0, ping), serve, b"\x01" + ping, serve, read, raw(48, 1, 8, ping + bytes(16)), serve]
+    yield [raw(40, 1, 20000, ping), serve, bytes([5 | 4 << 3]), serve, raw(40, 1, 1 << 30), serve]
+    # The answers are large, so they are placed, and wait for room in the socket.
+    gets = frame(*[("get", 4, 0, b"")] * 3)
+    yield [declare(0, (2, 65536)), serve, b"\x02" + gets, serve, read, bytes([6]), *[serve, read] * 8]
+    yield [bytes([7]) + struct.pack("<HHI32xI4x", 40, 1, 16384, 16384), read, bytes([6]), read]
 
 
 def spec():
@@ -291,7 +323,7 @@ def paddle():
     yield [b"\x00", call(2, "counter@WITHOUT_BARRIER@RECV"), call(4, "SAVE@CHECKPOINTNOTIFY", (10, "/a/b"))]
 
 
-TARGETS = (checkpoint, frames, paddle, parcel, ring, safetensors, spec)
+TARGETS = (checkpoint, frames, paddle, parcel, ring, safetensors, spec, tcp)
 
 
 def main(directory):

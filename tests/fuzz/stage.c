@@ -4,7 +4,7 @@
 
 PsService *stage_service(PsShard shard)
 {
-    return service_new(shard, STAGE_BUDGET,
+    return service_new(shard, STAGE_BUDGET, 0,
                        (PsPools){.workers = thread_pool_new_manual(2, wake_nobody, NULL),
                                  .background = thread_pool_new_manual(1, wake_nobody, NULL)});
 }

@@ -12,7 +12,7 @@ enum {
     N_CALLS = 16,
 };
 
-static const char *const transports[] = {"grpc", "shm"};
+static const char *const transports[] = {"grpc", "tcp", "shm"};
 
 static PsClient *connect_in_lanes(const PsCluster *cluster, int rank, int n_trainers, const char *mode,
                                   const char *transport)
@@ -203,6 +203,66 @@ TEST(a_block_refused_on_arrival_is_left_whole_and_refuses_no_later_call)
         CHECK_INT(floats_unlike(values + first, MIN(BLOCK, LENGTH - first), values[first]), 0);
     }
     leave(client);
+}
+
+/* The first lane carries the steps. What takes another for the first time must not overtake a step that
+ * waits. */
+TEST(variables_that_bring_further_lanes_into_use_follow_a_step_that_is_under_way)
+{
+    const int64_t length = 32 * BLOCK, id = 5;
+    g_autoptr(PsCluster) cluster = cluster_start(1, "--threads=8");
+    PsClient *clients[] = {cluster_connect(cluster, 0, 2), cluster_connect(cluster, 1, 2)};
+    PsVariable *small = declare_vector(clients[0], "small", 1, "add"), *tables[6];
+    g_autofree float *gradient = patterned(length, 1), *values = patterned(length, -1);
+    CHECK_OK(ps_step(clients[0], NULL));
+    CHECK_OK(ps_wait(clients[0]));
+    CHECK_OK(ps_send(small, gradient, 1, NULL));
+    CHECK_OK(ps_step(clients[0], NULL)); /* it is parked, until rank 1 has taken the first */
+
+    PsVariable *large = declare_vector(clients[0], "large", length, "add");
+    CHECK_OK(ps_send(large, gradient, length, NULL));
+    for (size_t i = 0; i < G_N_ELEMENTS(tables); i++) {
+        tables[i] = declare_table(clients[0], (char[]){'t', (char)('0' + i), '\0'}, 1, "add");
+        CHECK_OK(ps_send_rows(tables[i], &id, 1, gradient, NULL));
+    }
+    CHECK_OK(ps_step(clients[0], NULL));
+    for (int step = 0; step < 3; step++)
+        CHECK_OK(ps_step(clients[1], NULL));
+    float few[1 + G_N_ELEMENTS(tables)];
+    CHECK_OK(ps_get(small, few, 1, NULL));
+    CHECK_OK(ps_get(large, values, length, NULL));
+    for (size_t i = 0; i < G_N_ELEMENTS(tables); i++)
+        CHECK_OK(ps_prefetch(tables[i], &id, 1, &few[1 + i], NULL));
+    for (int rank = 0; rank < 2; rank++) {
+        CHECK_OK(ps_complete(clients[rank]));
+        CHECK_OK(ps_close(clients[rank]));
+    }
+    for (size_t i = 0; i < G_N_ELEMENTS(few); i++)
+        CHECK_NEAR(few[i], 1, 0);
+    for (int64_t i = 0; i < length; i++)
+        if (values[i] != gradient[i])
+            FAIL("element %" PRId64 " is %g", i, values[i]);
+}
+
+TEST(initial_values_travel_over_all_lanes)
+{
+    const int64_t length = 70 * BLOCK + 3;
+    g_autofree float *initial = patterned(length, 3), *values = patterned(length, -1);
+    for (int n_lanes = 0; n_lanes <= 32; n_lanes += 16) {
+        g_autoptr(PsCluster) cluster = cluster_start(2, "--threads=4");
+        PsOptions options = cluster_options(cluster, 0, 1);
+        options.lanes = n_lanes;
+        PsClient *client = NULL;
+        CHECK_OK(ps_connect(&options, &client));
+        PsSpec spec = PS_SPEC_INIT;
+        spec.values = initial;
+        PsVariable *w = NULL;
+        CHECK_OK(ps_declare_dense(client, "w", &length, 1, &spec, &w));
+        CHECK_OK(ps_get(w, memset(values, 0, length * sizeof(float)), length, NULL));
+        CHECK_OK(ps_complete(client));
+        CHECK_OK(ps_close(client));
+        check_pattern(values, length, 3);
+    }
 }
 
 TEST(a_number_of_lanes_out_of_range_is_refused)

@@ -36,7 +36,7 @@ def test_unary_calls_are_counted_by_operation_with_their_errors_and_bytes(proces
     assert page("psd_busy_seconds_total") > 0
 
 
-@pytest.mark.parametrize("transport", ["grpc", "shm"])
+@pytest.mark.parametrize("transport", ["grpc", "tcp", "shm"])
 def test_a_trainer_of_the_library_is_counted_on_its_transport(processes, transport):
     cluster = processes.cluster(1, *WITH_METRICS)
     Puppet(processes, cluster, 0, 1, PS_TRANSPORTS=transport).step(7)

@@ -67,7 +67,7 @@ def test_a_trainer_with_its_own_grpc_and_protobuf_trains(installation, tmp_path)
     sources = [Path(__file__).with_name("grpc_trainer.cc"), "ps.pb.cc", "ps.grpc.pb.cc"]
     flags = installation.flags() + output("pkg-config", "--cflags", "--libs", "grpc++", "protobuf").split()
     output("c++", "-std=c++17", "-I.", *sources, *flags, "-o", "trainer", cwd=tmp_path, timeout=BUILD_TIMEOUT)
-    for transport in "grpc", "shm":
+    for transport in "grpc", "tcp", "shm":
         assert installation.train(tmp_path / "trainer", 1, PS_TRANSPORTS=transport) == "w 3.000\n" * 2
 
 

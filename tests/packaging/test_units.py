@@ -134,7 +134,7 @@ def test_the_sandbox_allows_every_system_call_of_a_real_run(root, processes, tmp
         hear(b"READY=1")
         client = dict(re.findall(r"^(PS_\w+)=(.*)", sample("checkpoint.env"), re.M))
         client["PS_SERVERS"] = f"127.0.0.1:{ports['listening']}"
-        for transport in "grpc", "shm":
+        for transport in "grpc", "tcp", "shm":
             settings = client | {"PS_TRANSPORTS": transport}
             output(
                 BUILD / "psctl", "declare", transport, "--shape", "4000000", "--init", "normal", **settings
@@ -151,5 +151,5 @@ def test_the_sandbox_allows_every_system_call_of_a_real_run(root, processes, tmp
 
     for unit in "psd.service", "psd@.service":
         assert_allowed(root, unit, tmp_path / "psd.trace", {"memfd_create", "fsync", "accept4"})
-    for transport in "grpc", "shm":
+    for transport in "grpc", "tcp", "shm":
         assert_allowed(root, "psd-checkpoint.service", tmp_path / f"{transport}.trace", {"connect"})

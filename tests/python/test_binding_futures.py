@@ -184,7 +184,7 @@ def test_a_dropped_client_finishes_its_calls_and_then_leaves(connect, local_serv
         other.barrier().result()
 
 
-@pytest.mark.parametrize("transport", ["grpc", "shm"])
+@pytest.mark.parametrize("transport", ["grpc", "tcp", "shm"])
 def test_an_exception_leaves_with_though_the_server_does_not_answer(processes, connect, transport):
     shard = processes.shard()
     client = connect(servers=shard.address, transports=transport, timeout=1e6, lease=3000)

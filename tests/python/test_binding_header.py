@@ -53,6 +53,7 @@ def test_an_enum_has_the_headers_names_and_numbers(enum):
 LIKENESSES = {
     "PsOptions": (psclient.Options, {"interrupted", "userdata"}, set()),
     "PsSpec": (psclient.Spec, {"values"}, set()),
+    "PsDeclaration": (psclient.Declaration, {"n_dims", "spec"}, {"values", *psclient.Spec.__annotations__}),
     "PsAlteration": (psclient.Alteration, set(), set()),
     "PsInfo": (psclient.Info, {"n_dims"}, set()),
     "PsProgress": (psclient.Progress, {"state_size"}, set()),
@@ -73,7 +74,9 @@ def test_every_field_is_bound(struct):
         return
     likeness, only_c, only_python = LIKENESSES[struct]
     assert set(likeness.__annotations__) - only_python == STRUCTS[struct] - only_c
-    if not dataclasses.is_dataclass(likeness):  # which could not be made with a field missing
+    if struct == "PsDeclaration":
+        assert STRUCTS[struct] == set(re.findall(r"\bdeclaration->(\w+)", EXTENSION))
+    elif not dataclasses.is_dataclass(likeness):  # which could not be made with a field missing
         assert set(re.findall(rf"FIELD\({struct}, (\w+)\)", EXTENSION)) == STRUCTS[struct] - only_c
 
 

@@ -1,6 +1,7 @@
 """The state_dict on the servers: buffers, frozen and tied parameters, exports, evaluators and devices."""
 
 import copy
+import functools
 import gc
 
 import pytest
@@ -148,9 +149,14 @@ def test_new_values_arrive_in_the_parameters_own_memory_and_autograd_knows(clien
         loss.backward()
 
 
-def test_a_model_on_another_device_is_staged_through_the_host(job, client):
+@functools.cache
+def init_lazy_device():
     """PyTorch's lazy device needs no hardware, and like a GPU's its tensors have no host memory."""
     pytest.importorskip("torch._lazy.ts_backend").init()
+
+
+def test_a_model_on_another_device_is_staged_through_the_host(job, client):
+    init_lazy_device()
 
     def network(library):
         return nn.Sequential(library.Embedding(10, 4, padding_idx=0), nn.Linear(4, 2))
@@ -167,6 +173,60 @@ def test_a_model_on_another_device_is_staged_through_the_host(job, client):
     assert_close(model(data.to("lazy")).cpu(), reference(data))
     assert_close(job.value("1.weight"), reference[1].weight)
     assert job.value("count") == 4
+
+
+def bytes_moved(client):
+    return sum(shard.bytes_sent + shard.bytes_received for shard in client.stats().shards)
+
+
+@pytest.mark.parametrize("device", ["cpu", "lazy"])
+@pytest.mark.parametrize("transport, in_place", [("shm", True), ("tcp", False)])
+def test_shards_on_this_host_write_large_parameters_in_place(job, device, transport, in_place):
+    if device == "lazy":
+        init_lazy_device()
+    reference, data = nn.Linear(1024, 512), torch.randn(3, 4, 1024)
+    model, client = copy.deepcopy(reference).to(device), job.connect(rank=0, trainers=1, transports=transport)
+    weight = model.weight
+    optimizer = pst.SGD(client, model, lr=0.1)
+    fit(model, optimizer, [x.to(device) for x in data])
+    fit(reference, torch.optim.SGD(reference.parameters(), lr=0.1), data)
+    before = bytes_moved(client)
+    optimizer.pull()
+    assert (bytes_moved(client) - before < weight.nbytes / 4) == in_place
+    client.complete()
+    client.close()
+    assert model.weight is weight
+    assert_close(weight.cpu(), reference.weight)
+
+
+@pytest.mark.parametrize(
+    "share", [lambda weight: weight.detach()[1:], lambda weight: weight.detach().numpy()[1:]]
+)
+def test_a_view_of_a_large_parameter_goes_on_showing_its_values(client, share):
+    model = nn.Linear(1024, 512)
+    view, old = share(model.weight), model.weight.detach().clone()
+    fit(model, pst.SGD(client, model, lr=0.1), torch.randn(1, 4, 1024))
+    assert not torch.equal(model.weight, old)
+    assert torch.equal(torch.as_tensor(view), model.weight[1:])
+
+
+def test_a_model_that_was_filled_in_inference_mode_can_be_trained(job, client):
+    model = nn.Linear(1024, 512)
+    pst.SGD(client, copy.deepcopy(model), lr=0.1)
+    with torch.inference_mode():
+        pst.Replica(job.connect(observer=True), model)
+    model(torch.ones(1024, requires_grad=True)).sum().backward()
+    assert torch.equal(model.weight.grad, torch.ones(512, 1024))
+
+
+def test_a_parameter_in_a_buffer_is_saved_alone_and_copied_like_any_other(client, tmp_path):
+    model = nn.Sequential(nn.Linear(1024, 512), nn.Linear(512, 1024))
+    fit(model, pst.SGD(client, model, lr=0.1), torch.randn(1, 4, 1024))
+    torch.save(model[0].weight, tmp_path / "weight.pt")
+    assert (tmp_path / "weight.pt").stat().st_size < 1.1 * model[0].weight.nbytes
+    assert torch.equal(torch.load(tmp_path / "weight.pt"), model[0].weight)
+    assert_same_state(copy.deepcopy(model), model)
+    assert model.share_memory()[0].weight.is_shared()
 
 
 class Extra(nn.Linear):

@@ -23,14 +23,12 @@ def certify(directory, name, issuer=None, host=LOOPBACK, days=(-1, 1)):
     subject = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, name)])
     issuer_name, issuer_key = issuer or (subject, key)
     begin, end = (datetime.datetime.now(datetime.UTC) + datetime.timedelta(n) for n in days)
-    certificate = (
-        x509.CertificateBuilder(
-            issuer_name, subject, key.public_key(), x509.random_serial_number(), begin, end
-        )
-        .add_extension(x509.BasicConstraints(not issuer, None), critical=True)
-        .add_extension(x509.SubjectAlternativeName([host]), critical=False)
-        .sign(issuer_key, hashes.SHA256())
-    )
+    builder = x509.CertificateBuilder(
+        issuer_name, subject, key.public_key(), x509.random_serial_number(), begin, end
+    ).add_extension(x509.BasicConstraints(not issuer, None), critical=True)
+    if host:
+        builder = builder.add_extension(x509.SubjectAlternativeName([host]), critical=False)
+    certificate = builder.sign(issuer_key, hashes.SHA256())
     pem = serialization.Encoding.PEM
     (directory / f"{name}.pem").write_bytes(certificate.public_bytes(pem))
     (directory / f"{name}.key").write_bytes(

@@ -39,7 +39,7 @@ def test_every_flag_is_a_key(config):
     Secrets(config.parent)
     values = dict(
         ADDR="127.0.0.1:0",
-        LIST="grpc",
+        LIST="tcp",
         N="8",
         DIR="data",
         SIZE="64M",

@@ -47,7 +47,7 @@ def serving_threads(process):
         return [path.read_text().strip() for path in Path(f"/proc/{process.pid}/task").glob("*/comm")]
 
     assert any(line.startswith("listening on ") for line in process.stderr)
-    until(lambda: names().count("psd-serve") == names().count("psd-ring") > 0 and names().count("psd") <= 2)
+    until(lambda: names().count("psd-serve") == names().count("psd-poll") > 0 and names().count("psd") <= 2)
     return names().count("psd-serve")
 
 

@@ -45,7 +45,7 @@ def connect(shard, listener):
 
 
 def serves_everybody(shard):
-    for transport in "grpc", "shm":
+    for transport in "grpc", "tcp", "shm":
         Cluster([shard]).psctl("--timeout", 60, "status", PS_TRANSPORTS=transport)
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     with opener.open(f"http://{metrics_of(shard)}/metrics", timeout=TIMEOUT) as page:

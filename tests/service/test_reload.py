@@ -34,7 +34,7 @@ def test_the_log_level_is_read_again(processes, stock, tmp_path):
     assert "noted" in shard.log and "unheard" not in shard.log
 
 
-@pytest.mark.parametrize("transport", ["grpc", "shm"])
+@pytest.mark.parametrize("transport", ["grpc", "tcp", "shm"])
 @pytest.mark.parametrize("rest", ["wrong-secret\n", ""])
 def test_a_revoked_token_cuts_off_its_client_and_no_other(processes, secrets, transport, rest):
     shard = processes.shard(*secrets.token_flags())

@@ -26,7 +26,7 @@ def trainer_of(processes, shard, **variables):
     return trainer
 
 
-@pytest.mark.parametrize("transport", ["grpc", "shm"])
+@pytest.mark.parametrize("transport", ["grpc", "tcp", "shm"])
 def test_a_reconnect_uses_the_renewed_certificate_key_and_authority(processes, secrets, transport):
     renew(secrets, "good", "own")
     shard = processes.shard(*secrets.tls_flags(mutual=True))
@@ -37,7 +37,7 @@ def test_a_reconnect_uses_the_renewed_certificate_key_and_authority(processes, s
     trainer.close()
 
 
-@pytest.mark.parametrize("transport", ["grpc", "shm"])
+@pytest.mark.parametrize("transport", ["grpc", "tcp", "shm"])
 def test_a_trainer_outlives_the_revocation_of_a_token_that_its_file_no_longer_has(
     processes, secrets, transport
 ):

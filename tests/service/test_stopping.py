@@ -33,7 +33,7 @@ def n_waiting(client, job="default"):
     return sum(member.waits_at_barrier for member in client.call("Status", job=job).job.run.members)
 
 
-@pytest.mark.parametrize("how", ["SIGTERM", "grpc", "shm"])
+@pytest.mark.parametrize("how", ["SIGTERM", "grpc", "tcp", "shm"])
 def test_a_stop_wakes_all_who_wait_and_saves_the_model(processes, stock, how):
     cluster = processes.cluster(2, "--data-dir=data{}")
     clients = [stock(shard) for shard in cluster.shards]
@@ -59,7 +59,7 @@ def test_a_stop_wakes_all_who_wait_and_saves_the_model(processes, stock, how):
     assert cluster.json("get", "kept") == [3, 4]
 
 
-@pytest.mark.parametrize("transport", ["grpc", "shm"])
+@pytest.mark.parametrize("transport", ["grpc", "tcp", "shm"])
 def test_trainers_recover_from_the_stop_of_one_shard_and_lose_no_step(processes, stock, transport):
     cluster = processes.cluster(2, "--data-dir=data{}")
     first, second = callers = [

@@ -32,7 +32,7 @@ def jobs(secrets, shard):
         return list(client.call("Status").jobs)
 
 
-@pytest.mark.parametrize("transport", ["grpc", "shm"])
+@pytest.mark.parametrize("transport", ["grpc", "tcp", "shm"])
 def test_a_trainer_with_a_trusted_certificate_trains(secrets, mutual, processes, transport):
     variables = secrets.variables(certificate="good")
     caller = Caller(processes, mutual.address, PS_JOB=transport, PS_TRANSPORTS=transport, **variables)

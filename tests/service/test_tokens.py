@@ -9,7 +9,7 @@ from support.processes import Cluster, Processes
 from support.stock import control, floats, pb, refusal, trainer
 
 STRANGERS = {None: "the server wants a token", "wrong": "the server does not know this token"}
-TRANSPORTS = ["grpc", "shm"]
+TRANSPORTS = ["grpc", "tcp", "shm"]
 UNAUTHENTICATED, DENIED, SHUTDOWN = 20, 21, 28
 
 

@@ -197,7 +197,7 @@ static void start_shard(PsNetwork *network, uint32_t shard)
     PsPools pools = {.workers = network->workers[shard]->pool,
                      .background = network->background[shard]->pool};
     PsService *service = network->shards[shard] =
-        service_new((PsShard){shard, plan->n_shards}, plan->memory, pools);
+        service_new((PsShard){shard, plan->n_shards}, plan->memory, 0, pools);
     if (plan->applying)
         service->engine->max_small_step = 0;
     network->n_starts[shard]++;

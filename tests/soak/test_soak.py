@@ -40,7 +40,7 @@ def client_settings():
         for mode, count in TRAINERS.items()
         for rank in range(count)
     ] + [dict(PS_JOB="async", PS_OBSERVER=1)] * OBSERVERS
-    return [role | dict(PS_TRANSPORTS=("shm", "grpc")[i % 2]) for i, role in enumerate(roles)]
+    return [role | dict(PS_TRANSPORTS=("shm", "grpc", "tcp")[i % 3]) for i, role in enumerate(roles)]
 
 
 class Crowd:

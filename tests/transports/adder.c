@@ -1,10 +1,11 @@
-/* adder LENGTH: a sync trainer that is set up by its environment. It prints the transport to each shard. For
- * each number on its standard input it takes so many steps, checks every value, and prints "done". In each
- * step it adds its rank plus 1, times the position modulo 1009, to the vector `w`. It prints a failure, and
- * exits. */
+/* adder LENGTH: a sync trainer that is set up by its environment. It prints the transport to each shard, and
+ * again for each line "transports". For each number on its standard input it takes so many steps, checks
+ * every value, and prints "done". In each step it adds its rank plus 1, times the position modulo 1009, to
+ * the vector `w`. It prints a failure, and exits. */
 #include <psclient.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 static void check(PsStatus status)
 {
@@ -54,9 +55,14 @@ int main(int argc, char **argv)
     print_transports(client);
 
     float *values = calloc((size_t)length, sizeof *values);
-    for (char line[32]; values && fgets(line, sizeof line, stdin); puts("done"))
+    for (char line[32]; values && fgets(line, sizeof line, stdin);) {
         for (long n_steps = strtol(line, NULL, 10); n_steps > 0; n_steps--)
             take_step(client, w, values, (size_t)length);
+        if (strcmp(line, "transports\n") == 0)
+            print_transports(client);
+        else
+            puts("done");
+    }
     free(values);
     check(ps_complete(client));
     check(ps_close(client));

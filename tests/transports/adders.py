@@ -16,6 +16,11 @@ def line(adder):
     return adder.stdout.readline().strip()
 
 
+def transports(adder):
+    print("transports", file=adder.stdin, flush=True)
+    return line(adder)
+
+
 def train(adders, n_steps):
     for adder in adders:
         print(n_steps, file=adder.stdin, flush=True)

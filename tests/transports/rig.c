@@ -158,7 +158,7 @@ void line_declare(PsLine *line, uint32_t number, int64_t length)
     ask(line, (PsRecord){OP_DECLARE, .variable = number}, &declaration);
 }
 
-void line_add_hello(PsLine *line, PsFrameWriter *frame, bool asks_for_shm)
+void line_add_hello(PsLine *line, PsFrameWriter *frame, PsTransportKind wanted)
 {
     Ps__V1__Hello hello = PS__V1__HELLO__INIT;
     hello.protocol = PROTOCOL_VERSION;
@@ -166,17 +166,17 @@ void line_add_hello(PsLine *line, PsFrameWriter *frame, bool asks_for_shm)
     hello.shards = 1;
     hello.job = line->rig->job;
     hello.lease = 600;
-    hello.transports = (char **)&transport_names[TRANSPORT_SHM];
-    hello.n_transports = asks_for_shm;
+    hello.transports = (char **)&transport_names[wanted];
+    hello.n_transports = wanted != TRANSPORT_GRPC;
     size_t size = ps__v1__hello__pack(&hello, frame_payload(frame));
     line_add(line, frame, (PsRecord){OP_HELLO, .size = (uint32_t)size}, NULL);
 }
 
-static PsAnswer *shake_hands(PsLine *line, bool asks_for_shm)
+static PsAnswer *shake_hands(PsLine *line, PsTransportKind wanted)
 {
     PsFrameWriter frame;
     line_begin_frame(line, &frame);
-    line_add_hello(line, &frame, asks_for_shm);
+    line_add_hello(line, &frame, wanted);
     line_send(line, frame_finish(&frame));
     return line_take(line, line->sequence);
 }
@@ -204,20 +204,23 @@ static void free_line(void *object)
 }
 
 /* It shakes hands over a transport of its own, which the one under test knows nothing of. */
-static char *fetch_offer(const PsLine *owner, const PsCluster *server)
+static char *fetch_offer(const PsLine *owner, PsTransportKind kind, const PsCluster *server)
 {
     PsRig rig = {.transport = transport_grpc_new(NULL)};
     g_strlcpy(rig.job, owner->rig->job, sizeof rig.job);
     PsLine line = {&rig, .client = owner->client};
     line_dial(&line, server->servers);
-    g_autofree PsAnswer *answer = shake_hands(&line, true);
+    g_autofree PsAnswer *answer = shake_hands(&line, kind);
     line_hang_up(&line);
     rig.transport->ops->free(rig.transport);
     UNPACKED(Ps__V1__Welcome)
     welcome =
         message_unpack(&ps__v1__welcome__descriptor, answer->payload, answer->record.size, &(PsError){0});
     CHECK(welcome && welcome->n_offers == 1);
-    return g_strdup(welcome->offers[0]);
+    if (kind == TRANSPORT_SHM)
+        return g_strdup(welcome->offers[0]);
+    return g_strdup_printf(TCP_PREFIX "%s/%" PRIx64 "/127.0.0.1/127.0.0.1",
+                           welcome->offers[0] + strlen(TCP_OFFER_PREFIX), welcome->start);
 }
 
 PsLine *line_new(PsRig *rig, PsTransportKind kind, const PsCluster *server, char **addressp)
@@ -225,8 +228,9 @@ PsLine *line_new(PsRig *rig, PsTransportKind kind, const PsCluster *server, char
     PsLine *line = g_new(PsLine, 1);
     *line = (PsLine){rig, .client = random_identity()};
     g_ptr_array_add(rig->lines, line);
-    *addressp = kind == TRANSPORT_SHM ? fetch_offer(line, server)
-                                      : g_strdup(kind == TRANSPORT_MPI ? MPI_PREFIX "0" : server->servers);
+    *addressp = kind == TRANSPORT_SHM || kind == TRANSPORT_TCP
+                    ? fetch_offer(line, kind, server)
+                    : g_strdup(kind == TRANSPORT_MPI ? MPI_PREFIX "0" : server->servers);
     return line;
 }
 
@@ -235,7 +239,7 @@ static PsLine *open_to(PsRig *rig, PsTransportKind kind, const PsCluster *server
     g_autofree char *address = NULL;
     PsLine *line = line_new(rig, kind, server, &address);
     line_dial(line, address);
-    g_free(shake_hands(line, false));
+    g_free(shake_hands(line, TRANSPORT_GRPC));
     Ps__V1__Attach attach = PS__V1__ATTACH__INIT;
     attach.create = true;
     ask(line, (PsRecord){OP_ATTACH}, &attach);
@@ -260,18 +264,16 @@ static void join_mpi(void)
 PsRig *rig_start(const PsWay *way)
 {
     PsRig *rig = g_new(PsRig, 1);
-    *rig = (PsRig){way, way->make ? way->make(NULL) : transport_rings_new(),
-                   .lines = g_ptr_array_new_with_free_func(free_line)};
+    *rig = (PsRig){way, way->make(), .lines = g_ptr_array_new_with_free_func(free_line)};
     CHECK(rig->transport);
     g_snprintf(rig->job, sizeof rig->job, "%" PRIx64, random_identity());
     if (way->kind == TRANSPORT_MPI)
         join_mpi();
     else
         rig->server = cluster_start(1, NULL);
-    if (way->mixed) {
+    if (way->beside != way->kind) {
         rig->other_server = cluster_start(1, NULL);
-        rig->bystander =
-            open_to(rig, way->kind == TRANSPORT_SHM ? TRANSPORT_GRPC : TRANSPORT_SHM, rig->other_server);
+        rig->bystander = open_to(rig, way->beside, rig->other_server);
     }
     return rig;
 }

@@ -4,7 +4,7 @@
 
 #include "client/transport/combined.h"
 #include "client/transport/grpc.h"
-#include "client/transport/rings.h"
+#include "client/transport/sockets.h"
 #include "common/wire/frame.h"
 #include "common/wire/transports.h"
 #include "support/cluster.h"
@@ -13,9 +13,9 @@
 
 typedef struct {
     const char *name;
-    PsTransport *(*make)(const PsCertificates *certificates); /* NULL for the rings alone */
-    PsTransportKind kind;                                     /* of the test's lines */
-    bool mixed; /* a line of the other kind is open too, to another psd */
+    PsTransport *(*make)(void);
+    PsTransportKind kind;   /* of the test's lines */
+    PsTransportKind beside; /* unless it is `kind`, a line of this kind is open too, to another psd */
 } PsWay;
 
 typedef struct PsRig PsRig;
@@ -77,7 +77,8 @@ void line_begin_frame(PsLine *line, PsFrameWriter *frame);
 uint64_t line_add(PsLine *line, PsFrameWriter *frame, PsRecord record, const void *payload);
 /* Sends a frame of one record. */
 uint64_t line_post(PsLine *line, PsRecord record, const void *payload);
-void line_add_hello(PsLine *line, PsFrameWriter *frame, bool asks_for_shm);
+/* It asks for an offer of that kind, unless that is gRPC. */
+void line_add_hello(PsLine *line, PsFrameWriter *frame, PsTransportKind wanted);
 
 /* Polls for the next answer, which must be a success with this number. Free it with g_free(). */
 PsAnswer *line_take(PsLine *line, uint64_t sequence);

@@ -36,10 +36,11 @@ def start_alone(processes, shard, job, **variables):
     return adder, adders.line(adder)
 
 
-def test_a_client_stays_on_grpc_until_another_leaves_its_room(processes):
+def test_a_client_uses_the_network_until_another_leaves_its_room(processes):
     shard = processes.shard(*WITH_METRICS, "--ring-memory", 2 * FULL_RING)
     team, transports = zip(*(start_alone(processes, shard, job) for job in "abc"), strict=True)
-    assert transports == ("shm", "shm", "grpc")
+    assert transports[:2] == ("shm", "shm")
+    until(lambda: Page(shard)("psd_clients", transport="tcp") == 1)
     assert ring_memory(shard) == Page(shard)("psd_ring_memory_budget_bytes") == 2 * FULL_RING
     adders.train(team, 2)
 
@@ -91,10 +92,15 @@ def test_a_small_ring_holds_one_frame_each_way_for_a_client_that_knows_nothing_o
     ring.close()
 
 
-def test_grpc_clients_that_do_not_read_keep_few_frames_and_hold_up_nobody(processes):
+@pytest.mark.parametrize(
+    "transport, metric", [("grpc", "psd_grpc_unsent_bytes"), ("tcp", "psd_tcp_held_bytes")]
+)
+def test_clients_that_do_not_read_keep_few_frames_and_hold_up_nobody(processes, transport, metric):
     shard = processes.shard(*WITH_METRICS, "--threads=2", "--transport-memory=64M")
     n_stopped, n_blocks = 40, 32
-    variables = dict(PS_SERVERS=shard.address, PS_TRAINERS=n_stopped + 1, PS_TRANSPORTS="grpc", PS_LEASE=3600)
+    variables = dict(
+        PS_SERVERS=shard.address, PS_TRAINERS=n_stopped + 1, PS_TRANSPORTS=transport, PS_LEASE=3600
+    )
     stopped, live = (
         processes.start("tests/transports/busy_clients", first, count, n_blocks * BLOCK, **variables)
         for first, count in [(0, n_stopped), (n_stopped, 1)]
@@ -105,14 +111,12 @@ def test_grpc_clients_that_do_not_read_keep_few_frames_and_hold_up_nobody(proces
     stopped.send_signal(signal.SIGSTOP)
 
     adders.train([live], 1)
-    held = until(
-        lambda: (size := Page(shard)("psd_grpc_unsent_bytes")) >= n_stopped * FRAME_CAPACITY and size
-    )
+    held = until(lambda: (size := Page(shard)(metric)) >= n_stopped * FRAME_CAPACITY and size)
     assert held <= n_stopped * FRAME_CAPACITY + 16 * MIB
     stopped.send_signal(signal.SIGCONT)
     assert adders.line(stopped) == "done"
     adders.finish([stopped, live])
-    until(lambda: Page(shard)("psd_grpc_unsent_bytes") == 0)
+    until(lambda: Page(shard)(metric) == 0)
 
 
 def keep_busy(processes, shard, n_processes, n_each, n_rounds, transports):
@@ -134,7 +138,7 @@ def keep_busy(processes, shard, n_processes, n_each, n_rounds, transports):
     return n_on_shm
 
 
-@pytest.mark.parametrize("transports, n_on_shm", [("shm", 100), ("shm,grpc", 2), ("grpc", 0)])
+@pytest.mark.parametrize("transports, n_on_shm", [("shm", 100), ("shm,grpc", 2), ("grpc", 0), ("tcp", 0)])
 def test_busy_clients_stay_within_small_budgets(processes, transports, n_on_shm):
     shard = processes.shard("--threads=2", "--memory=8M", "--transport-memory=32M", "--ring-memory=16M")
     assert keep_busy(processes, shard, 2, 50, 3, transports) == n_on_shm
@@ -144,7 +148,7 @@ def test_busy_clients_stay_within_small_budgets(processes, transports, n_on_shm)
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "transports, budgets, n_on_shm",
-    [("shm", 128, 1000), ("shm,grpc", 128 + 256, 128 * MIB // FULL_RING), ("grpc", 256, 0)],
+    [("shm", 128, 1000), ("shm,grpc", 128 + 256, 128 * MIB // FULL_RING), ("grpc", 256, 0), ("tcp", 256, 0)],
 )
 def test_a_thousand_busy_clients_stay_within_the_budgets_that_they_use(
     processes, transports, budgets, n_on_shm

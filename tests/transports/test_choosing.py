@@ -8,6 +8,7 @@ import tempfile
 import adders
 import pytest
 from support.processes import BUILD, Cluster
+from support.waiting import until
 
 NOBODY = 65534
 
@@ -27,6 +28,12 @@ def listening(process):
         ("mpi,shm,grpc", "shm,grpc", "shm"),
         ("", "grpc", "grpc"),
         ("shm,grpc", "grpc", "grpc"),
+        ("tcp", "shm,tcp", "tcp"),
+        ("tcp,shm", "shm,tcp", "tcp"),
+        ("tcp,shm", "shm", "shm"),
+        ("shm,tcp", "tcp", "tcp"),
+        ("grpc,tcp", "tcp", "grpc"),
+        ("tcp,shm,grpc", "shm", "shm"),
     ],
 )
 def test_a_client_takes_the_first_transport_of_its_list_that_works(processes, asked, served, taken):
@@ -67,11 +74,11 @@ def test_status_shows_what_each_client_uses(processes):
     adders.finish(team)
 
 
-@pytest.mark.parametrize("asked, name", [("tcp", "tcp"), ("shm,rdma", "rdma"), ("shm,", "")])
+@pytest.mark.parametrize("asked, name", [("udp", "udp"), ("shm,rdma", "rdma"), ("shm,", "")])
 def test_an_unknown_transport_is_refused_by_name(processes, asked, name):
     adder = adders.start(processes, processes.shard().address, PS_TRANSPORTS=asked)
     assert adders.line(adder) == (
-        f"PS_INVALID: PS_TRANSPORTS: unknown transport '{name}'; there are grpc, shm and mpi"
+        f"PS_INVALID: PS_TRANSPORTS: unknown transport '{name}'; there are grpc, tcp, shm and mpi"
     )
 
 
@@ -162,15 +169,17 @@ def servers(processes, hosts):
 
 @pytest.mark.parametrize(
     "places, taken",
-    [((2, 3), ["grpc grpc", "grpc grpc"]), ((0, 1), ["shm grpc", "grpc shm"])],
+    [((2, 3), ["tcp tcp", "tcp tcp"]), ((0, 1), ["shm tcp", "tcp shm"])],
     ids=["apart", "beside_a_shard"],
 )
-def test_trainers_take_grpc_to_shards_in_other_network_namespaces(processes, hosts, servers, places, taken):
+def test_trainers_take_tcp_to_shards_in_other_network_namespaces(processes, hosts, servers, places, taken):
     team = [
         adders.start(processes, servers, prefix=hosts[place], PS_RANK=rank, PS_TRAINERS=2)
         for rank, place in enumerate(places)
     ]
-    assert [adders.line(adder) for adder in team] == taken
+    assert all(adders.line(adder) for adder in team)
+    adders.train(team, 10)
+    until(lambda: [adders.transports(adder) for adder in team] == taken)
     adders.train(team, 10)
     adders.finish(team)
 

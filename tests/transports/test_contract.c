@@ -8,12 +8,30 @@
 
 #define QUIET (50 * MILLISECOND) /* how long to listen for an event that must not come */
 
+static PsTransport *new_grpc(void)
+{
+    return transport_grpc_new(NULL);
+}
+
+static PsTransport *new_sockets(void)
+{
+    return transport_sockets_new(NULL, NULL);
+}
+
+static PsTransport *new_combined(void)
+{
+    return transport_combined_new(NULL, 3);
+}
+
 static const PsWay ways[] = {
-    {"grpc", transport_grpc_new, TRANSPORT_GRPC},
-    {"shm", NULL, TRANSPORT_SHM},
-    {"grpc_beside_shm", transport_combined_new, TRANSPORT_GRPC, true},
-    {"shm_beside_grpc", transport_combined_new, TRANSPORT_SHM, true},
-    {"mpi", transport_combined_new, TRANSPORT_MPI},
+    {"grpc", new_grpc, TRANSPORT_GRPC, TRANSPORT_GRPC},
+    {"shm", new_sockets, TRANSPORT_SHM, TRANSPORT_SHM},
+    {"tcp", new_sockets, TRANSPORT_TCP, TRANSPORT_TCP},
+    {"tcp_beside_shm", new_sockets, TRANSPORT_TCP, TRANSPORT_SHM},
+    {"tcp_beside_grpc", new_combined, TRANSPORT_TCP, TRANSPORT_GRPC},
+    {"grpc_beside_shm", new_combined, TRANSPORT_GRPC, TRANSPORT_SHM},
+    {"shm_beside_grpc", new_combined, TRANSPORT_SHM, TRANSPORT_GRPC},
+    {"mpi", new_combined, TRANSPORT_MPI, TRANSPORT_MPI},
 };
 
 static void add(const char *name, const PsWay *way, bool has_faults, void (*test)(void))
@@ -43,9 +61,12 @@ static void add(const char *name, const PsWay *way, bool has_faults, void (*test
     STAMP(name, has_faults, 2)      \
     STAMP(name, has_faults, 3)      \
     STAMP(name, has_faults, 4)      \
+    STAMP(name, has_faults, 5)      \
+    STAMP(name, has_faults, 6)      \
+    STAMP(name, has_faults, 7)      \
     static void name(PsRig *rig)
 
-G_STATIC_ASSERT(G_N_ELEMENTS(ways) == 5);
+G_STATIC_ASSERT(G_N_ELEMENTS(ways) == 8);
 
 #define CASE(name) STAMP_ALL(name, false)
 #define FAULT_CASE(name) STAMP_ALL(name, true)
@@ -161,14 +182,14 @@ CASE(several_channels_each_get_their_own_frames)
     uint64_t sequences[G_N_ELEMENTS(lines)];
     const int n_lines = G_N_ELEMENTS(lines), length = 30000;
     for (int i = 0; i < n_lines; i++) {
-        lines[i] = line_open(rig, !rig->way->mixed ? rig->way->kind : i % 2 ? TRANSPORT_SHM : TRANSPORT_GRPC);
+        lines[i] = line_open(rig, i % 2 ? rig->way->beside : rig->way->kind);
         line_declare(lines[i], 0, length);
         sequences[i] = lines[i]->sequence;
     }
     for (int round = 1; round <= 10; round++) {
         for (int i = round > 5; i < n_lines; i++)
             post_add_and_get(lines[i], 0, length, i + 1);
-        if (round == 5)
+        if (round == 8)
             line_hang_up(lines[0]);
     }
     for (int i = 1; i < n_lines; i++) {
@@ -193,7 +214,7 @@ CASE(a_channel_opens_although_no_wait_ever_sleeps)
     }
     PsFrameWriter frame;
     frame_writer_init(&frame, buffer);
-    line_add_hello(line, &frame, false);
+    line_add_hello(line, &frame, TRANSPORT_GRPC);
     line_send(line, frame_finish(&frame));
     g_free(line_take(line, line->sequence));
 }
@@ -248,8 +269,7 @@ CASE(the_transport_goes_on_when_the_other_kind_or_all_channels_have_gone)
         line_hang_up(g_steal_pointer(&rig->bystander));
     rig_idle(rig, QUIET);
     line_ping(line);
-    if (rig->way->mixed)
-        line_ping(line_open(rig, rig->way->kind == TRANSPORT_SHM ? TRANSPORT_GRPC : TRANSPORT_SHM));
+    line_ping(line_open(rig, rig->way->beside));
     line_ping(line);
     hang_up_all(line);
     rig_idle(rig, QUIET);
@@ -375,7 +395,7 @@ FAULT_CASE(dialling_nobody_is_a_broken_event)
     PsFrameWriter frame;
     frame_writer_init(&frame, line_try_reserve(line));
     if (frame.buffer) { /* a transport may connect only for the first frame */
-        line_add_hello(line, &frame, false);
+        line_add_hello(line, &frame, TRANSPORT_GRPC);
         line_send(line, frame_finish(&frame));
     }
     check_breaks_once(line);

@@ -45,7 +45,7 @@ def activity(process):
             status, stat = (task / "status").read_text(), (task / "stat").read_text()
         except (FileNotFoundError, ProcessLookupError):  # gRPC's threads come and go
             continue
-        if "(psd-ring)" in stat:
+        if "(psd-poll)" in stat:
             found[task.name] = re.findall(r"ctxt_switches:\s+(\d+)", status), stat.split()[13:15]
     return found
 

@@ -1,5 +1,7 @@
-/* What a trainer relies on, through the public API: the same cases over grpc and shm, in 1 lane and in 4. */
+/* What a trainer relies on, through the public API: the same cases over grpc, tcp and shm, in 1 lane, and in
+ * 4 on as many threads. */
 #include <signal.h>
+#include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -26,6 +28,8 @@ typedef struct {
     static void name(PsCluster *cluster, PsWay way); \
     STAMP(name, grpc, 1)                             \
     STAMP(name, grpc, 4)                             \
+    STAMP(name, tcp, 1)                              \
+    STAMP(name, tcp, 4)                              \
     STAMP(name, shm, 1)                              \
     STAMP(name, shm, 4)                              \
     static void name(PsCluster *cluster, PsWay way)
@@ -41,6 +45,7 @@ static PsClient *join(PsOptions options, PsWay way)
 {
     options.transports = way.transport;
     options.lanes = way.lanes;
+    options.io_threads = way.lanes;
     PsClient *client = NULL;
     CHECK_OK(ps_connect(&options, &client));
     return client;
@@ -183,6 +188,43 @@ CASE(resent_steps_count_once)
     CHECK_INT(ps_steps(client), 2);
     CHECK(stats_of(client, 0).resends >= 4);
     finish(client, way);
+}
+
+/* Each pair of calls is cancelled at another stage. A buffer that is touched afterwards is a crash. */
+CASE(cancelled_calls_give_their_buffers_back_and_spoil_no_other)
+{
+    const size_t size = LENGTH * sizeof(float);
+    PsClient *client = join_async(cluster, way, NULL);
+    PsVariable *kept = declare_vector(client, "kept", LENGTH, "add"),
+               *dropped = declare_vector(client, "dropped", LENGTH, "add");
+    g_autofree float *one = ramp(1), *values = ramp(-1);
+    float *buffers = mmap(NULL, 2 * size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    int n_cancelled = 0;
+    for (int round = 1; round <= 30; round++) {
+        CHECK_INT(mprotect(buffers, 2 * size, PROT_READ | PROT_WRITE), 0);
+        PsFuture *futures[2];
+        PsCallOptions options = PS_CALL_OPTIONS_INIT;
+        options.detached = true;
+        options.future = &futures[0];
+        CHECK_OK(ps_send(dropped, buffers, LENGTH, &options));
+        options.future = &futures[1];
+        CHECK_OK(ps_get(dropped, buffers + LENGTH, LENGTH, &options));
+        CHECK_OK(ps_send(kept, one, LENGTH, NULL));
+        CHECK_OK(ps_get(kept, values, LENGTH, NULL));
+        ps_future_wait(futures[1], (round - 1) * 1e-4);
+        for (int i = 0; i < 2; i++) {
+            ps_future_cancel(futures[i]);
+            n_cancelled += ps_future_wait(futures[i], PS_FOREVER) == PS_CANCELLED;
+            ps_future_free(futures[i]);
+        }
+        CHECK_INT(mprotect(buffers, 2 * size, PROT_NONE), 0);
+        CHECK_OK(ps_wait(client));
+        check_ramp(values, LENGTH, round);
+    }
+    CHECK(n_cancelled > 0);
+    CHECK_INT(stats_of(client, 0).reconnects + stats_of(client, 1).reconnects, 0);
+    finish(client, way);
+    munmap(buffers, 2 * size);
 }
 
 /* Starts rank 1 of 2, which takes steps for as long as it lives. */

@@ -179,6 +179,44 @@ TEST(every_instruction_set_sees_a_fault_at_every_position_and_none_past_the_end)
     }
 }
 
+TEST(adding_a_pair_gives_the_bits_of_scaling_the_first_and_adding_the_second)
+{
+    g_autoptr(GRand) random = g_rand_new_with_seed(4);
+    float first[STRIDE], second[STRIDE], expected[STRIDE], sums[STRIDE];
+    for (size_t i = 0; i < STRIDE; i++) {
+        first[i] = draw_finite(random);
+        second[i] = draw_finite(random);
+        volatile float scaled = first[i] * 0.3f, added = 0.7f * second[i]; /* each is rounded */
+        expected[i] = scaled + added;
+    }
+    for (PsIsa isa = ISA_SCALAR; isa <= isa_best(); isa++) {
+        vector_kernels(isa).add_pair(sums, first, 0.3f, second, 0.7f, STRIDE);
+        CHECK(same_bits(sums, expected, STRIDE));
+    }
+}
+
+TEST(a_fault_among_many_values_is_found_and_copied_as_zero_wherever_it_lies)
+{
+    enum {
+        COUNT = 2 * 4096 + 1500
+    };
+    static float values[COUNT], out[COUNT + 2];
+    for (size_t at = 0; at <= COUNT; at += at < COUNT - 101 ? 101 : 1) {
+        for (size_t i = 0; i < COUNT; i++)
+            values[i] = i == at ? (at % 2 ? NAN : -INFINITY) : (float)i + 1;
+        CHECK_INT(vector_find_fault(values, COUNT), at);
+        for (int isa = ISA_SCALAR; isa <= (int)isa_best() + 1; isa++) {
+            memset(out, 0xff, sizeof out);
+            bool are_finite = isa > (int)isa_best() ? copy_finite_uncached(out + 1, values, COUNT)
+                                                    : vector_kernels(isa).copy_finite(out + 1, values, COUNT);
+            CHECK(are_finite == (at == COUNT) && isnan(out[0]) && isnan(out[COUNT + 1]));
+            for (size_t i = 0; i < COUNT; i++)
+                if (out[i + 1] != (i == at ? 0 : (float)i + 1))
+                    FAIL("with a fault at %zu, way %d copies element %zu as %g", at, isa, i, out[i + 1]);
+        }
+    }
+}
+
 /* Of the two bfloat16 around a float32, the nearer one, found by measuring; in a tie, the even one. Infinity
  * stands where 2^128 would. */
 static uint16_t nearest_even(uint32_t bits)
@@ -224,20 +262,29 @@ TEST(every_instruction_set_narrows_to_the_nearest_even_bfloat16_and_widens_exact
     CHECK_INT(nearest_even(0x3f818000), 0x3f82); /* 1 + 3 * 2^-8 */
 }
 
-TEST(a_large_copy_moves_its_bytes_and_no_others_at_every_alignment)
+static void check_copy(void (*copy)(void *out, const void *bytes, size_t size), size_t least, size_t stride)
 {
-    uint8_t bytes[3 * KIB], out[3 * KIB], expected[3 * KIB];
-    for (size_t i = 0; i < sizeof bytes; i++)
+    size_t room = least + KIB;
+    g_autofree uint8_t *bytes = g_malloc(room), *out = g_malloc(room), *expected = g_malloc(room);
+    for (size_t i = 0; i < room; i++)
         bytes[i] = (uint8_t)(1 + i % 251);
     for (size_t offset = 0; offset < 64; offset++) {
-        for (size_t size = 2 * KIB; size <= 2 * KIB + 128; size++) {
-            memset(out, 0, sizeof out);
-            memset(expected, 0, sizeof expected);
-            copy_values(out + offset, bytes + size % 61, size);
+        for (size_t size = least; size <= least + 128; size += stride) {
+            memset(out, 0, room);
+            memset(expected, 0, room);
+            copy(out + offset, bytes + size % 61, size);
             memcpy(expected + offset, bytes + size % 61, size);
-            CHECK(memcmp(out, expected, sizeof out) == 0);
+            CHECK(memcmp(out, expected, room) == 0);
         }
     }
+}
+
+TEST(a_large_copy_moves_its_bytes_and_no_others_at_every_alignment)
+{
+    check_copy(copy_values, 2 * KIB, 1);
+    check_copy(copy_values, 128 * KIB - 32, 31);
+    check_copy(copy_uncached, 0, 1);
+    check_copy(copy_uncached, 8 * KIB, 31);
 }
 
 TEST(adam_still_works_when_its_step_count_is_at_its_limit)

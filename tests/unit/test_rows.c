@@ -167,7 +167,7 @@ static PsStatus update(PsFixture *fixture, const int64_t *ids, size_t n_ids, con
     PsUpdater updater;
     PsError error;
     updater_init(&updater, &fixture->optimizer);
-    return table_update(fixture->table, ids, n_ids, gradients, &updater, &error);
+    return table_update(fixture->table, &(PsRowValues){ids, n_ids, (float *)gradients}, &updater, &error);
 }
 
 typedef struct {
@@ -211,7 +211,7 @@ TEST(a_growing_table_agrees_with_an_array)
             values[i] = (float)g_rand_int_range(random, -9, 10);
         PsError error;
         if (action == READ)
-            table_read(fixture->table, ids, n_ids, values, NULL, false);
+            table_read(fixture->table, &(PsRowValues){ids, n_ids, values}, NULL, false);
         else if (action == WRITE)
             CHECK_INT(table_write(fixture->table, &(PsBatch){n_ids, ids, NULL, {(uint8_t *)values}}, &error),
                       PS_OK);
@@ -267,7 +267,7 @@ TEST(threads_that_create_the_same_rows_lose_no_update)
     int n_wrong = 0;
     for (int key = 0; key < N_KEYS; key++) {
         float row[WIDTH];
-        table_read(fixture->table, &(int64_t){id_of(key)}, 1, row, NULL, false);
+        table_read(fixture->table, &(PsRowValues){&(int64_t){id_of(key)}, 1, row}, NULL, false);
         n_wrong += row[0] != 5 + 4 || row[WIDTH - 1] != 5 + 4;
     }
     CHECK_INT(n_wrong, 0);
@@ -325,7 +325,7 @@ static void *act_at_random(void *object)
         uint8_t found[N_OWNED / 2] = {0};
         PsBatch batch = {n_ids, ids, NULL, {(uint8_t *)values}, .removes = action == DELETE};
         if (action == READ)
-            table_read(table, ids, n_ids, values, found, false);
+            table_read(table, &(PsRowValues){ids, n_ids, values}, found, false);
         else if (action == UPDATE)
             owner->n_wrong += update(owner->fixture, ids, n_ids, values) != PS_OK;
         else
@@ -407,7 +407,8 @@ TEST(restored_ticks_keep_their_order_wherever_they_stand_in_32_bits)
         for (int64_t id = 100; id < 103; id++)
             CHECK_INT(update(fixture, &id, 1, values), PS_OK);
         uint8_t found[7];
-        table_read(fixture->table, (int64_t[]){0, 1, 2, 3, 100, 101, 102}, 7, values, found, false);
+        table_read(fixture->table, &(PsRowValues){(int64_t[]){0, 1, 2, 3, 100, 101, 102}, 7, values}, found,
+                   false);
         CHECK(!memchr(found, 0, sizeof found));
     }
 }

@@ -90,7 +90,7 @@ static void check_rows(PsTable *table, int64_t end, int64_t gap)
     g_autofree float *row = g_new(float, width);
     for (int64_t id = 0; id < end; id++) {
         uint8_t found = 0, expected = !gap || id % gap;
-        table_read(table, &id, 1, row, &found, true);
+        table_read(table, &(PsRowValues){&id, 1, row}, &found, true);
         n_wrong += found != expected || n_scanned[id] != expected || (found && row[0] != (float)id);
         n_rows += expected;
     }
@@ -98,7 +98,7 @@ static void check_rows(PsTable *table, int64_t end, int64_t gap)
     CHECK_INT(table_stats(table).rows, n_rows);
 }
 
-/* On the way its runs double in length, its stripes split, and its index moves from malloc into regions. */
+/* On the way its runs double in length, its stripes split, and its index moves from malloc into extents. */
 TEST(a_table_that_grows_from_one_row_to_a_million_keeps_every_row)
 {
     g_autoptr(PsTables) set = tables_new(1);

@@ -45,7 +45,7 @@ def line(x1: float, y1: float, x2: float, y2: float, style: str) -> str:
 
 
 def panel(results: Results, workload: str) -> Iterator[str]:
-    times = {system: results.median(system, workload) for system in results.rounds}
+    times = {system: results.median(system, workload) for system in results.complete_systems()}
     low, high = math.floor(math.log10(min(times.values()))), math.floor(math.log10(max(times.values()))) + 1
 
     def x_of(exponent: float) -> float:
@@ -69,7 +69,7 @@ def panel(results: Results, workload: str) -> Iterator[str]:
 
 
 def draw(results: Results) -> str:
-    panel_height = ROW * (len(results.rounds) + 3)
+    panel_height = ROW * (len(results.complete_systems()) + 3)
     width, height = 2 * (MARGIN + PANEL_WIDTH) + GAP, TOP + 2 * panel_height + MARGIN // 2
     title = "Time of one step: less is better"
     parts = [

@@ -13,7 +13,7 @@ import sys
 from pathlib import Path
 
 import chart
-from results import FLOOR, Results
+from results import BUFFERS, FLOOR, MEMORY, Results
 from workloads import Figures
 
 HERE = Path(__file__).resolve().parent
@@ -32,7 +32,7 @@ def output_of(command: list[str | Path]) -> str:
 
 
 def own_commands(psbench: Path) -> Commands:
-    transports = {FLOOR: "floor", "psd, gRPC": "grpc", "psd, shared memory": "shm"}
+    transports = {FLOOR: "floor", "psd, tcp": "tcp", "psd, gRPC": "grpc", "psd, shared memory": "shm"}
     return {system: [psbench, "--json", "--transport", name] for system, name in transports.items()}
 
 
@@ -59,6 +59,8 @@ def describe_machine() -> str:
 
 def measure(arguments: argparse.Namespace) -> Results:
     own = own_commands(arguments.psbench)
+    own[BUFFERS] = [arguments.psbench, "--json", "--transport", "shm", "--buffers"]
+    own[MEMORY] = [arguments.psbench, "--json", "--transport", "memory"]
     rivals = {} if arguments.no_rivals else rival_commands(arguments.rivals_python)
     return take_turns(own, rivals, arguments)
 
@@ -83,7 +85,7 @@ def count(text: str) -> int:
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="tools/dev bench", description=__doc__, allow_abbrev=False)
     add = parser.add_argument
-    add("--rounds", type=count, default=5, help="of the floor and psd (5)")
+    add("--rounds", type=count, default=7, help="of the floor and psd (7)")
     add("--rival-rounds", type=count, default=3, help="how many of those include the rivals (3)")
     add("--no-rivals", action="store_true", help="leave PyTorch and TensorFlow out")
     add("--save", type=Path, default=ROOT / "build/benchmark.json", help="(build/benchmark.json)")

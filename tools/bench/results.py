@@ -10,6 +10,8 @@ from workloads import STEPS, Figures
 
 WORKLOADS = list(STEPS)
 FLOOR = "floor: bare TCP"
+BUFFERS = "psd, in buffers"
+MEMORY = "memory: the arithmetic alone"
 
 
 def rounded(value: float, digits: int = 3) -> str:
@@ -31,6 +33,10 @@ class Results:
     def save(self, path: Path) -> None:
         path.write_text(json.dumps(asdict(self), indent=1) + "\n")
 
+    def complete_systems(self) -> list[str]:
+        """Those that have every workload."""
+        return [system for system in self.rounds if system != MEMORY]
+
     def median(self, system: str, workload: str) -> float:
         return statistics.median(figures[workload] for figures in self.rounds[system])
 
@@ -46,22 +52,29 @@ class Results:
 
     def markdown(self) -> str:
         times = [
-            [system, *(rounded(self.median(system, name)) for name in WORKLOADS), str(len(rounds))]
+            [
+                system,
+                *(rounded(self.median(system, name)) if name in rounds[0] else "" for name in WORKLOADS),
+                str(len(rounds)),
+            ]
             for system, rounds in self.rounds.items()
         ]
         ratios = [
             [system, *(self.ratio_text(system, name) for name in WORKLOADS)]
-            for system in self.rounds
+            for system in self.complete_systems()
             if system != FLOOR
         ]
         names = [f"`{name}`" for name in WORKLOADS]
-        return "\n\n".join(
-            [
-                self.machine,
-                table(["microseconds a step", *names, "rounds"], times),
-                table(["times the floor (range)", *names], ratios),
-            ]
-        )
+        parts = [
+            self.machine,
+            table(["microseconds a step", *names, "rounds"], times),
+            table(["times the floor (range)", *names], ratios),
+        ]
+        if MEMORY in self.rounds:
+            covered = list(self.rounds[MEMORY][0])
+            row = [BUFFERS, *(self.ratio_text(BUFFERS, name, MEMORY) for name in covered)]
+            parts.append(table(["times the arithmetic (range)", *(f"`{name}`" for name in covered)], [row]))
+        return "\n\n".join(parts)
 
 
 def table(heading: list[str], rows: list[list[str]]) -> str:

@@ -22,7 +22,7 @@ typedef struct {
     char *servers; /* NULL: start a psd */
     int n_trainers, shrink;
     GStrv only;
-    gboolean json, p99;
+    gboolean json, p99, buffers;
 } PsFlags;
 
 extern PsFlags bench_flags;
@@ -97,7 +97,9 @@ PsClient *bench_connect(const PsDaemon *daemon, const char *mode);
 void bench_leave(PsClient *client);
 
 void suite_floor(void);
+void suite_arithmetic(void);
 void suite_workloads(void);
+void suite_links(void);
 void suite_kernels(void);
 void suite_scaling(void);
 void suite_crowd(void);

@@ -83,15 +83,35 @@ static void fill_table(PsLoad *load)
     bench_check(ps_wait(load->client));
 }
 
+static float *floats_new(const PsWorkload *workload, size_t count, float value)
+{
+    if (!workload->in_buffers)
+        return bench_floats(count, value);
+    float *values = NULL;
+    bench_check(ps_buffer_new(count * sizeof(float), (void **)&values));
+    for (size_t i = 0; i < count; i++)
+        values[i] = value;
+    return values;
+}
+
+static void floats_free(const PsWorkload *workload, float *values)
+{
+    if (workload->in_buffers)
+        bench_check(ps_buffer_free(values));
+    else
+        g_free(values);
+}
+
 PsLoad *load_new(PsClient *client, PsWorkload workload)
 {
     size_t count = workload.size * (workload.n_rows ? SPARSE_WIDTH : workload.n_variables);
+    workload.in_buffers |= bench_flags.buffers;
     PsLoad *load = g_new(PsLoad, 1);
     *load = (PsLoad){.workload = workload,
                      .client = client,
                      .variables = g_new(PsVariable *, workload.n_variables),
-                     .gradient = bench_floats(count, 1),
-                     .values = bench_floats(count, workload.n_rows ? 0 : 1),
+                     .gradient = floats_new(&workload, count, 1),
+                     .values = floats_new(&workload, count, workload.n_rows ? 0 : 1),
                      .random = seed_of(ps_rank(client))};
     PsSpec spec = PS_SPEC_INIT;
     spec.optimizer = OPTIMIZER;
@@ -113,8 +133,8 @@ PsLoad *load_new(PsClient *client, PsWorkload workload)
 void load_free(PsLoad *load)
 {
     g_free(load->variables);
-    g_free(load->gradient);
-    g_free(load->values);
+    floats_free(&load->workload, load->gradient);
+    floats_free(&load->workload, load->values);
     g_free(load->ids);
     g_free(load);
 }

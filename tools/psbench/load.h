@@ -8,8 +8,9 @@ typedef struct {
     const char *name;
     void (*step)(void *load);
     size_t n_variables;
-    size_t size;   /* the elements of each, or the ids of a step */
-    size_t n_rows; /* 0 unless it is a table */
+    size_t size;     /* the elements of each, or the ids of a step */
+    size_t n_rows;   /* 0 unless it is a table */
+    bool in_buffers; /* as with --buffers */
 } PsWorkload;
 
 enum {

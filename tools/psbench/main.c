@@ -16,6 +16,7 @@ typedef struct {
 
 static const PsSuite suites[] = {
     {"workloads", suite_workloads, FOUR_WORKLOADS},
+    {"links", suite_links, "grpc,tcp,grpc-tls,tcp-tls,shm,buffers", true},
     {"kernels", suite_kernels},
     {"scaling", suite_scaling, FOUR_WORKLOADS},
     {"crowd", suite_crowd, "2,16,64,256,1000", true},
@@ -30,15 +31,19 @@ static const PsSuite suites[] = {
     {"peers", suite_peers, "call,hand-over"},
 };
 static const PsSuite floor_suite = {"floor", suite_floor, FOUR_WORKLOADS};
+static const PsSuite arithmetic_suite = {"memory", suite_arithmetic, "dense,sparse"};
 
 static char *transport, *only;
 
 static const GOptionEntry flags[] = {
-    {"transport", 0, 0, G_OPTION_ARG_STRING, &transport, "grpc, shm, or floor: the workloads over bare TCP",
-     "NAME"},
+    {"transport", 0, 0, G_OPTION_ARG_STRING, &transport,
+     "grpc, tcp, shm; floor: the workloads over bare TCP; or memory: their arithmetic alone", "NAME"},
+    {"buffers", 0, 0, G_OPTION_ARG_NONE, &bench_flags.buffers,
+     "Keep values and gradients in ps_buffer_new()'s memory"},
     {"only", 0, 0, G_OPTION_ARG_STRING, &only, "Run these of the suite's workloads", "NAME,..."},
     {"shrink", 0, 0, G_OPTION_ARG_INT, &bench_flags.shrink,
-     "Divide the sizes of crowd, workers, full, recommender, tables and memory by this, for a quick look",
+     "Divide the sizes of links, crowd, workers, full, recommender, tables and memory by this, for a quick "
+     "look",
      "N"},
     {"servers", 0, 0, G_OPTION_ARG_STRING, &bench_flags.servers,
      "Run the workloads on these shards, in a job that is removed afterwards", "A,B,..."},
@@ -65,7 +70,10 @@ static const PsSuite *choose_suite(int argc, char **argv)
         fail_usage("unknown suite");
     if (g_strcmp0(transport, "floor") == 0 && suite->run == suite_workloads)
         return &floor_suite;
-    if (transport && !g_str_equal(transport, "grpc") && !g_str_equal(transport, "shm"))
+    if (g_strcmp0(transport, "memory") == 0 && suite->run == suite_workloads)
+        return &arithmetic_suite;
+    if (transport && (suite->run == suite_links ||
+                      !g_strv_contains((const char *[]){"grpc", "tcp", "shm", NULL}, transport)))
         fail_usage("unknown transport for this suite");
     if (transport)
         g_setenv("PS_TRANSPORTS", transport, true);
@@ -85,9 +93,13 @@ static void check_flags(const PsSuite *suite)
     if (bench_flags.shrink < 1)
         fail_usage("--shrink takes 1 or more");
     if (bench_flags.shrink > 1 && !suite->shrinks)
-        fail_usage("--shrink goes with the suites crowd, workers, full, recommender, tables and memory");
+        fail_usage(
+            "--shrink goes with the suites links, crowd, workers, full, recommender, tables and memory");
     if (bench_flags.n_trainers < 1 || bench_flags.n_trainers > MAX_TRAINERS)
         fail_usage("--trainers takes 1 to " G_STRINGIFY(MAX_TRAINERS));
+    if (bench_flags.buffers && suite->run != suite_workloads && suite->run != suite_scaling &&
+        suite->run != suite_kernels)
+        fail_usage("--buffers goes with the workloads on psd, and with kernels and scaling");
     if (bench_flags.servers && !*bench_flags.servers)
         fail_usage("--servers needs an address");
     if ((bench_flags.servers || bench_flags.n_trainers > 1) && suite->run != suite_workloads)

@@ -93,6 +93,7 @@ static JsonObject *shard_to_json(const char *address, const Ps__V1__StatusReply 
     json_object_set_string_member(object, "address", address);
     json_object_set_null_member(object, "error");
     json_object_set_string_member(object, "version", reply->version);
+    json_object_set_int_member(object, "tcp_port", reply->tcp_port);
     json_object_set_int_member(object, "memory_used", (gint64)reply->memory_used);
     json_object_set_int_member(object, "memory_budget", (gint64)reply->memory_budget);
     json_object_set_array_member(object, "jobs", jobs);

@@ -7,10 +7,20 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 
-from psclient import Client, ConflictError, Dense, InvalidError, NotFoundError, Spec, Table, Variable
+from psclient import (
+    Client,
+    ConflictError,
+    Declaration,
+    Dense,
+    InvalidError,
+    NotFoundError,
+    Spec,
+    Table,
+    Variable,
+)
 from psclient.torch._entries import Entry, entries_of
 from psclient.torch._rows import Rows
-from psclient.torch._staging import read_all, to_host
+from psclient.torch._staging import landings_for, read_all, to_host
 
 
 class Mirror:
@@ -67,6 +77,7 @@ class Replica:
                     module._attach(rows)
             else:
                 self._mirrors[entry] = Mirror(entry, [self._find_dense(entry, name) for name in entry.names])
+        self._landings = landings_for(client, (entry.tensor for entry in self._mirrors))
         self.pull()
 
     def _entries(self, model: nn.Module, prefix: str) -> list[Entry]:
@@ -115,7 +126,8 @@ class Replica:
     def _read(self, mirrors: Iterable[Mirror]) -> None:
         mirrors = list(mirrors)
         try:
-            read_all(self.client, [(mirror.variables[-1], mirror.entry.tensor) for mirror in mirrors])
+            pairs = [(mirror.variables[-1], mirror.entry.tensor) for mirror in mirrors]
+            read_all(self.client, pairs, self._landings)
         finally:
             for mirror in mirrors:
                 mirror.mark_as_stored()
@@ -126,6 +138,7 @@ class TrainedReplica(Replica):
 
     def __init__(self, client: Client, model: nn.Module, prefix: str, specs: Mapping[Tensor, Spec]) -> None:
         self._specs = specs
+        self._declared: dict[str, Variable] = {}
         super().__init__(client, model, prefix=prefix)
         self.mirrors = {e.tensor: mirror for e, mirror in self._mirrors.items() if e.tensor in specs}
         self.tables = {e.tensor: rows for e, rows in self._tables.items()}
@@ -140,13 +153,34 @@ class TrainedReplica(Replica):
                 raise InvalidError(
                     f"'{entry.name}' is {tensor.dtype}, but psd trains float32; autocast mixes precisions"
                 )
+        self._declare_together([entry for entry in entries if entry.embeddings or len(entry.names) == 1])
         return entries
 
+    def _spec_of(self, entry: Entry) -> Spec:
+        own = entry.embeddings[0].spec if entry.embeddings else {}
+        return cast(Spec, {**self._specs.get(entry.tensor, {}), **own})
+
+    def _declaration_of(self, entry: Entry) -> Declaration:
+        layout: Declaration
+        if entry.embeddings:
+            layout = {"name": entry.names[0], "width": entry.embeddings[0].embedding_dim}
+        else:
+            layout = {"name": entry.name, "shape": entry.tensor.shape, "values": to_host(entry.tensor)}
+        return cast(Declaration, {**layout, **self._spec_of(entry)})
+
+    def _declare_together(self, entries: list[Entry]) -> None:
+        """After a conflict, each is declared by itself, which settles the conflict or explains it."""
+        declarations = [self._declaration_of(entry) for entry in entries]
+        with contextlib.suppress(ConflictError):
+            self._declared = {variable.name: variable for variable in self.client.declare_many(declarations)}
+
     def _find_table(self, entry: Entry) -> Table:
-        module = entry.embeddings[0]
-        spec = cast(Spec, {**self._specs.get(entry.tensor, {}), **module.spec})
+        if isinstance(table := self._declared.get(entry.names[0]), Table):
+            return table
         try:
-            return self.client.declare_table(entry.names[0], module.embedding_dim, **spec)
+            return self.client.declare_table(
+                entry.names[0], entry.embeddings[0].embedding_dim, **self._spec_of(entry)
+            )
         except ConflictError as error:
             table = super()._find_table(entry)
             if entry.tensor not in self._specs and table.info.optimizer:
@@ -165,8 +199,9 @@ class TrainedReplica(Replica):
         return values
 
     def _find_dense(self, entry: Entry, name: str) -> Dense:
-        tensor, values = entry.tensor, self._first_values(entry, name)
-        spec = self._specs.get(tensor, {})
+        if isinstance(variable := self._declared.get(name), Dense):
+            return variable
+        tensor, values, spec = entry.tensor, self._first_values(entry, name), self._spec_of(entry)
         try:
             return self.client.declare_dense(name, tensor.shape, values=values, **spec)
         except ConflictError:

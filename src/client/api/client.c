@@ -130,7 +130,8 @@ PsStatus client_new(const PsOptions *options, PsTransport *transport, PsClient *
         return error->status;
     }
     runtime_watch_forks();
-    PsTransport *own = transport ? NULL : transport_combined_new(&config.credentials->certificates);
+    PsTransport *own =
+        transport ? NULL : transport_combined_new(&config.credentials->certificates, config.n_io_threads);
     if (!transport && !own) {
         config_clear(&config);
         return error_set(error, PS_EXHAUSTED, "the system refused a file or a thread");

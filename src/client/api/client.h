@@ -22,6 +22,7 @@ struct PsClient {
         PsTime time;
     } periodic;
 
+    uint32_t n_tables;
     GHashTable *by_name;  /* the numbers of the variables */
     GPtrArray *variables; /* by number; NULL where declaring failed */
 };

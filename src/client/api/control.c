@@ -40,7 +40,7 @@ PsStatus client_ask_begin(PsClient *client, PsCall *call, PsTime deadline, PsPen
 {
     g_autoptr(GPtrArray) packed = g_ptr_array_new_with_free_func((GDestroyNotify)g_bytes_unref);
     g_ptr_array_set_size(packed, (int)client->n_shards);
-    call->answers = (GBytes **)packed->pdata;
+    call->answers = ops[call->op].data ? NULL : (GBytes **)packed->pdata; /* all else takes a first lane */
     TRY(start_own(client, call, deadline, &pending->future, error));
     pending->packed = g_steal_pointer(&packed);
     return PS_OK;

@@ -1,9 +1,10 @@
-/* One call, and how it turns into operations and their answers into values. A call has a *leg* for each link
+/* One call. A call has a *leg* for each link
  * that it takes, and a leg is a range of *units*: blocks, distinct ids, or one message. The schedule owns
  * a call once it is submitted, and the client's lock guards it. */
 #pragma once
 
 #include "client/core/bags.h"
+#include "client/core/regions.h"
 #include "client/core/variable.h"
 #include "common/wire/frame.h"
 #include "common/wire/row_plan.h"
@@ -37,6 +38,7 @@ struct PsCall {
     uint8_t flags;
     int64_t step;
     void *values;
+    PsSharing sharing;
     PsRowPlan *plan;
     PsBagPlan *bags; /* or NULL; `values` then has a row for each bag */
     bool *found;     /* or NULL */
@@ -89,6 +91,9 @@ void call_free(PsCall *call);
 /* "send 'w'" or "step". */
 char *call_describe(const PsCall *call);
 
+/* The size of its values, if a shard can use them as they lie; else 0. */
+size_t call_shareable_size(const PsCall *call);
+
 /* Whether the call is a write of several operations, of which the shards may apply only some. */
 bool call_can_apply_in_part(const PsCall *call);
 
@@ -99,9 +104,7 @@ static inline bool leg_is_done(const PsLeg *leg)
 
 /* How many units one operation carries at most. */
 uint32_t call_units_per_operation(const PsCall *call);
+/* About how many bytes of values the leg has yet to copy into frames. */
+size_t leg_size_left(const PsLeg *leg);
 /* How many units the leg's next operation carries. */
 uint32_t leg_next_count(const PsLeg *leg);
-/* Adds the operation for these units. `record` comes with its slot and sequence number, and gets the rest. */
-void leg_encode(const PsLeg *leg, uint32_t first, uint32_t count, PsRecord *record, PsFrameWriter *out);
-/* Copies the answer for these units to where the call wants it. */
-PsStatus leg_decode(const PsLeg *leg, uint32_t first, uint32_t count, PsReader payload, PsError *error);

@@ -18,7 +18,8 @@ typedef struct {
     char **servers; /* an address for each shard, and then NULL */
     PsTransports transports;
     bool over_mpi;
-    uint32_t n_lanes;
+    uint32_t n_lanes;   /* to each shard */
+    bool chooses_lanes; /* and uses no more of those than pay */
     char *job;
     PsRules rules;
     bool observer, resend;

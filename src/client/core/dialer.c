@@ -1,3 +1,13 @@
+/* The first welcome has the server's offers. The dialer takes them in the order of PS_TRANSPORTS, and dials
+ * each as a *trial*. Once a trial has connected, the dialer is *moving*: it says hello there, which makes the
+ * server cut the first channel off, and the welcome makes the trial the channel.
+ *
+ * A trial of shared memory ends at once, so the link waits for it. One of tcp may meet a firewall that drops
+ * packets, so the link opens on the first channel meanwhile. It then holds back for the one round trip of the
+ * move, and afterwards sends again what had no answer. Until the welcome the first channel is kept and heard,
+ * since the server would otherwise take the client for gone, and since a server that is stopping refuses the
+ * hello. If the hello gets through and the welcome does not, the move costs the first channel. So the dial
+ * after a failed move stays on gRPC. */
 #include "client/core/dialer.h"
 
 PsStatus answer_status(const PsRecord *record, PsReader payload, PsError *error)
@@ -23,71 +33,165 @@ static void hang_up(PsDialer *dialer, void **channelp)
         dialer->transport->ops->hang_up(dialer->transport, g_steal_pointer(channelp));
 }
 
-void dialer_close(PsDialer *dialer)
+static void end_trial(PsDialer *dialer)
 {
+    dialer->shuns_tcp |= dialer->trial && dialer->is_moving && dialer->open;
     hang_up(dialer, &dialer->trial);
-    hang_up(dialer, &dialer->channel);
-    dialer->open = dialer->wants_hello = false;
+    dialer->is_moving = dialer->wants_hello = false;
 }
 
-static void on_broken(void *object, const PsError *why, uint64_t blamed)
+static void end_trials(PsDialer *dialer)
 {
-    PsDialer *dialer = object;
+    end_trial(dialer);
+    for (PsTransportKind kind = 0; kind < N_TRANSPORTS; kind++)
+        g_clear_pointer(&dialer->addresses[kind], g_free);
+    if (dialer->why_not)
+        g_string_free(g_steal_pointer(&dialer->why_not), true);
+}
+
+void dialer_close(PsDialer *dialer)
+{
+    end_trials(dialer);
+    hang_up(dialer, &dialer->channel);
+    dialer->open = false;
+}
+
+static void give_up(PsDialer *dialer, const PsError *why, uint64_t blamed)
+{
     dialer_close(dialer);
     dialer->owner.channel.broken(dialer->owner.channel.object, why, blamed);
 }
 
-/* Ends the handshake on the present channel, if PS_TRANSPORTS allows its kind. `why_not` is what is wrong
- * with shared memory. */
-static void open_channel(PsDialer *dialer, const char *why_not)
+static void open_channel(PsDialer *dialer)
 {
-    if (!dialer->config->transports.places[dialer->kind]) {
-        PsError error;
-        error_format(&error, PS_CONFLICT, "PS_TRANSPORTS asks for shm, but %s; add grpc to it", why_not);
-        on_broken(dialer, &error, BLAME_ALL);
-        return;
-    }
     dialer->open = true;
-    dialer->wants_hello = false;
+    dialer->shuns_tcp = false;
     dialer->owner.opened(dialer->owner.channel.object, dialer->credit);
 }
 
-static bool wants_shm(const PsDialer *dialer)
+static bool allows(const PsDialer *dialer, PsTransportKind kind)
 {
-    return dialer->kind != TRANSPORT_SHM && !dialer->trial &&
-           transports_prefer(&dialer->config->transports, TRANSPORT_SHM, dialer->kind);
+    return dialer->config->transports.places[kind];
+}
+
+/* ---- Trials ---- */
+
+static const char *const why_no_offer[N_TRANSPORTS] = {
+    [TRANSPORT_SHM] = "the server's --transports does not have it",
+    [TRANSPORT_TCP] = "the server's --transports does not have it, or it listens on a Unix socket",
+};
+
+/* A bit for each kind that a server may offer, and that the client would rather use than its first channel.
+ */
+static unsigned better_kinds(const PsDialer *dialer)
+{
+    unsigned kinds = 0;
+    for (PsTransportKind kind = 0; kind < N_TRANSPORTS; kind++)
+        if (why_no_offer[kind] && transports_prefer(&dialer->config->transports, kind, dialer->kind))
+            kinds |= 1u << kind;
+    return kinds;
+}
+
+static PsTransportKind take_best_untried(PsDialer *dialer)
+{
+    PsTransportKind best = __builtin_ctz(dialer->untried);
+    for (PsTransportKind kind = best; kind < N_TRANSPORTS; kind++)
+        if (dialer->untried >> kind & 1 && transports_prefer(&dialer->config->transports, kind, best))
+            best = kind;
+    dialer->untried &= ~(1u << best);
+    return best;
+}
+
+static void note_why_not(PsDialer *dialer, const char *reason)
+{
+    dialer->why_not = dialer->why_not ? g_string_append(dialer->why_not, "; and ") : g_string_new(NULL);
+    g_string_append_printf(dialer->why_not, "for %s, but %s", transport_names[dialer->trial_kind], reason);
+}
+
+/* A server that has just died breaks the trials too. So they are blamed only if none has ever worked, and
+ * they fail again after the server has welcomed another dial. */
+static void fail_for_want_of_transport(PsDialer *dialer)
+{
+    PsError why = dialer->trial_break;
+    if (why.status == PS_OK || (dialer->has_given_up && !dialer->has_moved))
+        error_format(&why, PS_CONFLICT, "PS_TRANSPORTS asks %s; add grpc to PS_TRANSPORTS",
+                     dialer->why_not ? dialer->why_not->str : "for mpi, which this client has not joined");
+    dialer->has_given_up = true;
+    give_up(dialer, &why, BLAME_ALL);
+}
+
+static void on_trial_received(void *object, PsReader frame);
+static void on_trial_broken(void *object, const PsError *why, uint64_t blamed);
+
+static void *place(void *object, const PsRecord *record)
+{
+    const PsDialer *dialer = object;
+    return dialer_is_ready(dialer) ? dialer->owner.channel.place(dialer->owner.channel.object, record) : NULL;
+}
+
+static void decode(void *object, PsReader frame)
+{
+    const PsDialer *dialer = object;
+    if (dialer_is_ready(dialer))
+        dialer->owner.channel.decode(dialer->owner.channel.object, frame);
+}
+
+static void begin_next_trial(PsDialer *dialer)
+{
+    while (dialer->untried && !dialer->trial) {
+        const char *address = dialer->addresses[dialer->trial_kind = take_best_untried(dialer)];
+        PsChannelOwner owner = {on_trial_received, on_trial_broken, dialer, place, decode};
+        if (address)
+            dialer->trial = dialer->transport->ops->dial(dialer->transport, address, owner);
+        else
+            note_why_not(dialer, why_no_offer[dialer->trial_kind]);
+    }
+    if (!dialer->trial && !allows(dialer, dialer->kind))
+        fail_for_want_of_transport(dialer);
+    else if (!dialer->open && allows(dialer, dialer->kind) &&
+             (!dialer->trial || dialer->trial_kind == TRANSPORT_TCP))
+        open_channel(dialer);
 }
 
 static void on_trial_broken(void *object, const PsError *why, uint64_t blamed)
 {
     PsDialer *dialer = object;
-    /* A server that has just died breaks the trial too. So where nothing else is allowed, shared memory is
-     * blamed only if it has never worked, and fails again after the server has welcomed another dial. */
-    bool dials_again =
-        !dialer->config->transports.places[dialer->kind] && (dialer->had_shm || !dialer->has_lost_trial);
-    dialer->has_lost_trial = true;
-    if (!dialer->trial || dials_again) {
-        on_broken(dialer, why, blamed);
+    if (!dialer->trial || !dialer->channel) { /* it has become the channel, or was about to */
+        give_up(dialer, why, blamed);
         return;
     }
-    hang_up(dialer, &dialer->trial);
-    open_channel(dialer, why->message);
+    note_why_not(dialer, why->message);
+    error_format(&dialer->trial_break, PS_UNAVAILABLE, "%s", why->message);
+    end_trial(dialer);
+    begin_next_trial(dialer);
 }
 
-static void on_received(void *object, PsReader frame);
+/* ---- Handshakes ---- */
 
-static void on_trial_received(void *object, PsReader frame)
+/* NULL if the channel does not lead to an IP address. */
+static char *tcp_address(const PsDialer *dialer, const char *port)
 {
-    PsDialer *dialer = object;
-    if (dialer->trial) {
-        hang_up(dialer, &dialer->channel);
-        dialer->channel = g_steal_pointer(&dialer->trial);
-        dialer->kind = TRANSPORT_SHM;
-        dialer->had_shm = true;
-    }
-    on_received(dialer, frame);
+    g_autofree char *ip = transport_peer_address(dialer->transport, dialer->channel);
+    if (!ip || !g_ascii_string_to_unsigned(port, 10, 1, UINT16_MAX, NULL, NULL))
+        return NULL;
+    const char *server = dialer->config->servers[dialer->caller->shard], *host = server + (*server == '[');
+    int length = (int)MIN(strcspn(host, "%]"), (size_t)(strrchr(host, ':') - host));
+    return g_strdup_printf(TCP_PREFIX "%s/%" PRIx64 "/%s/%.*s", port, dialer->caller->start, ip, length,
+                           host);
 }
 
+static void take_offers(PsDialer *dialer, const Ps__V1__Welcome *welcome)
+{
+    char **shm = &dialer->addresses[TRANSPORT_SHM], **tcp = &dialer->addresses[TRANSPORT_TCP];
+    for (char **offer = welcome->offers; offer < welcome->offers + welcome->n_offers; offer++) {
+        if (!*shm && g_str_has_prefix(*offer, SHM_PREFIX))
+            *shm = g_strdup(*offer);
+        else if (!*tcp && g_str_has_prefix(*offer, TCP_OFFER_PREFIX))
+            *tcp = tcp_address(dialer, *offer + strlen(TCP_OFFER_PREFIX));
+    }
+}
+
+/* PS_PENDING if the frame is something else. */
 static PsStatus take_welcome(PsDialer *dialer, PsReader bytes, PsError *error)
 {
     PsFrameReader frame;
@@ -96,8 +200,8 @@ static PsStatus take_welcome(PsDialer *dialer, PsReader bytes, PsError *error)
     TRY(frame_open(&frame, bytes, error));
     if (frame_has_more(&frame))
         TRY(frame_next(&frame, &record, &payload, error));
-    if (record.op != OP_HELLO || dialer->trial)
-        return PS_OK;
+    if (record.op != OP_HELLO)
+        return PS_PENDING;
     TRY(answer_status(&record, payload, error));
     UNPACKED(Ps__V1__Welcome) welcome = answer_unpack(&ps__v1__welcome__descriptor, payload, error);
     if (!welcome)
@@ -106,26 +210,63 @@ static PsStatus take_welcome(PsDialer *dialer, PsReader bytes, PsError *error)
         return error_set(error, PS_PROTOCOL, "it speaks protocol version %u, and this library %d",
                          welcome->protocol, PROTOCOL_VERSION);
     dialer->caller->start = welcome->start;
+    dialer->caller->features = welcome->features;
+    dialer->caller->n_threads = welcome->threads;
     dialer->credit = welcome->credit;
-    for (size_t i = 0; wants_shm(dialer) && i < welcome->n_offers; i++)
-        if (g_str_has_prefix(welcome->offers[i], SHM_PREFIX))
-            dialer->trial =
-                dialer->transport->ops->dial(dialer->transport, welcome->offers[i],
-                                             (PsChannelOwner){on_trial_received, on_trial_broken, dialer});
-    dialer->wants_hello = dialer->trial != NULL;
     if (!dialer->trial)
-        open_channel(dialer, "the server's --transports does not have it");
+        take_offers(dialer, welcome);
     return PS_OK;
+}
+
+static void finish_move(PsDialer *dialer)
+{
+    hang_up(dialer, &dialer->channel);
+    dialer->channel = g_steal_pointer(&dialer->trial);
+    dialer->kind = dialer->trial_kind;
+    dialer->has_moved = true;
+    end_trials(dialer);
+    open_channel(dialer);
+}
+
+static void on_trial_received(void *object, PsReader frame)
+{
+    PsDialer *dialer = object;
+    if (!dialer->trial) {
+        dialer->owner.channel.received(dialer->owner.channel.object, frame);
+        return;
+    }
+    PsError error;
+    PsStatus status = take_welcome(dialer, frame, &error);
+    if (status == PS_OK)
+        finish_move(dialer);
+    else if (status != PS_PENDING && dialer->open)
+        on_trial_broken(dialer, &error, BLAME_ALL);
+    else if (status != PS_PENDING)
+        give_up(dialer, &error, BLAME_ALL);
 }
 
 static void on_received(void *object, PsReader frame)
 {
     PsDialer *dialer = object;
-    PsError error;
-    if (dialer->open)
+    if (dialer->open) {
         dialer->owner.channel.received(dialer->owner.channel.object, frame);
-    else if (take_welcome(dialer, frame, &error) != PS_OK)
-        on_broken(dialer, &error, BLAME_ALL);
+        return;
+    }
+    PsError error;
+    PsStatus status = dialer->trial ? PS_PENDING : take_welcome(dialer, frame, &error);
+    if (status == PS_OK)
+        begin_next_trial(dialer);
+    else if (status != PS_PENDING)
+        give_up(dialer, &error, BLAME_ALL);
+}
+
+static void on_broken(void *object, const PsError *why, uint64_t blamed)
+{
+    PsDialer *dialer = object;
+    if (dialer->open && dialer->is_moving) /* the trial's hello may have cut it off */
+        hang_up(dialer, &dialer->channel);
+    else
+        give_up(dialer, why, blamed);
 }
 
 void dialer_dial(PsDialer *dialer)
@@ -133,6 +274,8 @@ void dialer_dial(PsDialer *dialer)
     const char *address = dialer->config->servers[dialer->caller->shard];
     dialer->config->tokens->renew(dialer->config->tokens);
     dialer->kind = dialer->config->over_mpi ? TRANSPORT_MPI : TRANSPORT_GRPC;
+    dialer->untried = better_kinds(dialer) & ~(dialer->shuns_tcp ? 1u << TRANSPORT_TCP : 0);
+    dialer->trial_break.status = PS_OK;
     dialer->channel = dialer->transport->ops->dial(dialer->transport, address,
                                                    (PsChannelOwner){on_received, on_broken, dialer});
     dialer->wants_hello = true;
@@ -140,19 +283,22 @@ void dialer_dial(PsDialer *dialer)
 
 bool dialer_is_connecting(const PsDialer *dialer)
 {
-    return dialer->channel && transport_is_connecting(dialer->transport, dialer->channel);
+    void *channel = dialer->trial ?: dialer->channel;
+    return channel && transport_is_connecting(dialer->transport, channel);
 }
 
 void dialer_greet(PsDialer *dialer)
 {
     const PsTransportOps *transport = dialer->transport->ops;
     void *channel = dialer->trial ?: dialer->channel;
+    if (dialer->trial && !dialer->is_moving && !dialer_is_connecting(dialer))
+        dialer->is_moving = dialer->wants_hello = true;
     uint8_t *buffer = dialer->wants_hello ? transport->reserve(dialer->transport, channel) : NULL;
     if (!buffer)
         return;
     Ps__V1__Hello hello = PS__V1__HELLO__INIT;
     hello.protocol = PROTOCOL_VERSION;
-    hello.features = FEATURE_PAUSE;
+    hello.features = ALL_FEATURES;
     hello.client = dialer->caller->client;
     hello.start = dialer->caller->start;
     hello.shard = dialer->caller->shard;
@@ -161,10 +307,15 @@ void dialer_greet(PsDialer *dialer)
     hello.lease = time_to_seconds(dialer->config->rules.lease);
     hello.token = dialer->config->tokens->token ?: "";
     hello.lane = dialer->lane;
-    const char *wanted[] = {transport_names[TRANSPORT_SHM], transport_names[TRANSPORT_GRPC]};
-    hello.transports = (char **)wanted;
-    if (wants_shm(dialer)) /* naming grpc too lets a server that is short of rings keep this client there */
-        hello.n_transports = dialer->config->transports.places[TRANSPORT_GRPC] ? 2 : 1;
+    /* Naming grpc too tells a server that is short of rings that this client can do without. */
+    unsigned named = dialer->trial ? 0 : dialer->untried;
+    named |= named && allows(dialer, TRANSPORT_GRPC) ? 1u << TRANSPORT_GRPC : 0;
+    const PsTransportKind order[] = {TRANSPORT_SHM, TRANSPORT_TCP, TRANSPORT_GRPC};
+    const char *names[G_N_ELEMENTS(order)];
+    hello.transports = (char **)names;
+    for (size_t i = 0; i < G_N_ELEMENTS(order); i++)
+        if (named >> order[i] & 1)
+            names[hello.n_transports++] = transport_names[order[i]];
     PsFrameWriter out;
     frame_writer_init(&out, buffer);
     frame_add(&out,

@@ -1,16 +1,16 @@
-/* How a link gets a channel to its shard. The dialer dials, shakes hands, and moves to shared memory if the
- * server offers that and a trial channel answers (docs/protocol.md). From then on it passes the channel's
- * events to the link. It is a state machine that is handed events, and its link owns it. */
+/* How a link gets a channel to its shard. The dialer dials, shakes hands, and moves to a better transport if
+ * the server offers one that works (docs/protocol.md). It passes the channel's events on to the link. It is a
+ * state machine that is handed events, and its link owns it. */
 #pragma once
 
 #include "client/core/config.h"
 #include "client/core/transport.h"
-#include "common/wire/frame.h"
 #include "common/wire/message.h"
 
 /* What a dialer tells its link. */
 typedef struct {
-    /* The handshake is done. `object` is that of `channel`. */
+    /* A handshake is done. If the dialer was open already, it has moved to another channel, and what had no
+     * answer on the last one is to be sent again. `object` is that of `channel`. */
     void (*opened)(void *object, size_t credit);
     /* Frames come only after opened(). The dialer has closed itself before it calls broken(). */
     PsChannelOwner channel;
@@ -19,8 +19,10 @@ typedef struct {
 /* Which client is calling which server. The lanes to one shard share one. */
 typedef struct {
     uint32_t shard;
-    uint64_t client; /* the client's random identity */
-    uint64_t start;  /* the identity of the server's process; 0 before the first handshake */
+    uint64_t client;    /* the client's random identity */
+    uint64_t start;     /* the identity of the server's process; 0 before the first handshake */
+    uint32_t n_threads; /* with which the server serves; 0 if it has not said */
+    uint64_t features;  /* that the server knows too */
 } PsCaller;
 
 typedef struct {
@@ -30,20 +32,41 @@ typedef struct {
     PsCaller *caller;
     uint32_t lane;
 
-    void *channel;        /* NULL while the dialer is closed */
-    void *trial;          /* a channel through shared memory that has not answered yet, or NULL */
+    void *channel;        /* NULL while the dialer is closed, and perhaps while it is moving */
     PsTransportKind kind; /* of `channel` */
     bool open, wants_hello;
-    bool had_shm, has_lost_trial; /* in any dial so far */
-    size_t credit;                /* how many bytes of writes the server lets be unanswered */
+    size_t credit; /* how many bytes of writes the server lets be unanswered */
+
+    void *trial; /* a channel of a better kind that has not been welcomed yet, or NULL */
+    PsTransportKind trial_kind;
+    bool is_moving;                /* the trial has connected, and gets a hello */
+    unsigned untried;              /* a bit for each better kind */
+    char *addresses[N_TRANSPORTS]; /* of those that the server has offered */
+    GString *why_not;              /* what was wrong with each kind that has been tried; or NULL */
+    PsError trial_break;           /* the last of this dial, or PS_OK */
+    bool has_moved, has_given_up;  /* in any dial so far */
+    bool shuns_tcp;                /* the last move to it has failed, so the next dial does without */
 } PsDialer;
 
 void dialer_dial(PsDialer *dialer);
 /* As a transport's is_connecting(). */
 bool dialer_is_connecting(const PsDialer *dialer);
-/* Sends the handshake if `wants_hello` is set and the channel has room. */
+/* Sends a hello if one is due and its channel has room. */
 void dialer_greet(PsDialer *dialer);
 void dialer_close(PsDialer *dialer);
+
+/* Whether the link may send on `channel`. */
+static inline bool dialer_is_ready(const PsDialer *dialer)
+{
+    return dialer->open && !dialer->is_moving;
+}
+
+/* The channel lets go of all callers' memory, as it must before a call is over. */
+static inline void dialer_give_back(const PsDialer *dialer)
+{
+    if (dialer->channel)
+        transport_give_back(dialer->transport, dialer->channel);
+}
 
 /* Returns the status of an answer. The payload of a failed answer is its message. */
 PsStatus answer_status(const PsRecord *record, PsReader payload, PsError *error);

@@ -1,7 +1,8 @@
 #include "client/core/finite_check.h"
 
+#include "client/core/leg.h"
 #include "common/base/vector.h"
-#include "common/wire/buffer.h"
+#include "common/wire/frame_buffer.h"
 
 #define MAX_CHECKED (4 * MIB) /* of the caller's values; a larger call is not worth a second pass */
 
@@ -18,12 +19,12 @@ static size_t count_values(const PsCall *call)
 /* Looks at the operation as its shard would get it, after repeated ids are summed and values are rounded. */
 static bool has_fault(const PsLeg *leg, uint32_t first, uint32_t count)
 {
-    g_autoptr(PsBuffer) frame = buffer_take(), wide = buffer_take();
+    g_autoptr(PsFrameBuffer) frame = frame_buffer_take(), wide = frame_buffer_take();
     PsFrameWriter out;
     frame_writer_init(&out, frame);
     const uint8_t *payload = frame_payload(&out);
     PsRecord record = {0};
-    leg_encode(leg, first, count, &record, &out);
+    leg_encode(leg, first, count, false, &record, &out);
     size_t ids_size = leg->call->plan ? count * sizeof(int64_t) : 0;
     bool narrow = record.flags & RECORD_BFLOAT16;
     size_t n_values = (record.size - ids_size) / (narrow ? sizeof(uint16_t) : sizeof(float));

@@ -1,17 +1,17 @@
+/* A link's connection, and the answers that come over it. link_sending.c has the other direction. */
 #include "client/core/link.h"
 
+#include "client/core/leg.h"
 #include "common/wire/message.h"
 
 #define MIN_BACKOFF (10 * MILLISECOND)
 #define MAX_BACKOFF (2 * SECOND)
 #define MAX_SILENCE (300 * SECOND) /* of a client that has no lease to keep */
-#define LAZY_DELAY MILLISECOND
-#define URGENT_SLOTS 256   /* kept from data operations, so that a step or a barrier always finds one */
-#define MAX_OPEN_BLOCKS 32 /* blocks of one parcel that may be unanswered */
 
 static void hang_up(PsLink *link, PsLinkState state)
 {
     dialer_close(&link->dialer);
+    region_table_empty(&link->regions);
     link->state = state;
     link->asked_at = NEVER;
     g_clear_pointer(&link->waiting, g_free);
@@ -26,6 +26,7 @@ void link_clear(PsLink *link)
 {
     link_stop(link);
     slots_clear(&link->slots);
+    region_table_clear(&link->regions);
     g_array_unref(link->resends);
     g_array_unref(link->cancels);
     g_array_unref(link->gone);
@@ -72,9 +73,13 @@ static void on_broken(void *object, const PsError *cause, uint64_t blamed)
 static void on_opened(void *object, size_t credit)
 {
     PsLink *link = object;
-    link->stats->reconnects += link->has_been_up;
-    link->stats->transport = transport_names[link->dialer.kind];
+    link->resends_count = link->state != LINK_UP;
+    link->stats->reconnects += link->has_been_up && link->state != LINK_UP;
+    if (!link->dialer.lane)
+        link->stats->transport = transport_names[link->dialer.kind];
     link->has_been_up = true;
+    link->maps_regions =
+        link->dialer.kind == TRANSPORT_SHM && link->dialer.caller->features & FEATURE_REGIONS;
     link->credit = credit;
     link->state = LINK_UP;
     link->asked_at = NEVER;
@@ -101,6 +106,13 @@ static PsStatus take_pulse(PsLink *link, PsReader payload, PsError *error)
     return PS_OK;
 }
 
+static void *place_answer(void *object, const PsRecord *record)
+{
+    const PsSlot *slot = slots_find(&((PsLink *)object)->slots, record->slot, record->sequence);
+    return slot && slot->leg && record->status == PS_OK ? leg_place(slot->leg, slot->first, record->size)
+                                                        : NULL;
+}
+
 /* Fails only if the link cannot go on. An operation's own failure goes to the owner. */
 static PsStatus take_answer(PsLink *link, const PsRecord *record, PsReader payload, PsError *error)
 {
@@ -109,13 +121,19 @@ static PsStatus take_answer(PsLink *link, const PsRecord *record, PsReader paylo
         link->owner.failed(link->owner.object, link, error);
     else if (record->op == OP_PING)
         return status == PS_OK ? take_pulse(link, payload, error) : status;
+    else if (record->op == OP_MAP)
+        region_table_take_answer(&link->regions, record->variable, status == PS_OK);
 
     PsSlot *slot = slots_find(&link->slots, record->slot, record->sequence);
     if (!slot)
         return PS_OK;
+    if (link->first_lent && slot->sequence >= link->first_lent) { /* a bad server may answer too early */
+        link->first_lent = 0;
+        dialer_give_back(&link->dialer);
+    }
     PsLeg *leg = slot->leg;
-    if (leg && status == PS_OK)
-        status = leg_decode(leg, slot->first, slot->count, payload, error);
+    if (leg && status == PS_OK && !slot->is_decoded)
+        status = leg_decode(leg, slot->first, slot->count, slot->in_region, payload, error);
     slots_close(&link->slots, slot);
     if (leg)
         link->owner.answered(link->owner.object, leg, record->step, status == PS_OK ? NULL : error);
@@ -133,6 +151,24 @@ static PsStatus take_frame(PsLink *link, PsReader bytes, PsError *error)
         TRY(take_answer(link, &record, payload, error));
     }
     return PS_OK;
+}
+
+/* It changes nothing but this link's slots and their calls' values. A fault is left for take_frame() to find.
+ */
+static void decode_frame(void *object, PsReader bytes)
+{
+    PsLink *link = object;
+    PsFrameReader frame;
+    PsRecord record;
+    PsReader payload;
+    PsError error;
+    frame_open(&frame, bytes, &error);
+    while (frame_has_more(&frame) && frame_next(&frame, &record, &payload, &error) == PS_OK) {
+        PsSlot *slot = record.status == PS_OK ? slots_find(&link->slots, record.slot, record.sequence) : NULL;
+        if (slot && slot->leg && ops[slot->leg->call->op].data)
+            slot->is_decoded =
+                leg_decode(slot->leg, slot->first, slot->count, slot->in_region, payload, &error) == PS_OK;
+    }
 }
 
 static void on_received(void *object, PsReader frame)
@@ -154,11 +190,12 @@ void link_init(PsLink *link, PsTransport *transport, const PsCoreConfig *config,
         .config = config,
         .owner = owner,
         .stats = stats,
+        .state = lane && config->chooses_lanes ? LINK_UNUSED : LINK_DOWN,
         .dialer =
             {
                 .transport = transport,
                 .config = config,
-                .owner = {on_opened, {on_received, on_broken, link}},
+                .owner = {on_opened, {on_received, on_broken, link, place_answer, decode_frame}},
                 .caller = caller,
                 .lane = lane,
             },
@@ -169,159 +206,7 @@ void link_init(PsLink *link, PsTransport *transport, const PsCoreConfig *config,
         .gone = g_array_new(false, false, sizeof(uint32_t)),
     };
     slots_init(&link->slots);
-}
-
-static GQueue *queue_of(PsLink *link, const PsLeg *leg)
-{
-    if (ops[leg->call->op].mail && leg->call->op != OP_RELEASE)
-        return &link->mail;
-    return ops[leg->call->op].on_variable ? &link->data : &link->urgent;
-}
-
-void link_enqueue(PsLink *link, PsLeg *leg)
-{
-    if (!leg->call->lazy)
-        link->lazy_until = 0;
-    else if (!link->lazy_until && !link_has_backlog(link))
-        link->lazy_until = link->transport->ops->now(link->transport) + LAZY_DELAY;
-    queue_append(queue_of(link, leg), &leg->node, leg);
-}
-
-void link_withdraw(PsLink *link, PsLeg *leg)
-{
-    if (leg->next < leg->end)
-        queue_unlink(queue_of(link, leg), &leg->node);
-    leg->end = leg->next;
-    for (PsSlot *slot; (slot = queue_first(&leg->slots)); slots_orphan(&link->slots, slot))
-        g_array_append_val(link->cancels,
-                           ((PsRecord){OP_CANCEL, .slot = slot->number, .sequence = slot->sequence}));
-}
-
-void link_probe(PsLink *link)
-{
-    link->wants_ping = true;
-}
-
-static void write_next(PsLink *link, GQueue *queue, PsLeg *leg, PsFrameWriter *out)
-{
-    PsSlot *slot = slots_open(&link->slots, leg);
-    PsRecord record = {.slot = slot->number, .sequence = slot->sequence};
-    leg_encode(leg, slot->first, slot->count, &record, out);
-    slot->credit = ops[record.op].data && !ops[record.op].reads ? record.size : 0;
-    link->slots.credit_used += slot->credit;
-    if (leg->next == leg->end)
-        queue_unlink(queue, &leg->node);
-}
-
-static bool can_send_urgent(const PsLink *link)
-{
-    return link->urgent.length && slots_n_busy(&link->slots) < MAX_SLOTS;
-}
-
-static bool can_send_data(const PsLink *link)
-{
-    const PsLeg *leg = queue_first(&link->data);
-    return leg && slots_n_busy(&link->slots) < MAX_SLOTS - URGENT_SLOTS &&
-           (ops[leg->call->op].reads || link->slots.credit_used <= link->credit);
-}
-
-/* Mail needs no credit here: outbox.c bounds the posts that may be parked, and the shard has set room aside
- * for blocks. */
-static PsLeg *next_mail(const PsLink *link)
-{
-    for (GList *node = link->mail.head; node; node = node->next)
-        if (((PsLeg *)node->data)->slots.length < MAX_OPEN_BLOCKS)
-            return slots_n_busy(&link->slots) < MAX_SLOTS - URGENT_SLOTS ? node->data : NULL;
-    return NULL;
-}
-
-/* A get that directly follows a write to its variable keeps pace with it. The server then answers each block
- * while it is in cache, and the two directions overlap. */
-static PsLeg *follower_of(const PsLeg *leg)
-{
-    PsLeg *next = leg->node.next ? leg->node.next->data : NULL;
-    bool follows = next && next->call->op == OP_GET && next->call->variable == leg->call->variable &&
-                   (leg->call->op == OP_SEND || leg->call->op == OP_ASSIGN);
-    return follows ? next : NULL;
-}
-
-static void write_data(PsLink *link, PsFrameWriter *out)
-{
-    PsLeg *leg = queue_first(&link->data), *follower = follower_of(leg);
-    if (!follower || follower->next == leg->next)
-        write_next(link, &link->data, leg, out);
-    if (follower)
-        write_next(link, &link->data, follower, out);
-}
-
-static void write_mail(PsLink *link, PsFrameWriter *out)
-{
-    for (PsLeg *leg; !frame_is_full(out) && (leg = next_mail(link));)
-        write_next(link, &link->mail, leg, out);
-}
-
-static PsRecord pop(GArray *records)
-{
-    PsRecord record = g_array_index(records, PsRecord, records->len - 1);
-    g_array_set_size(records, records->len - 1);
-    return record;
-}
-
-static void write_resend(PsLink *link, PsFrameWriter *out)
-{
-    PsRecord record = pop(link->resends);
-    PsSlot *slot = slots_find(&link->slots, record.slot, record.sequence);
-    if (slot && slot->leg) {
-        leg_encode(slot->leg, slot->first, slot->count, &record, out);
-        link->stats->resends++;
-    } else if (slot) {
-        slots_close(&link->slots, slot);
-    }
-}
-
-static void write_frame(PsLink *link, PsFrameWriter *out)
-{
-    link->lazy_until = 0;
-    while (link->cancels->len && !frame_is_full(out)) {
-        PsRecord record = pop(link->cancels);
-        frame_add(out, &record);
-    }
-    while (link->resends->len && !frame_is_full(out))
-        write_resend(link, out);
-    while (can_send_urgent(link) && !frame_is_full(out))
-        write_next(link, &link->urgent, queue_first(&link->urgent), out);
-    link->mail_first = !link->mail_first;
-    if (link->mail_first)
-        write_mail(link, out);
-    while (can_send_data(link) && !frame_is_full(out))
-        write_data(link, out);
-    write_mail(link, out);
-    if (link->wants_ping && out->n_records < FRAME_MAX_RECORDS) {
-        frame_add(out, &(PsRecord){OP_PING});
-        link->wants_ping = false;
-    }
-}
-
-bool link_has_backlog(const PsLink *link)
-{
-    if (link->state != LINK_UP)
-        return link->dialer.wants_hello;
-    return link->wants_ping || link->cancels->len || link->resends->len ||
-           (!link->lazy_until && (can_send_urgent(link) || can_send_data(link) || next_mail(link)));
-}
-
-static void flush(PsLink *link)
-{
-    const PsTransportOps *transport = link->transport->ops;
-    for (uint8_t *buffer;
-         link_has_backlog(link) && (buffer = transport->reserve(link->transport, link->dialer.channel));) {
-        PsFrameWriter out;
-        frame_writer_init(&out, buffer);
-        write_frame(link, &out);
-        size_t size = frame_finish(&out);
-        link->stats->bytes_sent += size;
-        transport->send(link->transport, link->dialer.channel, size);
-    }
+    region_table_init(&link->regions);
 }
 
 /* A connection can die without closing, so a silent one is given up while there is still time to keep the
@@ -347,7 +232,7 @@ PsTime link_advance(PsLink *link, PsTime now, bool alive)
     check_silence(link, now);
     /* The other lanes wait for the first lane's handshake, so that all lanes talk to the same server process.
      */
-    if (link->dialer.lane && !link->dialer.caller->start)
+    if (link->state == LINK_UNUSED || (link->dialer.lane && !link->dialer.caller->start))
         return NEVER;
     if (link->state == LINK_DOWN && now >= link->dial_at) {
         dialer_dial(&link->dialer);
@@ -364,13 +249,14 @@ PsTime link_advance(PsLink *link, PsTime now, bool alive)
     }
     if (now >= link->lazy_until)
         link->lazy_until = 0;
-    if (link->state == LINK_UP)
-        flush(link);
-    else
-        dialer_greet(&link->dialer);
+    PsTime sweep_at = region_table_advance(&link->regions, now);
+    dialer_greet(&link->dialer);
+    if (dialer_is_ready(&link->dialer))
+        link_flush(link);
     if (link->state == LINK_DOWN)
         return link->dial_at;
     PsTime due = MIN(pings ? link->pinged_at + interval : NEVER, link->asked_at + link->silence_limit + 1);
+    due = MIN(due, sweep_at);
     return MIN(due, link->lazy_until ?: NEVER);
 }
 
@@ -381,6 +267,10 @@ char *link_describe(const PsLink *link)
 
 char *link_explain(const PsLink *link)
 {
+    if (link->state == LINK_UNUSED)
+        return NULL;
+    if (link->state != LINK_UP && link->dialer.trial && link->dialer.trial_kind == TRANSPORT_TCP)
+        return g_strdup("gRPC answers, but the port of tcp does not; see psd --tcp-port");
     if (link->state != LINK_UP && link->last_break.status != PS_OK)
         return g_strdup_printf("no connection: %s", link->last_break.message);
     if (link->state != LINK_UP || (link->asked_at != NEVER && !link->waiting))

@@ -23,6 +23,7 @@ typedef struct {
 } PsLinkOwner;
 
 typedef enum {
+    LINK_UNUSED, /* it dials once it is given a leg */
     LINK_DOWN,
     LINK_GREETING,
     LINK_UP,
@@ -46,6 +47,11 @@ struct PsLink {
     PsSlots slots;
     size_t credit;
     GArray *resends, *cancels; /* of PsRecord */
+    bool resends_count;        /* they follow a break, and not a move to a better transport */
+    uint64_t first_lent;       /* the lowest sequence number in the last frame that had holes */
+
+    atomic_bool maps_regions; /* whether its latest connection can map regions */
+    PsRegionTable regions;
 
     bool wants_ping;
     PsTime lazy_until; /* when to send, while the queues hold only lazy calls; else 0 */
@@ -89,6 +95,10 @@ void link_probe(PsLink *link);
 PsTime link_advance(PsLink *link, PsTime now, bool alive);
 /* Whether the link has something to send, and needs no answer from the server first. */
 bool link_has_backlog(const PsLink *link);
+
+/* Whether it could send much now. link_flush() does that, also side by side with other links. */
+bool link_is_in_bulk(const PsLink *link);
+void link_flush(PsLink *link);
 
 /* "shard 1 at 10.0.0.2:7164". */
 char *link_describe(const PsLink *link);

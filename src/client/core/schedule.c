@@ -1,182 +1,26 @@
-#include "client/core/schedule.h"
-
+/* How calls end: by their answers, their deadlines or the client's fatal error. */
 #include "client/core/deadline.h"
-#include "client/core/finite_check.h"
 #include "client/core/pause.h"
+#include "client/core/schedule_private.h"
 
 #define LEAVE_TIMEOUT (2 * SECOND) /* a shard that has not heard by then notices when the lease ends */
 
-static bool is_fence(const PsCall *call)
-{
-    return call->op == OP_STEP || call->op == OP_BARRIER || call->op == OP_COMPLETE ||
-           call->op == OP_CHECKPOINT || call->op == OP_ALTER;
-}
-
-/* Whether the call takes its turn among the calls on a variable. */
-static bool is_on_variable(const PsCall *call)
-{
-    return !call->unordered && ops[call->op].on_variable;
-}
-
-static bool is_read(const PsCall *call)
-{
-    return is_on_variable(call) && ops[call->op].reads;
-}
-
-/* Whether the shards keep the call's gradient until the trainer's step, which is skipped if any gradient
- * fails. */
-static bool is_part_of_step(const PsSchedule *schedule, const PsCall *call)
-{
-    return ops[call->op].gradient && schedule->is_trainer && schedule->config->rules.mode == MODE_SYNC &&
-           !call->variable->on_arrival;
-}
-
-static bool is_paused(const PsSchedule *schedule)
-{
-    return schedule->draining && !schedule->batch_open && !schedule->completing;
-}
-
-/* ---- The order ---- */
-
-static void release(PsSchedule *schedule, PsCall *call)
-{
-    call->state = CALL_RELEASED;
-    if (!ops[call->op].mail)
-        call->step = call->op == OP_BARRIER ? schedule->barriers + 1 : schedule->step;
-    if (ops[call->op].gradient)
-        schedule->step_begun |= !call->variable->on_arrival;
-    /* A trainer that has never taken a step may never take one, and a drain must not wait for that step. */
-    if (ops[call->op].gradient && schedule->config->rules.mode != MODE_SYNC)
-        schedule->batch_open = call->step_index > 0;
-    if (call->op == OP_STEP) {
-        schedule->batch_open = false;
-        schedule->step_told = ++schedule->step;
-        schedule->step_begun = false;
-    }
-    schedule->completing |= call->op == OP_COMPLETE;
-    if (is_on_variable(call)) {
-        call->variable->n_released++;
-        call->variable->n_reads += is_read(call);
-        call->variable->tuning = call->op == OP_TUNE;
-    }
-    if (!is_part_of_step(schedule, call))
-        finite_check_apply(call);
-    call->n_open = call->n_legs;
-    for (PsLeg *leg = call->legs; leg < call->legs + call->n_legs; leg++) {
-        PsLink *link = &schedule->links[leg->link];
-        link->stats->calls += leg == call->legs || link->stats != schedule->links[leg[-1].link].stats;
-        link_enqueue(link, leg);
-    }
-}
-
-static bool has_lanes(const PsSchedule *schedule)
-{
-    return schedule->n_links > schedule->n_shards;
-}
-
-static bool has_its_turn(const PsSchedule *schedule, const PsCall *call)
-{
-    const PsVariable *variable = call->variable;
-    if (is_paused(schedule) && !is_read(call))
-        return false;
-    if (has_lanes(schedule) && (call->op == OP_TUNE || variable->tuning))
-        return !variable->n_released;
-    return is_read(call) || !variable->n_reads;
-}
-
-static void release_held(PsSchedule *schedule, PsVariable *variable)
-{
-    for (PsCall *call; (call = queue_first(&variable->held)) && has_its_turn(schedule, call);)
-        release(schedule, queue_shift(&variable->held));
-}
-
-static void admit(PsSchedule *schedule, PsCall *call)
-{
-    call->state = CALL_ADMITTED;
-    if (ops[call->op].on_variable) {
-        queue_append(&call->variable->held, &call->turn, call);
-        release_held(schedule, call->variable);
-    } else if (!is_fence(call)) {
-        release(schedule, call);
-    }
-}
-
-/* A trainer that joined late or fell behind has skipped to a later step, while some shards may still expect
- * an earlier one from it. A barrier and completing carry no step number, so a read whose answer nobody needs
- * goes ahead of them with the number. */
-static void tell_step(PsSchedule *schedule, const PsCall *fence)
-{
-    uint32_t first = fence->legs[0].link;
-    PsCall *call = call_new_control(OP_PROGRESS, first, first + fence->n_legs, NULL);
-    call->unordered = call->probed = call->reported = true;
-    call->deadline = fence->deadline;
-    queue_append(&schedule->unordered, &call->node, call);
-    release(schedule, call);
-}
-
-/* Lets the calls behind the first step go on. */
-static void admit_after_step(PsSchedule *schedule)
-{
-    PsCall *step = queue_shift(&schedule->steps);
-    for (GList *node = step->node.next; node && node->data != queue_first(&schedule->steps);
-         node = node->next)
-        admit(schedule, node->data);
-}
-
-/* Whether an operation of a call that has failed may still arrive, on a lane that a fence would overtake. */
-static bool has_orphans(const PsSchedule *schedule)
-{
-    for (uint32_t link = schedule->n_shards; link < schedule->n_links; link++)
-        if (schedule->links[link].slots.n_orphans)
-            return true;
-    return false;
-}
-
-/* Releases the fence that has come to the front. */
-static void release_first_fence(PsSchedule *schedule)
-{
-    PsCall *first = queue_first(&schedule->ordered);
-    if (!first || !is_fence(first) || first->state == CALL_RELEASED || schedule->fatal.status != PS_OK ||
-        has_orphans(schedule) || (is_paused(schedule) && (first->op == OP_STEP || first->op == OP_COMPLETE)))
-        return;
-    if (first->op != OP_STEP && schedule->step > schedule->step_told)
-        tell_step(schedule, first);
-    release(schedule, first);
-    if (first->op == OP_STEP && !has_lanes(schedule))
-        admit_after_step(schedule);
-}
-
-void schedule_submit(PsSchedule *schedule, PsCall *call)
-{
-    if (!call->n_legs) { /* an empty tensor, or no ids */
-        schedule->report(schedule->object, call, NULL);
-        call_free(call);
-        return;
-    }
-    call->step_index = schedule->step_index;
-    schedule->next_due = MIN(schedule->next_due, deadline_next_check(call));
-    queue_append(call->unordered ? &schedule->unordered : &schedule->ordered, &call->node, call);
-    if (call->unordered) {
-        release(schedule, call);
-    } else if (call->op == OP_STEP) {
-        call->flags |= schedule->gradient_failed ? RECORD_SKIP : 0;
-        schedule->gradient_failed = false;
-        schedule->step_index++;
-        queue_append(&schedule->steps, &call->turn, call);
-    } else if (!schedule->steps.length) {
-        admit(schedule, call);
-    }
-    release_first_fence(schedule);
-}
-
 /* ---- Outcomes ---- */
 
-/* Has the step skipped that a failed gradient belongs to, whether that step has been submitted or not. */
+static bool has_step_left(const PsSchedule *schedule, uint64_t step_index)
+{
+    return schedule->early_step && schedule->early_step->step_index == step_index;
+}
+
+/* Has the step skipped that a failed gradient belongs to, whether that step has been submitted or not. An
+ * early step may be resent, and then without that gradient. */
 static void skip_step_of(PsSchedule *schedule, const PsVariable *variable, uint64_t step_index)
 {
     if (variable->on_arrival)
         return;
     schedule->gradient_failed |= step_index == schedule->step_index;
+    if (has_step_left(schedule, step_index))
+        schedule->early_step->flags |= RECORD_SKIP;
     QUEUE_EACH (node, &schedule->steps) {
         PsCall *step = node->data;
         step->flags |= step->step_index == step_index ? RECORD_SKIP : 0;
@@ -204,28 +48,36 @@ static void finish(PsSchedule *schedule, PsCall *call, const PsError *error)
         skip_step_of(schedule, call->variable, call->step_index);
     if (!error && call->op == OP_BARRIER)
         schedule->barriers = call->step;
+    if (call == schedule->early_step)
+        schedule->early_step = NULL;
 
     if (call->op == OP_STEP && call->state != CALL_RELEASED)
         queue_unlink(&schedule->steps, &call->turn);
-    else if (call == queue_first(&schedule->steps))
-        admit_after_step(schedule);
+    else if (call->op == OP_STEP)
+        schedule->n_open_steps--;
     queue_unlink(call->unordered ? &schedule->unordered : &schedule->ordered, &call->node);
     if (is_on_variable(call)) {
         if (call->state == CALL_ADMITTED)
             queue_unlink(&call->variable->held, &call->turn);
         call->variable->n_released -= call->state == CALL_RELEASED;
         call->variable->n_reads -= call->state == CALL_RELEASED && is_read(call);
-        release_held(schedule, call->variable);
+        order_release_held(schedule, call->variable);
     }
+    if (schedule->holds_for_step && !schedule->n_open_steps && schedule->fatal.status == PS_OK)
+        order_release_all_held(schedule);
     report(schedule, call, error);
     call_free(call);
-    release_first_fence(schedule);
+    order_release_first_fence(schedule);
 }
 
 void schedule_abort(PsSchedule *schedule, PsCall *call, const PsError *error)
 {
     if (call->op != OP_STEP) {
-        finish(schedule, call, error);
+        PsError told = *error;
+        if (is_part_of_step(schedule, call) && has_step_left(schedule, call->step_index))
+            error_format(&told, error->status, "%s; its step had left, and is applied whole or skipped whole",
+                         error->message);
+        finish(schedule, call, &told);
         return;
     }
     report(schedule, call, error); /* the step goes on, since some shards may have it already */
@@ -316,9 +168,8 @@ static void follow_drains(PsSchedule *schedule)
     schedule->draining = false;
     for (uint32_t shard = 0; schedule->is_trainer && shard < schedule->n_shards; shard++)
         schedule->draining |= schedule->links[shard].drain != 0;
-    for (GList *node = schedule->ordered.head; was_draining && !schedule->draining && node; node = node->next)
-        if (is_on_variable(node->data))
-            release_held(schedule, ((PsCall *)node->data)->variable);
+    if (was_draining && !schedule->draining)
+        order_release_all_held(schedule);
 }
 
 static void tell_pause(PsSchedule *schedule)
@@ -348,18 +199,27 @@ static void check_deadlines(PsSchedule *schedule, GQueue *calls, PsTime now)
     }
 }
 
-PsTime schedule_advance(PsSchedule *schedule, PsTime now)
+static void flush_link(void *links, size_t index)
 {
-    if (now >= schedule->next_due) {
-        schedule->next_due = NEVER;
-        check_deadlines(schedule, &schedule->ordered, now);
-        check_deadlines(schedule, &schedule->unordered, now);
-    }
-    follow_drains(schedule);
-    release_first_fence(schedule); /* the last orphan may have been answered, or a pause be over */
-    if (is_paused(schedule))
-        tell_pause(schedule);
-    PsTime due = schedule->next_due;
+    link_flush(((GPtrArray *)links)->pdata[index]);
+}
+
+static void flush_side_by_side(PsSchedule *schedule)
+{
+    g_ptr_array_set_size(schedule->in_bulk, 0);
+    for (PsLink *link = schedule->links; link < schedule->links + schedule->n_links; link++)
+        if (link_is_in_bulk(link))
+            g_ptr_array_add(schedule->in_bulk, link);
+    if (schedule->in_bulk->len > 1)
+        schedule->transport->ops->side_by_side(schedule->transport, flush_link, schedule->in_bulk,
+                                               schedule->in_bulk->len);
+}
+
+static PsTime advance_links(PsSchedule *schedule, PsTime now)
+{
+    if (schedule->transport->ops->side_by_side)
+        flush_side_by_side(schedule);
+    PsTime due = NEVER;
     bool gone = schedule->fatal.status != PS_OK;
     for (PsLink *link = schedule->links; link < schedule->links + schedule->n_links; link++) {
         if (gone && schedule_is_idle(schedule))
@@ -369,6 +229,31 @@ PsTime schedule_advance(PsSchedule *schedule, PsTime now)
         due = MIN(due, link_due);
     }
     return due;
+}
+
+PsTime schedule_advance(PsSchedule *schedule, PsTime now)
+{
+    if (now >= schedule->next_due) {
+        schedule->next_due = NEVER;
+        check_deadlines(schedule, &schedule->ordered, now);
+        check_deadlines(schedule, &schedule->unordered, now);
+    }
+    follow_drains(schedule);
+    order_release_first_fence(schedule); /* the last orphan may have been answered, or a pause be over */
+    if (is_paused(schedule))
+        tell_pause(schedule);
+    PsTime due = advance_links(schedule, now);
+    if (order_release_early_step(schedule))
+        due = advance_links(schedule, now);
+    return MIN(due, schedule->next_due);
+}
+
+bool schedule_can_share(const PsSchedule *schedule)
+{
+    for (uint32_t shard = 0; shard < schedule->n_shards; shard++)
+        if (schedule->links[shard].maps_regions)
+            return true;
+    return false;
 }
 
 bool schedule_has_backlog(const PsSchedule *schedule)
@@ -413,6 +298,7 @@ void schedule_init(PsSchedule *schedule, PsTransport *transport, const PsCoreCon
         .links = g_new(PsLink, n_links),
         .callers = g_new(PsCaller, n_shards),
         .stats = g_new(PsShardStats, n_shards),
+        .in_bulk = g_ptr_array_new(),
         .next_due = NEVER,
     };
     for (uint32_t shard = 0; shard < n_shards; shard++)
@@ -427,6 +313,7 @@ void schedule_clear(PsSchedule *schedule)
     g_free(schedule->links);
     g_free(schedule->callers);
     g_free(schedule->stats);
+    g_ptr_array_unref(schedule->in_bulk);
 }
 
 void schedule_restart(PsSchedule *schedule, uint64_t identity)
@@ -447,6 +334,7 @@ void schedule_restart(PsSchedule *schedule, uint64_t identity)
         .links = old.links,
         .callers = old.callers,
         .stats = old.stats,
+        .in_bulk = old.in_bulk,
         .next_due = NEVER,
     };
     begin(schedule, identity);

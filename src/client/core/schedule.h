@@ -6,16 +6,7 @@
  * when no earlier call stands in its way. It ends when its last leg is answered, when an operation fails, at
  * its deadline, or with the client's fatal error. In each case the schedule reports it exactly once, and
  * frees it. A step that times out or is cancelled is reported at once but goes on, so that the shards agree.
- *
- * The order
- *   - A read is run again after a break, so a write waits until earlier reads of its variable are done.
- *   - A *fence* waits until all earlier calls are done. The fences are a step, a barrier, a checkpoint,
- *     altering and completing. So a step knows whether one of its gradients failed on any shard, and is then
- *     skipped on all.
- *   - Calls after a step wait until the step is released. The server keeps their order from there.
- *   - A block, or a table's part on a shard, always takes one lane, and other operations take the first.
- *     Lanes overtake each other, so with several, calls wait until the step or tune before them is done.
- *   - While a shard drains, a trainer is *paused*: no further step or write leaves, for any shard. */
+ * order.c has the rules of the order. */
 #pragma once
 
 #include "client/core/link.h"
@@ -37,6 +28,10 @@ typedef struct {
 
     GQueue ordered, unordered; /* the calls, as they were submitted */
     GQueue steps;              /* the steps that later calls wait for */
+    unsigned n_open_steps;     /* that have been released, and have no answer yet */
+    bool holds_for_step;       /* some call may be held until those have one */
+    GPtrArray *in_bulk;        /* the links that are being flushed side by side */
+    PsCall *early_step;        /* that has no outcome yet, or NULL */
     PsTime next_due;           /* no deadline needs a check before this */
 
     bool is_trainer;
@@ -85,5 +80,7 @@ static inline bool schedule_holds_gradients(const PsSchedule *schedule)
 
 /* Ends the calls that are overdue and sends what can be sent. Returns when to call it again. */
 PsTime schedule_advance(PsSchedule *schedule, PsTime now);
+/* Whether some shard has been reached that maps regions. It needs no lock. */
+bool schedule_can_share(const PsSchedule *schedule);
 /* Whether a link has something to send that the transport had no room for. */
 bool schedule_has_backlog(const PsSchedule *schedule);

@@ -11,6 +11,8 @@ typedef struct {
     uint32_t number;
     uint32_t first, count; /* the leg's units that the operation carries */
     uint32_t credit;       /* the bytes that it counts against the server's credit */
+    bool in_region;        /* it was last sent with RECORD_IN_REGION */
+    bool is_decoded;       /* its answer has been copied to the call's values */
     GList node;            /* in its leg's list, or among the free slots */
 } PsSlot;
 

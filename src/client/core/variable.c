@@ -64,13 +64,13 @@ PsDescription *description_new(const PsDefinition *definition, PsPartStats stats
 static void place_blocks(PsVariable *variable, uint32_t n_blocks)
 {
     uint64_t name_hash = hash_name(variable->name);
-    uint32_t n_ways = variable->n_shards * variable->n_lanes;
+    uint32_t n_ways = variable->n_shards * variable->lanes.count;
     uint32_t *starts = variable->starts = g_new0(uint32_t, n_ways + 2 + n_blocks);
     g_autofree uint32_t *ways = g_new(uint32_t, n_blocks);
     variable->blocks = starts + n_ways + 2;
     for (uint32_t block = 0; block < n_blocks; block++) {
-        ways[block] = placement_of_block(name_hash, block, variable->n_shards) * variable->n_lanes +
-                      (variable->number + block) % variable->n_lanes;
+        ways[block] = placement_of_block(name_hash, block, variable->n_shards) * variable->lanes.count +
+                      (variable->lanes.first + block) % variable->lanes.count;
         starts[ways[block] + 2]++;
     }
     for (uint32_t way = 0; way < n_ways; way++)
@@ -79,7 +79,7 @@ static void place_blocks(PsVariable *variable, uint32_t n_blocks)
         variable->blocks[starts[ways[block] + 1]++] = block;
 }
 
-PsVariable *variable_new(PsClient *client, uint32_t number, uint32_t n_shards, uint32_t n_lanes,
+PsVariable *variable_new(PsClient *client, uint32_t number, uint32_t n_shards, PsLanes lanes,
                          const PsDefinition *definition)
 {
     PsVariable *variable = g_new(PsVariable, 1);
@@ -91,7 +91,7 @@ PsVariable *variable_new(PsClient *client, uint32_t number, uint32_t n_shards, u
         .element_size = dtypes[definition->dtype].size,
         .on_arrival = definition->on_arrival,
         .n_shards = n_shards,
-        .n_lanes = n_lanes,
+        .lanes = lanes,
         .name = g_strdup(definition->name),
     };
     place_blocks(variable, definition_n_blocks(definition));

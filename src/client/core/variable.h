@@ -2,6 +2,7 @@
  * is made, but for the two atomic ones. */
 #pragma once
 
+#include "client/core/lanes.h"
 #include "common/wire/message.h"
 #include "common/wire/row_plan.h"
 
@@ -17,9 +18,11 @@ struct PsVariable {
     uint32_t number;  /* names the variable in records */
     size_t width, n_elements, element_size;
     atomic_bool trainable, on_arrival; /* they change when the variable is altered */
-    uint32_t n_shards, n_lanes;
+    uint32_t n_shards;
+    PsLanes lanes;
     uint32_t *blocks; /* sorted by shard, and then by lane */
-    uint32_t *starts; /* lane l of shard s has the blocks from starts[s * n_lanes + l] up to the next start */
+    uint32_t
+        *starts; /* lane l of shard s has the blocks from starts[s * lanes.count + l] up to the next start */
     char *name;
 
     PsRowPlan *_Atomic spare_plan; /* see variable_plan_rows() */
@@ -33,7 +36,7 @@ struct PsVariable {
     GSList *descriptions; /* all that it has had, since callers of ps_info() may still point to them */
 };
 
-PsVariable *variable_new(PsClient *client, uint32_t number, uint32_t n_shards, uint32_t n_lanes,
+PsVariable *variable_new(PsClient *client, uint32_t number, uint32_t n_shards, PsLanes lanes,
                          const PsDefinition *definition);
 void variable_free(PsVariable *variable);
 

@@ -2,7 +2,9 @@
 
 #include <math.h>
 
+#include "client/core/lanes.h"
 #include "client/core/public_struct.h"
+#include "common/base/host.h"
 #include "common/wire/mail.h"
 #include "common/wire/mpi_module.h"
 #include "common/wire/placement.h"
@@ -153,12 +155,14 @@ static PsStatus join_mpi(PsConfig *config, PsMpiPlace *place, PsError *error)
 static PsStatus read_transports(PsConfig *config, PsOptions *options, PsMpiPlace *place, PsError *error)
 {
     TRY(read_integer(&options->lanes, 0, "PS_LANES", 1, MAX_LANES, error));
-    config->n_lanes = (uint32_t)MAX(options->lanes, 1);
+    TRY(read_integer(&options->io_threads, 0, "PS_IO_THREADS", 1, 1024, error));
+    config->n_lanes = (uint32_t)options->lanes;
+    config->n_io_threads = (unsigned)options->io_threads ?: CLAMP(host_cores() / 2, 1, 8);
     PsTransports *list = &config->transports;
     if (transports_parse(list, text_or(options->transports, "PS_TRANSPORTS", DEFAULT_TRANSPORTS), error) !=
             PS_OK ||
         (transports_prefer(list, TRANSPORT_MPI, TRANSPORT_GRPC) && join_mpi(config, place, error) != PS_OK &&
-         !list->places[TRANSPORT_GRPC] && !list->places[TRANSPORT_SHM]))
+         !list->places[TRANSPORT_GRPC] && !list->places[TRANSPORT_SHM] && !list->places[TRANSPORT_TCP]))
         return error_prefix(error, "PS_TRANSPORTS");
     return PS_OK;
 }
@@ -216,7 +220,8 @@ PsCoreConfig config_for_core(const PsConfig *config)
         .servers = config->servers,
         .transports = config->transports,
         .over_mpi = config->over_mpi,
-        .n_lanes = config->n_lanes,
+        .n_lanes = config->n_lanes ?: lanes_most_chosen(g_strv_length(config->servers)),
+        .chooses_lanes = !config->n_lanes,
         .job = config->job,
         .rules = config->rules,
         .observer = config->observer,

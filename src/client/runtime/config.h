@@ -9,8 +9,9 @@
 typedef struct {
     char **servers;
     PsTransports transports;
-    bool over_mpi; /* the shards are in this MPI job, and `servers` has their MPI addresses */
-    uint32_t n_lanes;
+    bool over_mpi;    /* the shards are in this MPI job, and `servers` has their MPI addresses */
+    uint32_t n_lanes; /* 0 if the client is to choose */
+    unsigned n_io_threads;
     char *job;
     char *name; /* "" for the default; NULL for an observer */
     PsCredentials *credentials;

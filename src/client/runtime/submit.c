@@ -1,5 +1,9 @@
 #include "client/runtime/submit.h"
 
+#include "client/runtime/buffers.h"
+
+#define MIN_SHARED (64 * KIB) /* of a call's values; for less, a ring is as fast */
+
 static bool has_room(const void *object)
 {
     const PsRuntime *runtime = object;
@@ -29,11 +33,27 @@ static PsStatus await_admission(PsRuntime *runtime, const PsCall *call, PsError 
     return PS_OK;
 }
 
+/* It may copy all the values, so it comes before the client's lock. */
+static void share_values(const PsRuntime *runtime, PsCall *call)
+{
+    if (buffers_exist() && call_shareable_size(call) >= MIN_SHARED)
+        call->sharing =
+            buffers_share(call->values, call_shareable_size(call), schedule_can_share(&runtime->schedule));
+}
+
+static void unshare_values(const PsCall *call)
+{
+    if (call->sharing.buffer)
+        buffers_unshare(&call->sharing);
+}
+
 PsStatus submit_call(PsRuntime *runtime, PsCall *call, const PsCallOptions *options, PsTime now,
                      PsError *error)
 {
+    share_values(runtime, call);
     LOCK(&runtime->lock);
     if (await_admission(runtime, call, error) != PS_OK) {
+        unshare_values(call);
         call_free(call);
         return error->status;
     }
@@ -59,6 +79,7 @@ void submit_report(void *object, PsCall *call, const PsError *error)
         call->listener(call->listener_object, g_steal_pointer(&call->answer), error);
         return;
     }
+    unshare_values(call);
     if (!has_room(runtime))
         driver_notify(&runtime->driver);
     runtime->n_queued -= call->queued_size;

@@ -1,27 +1,28 @@
 /* A thread can sleep in only one of the two transports, the *leader*. While both have channels, the leader is
- * gRPC, and a *lookout* thread waits on the rings and kicks gRPC when they have something. So a client whose
- * shards are all on this host, or all elsewhere, pays nothing for the other kind.
+ * gRPC, and a *lookout* thread waits on the sockets and kicks gRPC when they have something. So a client
+ * whose shards have all left gRPC, or all stay on it, pays nothing for the other kind.
  *
- * The lookout only calls the rings' wait(), and the thread that drives the client calls their dispatch()
+ * The lookout only calls the sockets' wait(), and the thread that drives the client calls their dispatch()
  * afterwards. `lock` covers only that hand-over. It may be taken with the client locked, and the lookout
  * never takes the client's lock. */
 #include "client/transport/combined.h"
 
 #include "client/transport/clock.h"
 #include "client/transport/grpc.h"
-#include "client/transport/rings.h"
+#include "client/transport/sockets.h"
 #include "common/base/thread.h"
 
 typedef enum {
     LOOKOUT_IDLE,
     LOOKOUT_WAITING,
-    LOOKOUT_DONE, /* the rings' dispatch() is due */
+    LOOKOUT_DONE, /* the sockets' dispatch() is due */
     LOOKOUT_STOPPING,
 } PsLookoutState;
 
 typedef struct {
     PsTransport base;
-    PsTransport *grpc, *rings;
+    PsTransport *grpc, *sockets;
+    PsWorkers *workers;
     PsTransport *_Atomic leader; /* changes only in dispatch(), as does `mixed` */
     bool mixed;                  /* both transports have channels */
 
@@ -46,7 +47,7 @@ static void *look_out(void *object)
             continue;
         }
         pthread_mutex_unlock(&combined->lock);
-        combined->rings->ops->wait(combined->rings, NEVER, false);
+        combined->sockets->ops->wait(combined->sockets, NEVER, false);
         pthread_mutex_lock(&combined->lock);
         combined->state = LOOKOUT_DONE;
         pthread_cond_broadcast(&combined->changed);
@@ -69,7 +70,7 @@ static bool move_lookout(PsCombined *combined, PsLookoutState from, PsLookoutSta
 
 static void recall_lookout(PsCombined *combined)
 {
-    combined->rings->ops->kick(combined->rings);
+    combined->sockets->ops->kick(combined->sockets);
     LOCK(&combined->lock);
     while (combined->state == LOOKOUT_WAITING)
         pthread_cond_wait(&combined->changed, &combined->lock);
@@ -86,7 +87,7 @@ static void *dial(PsTransport *base, const char *address, PsChannelOwner owner)
 {
     PsCombined *combined = (PsCombined *)base;
     PsCombinedChannel *inner = g_new(PsCombinedChannel, 1);
-    inner->transport = transport_rings_dials(address) ? combined->rings : combined->grpc;
+    inner->transport = transport_sockets_dials(address) ? combined->sockets : combined->grpc;
     inner->channel = inner->transport->ops->dial(inner->transport, address, owner);
     if (inner->transport != combined->leader)
         kick(base);
@@ -117,6 +118,35 @@ static bool is_connecting(PsTransport *base, void *object)
     return transport_is_connecting(inner->transport, inner->channel);
 }
 
+static char *peer_address(PsTransport *base, void *object)
+{
+    const PsCombinedChannel *inner = object;
+    return transport_peer_address(inner->transport, inner->channel);
+}
+
+static void side_by_side(PsTransport *base, PsPiece *piece, void *object, size_t count)
+{
+    workers_run(((PsCombined *)base)->workers, piece, object, count);
+}
+
+static bool pass_file(PsTransport *base, void *object, int file)
+{
+    const PsCombinedChannel *inner = object;
+    return transport_pass_file(inner->transport, inner->channel, file);
+}
+
+static PsHoles *holes(PsTransport *base, void *object)
+{
+    const PsCombinedChannel *inner = object;
+    return transport_holes(inner->transport, inner->channel);
+}
+
+static void give_back(PsTransport *base, void *object)
+{
+    const PsCombinedChannel *inner = object;
+    transport_give_back(inner->transport, inner->channel);
+}
+
 static void wait_for_event(PsTransport *base, PsTime timeout, bool eager)
 {
     PsCombined *combined = (PsCombined *)base;
@@ -132,15 +162,15 @@ static void dispatch(PsTransport *base)
     PsTransport *leader = combined->leader;
     leader->ops->dispatch(leader);
     if (combined->mixed && move_lookout(combined, LOOKOUT_DONE, LOOKOUT_IDLE))
-        combined->rings->ops->dispatch(combined->rings);
+        combined->sockets->ops->dispatch(combined->sockets);
 
-    bool near = !combined->rings->ops->is_idle(combined->rings),
-         far = !combined->grpc->ops->is_idle(combined->grpc);
-    if (combined->mixed && !(near && far))
+    bool on_sockets = !combined->sockets->ops->is_idle(combined->sockets),
+         on_grpc = !combined->grpc->ops->is_idle(combined->grpc);
+    if (combined->mixed && !(on_sockets && on_grpc))
         recall_lookout(combined);
-    combined->mixed = near && far;
-    if (leader != (near && !far ? combined->rings : combined->grpc)) {
-        combined->leader = near && !far ? combined->rings : combined->grpc;
+    combined->mixed = on_sockets && on_grpc;
+    if (leader != (on_sockets && !on_grpc ? combined->sockets : combined->grpc)) {
+        combined->leader = on_sockets && !on_grpc ? combined->sockets : combined->grpc;
         kick(base); /* an earlier kick may have gone to the old leader */
     }
 }
@@ -151,11 +181,12 @@ static void free_transport(PsTransport *base)
     recall_lookout(combined);
     move_lookout(combined, LOOKOUT_IDLE, LOOKOUT_STOPPING);
     pthread_join(combined->lookout, NULL);
-    combined->rings->ops->free(combined->rings);
+    combined->sockets->ops->free(combined->sockets);
     combined->grpc->ops->free(combined->grpc);
+    workers_free(combined->workers);
 }
 
-PsTransport *transport_combined_new(const PsCertificates *certificates)
+PsTransport *transport_combined_new(const PsCertificates *certificates, unsigned n_threads)
 {
     static const PsTransportOps table = {
         .dial = dial,
@@ -168,21 +199,28 @@ PsTransport *transport_combined_new(const PsCertificates *certificates)
         .now = transport_clock,
         .free = free_transport,
         .is_connecting = is_connecting,
+        .peer_address = peer_address,
+        .side_by_side = side_by_side,
+        .pass_file = pass_file,
+        .holes = holes,
+        .give_back = give_back,
     };
-    PsTransport *rings = transport_rings_new();
-    if (!rings)
+    g_autoptr(PsWorkers) workers = workers_new(n_threads);
+    PsTransport *sockets = transport_sockets_new(certificates, n_threads > 1 ? workers : NULL);
+    if (!sockets)
         return NULL;
     g_autofree PsCombined *combined = g_new(PsCombined, 1);
     *combined = (PsCombined){
         .base = {&table},
-        .rings = rings,
+        .sockets = sockets,
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .changed = PTHREAD_COND_INITIALIZER,
     };
     if (!thread_start(&combined->lookout, "ps-lookout", look_out, combined)) {
-        rings->ops->free(rings);
+        sockets->ops->free(sockets);
         return NULL;
     }
+    combined->workers = g_steal_pointer(&workers);
     combined->leader = combined->grpc = transport_grpc_new(certificates);
     return &((PsCombined *)g_steal_pointer(&combined))->base;
 }

@@ -2,7 +2,6 @@
 
 #include <sys/stat.h>
 
-#include "common/base/pem.h"
 #include "common/base/textfile.h"
 
 static void certificates_clear(PsCertificates *certificates)
@@ -10,6 +9,7 @@ static void certificates_clear(PsCertificates *certificates)
     g_free(certificates->roots);
     g_free(certificates->chain);
     g_free(certificates->key);
+    SSL_CTX_free(certificates->context);
 }
 
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(PsCertificates, certificates_clear)
@@ -28,9 +28,8 @@ static PsStatus read_certificates(PsCredentials *credentials, PsError *error)
     TRY(read_pem(files->roots, "PS_TLS_CA", &fresh.roots, error));
     TRY(read_pem(files->chain, "PS_TLS_CERT", &fresh.chain, error));
     TRY(read_pem(files->key, "PS_TLS_KEY", &fresh.key, error));
-    bool expired = false;
-    TRY(pem_check(files->chain, files->key, files->roots, &expired, error));
-    if (expired) /* a server would hang up without saying why */
+    TRY(pem_load(files->chain, files->key, files->roots, &fresh.context, error));
+    if (pem_has_expired(fresh.context)) /* a server would hang up without saying why */
         return error_set(error, PS_UNAUTHENTICATED, "PS_TLS_CERT: the certificate in %s has expired",
                          files->chain);
     certificates_clear(&credentials->certificates);

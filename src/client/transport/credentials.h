@@ -4,6 +4,7 @@
 #pragma once
 
 #include "client/core/config.h"
+#include "common/base/pem.h"
 
 /* Paths, of which each may be NULL. */
 typedef struct {
@@ -13,6 +14,7 @@ typedef struct {
 /* Texts in PEM. Without roots there is no TLS, and the other two may be NULL. */
 typedef struct {
     char *roots, *chain, *key;
+    SSL_CTX *context; /* the same, as OpenSSL has loaded them */
 } PsCertificates;
 
 typedef struct {

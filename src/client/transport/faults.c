@@ -1,6 +1,6 @@
 #include "client/transport/faults.h"
 
-#include "common/wire/buffer.h"
+#include "common/wire/frame_buffer.h"
 #include "common/wire/rules.h"
 
 #define MAX_DELAYED 64 /* frames on one channel */
@@ -10,6 +10,8 @@ static PsStatus find_op(const char *name, PsOp *opp, PsError *error)
 {
     g_autoptr(GString) known = g_string_new(NULL);
     for (PsOp op = OP_GET; op < N_OPS; op++) {
+        if (ops[op].slotless)
+            continue;
         if (g_str_equal(ops[op].name, name)) {
             *opp = op;
             return PS_OK;
@@ -75,7 +77,7 @@ typedef struct {
     GList node;
     PsTime due;
     size_t size;
-    PsBuffer *buffer;
+    PsFrameBuffer *buffer;
 } PsDelayed;
 
 typedef struct {
@@ -84,7 +86,7 @@ typedef struct {
     void *inner;
     PsChannelOwner owner;
     GArray *history;
-    PsBuffer *reserved;
+    PsFrameBuffer *reserved;
     GQueue delayed;
     PsTime sent_at;  /* when the server was last sent anything */
     uint64_t doomed; /* a bit for each kind of operation whose failure is yet to be reported */
@@ -101,7 +103,7 @@ static uint64_t inspect(PsFaultyChannel *channel, PsReader bytes, bool answers, 
     uint64_t lost = 0;
     frame_open(&frame, bytes, &error); /* the link reports a malformed frame */
     while (frame_has_more(&frame) && frame_next(&frame, &record, &payload, &error) == PS_OK) {
-        if (record.op < OP_GET || record.op >= N_OPS || record.slot >= MAX_SLOTS)
+        if (record.op >= N_OPS || ops[record.op].slotless || record.slot >= MAX_SLOTS)
             continue;
         if (record.slot >= channel->history->len)
             g_array_set_size(channel->history, record.slot + 1);
@@ -165,14 +167,15 @@ static void *dial(PsTransport *base, const char *address, PsChannelOwner owner)
 static uint8_t *reserve(PsTransport *base, void *object)
 {
     PsFaultyChannel *channel = object;
-    return channel->doomed || channel->delayed.length >= MAX_DELAYED ? NULL
-                                                                     : (channel->reserved = buffer_take());
+    return channel->doomed || channel->delayed.length >= MAX_DELAYED
+               ? NULL
+               : (channel->reserved = frame_buffer_take());
 }
 
 static void drop_first(PsFaultyChannel *channel)
 {
     g_autofree PsDelayed *frame = queue_shift(&channel->delayed);
-    buffer_give(frame->buffer);
+    frame_buffer_give(frame->buffer);
 }
 
 /* The link's own pings lie behind the delayed frame. This function pings in their place, so that a delay
@@ -221,7 +224,7 @@ static void send_frame(PsTransport *base, void *object, size_t size)
     struct iovec piece = {channel->reserved, size};
     channel->doomed = inspect(channel, reader_of_piece(&piece), false, &delay);
     if (channel->doomed || !size) {
-        buffer_give(channel->reserved);
+        frame_buffer_give(channel->reserved);
     } else {
         PsDelayed *frame = g_new(PsDelayed, 1);
         *frame = (PsDelayed){.due = base->ops->now(base) + delay, .size = size, .buffer = channel->reserved};
@@ -247,6 +250,16 @@ static void hang_up(PsTransport *base, void *object)
 static bool is_connecting(PsTransport *base, void *channel)
 {
     return transport_is_connecting(((PsFaulty *)base)->inner, ((PsFaultyChannel *)channel)->inner);
+}
+
+static char *peer_address(PsTransport *base, void *channel)
+{
+    return transport_peer_address(((PsFaulty *)base)->inner, ((PsFaultyChannel *)channel)->inner);
+}
+
+static bool pass_file(PsTransport *base, void *channel, int file)
+{
+    return transport_pass_file(((PsFaulty *)base)->inner, ((PsFaultyChannel *)channel)->inner, file);
 }
 
 static PsTime now(PsTransport *base)
@@ -303,6 +316,8 @@ PsTransport *faults_wrap(PsTransport *inner, const PsFaults *faults)
         .now = now,
         .free = free_transport,
         .is_connecting = is_connecting,
+        .peer_address = peer_address,
+        .pass_file = pass_file,
     };
     PsFaulty *transport = g_new(PsFaulty, 1);
     *transport = (PsFaulty){

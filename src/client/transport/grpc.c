@@ -25,7 +25,8 @@ typedef struct {
     grpc_completion_queue *queue;
     grpc_event event; /* the completion that wait() took, until dispatch() handles it */
     PsSpinner spinner;
-    unsigned n_batches, n_channels;
+    atomic_uint n_batches; /* channels may send side by side */
+    unsigned n_channels;
     /* The C API has no alarm, but an empty batch on any call posts its tag. */
     grpc_channel *idle_channel;
     grpc_call *idle_call;
@@ -46,7 +47,7 @@ typedef struct {
     grpc_metadata_array metadata, trailers;
     grpc_status_code code;
     grpc_slice details;
-    PsBuffer *reserved;
+    PsFrameBuffer *reserved;
     grpc_byte_buffer *sending, *received;
     GArray *pieces;
 } PsGrpcChannel;
@@ -235,14 +236,14 @@ static void listen_on(PsGrpcChannel *channel)
 static uint8_t *reserve(PsTransport *base, void *object)
 {
     PsGrpcChannel *channel = object;
-    return channel->sending ? NULL : (channel->reserved = buffer_take());
+    return channel->sending ? NULL : (channel->reserved = frame_buffer_take());
 }
 
 static void send_frame(PsTransport *base, void *object, size_t size)
 {
     PsGrpcChannel *channel = object;
     if (!size) {
-        buffer_give(channel->reserved);
+        frame_buffer_give(channel->reserved);
         return;
     }
     channel->sending = glue_send(channel->call, !channel->greeted, channel->reserved, size,
@@ -263,6 +264,18 @@ static void hang_up(PsTransport *base, void *object)
 static bool is_connecting(PsTransport *base, void *channel)
 {
     return !((PsGrpcChannel *)channel)->connected;
+}
+
+/* gRPC names a peer by a URI, such as "ipv4:10.0.0.2:7164" or "ipv6:%5B::1%5D:7164". */
+static char *peer_address(PsTransport *base, void *channel)
+{
+    char *uri = grpc_call_get_peer(((PsGrpcChannel *)channel)->call);
+    g_autofree char *peer = g_uri_unescape_string(uri, NULL);
+    gpr_free(uri);
+    if (!peer || !(g_str_has_prefix(peer, "ipv4:") || g_str_has_prefix(peer, "ipv6:[")))
+        return NULL;
+    const char *ip = peer + strspn(peer + strlen("ipv4:"), "[") + strlen("ipv4:");
+    return g_strndup(ip, MIN(strcspn(ip, "]"), (size_t)(strrchr(peer, ':') - ip)));
 }
 
 static bool has_event(void *object)
@@ -363,6 +376,7 @@ PsTransport *transport_grpc_new(const PsCertificates *certificates)
         .free = free_transport,
         .is_idle = is_idle,
         .is_connecting = is_connecting,
+        .peer_address = peer_address,
     };
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, start_grpc);

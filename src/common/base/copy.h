@@ -6,6 +6,14 @@
 
 void copy_large(void *out, const void *bytes, size_t size);
 
+/* The values of a variable of this size will have left the cache before anybody reads them. */
+#define MIN_UNCACHED (2 * MIB)
+
+/* Writes past the cache, which spares reading the old bytes first. */
+void copy_uncached(void *out, const void *bytes, size_t size);
+/* As vector_copy_finite(), and past the cache. */
+bool copy_finite_uncached(float *out, const float *values, size_t count);
+
 static inline void copy_values(void *out, const void *bytes, size_t size)
 {
     if (size <= 2 * KIB)

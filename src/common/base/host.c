@@ -82,6 +82,7 @@ PsStatus host_memory(uint64_t *memoryp, PsError *error)
 }
 
 static unsigned n_cores;
+static PsError quota_failure;
 
 static void count_cores(void)
 {
@@ -91,7 +92,8 @@ static void count_cores(void)
                        : g_get_num_processors();
     PsError error;
     if (lower_by_cgroups("cpu", read_quota, &cores, &error) != PS_OK)
-        g_warning("the CPU quota is unknown, so %g cores are assumed: %s", ceil(cores), error.message);
+        error_format(&quota_failure, error.status, "the CPU quota is unknown, so %g cores are assumed: %s",
+                     ceil(cores), error.message);
     n_cores = (unsigned)ceil(cores);
 }
 
@@ -100,4 +102,10 @@ unsigned host_cores(void)
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, count_cores);
     return n_cores;
+}
+
+PsStatus host_check_cores(PsError *error)
+{
+    host_cores();
+    return (*error = quota_failure).status;
 }

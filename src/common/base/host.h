@@ -8,5 +8,7 @@
 PsStatus host_memory(uint64_t *memoryp, PsError *error);
 
 /* The cores in the process's affinity, or its cgroups' lowest CPU quota, rounded up, if that is less. The
- * first call counts them, and warns of a quota that it cannot read. */
+ * first call counts them. */
 unsigned host_cores(void);
+/* Fails if that count had to leave out a quota that could not be read. */
+PsStatus host_check_cores(PsError *error);

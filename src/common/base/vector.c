@@ -12,11 +12,27 @@ PsIsa isa_best(void)
 }
 
 /* NOLINTBEGIN(bugprone-macro-repeated-side-effects): each repetition is a function of its own */
+/* Many values are seldom in cache, and four stretches side by side come from memory faster than one. */
 FOR_EACH_ISA(bool, has_fault, (const float *values, size_t count), {
     int32_t fault = 0;
-    for (size_t i = 0; i < count; i++)
+    size_t stretch = count / 4096 * 1024;
+    for (size_t i = 0; i < stretch; i++) {
+        _Pragma("GCC unroll 4") for (size_t j = 0; j < 4; j++) fault |= float_fault(values[j * stretch + i]);
+    }
+    for (size_t i = 4 * stretch; i < count; i++)
         fault |= float_fault(values[i]);
     return fault;
+});
+
+FOR_EACH_ISA(bool, copy_finite, (float *restrict out, const float *restrict values, size_t count), {
+    int32_t faults = 0;
+    for (size_t i = 0; i < count; i++) {
+        float value = values[i];
+        int32_t fault = float_fault(value), bits = float_bits(value) & ~fault;
+        __builtin_memcpy(&out[i], &bits, sizeof bits);
+        faults |= fault;
+    }
+    return !faults;
 });
 
 /* Magnitudes have the order of their bits, and a NaN's are above all others. The values are seldom in cache,
@@ -37,6 +53,14 @@ FOR_EACH_ISA(void, add, (float *restrict sum, const float *restrict values, floa
     for (size_t i = 0; i < count; i++)
         sum[i] += weight * values[i];
 });
+
+FOR_EACH_ISA(void, add_pair,
+             (float *restrict sum, const float *first, float first_weight, const float *second,
+              float second_weight, size_t count),
+             {
+                 for (size_t i = 0; i < count; i++)
+                     sum[i] = first[i] * first_weight + second_weight * second[i];
+             });
 
 FOR_EACH_ISA(void, scale, (float *values, float factor, float divisor, size_t count), {
     for (size_t i = 0; i < count; i++)
@@ -61,7 +85,8 @@ FOR_EACH_ISA(void, widen, (float *restrict out, const uint16_t *restrict values,
 
 PsVectorKernels vector_kernels(PsIsa isa)
 {
-    return (PsVectorKernels){has_fault[isa], narrow[isa], widen[isa], add[isa], scale[isa]};
+    return (PsVectorKernels){has_fault[isa], copy_finite[isa], narrow[isa], widen[isa],
+                             add[isa],       add_pair[isa],    scale[isa]};
 }
 
 size_t vector_find_fault(const float *values, size_t count)
@@ -69,9 +94,14 @@ size_t vector_find_fault(const float *values, size_t count)
     if (!has_fault[isa_best()](values, count))
         return count;
     size_t position = 0;
-    while (!float_fault(values[position]))
+    while (position < count && !float_fault(values[position]))
         position++;
     return position;
+}
+
+bool vector_copy_finite(float *out, const float *values, size_t count)
+{
+    return copy_finite[isa_best()](out, values, count);
 }
 
 bool vector_is_within(const float *values, size_t count, float limit)
@@ -92,6 +122,12 @@ void vector_widen(float *out, const uint16_t *values, size_t count)
 void vector_add(float *sum, const float *values, float weight, size_t count)
 {
     add[isa_best()](sum, values, weight, count);
+}
+
+void vector_add_pair(float *sum, const float *first, float first_weight, const float *second,
+                     float second_weight, size_t count)
+{
+    add_pair[isa_best()](sum, first, first_weight, second, second_weight, count);
 }
 
 void vector_scale(float *values, float factor, float divisor, size_t count)

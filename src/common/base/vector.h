@@ -60,9 +60,12 @@ ALWAYS_INLINE int32_t float_fault(float value)
 /* The loops behind the functions below, as compiled for one instruction set. */
 typedef struct {
     bool (*has_fault)(const float *values, size_t count);
+    bool (*copy_finite)(float *out, const float *values, size_t count);
     void (*narrow)(uint16_t *out, const float *values, size_t count);
     void (*widen)(float *out, const uint16_t *values, size_t count);
     void (*add)(float *sum, const float *values, float weight, size_t count);
+    void (*add_pair)(float *sum, const float *first, float first_weight, const float *second,
+                     float second_weight, size_t count);
     void (*scale)(float *values, float factor, float divisor, size_t count);
 } PsVectorKernels;
 
@@ -70,6 +73,9 @@ PsVectorKernels vector_kernels(PsIsa isa);
 
 /* The position of the first NaN or infinity, or `count` if there is none. */
 size_t vector_find_fault(const float *values, size_t count);
+/* Copies the values, with 0 for a NaN or an infinity, and returns whether there was none. It reads each value
+ * once, so another process may be changing them. */
+bool vector_copy_finite(float *out, const float *values, size_t count);
 /* Whether every value is a number of smaller magnitude than `limit`. */
 bool vector_is_within(const float *values, size_t count, float limit);
 /* To bfloat16, rounded to nearest even, and back. A NaN stays a NaN. */
@@ -77,5 +83,8 @@ void vector_narrow(uint16_t *out, const float *values, size_t count);
 void vector_widen(float *out, const uint16_t *values, size_t count);
 /* sum += weight * values */
 void vector_add(float *sum, const float *values, float weight, size_t count);
+/* sum = first * first_weight + second_weight * second */
+void vector_add_pair(float *sum, const float *first, float first_weight, const float *second,
+                     float second_weight, size_t count);
 /* values = values * factor / divisor */
 void vector_scale(float *values, float factor, float divisor, size_t count);

@@ -1,9 +1,9 @@
 #include "common/wire/frame.h"
 
 const PsOpInfo ops[N_OPS] = {
-    [OP_HELLO] = {"hello"},
-    [OP_PING] = {"ping"},
-    [OP_CANCEL] = {"cancel"},
+    [OP_HELLO] = {"hello", .slotless = true},
+    [OP_PING] = {"ping", .slotless = true},
+    [OP_CANCEL] = {"cancel", .slotless = true},
     [OP_GET] = {"get", .data = true, .on_variable = true, .reads = true},
     [OP_SEND] = {"send", .data = true, .on_variable = true, .gradient = true},
     [OP_ASSIGN] = {"assign", .data = true, .on_variable = true, .lengthy = true},
@@ -40,6 +40,8 @@ const PsOpInfo ops[N_OPS] = {
     [OP_FLUSH] = {"flush", .mail = true, .reads = true},
     [OP_PAUSE] = {"pause"},
     [OP_ALTER] = {"alter", .lengthy = true},
+    [OP_MAP] = {"map", .slotless = true},
+    [OP_UNMAP] = {"unmap", .slotless = true},
 };
 
 /* Protobuf's tags: the field's number times 8, plus its wire type. */
@@ -71,11 +73,6 @@ static void prefetch_to_write(const uint8_t *byte)
 #endif
 }
 
-static size_t padded(size_t size)
-{
-    return (size + 7) & ~(size_t)7;
-}
-
 static void write_field_head(uint8_t *at, uint8_t tag, size_t length)
 {
     at[0] = tag;
@@ -83,11 +80,21 @@ static void write_field_head(uint8_t *at, uint8_t tag, size_t length)
         at[i] = (uint8_t)((length & 0x7f) | (i + 1 < FIELD_HEAD ? 0x80 : 0));
 }
 
+static void write_frame_head(uint8_t *at, size_t record_size, size_t n_payload)
+{
+    g_assert(record_size <= MAX_RECORD_SIZE);
+    at[0] = TAG_RECORD_SIZE;
+    at[1] = (uint8_t)record_size;
+    write_field_head(at + 2, TAG_PAYLOAD, n_payload);
+}
+
 void frame_writer_init(PsFrameWriter *writer, uint8_t *buffer)
 {
     writer->buffer = buffer;
+    writer->holes = NULL;
     writer->n_payload = 0;
     writer->n_records = 0;
+    writer->n_in_regions = 0;
     writer->ended = false;
 }
 
@@ -96,15 +103,21 @@ uint8_t *frame_payload(const PsFrameWriter *writer)
     return writer->buffer + FRAME_HEAD + writer->n_payload;
 }
 
+void frame_put(PsFrameWriter *writer, size_t offset, const void *bytes, size_t size)
+{
+    if (!holes_add(writer->holes, frame_payload(writer) + offset, bytes, size))
+        copy_values(frame_payload(writer) + offset, bytes, size);
+}
+
 void frame_add(PsFrameWriter *writer, const PsRecord *record)
 {
     g_assert(record->size <= FRAME_MAX_PAYLOAD && writer->n_records <= FRAME_MAX_RECORDS);
     if (record->size % 8) /* the buffer may hold another client's bytes */
-        memset(frame_payload(writer) + record->size, 0, padded(record->size) - record->size);
+        memset(frame_payload(writer) + record->size, 0, frame_padded(record->size) - record->size);
     writer->ended |= record->op < N_OPS && ops[record->op].rows && record->size >= ROWS_TARGET / 2;
     for (size_t at = 0; record->size <= AHEAD && at < record->size; at += 64)
         prefetch_to_write(frame_payload(writer) + AHEAD + at);
-    writer->n_payload += padded(record->size);
+    writer->n_payload += frame_padded(record->size);
     writer->records[writer->n_records++] = *record;
 }
 
@@ -113,12 +126,24 @@ size_t frame_finish(PsFrameWriter *writer)
     if (!writer->n_records)
         return 0;
     size_t records_size = writer->n_records * sizeof(PsRecord);
-    writer->buffer[0] = TAG_RECORD_SIZE;
-    writer->buffer[1] = sizeof(PsRecord);
-    write_field_head(writer->buffer + 2, TAG_PAYLOAD, writer->n_payload);
+    write_frame_head(writer->buffer, sizeof(PsRecord), writer->n_payload);
     write_field_head(frame_payload(writer), TAG_RECORDS, records_size);
     memcpy(frame_payload(writer) + FIELD_HEAD, writer->records, records_size);
     return FRAME_HEAD + writer->n_payload + FIELD_HEAD + records_size;
+}
+
+PsReader frame_view(PsFrameView *view, size_t record_size, struct iovec records, struct iovec payload,
+                    const PsHoles *holes)
+{
+    write_frame_head(view->heads[0], record_size, payload.iov_len);
+    write_field_head(view->heads[1], TAG_RECORDS, records.iov_len);
+    uint8_t *begin = payload.iov_base;
+    size_t n_pieces = 0;
+    view->pieces[n_pieces++] = (struct iovec){view->heads[0], FRAME_HEAD};
+    n_pieces += holes_list_pieces(holes, begin, begin + payload.iov_len, view->pieces + n_pieces);
+    view->pieces[n_pieces++] = (struct iovec){view->heads[1], FIELD_HEAD};
+    view->pieces[n_pieces++] = records;
+    return reader_of_pieces(view->pieces, n_pieces);
 }
 
 static bool read_varint(PsReader *bytes, uint64_t *valuep)
@@ -178,14 +203,14 @@ PsStatus frame_next(PsFrameReader *frame, PsRecord *record, PsReader *payload, P
 {
     reader_read(&frame->records, record, sizeof *record);
     reader_read(&frame->records, NULL, frame->record_size - sizeof *record);
-    if (record->size > FRAME_MAX_PAYLOAD || padded(record->size) > frame->payload.size)
+    if (record->size > FRAME_MAX_PAYLOAD || frame_padded(record->size) > frame->payload.size)
         return error_set(error, PS_PROTOCOL,
                          "malformed frame: a record claims %u bytes, of %zu left and %zu allowed",
                          record->size, frame->payload.size, FRAME_MAX_PAYLOAD);
     for (size_t at = 0; record->size <= AHEAD && at < record->size; at += 64)
         __builtin_prefetch((const uint8_t *)frame->payload.piece->iov_base + frame->payload.offset + AHEAD +
                            at);
-    *payload = reader_take(&frame->payload, padded(record->size));
+    *payload = reader_take(&frame->payload, frame_padded(record->size));
     payload->size = record->size;
     return PS_OK;
 }

@@ -7,20 +7,30 @@
 
 #include "common/base/error.h"
 #include "common/base/reader.h"
+#include "common/wire/holes.h"
 
 #define PROTOCOL_VERSION 1
-#define FEATURE_PAUSE 1 /* a bit of ps.v1.Hello.features */
+
+/* The bits of ps.v1.Hello.features. */
+enum {
+    FEATURE_PAUSE = 1 << 0,
+    FEATURE_EARLY_STEP = 1 << 1,
+    FEATURE_REGIONS = 1 << 2,
+    ALL_FEATURES = FEATURE_PAUSE | FEATURE_EARLY_STEP | FEATURE_REGIONS,
+};
 
 #define FRAME_TARGET (256 * KIB) /* a frame takes operations until it has this size */
 #define ROWS_TARGET \
-    (FRAME_TARGET / 2) /* less for rows, which take longer to gather while the other side waits */
+    (FRAME_TARGET / 2)           /* less for rows, which take longer to gather while the other side waits */
+#define REGIONS_TARGET (4 * MIB) /* or until its operations have moved so much in regions */
 #define FRAME_MAX_PAYLOAD (516 * KIB) /* of one operation: a block of 8-byte elements, in a message */
 #define FRAME_CAPACITY (FRAME_TARGET + FRAME_MAX_PAYLOAD + 4 * KIB)
 #define FRAME_MAX_RECORDS 1024
 #define MAX_SLOTS 65536
+#define MAX_RECORD_SIZE 120 /* that a later version may give its records over tcp */
 
 typedef enum {
-    /* About the connection: these take no slot and are never resent. */
+    /* About the connection */
     OP_HELLO = 1,
     OP_PING = 2,
     OP_CANCEL = 3,
@@ -66,11 +76,15 @@ typedef enum {
     /* Control */
     OP_PAUSE = 38,
     OP_ALTER = 39,
+    /* About the connection */
+    OP_MAP = 40,
+    OP_UNMAP = 41,
     N_OPS,
 } PsOp;
 
 typedef struct {
     const char *name;
+    bool slotless;    /* it concerns the connection, takes no slot and is never resent */
     bool data;        /* its payloads are ids and tensor bytes */
     bool rows;        /* of a table */
     bool on_variable; /* it takes its turn among the operations on the record's variable */
@@ -84,13 +98,26 @@ extern const PsOpInfo ops[N_OPS];
 
 enum {
     RECORD_CONTINUES = 1 << 0, /* a write of the same call as the previous one to this variable */
+    RECORD_EARLY = 1 << 0,     /* a step that has not waited for the answers to the writes before it */
     RECORD_SKIP = 1 << 1,      /* a step whose gradients are to be dropped */
     RECORD_BFLOAT16 = 1 << 2,  /* float32 values travel rounded, in the operation or in its answer */
     RECORD_FOUND = 1 << 3,     /* a prefetch whose answer ends with a byte for each id: 1 if it has a row */
     RECORD_ZEROS = 1 << 4,     /* a prefetch that reads zeros where there is no row */
     RECORD_QUIET = 1 << 5,     /* its answer, if that is an empty success, waits to share a frame */
     RECORD_FINITE = 1 << 6,    /* a write that is refused for a NaN or an infinity, also by plain storage */
+    RECORD_IN_REGION = 1 << 7, /* its payload begins with a PsReference to where its values lie */
 };
+
+/* Where an operation's values lie in a *region*, which is a file of the client's that the server has mapped.
+ * For rows, the ids are followed by a uint32_t for each: the row's position, counted in rows from `offset`.
+ */
+typedef struct {
+    uint32_t region;
+    uint32_t size; /* of the block, or of one row */
+    uint64_t offset;
+} PsReference;
+
+#define IN_PAYLOAD UINT32_MAX /* as a row's position: it travels in the operation or its answer after all */
 
 /* An answer repeats its operation's record, with its own status, step and size. */
 typedef struct {
@@ -109,11 +136,19 @@ typedef struct {
 G_STATIC_ASSERT(sizeof(PsRecord) == 40);
 G_STATIC_ASSERT(N_OPS <= 64); /* a set of operations fits into a uint64_t */
 
+/* Each payload is padded to a multiple of 8 bytes. */
+static inline size_t frame_padded(size_t size)
+{
+    return (size + 7) & ~(size_t)7;
+}
+
 typedef struct {
     uint8_t *buffer; /* FRAME_CAPACITY bytes, aligned to 8 */
+    PsHoles *holes;  /* NULL, unless it is set after frame_writer_init() */
     size_t n_payload;
     size_t n_records;
-    bool ended; /* a large batch of rows has made the frame full */
+    size_t n_in_regions; /* the bytes that its operations have moved in regions */
+    bool ended;          /* a large batch of rows has made the frame full */
     PsRecord records[FRAME_MAX_RECORDS + 1];
 } PsFrameWriter;
 
@@ -123,14 +158,26 @@ void frame_writer_init(PsFrameWriter *writer, uint8_t *buffer);
 static inline bool frame_is_full(const PsFrameWriter *writer)
 {
     return writer->ended || writer->n_payload + writer->n_records * sizeof(PsRecord) >= FRAME_TARGET ||
-           writer->n_records >= FRAME_MAX_RECORDS;
+           writer->n_records >= FRAME_MAX_RECORDS || writer->n_in_regions >= REGIONS_TARGET;
 }
 
 /* Where the next record's payload is to be written, before frame_add(). It is aligned to 8. */
 uint8_t *frame_payload(const PsFrameWriter *writer);
+/* Makes these bytes part of the next record's payload, from `offset` on. They are copied, or get a hole. */
+void frame_put(PsFrameWriter *writer, size_t offset, const void *bytes, size_t size);
 void frame_add(PsFrameWriter *writer, const PsRecord *record);
 /* Returns the frame's size, or 0 if it has no record. */
 size_t frame_finish(PsFrameWriter *writer);
+
+/* A frame that is put together from records and a payload that lie elsewhere. It must not move. */
+typedef struct {
+    uint8_t heads[2][8];
+    struct iovec pieces[3 + MAX_PIECES];
+} PsFrameView;
+
+/* Returns the frame's bytes. `holes` are those of the payload. */
+PsReader frame_view(PsFrameView *view, size_t record_size, struct iovec records, struct iovec payload,
+                    const PsHoles *holes);
 
 typedef struct {
     PsReader records, payload;

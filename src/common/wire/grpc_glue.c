@@ -80,10 +80,10 @@ grpc_event glue_next(grpc_completion_queue *queue, PsTime timeout)
 static void give_back(void *buffer)
 {
     TAKE_OVER(buffer);
-    buffer_give(buffer);
+    frame_buffer_give(buffer);
 }
 
-grpc_byte_buffer *glue_send(grpc_call *call, bool first, PsBuffer *buffer, size_t size, PsTag *tag)
+grpc_byte_buffer *glue_send(grpc_call *call, bool first, PsFrameBuffer *buffer, size_t size, PsTag *tag)
 {
     HAND_OVER(buffer);
     grpc_slice slice = grpc_slice_new_with_user_data(buffer, size, give_back, buffer);

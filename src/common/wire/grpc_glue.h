@@ -13,7 +13,7 @@
 
 #include "common/base/error.h"
 #include "common/base/reader.h"
-#include "common/wire/buffer.h"
+#include "common/wire/frame_buffer.h"
 
 #define SERVICE_PATH "/ps.v1.ParameterServer/"
 
@@ -46,7 +46,7 @@ grpc_event glue_next(grpc_completion_queue *queue, PsTime timeout);
 
 /* Starts sending a pooled buffer, which goes back to the pool when gRPC lets go of it. The caller destroys
  * the result once the tag has come. The `first` message takes the call's metadata along. */
-grpc_byte_buffer *glue_send(grpc_call *call, bool first, PsBuffer *buffer, size_t size, PsTag *tag);
+grpc_byte_buffer *glue_send(grpc_call *call, bool first, PsFrameBuffer *buffer, size_t size, PsTag *tag);
 void glue_receive(grpc_call *call, grpc_byte_buffer **messagep, PsTag *tag);
 
 /* Makes a reader of a received message's slices, which it lists in `pieces`, an array of iovec. */

@@ -36,6 +36,7 @@
 #define HEADER_SIZE (64 * KIB) /* a whole number of pages on every machine */
 #define MEMORY_SIZE (HEADER_SIZE + SLOT_SIZE * RING_SLOTS * 2)
 #define LARGE_FRAME (4 * KIB) /* frames up to this size, such as pings, do not keep a ring from resting */
+#define MAX_BELL_READS 16     /* in search of a file; a peer could ring for ever */
 #define SEALS (F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL)
 
 G_STATIC_ASSERT(FRAME_CAPACITY <= SLOT_SIZE);
@@ -123,7 +124,7 @@ PsStatus ring_offer_small(PsRing *ring, PsError *error)
 PsStatus ring_accept(PsRing *ring, PsError *error)
 {
     int file = -1;
-    if (descriptor_receive(ring->socket, &file) < 0)
+    if (descriptor_receive(ring->socket, 1, &file) < 0)
         return errno == EAGAIN ? PS_PENDING : failure("receive", error);
     if (file < 0)
         return error_set(error, PS_UNAVAILABLE, "the server sent no shared memory; its log may say why");
@@ -162,6 +163,8 @@ void ring_clear(PsRing *ring)
         shutdown(ring->socket, SHUT_RDWR); /* a forked child may still hold the socket open */
         close(ring->socket);
     }
+    if (ring->passed >= 0)
+        close(ring->passed);
     *ring = RING_ON(-1);
 }
 
@@ -185,8 +188,16 @@ static bool peer_is_small(const PsRing *ring)
 
 static void ring_bell(PsRing *ring)
 {
-    if (theirs(ring)->dozes && atomic_exchange(&theirs(ring)->dozes, false))
+    ring->owes_bell = ring->holds_bell;
+    if (!ring->holds_bell && theirs(ring)->dozes && atomic_exchange(&theirs(ring)->dozes, false))
         send(ring->socket, "", 1, MSG_NOSIGNAL); /* fails only if the peer is gone or has unread bells */
+}
+
+void ring_hold_bell(PsRing *ring, bool holds)
+{
+    ring->holds_bell = holds;
+    if (ring->owes_bell)
+        ring_bell(ring);
 }
 
 bool ring_has_frame(const PsRing *ring)
@@ -254,6 +265,31 @@ void ring_consume(PsRing *ring)
         ring_bell(ring);
 }
 
+/* ---- Files ---- */
+
+static int read_bells(PsRing *ring)
+{
+    int file = -1, n_read = descriptor_receive(ring->socket, 64, &file);
+    if (file >= 0 && ring->passed >= 0)
+        close(ring->passed);
+    ring->passed = file >= 0 ? file : ring->passed;
+    return n_read;
+}
+
+bool ring_pass_file(PsRing *ring, int file)
+{
+    return descriptor_send(ring->socket, file);
+}
+
+int ring_take_file(PsRing *ring)
+{
+    for (int n_reads = 0; n_reads < MAX_BELL_READS && read_bells(ring) > 0;)
+        n_reads++;
+    int file = ring->passed;
+    ring->passed = -1;
+    return file;
+}
+
 /* ---- Memory ---- */
 
 void ring_rest(PsRing *ring)
@@ -301,7 +337,6 @@ void ring_doze(PsRing *ring, bool dozes)
 
 bool ring_answer_bell(PsRing *ring)
 {
-    char bells[64];
-    ssize_t n_read = recv(ring->socket, bells, sizeof bells, 0);
+    int n_read = read_bells(ring);
     return n_read > 0 || (n_read < 0 && errno == EAGAIN);
 }

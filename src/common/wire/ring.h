@@ -15,17 +15,19 @@
 
 typedef struct {
     int socket;                  /* non-blocking */
+    int passed;                  /* the last file that came with a bell, until it is taken; or -1 */
     struct PsRingHeader *header; /* NULL until the memory has come */
     unsigned side;               /* 0 for the end that made the memory, and 1 for the other */
     _Atomic uint32_t n_sent, n_taken;
     atomic_bool wants_room;
-    bool small;       /* this end offered a small ring, and has not enlarged it */
-    bool sent_large;  /* a large frame was sent since the last ring_rest() */
-    bool holds_pages; /* this end has written pages that ring_rest() has yet to free */
+    bool holds_bell, owes_bell; /* see ring_hold_bell() */
+    bool small;                 /* this end offered a small ring, and has not enlarged it */
+    bool sent_large;            /* a large frame was sent since the last ring_rest() */
+    bool holds_pages;           /* this end has written pages that ring_rest() has yet to free */
 } PsRing;
 
 /* An end with no memory yet. It takes over the socket, which may be -1. */
-#define RING_ON(file) ((PsRing){.socket = (file)})
+#define RING_ON(file) ((PsRing){.socket = (file), .passed = -1})
 
 /* The server's end makes the memory and sends it. */
 PsStatus ring_offer(PsRing *ring, PsError *error);
@@ -46,6 +48,14 @@ void ring_send(PsRing *ring, size_t size);
 /* The oldest frame, which stays until it is consumed. PS_PENDING if there is none. */
 PsStatus ring_peek(PsRing *ring, struct iovec *frame, PsError *error);
 void ring_consume(PsRing *ring);
+
+/* While the bell is held, a dozing peer is not woken for each frame, but once when the bell is let go. */
+void ring_hold_bell(PsRing *ring, bool holds);
+
+/* Hands the peer a file, which it takes when it reads a later frame. */
+bool ring_pass_file(PsRing *ring, int file);
+/* Returns -1 if none has come. */
+int ring_take_file(PsRing *ring);
 
 /* ---- Memory ---- */
 

@@ -7,18 +7,24 @@ typedef enum {
     TRANSPORT_GRPC,
     TRANSPORT_SHM,
     TRANSPORT_MPI,
+    TRANSPORT_TCP,
     N_TRANSPORTS,
 } PsTransportKind;
 
 extern const char *const transport_names[N_TRANSPORTS];
 
-#define DEFAULT_TRANSPORTS "shm,grpc"
+#define TRANSPORT_NAMES "grpc, tcp, shm and mpi"
+#define DEFAULT_TRANSPORTS "shm,tcp,grpc"
 #define MAX_LANES 32
 
 /* A server offers shared memory as "shm:NAME/SECRET": an abstract Unix socket, and the secret to send there.
  */
 #define SHM_PREFIX "shm:psd-"
 #define SHM_SECRET_LENGTH 64
+/* A server offers tcp as "tcp:PORT". The dialer makes an address of that: "tcp/PORT/START/IP/HOST", with the
+ * start in hexadecimal, the IP address that gRPC has reached, and the host that a certificate must name. */
+#define TCP_OFFER_PREFIX "tcp:"
+#define TCP_PREFIX "tcp/"
 /* A shard that is reached through MPI has the address "mpi#SHARD". */
 #define MPI_PREFIX "mpi#"
 

@@ -88,7 +88,7 @@ static PsStatus define(PsDraft *draft, PsDefinition *definition, PsError *error)
     return PS_OK;
 }
 
-PsStatus declaration_read(PsDeclaration *declaration, GKeyFile *file, const char *group, PsError *error)
+PsStatus declaration_read(PsConfigDeclaration *declaration, GKeyFile *file, const char *group, PsError *error)
 {
     g_auto(GStrv) words = g_strsplit(group, " ", 2);
     const char *kind = words[0] ?: "";
@@ -101,12 +101,12 @@ PsStatus declaration_read(PsDeclaration *declaration, GKeyFile *file, const char
     g_auto(PsDraft) draft = {g_strdup(name), g_strdup(is_job ? name : DEFAULT_JOB), .spec = PS_SPEC_INIT};
     TRY(keys_read_group(is_job ? &(PsKey){NULL} : variable_keys, file, NULL, group, &draft, error));
     TRY(text_check_name("job", draft.job, error));
-    *declaration = (PsDeclaration){0};
+    *declaration = (PsConfigDeclaration){0};
     g_strlcpy(declaration->job, draft.job, sizeof declaration->job);
     return is_job ? PS_OK : define(&draft, &declaration->definition, error);
 }
 
-PsStatus declaration_apply(const PsDeclaration *declaration, PsEngine *engine, PsError *error)
+PsStatus declaration_apply(const PsConfigDeclaration *declaration, PsEngine *engine, PsError *error)
 {
     g_autoptr(PsSession) session = NULL;
     TRY(session_new(engine, declaration->job, MAX_LEASE, &session, error));

@@ -6,10 +6,11 @@
 typedef struct {
     char job[MAX_NAME + 1];
     PsDefinition definition; /* without a name for the job alone */
-} PsDeclaration;
+} PsConfigDeclaration;
 
 /* Reads a group [job NAME] or [variable NAME]. */
-PsStatus declaration_read(PsDeclaration *declaration, GKeyFile *file, const char *group, PsError *error);
+PsStatus declaration_read(PsConfigDeclaration *declaration, GKeyFile *file, const char *group,
+                          PsError *error);
 
 /* Creates what is not there yet, as an observer would on this shard alone. */
-PsStatus declaration_apply(const PsDeclaration *declaration, PsEngine *engine, PsError *error);
+PsStatus declaration_apply(const PsConfigDeclaration *declaration, PsEngine *engine, PsError *error);

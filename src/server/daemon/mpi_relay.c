@@ -95,7 +95,7 @@ static int open_launcher_log(void)
 
 static void *receive_rings(void *unused)
 {
-    for (int socket = -1; descriptor_receive(partner, &socket) > 0;) {
+    for (int socket = -1; descriptor_receive(partner, 1, &socket) > 0;) {
         PsRing ring = RING_ON(socket);
         PsError error;
         if (ring_accept(&ring, &error) == PS_OK)

@@ -11,7 +11,8 @@
 #include "server/frontend/grpc/standard.h"
 #include "server/frontend/meter.h"
 #include "server/frontend/parking.h"
-#include "server/frontend/rings/ring_server.h"
+#include "server/frontend/rings/connection.h"
+#include "server/frontend/tcp/connection.h"
 #include "server/metrics/metrics.h"
 
 #define LAST_ANSWERS (2 * SECOND) /* for the last answers to leave */
@@ -22,7 +23,7 @@ typedef struct {
     const PsProcess *process;
     PsService *service;
     PsServer *server;
-    PsRingServer *rings;
+    PsPoller *poller;
     PsTime ticked_at;
 } PsLoop;
 
@@ -83,7 +84,7 @@ static void keep_time(PsLoop *loop, PsTime wait)
         return;
     service_tick(service, now - loop->ticked_at);
     server_tick(loop->server);
-    ring_server_tick(loop->rings);
+    poller_tick(loop->poller);
     supervisor_tick(thread_pool_busy_since(service->engine->pools.workers));
     loop->ticked_at = now;
 }
@@ -139,7 +140,8 @@ static void await_answers(void)
     PsMeterReading reading;
     for (PsTime end = g_get_monotonic_time() + LAST_ANSWERS; g_get_monotonic_time() < end; g_usleep(200)) {
         meter_read(&reading);
-        if (!parking_count() && !reading.n_busy && !health_is_watched() && !server_is_sending())
+        if (!parking_count() && !reading.n_busy && !health_is_watched() && !server_is_sending() &&
+            !tcp_connection_any_is_sending())
             return;
     }
 }
@@ -181,49 +183,65 @@ static void on_deserted(void *object)
     kill(getpid(), SIGTERM);
 }
 
+static void adopt_ring(void *object, PsRing *ring)
+{
+    const PsLoop *loop = object;
+    poller_adopt(loop->poller, &ring_connection_new(loop->service, ring)->base);
+}
+
+/* gRPC comes last, since its handshake offers the others. */
+static PsStatus open_ports(PsLoop *loop, PsListener *listener, PsError *error)
+{
+    const PsSettings *settings = loop->process->settings;
+    if (listener_claim(listener, settings->listen, error) != PS_OK)
+        return error_prefix(error, "cannot listen on %s", settings->listen);
+    if (settings->transports.places[TRANSPORT_SHM])
+        TRY(ring_connection_listen(loop->service, loop->poller, error));
+    if (settings->transports.places[TRANSPORT_TCP] && !listener->is_unix)
+        TRY(tcp_connection_listen(loop->service, loop->poller, listener, (int)settings->tcp_port, error));
+    if (server_start(loop->service, listener, settings->max_message, &loop->server, error) != PS_OK)
+        return error_prefix(error, "cannot listen on %s", settings->listen);
+    return PS_OK;
+}
+
 static PsStatus serve(const PsProcess *process, PsService *service, PsError *error)
 {
     const PsSettings *settings = process->settings;
-    g_autoptr(PsRingServer) rings = NULL;
-    TRY(ring_server_start(service->clients, &service->ring_budget, service->n_threads, &rings, error));
-    if (settings->transports.places[TRANSPORT_SHM])
-        TRY(ring_server_listen(rings, error));
+    g_autoptr(PsPoller) poller = NULL;
+    TRY(poller_start(&service->engine->clock, service->clients->n_threads, &poller, error));
     g_autoptr(PsMetrics) metrics = NULL;
     if (settings->metrics) {
         TRY(metrics_start(service, settings->metrics, &metrics, error));
         fprintf(stderr, "metrics on %s\n", metrics_address(metrics));
     }
-    PsServer *server = NULL;
-    PsServerOptions options = {settings->listen, process->tls, settings->max_message,
-                               settings->transport_memory};
-    TRY(server_start(service, &options, &server, error));
+    PsLoop loop = {.process = process, .service = service, .poller = poller};
+    g_auto(PsListener) listener = {0};
+    TRY(open_ports(&loop, &listener, error));
     if (process->mpi)
-        process->mpi->serve((PsMpiServer){ring_server_adopt, on_deserted, rings});
-    fprintf(stderr, "listening on %s\n", server_address(server));
-    supervisor_ready(server_address(server));
+        process->mpi->serve((PsMpiServer){adopt_ring, on_deserted, &loop});
+    fprintf(stderr, "listening on %s\n", server_address(loop.server));
+    supervisor_ready(server_address(loop.server));
 
-    PsLoop loop = {.process = process,
-                   .service = service,
-                   .server = server,
-                   .rings = rings,
-                   .ticked_at = g_get_monotonic_time()};
+    loop.ticked_at = g_get_monotonic_time();
     do
         serve_until_stop(&loop);
     while (!stop(&loop, error));
     if (process->mpi)
         process->mpi->stop();
-    server_stop(server);
+    server_stop(loop.server);
     return error->status ?: (*error = service->engine->stop.cause).status;
 }
 
 static PsStatus restore_and_serve(const PsProcess *process, PsError *error)
 {
     const PsSettings *settings = process->settings;
-    g_autoptr(PsService) service =
-        service_new(settings->shard, settings->memory, pools_new((unsigned)settings->n_workers));
+    g_autoptr(PsService) service = service_new(settings->shard, settings->memory, settings->transport_memory,
+                                               pools_new((unsigned)settings->n_workers));
     PsEngine *engine = service->engine;
-    service->n_threads = (unsigned)settings->n_threads;
+    service->clients->n_threads = (unsigned)settings->n_threads;
+    service->tls = process->tls;
     service->ring_budget.limit = settings->ring_memory;
+    service->buffer_budget.limit = settings->buffer_memory;
     engine->clock.stopwatch = g_get_monotonic_time;
     thread_pool_start(engine->pools.workers);
     thread_pool_start(engine->pools.background);
@@ -238,8 +256,8 @@ static PsStatus restore_and_serve(const PsProcess *process, PsError *error)
     TRY(data_dir_open(service->checkpoints, error));
     engine->limits = settings->limits; /* only now, so that stored jobs load whatever the limits are */
     for (size_t i = 0; i < settings->declarations->len; i++)
-        if (declaration_apply(&g_array_index(settings->declarations, PsDeclaration, i), engine, error) !=
-            PS_OK)
+        if (declaration_apply(&g_array_index(settings->declarations, PsConfigDeclaration, i), engine,
+                              error) != PS_OK)
             return error_prefix(error, "%s", settings->config);
     return serve(process, service, error);
 }

@@ -4,9 +4,10 @@
 #include "common/base/textfile.h"
 #include "common/wire/rules.h"
 #include "server/daemon/keys.h"
-#include "server/frontend/grpc/listener.h"
+#include "server/frontend/listener.h"
 
 #define DEFAULT_ADDRESS "127.0.0.1:7164"
+#define UNSET UINT64_MAX
 
 static bool read_address(const PsKey *key, const char *text, void *field)
 {
@@ -69,7 +70,7 @@ static const PsKeyType address = {read_address, "ADDR", "HOST:PORT, [IPV6]:PORT,
                        shard = {read_shard, "I/N", "I/N, with I from 0 to N-1 and N up to 4096"},
                        memory = {read_memory, "SIZE",
                                  "a size from 1M, such as 8G or 8GiB, or a share such as 50%"},
-                       transports = {read_transports, "LIST", "a list of grpc, shm and mpi"},
+                       transports = {read_transports, "LIST", "a list of " TRANSPORT_NAMES},
                        threads = {read_threads, "N", "1 to 1024, or cores"},
                        log_level = {read_log_level, "LEVEL", "info or warning"},
                        log_format = {read_log_format, "FORMAT", "text or json"},
@@ -82,7 +83,9 @@ static const PsKey keys[] = {
      "Listen on HOST:PORT, INTERFACE:PORT or unix:PATH; port 0 picks a free one (" DEFAULT_ADDRESS ")"},
     {"shard", &shard, AT(shard), NULL, "Be shard I of N (0/1)"},
     {"transports", &transports, AT(transports), DEFAULT_TRANSPORTS,
-     "Also serve these, of shm and mpi, beside grpc"},
+     "Also serve these, of tcp, shm and mpi, beside grpc"},
+    {"tcp-port", &key_count, AT(tcp_port), "0",
+     "Serve the transport tcp on this port of the addresses of --listen; 0 picks a free one", 0, UINT16_MAX},
     {"threads", &threads, AT(n_threads), "cores", "Serve with so many threads", 1, 1024},
     {"workers", &threads, AT(n_workers), "cores", "Apply large sync steps with so many threads", 1, 1024},
     {"exit-when-done", &key_flag, AT(exit_when_done), NULL, "Stop once the last trainer has completed"},
@@ -98,9 +101,11 @@ static const PsKey keys[] = {
     {"memory", &memory, AT(memory_wanted), "80%",
      "The memory budget, such as 8G, or a share of the cgroup's or the machine's", MIB},
     {"transport-memory", &key_size, AT(transport_memory), "256M",
-     "What gRPC may hold for all connections, beside the budget", 16 * MIB},
+     "What gRPC and tcp may hold for all connections, beside the budget", 16 * MIB},
     {"ring-memory", &key_size, AT(ring_memory), "512M",
      "What the rings in shared memory may hold, beside the budget"},
+    {"buffer-memory", &key_size, AT(buffer_memory), NULL,
+     "How much of its clients' own buffers psd may map, beside the budget (a quarter of --memory)"},
     {"max-message", &key_size, AT(max_message), "64M", "The largest gRPC message", MIB, 1024 * MIB},
     {"max-name", &key_count, AT(limits.name), "255", "The most bytes in the name of a new job or variable", 8,
      MAX_NAME},
@@ -197,7 +202,7 @@ static PsStatus read_group(PsSettings *settings, GKeyFile *file, const char *gro
                         *directory = g_path_get_dirname(path);
         return keys_read_group(keys, file, directory, group, settings, error);
     }
-    PsDeclaration declaration;
+    PsConfigDeclaration declaration;
     TRY(declaration_read(&declaration, file, group, error));
     g_array_append_val(settings->declarations, declaration);
     return PS_OK;
@@ -241,7 +246,8 @@ static PsStatus check_pairs(const PsSettings *settings, PsError *error)
 
 PsStatus settings_parse(PsSettings *settings, char **argv, PsError *error)
 {
-    *settings = (PsSettings){.declarations = g_array_new(false, false, sizeof(PsDeclaration))};
+    *settings = (PsSettings){.buffer_memory = UNSET,
+                             .declarations = g_array_new(false, false, sizeof(PsConfigDeclaration))};
     g_auto(PsFlags) flags = {0};
     TRY(parse_flags(settings, argv, &flags, error));
     for (const PsKey *key = keys; key->name; key++)
@@ -257,6 +263,18 @@ PsStatus settings_parse(PsSettings *settings, char **argv, PsError *error)
             return error_set(error, PS_INVALID, "--%s %s", keys[i].name, error->message);
     }
     return check_pairs(settings, error);
+}
+
+static PsStatus check_tcp_port(const PsSettings *settings, PsError *error)
+{
+    if (settings->tcp_port && !settings->transports.places[TRANSPORT_TCP])
+        return error_set(error, PS_INVALID, "--tcp-port needs tcp in --transports");
+    if (settings->tcp_port && g_str_has_prefix(settings->listen, "unix:"))
+        return error_set(error, PS_INVALID, "--tcp-port needs an IP address, and --listen has a Unix socket");
+    if (settings->tcp_port &&
+        g_ascii_strtoull(strrchr(settings->listen, ':') + 1, NULL, 10) == settings->tcp_port)
+        return error_set(error, PS_INVALID, "--tcp-port cannot be the port of --listen");
+    return PS_OK;
 }
 
 static PsStatus check_safety(const PsSettings *settings, PsError *error)
@@ -284,6 +302,9 @@ static PsStatus check_safety(const PsSettings *settings, PsError *error)
 
 static PsStatus fit_to_host(PsSettings *settings, PsError *error)
 {
+    PsError doubt;
+    if (host_check_cores(&doubt) != PS_OK)
+        g_warning("%s", doubt.message);
     /* At least two, so that a large operation does not hold up all others. */
     settings->n_threads = settings->n_threads ?: MAX(host_cores(), 2);
     settings->n_workers = settings->n_workers ?: host_cores();
@@ -309,7 +330,10 @@ PsStatus settings_place(PsSettings *settings, const PsShard *in_mpi, PsError *er
                          "Paddle's trainers do their own slicing, so each psd is shard 0/1");
     /* The shards of an MPI job may share a host, so they have no default port. */
     settings->listen = settings->listen ?: g_strdup(in_mpi ? "127.0.0.1:0" : DEFAULT_ADDRESS);
+    TRY(check_tcp_port(settings, error));
     TRY(fit_to_host(settings, error));
+    if (settings->buffer_memory == UNSET)
+        settings->buffer_memory = settings->memory / 4;
     return check_safety(settings, error);
 }
 

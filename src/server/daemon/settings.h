@@ -7,8 +7,8 @@
 #include "server/daemon/log.h"
 #include "server/engine/jobs/limits.h"
 #include "server/frontend/auth.h"
-#include "server/frontend/grpc/tls.h"
 #include "server/frontend/paddle/phases.h"
+#include "server/frontend/tls.h"
 
 /* A size, or else a share of what the host has. */
 typedef struct {
@@ -21,10 +21,11 @@ typedef struct {
     char *listen;
     PsShard shard;
     PsTransports transports;
+    uint64_t tcp_port;
     char *data_directory; /* every path is absolute, or NULL */
     uint64_t n_kept, full_every;
     PsAmount memory_wanted;
-    uint64_t memory, transport_memory, ring_memory, max_message;
+    uint64_t memory, transport_memory, ring_memory, buffer_memory, max_message;
     PsLimits limits;
     uint64_t n_threads, n_workers, drain_seconds;
     GLogLevelFlags log_level;
@@ -36,7 +37,7 @@ typedef struct {
     PsPaddleEra paddle;
     uint64_t n_paddle_trainers;
 
-    GArray *declarations; /* of PsDeclaration */
+    GArray *declarations; /* of PsConfigDeclaration */
     char *config;
     bool check_config, version; /* psd checks its config or prints its version, and exits */
 } PsSettings;

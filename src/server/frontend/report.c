@@ -113,6 +113,7 @@ GBytes *report_status(PsClientTable *clients, const char *name)
     reply.version = PSD_VERSION;
     reply.shard = engine->shard.index;
     reply.shards = engine->shard.count;
+    reply.tcp_port = (uint32_t)clients->tcp_port;
     reply.memory_used = budget_used(&engine->budget);
     reply.memory_budget = engine->budget.limit;
     reply.clients = listed;

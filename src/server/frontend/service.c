@@ -2,8 +2,11 @@
 
 #include "server/checkpoint/data_dir.h"
 
-PsService *service_new(PsShard shard, size_t memory, PsPools pools)
+#define MIN_FRAME_BUDGET (16 * MIB)
+
+PsService *service_new(PsShard shard, size_t memory, size_t transport_memory, PsPools pools)
 {
+    size_t for_frames = MAX(transport_memory / 4, MIN_FRAME_BUDGET);
     PsEngine *engine = engine_new(shard, memory, pools);
     PsCheckpoints *checkpoints = checkpoints_new(engine);
     PsService *service = g_new(PsService, 1);
@@ -13,6 +16,9 @@ PsService *service_new(PsShard shard, size_t memory, PsPools pools)
         .clients = client_table_new(checkpoints),
         .unary_clients = unary_clients_new(engine),
         .request_ids = request_ids_new(&engine->budget),
+        .transport_memory = transport_memory,
+        .grpc_budget = frame_budget_new(for_frames),
+        .tcp_budget = frame_budget_new(for_frames),
     };
     return service;
 }
@@ -26,6 +32,8 @@ void service_free(PsService *service)
     engine_finish_work(service->engine);
     checkpoints_free(service->checkpoints);
     engine_free(service->engine);
+    frame_budget_free(service->grpc_budget);
+    frame_budget_free(service->tcp_budget);
     g_free(service);
 }
 
@@ -34,7 +42,10 @@ void service_tick(PsService *service, PsTime elapsed)
     engine_tick(service->engine, MIN(elapsed, 2 * TICK));
     client_table_tick(service->clients);
     unary_clients_tick(service->unary_clients);
-    request_ids_tick(service->request_ids, service->engine->clock.now);
+    PsTime now = service->engine->clock.now;
+    request_ids_tick(service->request_ids, now);
+    service->grpc_held = frame_budget_tick(service->grpc_budget, now);
+    service->tcp_held = frame_budget_tick(service->tcp_budget, now);
 }
 
 void service_begin_drain(PsService *service)

@@ -1,9 +1,11 @@
 /* The engine with all that its front ends remember: everything of a server but its sockets and its clock. */
 #pragma once
 
+#include "server/frontend/frame_budget.h"
 #include "server/frontend/frames/client_table.h"
 #include "server/frontend/paddle/phases.h"
-#include "server/frontend/ring_budget.h"
+#include "server/frontend/shared_budget.h"
+#include "server/frontend/tls.h"
 #include "server/frontend/unary/request_ids.h"
 #include "server/frontend/unary/unary_clients.h"
 
@@ -15,14 +17,16 @@ typedef struct {
     PsClientTable *clients;
     PsUnaryClients *unary_clients;
     PsRequestIds *request_ids;
-    unsigned n_threads; /* that serve gRPC, and again rings; the daemon sets it */
-    PsPaddle *paddle;   /* NULL unless Paddle's trainers are served; the daemon sets it */
-    PsRingBudget ring_budget;
-    atomic_size_t unsent_bytes; /* that frames waiting to leave over gRPC held at the last tick */
+    PsPaddle *paddle; /* NULL unless Paddle's trainers are served; the daemon sets it */
+    PsSharedBudget ring_budget, buffer_budget;
+    PsTls *tls;              /* the daemon sets it; else NULL */
+    size_t transport_memory; /* what gRPC and the frames may hold, for all connections */
+    PsFrameBudget *grpc_budget, *tcp_budget;
+    atomic_size_t grpc_held, tcp_held; /* the bytes in those two at the last tick */
 } PsService;
 
 /* Takes over the pools. */
-PsService *service_new(PsShard shard, size_t memory, PsPools pools);
+PsService *service_new(PsShard shard, size_t memory, size_t transport_memory, PsPools pools);
 /* After all connections and calls. */
 void service_free(PsService *service);
 

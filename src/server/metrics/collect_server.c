@@ -96,10 +96,13 @@ void collect_service(PsPage *page, PsService *service)
     collect_budget(page, &engine->budget);
     page_put(page, METRIC_RING_MEMORY_USED, "", (double)service->ring_budget.used);
     page_put(page, METRIC_RING_MEMORY_BUDGET, "", (double)service->ring_budget.limit);
-    page_put(page, METRIC_UNSENT, "", (double)service->unsent_bytes);
+    page_put(page, METRIC_BUFFER_MEMORY_USED, "", (double)service->buffer_budget.used);
+    page_put(page, METRIC_BUFFER_MEMORY_BUDGET, "", (double)service->buffer_budget.limit);
+    page_put(page, METRIC_UNSENT, "", (double)service->grpc_held);
+    page_put(page, METRIC_TCP_HELD, "", (double)service->tcp_held);
     page_put(page, METRIC_KEEPS_CHECKPOINTS, "",
              checkpoints_settings(service->checkpoints)->directory != NULL);
-    page_put(page, METRIC_THREADS, "", service->n_threads);
+    page_put(page, METRIC_THREADS, "", service->clients->n_threads);
 
     PsMeterReading reading;
     meter_read(&reading);

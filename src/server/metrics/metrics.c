@@ -5,7 +5,7 @@
 #include <netdb.h>
 #include <unistd.h>
 
-#include "server/frontend/grpc/listener.h"
+#include "server/frontend/listener.h"
 #include "server/metrics/collect.h"
 
 #define MAX_CONNECTIONS 64u

@@ -50,11 +50,25 @@ void gradient_empty(PsGradient *gradient)
     gradient->cost = 0;
 }
 
-PsStatus gradient_add(PsGradient *gradient, const PsSelection *selection, const float *values, PsError *error)
+static void add_cost(PsGradient *gradient, const PsSelection *selection)
 {
     gradient->cost += selection->n_elements * sizeof(float) * (1 + gradient->part->tracker.layout.n_planes) +
                       (1 + selection->n_ids) * MISS_COST;
+}
+
+PsStatus gradient_add(PsGradient *gradient, const PsSelection *selection, const float *values, PsError *error)
+{
+    add_cost(gradient, selection);
     return gradient->part->ops->gradients->add(gradient->buffer, selection, values, error);
+}
+
+float *gradient_claim(PsGradient *gradient, const PsSelection *selection)
+{
+    const PsGradientOps *ops = gradient->part->ops->gradients;
+    float *place = ops->claim ? ops->claim(gradient->buffer, selection) : NULL;
+    if (place)
+        add_cost(gradient, selection);
+    return place;
 }
 
 PsPart *gradient_part(const PsGradient *gradient)

@@ -18,6 +18,9 @@ void gradient_empty(PsGradient *gradient);
 PsStatus gradient_add(PsGradient *gradient, const PsSelection *selection, const float *values,
                       PsError *error);
 
+/* As PsGradientOps.claim. */
+float *gradient_claim(PsGradient *gradient, const PsSelection *selection);
+
 PsPart *gradient_part(const PsGradient *gradient);
 /* As PsMerge.cost. */
 size_t gradient_cost(const PsGradient *gradient);

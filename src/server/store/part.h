@@ -139,7 +139,8 @@ static inline bool part_walk(PsEntered *part, PsBatch *batch)
     return part->ops->walk(part->storage, batch);
 }
 
-/* Applies one gradient now, and spoils it. Adds how many elements overflowed. */
+/* Applies one gradient now. Unless the variable's `scale` is 1, that spoils the gradient, which must then not
+ * be scattered. Adds how many elements overflowed. */
 PsStatus part_update(PsEntered *part, const PsSelection *selection, float *gradient, size_t *n_overflowsp,
                      PsError *error);
 

@@ -17,6 +17,7 @@ typedef struct {
     uint32_t block;
     const int64_t *ids; /* distinct, for a write */
     size_t n_ids;
+    float *const *scattered; /* for `read` and `update`: where each row lies, unless they follow each other */
 
     /* `locate` sets these. */
     uint32_t place; /* of the block, among those on this shard */
@@ -27,6 +28,7 @@ typedef struct {
     void *values;
     uint8_t *found; /* unless it is NULL, it gets 1 for each id that has a row, and else 0 */
     bool zeros;     /* an id without a row reads as 0, and not as its initial value */
+    bool is_final;  /* the values go to the client's own buffer, and are not copied on */
 } PsReadTarget;
 
 /* One trainer's gradient in a merge. */
@@ -59,6 +61,9 @@ typedef struct {
     PsStatus (*init)(void *buffer, void *storage, PsCharge *charge, PsError *error);
     void (*clear)(void *buffer);
     void (*empty)(void *buffer);
+    /* Optional: where to write the selection's values, if they are its first in this step; else NULL. The
+     * buffer then counts them as added, and several threads may write different selections at once. */
+    float *(*claim)(void *buffer, const PsSelection *selection);
     /* Fails if the gradient, or the rows that applying it would create, do not fit. */
     PsStatus (*add)(void *buffer, const PsSelection *selection, const float *values, PsError *error);
 
@@ -88,6 +93,7 @@ typedef struct {
     PsStatus (*check_room)(void *storage, const PsSelection *selection, PsError *error);
 
     void (*read)(void *storage, const PsSelection *selection, PsReadTarget target);
+    /* The gradient may change meanwhile, and even then no value becomes a NaN or an infinity. */
     PsStatus (*update)(void *storage, const PsSelection *selection, const float *gradient, PsUpdater *updater,
                        PsError *error);
     /* With no values, it removes the rows. */

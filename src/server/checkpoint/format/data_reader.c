@@ -1,5 +1,5 @@
-/* The manifest gives no offsets. A tensor follows the one before it in its region, so the reader adds up the
- * sizes of the variables that it passes. Small tensors are read through a buffer for each region, so that a
+/* The manifest gives no offsets. A tensor follows the one before it in its section, so the reader adds up the
+ * sizes of the variables that it passes. Small tensors are read through a buffer for each section, so that a
  * small variable costs no system call. */
 #include "server/checkpoint/format/data_reader.h"
 
@@ -22,11 +22,11 @@ typedef struct {
 struct PsDataReader {
     PsManifestReader *manifest;
     const PsSavedVariable *variable;
-    PsRegions starts; /* of the current variable's tensors */
+    PsSections starts; /* of the current variable's tensors */
     PsFile file;
     PsBudget no_budget; /* for a caller that has none */
     PsCharge charge;
-    PsReadBuffer buffers[N_REGIONS];
+    PsReadBuffer buffers[N_SECTIONS];
 };
 
 /* ---- Opening ---- */
@@ -39,7 +39,7 @@ static PsStatus open_data_file(PsFile *file, const PsManifest *manifest, PsError
         return error_set(error, PS_CORRUPT, "%s has %" PRIu64 " bytes instead of %" PRIu64, path, file->size,
                          manifest->file_size);
     if (manifest->header_size > manifest->file_size ||
-        regions_total(&manifest->sizes) != manifest->file_size - manifest->header_size)
+        sections_total(&manifest->sizes) != manifest->file_size - manifest->header_size)
         return error_set(error, PS_CORRUPT, "%s does not match its manifest", path);
     return PS_OK;
 }
@@ -73,7 +73,7 @@ PsStatus data_reader_open(const PsManifest *manifest, GHashTable *states, PsBudg
                           PsDataReader **readerp, PsError *error)
 {
     g_autoptr(PsDataReader) reader = g_new0(PsDataReader, 1);
-    reader->starts = regions_starts(&manifest->sizes, manifest->header_size);
+    reader->starts = sections_starts(&manifest->sizes, manifest->header_size);
     reader->file = FILE_CLOSED;
     reader->charge = CHARGE(budget ?: &reader->no_budget, MEMORY_MANIFESTS);
     charge_force(&reader->charge, sizeof *reader + MANIFEST_READER_SIZE);
@@ -100,7 +100,7 @@ const PsSavedVariable *data_reader_variable(const PsDataReader *reader)
 
 PsStatus data_reader_advance(PsDataReader *reader, PsError *error)
 {
-    regions_add(&reader->starts, g_steal_pointer(&reader->variable));
+    sections_add(&reader->starts, g_steal_pointer(&reader->variable));
     return manifest_reader_next(reader->manifest, &reader->variable, error);
 }
 
@@ -128,7 +128,7 @@ static PsStatus read_piece(PsDataReader *reader, const PsCursor *cursor, struct 
     uint64_t offset = cursor->offset, available = reader->file.size - MIN(offset, reader->file.size);
     if (piece.iov_len > MIN(BUFFER_SIZE / 4, available))
         return file_read(&reader->file, offset, piece.iov_base, piece.iov_len, error);
-    PsReadBuffer *buffer = &reader->buffers[cursor->region];
+    PsReadBuffer *buffer = &reader->buffers[cursor->section];
     if (offset < buffer->offset || offset + piece.iov_len > buffer->offset + buffer->size) {
         size_t size = MIN(BUFFER_SIZE, available);
         buffer->offset = offset;

@@ -1,9 +1,9 @@
 /* The counts of all variables are known at the start, and with them the place of every tensor. So the header
  * is written first, and each batch goes to its place whenever it comes.
  *
- * Most batches come in the order of the variables, and then each region of the file fills from front to back.
- * A buffer for each region gathers those pieces, so that a small variable costs no system call. A variable
- * has cursors only from its first batch to its last. */
+ * Most batches come in the order of the variables, and then each section of the file fills from front to
+ * back. A buffer for each section gathers those pieces, so that a small variable costs no system call. A
+ * variable has cursors only from its first batch to its last. */
 #include "server/checkpoint/format/data_writer.h"
 
 #include "server/checkpoint/format/json_print.h"
@@ -18,7 +18,7 @@
 
 /* Where a variable lies in the file. */
 typedef struct {
-    PsRegions starts;
+    PsSections starts;
     PsCursor *cursors;
 } PsPlacement;
 
@@ -36,14 +36,14 @@ struct PsDataWriter {
     uint64_t left; /* bytes of tensors that have yet to come */
     PsFile file;
     PsCharge charge;
-    PsWriteBuffer *buffers; /* by region */
+    PsWriteBuffer *buffers; /* by section */
 };
 
 /* ---- The header ---- */
 
 static PsStatus name_tensors(const PsDataWriter *writer, PsTextWriter *text, PsError *error)
 {
-    PsRegions next = regions_starts(&writer->manifest->sizes, 0);
+    PsSections next = sections_starts(&writer->manifest->sizes, 0);
     bool first = true;
     for (size_t i = 0; i < writer->n_variables && text->size <= MAX_HEADER; i++) {
         const PsSavedVariable *variable = &writer->variables[i];
@@ -55,8 +55,8 @@ static PsStatus name_tensors(const PsDataWriter *writer, PsTextWriter *text, PsE
             char *at = print_raw(first ? text->end : print_raw(text->end, ","), "\"");
             at = print_raw(print_escaped(print_raw(mempcpy(at, name, name_size), "/"), tensor.name), "\"");
             at = safetensors_print_entry(at, tensor.dtype, tensor.shape, tensor.n_dims,
-                                         next.bytes[tensor.region], tensor.size);
-            next.bytes[tensor.region] += tensor.size;
+                                         next.bytes[tensor.section], tensor.size);
+            next.bytes[tensor.section] += tensor.size;
             TRY(text_writer_add(text, at, error));
         }
     }
@@ -67,7 +67,7 @@ static PsStatus name_tensors(const PsDataWriter *writer, PsTextWriter *text, PsE
  * than a header can name is still saved, under a header that calls all its bytes one tensor. */
 static PsStatus name_packed_tensor(const PsDataWriter *writer, PsTextWriter *text, PsError *error)
 {
-    uint64_t size = regions_total(&writer->manifest->sizes);
+    uint64_t size = sections_total(&writer->manifest->sizes);
     char *at = print_string(text->end, "", PACKED_TENSOR);
     return text_writer_add(text, safetensors_print_entry(at, PS_UINT8, &(int64_t){(int64_t)size}, 1, 0, size),
                            error);
@@ -106,15 +106,15 @@ static PsStatus write_header(PsDataWriter *writer, PsError *error)
 static void place_variables(PsDataWriter *writer)
 {
     PsManifest *manifest = writer->manifest;
-    PsRegions next = regions_starts(&manifest->sizes, manifest->header_size);
+    PsSections next = sections_starts(&manifest->sizes, manifest->header_size);
     uint64_t empty_checksum = XXH3_64bits("", 0);
     for (size_t i = 0; i < writer->n_variables; i++) {
         writer->placements[i].starts = next;
-        regions_add(&next, &writer->variables[i]);
+        sections_add(&next, &writer->variables[i]);
         for (size_t t = 0; t < MAX_TENSORS; t++)
             writer->variables[i].checksums[t] = empty_checksum;
     }
-    writer->left = regions_total(&manifest->sizes);
+    writer->left = sections_total(&manifest->sizes);
     manifest->file_size = manifest->header_size + writer->left;
 }
 
@@ -129,12 +129,12 @@ PsStatus data_writer_open(PsManifest *manifest, PsSavedVariable *variables, size
         .n_variables = n_variables,
         .file = FILE_CLOSED,
         .charge = CHARGE(budget, MEMORY_MANIFESTS),
-        .buffers = g_new0(PsWriteBuffer, N_REGIONS),
+        .buffers = g_new0(PsWriteBuffer, N_SECTIONS),
     };
-    charge_force(&writer->charge, n_variables * sizeof(PsPlacement) + N_REGIONS * sizeof(PsWriteBuffer));
-    manifest->sizes = (PsRegions){0};
+    charge_force(&writer->charge, n_variables * sizeof(PsPlacement) + N_SECTIONS * sizeof(PsWriteBuffer));
+    manifest->sizes = (PsSections){0};
     for (size_t i = 0; i < n_variables; i++)
-        regions_add(&manifest->sizes, &variables[i]);
+        sections_add(&manifest->sizes, &variables[i]);
 
     g_autofree char *path = g_build_filename(manifest->directory, DATA_FILE, NULL);
     TRY(file_create(&writer->file, path, error));
@@ -174,7 +174,7 @@ static PsStatus write_piece(PsDataWriter *writer, const PsCursor *cursor, struct
 {
     if (piece.iov_len > BUFFER_SIZE / 4)
         return file_write(&writer->file, cursor->offset, piece.iov_base, piece.iov_len, error);
-    PsWriteBuffer *buffer = &writer->buffers[cursor->region];
+    PsWriteBuffer *buffer = &writer->buffers[cursor->section];
     if (buffer->offset + buffer->size != cursor->offset || buffer->size + piece.iov_len > BUFFER_SIZE) {
         TRY(flush(writer, buffer, error));
         buffer->offset = cursor->offset;
@@ -221,8 +221,8 @@ PsStatus data_writer_append(PsDataWriter *writer, size_t index, const PsBatch *b
 PsStatus data_writer_finish(PsDataWriter *writer, PsError *error)
 {
     g_assert(!writer->left);
-    for (size_t region = 0; region < N_REGIONS; region++)
-        TRY(flush(writer, &writer->buffers[region], error));
+    for (size_t section = 0; section < N_SECTIONS; section++)
+        TRY(flush(writer, &writer->buffers[section], error));
     TRY(file_sync(&writer->file, error));
     TRY(manifest_write(writer->manifest, writer->variables, writer->n_variables, writer->charge.budget,
                        error));

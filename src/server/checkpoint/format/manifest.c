@@ -5,25 +5,25 @@ static uint64_t capped_sum(uint64_t a, uint64_t b)
     return a + MIN(b, UINT64_MAX - a);
 }
 
-void regions_add(PsRegions *regions, const PsSavedVariable *variable)
+void sections_add(PsSections *sections, const PsSavedVariable *variable)
 {
     if (!variable->n_keys && !variable->n_elements && !variable->n_removed)
         return;
     for (size_t t = saved_first_tensor(variable); t < saved_end_tensor(variable); t++) {
         PsSavedTensor tensor = saved_tensor(variable, t);
-        regions->bytes[tensor.region] = capped_sum(regions->bytes[tensor.region], tensor.size);
+        sections->bytes[tensor.section] = capped_sum(sections->bytes[tensor.section], tensor.size);
     }
 }
 
-uint64_t regions_total(const PsRegions *sizes)
+uint64_t sections_total(const PsSections *sizes)
 {
-    return capped_sum(regions_starts(sizes, 0).bytes[N_REGIONS - 1], sizes->bytes[N_REGIONS - 1]);
+    return capped_sum(sections_starts(sizes, 0).bytes[N_SECTIONS - 1], sizes->bytes[N_SECTIONS - 1]);
 }
 
-PsRegions regions_starts(const PsRegions *sizes, uint64_t offset)
+PsSections sections_starts(const PsSections *sizes, uint64_t offset)
 {
-    PsRegions starts = {{offset}};
-    for (size_t i = 1; i < N_REGIONS; i++)
+    PsSections starts = {{offset}};
+    for (size_t i = 1; i < N_SECTIONS; i++)
         starts.bytes[i] = capped_sum(starts.bytes[i - 1], sizes->bytes[i - 1]);
     return starts;
 }

@@ -57,19 +57,19 @@ static inline void saved_prefetch(const PsSavedVariable *variables, size_t index
     __builtin_prefetch(&later->layout->planes[2]);
 }
 
-/* The data file has a *region* for the tensors of each element size: 8, 4, 2 and 1 bytes, in this order. So
- * all tensors are aligned. Within a region they follow the manifest's order. */
-#define N_REGIONS 4
+/* The data file has a *section* for the tensors of each element size: 8, 4, 2 and 1 bytes, in this order. So
+ * all tensors are aligned. Within a section they follow the manifest's order. */
+#define N_SECTIONS 4
 
-/* A size or an offset for each region. Sums stop at UINT64_MAX, which no file reaches. */
+/* A size or an offset for each section. Sums stop at UINT64_MAX, which no file reaches. */
 typedef struct {
-    uint64_t bytes[N_REGIONS];
-} PsRegions;
+    uint64_t bytes[N_SECTIONS];
+} PsSections;
 
 typedef struct {
     const char *name; /* what follows the variable's name and a slash */
     PsDtype dtype;
-    unsigned region;
+    unsigned section;
     size_t n_dims;
     int64_t shape[2];
     uint64_t size; /* in bytes */
@@ -92,18 +92,18 @@ static inline PsSavedTensor saved_tensor(const PsSavedVariable *variable, size_t
     return (PsSavedTensor){
         .name = plane->name,
         .dtype = plane->dtype,
-        .region = N_REGIONS - 1 - (unsigned)__builtin_ctzll(dtypes[plane->dtype].size),
+        .section = N_SECTIONS - 1 - (unsigned)__builtin_ctzll(dtypes[plane->dtype].size),
         .n_dims = plane->columns ? 2 : 1,
         .shape = {(int64_t)length, plane->columns},
         .size = size,
     };
 }
 
-/* Adds the sizes of the variable's tensors to their regions. */
-void regions_add(PsRegions *regions, const PsSavedVariable *variable);
-uint64_t regions_total(const PsRegions *sizes);
-/* Where regions of these sizes begin, if the first begins at `offset`. */
-PsRegions regions_starts(const PsRegions *sizes, uint64_t offset);
+/* Adds the sizes of the variable's tensors to their sections. */
+void sections_add(PsSections *sections, const PsSavedVariable *variable);
+uint64_t sections_total(const PsSections *sizes);
+/* Where sections of these sizes begin, if the first begins at `offset`. */
+PsSections sections_starts(const PsSections *sizes, uint64_t offset);
 
 typedef struct {
     char *directory; /* that it was read from, or is written to */
@@ -119,7 +119,7 @@ typedef struct {
     /* A trainer's rank to its state, as GBytes. In a manifest that was read, chain_read() fills it. */
     GHashTable *states;
     uint64_t file_size, header_size, header_checksum; /* of the data file */
-    PsRegions sizes;                                  /* of the data file's regions */
+    PsSections sizes;                                 /* of the data file's sections */
     uint64_t checksum;                                /* of the manifest's own file */
 } PsManifest;
 

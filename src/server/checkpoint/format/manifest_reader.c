@@ -78,7 +78,7 @@ struct PsManifestReader {
     GHashTable *states;
     bool has_state[MAX_TRAINERS];
     char last_name[MAX_NAME + 1];
-    PsRegions sizes;
+    PsSections sizes;
     GQueue queued, spare;      /* of PsQueuedVariable */
     PsQueuedVariable *current; /* the one that the caller has */
 };
@@ -186,7 +186,7 @@ static PsStatus end_variable(void *object, PsError *error)
     g_autofree PsQueuedVariable *variable = queue_shift(&reader->spare) ?: g_new(PsQueuedVariable, 1);
     TRY(check_variable(&reader->variable, reader->last_name, variable, error));
     memcpy(reader->last_name, variable->definition.name, sizeof reader->last_name);
-    regions_add(&reader->sizes, &variable->saved);
+    sections_add(&reader->sizes, &variable->saved);
     PsQueuedVariable *queued = g_steal_pointer(&variable);
     queue_append(&reader->queued, &queued->node, queued);
     return PS_OK;

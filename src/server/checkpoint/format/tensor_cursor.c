@@ -28,14 +28,14 @@ void cursor_advance(PsCursor *cursor, const void *bytes, size_t size)
     cursor_clear(cursor);
 }
 
-void cursors_init(PsCursor cursors[MAX_TENSORS], const PsSavedVariable *variable, PsRegions starts)
+void cursors_init(PsCursor cursors[MAX_TENSORS], const PsSavedVariable *variable, PsSections starts)
 {
     memset(cursors, 0, MAX_TENSORS * sizeof *cursors);
     for (size_t t = saved_first_tensor(variable); t < saved_end_tensor(variable); t++) {
         PsSavedTensor tensor = saved_tensor(variable, t);
-        cursors[t] = cursor_new(starts.bytes[tensor.region], tensor.size);
-        cursors[t].region = tensor.region;
-        starts.bytes[tensor.region] += tensor.size;
+        cursors[t] = cursor_new(starts.bytes[tensor.section], tensor.size);
+        cursors[t].section = tensor.section;
+        starts.bytes[tensor.section] += tensor.size;
     }
 }
 

@@ -10,7 +10,7 @@
 
 typedef struct {
     uint64_t offset, left;
-    unsigned region;
+    unsigned section;
     XXH3_state_t *hash; /* only between the first and the last of several pieces */
     uint64_t checksum;  /* once nothing is left */
 } PsCursor;
@@ -23,9 +23,9 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(PsCursor, cursor_clear)
 /* Passes over the tensor's next bytes. */
 void cursor_advance(PsCursor *cursor, const void *bytes, size_t size);
 
-/* A cursor for each tensor of a variable whose first byte in each region is at `starts`. The cursors of
+/* A cursor for each tensor of a variable whose first byte in each section is at `starts`. The cursors of
  * tensors that the variable does not have are all zeros. */
-void cursors_init(PsCursor cursors[MAX_TENSORS], const PsSavedVariable *variable, PsRegions starts);
+void cursors_init(PsCursor cursors[MAX_TENSORS], const PsSavedVariable *variable, PsSections starts);
 void cursors_clear(PsCursor cursors[MAX_TENSORS]);
 
 /* The bytes of a batch that belong to this tensor. */

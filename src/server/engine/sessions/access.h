@@ -12,6 +12,10 @@ typedef struct {
     uint32_t block;
     const int64_t *ids; /* distinct, for a write */
     size_t n_ids;
+    float *const *scattered; /* as in PsSelection, for a read or a gradient */
+    /* The values lie in the client's memory, which may change at any time. Those of a write are left as they
+     * are, and those of a read must have exactly the size that it gives. */
+    bool is_foreign;
     uint32_t lane;
     bool continues; /* the same call as this lane's last write to the variable, so refused if that was */
     bool float32;   /* a read that makes sense of no other dtype */

@@ -17,7 +17,9 @@ struct PsTrainer {
     /* The gradients of its next step. */
     uint64_t batch; /* counts from 1 */
     GPtrArray *sent;
-    bool is_spoiled;
+    /* The last two steps that have lost a gradient, or -1. One step may still wait while the gradients of the
+     * next are coming. */
+    int64_t spoiled[2];
 };
 
 static GPtrArray *new_batch(size_t size)
@@ -43,6 +45,7 @@ PsTrainer *trainer_new(PsJob *job, PsLease *lease, uint32_t rank)
         .first_rounds = {run_passed(run, MARK_COLLECTIVE), run_passed(run, MARK_JOIN)},
         .batch = 1,
         .sent = new_batch(0),
+        .spoiled = {-1, -1},
     };
     return trainer;
 }
@@ -142,9 +145,15 @@ bool trainer_enlist(PsTrainer *trainer, int64_t step, PsGradient *gradient, uint
     return true;
 }
 
+static bool is_spoiled(const PsTrainer *trainer, int64_t step)
+{
+    return step == trainer->spoiled[0] || step == trainer->spoiled[1];
+}
+
 void trainer_spoil_step(PsTrainer *trainer, int64_t step)
 {
-    trainer->is_spoiled |= step == trainer->step;
+    if (step >= trainer->step && !is_spoiled(trainer, step))
+        trainer->spoiled[trainer->spoiled[1] < trainer->spoiled[0]] = step;
 }
 
 /* Returns the gradients that were sent, and begins the batch that follows `step`. */
@@ -153,7 +162,6 @@ static GPtrArray *next_batch(PsTrainer *trainer, int64_t step)
     GPtrArray *sent = trainer->sent;
     trainer->sent = new_batch(sent->len);
     trainer->batch++;
-    trainer->is_spoiled = false;
     trainer->step = step;
     return sent;
 }
@@ -238,7 +246,7 @@ PsStatus trainer_step(PsTrainer *trainer, const PsStep *step, PsAttempt *attempt
     if (is_sync)
         TRY(await_step(trainer, step->step, attempt, error));
 
-    bool skips = step->skip || trainer->is_spoiled, was_applying = stepper_is_applying(stepper);
+    bool skips = step->skip || is_spoiled(trainer, step->step), was_applying = stepper_is_applying(stepper);
     g_autoptr(GPtrArray) gradients = next_batch(trainer, MAX(trainer->step, step->step + 1));
     if (skips)
         g_ptr_array_set_size(gradients, 0);

@@ -163,6 +163,14 @@ static uint64_t count_present(PsClientTable *clients)
     return count;
 }
 
+bool hello_names(const Ps__V1__Hello *hello, PsTransportKind kind)
+{
+    for (size_t i = 0; i < hello->n_transports; i++)
+        if (g_str_equal(hello->transports[i], transport_names[kind]))
+            return true;
+    return false;
+}
+
 static PsStatus find_or_add(PsClientTable *clients, const Ps__V1__Hello *hello, PsOrigin origin,
                             PsRemoteClient **remotep, PsLane **lanep, PsError *error)
 {
@@ -194,9 +202,8 @@ static PsStatus find_or_add(PsClientTable *clients, const Ps__V1__Hello *hello, 
     }
     PsLane *lane = *lanep = remote->lanes[hello->lane];
     lane->transport = origin.transport;
-    lane->accepts_grpc = false;
-    for (size_t i = 0; i < hello->n_transports; i++)
-        lane->accepts_grpc |= g_str_equal(hello->transports[i], transport_names[TRANSPORT_GRPC]);
+    lane->accepts_network =
+        hello_names(hello, TRANSPORT_GRPC) || (hello_names(hello, TRANSPORT_TCP) && clients->tcp_port);
     lane->n_connections++;
     remote->n_connections++;
     *remotep = remote;
@@ -256,7 +263,7 @@ char *client_table_offer_shm(PsClientTable *clients, const PsRemoteClient *remot
 }
 
 PsStatus client_table_redeem(PsClientTable *clients, const char *secret, uint64_t *clientp,
-                             bool *accepts_grpcp, PsError *error)
+                             bool *accepts_networkp, PsError *error)
 {
     g_autofree char *id = g_strndup(secret, 16);
     *clientp = g_ascii_strtoull(id, NULL, 16);
@@ -266,7 +273,7 @@ PsStatus client_table_redeem(PsClientTable *clients, const char *secret, uint64_
         if (remote->lanes[i] && *remote->lanes[i]->secret &&
             text_is_secret(secret, remote->lanes[i]->secret)) {
             *remote->lanes[i]->secret = '\0';
-            *accepts_grpcp = remote->lanes[i]->accepts_grpc;
+            *accepts_networkp = remote->lanes[i]->accepts_network;
             return PS_OK;
         }
     }

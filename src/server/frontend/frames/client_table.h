@@ -7,6 +7,7 @@
 #include "server/checkpoint/checkpoints.h"
 #include "server/engine/sessions/session.h"
 #include "server/frontend/auth.h"
+#include "server/frontend/frames/mappings.h"
 
 /* One of a client's connections, and those that came before it. Lanes have slots of their own. */
 typedef struct {
@@ -19,7 +20,7 @@ typedef struct {
     unsigned n_connections;
     PsTransportKind transport;
     char secret[SHM_SECRET_LENGTH + 1]; /* to shared memory, until it is used */
-    bool accepts_grpc;                  /* its last hello said that it can do without shared memory */
+    bool accepts_network;               /* its last hello said that it can do without shared memory */
 } PsLane;
 
 typedef struct {
@@ -41,17 +42,19 @@ typedef struct {
 typedef struct {
     PsEngine *engine;
     PsCheckpoints *checkpoints;
-    char *shm_offer; /* without its secret; NULL if there is none. It is set before any client comes. */
+    char *shm_offer;    /* without its secret; NULL if there is none. It is set before any client comes. */
+    int tcp_port;       /* likewise; 0 if there is none */
+    unsigned n_threads; /* that serve gRPC, and again rings and tcp; likewise */
     pthread_mutex_t lock;
     GHashTable *by_id;
     PsAuth *auth; /* NULL admits everybody. It is set before any client comes. */
-
 } PsClientTable;
 
 /* What is known of a connection before it says anything. */
 typedef struct {
     PsTransportKind transport;
-    uint64_t client; /* whose secret it has shown, or 0 */
+    uint64_t client;      /* whose secret it has shown, or 0 */
+    PsMappings *mappings; /* NULL unless it comes through shared memory */
 } PsOrigin;
 
 PsClientTable *client_table_new(PsCheckpoints *checkpoints);
@@ -69,6 +72,8 @@ bool client_table_have_trainer(PsClientTable *clients);
 
 /* As auth_admit(). */
 PsStatus client_table_admit(PsClientTable *clients, const char *token, PsRole *rolep, PsError *error);
+/* Whether the client would use that transport. */
+bool hello_names(const Ps__V1__Hello *hello, PsTransportKind kind);
 /* Checks a handshake, and makes `connection` the current one of the client's lane. */
 PsStatus client_table_connect(PsClientTable *clients, const Ps__V1__Hello *hello, PsOrigin origin,
                               const PsWaiter *connection, PsRemoteClient **remotep, PsLane **lanep,
@@ -80,7 +85,7 @@ void client_table_disconnect(PsClientTable *clients, PsRemoteClient *remote, PsL
 char *client_table_offer_shm(PsClientTable *clients, const PsRemoteClient *remote, PsLane *lane);
 /* `secret` has SHM_SECRET_LENGTH bytes of any kind, and then a NUL. */
 PsStatus client_table_redeem(PsClientTable *clients, const char *secret, uint64_t *clientp,
-                             bool *accepts_grpcp, PsError *error);
+                             bool *accepts_networkp, PsError *error);
 
 /* An array of Ps__V1__Client, by rank: at most `limit` of those who are connected for this job, or
  * for any if it is NULL. */

@@ -15,7 +15,7 @@
  * session's lock for each attempt. */
 #include "server/frontend/frames/exchange.h"
 
-#include "common/wire/buffer.h"
+#include "common/wire/frame_buffer.h"
 #include "server/engine/sessions/access.h"
 #include "server/engine/sessions/steps.h"
 #include "server/frontend/frames/handshake.h"
@@ -48,6 +48,11 @@ struct PsExchange {
     void (*wake)(void *object);
     void *object;
 };
+
+typedef struct {
+    uint8_t *bytes;
+    bool is_foreign; /* as in PsOperation */
+} PsPayload;
 
 static void on_woken(void *object)
 {
@@ -94,6 +99,11 @@ static PsReceipts *receipts_of(const PsExchange *exchange)
     return exchange->handshake.lane->receipts;
 }
 
+bool exchange_has_client(const PsExchange *exchange)
+{
+    return exchange->handshake.remote != NULL;
+}
+
 bool exchange_wants_frame(const PsExchange *exchange)
 {
     return !frame_has_more(&exchange->input);
@@ -130,7 +140,7 @@ static PsOutcome outcome_in(const PsExchange *exchange, const PsFrameWriter *out
     return outcome;
 }
 
-/* `receipt` is NULL for a ping. */
+/* `receipt` is NULL for an operation that takes no slot. */
 static void answer(PsExchange *exchange, PsFrameWriter *out, const PsRecord *record, PsReceipt *receipt,
                    const PsOutcome *outcome)
 {
@@ -146,9 +156,14 @@ static void answer(PsExchange *exchange, PsFrameWriter *out, const PsRecord *rec
         receipts_keep(receipts_of(exchange), receipt, outcome);
 }
 
+/* For an operation that has not run. If that is a gradient, its step is skipped. */
 static void refuse(PsExchange *exchange, PsFrameWriter *out, const PsRecord *record, PsReceipt *receipt,
                    const PsError *error)
 {
+    if (record_info(record)->gradient) {
+        LOCK(&exchange->handshake.remote->lock);
+        session_refuse(session_of(exchange), &(PsAccess){.variable = record->variable, .step = record->step});
+    }
     PsOutcome outcome = outcome_in(exchange, out, error->status, 0, error);
     answer(exchange, out, record, receipt, &outcome);
     exchange->is_woken = true; /* operations that were parked behind this one may now run */
@@ -176,7 +191,7 @@ static PsAttempt run(PsExchange *exchange, PsOperation *operation, PsMilestone m
     return *session_attempt(session);
 }
 
-static PsOperation operation_of(const PsExchange *exchange, const PsRecord *record, uint8_t *payload,
+static PsOperation operation_of(const PsExchange *exchange, const PsRecord *record, PsPayload payload,
                                 const PsFrameWriter *out)
 {
     return (PsOperation){
@@ -185,7 +200,9 @@ static PsOperation operation_of(const PsExchange *exchange, const PsRecord *reco
         .lane = exchange->handshake.lane->number,
         .role = exchange->handshake.role,
         .record = record,
-        .payload = payload,
+        .mappings = exchange->handshake.origin.mappings,
+        .payload = payload.bytes,
+        .is_foreign = payload.is_foreign,
         .answer = frame_payload(out),
     };
 }
@@ -196,7 +213,7 @@ static bool try_to_answer(PsExchange *exchange, const PsRecord *record, PsReceip
 {
     PsError error;
     PsStatus status = PS_OK;
-    PsOperation operation = operation_of(exchange, record, NULL, out);
+    PsOperation operation = operation_of(exchange, record, (PsPayload){0}, out);
     run(exchange, &operation, receipt->outcome.answerable, &status, &error);
     if (status == PS_PENDING)
         return false;
@@ -216,7 +233,7 @@ static bool has_to_queue(const PsExchange *exchange, const PsRecord *record)
 }
 
 /* Returns whether the operation has been answered. */
-static bool attempt(PsExchange *exchange, const PsRecord *record, PsReceipt *receipt, uint8_t *payload,
+static bool attempt(PsExchange *exchange, const PsRecord *record, PsReceipt *receipt, PsPayload payload,
                     PsFrameWriter *out)
 {
     if (receipt && receipt->is_done)
@@ -233,6 +250,7 @@ static bool attempt(PsExchange *exchange, const PsRecord *record, PsReceipt *rec
         parked_queue_note(&exchange->parked, record, found.awaits_server);
         return false;
     }
+    out->n_in_regions += operation.region_size;
     PsOutcome outcome = outcome_in(exchange, out, status, operation.answer_size, &error);
     if (!receipt || status != PS_OK || !milestone_is_set(found.answerable)) {
         answer(exchange, out, record, receipt, &outcome);
@@ -244,12 +262,6 @@ static bool attempt(PsExchange *exchange, const PsRecord *record, PsReceipt *rec
 }
 
 /* ---- Parked operations ---- */
-
-static void refuse_gradient(PsExchange *exchange, const PsRecord *record)
-{
-    LOCK(&exchange->handshake.remote->lock);
-    session_refuse(session_of(exchange), &(PsAccess){.variable = record->variable, .step = record->step});
-}
 
 /* Returns false if the operation is to be read again later. */
 static bool park(PsExchange *exchange, const PsRecord *record, PsReceipt *receipt, const uint8_t *payload,
@@ -263,8 +275,6 @@ static bool park(PsExchange *exchange, const PsRecord *record, PsReceipt *receip
         parked->arrived_at = exchange->arrived_at;
         receipt->parked = parked;
     } else if (status != PS_BUSY) {
-        if (record_info(record)->gradient)
-            refuse_gradient(exchange, record);
         refuse(exchange, out, record, receipt, &error);
     }
     return status != PS_BUSY;
@@ -285,7 +295,7 @@ static void retry_parked(PsExchange *exchange, PsFrameWriter *out)
     for (PsParked *parked; !frame_is_full(out) && (parked = parked_queue_next(&exchange->parked));) {
         PsReceipt *receipt = receipts_slot(receipts_of(exchange), parked->record.slot);
         exchange->arrived_at = parked->arrived_at;
-        if (attempt(exchange, &parked->record, receipt, parked->payload, out))
+        if (attempt(exchange, &parked->record, receipt, (PsPayload){parked->payload}, out))
             unpark(exchange, receipt);
         else
             parked_queue_keep(&exchange->parked, parked, receipt->is_done);
@@ -306,26 +316,38 @@ static void cancel(PsExchange *exchange, const PsRecord *record, PsFrameWriter *
 
 /* ---- Serving ---- */
 
-/* Everything is checked on a copy, since the frame may lie in memory that the client can write. */
-static PsStatus next_record(PsExchange *exchange, PsRecord *record, uint8_t *copy, PsError *error)
+/* A frame that came over tcp is psd's own. In a ring, the client could change what has been checked, so a
+ * payload is copied to `scratch`. The exception is a gradient, which the engine checks as it uses it. */
+static PsStatus next_record(PsExchange *exchange, PsRecord *record, uint8_t *scratch, PsPayload *payload,
+                            PsError *error)
 {
-    PsReader payload;
-    TRY(frame_next(&exchange->input, record, &payload, error));
-    reader_read(&payload, copy, record->size);
+    PsReader bytes;
+    TRY(frame_next(&exchange->input, record, &bytes, error));
+    bool is_own = exchange->handshake.origin.transport == TRANSPORT_TCP;
+    bool may_stay = is_own || (record_info(record)->gradient && !(record->flags & RECORD_IN_REGION));
+    struct iovec first = may_stay && bytes.size ? reader_peek(&bytes) : (struct iovec){scratch};
+    if (first.iov_len == bytes.size && !((uintptr_t)first.iov_base % 8)) {
+        *payload = (PsPayload){first.iov_base, .is_foreign = !is_own && bytes.size};
+    } else {
+        *payload = (PsPayload){scratch};
+        reader_read(&bytes, scratch, bytes.size);
+    }
     return PS_OK;
 }
 
-static PsStatus serve_record(PsExchange *exchange, uint8_t *payload, PsFrameWriter *out, PsError *error)
+static PsStatus serve_record(PsExchange *exchange, uint8_t *scratch, PsFrameWriter *out, PsError *error)
 {
     PsFrameReader unread = exchange->input;
     PsRecord record;
-    TRY(next_record(exchange, &record, payload, error));
-    if (record.op == OP_CANCEL)
-        cancel(exchange, &record, out);
-    else if (record.op == OP_PING)
-        attempt(exchange, &record, NULL, payload, out);
-    if (record.op == OP_CANCEL || record.op == OP_PING || record.op == OP_HELLO)
+    PsPayload payload;
+    TRY(next_record(exchange, &record, scratch, &payload, error));
+    if (record_info(&record)->slotless) {
+        if (record.op == OP_CANCEL)
+            cancel(exchange, &record, out);
+        else if (record.op != OP_HELLO)
+            attempt(exchange, &record, NULL, payload, out);
         return PS_OK;
+    }
 
     PsReceipt *receipt = NULL;
     TRY(receipts_claim_slot(receipts_of(exchange), record.slot, record.sequence, &receipt, error));
@@ -334,7 +356,7 @@ static PsStatus serve_record(PsExchange *exchange, uint8_t *payload, PsFrameWrit
     if (receipt->is_done && !milestone_is_set(receipt->outcome.answerable)) {
         write_answer(out, record, &receipt->outcome);
     } else if (!attempt(exchange, &record, receipt, payload, out) &&
-               !park(exchange, &record, receipt, payload, out)) {
+               !park(exchange, &record, receipt, payload.bytes, out)) {
         exchange->input = unread;
         exchange->is_stalled = true;
     }
@@ -366,7 +388,7 @@ static void send_pulse(PsExchange *exchange, PsFrameWriter *out)
     PsError error;
     PsStatus status = PS_OK;
     PsRecord record = {.op = OP_PING};
-    PsOperation operation = operation_of(exchange, &record, NULL, out);
+    PsOperation operation = operation_of(exchange, &record, (PsPayload){0}, out);
     run(exchange, &operation, (PsMilestone){0}, &status, &error);
     if (status == PS_OK)
         write_answer(out, record, &(PsOutcome){.payload = operation.answer, .size = operation.answer_size});
@@ -410,13 +432,15 @@ static PsStatus serve(PsExchange *exchange, uint8_t *scratch, PsFrameWriter *out
     return PS_OK;
 }
 
-static PsStatus greet(PsExchange *exchange, uint8_t *payload, PsFrameWriter *out, PsError *error)
+static PsStatus greet(PsExchange *exchange, uint8_t *scratch, PsFrameWriter *out, PsError *error)
 {
     PsRecord record;
-    TRY(next_record(exchange, &record, payload, error));
+    PsPayload payload;
+    TRY(next_record(exchange, &record, scratch, &payload, error));
     if (record.op != OP_HELLO)
         return error_set(error, PS_PROTOCOL, "a connection begins with a hello");
-    UNPACKED(Ps__V1__Hello) hello = message_unpack(&ps__v1__hello__descriptor, payload, record.size, error);
+    UNPACKED(Ps__V1__Hello)
+    hello = message_unpack(&ps__v1__hello__descriptor, payload.bytes, record.size, error);
     if (!hello)
         return error->status;
     size_t size = 0;
@@ -431,7 +455,7 @@ static PsStatus greet(PsExchange *exchange, uint8_t *payload, PsFrameWriter *out
 
 PsStatus exchange_run(PsExchange *exchange, uint8_t *out, size_t *sizep, PsError *error)
 {
-    g_autoptr(PsBuffer) scratch = buffer_take();
+    g_autoptr(PsFrameBuffer) scratch = frame_buffer_take();
     PsFrameWriter writer;
     frame_writer_init(&writer, out);
     PsTime now = meter_begin();

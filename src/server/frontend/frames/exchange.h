@@ -16,9 +16,13 @@ typedef struct PsExchange PsExchange;
 PsExchange *exchange_new(PsClientTable *clients, PsOrigin origin, void (*wake)(void *object), void *object);
 void exchange_free(PsExchange *exchange);
 
+/* Whether a hello has been accepted. */
+bool exchange_has_client(const PsExchange *exchange);
+
 /* Whether the last frame is used up, so that its bytes may go and the next may come. */
 bool exchange_wants_frame(const PsExchange *exchange);
-/* After a failure here or in exchange_run(), close the connection. */
+/* Over tcp, the frame's bytes may be overwritten. After a failure here or in exchange_run(), close the
+ * connection. */
 PsStatus exchange_take_frame(PsExchange *exchange, PsReader frame, PsError *error);
 
 bool exchange_has_work(const PsExchange *exchange);

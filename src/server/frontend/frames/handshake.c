@@ -29,18 +29,23 @@ PsStatus handshake_greet(PsHandshake *handshake, const Ps__V1__Hello *hello, uin
     TRY(show_token(handshake, error));
     TRY(client_table_connect(handshake->clients, hello, handshake->origin, handshake->waiter,
                              &handshake->remote, &handshake->lane, error));
-    g_autofree char *offer = NULL;
-    for (size_t i = 0; !offer && i < hello->n_transports; i++)
-        if (g_str_equal(hello->transports[i], transport_names[TRANSPORT_SHM]))
-            offer = client_table_offer_shm(handshake->clients, handshake->remote, handshake->lane);
+    PsClientTable *clients = handshake->clients;
+    g_autofree char *shm = hello_names(hello, TRANSPORT_SHM)
+                               ? client_table_offer_shm(clients, handshake->remote, handshake->lane)
+                               : NULL;
+    g_autofree char *tcp = hello_names(hello, TRANSPORT_TCP) && clients->tcp_port
+                               ? g_strdup_printf(TCP_OFFER_PREFIX "%d", clients->tcp_port)
+                               : NULL;
+    char *offers[] = {shm, tcp};
 
     Ps__V1__Welcome welcome = PS__V1__WELCOME__INIT;
     welcome.protocol = MIN(hello->protocol, PROTOCOL_VERSION);
-    welcome.features = hello->features & FEATURE_PAUSE;
-    welcome.start = handshake->clients->engine->start;
+    welcome.features = hello->features & ALL_FEATURES;
+    welcome.start = clients->engine->start;
     welcome.credit = CREDIT;
-    welcome.offers = &offer;
-    welcome.n_offers = offer != NULL;
+    welcome.threads = clients->n_threads;
+    welcome.offers = offers + !shm;
+    welcome.n_offers = (shm != NULL) + (tcp != NULL);
     *sizep = ps__v1__welcome__pack(&welcome, answer);
     return PS_OK;
 }

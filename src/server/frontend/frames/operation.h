@@ -11,9 +11,12 @@ typedef struct {
     uint32_t lane;
     PsRole role;
     const PsRecord *record;
-    uint8_t *payload;   /* the record's own copy, aligned to 8 */
-    uint8_t *answer;    /* room for FRAME_MAX_PAYLOAD bytes, aligned to 8 */
-    size_t answer_size; /* starts at 0 */
+    PsMappings *mappings; /* NULL unless it came through shared memory */
+    uint8_t *payload;     /* aligned to 8 */
+    bool is_foreign;      /* the client may still change the payload; only for a gradient */
+    size_t region_size;   /* the bytes that it has moved in a region; starts at 0 */
+    uint8_t *answer;      /* room for FRAME_MAX_PAYLOAD bytes, aligned to 8 */
+    size_t answer_size;   /* starts at 0 */
 } PsOperation;
 
 /* Makes a protobuf message the answer. */

@@ -244,6 +244,17 @@ static PsStatus serve_ping(PsOperation *operation, const void *unused, PsError *
     return operation_answer(operation, &answer, error);
 }
 
+static PsStatus serve_map(PsOperation *operation, const void *unused, PsError *error)
+{
+    return mappings_add(operation->mappings, operation->record->variable, error);
+}
+
+static PsStatus serve_unmap(PsOperation *operation, const void *unused, PsError *error)
+{
+    mappings_remove(operation->mappings, operation->record->variable);
+    return PS_OK;
+}
+
 static const struct {
     PsRole role; /* the lowest role that may call it */
     PsStatus (*run)(PsOperation *operation, const void *message, PsError *error);
@@ -286,6 +297,8 @@ static const struct {
     [OP_FLUSH] = {ROLE_READ, serve_flush},
     [OP_PAUSE] = {ROLE_TRAIN, serve_pause, &ps__v1__pause__descriptor},
     [OP_ALTER] = {ROLE_TRAIN, serve_alter, &ps__v1__alter__descriptor},
+    [OP_MAP] = {ROLE_READ, serve_map},
+    [OP_UNMAP] = {ROLE_READ, serve_unmap},
 };
 
 /* A change that has begun in the background is finished and saved by a stop, so it is answered truly. */
@@ -294,7 +307,7 @@ static bool runs_during_stop(const PsOperation *operation)
     unsigned op = operation->record->op;
     if (op == OP_DROP || op == OP_ALTER || op == OP_REPLACE)
         return session_has_any_background(operation->remote->session);
-    return op == OP_PING || op == OP_LEAVE || op == OP_SHUTDOWN;
+    return ops[op].slotless || op == OP_LEAVE || op == OP_SHUTDOWN;
 }
 
 PsStatus operation_run(PsOperation *operation, PsError *error)

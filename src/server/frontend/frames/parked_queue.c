@@ -25,7 +25,8 @@ bool parked_queue_blocks(const PsParkedQueue *queue, const PsRecord *record)
     if (!queue->operations.length)
         return false;
     if (record->op == OP_STEP)
-        return queue->has_step || queue->has_write;
+        return queue->has_step ||
+               (record->flags & RECORD_EARLY ? queue->has_write : queue->has_delayed_write);
     if (queue->has_step && (record->op == OP_PROGRESS || record_info(record)->on_variable))
         return true;
     return g_hash_table_contains(queue->lines, line_of(record));
@@ -35,7 +36,9 @@ void parked_queue_note(PsParkedQueue *queue, const PsRecord *record, bool awaits
 {
     queue->awaits_server |= awaits_server;
     queue->has_step |= record->op == OP_STEP;
-    queue->has_write |= awaits_server && record_info(record)->on_variable && !record_info(record)->reads;
+    bool writes = record_info(record)->on_variable && !record_info(record)->reads;
+    queue->has_write |= writes;
+    queue->has_delayed_write |= writes && awaits_server;
     if (line_of(record))
         g_hash_table_add(queue->lines, line_of(record));
 }
@@ -81,7 +84,7 @@ void parked_queue_remove(PsParkedQueue *queue, PsParked *parked)
 void parked_queue_begin_pass(PsParkedQueue *queue)
 {
     queue->next = queue->operations.head;
-    queue->has_step = queue->has_write = queue->awaits_server = false;
+    queue->has_step = queue->has_write = queue->has_delayed_write = queue->awaits_server = false;
     g_hash_table_remove_all(queue->lines);
 }
 

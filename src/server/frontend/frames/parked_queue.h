@@ -2,8 +2,8 @@
  *
  * A later operation may pass a parked one, unless they are in the same *line*: that of a variable, or of the
  * posts to one box. Nothing that concerns a variable passes a parked step, and a step passes no write that
- * waits for the server. When the connection is woken, it makes a *pass* over the queue: it tries each
- * operation again, and works out anew which lines are blocked. */
+ * waits for the server. An early step passes no write at all. When the connection is woken, it makes a *pass*
+ * over the queue: it tries each operation again, and works out anew which lines are blocked. */
 #pragma once
 
 #include "common/wire/frame.h"
@@ -24,6 +24,7 @@ typedef struct {
     /* What is blocked by the operations that the pass has been through, or by all if there is no pass. */
     GHashTable *lines;
     bool has_step, has_write;
+    bool has_delayed_write; /* one that waits for the server */
     bool awaits_server; /* one of them waits for the server, so later ones are parked as if they did too */
 } PsParkedQueue;
 

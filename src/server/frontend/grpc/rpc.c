@@ -126,7 +126,7 @@ PsStatus rpc_read(PsRpc *rpc, PsReader *reader, PsError *error)
     return glue_read(rpc->received, rpc->pieces, reader, error);
 }
 
-void rpc_send(PsRpc *rpc, PsBuffer *buffer, size_t size)
+void rpc_send(PsRpc *rpc, PsFrameBuffer *buffer, size_t size)
 {
     rpc->sending = glue_send(rpc->call, !rpc->sent_metadata, buffer, size, count_batch(rpc, RPC_SENT));
     rpc->sent_metadata = true;
@@ -238,14 +238,12 @@ static char *token_of(const grpc_metadata_array *metadata)
     return g_strdup("");
 }
 
-void rpc_begin(PsService *service, PsSendBudget *send_budget, const PsRpcKind *kind, grpc_call *call,
-               grpc_call_details *details, const grpc_metadata_array *metadata, void (*freed)(void *object),
-               void *object)
+void rpc_begin(PsService *service, const PsRpcKind *kind, grpc_call *call, grpc_call_details *details,
+               const grpc_metadata_array *metadata, void (*freed)(void *object), void *object)
 {
     PsRpc *rpc = g_new(PsRpc, 1);
     *rpc = (PsRpc){
         .service = service,
-        .send_budget = send_budget,
         .kind = kind,
         .method = grpc_slice_to_c_string(details->method),
         .token = token_of(metadata),

@@ -4,7 +4,6 @@
 #pragma once
 
 #include "common/wire/grpc_glue.h"
-#include "server/frontend/grpc/send_budget.h"
 #include "server/frontend/service.h"
 
 typedef enum {
@@ -31,7 +30,6 @@ extern const PsRpcKind rpc_kind_exchange, rpc_kind_paddle, rpc_kind_unary, rpc_k
 
 struct PsRpc {
     PsService *service;
-    PsSendBudget *send_budget;
     const PsRpcKind *kind; /* NULL once the kind is stopped */
     void *state;           /* belongs to the kind */
     char *method;          /* the method's path */
@@ -58,9 +56,8 @@ struct PsRpc {
 };
 
 /* For the server. Takes over the call and its details, and calls `freed` when the call has freed itself. */
-void rpc_begin(PsService *service, PsSendBudget *send_budget, const PsRpcKind *kind, grpc_call *call,
-               grpc_call_details *details, const grpc_metadata_array *metadata, void (*freed)(void *object),
-               void *object);
+void rpc_begin(PsService *service, const PsRpcKind *kind, grpc_call *call, grpc_call_details *details,
+               const grpc_metadata_array *metadata, void (*freed)(void *object), void *object);
 
 /* Drops the message that was received, and asks for the next. */
 void rpc_receive(PsRpc *rpc);
@@ -72,7 +69,7 @@ static inline bool rpc_can_send(const PsRpc *rpc)
 }
 
 /* Sends a message, and takes over its pooled buffer. */
-void rpc_send(PsRpc *rpc, PsBuffer *buffer, size_t size);
+void rpc_send(PsRpc *rpc, PsFrameBuffer *buffer, size_t size);
 void rpc_send_copy(PsRpc *rpc, const void *bytes, size_t size);
 /* Ends the call, and stops its kind. `error` is NULL on success, and `reply` is NULL if there is none. */
 void rpc_finish(PsRpc *rpc, const PsError *error, GBytes *reply);

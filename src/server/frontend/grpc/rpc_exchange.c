@@ -1,4 +1,4 @@
-/* Carries an exchange over the Exchange stream. While one frame is being sent the next is made, if the send
+/* Carries an exchange over the Exchange stream. While one frame is being sent the next is made, if the frame
  * budget has room to spare. */
 #include "server/frontend/frames/exchange.h"
 #include "server/frontend/grpc/rpc.h"
@@ -7,9 +7,9 @@
 
 typedef struct {
     PsExchange *exchange;
-    PsSender sender;
-    size_t sending_bytes; /* the memory that the frame being sent ties up */
-    PsBuffer *next_frame; /* made, and not being sent yet; or NULL */
+    PsFrameHolder holder;
+    size_t sending_bytes;      /* the memory that the frame being sent ties up */
+    PsFrameBuffer *next_frame; /* made, and not being sent yet; or NULL */
     size_t next_size;
     bool in_bulk;          /* the last frame was large */
     bool receiving, ended; /* a message is asked for; the client has sent its last */
@@ -20,7 +20,7 @@ static PsStream *stream_new(PsRpc *rpc)
     PsStream *stream = g_new(PsStream, 1);
     *stream = (PsStream){
         .exchange = exchange_new(rpc->service->clients, (PsOrigin){TRANSPORT_GRPC}, rpc_wake, rpc),
-        .sender = {.budget = rpc->send_budget, .wake = rpc_wake, .object = rpc},
+        .holder = {.budget = rpc->service->grpc_budget, .wake = rpc_wake, .object = rpc},
     };
     return stream;
 }
@@ -38,12 +38,12 @@ static PsStatus take_message(PsRpc *rpc, PsStream *stream, PsError *error)
 
 static void update_budget(PsStream *stream)
 {
-    sender_hold(&stream->sender, stream->sending_bytes + (stream->next_frame ? FRAME_CAPACITY : 0));
+    holder_hold(&stream->holder, stream->sending_bytes + (stream->next_frame ? FRAME_CAPACITY : 0));
 }
 
 static void send_next_frame(PsRpc *rpc, PsStream *stream)
 {
-    g_autoptr(PsBuffer) frame = g_steal_pointer(&stream->next_frame);
+    g_autoptr(PsFrameBuffer) frame = g_steal_pointer(&stream->next_frame);
     stream->in_bulk = stream->next_size >= LARGE_FRAME;
     stream->sending_bytes = stream->in_bulk ? FRAME_CAPACITY : stream->next_size;
     if (stream->in_bulk)
@@ -56,8 +56,8 @@ static bool may_make_frame(PsRpc *rpc, PsStream *stream)
 {
     if (stream->next_frame || !exchange_has_work(stream->exchange))
         return false;
-    return rpc_can_send(rpc) ? sender_may_make_frame(&stream->sender, stream->in_bulk)
-                             : sender_may_work_ahead(&stream->sender);
+    return rpc_can_send(rpc) ? holder_may_take_frame(&stream->holder, stream->in_bulk)
+                             : holder_may_work_ahead(&stream->holder);
 }
 
 /* Runs the exchange and sends its frames, for as long as there is work and room. */
@@ -72,7 +72,7 @@ static PsStatus serve(PsRpc *rpc, PsStream *stream, PsError *error)
             send_next_frame(rpc, stream);
         if (!may_make_frame(rpc, stream))
             break;
-        g_autoptr(PsBuffer) buffer = buffer_take();
+        g_autoptr(PsFrameBuffer) buffer = frame_buffer_take();
         TRY(exchange_run(stream->exchange, buffer, &stream->next_size, error));
         if (stream->next_size)
             stream->next_frame = g_steal_pointer(&buffer);
@@ -102,8 +102,8 @@ static void stop(PsRpc *rpc)
     if (!stream)
         return;
     exchange_free(stream->exchange);
-    sender_clear(&stream->sender);
-    g_clear_pointer(&stream->next_frame, buffer_give);
+    holder_clear(&stream->holder);
+    g_clear_pointer(&stream->next_frame, frame_buffer_give);
 }
 
 const PsRpcKind rpc_kind_exchange = {.advance = advance, .stop = stop};

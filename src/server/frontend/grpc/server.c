@@ -7,21 +7,19 @@
  * while, which means that the remaining thread is in long work or that there is none. The counters for this
  * are atomics without a lock, since a wrong guess costs only time.
  *
- * --transport-memory covers gRPC's own buffers, through its resource quota, and the frames that psd has made
- * and gRPC has yet to send (send_budget.c). Each tick takes what the frames hold out of the quota.
+ * --transport-memory covers gRPC's own buffers, through its resource quota, and the frames that psd holds
+ * for gRPC and for tcp (frame_budget.c). Each tick takes what the frames hold out of the quota.
  *
  * gRPC lets a server be destroyed only when it has no call left, and a queue only when it is drained. So each
  * acceptor and each call holds a reference to the server. A stop cancels all calls, waits for the last
  * reference while the threads go on serving, and only then shuts the queue down. */
 #include "server/frontend/grpc/server.h"
 
-#include "server/frontend/grpc/listener.h"
 #include "server/frontend/grpc/routes.h"
 #include "server/frontend/grpc/rpc.h"
 
 #define SOLO_STREAK 32 /* so many events in a row from one call mean that it is the only one at work */
 #define STAND_BY_TIME MILLISECOND
-#define MIN_SEND_BUDGET (16 * MIB)
 
 /* A standing request for the next call. */
 typedef struct {
@@ -34,7 +32,6 @@ typedef struct {
 
 struct PsServer {
     PsService *service;
-    PsListener listener;
     char *address;
     grpc_server *grpc;
     grpc_completion_queue *queue; /* one is enough, since gRPC has one poller for them all */
@@ -42,9 +39,8 @@ struct PsServer {
     pthread_t *threads;
     PsAcceptor *acceptors; /* one for each thread */
 
-    size_t memory, quota_size; /* the second is the first, less what the frames held at the last tick */
+    size_t quota_size; /* --transport-memory, less what the frames held at the last tick */
     grpc_resource_quota *quota;
-    PsSendBudget *send_budget;
 
     const void *_Atomic last_call, *_Atomic call_before;
     atomic_uint_fast64_t n_events, streak_began;
@@ -87,8 +83,8 @@ static void on_call(void *object, bool ok)
         request_call(acceptor);
         PsService *service = accepted.server->service;
         g_autofree char *path = grpc_slice_to_c_string(accepted.details.method);
-        rpc_begin(service, accepted.server->send_budget, routes_find(service, path), accepted.call,
-                  &accepted.details, &accepted.metadata, drop_reference, accepted.server);
+        rpc_begin(service, routes_find(service, path), accepted.call, &accepted.details, &accepted.metadata,
+                  drop_reference, accepted.server);
     } else {
         grpc_call_details_destroy(&accepted.details);
         drop_reference(accepted.server);
@@ -143,10 +139,10 @@ static void *serve(void *object)
     return NULL;
 }
 
-static grpc_server *create_grpc_server(const PsServerOptions *options, grpc_resource_quota *quota)
+static grpc_server *create_grpc_server(size_t max_message, grpc_resource_quota *quota)
 {
     PsGrpcArgs args;
-    glue_args_init(&args, options->max_message);
+    glue_args_init(&args, max_message);
     glue_args_add(&args, GRPC_ARG_ALLOW_REUSEPORT, 0);
     glue_args_add(&args, GRPC_ARG_MAX_CONCURRENT_STREAMS, 4096);
     glue_args_add(&args, GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, 5000);
@@ -176,8 +172,6 @@ static void free_server(PsServer *server)
     g_clear_pointer(&server->grpc, grpc_server_destroy);
     g_clear_pointer(&server->queue, grpc_completion_queue_destroy);
     g_clear_pointer(&server->quota, grpc_resource_quota_unref);
-    send_budget_free(server->send_budget);
-    listener_clear(&server->listener);
     g_free(server->acceptors);
     g_free(server->threads);
     g_free(server->address);
@@ -190,31 +184,31 @@ static void log_grpc_message(const char *message)
     g_warning("gRPC: %s", message);
 }
 
-static PsStatus bind_port(PsServer *server, const PsServerOptions *options, PsError *error)
+static PsStatus bind_port(PsServer *server, PsListener *listener, size_t max_message, PsError *error)
 {
-    TRY(listener_claim(&server->listener, options->address, error));
     glue_divert_log(log_grpc_message);
     grpc_init();
     server->quota = grpc_resource_quota_create("psd");
     grpc_resource_quota_resize(server->quota, server->quota_size);
-    server->grpc = create_grpc_server(options, server->quota);
+    server->grpc = create_grpc_server(max_message, server->quota);
     int port = -1;
-    for (size_t i = 0; port && i < server->listener.hosts->len; i++) {
-        g_autofree char *target = listener_target(&server->listener, i);
-        grpc_server_credentials *credentials = tls_credentials(options->tls);
+    for (size_t i = 0; port && i < listener->hosts->len; i++) {
+        g_autofree char *target = listener_target(listener, i);
+        grpc_server_credentials *credentials = tls_credentials(server->service->tls);
         port = grpc_server_add_http2_port(server->grpc, target, credentials);
         grpc_server_credentials_release(credentials);
     }
-    listener_bound(&server->listener);
+    listener_bound(listener);
     if (!port) /* another program has taken the port since listener_claim() */
         return error_set(error, PS_IO, "address in use");
-    server->address = listener_describe(&server->listener, port);
+    server->address = listener_describe(listener, port);
     return PS_OK;
 }
 
-PsStatus server_start(PsService *service, const PsServerOptions *options, PsServer **serverp, PsError *error)
+PsStatus server_start(PsService *service, PsListener *listener, size_t max_message, PsServer **serverp,
+                      PsError *error)
 {
-    unsigned n_threads = service->n_threads;
+    unsigned n_threads = service->clients->n_threads;
     PsServer *server = g_new(PsServer, 1);
     *server = (PsServer){
         .service = service,
@@ -222,15 +216,13 @@ PsStatus server_start(PsService *service, const PsServerOptions *options, PsServ
         .n_threads = n_threads,
         .threads = g_new(pthread_t, n_threads),
         .acceptors = g_new(PsAcceptor, n_threads),
-        .memory = options->memory,
-        .quota_size = options->memory,
-        .send_budget = send_budget_new(MAX(options->memory / 4, MIN_SEND_BUDGET)),
+        .quota_size = service->transport_memory,
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .released = PTHREAD_COND_INITIALIZER,
     };
-    if (bind_port(server, options, error) != PS_OK) {
+    if (bind_port(server, listener, max_message, error) != PS_OK) {
         free_server(server);
-        return error_prefix(error, "cannot listen on %s", options->address);
+        return error->status;
     }
     start_threads(server);
     *serverp = server;
@@ -246,9 +238,9 @@ const char *server_address(const PsServer *server)
  */
 void server_tick(PsServer *server)
 {
-    size_t held = send_budget_tick(server->send_budget, server->service->engine->clock.now);
-    server->service->unsent_bytes = held;
-    size_t quota_size = server->memory - MIN(held / MIB * MIB, server->memory / 2);
+    const PsService *service = server->service;
+    size_t held = service->grpc_held + service->tcp_held, memory = service->transport_memory;
+    size_t quota_size = memory - MIN(held / MIB * MIB, memory / 2);
     if (quota_size != server->quota_size)
         grpc_resource_quota_resize(server->quota, server->quota_size = quota_size);
 }

@@ -2,19 +2,14 @@
  * on the thread that received it. The main thread starts, ticks and stops it. */
 #pragma once
 
-#include "server/frontend/grpc/tls.h"
+#include "server/frontend/listener.h"
 #include "server/frontend/service.h"
 
 typedef struct PsServer PsServer;
 
-typedef struct {
-    const char *address; /* as for listener_claim() */
-    PsTls *tls;
-    size_t max_message;
-    size_t memory; /* that gRPC and the unsent frames may hold, for all connections */
-} PsServerOptions;
-
-PsStatus server_start(PsService *service, const PsServerOptions *options, PsServer **serverp, PsError *error);
+/* The listener has been claimed, and outlives the server. */
+PsStatus server_start(PsService *service, PsListener *listener, size_t max_message, PsServer **serverp,
+                      PsError *error);
 /* Where it listens, with the port that was picked. */
 const char *server_address(const PsServer *server);
 /* Call it every TICK. */

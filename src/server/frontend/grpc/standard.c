@@ -22,6 +22,6 @@ void *standard_read(PsRpc *rpc, const ProtobufCMessageDescriptor *type, PsError 
 void standard_send(PsRpc *rpc, const void *message)
 {
     g_assert(protobuf_c_message_get_packed_size(message) <= FRAME_CAPACITY);
-    PsBuffer *buffer = buffer_take();
+    PsFrameBuffer *buffer = frame_buffer_take();
     rpc_send(rpc, buffer, protobuf_c_message_pack(message, buffer));
 }

@@ -2,38 +2,42 @@
 
 #include <errno.h>
 #include <sys/socket.h>
+#include <sys/un.h>
 
-void connection_clear(PsRingConnection *connection)
+static void free_connection(PsConnection *base)
 {
+    g_autofree PsRingConnection *connection = (PsRingConnection *)base;
     g_clear_pointer(&connection->exchange, exchange_free);
+    mappings_clear(&connection->mappings);
     ring_clear(&connection->ring);
-    ring_budget_refund(connection->budget, connection->charged);
-    connection->charged = 0;
+    shared_budget_refund(&connection->service->ring_budget, connection->charged);
 }
 
 static void force_charge(PsRingConnection *connection, size_t size)
 {
-    ring_budget_force_charge(connection->budget, size);
+    shared_budget_force_charge(&connection->service->ring_budget, size);
     connection->charged += size;
 }
 
 /* Raises the connection's charge to that of a full ring, if the budget has room. */
 static bool try_charge_full_ring(PsRingConnection *connection)
 {
-    if (!ring_budget_try_charge(connection->budget, ring_full_footprint() - connection->charged))
+    if (!shared_budget_try_charge(&connection->service->ring_budget,
+                                  ring_full_footprint() - connection->charged))
         return false;
     connection->charged = ring_full_footprint();
     return true;
 }
 
-/* Without room for a full ring, a client that can stay on gRPC does so, and any other gets a small ring. */
-static PsStatus offer_ring(PsRingConnection *connection, bool accepts_grpc, PsError *error)
+/* Without room for a full ring, a client that can use the network does so, and any other gets a small ring.
+ */
+static PsStatus offer_ring(PsRingConnection *connection, bool accepts_network, PsError *error)
 {
     bool full = try_charge_full_ring(connection);
     if (!full)
         g_info("--ring-memory is used up, so a client %s",
-               accepts_grpc ? "stays on gRPC" : "gets a small ring");
-    if (!full && accepts_grpc)
+               accepts_network ? "uses the network" : "gets a small ring");
+    if (!full && accepts_network)
         return error_set(error, PS_EXHAUSTED, "--ring-memory is used up");
     if (!full)
         force_charge(connection, ring_small_footprint());
@@ -48,10 +52,12 @@ static PsStatus admit(PsRingConnection *connection, PsOrigin *origin, PsError *e
     char secret[SHM_SECRET_LENGTH + 1] = "";
     if (recv(connection->ring.socket, secret, SHM_SECRET_LENGTH, 0) < 0 && errno == EAGAIN)
         return PS_PENDING;
-    *origin = (PsOrigin){TRANSPORT_SHM};
-    bool accepts_grpc = false;
-    TRY(client_table_redeem(connection->clients, secret, &origin->client, &accepts_grpc, error));
-    return offer_ring(connection, accepts_grpc, error);
+    connection->mappings =
+        (PsMappings){.ring = &connection->ring, .budget = &connection->service->buffer_budget};
+    *origin = (PsOrigin){TRANSPORT_SHM, .mappings = &connection->mappings};
+    bool accepts_network = false;
+    TRY(client_table_redeem(connection->service->clients, secret, &origin->client, &accepts_network, error));
+    return offer_ring(connection, accepts_network, error);
 }
 
 static PsStatus begin(PsRingConnection *connection, PsError *error)
@@ -61,7 +67,9 @@ static PsStatus begin(PsRingConnection *connection, PsError *error)
         force_charge(connection, ring_full_footprint());
     else
         TRY(admit(connection, &origin, error));
-    connection->exchange = exchange_new(connection->clients, origin, connection->wake, connection->object);
+    connection->exchange =
+        exchange_new(connection->service->clients, origin, connection->base.wake, connection->base.object);
+    connection->base.is_admitted = true;
     return PS_OK;
 }
 
@@ -77,8 +85,9 @@ static PsStatus answer(PsRingConnection *connection, PsError *error)
     return PS_OK;
 }
 
-PsStatus connection_advance(PsRingConnection *connection, PsError *error)
+static PsStatus advance(PsConnection *base, PsError *error)
 {
+    PsRingConnection *connection = (PsRingConnection *)base;
     if (!connection->exchange)
         return begin(connection, error);
     if (connection->ring.small && try_charge_full_ring(connection))
@@ -98,11 +107,80 @@ PsStatus connection_advance(PsRingConnection *connection, PsError *error)
     return PS_OK;
 }
 
-bool connection_is_ready(const PsRingConnection *connection)
+static bool is_ready(PsConnection *base)
 {
+    const PsRingConnection *connection = (PsRingConnection *)base;
     if (!connection->exchange)
         return false;
     if (exchange_has_work(connection->exchange))
         return ring_has_room(&connection->ring);
     return exchange_wants_frame(connection->exchange) && ring_has_frame(&connection->ring);
+}
+
+static void begin_turn(PsConnection *base, bool was_readable, bool is_crowded)
+{
+    PsRing *ring = &((PsRingConnection *)base)->ring;
+    ring_hold_bell(ring, is_crowded);
+    if (ring->header)
+        ring_doze(ring, false);
+    if (ring->header && was_readable)
+        ring_answer_bell(ring);
+}
+
+static void rest(PsConnection *base)
+{
+    ring_rest(&((PsRingConnection *)base)->ring);
+}
+
+static bool end_turn(PsConnection *base)
+{
+    PsRingConnection *connection = (PsRingConnection *)base;
+    PsRing *ring = &connection->ring;
+    if (!connection->exchange)
+        return false;
+    ring_hold_bell(ring, false);
+    base->wants_rest = ring->holds_pages;
+    if (ring->small)
+        ring_unmap_frames(ring);
+    if (is_ready(base))
+        return true;
+    ring_doze(ring, true);
+    return is_ready(base) || (exchange_has_work(connection->exchange) && !ring->wants_room);
+}
+
+PsRingConnection *ring_connection_new(PsService *service, PsRing *ring)
+{
+    static const PsConnectionOps table = {
+        .begin_turn = begin_turn,
+        .advance = advance,
+        .is_ready = is_ready,
+        .rest = rest,
+        .end_turn = end_turn,
+        .free = free_connection,
+    };
+    PsRingConnection *connection = g_new(PsRingConnection, 1);
+    *connection = (PsRingConnection){
+        .base = {.ops = &table, .socket = ring->socket}, .service = service, .ring = *ring};
+    *ring = RING_ON(-1);
+    return connection;
+}
+
+static PsConnection *accept_client(void *service, int socket)
+{
+    return &ring_connection_new(service, &RING_ON(socket))->base;
+}
+
+PsStatus ring_connection_listen(PsService *service, PsPoller *poller, PsError *error)
+{
+    char *offer = service->clients->shm_offer =
+        g_strdup_printf(SHM_PREFIX "%016" PRIx64, service->engine->start);
+    const char *name = strchr(offer, ':') + 1;
+    struct sockaddr_un address = {AF_UNIX};
+    socklen_t length = (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 +
+                                   g_strlcpy(address.sun_path + 1, name, sizeof address.sun_path - 1));
+    int listener = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (listener < 0 || bind(listener, (struct sockaddr *)&address, length) != 0 ||
+        listen(listener, SOMAXCONN) != 0)
+        return error_set(error, PS_IO, "cannot serve shared memory: %s", g_strerror(errno));
+    return poller_listen(poller, listener, accept_client, service, error);
 }

@@ -1,25 +1,24 @@
-/* Carries an exchange over a ring. The ring server owns it, and lets one thread at a time use it. */
+/* Carries an exchange over a ring: for a client on this host, which connects to the abstract Unix socket that
+ * the handshake names, or for one of the mpi module. */
 #pragma once
 
 #include "common/wire/ring.h"
 #include "server/frontend/frames/exchange.h"
-#include "server/frontend/ring_budget.h"
+#include "server/frontend/poller.h"
+#include "server/frontend/service.h"
 
 typedef struct {
-    PsRing ring; /* with no memory until the client has shown its secret */
-    PsClientTable *clients;
-    PsRingBudget *budget;
-    void (*wake)(void *object); /* as for exchange_new() */
-    void *object;
-
-    size_t charged; /* to the budget */
+    PsConnection base;
+    PsService *service;
+    PsRing ring;    /* with no memory until the client has shown its secret */
+    size_t charged; /* to the budget for rings */
+    PsMappings mappings;
     PsExchange *exchange;
     struct iovec frame; /* the one that is being served, if any */
 } PsRingConnection;
 
-void connection_clear(PsRingConnection *connection);
+/* Takes over the ring. If that has its memory already, it needs no secret. */
+PsRingConnection *ring_connection_new(PsService *service, PsRing *ring);
 
-/* Serves about one frame. Returns PS_PENDING if there is nothing to do, and a failure if it is over. */
-PsStatus connection_advance(PsRingConnection *connection, PsError *error);
-/* Whether there is something to do again, after PS_PENDING. */
-bool connection_is_ready(const PsRingConnection *connection);
+/* Makes the handshake offer shared memory. Call it before there is any client. */
+PsStatus ring_connection_listen(PsService *service, PsPoller *poller, PsError *error);

@@ -80,12 +80,15 @@ static uint8_t *filled_values_of(PsDense *dense, uint32_t place)
     return values_of(dense, place);
 }
 
-void dense_read(PsDense *dense, uint32_t place, void *values)
+void dense_read(PsDense *dense, uint32_t place, void *values, bool is_final)
 {
     PsBlock *block = &dense->blocks[place];
     LOCK(&block->lock);
-    copy_values(values, filled_values_of(dense, place),
-                definition_block_size(dense->definition, block->number));
+    size_t size = definition_block_size(dense->definition, block->number);
+    if (is_final && dense->plane_size >= MIN_UNCACHED)
+        copy_uncached(values, filled_values_of(dense, place), size);
+    else
+        copy_values(values, filled_values_of(dense, place), size);
 }
 
 static PsUnit unit_of(PsDense *dense, uint32_t place)

@@ -46,7 +46,8 @@ static inline size_t dense_block_elements(const PsDense *dense, uint32_t place)
     return definition_block_elements(dense->definition, dense->blocks[place].number);
 }
 
-void dense_read(PsDense *dense, uint32_t place, void *values);
+/* `is_final` is as in PsReadTarget. */
+void dense_read(PsDense *dense, uint32_t place, void *values, bool is_final);
 /* As tracker_await_write(), if the write would make a copy. */
 PsStatus dense_await_write(PsDense *dense, uint32_t place, PsWaiter *waiter);
 /* Overwrites what the batch gives. */

@@ -1,5 +1,6 @@
 #include "server/store/dense/dense_gradient.h"
 
+#include "common/wire/frame_buffer.h"
 #include "server/store/dense/dense.h"
 
 /* So many values lie in the buffer itself, which saves a cache miss for each trainer and small variable. */
@@ -49,15 +50,20 @@ static void empty(void *buffer)
     memset(gradient->sent, 0, gradient->dense->n_blocks);
 }
 
+static float *claim(void *buffer, const PsSelection *selection)
+{
+    PsDenseGradient *gradient = buffer;
+    if (gradient->sent[selection->place])
+        return NULL;
+    gradient->sent[selection->place] = true;
+    return gradient->values + selection->place * BLOCK_ELEMENTS;
+}
+
+/* For a block that was sent before in this step; claim() takes the first send. */
 static PsStatus add(void *buffer, const PsSelection *selection, const float *values, PsError *error)
 {
     PsDenseGradient *gradient = buffer;
-    float *sum = gradient->values + selection->place * BLOCK_ELEMENTS;
-    if (gradient->sent[selection->place])
-        vector_add(sum, values, 1, selection->n_elements);
-    else
-        copy_values(sum, values, selection->n_elements * sizeof(float));
-    gradient->sent[selection->place] = true;
+    vector_add(gradient->values + selection->place * BLOCK_ELEMENTS, values, 1, selection->n_elements);
     return PS_OK;
 }
 
@@ -72,17 +78,31 @@ static PsStatus apply(void *storage, const PsMerge *merge, uint32_t place, PsUpd
     PsDense *dense = storage;
     TRY(dense_await_write(dense, place, waiter));
     size_t count = dense_block_elements(dense, place);
-    float *sum = NULL; /* in the first buffer that has the block */
-    for (size_t i = 0; i < merge->n_terms; i++) {
-        const PsDenseGradient *gradient = merge->terms[i].buffer;
+    /* A large sum is made apart, where it stays in cache and need not be written back. */
+    g_autoptr(PsFrameBuffer) apart = count > MAX_INLINE && merge->n_terms > 1 ? frame_buffer_take() : NULL;
+    float *sum = NULL, weight = 1; /* the sum so far is `sum` times `weight` */
+    for (const PsTerm *term = merge->terms; term < merge->terms + merge->n_terms; term++) {
+        const PsDenseGradient *gradient = term->buffer;
         float *values = gradient->values + place * BLOCK_ELEMENTS;
-        if (gradient->sent[place] && sum)
-            vector_add(sum, values, merge->terms[i].weight, count);
-        else if (gradient->sent[place])
-            vector_scale(sum = values, merge->terms[i].weight, 1, count);
+        if (!gradient->sent[place])
+            continue;
+        if (!sum) {
+            sum = values;
+            weight = term->weight;
+            continue;
+        }
+        if (apart && sum != (float *)apart) {
+            vector_add_pair((float *)apart, sum, weight, values, term->weight, count);
+            sum = (float *)apart;
+        } else {
+            vector_scale(sum, weight, 1, count);
+            vector_add(sum, values, term->weight, count);
+        }
+        weight = 1;
     }
     if (!sum)
         return PS_OK;
+    vector_scale(sum, weight, 1, count);
     vector_scale(sum, merge->scale, merge->divisor, count);
     dense_update(dense, place, sum, updater);
     return PS_OK;
@@ -93,6 +113,7 @@ const PsGradientOps dense_gradients = {
     .init = init,
     .clear = clear,
     .empty = empty,
+    .claim = claim,
     .add = add,
     .plan = plan,
     .apply = apply,

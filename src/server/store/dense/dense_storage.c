@@ -53,7 +53,7 @@ static PsStatus check_room(void *dense, const PsSelection *selection, PsError *e
 
 static void read_block(void *dense, const PsSelection *selection, PsReadTarget target)
 {
-    dense_read(dense, selection->place, target.values);
+    dense_read(dense, selection->place, target.values, target.is_final);
 }
 
 static PsStatus update(void *dense, const PsSelection *selection, const float *gradient, PsUpdater *updater,
@@ -82,7 +82,7 @@ static PsStatus scan(void *storage, uint32_t *positionp, PsBatch *batch, PsError
     PsDense *dense = storage;
     uint32_t place = 0;
     TRY(dense_find(dense, *positionp, &place, error));
-    dense_read(dense, place, batch->planes[0]);
+    dense_read(dense, place, batch->planes[0], false);
     batch->keys[0] = *positionp;
     batch->n_keys = 1;
     batch->sizes[0] = definition_block_size(dense->definition, *positionp);

@@ -1,45 +1,45 @@
 #include "server/store/table/arena.h"
 
-#define MIN_PIECE (8 * KIB) /* smaller pieces are not worth a region */
+#define MIN_PIECE (8 * KIB) /* smaller pieces are not worth an extent */
 #define MAX_UNTRIMMED (16 * MIB)
 
-typedef struct PsRegion {
+typedef struct PsExtent {
     atomic_size_t n_holds;
     size_t size, used;
-} PsRegion;
+} PsExtent;
 
 /* A label stands before every piece. */
 typedef struct {
-    PsRegion *region; /* NULL for a piece from malloc */
+    PsExtent *extent; /* NULL for a piece from malloc */
 } PsLabel;
 
 static atomic_size_t n_bytes_untrimmed;
 
-static void release(PsArena *arena, PsRegion *region)
+static void release(PsArena *arena, PsExtent *extent)
 {
-    if (!region || --region->n_holds)
+    if (!extent || --extent->n_holds)
         return;
-    charge_refund(arena->charge, region->used - sizeof *region);
-    pages_free(region, region->size);
+    charge_refund(arena->charge, extent->used - sizeof *extent);
+    pages_free(extent, extent->size);
 }
 
 static PsLabel *cut(PsArena *arena, size_t size)
 {
     LOCK(&arena->lock);
     if (!arena->open || arena->open->size - arena->open->used < size) {
-        size_t region_size = (16 * size / HUGE_PAGE + 1) * HUGE_PAGE;
-        PsRegion *region = pages_new(region_size);
-        if (!region)
+        size_t extent_size = (16 * size / HUGE_PAGE + 1) * HUGE_PAGE;
+        PsExtent *extent = pages_new(extent_size);
+        if (!extent)
             return NULL;
-        *region = (PsRegion){.n_holds = 1, .size = region_size, .used = sizeof *region};
+        *extent = (PsExtent){.n_holds = 1, .size = extent_size, .used = sizeof *extent};
         release(arena, arena->open);
-        arena->open = region;
+        arena->open = extent;
     }
     PsLabel *label = (PsLabel *)((uint8_t *)arena->open + arena->open->used);
     arena->open->used += size;
     arena->open->n_holds++;
-    label->region = arena->open;
-    /* The rest of the open region's huge page is resident too. It is charged little by little, since one
+    label->extent = arena->open;
+    /* The rest of the open extent's huge page is resident too. It is charged little by little, since one
      * charge of 2 MiB could take a full server over its budget. */
     size_t ahead = MIN(size / 4, HUGE_PAGE - arena->charged_ahead);
     arena->charged_ahead += ahead;
@@ -56,7 +56,7 @@ void *arena_take(PsArena *arena, size_t size, bool one_of_many)
 {
     size = with_label(size);
     PsLabel *label = one_of_many && size >= MIN_PIECE ? cut(arena, size) : g_try_malloc0(size);
-    if (label && !label->region)
+    if (label && !label->extent)
         charge_force(arena->charge, allocation_size(size));
     return label ? label + 1 : NULL;
 }
@@ -66,8 +66,8 @@ void arena_give(PsArena *arena, void *piece, size_t size)
     if (!piece)
         return;
     PsLabel *label = (PsLabel *)piece - 1;
-    if (label->region) {
-        release(arena, label->region);
+    if (label->extent) {
+        release(arena, label->extent);
         return;
     }
     g_free(label);

@@ -183,7 +183,7 @@ static PsStatus apply_alone(PsTable *table, const PsMerge *merge, uint32_t numbe
     float *values = gradient->values + first * width;
     vector_scale(values, merge->terms[0].weight, 1, count * width);
     vector_scale(values, merge->scale, merge->divisor, count * width);
-    PsRowGradients rows = {.ids = gradient->ids.ids + first, .n_ids = count, .adjacent = values};
+    PsRowValues rows = {.ids = gradient->ids.ids + first, .n_ids = count, .adjacent = values};
     return table_continue_update(table, merge->plan, &rows, updater, error);
 }
 
@@ -205,7 +205,7 @@ static PsStatus apply(void *storage, const PsMerge *merge, uint32_t number, PsUp
         add_term(&piece, &merge->terms[i]);
     for (size_t i = 0; i < piece.ids.n_ids; i++)
         vector_scale(piece.sums[i], merge->scale, merge->divisor, piece.width);
-    PsRowGradients rows = {.ids = piece.ids.ids, .n_ids = piece.ids.n_ids, .scattered = piece.sums};
+    PsRowValues rows = {.ids = piece.ids.ids, .n_ids = piece.ids.n_ids, .scattered = piece.sums};
     return table_continue_update(table, merge->plan, &rows, updater, error);
 }
 

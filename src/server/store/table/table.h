@@ -13,6 +13,14 @@
 
 typedef struct PsTable PsTable;
 
+/* Some ids, and their values or gradients. */
+typedef struct {
+    const int64_t *ids;
+    size_t n_ids;
+    float *adjacent;         /* one row after the other */
+    float *const *scattered; /* or else a pointer to each */
+} PsRowValues;
+
 /* The tracker and the initializer must outlive the table. Free it also after a failure. */
 PsStatus table_new(PsTracker *tracker, const PsInitializer *initializer, PsShard shard, PsTable **tablep,
                    PsError *error);
@@ -27,7 +35,7 @@ PsStatus table_expect(PsTable *table, uint64_t n_rows, PsError *error);
 
 /* Unless it is NULL, `found` gets 1 for each id that has a row, and else 0. With `zeros`, ids without a row
  * read as 0. */
-void table_read(PsTable *table, const int64_t *ids, size_t n_ids, float *rows, uint8_t *found, bool zeros);
+void table_read(PsTable *table, const PsRowValues *rows, uint8_t *found, bool zeros);
 
 /* Fails if the rows that these ids lack would not fit the budget, less a reserve with which a full server
  * still takes clients and their gradients. The writes below do not ask again, so that a batch or a step is
@@ -38,8 +46,7 @@ PsStatus table_check_load(PsTable *table, const int64_t *ids, size_t n_ids, PsEr
 /* Overwrites what the batch gives, or removes its keys. Its values are float32, or as they are stored. It
  * neither asks for admission nor evicts. Without update counts it is an assignment, which uses the rows. */
 PsStatus table_write(PsTable *table, const PsBatch *batch, PsError *error);
-PsStatus table_update(PsTable *table, const int64_t *ids, size_t n_ids, const float *gradients,
-                      PsUpdater *updater, PsError *error);
+PsStatus table_update(PsTable *table, const PsRowValues *gradients, PsUpdater *updater, PsError *error);
 /* As tracker_await_write(). */
 PsStatus table_await_write(PsTable *table, PsWaiter *waiter);
 
@@ -50,15 +57,8 @@ typedef struct {
     atomic_size_t n_added;
 } PsTableUpdate;
 
-typedef struct {
-    const int64_t *ids;
-    size_t n_ids;
-    const float *adjacent;   /* the gradients, one after the other */
-    float *const *scattered; /* or else a pointer to each */
-} PsRowGradients;
-
 void table_begin_update(PsTable *table, PsTableUpdate *update);
-PsStatus table_continue_update(PsTable *table, PsTableUpdate *update, const PsRowGradients *gradients,
+PsStatus table_continue_update(PsTable *table, PsTableUpdate *update, const PsRowValues *gradients,
                                PsUpdater *updater, PsError *error);
 void table_end_update(PsTable *table, const PsTableUpdate *update);
 

@@ -3,10 +3,15 @@
 
 #define MAX_RESERVE (256 * MIB)
 
+ALWAYS_INLINE float *values_at(const PsTable *table, const PsRowValues *rows, size_t position)
+{
+    return rows->scattered ? rows->scattered[position] : rows->adjacent + position * table->format.width;
+}
+
 /* ---- Reading ---- */
 
 typedef struct {
-    float *rows;
+    PsRowValues rows;
     uint8_t *found;
     bool zeros;
 } PsReading;
@@ -14,7 +19,7 @@ typedef struct {
 ALWAYS_INLINE PsStatus read_row(PsTable *table, void *call, PsSpot *spot, PsError *error)
 {
     const PsReading *reading = call;
-    float *out = reading->rows + spot->position * table->format.width;
+    float *out = values_at(table, &reading->rows, spot->position);
     if (reading->found)
         reading->found[spot->position] = spot->row != NULL;
     if (spot->row)
@@ -26,14 +31,14 @@ ALWAYS_INLINE PsStatus read_row(PsTable *table, void *call, PsSpot *spot, PsErro
     return PS_OK;
 }
 
-void table_read(PsTable *table, const int64_t *ids, size_t n_ids, float *rows, uint8_t *found, bool zeros)
+void table_read(PsTable *table, const PsRowValues *rows, uint8_t *found, bool zeros)
 {
     size_t size = table->format.step_at ? table->format.size : sizeof(PsRow) + table->format.sizes[0];
     visit_all(table,
               (PsVisit){.visit = read_row,
-                        .call = &(PsReading){rows, found, zeros},
-                        .ids = ids,
-                        .n_ids = n_ids,
+                        .call = &(PsReading){*rows, found, zeros},
+                        .ids = rows->ids,
+                        .n_ids = rows->n_ids,
                         .size = size},
               NULL);
 }
@@ -90,7 +95,7 @@ PsStatus table_check_load(PsTable *table, const int64_t *ids, size_t n_ids, PsEr
 
 typedef struct {
     const PsBatch *batch;
-    PsRowGradients gradients;
+    PsRowValues gradients;
     PsUpdater *updater;
     float *scratch;
     uint32_t tick;
@@ -217,10 +222,8 @@ ALWAYS_INLINE PsStatus update_row(PsTable *table, void *call, PsSpot *spot, PsEr
         writing->n_unadmitted++;
         return PS_OK;
     }
-    const PsRowGradients *gradients = &writing->gradients;
-    const float *gradient = gradients->scattered ? gradients->scattered[spot->position]
-                                                 : gradients->adjacent + spot->position * format->width;
-    row_update(format, spot->row, gradient, writing->updater, writing->scratch);
+    row_update(format, spot->row, values_at(table, &writing->gradients, spot->position), writing->updater,
+               writing->scratch);
     return PS_OK;
 }
 
@@ -235,7 +238,7 @@ void table_begin_update(PsTable *table, PsTableUpdate *update)
     table->n_updates_open++;
 }
 
-PsStatus table_continue_update(PsTable *table, PsTableUpdate *update, const PsRowGradients *gradients,
+PsStatus table_continue_update(PsTable *table, PsTableUpdate *update, const PsRowValues *gradients,
                                PsUpdater *updater, PsError *error)
 {
     g_autofree float *scratch = g_new(float, row_scratch_count(&table->format));
@@ -257,13 +260,11 @@ void table_end_update(PsTable *table, const PsTableUpdate *update)
         table_make_up_for(table, update->n_added);
 }
 
-PsStatus table_update(PsTable *table, const int64_t *ids, size_t n_ids, const float *gradients,
-                      PsUpdater *updater, PsError *error)
+PsStatus table_update(PsTable *table, const PsRowValues *gradients, PsUpdater *updater, PsError *error)
 {
     PsTableUpdate update;
     table_begin_update(table, &update);
-    PsRowGradients rows = {.ids = ids, .n_ids = n_ids, .adjacent = gradients};
-    PsStatus status = table_continue_update(table, &update, &rows, updater, error);
+    PsStatus status = table_continue_update(table, &update, gradients, updater, error);
     table_end_update(table, &update);
     return status;
 }

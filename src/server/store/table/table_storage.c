@@ -47,13 +47,15 @@ static PsStatus check_room(void *table, const PsSelection *selection, PsError *e
 
 static void read_rows(void *table, const PsSelection *selection, PsReadTarget target)
 {
-    table_read(table, selection->ids, selection->n_ids, target.values, target.found, target.zeros);
+    PsRowValues rows = {selection->ids, selection->n_ids, target.values, selection->scattered};
+    table_read(table, &rows, target.found, target.zeros);
 }
 
 static PsStatus update(void *table, const PsSelection *selection, const float *gradient, PsUpdater *updater,
                        PsError *error)
 {
-    return table_update(table, selection->ids, selection->n_ids, gradient, updater, error);
+    PsRowValues rows = {selection->ids, selection->n_ids, (float *)gradient, selection->scattered};
+    return table_update(table, &rows, updater, error);
 }
 
 static PsStatus assign(void *table, const PsSelection *selection, const void *values, PsError *error)

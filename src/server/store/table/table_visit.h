@@ -8,8 +8,9 @@
  * not atomic: others may see some of its rows written and the rest not yet.
  *
  * The cache misses overlap. One loop searches the index for all the ids, and fetches cells well ahead. A
- * second does the work, and fetches rows ahead. Two short loops keep more misses in flight than one long one.
- * A visit may remove the row that was found for a later id, so each row's id is checked again.
+ * second touches each row's head, so that the page walks overlap too. A third does the work, and fetches rows
+ * ahead. Short loops keep more misses in flight than one long one. A visit may remove the row that was found
+ * for a later id, so each row's id is checked again.
  *
  * The slow work on pages and on the heap is done between batches, with no stripe locked. */
 #pragma once
@@ -80,6 +81,9 @@ ALWAYS_INLINE PsStatus visit_probes(PsTable *table, const PsVisit *visit, size_t
     PsMoment now = table_now(table);
     uint32_t likely[BATCH];
     guess_rows(table, probes, n_probes, likely);
+    for (size_t i = 0; i < n_probes; i++)
+        if (likely[i])
+            __builtin_prefetch(table_row(table, likely[i]));
     for (size_t i = 0; i < MIN(n_probes, AHEAD); i++)
         prefetch_row(table, likely[i], size);
     for (size_t i = 0; i < n_probes; i++) {

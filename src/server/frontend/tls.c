@@ -1,6 +1,5 @@
-#include "server/frontend/grpc/tls.h"
+#include "server/frontend/tls.h"
 
-#include "common/base/pem.h"
 #include "common/base/textfile.h"
 
 typedef struct {
@@ -18,6 +17,7 @@ void tls_clear(PsTls *tls)
     g_free(tls->chain);
     g_free(tls->key);
     g_free(tls->client_roots);
+    SSL_CTX_free(tls->context);
     g_ptr_array_unref(tls->ports);
 }
 
@@ -30,14 +30,14 @@ static void replace(char **kept, char **fresh)
 PsStatus tls_load(PsTls *tls, const PsTlsFiles *files, PsError *error)
 {
     g_autofree char *chain = NULL, *key = NULL, *client_roots = NULL;
+    g_autoptr(SSL_CTX) context = NULL;
     if (files->client_ca)
         TRY(textfile_read(files->client_ca, &client_roots, error));
     if (files->cert) {
         TRY(textfile_read(files->cert, &chain, error));
         TRY(textfile_read(files->key, &key, error));
-        bool expired = false;
-        TRY(pem_check(files->cert, files->key, files->client_ca, &expired, error));
-        if (expired)
+        TRY(pem_load(files->cert, files->key, files->client_ca, &context, error));
+        if (pem_has_expired(context))
             g_warning("the certificate in %s has expired, so clients will refuse this server", files->cert);
     }
     LOCK(&tls->lock);
@@ -46,8 +46,18 @@ PsStatus tls_load(PsTls *tls, const PsTlsFiles *files, PsError *error)
     replace(&tls->chain, &chain);
     replace(&tls->key, &key);
     replace(&tls->client_roots, &client_roots);
+    SSL_CTX_free(tls->context);
+    tls->context = g_steal_pointer(&context);
     tls->generation++;
     return PS_OK;
+}
+
+SSL_CTX *tls_context(PsTls *tls)
+{
+    LOCK(&tls->lock);
+    if (tls->context)
+        SSL_CTX_up_ref(tls->context);
+    return tls->context;
 }
 
 /* gRPC asks before every handshake. */

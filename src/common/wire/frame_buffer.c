@@ -1,4 +1,4 @@
-#include "common/wire/buffer.h"
+#include "common/wire/frame_buffer.h"
 
 #include "common/wire/frame.h"
 
@@ -8,7 +8,7 @@ static pthread_mutex_t pool_lock = PTHREAD_MUTEX_INITIALIZER;
 static void *spare[MAX_SPARE]; /* a stack, whose top was used last */
 static size_t n_spare;
 
-PsBuffer *buffer_take(void)
+PsFrameBuffer *frame_buffer_take(void)
 {
     {
         LOCK(&pool_lock);
@@ -18,7 +18,7 @@ PsBuffer *buffer_take(void)
     return g_aligned_alloc(1, FRAME_CAPACITY, 64);
 }
 
-void buffer_give(void *buffer)
+void frame_buffer_give(void *buffer)
 {
     {
         LOCK(&pool_lock);

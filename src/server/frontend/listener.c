@@ -1,4 +1,4 @@
-#include "server/frontend/grpc/listener.h"
+#include "server/frontend/listener.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -51,8 +51,8 @@ static PsStatus claim_path(PsListener *listener, const char *path, PsError *erro
     return code ? error_from_errno(code, error) : PS_OK;
 }
 
-/* Returns errno, or 0. A port of 0 is replaced by the one that was picked. */
-static int try_bind(const struct sockaddr *address, int *portp)
+/* Returns errno, or 0 and the socket. A port of 0 is replaced by the one that was picked. */
+static int bind_socket(const struct sockaddr *address, int *portp, int *socketp)
 {
     union {
         struct sockaddr any;
@@ -65,13 +65,24 @@ static int try_bind(const struct sockaddr *address, int *portp)
     in_port_t *port = is_v6 ? &copy.v6.sin6_port : &copy.v4.sin_port;
     *port = htons((uint16_t)*portp);
 
-    int probe = socket(address->sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
-    if (probe < 0)
+    int bound = *socketp = socket(address->sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (bound < 0)
         return errno;
-    setsockopt(probe, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int));
-    int code = bind(probe, &copy.any, size) == 0 && getsockname(probe, &copy.any, &size) == 0 ? 0 : errno;
-    close(probe);
+    setsockopt(bound, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int));
+    if (is_v6) /* as gRPC does, so that [::] takes IPv4 too */
+        setsockopt(bound, IPPROTO_IPV6, IPV6_V6ONLY, &(int){0}, sizeof(int));
+    int code = bind(bound, &copy.any, size) == 0 && getsockname(bound, &copy.any, &size) == 0 ? 0 : errno;
+    if (code)
+        close(bound);
     *portp = ntohs(*port);
+    return code;
+}
+
+static int try_bind(const struct sockaddr *address, int *portp)
+{
+    int probe = -1, code = bind_socket(address, portp, &probe);
+    if (!code)
+        close(probe);
     return code;
 }
 
@@ -267,6 +278,8 @@ void listener_bound(PsListener *listener)
 
 void listener_clear(PsListener *listener)
 {
+    if (!listener->hosts)
+        return;
     listener_bound(listener);
     if (listener->lock_path)
         unlink(listener->lock_path);
@@ -274,6 +287,56 @@ void listener_clear(PsListener *listener)
         close(listener->lock);
     g_free(listener->lock_path);
     g_clear_pointer(&listener->hosts, g_ptr_array_unref);
+}
+
+/* Whether the same address stands earlier in the list, as it may in a file of hosts. */
+static bool is_repeated(const struct addrinfo *first, const struct addrinfo *entry)
+{
+    while (first->ai_addrlen != entry->ai_addrlen ||
+           memcmp(first->ai_addr, entry->ai_addr, entry->ai_addrlen) != 0)
+        first = first->ai_next;
+    return first != entry;
+}
+
+/* An address of the host that this machine does not have is left out, as gRPC leaves it out. */
+static PsStatus open_on_host(const char *host, int *portp, GArray *sockets, PsError *error)
+{
+    struct addrinfo *found = NULL;
+    TRY(resolve(host, &found, error));
+    int code = 0;
+    for (const struct addrinfo *entry = found; entry && !code; entry = entry->ai_next) {
+        int bound = -1;
+        code = is_repeated(found, entry) ? EADDRNOTAVAIL : bind_socket(entry->ai_addr, portp, &bound);
+        if (!code) {
+            g_array_append_val(sockets, bound);
+            code = listen(bound, SOMAXCONN) == 0 ? 0 : errno;
+        }
+        code = code == EADDRNOTAVAIL || code == EAFNOSUPPORT ? 0 : code;
+    }
+    freeaddrinfo(found);
+    return code ? error_from_errno(code, error) : PS_OK;
+}
+
+static PsStatus open_on_all(const PsListener *listener, int *portp, GArray *sockets, PsError *error)
+{
+    for (size_t i = 0; i < listener->hosts->len; i++)
+        TRY(open_on_host(listener->hosts->pdata[i], portp, sockets, error));
+    if (!sockets->len)
+        return error_from_errno(EADDRNOTAVAIL, error);
+    return *portp == listener->port ? error_set(error, PS_IO, "it is the port of --listen") : PS_OK;
+}
+
+PsStatus listener_open_beside(const PsListener *listener, int *portp, GArray *sockets, PsError *error)
+{
+    /* The port that is picked for the first address may be taken on another. */
+    for (int wanted = *portp, n_tries = wanted ? 1 : MAX_PORT_TRIES; n_tries; n_tries--) {
+        if (open_on_all(listener, portp, sockets, error) == PS_OK)
+            return PS_OK;
+        for (; sockets->len; g_array_remove_index_fast(sockets, 0))
+            close(g_array_index(sockets, int, 0));
+        *portp = wanted;
+    }
+    return error->status;
 }
 
 char *listener_target(const PsListener *listener, size_t index)

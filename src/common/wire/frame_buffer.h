@@ -4,10 +4,10 @@
 
 #include "common/base/base.h"
 
-typedef uint8_t PsBuffer;
+typedef uint8_t PsFrameBuffer;
 
 /* FRAME_CAPACITY bytes, aligned to 64, and not cleared. */
-PsBuffer *buffer_take(void);
-void buffer_give(void *buffer);
+PsFrameBuffer *frame_buffer_take(void);
+void frame_buffer_give(void *buffer);
 
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(PsBuffer, buffer_give)
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(PsFrameBuffer, frame_buffer_give)

@@ -26,6 +26,12 @@ PsStatus listener_claim(PsListener *listener, const char *address, PsError *erro
 void listener_bound(PsListener *listener);
 void listener_clear(PsListener *listener);
 
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(PsListener, listener_clear)
+
+/* Listens on another port of all the listener's IP addresses, and adds the sockets to the array of int. A
+ * port of 0 is replaced by a free one. */
+PsStatus listener_open_beside(const PsListener *listener, int *portp, GArray *sockets, PsError *error);
+
 /* The address of one of the hosts as gRPC wants it. */
 char *listener_target(const PsListener *listener, size_t index);
 /* The address as a client would write it, given the port that was bound. */

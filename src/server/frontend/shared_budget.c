@@ -1,6 +1,6 @@
-#include "server/frontend/ring_budget.h"
+#include "server/frontend/shared_budget.h"
 
-bool ring_budget_try_charge(PsRingBudget *budget, size_t size)
+bool shared_budget_try_charge(PsSharedBudget *budget, size_t size)
 {
     for (size_t used = budget->used; used + size <= budget->limit;)
         if (atomic_compare_exchange_weak(&budget->used, &used, used + size))
@@ -8,12 +8,12 @@ bool ring_budget_try_charge(PsRingBudget *budget, size_t size)
     return false;
 }
 
-void ring_budget_force_charge(PsRingBudget *budget, size_t size)
+void shared_budget_force_charge(PsSharedBudget *budget, size_t size)
 {
     budget->used += size;
 }
 
-void ring_budget_refund(PsRingBudget *budget, size_t size)
+void shared_budget_refund(PsSharedBudget *budget, size_t size)
 {
     budget->used -= size;
 }

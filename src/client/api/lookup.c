@@ -1,0 +1,238 @@
+/* Each lookup goes on as soon as its own answer has come. If they went in step, two clients could each hold a
+ * variable until the other had let go of its own. */
+#include "client/api/lookup.h"
+
+#include "client/api/attach.h"
+#include "client/runtime/future.h"
+
+/* A name keeps its number, so that old handles stay valid. */
+static uint32_t number_for(PsClient *client, const char *name)
+{
+    LOCK(&client->runtime.lock);
+    void *number = NULL;
+    if (g_hash_table_lookup_extended(client->by_name, name, NULL, &number))
+        return GPOINTER_TO_UINT(number);
+    g_hash_table_insert(client->by_name, g_strdup(name), GUINT_TO_POINTER(client->variables->len));
+    g_ptr_array_add(client->variables, NULL);
+    return client->variables->len - 1;
+}
+
+/* The client is locked. */
+static PsVariable *new_handle(PsClient *client, const PsLookup *lookup)
+{
+    const PsSchedule *schedule = &client->runtime.schedule;
+    PsLanes lanes = lanes_choose(schedule->config, &lookup->definition, lookup->number, client->n_tables,
+                                 schedule->callers[0].n_threads);
+    client->n_tables += lookup->definition.width != 0;
+    return variable_new(client, lookup->number, client->n_shards, lanes, &lookup->definition);
+}
+
+/* ---- Asking ---- */
+
+static PsCall *new_assignment(PsClient *client, PsLookup *lookup)
+{
+    LOCK(&client->runtime.lock);
+    lookup->filled = new_handle(client, lookup);
+    return call_new_dense(OP_ASSIGN, lookup->filled, (void *)lookup->values);
+}
+
+static PsCall *new_declaration(const PsClient *client, const PsLookup *lookup, uint32_t first, uint32_t end)
+{
+    Ps__V1__Definition message = message_of_definition(&lookup->definition);
+    Ps__V1__Declaration declaration = PS__V1__DECLARATION__INIT;
+    declaration.definition = &message;
+    declaration.hold = lookup->values || client->n_shards > 1;
+    declaration.token = lookup->token;
+    return call_new_control(OP_DECLARE, first, end, &declaration);
+}
+
+static PsCall *new_open(const PsLookup *lookup, uint32_t first, uint32_t end)
+{
+    Ps__V1__Open open = PS__V1__OPEN__INIT;
+    open.name = (char *)lookup->definition.name;
+    open.token = lookup->token;
+    open.abandon = lookup->stage == STAGE_ABANDON;
+    return call_new_control(OP_OPEN, first, end, &open);
+}
+
+static PsCall *new_call(PsClient *client, PsLookup *lookup)
+{
+    switch (lookup->stage) {
+    case STAGE_DECLARE_FIRST:
+        return new_declaration(client, lookup, 0, 1);
+    case STAGE_DECLARE_REST:
+        return new_declaration(client, lookup, 1, client->n_shards);
+    case STAGE_ASSIGN:
+        return new_assignment(client, lookup);
+    case STAGE_OPEN_FIRST:
+        return new_open(lookup, 0, 1);
+    case STAGE_OPEN_REST:
+        return new_open(lookup, 1, client->n_shards);
+    default:
+        return new_open(lookup, 0, client->n_shards);
+    }
+}
+
+static PsStatus begin_stage(PsClient *client, PsLookup *lookup, PsError *error)
+{
+    PsCall *call = new_call(client, lookup);
+    call->number = lookup->number;
+    call->unordered = true;
+    if (lookup->stage == STAGE_ABANDON) /* the hold also lapses by itself */
+        call->timeout = SECOND;
+    PsTime deadline = call->timeout ? runtime_now(&client->runtime) + call->timeout : client_deadline(client);
+    return client_ask_begin(client, call, deadline, &lookup->ask, error);
+}
+
+/* ---- Answers ---- */
+
+/* Whether the two have the same width and storage, or else the same dtype and shape. */
+static bool have_same_layout(const PsDefinition *a, const PsDefinition *b)
+{
+    if (a->width || b->width)
+        return a->width == b->width && a->storage == b->storage;
+    return a->dtype == b->dtype && a->n_dims == b->n_dims &&
+           memcmp(a->shape, b->shape, a->n_dims * sizeof *a->shape) == 0;
+}
+
+static PsStatus take_binding(PsLookup *lookup, uint32_t shard, const Ps__V1__Binding *answer, PsError *error)
+{
+    PsDefinition definition;
+    TRY(description_read_definition(answer->variable, &definition, error));
+    if (shard == 0) {
+        lookup->definition = definition;
+        lookup->token = answer->token;
+        lookup->holds |= answer->held;
+        lookup->stats = (PsPartStats){0};
+    }
+    if (!have_same_layout(&definition, &lookup->definition)) {
+        g_autofree char *here = definition_describe(&definition),
+                        *there = definition_describe(&lookup->definition);
+        return error_set(error, PS_CONFLICT, "it is %s on shard 0, but %s on shard %u", there, here, shard);
+    }
+    lookup->stats = description_add_stats(lookup->stats, answer->variable);
+    return PS_OK;
+}
+
+static PsStatus end_stage(PsClient *client, PsLookup *lookup, PsError *error)
+{
+    bool binds = lookup->stage != STAGE_ASSIGN && lookup->stage != STAGE_ABANDON;
+    g_autoptr(GPtrArray) answers = NULL;
+    TRY(client_ask_end(client, &lookup->ask, binds ? &ps__v1__binding__descriptor : NULL, &answers, error));
+    for (uint32_t shard = 0; binds && shard < client->n_shards; shard++)
+        if (answers->pdata[shard])
+            TRY(take_binding(lookup, shard, answers->pdata[shard], error));
+    return PS_OK;
+}
+
+static PsStatus keep_handle(PsClient *client, PsLookup *lookup, PsError *error)
+{
+    LOCK(&client->runtime.lock);
+    PsVariable **handle = (PsVariable **)&client->variables->pdata[lookup->number];
+    if (*handle && !variable_fits(*handle, &lookup->definition))
+        return error_set(error, PS_CONFLICT,
+                         "this client has a handle on an earlier variable of this name, which "
+                         "was defined otherwise; connect anew");
+    *handle = *handle ?: new_handle(client, lookup);
+    variable_set_description(*handle, &lookup->definition, lookup->stats);
+    lookup->variable = *handle;
+    return PS_OK;
+}
+
+/* ---- Stages ---- */
+
+static bool skips_stage(const PsClient *client, const PsLookup *lookup)
+{
+    bool for_the_rest = lookup->stage == STAGE_DECLARE_REST || lookup->stage == STAGE_OPEN_REST;
+    bool for_a_holder = lookup->stage >= STAGE_DECLARE_REST && lookup->stage <= STAGE_OPEN_FIRST;
+    return (for_the_rest && client->n_shards == 1) || (for_a_holder && !lookup->holds) ||
+           (lookup->stage == STAGE_ASSIGN && !lookup->values);
+}
+
+/* `failure` is NULL if the stage has succeeded. */
+static void choose_next_stage(const PsClient *client, PsLookup *lookup, const PsError *failure)
+{
+    if (lookup->stage == STAGE_ABANDON) {
+        lookup->stage = STAGE_DONE;
+    } else if (failure) {
+        lookup->error = *failure;
+        lookup->stage = lookup->holds ? STAGE_ABANDON : STAGE_DONE;
+    } else {
+        do
+            lookup->stage++;
+        while (skips_stage(client, lookup));
+    }
+}
+
+static void go_on(PsClient *client, PsLookup *lookup)
+{
+    for (PsError error; lookup->stage != STAGE_DONE && begin_stage(client, lookup, &error) != PS_OK;)
+        choose_next_stage(client, lookup, &error);
+}
+
+static void conclude(PsClient *client, PsLookup *lookup)
+{
+    g_clear_pointer(&lookup->filled, variable_free);
+    PsStatus status = lookup->error.status ?: keep_handle(client, lookup, &lookup->error);
+    if (status != PS_OK && !status_is_fatal(status))
+        error_prefix(&lookup->error, "variable '%s'", lookup->definition.name);
+}
+
+static bool has_answer(const PsLookup *lookup)
+{
+    return lookup->ask.future->done;
+}
+
+static bool any_has_answer(const void *object)
+{
+    const GPtrArray *open = object;
+    for (size_t i = 0; i < open->len; i++)
+        if (has_answer(open->pdata[i]))
+            return true;
+    return false;
+}
+
+static void await_any(PsClient *client, const GPtrArray *open)
+{
+    {
+        LOCK(&client->runtime.lock);
+        if (runtime_await(&client->runtime, any_has_answer, open, NEVER))
+            return;
+    }
+    for (size_t i = 0; i < open->len; i++) /* the wait was interrupted */
+        future_cancel(((PsLookup *)open->pdata[i])->ask.future);
+}
+
+/* Keeps the order, so that the variables of one client are made in the order in which it lists them. */
+static void take_answers(PsClient *client, GPtrArray *open)
+{
+    int n_kept = 0;
+    for (size_t i = 0; i < open->len; i++) {
+        PsLookup *lookup = open->pdata[i];
+        if (lookup->stage != STAGE_DONE && has_answer(lookup)) {
+            PsError error;
+            choose_next_stage(client, lookup, end_stage(client, lookup, &error) == PS_OK ? NULL : &error);
+            go_on(client, lookup);
+        }
+        if (lookup->stage != STAGE_DONE)
+            open->pdata[n_kept++] = lookup;
+    }
+    g_ptr_array_set_size(open, n_kept);
+}
+
+PsStatus lookups_run(PsClient *client, PsLookup *lookups, size_t n_lookups, PsError *error)
+{
+    TRY(client_attach(client, n_lookups && lookups->declares, error));
+    g_autoptr(GPtrArray) open = g_ptr_array_new();
+    for (PsLookup *lookup = lookups; lookup < lookups + n_lookups; lookup++) {
+        lookup->number = number_for(client, lookup->definition.name);
+        lookup->stage = lookup->declares ? STAGE_DECLARE_FIRST : STAGE_OPEN_FIRST;
+        go_on(client, lookup);
+        g_ptr_array_add(open, lookup);
+    }
+    for (take_answers(client, open); open->len; take_answers(client, open))
+        await_any(client, open);
+    for (PsLookup *lookup = lookups; lookup < lookups + n_lookups; lookup++)
+        conclude(client, lookup);
+    return PS_OK;
+}
