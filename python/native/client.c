@@ -120,7 +120,9 @@ static PyObject *declare_many(Connection *self, PyObject *arguments)
     PsDeclaration *declarations = PyMem_Calloc(count, sizeof *declarations);
     Specified *specified = PyMem_Calloc(count, sizeof *specified);
     PsVariable **variables = PyMem_Calloc(count, sizeof(PsVariable *));
-    bool ok = (declarations && specified && variables) || PyErr_NoMemory();
+    bool ok = declarations && specified && variables;
+    if (!ok)
+        PyErr_NoMemory();
     for (; ok && n_begun < count; n_begun++)
         ok = parse_declaration(PyTuple_GetItem(arguments, (Py_ssize_t)n_begun), &declarations[n_begun],
                                &specified[n_begun]);

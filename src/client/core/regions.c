@@ -52,7 +52,7 @@ void region_table_want(PsRegionTable *table, PsRegion *region)
 {
     if (find(table, region->number))
         return;
-    g_array_append_val(table->entries, ((PsEntry){g_atomic_rc_box_acquire(region), REGION_WANTED}));
+    g_array_append_val(table->entries, ((PsEntry){region_ref(region), REGION_WANTED}));
     table->has_news |= !table->awaits_answer;
 }
 

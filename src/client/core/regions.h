@@ -5,17 +5,24 @@
 
 #include "common/wire/frame.h"
 
-/* It is counted by g_atomic_rc_box_acquire() and region_unref(). */
 typedef struct PsRegion {
+    atomic_uint n_refs;
     uint32_t number;
     int file;
     atomic_bool is_retired; /* no call will use it again */
-    GDestroyNotify clear;   /* closes the file */
+    GDestroyNotify free;    /* closes the file too */
 } PsRegion;
+
+static inline PsRegion *region_ref(PsRegion *region)
+{
+    region->n_refs++;
+    return region;
+}
 
 static inline void region_unref(PsRegion *region)
 {
-    g_atomic_rc_box_release_full(region, region->clear);
+    if (!--region->n_refs)
+        region->free(region);
 }
 
 /* The part of a call's values that lies in a region. It starts as zeros, which means none. */

@@ -50,9 +50,10 @@ static size_t page_size;
 
 /* ---- Regions ---- */
 
-static void clear_region(void *region)
+static void region_free(void *region)
 {
     close(((PsRegion *)region)->file);
+    g_free(region);
     n_regions--;
 }
 
@@ -66,8 +67,9 @@ static PsOwnRegion *region_new(size_t size)
     int file = memfd_create("psd-buffer", MFD_CLOEXEC | MFD_ALLOW_SEALING);
     if (file < 0)
         return NULL;
-    PsOwnRegion *region = g_atomic_rc_box_new(PsOwnRegion);
-    *region = (PsOwnRegion){{.number = ++last_number, .file = file, .clear = clear_region}, .n_users = 1};
+    PsOwnRegion *region = g_new(PsOwnRegion, 1);
+    *region = (PsOwnRegion){{.n_refs = 1, .number = ++last_number, .file = file, .free = region_free},
+                            .n_users = 1};
     n_regions++;
     if (ftruncate(file, (off_t)size) == 0 &&
         fcntl(file, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) == 0)

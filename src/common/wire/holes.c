@@ -1,6 +1,6 @@
 #include "common/wire/holes.h"
 
-#include "common/base/reader.h"
+#include <string.h>
 
 size_t holes_list_pieces(const PsHoles *holes, uint8_t *begin, const uint8_t *end, struct iovec *pieces)
 {
@@ -23,7 +23,9 @@ size_t holes_list_pieces(const PsHoles *holes, uint8_t *begin, const uint8_t *en
 void holes_fill(PsHoles *holes, uint8_t *begin, const uint8_t *end)
 {
     struct iovec pieces[MAX_PIECES];
-    PsReader bytes = reader_of_pieces(pieces, holes_list_pieces(holes, begin, end, pieces));
-    reader_read(&bytes, begin, bytes.size);
+    size_t n_pieces = holes_list_pieces(holes, begin, end, pieces);
+    for (size_t i = 0; i < n_pieces; begin += pieces[i++].iov_len)
+        if (pieces[i].iov_base != begin)
+            memcpy(begin, pieces[i].iov_base, pieces[i].iov_len);
     holes->n_holes = 0;
 }
