@@ -1,3 +1,5 @@
+/* A client sends only a *window* of large frames ahead of what the server has read, as a ring does. TCP alone
+ * would queue megabytes in the kernel, which leave the cache and hold up the frames behind them. */
 #include "client/transport/tcp_channel.h"
 
 #include <errno.h>
@@ -9,6 +11,10 @@
 
 /* For the greeting, and again for the first frame. gRPC has just reached this host. */
 #define CONNECT_TIMEOUT (5 * SECOND)
+#define MIN_WINDOW 2 /* frames: one that is served, and one that waits */
+/* The window grows by a frame for each of these in the path's round trip. A frame takes longer at 200 Gbit/s.
+ */
+#define FRAME_TIME ((PsTime)8)
 
 typedef struct {
     PsSocketChannel base;
@@ -17,6 +23,7 @@ typedef struct {
     PsTcpGreeting expected, greeting;
     size_t n_greeted;
 
+    size_t window, n_unacknowledged;
     PsFrameBuffer *reserved;
     PsTcpWriter writer;
     PsError write_failure; /* reported once the frames that came before it are delivered */
@@ -30,7 +37,14 @@ typedef struct {
 static uint8_t *reserve(PsSocketChannel *base)
 {
     PsTcpChannel *channel = (PsTcpChannel *)base;
-    return base->is_connecting || channel->writer.buffer ? NULL : (channel->reserved = frame_buffer_take());
+    if (base->is_connecting || channel->writer.buffer || channel->n_unacknowledged >= channel->window)
+        return NULL;
+    return channel->reserved = frame_buffer_take();
+}
+
+static size_t window_of(const PsTcpChannel *channel)
+{
+    return MIN_WINDOW + (size_t)(socket_least_round_trip(&channel->socket) / FRAME_TIME);
 }
 
 static PsHoles *holes(PsSocketChannel *base)
@@ -56,6 +70,9 @@ static void send_frame(PsSocketChannel *base, size_t size)
         return;
     }
     tcp_writer_take(&channel->writer, channel->reserved, size);
+    channel->n_unacknowledged += !tcp_frame_is_small(&channel->writer.head);
+    if (channel->n_unacknowledged == channel->window)
+        channel->window = window_of(channel);
     flush(channel);
 }
 
@@ -76,6 +93,8 @@ static PsStatus read_frame(PsTcpChannel *channel, PsReader *framep, PsError *err
 {
     PsTcpOwner owner = {.place = channel->base.owner.place, .object = channel->base.owner.object};
     TRY(tcp_reader_read(&channel->reader, &channel->socket, owner, framep, error));
+    if (tcp_reader_head(&channel->reader).acknowledges && channel->n_unacknowledged)
+        channel->n_unacknowledged--;
     channel->in_bulk = framep->size >= MIN_BULK;
     channel->base.due = NEVER;
     return PS_OK;
@@ -185,6 +204,7 @@ PsStatus tcp_channel_dial(const char *address, SSL_CTX *tls, PsSocketChannel **c
     const char *port = parts[0], *start = parts[1], *ip = parts[2], *host = parts[3];
     PsTcpChannel *channel = g_new0(PsTcpChannel, 1);
     channel->socket.file = -1;
+    channel->window = MIN_WINDOW;
     channel->where = g_strdup_printf("port %s of %s", port, ip);
     channel->expected = tcp_greeting(g_ascii_strtoull(start, NULL, 16));
     PsStatus status = begin_connecting(&channel->socket, ip, port, error);

@@ -3,8 +3,8 @@
 #include "common/base/socket.h"
 
 #include <errno.h>
+#include <linux/tcp.h>
 #include <netinet/in.h>
-#include <netinet/tcp.h>
 #include <openssl/err.h>
 #include <poll.h>
 #include <unistd.h>
@@ -42,6 +42,13 @@ void socket_clear(PsSocket *socket)
         close(socket->file);
     }
     *socket = (PsSocket){.file = -1};
+}
+
+PsTime socket_least_round_trip(const PsSocket *socket)
+{
+    struct tcp_info info = {.tcpi_min_rtt = UINT32_MAX};
+    getsockopt(socket->file, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof info});
+    return info.tcpi_min_rtt;
 }
 
 /* With an errno of 0, the other end has closed the socket. */

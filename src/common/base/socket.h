@@ -22,6 +22,9 @@ typedef struct {
 void socket_init(PsSocket *socket, int file);
 void socket_clear(PsSocket *socket);
 
+/* The shortest that the kernel has seen lately. */
+PsTime socket_least_round_trip(const PsSocket *socket);
+
 /* A client gives the `host` that the server's certificate must name, and a server gives NULL. */
 PsStatus socket_use_tls(PsSocket *socket, SSL_CTX *context, const char *host, PsError *error);
 /* PS_PENDING until TLS is set up. Without TLS, it succeeds at once. */

@@ -21,6 +21,11 @@ static size_t frame_size(const PsTcpHead *head)
     return front_size(head) + head->payload_size;
 }
 
+bool tcp_frame_is_small(const PsTcpHead *head)
+{
+    return frame_size(head) <= TCP_SMALL_FRAME;
+}
+
 /* ---- Writing ---- */
 
 static uint8_t *address_of(PsReader bytes)
@@ -30,18 +35,20 @@ static uint8_t *address_of(PsReader bytes)
 
 void tcp_writer_take(PsTcpWriter *writer, PsFrameBuffer *buffer, size_t size)
 {
+    writer->buffer = writer->records = writer->payload = buffer;
+    writer->head = (PsTcpHead){.record_size = sizeof(PsRecord)};
+    writer->n_sent = 0;
+    if (!size)
+        return;
     PsFrameReader frame;
     PsError error;
     struct iovec whole = {buffer, size};
     if (frame_open(&frame, reader_of_piece(&whole), &error) != PS_OK)
         g_error("%s", error.message);
-    writer->buffer = buffer;
-    writer->head = (PsTcpHead){.record_size = (uint16_t)frame.record_size,
-                               .n_records = (uint16_t)(frame.records.size / frame.record_size),
-                               .payload_size = (uint32_t)frame.payload.size};
+    writer->head.n_records = (uint16_t)(frame.records.size / sizeof(PsRecord));
+    writer->head.payload_size = (uint32_t)frame.payload.size;
     writer->records = address_of(frame.records);
     writer->payload = address_of(frame.payload);
-    writer->n_sent = 0;
 }
 
 static uint8_t *unsent_payload(const PsTcpWriter *writer)
@@ -89,7 +96,7 @@ static uint8_t *frame_at_hand(PsTcpReader *reader)
     return reader->large ?: reader->ahead;
 }
 
-static PsTcpHead head_of(PsTcpReader *reader)
+PsTcpHead tcp_reader_head(PsTcpReader *reader)
 {
     PsTcpHead head;
     memcpy(&head, frame_at_hand(reader), sizeof head);
@@ -99,7 +106,8 @@ static PsTcpHead head_of(PsTcpReader *reader)
 static PsStatus check_head(PsTcpHead head, PsError *error)
 {
     if (head.record_size >= sizeof(PsRecord) && head.record_size <= MAX_RECORD_SIZE &&
-        !(head.record_size % 8) && !(head.payload_size % 8) && frame_size(&head) <= FRAME_CAPACITY)
+        head.acknowledges <= 1 && !(head.record_size % 8) && !(head.payload_size % 8) &&
+        frame_size(&head) <= FRAME_CAPACITY)
         return PS_OK;
     if (memcmp(&head, "PRI * HT", sizeof head) == 0)
         return error_set(error, PS_PROTOCOL, "it speaks gRPC to the port of tcp, and needs that of --listen");
@@ -112,8 +120,8 @@ static bool has_read_enough(PsTcpReader *reader)
 {
     if (reader->n_ahead < sizeof(PsTcpHead))
         return false;
-    PsTcpHead head = head_of(reader);
-    return reader->n_ahead >= frame_size(&head) || frame_size(&head) > TCP_SMALL_FRAME;
+    PsTcpHead head = tcp_reader_head(reader);
+    return reader->n_ahead >= frame_size(&head) || !tcp_frame_is_small(&head);
 }
 
 /* PS_PENDING if nothing has come. */
@@ -130,9 +138,9 @@ static PsStatus begin_frame(PsTcpReader *reader, PsSocket *socket, PsTcpOwner ow
         struct iovec room = {reader->ahead + reader->n_ahead, sizeof reader->ahead - reader->n_ahead};
         TRY(read_some(socket, &room, 1, &n_read, error));
     }
-    PsTcpHead head = head_of(reader);
+    PsTcpHead head = tcp_reader_head(reader);
     TRY(check_head(head, error));
-    if (frame_size(&head) <= TCP_SMALL_FRAME)
+    if (tcp_frame_is_small(&head))
         return PS_OK;
     PsStatus status = owner.admit ? owner.admit(owner.object, error) : PS_OK;
     reader->has_more = status == PS_PENDING; /* the rest may lie in TLS's buffer, which a poll does not see */
@@ -165,7 +173,7 @@ static void place_payloads(PsTcpReader *reader, PsTcpHead head, PsTcpOwner owner
 
 static PsStatus read_large(PsTcpReader *reader, PsSocket *socket, PsTcpOwner owner, PsError *error)
 {
-    PsTcpHead head = head_of(reader);
+    PsTcpHead head = tcp_reader_head(reader);
     while (reader->n_large < frame_size(&head)) {
         if (!reader->is_placed && reader->n_large >= front_size(&head))
             place_payloads(reader, head, owner);
@@ -190,7 +198,7 @@ PsStatus tcp_reader_read(PsTcpReader *reader, PsSocket *socket, PsTcpOwner owner
         TRY(begin_frame(reader, socket, owner, error));
     if (reader->large)
         TRY(read_large(reader, socket, owner, error));
-    PsTcpHead head = head_of(reader);
+    PsTcpHead head = tcp_reader_head(reader);
     uint8_t *frame = frame_at_hand(reader);
     *framep =
         frame_view(&reader->view, head.record_size, (struct iovec){frame + sizeof head, records_size(&head)},
@@ -202,7 +210,7 @@ PsStatus tcp_reader_read(PsTcpReader *reader, PsSocket *socket, PsTcpOwner owner
 void tcp_reader_consume(PsTcpReader *reader, const PsSocket *socket)
 {
     if (!reader->large) {
-        PsTcpHead head = head_of(reader);
+        PsTcpHead head = tcp_reader_head(reader);
         reader->n_ahead -= frame_size(&head);
         memmove(reader->ahead, reader->ahead + frame_size(&head), reader->n_ahead);
     }

@@ -21,9 +21,13 @@ static inline PsTcpGreeting tcp_greeting(uint64_t start)
 }
 
 typedef struct {
-    uint16_t record_size, n_records;
+    uint8_t record_size;
+    uint8_t acknowledges; /* 1 if the server has read one more frame that is not small */
+    uint16_t n_records;
     uint32_t payload_size;
 } PsTcpHead;
+
+bool tcp_frame_is_small(const PsTcpHead *head);
 
 typedef struct {
     PsFrameBuffer *buffer; /* with a frame that has not left whole; or NULL */
@@ -33,7 +37,8 @@ typedef struct {
     size_t n_sent;
 } PsTcpWriter;
 
-/* Takes over a buffer with a frame of `size` bytes, whose holes are in `holes`. The writer has no other. */
+/* Takes over a buffer with a frame of `size` bytes, whose holes are in `holes`. The writer has no other. A
+ * size of 0 makes a frame without records. */
 void tcp_writer_take(PsTcpWriter *writer, PsFrameBuffer *buffer, size_t size);
 /* Sends as much of the frame as there is room for. PS_PENDING if some is left. */
 PsStatus tcp_writer_flush(PsTcpWriter *writer, PsSocket *socket, PsError *error);
@@ -64,6 +69,8 @@ typedef struct {
 /* Reads on, and returns PS_PENDING until a frame is whole. The frame stays until it is consumed. */
 PsStatus tcp_reader_read(PsTcpReader *reader, PsSocket *socket, PsTcpOwner owner, PsReader *framep,
                          PsError *error);
+/* Of the frame that has been read. */
+PsTcpHead tcp_reader_head(PsTcpReader *reader);
 void tcp_reader_consume(PsTcpReader *reader, const PsSocket *socket);
 /* Takes a copy of what it has placed of a frame that is not whole yet, and places no more of that frame. */
 void tcp_reader_give_back(PsTcpReader *reader);

@@ -27,6 +27,7 @@ typedef struct {
     bool in_bulk;     /* its last answer was large */
     bool has_frame;   /* the exchange has the reader's frame */
     bool is_sending;  /* it counts in `n_sending` */
+    bool owes_acknowledgement;
     PsTcpWriter writer;
     PsTcpReader reader;
 } PsTcpConnection;
@@ -100,6 +101,7 @@ static PsStatus take_frame(PsTcpConnection *connection, PsError *error)
     TRY(tcp_reader_read(&connection->reader, &connection->socket,
                         (PsTcpOwner){.admit = admit_large_frame, .object = connection}, &frame, error));
     connection->has_frame = true;
+    connection->owes_acknowledgement = connection->reader.large != NULL;
     return exchange_take_frame(connection->exchange, frame, error);
 }
 
@@ -109,10 +111,12 @@ static PsStatus answer(PsTcpConnection *connection, PsError *error)
     g_autoptr(PsFrameBuffer) out = frame_buffer_take();
     size_t size = 0;
     TRY(exchange_run(connection->exchange, out, &size, error));
-    if (!size)
+    if (!size && !connection->owes_acknowledgement)
         return PS_OK;
     connection->in_bulk = size > TCP_SMALL_FRAME;
     tcp_writer_take(&connection->writer, g_steal_pointer(&out), size);
+    connection->writer.head.acknowledges = connection->owes_acknowledgement;
+    connection->owes_acknowledgement = false;
     return tcp_writer_flush(&connection->writer, &connection->socket, error);
 }
 
@@ -120,7 +124,8 @@ static PsStatus serve(PsTcpConnection *connection, PsError *error)
 {
     TRY(tcp_writer_flush(&connection->writer, &connection->socket, error));
     PsStatus status = connection->has_frame ? PS_PENDING : take_frame(connection, error);
-    if ((status == PS_OK || status == PS_PENDING) && exchange_has_work(connection->exchange))
+    if ((status == PS_OK || status == PS_PENDING) &&
+        (connection->owes_acknowledgement || exchange_has_work(connection->exchange)))
         status = answer(connection, error);
     if (connection->has_frame && exchange_wants_frame(connection->exchange)) {
         tcp_reader_consume(&connection->reader, &connection->socket);
