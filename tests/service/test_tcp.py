@@ -128,8 +128,21 @@ def test_frames_are_served_however_they_are_cut_and_with_larger_records(shard):
         assert answers[2].payload == values
 
 
+def test_each_large_frame_is_acknowledged_once_also_if_it_has_no_answer(shard):
+    with attached(shard, 1) as connection:
+        assert connection.n_acknowledged == 0
+        connection.do(Op.SEND, floats(range(5001)))
+        assert connection.n_acknowledged == 1
+        connection.write(Record(Op.CANCEL, payload=bytes(20000)))
+        assert (connection.take().records, connection.n_acknowledged) == (b"", 2)
+        connection.do(Op.GET)
+        assert connection.n_acknowledged == 2
+
+
 @pytest.mark.parametrize(
-    "head", [(0, 0, 0), (32, 1, 0), (44, 1, 0), (128, 1, 0), (40, 1, 4), (40, 65535, 0), (40, 1, 2**32 - 8)]
+    "head",
+    [(size, 0, 0, 0) for size in (0, 32, 44, 128)]
+    + [(40, 2, 1, 0), (40, 0, 1, 4), (40, 0, 65535, 0), (40, 0, 1, 2**32 - 8)],
 )
 def test_a_malformed_head_cuts_off_its_sender_alone(shard, head):
     with attached(shard, 1) as bad, attached(shard, 2) as other:
@@ -146,7 +159,7 @@ def test_a_grpc_client_on_the_wrong_port_is_named_in_the_log(processes, shard):
 
 def test_a_stranger_gets_no_buffer_for_a_large_frame(shard):
     with Tcp(tcp_port(shard)) as stranger:
-        stranger.socket.sendall(HEAD.pack(40, 1, 1 << 19))
+        stranger.socket.sendall(HEAD.pack(40, 0, 1, 1 << 19))
         assert len(stranger.rest()) == len(greeting(0))
     assert "before the welcome" in await_line(shard, "a client is cut off")
 

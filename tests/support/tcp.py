@@ -9,7 +9,7 @@ from support.frames import LAYOUT, Stream, frame_of, records_of
 from support.processes import TIMEOUT
 from support.stock import pb
 
-HEAD = struct.Struct("<HHI")
+HEAD = struct.Struct("<BBHI")
 
 
 def greeting(start):
@@ -18,7 +18,7 @@ def greeting(start):
 
 def encode(*records, record_size=LAYOUT.size):
     frame = frame_of(*records, record_size=record_size)
-    return HEAD.pack(record_size, len(records), len(frame.payload)) + frame.records + frame.payload
+    return HEAD.pack(record_size, 0, len(records), len(frame.payload)) + frame.records + frame.payload
 
 
 class Tcp(Stream):
@@ -32,7 +32,7 @@ class Tcp(Stream):
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         if tls:
             self.socket = tls.wrap_socket(self.socket, server_hostname="127.0.0.1")
-        self.input = self.socket.makefile("rb")
+        self.input, self.n_acknowledged = self.socket.makefile("rb"), 0
         self.answers = (record for frame in iter(self.take, None) for record in records_of(frame))
 
     def __enter__(self):
@@ -49,7 +49,8 @@ class Tcp(Stream):
         self.socket.sendall(encode(*records, **options))
 
     def take(self):
-        record_size, n_records, size = HEAD.unpack(self.input.read(HEAD.size))
+        record_size, acknowledges, n_records, size = HEAD.unpack(self.input.read(HEAD.size))
+        self.n_acknowledged += acknowledges
         records = self.input.read(record_size * n_records)
         return pb.Frame(records=records, payload=self.input.read(size), record_size=record_size)
 

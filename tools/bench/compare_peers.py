@@ -13,7 +13,7 @@ from compare import HERE, ROOT, count, describe_machine, output_of
 from results import rounded, table
 from workloads import Figures
 
-PATHS = {"TCP": ("grpc", "tcp"), "one host": ("shm", "local")}  # psd's transport, and PyTorch's
+PATHS = {"TCP": ("tcp", "tcp"), "one host": ("shm", "local")}  # psd's transport, and PyTorch's
 
 
 def row(workload: str, path: str, rounds: list[tuple[Figures, Figures]]) -> list[str]:

@@ -11,7 +11,7 @@ from compare import HERE, ROOT, Commands, count, own_commands, take_turns
 from results import WORKLOADS, Results, table
 
 # By transport: psd from C, and PyTorch RPC's path.
-SIDES = {"grpc": ("psd, gRPC", "tcp"), "shm": ("psd, shared memory", "local")}
+SIDES = {"tcp": ("psd, tcp", "tcp"), "shm": ("psd, shared memory", "local")}
 
 
 def from_python(system: str) -> str:

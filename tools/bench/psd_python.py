@@ -1,6 +1,6 @@
 """The four workloads on psd from Python, as psbench runs them. Prints one JSON object, as that does.
 
-usage: psd_python.py grpc|shm numpy|torch
+usage: psd_python.py grpc|tcp|shm numpy|torch
 """
 
 import json

@@ -18,7 +18,7 @@ static const PsSuite suites[] = {
     {"workloads", suite_workloads, FOUR_WORKLOADS},
     {"links", suite_links, "grpc,tcp,grpc-tls,tcp-tls,shm,buffers", true},
     {"kernels", suite_kernels},
-    {"scaling", suite_scaling, FOUR_WORKLOADS},
+    {"scaling", suite_scaling, FOUR_WORKLOADS ",cached"},
     {"crowd", suite_crowd, "2,16,64,256,1000", true},
     {"workers", suite_workers, "adam,criteo,criteo-large,async", true},
     {"idle", suite_idle},

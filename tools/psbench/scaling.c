@@ -9,8 +9,8 @@ enum {
     FACTOR = 10,
     FEW = 2,
     CROWD = 64,
-    CROWD_DENSE_SIZE = 256 << 10,
-    N_ROUNDS = 3
+    CACHED_SIZE = 256 << 10, /* of a variable whose values a few trainers keep in cache */
+    N_ROUNDS = 5
 };
 
 #define WARMING_SECONDS 0.4
@@ -70,6 +70,7 @@ static void take_steps(int rank, void *object)
     PsTrial *trial = object;
     PsClient *client = bench_join(trial->server, NULL, "async", rank, trial->n_trainers);
     g_autoptr(PsLoad) load = load_new(client, trial->workload);
+    trial->workload.step(load); /* in a crowd, one step may outlast the warming */
     double opens = team_meet() + WARMING_SECONDS, closes = opens + WINDOW_SECONDS, in_window = 0;
     for (double last = bench_now(); last < closes;) {
         trial->workload.step(load);
@@ -118,9 +119,11 @@ void suite_scaling(void)
     scale_size(trial, workloads[DENSE], DENSE_SIZE * sizeof(float), "ns a byte");
     scale_size(trial, workloads[SPARSE], SPARSE_IDS, "ns an id");
 
-    PsWorkload moderate = workloads[DENSE];
-    moderate.size = CROWD_DENSE_SIZE;
     for (size_t i = 0; i < N_WORKLOADS; i++)
-        scale_trainers(i == DENSE ? moderate : workloads[i]);
+        scale_trainers(workloads[i]);
+    PsWorkload cached = workloads[DENSE];
+    cached.name = "cached";
+    cached.size = CACHED_SIZE;
+    scale_trainers(cached);
     shared_free(trial, sizeof *trial);
 }

@@ -46,6 +46,7 @@ static void kick(PsDriver *driver)
 
 static PsTime flush(PsDriver *driver, PsTime now)
 {
+    driver->is_delegated = false;
     driver->n_unsent = 0;
     driver->flushed_at = now;
     PsTime due = driver->advance(driver->object, now);
@@ -124,6 +125,8 @@ static bool is_only_call(const PsSchedule *schedule)
 
 void driver_submitted(PsDriver *driver, PsTime now, size_t size, bool urgent)
 {
+    if (driver->is_delegated && !urgent)
+        return;
     bool burst = !urgent && now - driver->submitted_at < BURST && !is_only_call(driver->schedule);
     bool waited_for =
         driver->polling && !driver->thread_polling; /* another caller drives, and may sleep long */
@@ -150,6 +153,20 @@ void driver_submitted(PsDriver *driver, PsTime now, size_t size, bool urgent)
         driver->visited = false;
         set_alarm(driver, 0);
     }
+}
+
+void driver_delegate(PsDriver *driver, PsTime now, size_t size)
+{
+    if (!driver->threaded || driver->n_waiters || driver->is_delegated) {
+        driver_submitted(driver, now, size, false);
+        return;
+    }
+    driver->is_delegated = true;
+    driver->visited = false;
+    if (driver->thread_polling)
+        kick(driver);
+    else
+        driver_hand_over(driver);
 }
 
 void driver_hurry(PsDriver *driver)

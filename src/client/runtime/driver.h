@@ -33,6 +33,7 @@ typedef struct {
     unsigned n_waiters;  /* callers in driver_await() */
     unsigned n_sleepers; /* those of them that sleep on `changed` */
     bool visited;        /* a caller has driven or submitted since ps-io began to doze */
+    bool is_delegated;   /* ps-io has been asked for the next flush */
     size_t n_unsent;     /* about how many bytes were submitted since the last flush */
     PsTime submitted_at, flushed_at;
 } PsDriver;
@@ -56,5 +57,8 @@ void driver_notify(PsDriver *driver);
 /* A call that moves about `size` bytes was submitted. It leaves at once if `urgent`, or if it is not part of
  * a burst. */
 void driver_submitted(PsDriver *driver, PsTime now, size_t size, bool urgent);
+/* In place of driver_submitted(), for a call whose values take long to copy. The caller is free to compute,
+ * and ps-io sends the call unless somebody soon comes to wait. */
+void driver_delegate(PsDriver *driver, PsTime now, size_t size);
 /* Something has changed that is to be acted on at once, also if nobody waits. */
 void driver_hurry(PsDriver *driver);

@@ -67,8 +67,12 @@ PsStatus submit_call(PsRuntime *runtime, PsCall *call, const PsCallOptions *opti
     runtime->user_is_active |= call->counted;
     runtime->n_queued += call->queued_size;
     size_t size = size_on_wire(call);
+    bool is_slow_to_send = size >= MIN_BULK && !ops[call->op].reads && !call->sharing.region;
     schedule_submit(&runtime->schedule, call);
-    driver_submitted(&runtime->driver, now, size, options->callback != NULL);
+    if (is_slow_to_send && !options->callback)
+        driver_delegate(&runtime->driver, now, size);
+    else
+        driver_submitted(&runtime->driver, now, size, options->callback != NULL);
     return PS_OK;
 }
 
