@@ -5,6 +5,9 @@ import signal
 
 import numpy as np
 import pytest
+from support.forwarder import HOST, forwarding
+from support.hosts import port_of
+from support.processes import Cluster
 from support.waiting import until
 
 import psclient
@@ -25,6 +28,24 @@ def test_it_arrives_though_its_trainer_never_waits(processes, connect, transport
         until(lambda n=n_sent: (seen.get().result() == n).all())
 
 
+def bytes_sent(client):
+    return client.stats().shards[0].bytes_sent
+
+
+@on_each_transport
+def test_its_trainer_leaves_the_copying_to_the_library(processes, connect, transport):
+    client = connect(servers=processes.shard().address, transports=transport, mode="async")
+    w = client.declare_dense("w", LENGTH, optimizer="add")
+
+    def returns_before_a_byte_has_left():
+        client.wait()
+        before = bytes_sent(client)
+        w.send(ONES)
+        return bytes_sent(client) == before
+
+    until(returns_before_a_byte_has_left)
+
+
 @on_each_transport
 def test_one_that_waits_for_a_step_holds_up_no_other_variable(processes, connect, transport):
     options = dict(servers=processes.shard().address, transports=transport, trainers=2, lanes=1)
@@ -43,14 +64,32 @@ def test_over_tcp_on_one_host_only_a_few_frames_run_ahead(processes, connect):
     shard = processes.shard()
     client = connect(servers=shard.address, transports="tcp", mode="async", lanes=1)
     w = client.declare_dense("w", LENGTH, optimizer="add")
-    for _ in range(4):  # the kernel's buffers grow, and it learns the round trip
+    probe = client.declare_dense("probe", 5000, optimizer="add")
+    for _ in range(500):  # the client learns the shortest round trip, also on a busy host
+        probe.send(ONES[:5000]).result()
+    for _ in range(4):  # the kernel's buffers grow
         w.send(ONES).result()
-    before = client.stats().shards[0].bytes_sent
+    before = bytes_sent(client)
     shard.process.send_signal(signal.SIGSTOP)
     os.waitpid(shard.process.pid, os.WUNTRACED)
     future = w.send(ONES)
     with pytest.raises(psclient.PendingError):
         future.result(0.2)
-    assert 512 << 10 <= client.stats().shards[0].bytes_sent - before < 2 << 20
+    assert 512 << 10 <= bytes_sent(client) - before < 2 << 20
     shard.process.send_signal(signal.SIGCONT)
     assert (w.get().result() == 5).all()
+
+
+def test_over_tcp_through_a_long_tunnel_all_of_it_runs_ahead(processes, connect):
+    shard = processes.shard()
+    port, tcp_port = port_of(shard.address), Cluster([shard]).json("status")[0]["tcp_port"]
+    with forwarding(int(port), 0.01), forwarding(tcp_port, 0.01):
+        client = connect(servers=f"{HOST}:{port}", transports="tcp", mode="async", lanes=1)
+        w = client.declare_dense("w", LENGTH, optimizer="add")
+        shard.process.send_signal(signal.SIGSTOP)
+        os.waitpid(shard.process.pid, os.WUNTRACED)
+        w.send(ONES)
+        until(lambda: bytes_sent(client) > ONES.nbytes)
+        shard.process.send_signal(signal.SIGCONT)
+        assert (w.get().result() == 1).all()
+        client.close()

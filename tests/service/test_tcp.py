@@ -152,8 +152,9 @@ def test_a_malformed_head_cuts_off_its_sender_alone(shard, head):
         assert other.do(Op.GET) == bytes(4 * 5001)
 
 
-def test_a_grpc_client_on_the_wrong_port_is_named_in_the_log(processes, shard):
-    Caller(processes, f"127.0.0.1:{tcp_port(shard)}").begin("connect")
+def test_a_grpc_client_on_the_wrong_port_is_told_so_and_named_in_the_log(processes, shard):
+    _, message = Caller(processes, f"127.0.0.1:{tcp_port(shard)}", PS_TIMEOUT=2).attempt("connect")
+    assert "needs that of psd's --listen" in message
     assert "speaks gRPC to the port of tcp" in await_line(shard, "a client is cut off")
 
 

@@ -65,7 +65,7 @@ def test_a_client_without_a_good_certificate_reaches_no_method(secrets, mutual, 
         ("untrusted", "verify failed"),
         ("expired", "verify failed"),
         ("misnamed", "is not in peer certificate"),
-        (None, "wrong version number"),
+        (None, "wrong version number; the server may have no TLS"),
     ],
 )
 def test_clients_refuse_at_once_a_server_without_a_good_certificate(secrets, processes, name, words):

@@ -125,8 +125,6 @@ static bool is_only_call(const PsSchedule *schedule)
 
 void driver_submitted(PsDriver *driver, PsTime now, size_t size, bool urgent)
 {
-    if (driver->is_delegated && !urgent)
-        return;
     bool burst = !urgent && now - driver->submitted_at < BURST && !is_only_call(driver->schedule);
     bool waited_for =
         driver->polling && !driver->thread_polling; /* another caller drives, and may sleep long */
@@ -155,9 +153,11 @@ void driver_submitted(PsDriver *driver, PsTime now, size_t size, bool urgent)
     }
 }
 
-void driver_delegate(PsDriver *driver, PsTime now, size_t size)
+void driver_submitted_write(PsDriver *driver, PsTime now, size_t size)
 {
-    if (!driver->threaded || driver->n_waiters || driver->is_delegated) {
+    if (driver->is_delegated)
+        return;
+    if (size < MIN_BULK || !driver->threaded || driver->n_waiters) {
         driver_submitted(driver, now, size, false);
         return;
     }

@@ -57,8 +57,9 @@ void driver_notify(PsDriver *driver);
 /* A call that moves about `size` bytes was submitted. It leaves at once if `urgent`, or if it is not part of
  * a burst. */
 void driver_submitted(PsDriver *driver, PsTime now, size_t size, bool urgent);
-/* In place of driver_submitted(), for a call whose values take long to copy. The caller is free to compute,
- * and ps-io sends the call unless somebody soon comes to wait. */
-void driver_delegate(PsDriver *driver, PsTime now, size_t size);
+/* In place of driver_submitted(), for a write whose values have to be copied. A large write, and the writes
+ * behind it, are left to ps-io so that the caller can compute. They leave sooner if the caller waits, or
+ * makes another kind of call. */
+void driver_submitted_write(PsDriver *driver, PsTime now, size_t size);
 /* Something has changed that is to be acted on at once, also if nobody waits. */
 void driver_hurry(PsDriver *driver);

@@ -67,10 +67,10 @@ PsStatus submit_call(PsRuntime *runtime, PsCall *call, const PsCallOptions *opti
     runtime->user_is_active |= call->counted;
     runtime->n_queued += call->queued_size;
     size_t size = size_on_wire(call);
-    bool is_slow_to_send = size >= MIN_BULK && !ops[call->op].reads && !call->sharing.region;
+    bool is_copied_out = ops[call->op].data && !ops[call->op].reads && !call->sharing.region;
     schedule_submit(&runtime->schedule, call);
-    if (is_slow_to_send && !options->callback)
-        driver_delegate(&runtime->driver, now, size);
+    if (is_copied_out && !options->callback)
+        driver_submitted_write(&runtime->driver, now, size);
     else
         driver_submitted(&runtime->driver, now, size, options->callback != NULL);
     return PS_OK;

@@ -101,7 +101,11 @@ static void explain(const PsGrpcChannel *channel, const char *details, bool time
         error_format(why, PS_PROTOCOL, "%s", details);
     else if (has_tls && (strstr(details, "SSL_ERROR_SSL") || strstr(details, "Peer name") ||
                          strstr(details, "SSL routines")))
-        error_format(why, PS_UNAUTHENTICATED, "TLS failed: %s", details);
+        error_format(why, PS_UNAUTHENTICATED, "TLS failed: %s%s", details,
+                     strstr(details, "wrong version number") ? "; the server may have no TLS" : "");
+    else if (strstr(details, "Failed parsing HTTP/2"))
+        error_format(why, PS_UNAVAILABLE,
+                     "this port speaks no gRPC; PS_SERVERS needs that of psd's --listen");
     else if (!channel->has_heard && is_hang_up(details))
         error_format(why, PS_UNAVAILABLE, "%s; %s, or have no file to spare; see its log", details,
                      has_tls ? "the server may want a client certificate that it trusts (PS_TLS_CERT)"

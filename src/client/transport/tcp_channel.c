@@ -11,10 +11,9 @@
 
 /* For the greeting, and again for the first frame. gRPC has just reached this host. */
 #define CONNECT_TIMEOUT (5 * SECOND)
-#define MIN_WINDOW 2 /* frames: one that is served, and one that waits */
-/* The window grows by a frame for each of these in the path's round trip. A frame takes longer at 200 Gbit/s.
- */
-#define FRAME_TIME ((PsTime)8)
+#define MIN_WINDOW 2               /* frames: one that is served, and one that waits */
+#define FRAME_TIME ((PsTime)8)     /* microseconds that a frame takes on the fastest wire */
+#define SERVING_TIME ((PsTime)500) /* microseconds of delay that are put down to the server */
 
 typedef struct {
     PsSocketChannel base;
@@ -24,6 +23,8 @@ typedef struct {
     size_t n_greeted;
 
     size_t window, n_unacknowledged;
+    PsTime sent_at;     /* of the frame whose reply is being timed, or 0 */
+    PsTime least_delay; /* from the hello to the welcome, or from a frame to its acknowledgement */
     PsFrameBuffer *reserved;
     PsTcpWriter writer;
     PsError write_failure; /* reported once the frames that came before it are delivered */
@@ -42,9 +43,31 @@ static uint8_t *reserve(PsSocketChannel *base)
     return channel->reserved = frame_buffer_take();
 }
 
+/* The kernel knows the round trip best, but only as far as a forwarder, such as a sidecar or a tunnel. */
 static size_t window_of(const PsTcpChannel *channel)
 {
-    return MIN_WINDOW + (size_t)(socket_least_round_trip(&channel->socket) / FRAME_TIME);
+    PsTime round_trip = socket_least_round_trip(&channel->socket);
+    return MIN_WINDOW + (size_t)(MAX(round_trip, channel->least_delay - SERVING_TIME) / FRAME_TIME);
+}
+
+static void note_sent(PsTcpChannel *channel)
+{
+    bool is_large = !tcp_frame_is_small(&channel->writer.head);
+    if (!channel->sent_at && (channel->least_delay == NEVER || (is_large && !channel->n_unacknowledged)))
+        channel->sent_at = g_get_monotonic_time();
+    channel->n_unacknowledged += is_large;
+}
+
+static void note_received(PsTcpChannel *channel)
+{
+    bool acknowledges = tcp_reader_head(&channel->reader).acknowledges && channel->n_unacknowledged;
+    channel->n_unacknowledged -= acknowledges;
+    if (!channel->sent_at || (!acknowledges && channel->least_delay < NEVER))
+        return;
+    PsTime delay = g_get_monotonic_time() - channel->sent_at;
+    channel->sent_at = 0;
+    channel->least_delay = MIN(channel->least_delay, delay);
+    channel->window = window_of(channel);
 }
 
 static PsHoles *holes(PsSocketChannel *base)
@@ -70,9 +93,7 @@ static void send_frame(PsSocketChannel *base, size_t size)
         return;
     }
     tcp_writer_take(&channel->writer, channel->reserved, size);
-    channel->n_unacknowledged += !tcp_frame_is_small(&channel->writer.head);
-    if (channel->n_unacknowledged == channel->window)
-        channel->window = window_of(channel);
+    note_sent(channel);
     flush(channel);
 }
 
@@ -93,8 +114,7 @@ static PsStatus read_frame(PsTcpChannel *channel, PsReader *framep, PsError *err
 {
     PsTcpOwner owner = {.place = channel->base.owner.place, .object = channel->base.owner.object};
     TRY(tcp_reader_read(&channel->reader, &channel->socket, owner, framep, error));
-    if (tcp_reader_head(&channel->reader).acknowledges && channel->n_unacknowledged)
-        channel->n_unacknowledged--;
+    note_received(channel);
     channel->in_bulk = framep->size >= MIN_BULK;
     channel->base.due = NEVER;
     return PS_OK;
@@ -205,6 +225,7 @@ PsStatus tcp_channel_dial(const char *address, SSL_CTX *tls, PsSocketChannel **c
     PsTcpChannel *channel = g_new0(PsTcpChannel, 1);
     channel->socket.file = -1;
     channel->window = MIN_WINDOW;
+    channel->least_delay = NEVER;
     channel->where = g_strdup_printf("port %s of %s", port, ip);
     channel->expected = tcp_greeting(g_ascii_strtoull(start, NULL, 16));
     PsStatus status = begin_connecting(&channel->socket, ip, port, error);

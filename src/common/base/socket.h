@@ -22,7 +22,7 @@ typedef struct {
 void socket_init(PsSocket *socket, int file);
 void socket_clear(PsSocket *socket);
 
-/* The shortest that the kernel has seen lately. */
+/* The shortest round trip that the kernel has lately seen on this connection. */
 PsTime socket_least_round_trip(const PsSocket *socket);
 
 /* A client gives the `host` that the server's certificate must name, and a server gives NULL. */

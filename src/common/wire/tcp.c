@@ -111,8 +111,9 @@ static PsStatus check_head(PsTcpHead head, PsError *error)
         return PS_OK;
     if (memcmp(&head, "PRI * HT", sizeof head) == 0)
         return error_set(error, PS_PROTOCOL, "it speaks gRPC to the port of tcp, and needs that of --listen");
-    return error_set(error, PS_PROTOCOL, "malformed frame: %u records of %u bytes, and a payload of %u",
-                     head.n_records, head.record_size, head.payload_size);
+    return error_set(error, PS_PROTOCOL,
+                     "malformed frame: %u records of %u bytes, a payload of %u, and %u acknowledged",
+                     head.n_records, head.record_size, head.payload_size, head.acknowledges);
 }
 
 /* Whether `ahead` has a small frame whole, or the head of a large one. */
