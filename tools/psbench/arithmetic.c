@@ -11,16 +11,19 @@ typedef struct {
     int64_t ids[SPARSE_IDS];
 } PsArrays;
 
-FOR_EACH_ISA(void, descend_and_read,
-             (float *restrict weights, const float *restrict gradient, float *restrict values), {
-                 for (size_t i = 0; i < DENSE_SIZE; i++)
-                     values[i] = weights[i] -= RATE * gradient[i];
-             });
+ALWAYS_INLINE void descend_and_read(float *restrict weights, const float *restrict gradient,
+                                    float *restrict values)
+{
+    for (size_t i = 0; i < DENSE_SIZE; i++)
+        values[i] = weights[i] -= RATE * gradient[i];
+}
+
+FOR_EACH_ISA(void, dense_loops, (const PsArrays *arrays),
+             descend_and_read(arrays->weights, arrays->gradient, arrays->values););
 
 static void step_dense(void *object)
 {
-    PsArrays *arrays = object;
-    descend_and_read[isa_best()](arrays->weights, arrays->gradient, arrays->values);
+    dense_loops[isa_best()](object);
 }
 
 ALWAYS_INLINE float *row_of(const PsArrays *arrays, size_t position)
@@ -30,22 +33,26 @@ ALWAYS_INLINE float *row_of(const PsArrays *arrays, size_t position)
     return arrays->weights + arrays->ids[position] * SPARSE_WIDTH;
 }
 
-FOR_EACH_ISA(void, gather_and_descend,
-             (const PsArrays *arrays, const float *restrict gradient, float *restrict values), {
-                 for (size_t i = 0; i < SPARSE_IDS; i++)
-                     memcpy(values + i * SPARSE_WIDTH, row_of(arrays, i), SPARSE_WIDTH * sizeof(float));
-                 for (size_t i = 0; i < SPARSE_IDS; i++) {
-                     float *row = row_of(arrays, i);
-                     for (size_t column = 0; column < SPARSE_WIDTH; column++)
-                         row[column] -= RATE * gradient[i * SPARSE_WIDTH + column];
-                 }
-             });
+ALWAYS_INLINE void gather_and_descend(const PsArrays *arrays, const float *restrict gradient,
+                                      float *restrict values)
+{
+    for (size_t i = 0; i < SPARSE_IDS; i++)
+        memcpy(values + i * SPARSE_WIDTH, row_of(arrays, i), SPARSE_WIDTH * sizeof(float));
+    for (size_t i = 0; i < SPARSE_IDS; i++) {
+        float *row = row_of(arrays, i);
+        for (size_t column = 0; column < SPARSE_WIDTH; column++)
+            row[column] -= RATE * gradient[i * SPARSE_WIDTH + column];
+    }
+}
+
+FOR_EACH_ISA(void, sparse_loops, (const PsArrays *arrays),
+             gather_and_descend(arrays, arrays->gradient, arrays->values););
 
 static void step_sparse(void *object)
 {
     PsArrays *arrays = object;
     bench_draw_ids(&arrays->random, arrays->ids, SPARSE_IDS, SPARSE_ROWS);
-    gather_and_descend[isa_best()](arrays, arrays->gradient, arrays->values);
+    sparse_loops[isa_best()](arrays);
 }
 
 static float *floats_new(size_t count, float value)

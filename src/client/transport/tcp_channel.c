@@ -115,6 +115,10 @@ static PsStatus read_frame(PsTcpChannel *channel, PsReader *framep, PsError *err
     PsTcpOwner owner = {.place = channel->base.owner.place, .object = channel->base.owner.object};
     TRY(tcp_reader_read(&channel->reader, &channel->socket, owner, framep, error));
     note_received(channel);
+    if (!tcp_reader_head(&channel->reader).n_records) { /* a bare acknowledgement */
+        tcp_reader_consume(&channel->reader, &channel->socket);
+        return PS_PENDING;
+    }
     channel->in_bulk = framep->size >= MIN_BULK;
     channel->base.due = NEVER;
     return PS_OK;
