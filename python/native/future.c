@@ -1,10 +1,10 @@
 /* The connection holds every call until the library is done with it, whatever the user drops. Being told of
- * that would cost a thread's hand-over for each call, so it looks: after a wait, and when what it holds has
- * doubled. */
+ * that would cost a thread's hand-over for each call, so it looks: after a wait, and when new calls and their
+ * buffers outweigh the cost of looking. */
 #include "native.h"
 
 #define CALL_SIZE 1024       /* what a call counts for, beside its buffers */
-#define SWEEP_SIZE (8 << 20) /* less is not worth a look */
+#define SWEEP_SIZE (1 << 20) /* less is not worth a look */
 
 static _Thread_local Future *calling_back; /* the call whose callback this thread runs */
 
@@ -85,9 +85,11 @@ static void release_buffers(Future *self)
 void futures_sweep(Connection *connection)
 {
     Future *done = NULL;
+    size_t n_left = 0;
     for (Future **link = &connection->held, *self; (self = *link);) {
         if (!ps_future_done(self->future)) {
             link = &self->next;
+            n_left++;
             continue;
         }
         *link = self->next;
@@ -95,7 +97,7 @@ void futures_sweep(Connection *connection)
         done = self;
         connection->held_size -= size_of(self);
     }
-    connection->sweep_at = 2 * connection->held_size + SWEEP_SIZE;
+    connection->sweep_at = connection->held_size + n_left * CALL_SIZE + SWEEP_SIZE;
     /* Only now, since this may run any code. */
     for (Future *self; (self = done);) {
         done = self->next;

@@ -70,6 +70,7 @@ static void take_steps(int rank, void *object)
     PsTrial *trial = object;
     PsClient *client = bench_join(trial->server, NULL, "async", rank, trial->n_trainers);
     g_autoptr(PsLoad) load = load_new(client, trial->workload);
+    team_meet();                /* rank 0 has filled the table */
     trial->workload.step(load); /* in a crowd, one step may outlast the warming */
     double opens = team_meet() + WARMING_SECONDS, closes = opens + WINDOW_SECONDS, in_window = 0;
     for (double last = bench_now(); last < closes;) {
