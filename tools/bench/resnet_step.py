@@ -4,7 +4,8 @@ The model has ResNet-50's 161 parameters and 159 buffers, and next to no arithme
 parameter a fresh copy of a fixed gradient. So a step is zero_grad(), that copy, the exchange and SGD with
 momentum. "alone" is one process with torch.optim and no exchange. The systems take turns, round after round,
 and must end with the same weights. Prints one JSON object: the median milliseconds of each, and the median
-and the range of its ratio to DistributedDataParallel in the same round.
+and the range of its ratio to DistributedDataParallel in the same round. Sending in backward is also
+compared with sending after it.
 """
 
 import argparse
@@ -127,7 +128,11 @@ def trainer(rank: int, servers: str, rendezvous: str, flags: argparse.Namespace)
         client.close()
     distributed.destroy_process_group()
     if rank == 0:
-        print(json.dumps({name: summarize(times[name], times[DDP]) for name in times}))
+        figures = {name: summarize(times[name], times[DDP]) for name in times}
+        for name in on_psd:
+            if (after := name.removesuffix(" in backward")) != name:
+                figures[f"{name}, against after it"] = summarize(times[name], times[after])
+        print(json.dumps(figures))
 
 
 def summarize(times: list[float], bases: list[float]) -> dict[str, float]:
