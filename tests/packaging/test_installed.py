@@ -5,6 +5,7 @@ The packages are those that `tools/dev package` built last. They are unpacked, a
 
 import re
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -60,15 +61,24 @@ def test_the_tutorial_builds_with_pkg_config_and_trains(installation, tmp_path, 
     assert installation.train(tmp_path / "tutorial", 2) == "weights 2.00 -3.00\n"
 
 
-def test_a_trainer_with_its_own_grpc_and_protobuf_trains(installation, tmp_path):
+def test_a_trainer_with_its_own_grpc_and_protobuf_trains(installation, processes, tmp_path):
     proto = find(installation.root, "ps.proto")
     plugin = f"--plugin=protoc-gen-grpc={shutil.which('grpc_cpp_plugin')}"
     output("protoc", f"-I{proto.parent}", "--cpp_out=.", "--grpc_out=.", plugin, proto, cwd=tmp_path)
     sources = [Path(__file__).with_name("grpc_trainer.cc"), "ps.pb.cc", "ps.grpc.pb.cc"]
     flags = installation.flags() + output("pkg-config", "--cflags", "--libs", "grpc++", "protobuf").split()
     output("c++", "-std=c++17", "-I.", *sources, *flags, "-o", "trainer", cwd=tmp_path, timeout=BUILD_TIMEOUT)
-    for transport in "grpc", "tcp", "shm":
+    for transport in "grpc", "shm":
         assert installation.train(tmp_path / "trainer", 1, PS_TRANSPORTS=transport) == "w 3.000\n" * 2
+
+    # The shards of `psctl run` are on Unix sockets, and have no tcp.
+    variables = dict(PS_SERVERS=processes.shard().address, PS_TRANSPORTS="tcp", PS_TRAINERS=2)
+
+    def train(rank):
+        return output(tmp_path / "trainer", LD_LIBRARY_PATH=installation.libraries, PS_RANK=rank, **variables)
+
+    with ThreadPoolExecutor(2) as pool:
+        assert list(pool.map(train, range(2))) == ["w 3.000\n"] * 2
 
 
 def test_the_packages_have_the_version_of_the_programs():
