@@ -190,10 +190,15 @@ class Optimizer(torch.optim.Optimizer):
     def _hook_backward(self) -> None:
         reference = weakref.ref(self)  # or the parameters would keep their optimizer alive
 
+        # A gradient on the CPU lives until its successor exists. If all were freed at the end of a step,
+        # malloc would give their pages back, and the page faults would cost more than the overlap gains.
+        self._sent: dict[int, Tensor | None] = {}
+
         def send(parameter: Tensor) -> None:
             if optimizer := reference():
                 optimizer._tune(optimizer._numbers[parameter])
                 optimizer._send(parameter)
+                optimizer._sent[id(parameter)] = parameter.grad if parameter.is_cpu else None
                 parameter.grad = None  # it is the library's now, and the servers add up what follows
 
         for parameter in self._numbers:
