@@ -75,7 +75,7 @@ def test_a_program_that_cannot_start_is_named(tmp_path):
 def test_a_failing_trainer_ends_the_others_what_they_started_and_the_shards(start):
     psctl, programs = start(WRAPPER)
     family = children(psctl)
-    assert sorted(family.values()) == ["psd", "psd", "sh", "sh"]
+    assert sorted(family.values()) == ["cat", "cat", "psd", "psd", "sh", "sh"]
     print(file=psctl.stdin, flush=True)
     assert psctl.wait(TIMEOUT) == 1
     assert survivors([*family, *programs]) == []
@@ -120,3 +120,11 @@ def test_in_an_elastic_run_the_others_finish_first(tmp_path):
         '{PSCTL}' declare w --shape 1 && echo finished"""
     done = run("psctl", "run", "-n", 2, "--", "sh", "-c", script, status=1, PS_ELASTIC=1)
     assert (done.stdout, done.stderr) == ("finished\n", "psctl: rank 0 was ended by signal 9\n")
+
+
+def test_starting_shards_starts_no_thread_which_would_make_a_fork_unsafe(start):
+    """psbench starts its psd by the same code, and then forks its trainers."""
+    psctl, _ = start(WRAPPER)
+    assert os.listdir(f"/proc/{psctl.pid}/task") == [str(psctl.pid)]
+    psctl.terminate()
+    assert psctl.wait(TIMEOUT) == 1

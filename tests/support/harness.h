@@ -2,6 +2,8 @@
  * its argument. Assertions belong to the main thread. */
 #pragma once
 
+#include <stdio.h>
+
 #include "common/base/base.h"
 
 /* Defines a test, whose name states a behaviour. */

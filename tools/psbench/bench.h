@@ -1,6 +1,8 @@
 /* What psbench's workloads share. docs/performance.md defines them. A failure ends the program. */
 #pragma once
 
+#include <stdio.h>
+
 #include "support/daemon.h"
 
 enum {

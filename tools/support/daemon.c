@@ -1,8 +1,10 @@
 #include "support/daemon.h"
 
 #include <signal.h>
+#include <stdio.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
+#include <unistd.h>
 
 #define READY "listening on "
 
@@ -36,11 +38,28 @@ bool daemon_has_flag(const char *flag)
            strstr(help, entry);
 }
 
-static void *copy_log(void *log)
+/* Copies the log up to the line with psd's address, and reads no further. Returns NULL if psd ends first. */
+static char *await_address(FILE *log)
 {
-    for (char line[4096]; fgets(line, sizeof line, log);)
-        fputs(line, stderr);
+    setvbuf(log, NULL, _IONBF, 0);
+    for (char line[4096]; fgets(line, sizeof line, log); fputs(line, stderr))
+        if (g_str_has_prefix(line, READY))
+            return g_strdup(g_strchomp(line) + strlen(READY));
     return NULL;
+}
+
+/* The copier ends with the log, so that a signal to the process group loses none of psd's last lines. */
+static void block_signals(void *unused)
+{
+    sigset_t all;
+    sigfillset(&all);
+    sigprocmask(SIG_SETMASK, &all, NULL);
+}
+
+static bool start_copier(PsDaemon *daemon, int log, GError **failurep)
+{
+    return g_spawn_async_with_fds(NULL, (char *[]){"/bin/cat", NULL}, NULL, G_SPAWN_DO_NOT_REAP_CHILD,
+                                  block_signals, NULL, &daemon->copier, log, STDERR_FILENO, -1, failurep);
 }
 
 PsStatus daemon_start(PsDaemon *daemon, const char *const *flags, PsError *error)
@@ -57,25 +76,14 @@ PsStatus daemon_start(PsDaemon *daemon, const char *const *flags, PsError *error
                                   child_prepare, NULL, &daemon->pid, NULL, NULL, &log, &failure))
         return error_set(error, PS_IO, "cannot start psd: %s", failure->message);
 
-    daemon->log = fdopen(log, "r");
-    char line[4096];
-    while (!daemon->address && fgets(line, sizeof line, daemon->log)) {
-        if (g_str_has_prefix(line, READY))
-            daemon->address = g_strdup(g_strchomp(line) + strlen(READY));
-        else
-            fputs(line, stderr);
-    }
-    /* A forked child would reuse a stack of the usual size, and with it this thread's id, which stops TSan.
-     */
-    pthread_attr_t small;
-    pthread_attr_init(&small);
-    pthread_attr_setstacksize(&small, 2 * MIB);
-    if (pthread_create(&daemon->copier, &small, copy_log, daemon->log) != 0)
-        g_error("the system refused a thread");
-    if (daemon->address)
+    FILE *stream = fdopen(log, "r");
+    bool started = (daemon->address = await_address(stream)) && start_copier(daemon, log, &failure);
+    fclose(stream);
+    if (started)
         return PS_OK;
     daemon_stop(daemon, SIGKILL);
-    return error_set(error, PS_IO, "psd did not start");
+    return failure ? error_set(error, PS_IO, "cannot copy psd's log: %s", failure->message)
+                   : error_set(error, PS_IO, "psd did not start");
 }
 
 int daemon_stop(PsDaemon *daemon, int signal)
@@ -87,8 +95,8 @@ int daemon_stop(PsDaemon *daemon, int signal)
          SIGCONT); /* first: a later one would cancel the stop with which LeakSanitizer ends it */
     kill(daemon->pid, signal);
     waitpid(daemon->pid, &status, 0);
-    pthread_join(daemon->copier, NULL);
-    fclose(daemon->log);
+    if (daemon->copier)
+        waitpid(daemon->copier, NULL, 0);
     g_free(daemon->address);
     *daemon = (PsDaemon){0};
     return status;

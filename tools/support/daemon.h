@@ -1,16 +1,16 @@
 /* A psd that is started as a child process, for psctl run, psbench and the tests. It dies with its parent.
- * One thread at a time. */
+ * One thread at a time.
+ *
+ * Starting one starts no thread here, so the caller may go on to fork() children that do not exec. A thread
+ * could hold a lock at that moment, such as a sanitizer's for malloc, and the child would wait for ever. */
 #pragma once
-
-#include <stdio.h>
 
 #include "common/base/error.h"
 
 typedef struct {
     GPid pid;
     char *address;
-    FILE *log; /* its standard error, which a thread copies to ours */
-    pthread_t copier;
+    GPid copier; /* a cat, from its standard error to ours */
 } PsDaemon;
 
 /* Returns once psd listens. `flags` end with NULL. The program is $PSD, or the one beside ours, or on the
