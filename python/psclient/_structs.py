@@ -88,7 +88,7 @@ class Declaration(Spec, total=False):
 
 
 class Alteration(TypedDict, total=False):
-    """The keywords of Dense.alter(). The optimizer "" is none; the others come with the optimizer."""
+    """The keywords of Variable.alter(). The optimizer "" is none; the others come with the optimizer."""
 
     optimizer: str | None
     reduce: Literal["default", "mean", "sum"] | None

@@ -48,6 +48,10 @@ class Variable:
         """Changes the optimizer settings that it names, and no others: "lr=0.01"."""
         return self._connection.tune(self._handle, settings, (timeout, callback, detached))
 
+    def alter(self, **alteration: Unpack[Alteration]) -> None:
+        """Gives it an optimizer, or with optimizer="" takes that away, and returns when that is done."""
+        self._connection.alter(self._handle, to_c(alteration))
+
 
 class Dense(Variable):
     """A variable that is read and written whole. A buffer may have any shape with as many elements."""
@@ -91,10 +95,6 @@ class Dense(Variable):
     ) -> Future[None]:
         """Overwrites the values."""
         return self._connection.assign(self._handle, values, (timeout, callback, detached))
-
-    def alter(self, **alteration: Unpack[Alteration]) -> None:
-        """Gives it an optimizer, or with optimizer="" takes that away, and returns when that is done."""
-        self._connection.alter(self._handle, to_c(alteration))
 
 
 class Table(Variable):

@@ -257,10 +257,11 @@ typedef struct {
         sizeof(PsAlteration), NULL, 1.0, PS_REDUCE_DEFAULT, false \
     }
 
-/* Gives a dense variable an optimizer with a fresh state, or takes its optimizer and that state away. The
- * values stay. It waits for this client's earlier calls and last step, and returns when all shards have done
- * it. Giving the optimizer that it has changes nothing; another is PS_CONFLICT. Other clients open the
- * variable again before they send it gradients. */
+/* Gives a dense variable or a table an optimizer with a fresh state, or takes its optimizer and that state
+ * away. The values stay, as do a table's policies and the ages of its rows. It waits for this client's
+ * earlier calls and last step, and returns when all shards have done it. Giving the optimizer that it has
+ * changes nothing; another is PS_CONFLICT. Other clients open the variable again before they send it
+ * gradients. */
 PS_EXPORT PsStatus ps_alter(PsVariable *variable, const PsAlteration *alteration);
 
 /* The library owns every PsInfo. */

@@ -116,6 +116,7 @@ server_sources = files(
   'store/table/segment.c',
   'store/table/slabs.c',
   'store/table/table.c',
+  'store/table/table_copy.c',
   'store/table/table_rows.c',
   'store/table/table_storage.c',
   'store/table/table_sweep.c',

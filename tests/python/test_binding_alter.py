@@ -1,5 +1,6 @@
-"""Giving a dense variable an optimizer, and taking it away."""
+"""Giving a dense variable or a table an optimizer, and taking it away."""
 
+import dataclasses
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
@@ -131,8 +132,6 @@ def test_psctl_alters_between_incremental_checkpoints(processes):
     assert cluster.json("get", "w") == [2.5, 0]
     assert "no optimizer" in cluster.psctl("send", "w", "[1, 2]", status=1).stderr
     cluster.psctl("alter", "w", status=2)
-    cluster.psctl("declare", "t", "--width=1")
-    assert "a table" in cluster.psctl("alter", "t", "--optimizer=sgd", status=1).stderr
 
 
 def test_a_full_server_and_the_config_file_refuse_an_optimizer(processes, tmp_path):
@@ -143,3 +142,88 @@ def test_a_full_server_and_the_config_file_refuse_an_optimizer(processes, tmp_pa
     assert "budget" in cluster.psctl("alter", "large", "--optimizer=adam", status=1).stderr
     assert "config file" in cluster.psctl("alter", "fixed", "--optimizer=adam", status=1).stderr
     assert cluster.json("ls") == used
+
+
+def rows_of(ids, width=3):
+    """Whole numbers that bfloat16 holds exactly."""
+    return ((ids[:, None] + np.arange(width)) % 100).astype("f")
+
+
+@pytest.mark.parametrize("storage", ["float32", "bfloat16"])
+def test_a_table_keeps_every_bit_and_its_definition(client, storage):
+    policies = dict(admit_after=3, admit_memory=1 << 16, expire_steps=9, max_rows=10**6)
+    table = client.declare_table("t", 3, init="normal(std=1)", seed=7, storage=storage, **policies)
+    ids = np.arange(-15000, 15000) * 2**40
+    bits = np.random.default_rng(0).integers(0, 2**32, (len(ids), 3), np.uint32)
+    bits &= 0xBFFFFFFF if storage == "float32" else 0xBFFF0000  # finite, and some are subnormal
+    table.assign(ids, bits.view("f")).result()
+    initial, plain = table.prefetch([1, 2]).result(), client.list()[0]
+    for optimizer in "adam(amsgrad=1)", "", "rowwise_adagrad", "":
+        table.alter(optimizer=optimizer)
+        assert np.array_equal(table.prefetch(ids).result().view(np.uint32), bits)
+        assert np.array_equal(table.prefetch([1, 2]).result(), initial)
+        assert table.info.optimizer[:4] == optimizer[:4]
+        assert dataclasses.replace(table.info, optimizer="", bytes=plain.bytes) == plain
+    assert table.info == plain
+
+
+@pytest.mark.parametrize("mode", ["sync", "async"])
+@pytest.mark.parametrize("storage", ["float32", "bfloat16"])
+def test_two_trainers_thaw_a_table_at_once_and_train_with_a_fresh_state(connect, mode, storage):
+    pair = [connect(rank=rank, trainers=2, mode=mode) for rank in (0, 1)]
+    tables = [client.declare_table("t", 3, storage=storage) for client in pair]
+    ids = np.arange(1000)
+    tables[0].assign(ids, rows_of(ids)).result()
+    drop = 5 if mode == "sync" else 10  # 2 + 3, or 1 + 2 + 3 + 4
+    optimizer = f"sgd(lr=1, momentum={0.5 if mode == 'sync' else 1})"
+    for n_rounds in (1, 2):
+        with ThreadPoolExecutor(2) as pool:
+            list(pool.map(lambda table: table.alter(optimizer=optimizer, reduce="sum"), tables))
+        for _ in range(2):
+            for table in tables:
+                table.send(ids, np.ones((1000, 3), "f")).result()
+                table.client.step()
+        for client in pair:
+            client.wait()
+        for table in tables:
+            assert np.array_equal(table.prefetch(ids).result(), rows_of(ids) - drop * n_rounds)
+        with pytest.raises(psclient.ConflictError, match="take it away first"):
+            tables[0].alter(optimizer="adam")
+        tables[1].alter(optimizer="")
+    with pytest.raises(psclient.InvalidError, match="no optimizer"):
+        tables[0].send([1], np.ones(3, "f")).result()
+
+
+def test_a_trainer_declares_a_table_again_that_another_has_thawed(pair):
+    mine, theirs = (client.declare_table("t", 1) for client in pair)
+    mine.alter(optimizer="sgd(lr=1)")
+    pair[1].declare_table("t", 1, optimizer="sgd(lr=1)")
+    for table, gradient in (mine, 2), (theirs, 4):
+        table.send([5], np.full(1, gradient, "f"))
+        table.client.step()
+    assert theirs.prefetch([5]).result().tolist() == [[-3]]
+
+
+def test_a_scan_gives_each_row_once_though_the_table_is_altered_between_its_pages(connect):
+    width, ids = 300, np.arange(70000)  # so many that the size of a row decides how rows are laid out
+    mine, theirs = (connect(observer=True).declare_table("t", width, optimizer="adam") for _ in "ab")
+    mine.assign(ids, rows_of(ids, width))
+    mine.delete(ids[ids % 3 == 0]).result()
+    seen = []
+    for number, (page, rows) in enumerate(theirs.scan()):
+        assert np.array_equal(rows, rows_of(page, width))
+        seen.extend(page.tolist())
+        if number % 80 == 79:
+            mine.alter(optimizer="" if mine.info.optimizer else "adam")
+    assert sorted(seen) == ids[ids % 3 > 0].tolist()
+
+
+def test_two_million_rows_get_an_optimizer(client):
+    table, ids = client.declare_table("t", 3), np.arange(2_000_000)
+    table.assign(ids, rows_of(ids))
+    table.alter(optimizer="sgd(lr=1, momentum=0.5)")
+    table.send(ids, np.ones((len(ids), 3), "f"))
+    client.step()
+    table.alter(optimizer="")
+    assert table.info.rows == len(ids)
+    assert np.array_equal(table.prefetch(ids).result(), rows_of(ids) - 1)

@@ -117,7 +117,7 @@ static PsStatus alter(PsInvocation *invocation, PsError *error)
 
 const PsCommand command_alter = {"alter",
                                  "NAME (--optimizer SPEC | --no-optimizer)",
-                                 "Give a dense variable an optimizer, or take it away",
+                                 "Give a variable an optimizer, or take it away",
                                  1,
                                  1,
                                  alter_flags,

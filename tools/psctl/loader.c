@@ -9,13 +9,15 @@ static PsStatus load(PsVariable *variable, uint32_t shard, const PsBatch *batch,
     message.updates = batch->updates;
     message.n_updates = batch->updates ? batch->n_keys : 0;
     message.removes = batch->removes;
-    do {
+    for (; message.plane < MAX_PLANES; message.plane++) {
+        if (message.plane && !batch->planes[message.plane])
+            continue;
         message.values = (ProtobufCBinaryData){batch->sizes[message.plane], batch->planes[message.plane]};
         PsCall *call = call_new_control(OP_LOAD, shard, shard + 1, &message);
         call->variable = variable;
         call->number = variable->number;
         TRY(client_run(variable->client, call, client_deadline(variable->client), error));
-    } while (++message.plane < MAX_PLANES && batch->planes[message.plane]);
+    }
     return PS_OK;
 }
 
@@ -49,7 +51,9 @@ PsStatus loader_write(PsVariable *variable, const PsBatch *batch, PsError *error
         g_autoptr(GPtrArray) copies = g_ptr_array_new_with_free_func(g_free);
         if (batch->updates)
             share.updates = gather(plan, shard, batch->updates, sizeof *batch->updates, copies);
-        for (size_t i = 0; i < MAX_PLANES && batch->planes[i]; i++) {
+        for (size_t i = 0; i < MAX_PLANES; i++) {
+            if (!batch->planes[i])
+                continue;
             share.planes[i] = gather(plan, shard, batch->planes[i], batch->sizes[i] / batch->n_keys, copies);
             share.sizes[i] = batch->sizes[i] / batch->n_keys * share.n_keys;
         }

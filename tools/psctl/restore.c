@@ -35,9 +35,10 @@ typedef struct {
     PsClient *client;
     PsVariable *variable;
     PsProgressBar *bar;
-    bool follows;     /* the part is that of a later shard */
-    bool values_only; /* it was saved while the variable was being altered, and has another optimizer's state
-                       */
+    GHashTable *n_planes; /* that each declared variable has, by its handle */
+    const PsSavedVariable *saved;
+    bool follows;   /* the part is that of a later shard */
+    bool stateless; /* it was saved while the variable was being altered, and has another optimizer's state */
 } PsRestoring;
 
 static PsStatus begin_variable(void *object, const PsSavedVariable *saved, PsError *error)
@@ -45,13 +46,36 @@ static PsStatus begin_variable(void *object, const PsSavedVariable *saved, PsErr
     PsRestoring *restoring = object;
     PsClient *client = restoring->client;
     PsStatus status = client_declare(client, saved->definition, &restoring->variable, error);
-    restoring->values_only = status == PS_CONFLICT && restoring->follows && !saved->definition->width;
-    if (restoring->values_only)
+    restoring->saved = saved;
+    restoring->stateless = status == PS_CONFLICT && restoring->follows;
+    if (restoring->stateless)
         return checked(ps_open(client, saved->definition->name, &restoring->variable), error);
     TRY(status);
+    g_hash_table_insert(restoring->n_planes, restoring->variable, GSIZE_TO_POINTER(saved->layout->n_planes));
     if (strchr(saved->tuned, '=')) /* not every optimizer has settings */
         ps_tune(restoring->variable, saved->tuned, NULL);
     return checked(ps_wait(client), error);
+}
+
+/* Writes the values, and the planes that say when a table's rows were used, which are its last. */
+static PsStatus write_stateless(const PsRestoring *restoring, const PsBatch *batch, PsError *error)
+{
+    g_autofree uint32_t *updates = g_new0(uint32_t, batch->n_keys); /* with these, it uses no row */
+    PsBatch kept = {.n_keys = batch->n_keys,
+                    .keys = batch->keys,
+                    .updates = updates,
+                    .planes = {batch->planes[0]},
+                    .sizes = {batch->sizes[0]},
+                    .removes = batch->removes};
+    const PsDefinition *definition = restoring->saved->definition;
+    size_t source = restoring->saved->layout->n_planes;
+    size_t target = GPOINTER_TO_SIZE(g_hash_table_lookup(restoring->n_planes, restoring->variable));
+    for (int n_left = !!definition->expire_steps + !!definition->max_rows; n_left && MIN(source, target) > 1;
+         n_left--) {
+        kept.planes[--target] = batch->planes[--source];
+        kept.sizes[target] = batch->sizes[source];
+    }
+    return loader_write(restoring->variable, &kept, error);
 }
 
 static PsStatus take_batch(void *object, const PsBatch *batch, PsError *error)
@@ -61,8 +85,8 @@ static PsStatus take_batch(void *object, const PsBatch *batch, PsError *error)
                  batch->n_keys * (sizeof *batch->keys + (batch->updates ? sizeof *batch->updates : 0)));
     for (size_t i = 0; i < MAX_PLANES && batch->planes[i]; i++)
         progress_add(restoring->bar, batch->sizes[i]);
-    PsBatch values = {batch->n_keys, batch->keys, .planes = {batch->planes[0]}, .sizes = {batch->sizes[0]}};
-    return loader_write(restoring->variable, restoring->values_only ? &values : batch, error);
+    return restoring->stateless ? write_stateless(restoring, batch, error)
+                                : loader_write(restoring->variable, batch, error);
 }
 
 static PsStatus replace(PsClient *client, const Ps__V1__Replace *request, PsError *error)
@@ -102,7 +126,8 @@ static PsStatus send_all(PsClient *client, const GPtrArray *chains, int64_t *ste
     Ps__V1__Replace begin = PS__V1__REPLACE__INIT;
     begin.identity = first->identity;
     TRY(replace(client, &begin, error));
-    PsRestoring restoring = {client, NULL, &bar};
+    g_autoptr(GHashTable) n_planes = g_hash_table_new(NULL, NULL);
+    PsRestoring restoring = {.client = client, .bar = &bar, .n_planes = n_planes};
     for (size_t shard = 0; shard < chains->len; shard++, restoring.follows = true)
         TRY(chain_read(chains->pdata[shard], &(PsChainReader){begin_variable, {take_batch, &restoring}},
                        error));

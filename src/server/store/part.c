@@ -168,6 +168,8 @@ void part_discard(PsPart *part)
 
 PsStatus part_copy_values(PsPart *part, PsPart *old, PsError *error)
 {
+    if (part->ops->copy)
+        return part->ops->copy(part->storage, old->storage, error);
     g_autofree PsBatch *batch = batch_new(&old->definition, NULL);
     for (uint32_t place = 0, block = 0; old->ops->block_at(old->storage, place, &block); place++) {
         TRY(part_scan(old, &block, batch, error));
@@ -185,6 +187,8 @@ PsStatus part_take_over(PsPart *part, PsPart *old, PsError *error)
     old->is_closed = true;
     await_visitors(old);
     PsStatus status = part_copy_values(part, old, error);
+    if (status == PS_OK && part->ops->inherit)
+        part->ops->inherit(part->storage, old->storage);
     if (status == PS_OK)
         old->ops->discard(old->storage);
     old->is_closed = status == PS_OK;

@@ -92,7 +92,7 @@ static inline PsPart *part_successor(const PsPart *part)
     return part->successor;
 }
 
-/* From one dense part, which nobody discards meanwhile, to a new one of its shape. */
+/* From one part, which nobody discards meanwhile, to a new one that differs only in its optimizer. */
 PsStatus part_copy_values(PsPart *part, PsPart *old, PsError *error);
 /* Closes the old part, copies its values, and frees them. If that fails, the old part opens again. */
 PsStatus part_take_over(PsPart *part, PsPart *old, PsError *error);

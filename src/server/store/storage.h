@@ -110,6 +110,8 @@ typedef struct {
     /* The rest is for storage whose keys come and go, and NULL otherwise. table/table.h explains each under
      * its name. */
     PsStatus (*expect)(void *storage, uint64_t n_keys, PsError *error);
+    PsStatus (*copy)(void *storage, void *old, PsError *error);
+    void (*inherit)(void *storage, void *old);
     void (*evict)(void *storage, uint64_t limit);
     void (*sweep)(void *storage, size_t effort);
     PsRemovals *(*removals)(void *storage);

@@ -6,15 +6,16 @@
 static PsStatus redefine(const PsDefinition *old, const PsSpec *change, PsDefinition *definition,
                          PsError *error)
 {
-    if (old->width)
-        return error_set(error, PS_INVALID,
-                         "a table keeps the kind of optimizer that it was declared with; export it, drop it, "
-                         "declare it anew and import it");
     PsSpec spec = *change;
     spec.init = old->init;
     spec.seed = old->seed;
     spec.dtype = old->dtype;
-    return definition_init(definition, old->name, old->shape, old->n_dims, 0, &spec, error);
+    spec.storage = old->storage;
+    spec.admit_after = old->admit_after;
+    spec.admit_memory = old->admit_memory;
+    spec.expire_steps = old->expire_steps;
+    spec.max_rows = old->max_rows;
+    return definition_init(definition, old->name, old->shape, old->n_dims, (int64_t)old->width, &spec, error);
 }
 
 static bool train_alike(PsPart *old, const PsPart *part)

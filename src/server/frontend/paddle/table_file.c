@@ -69,8 +69,9 @@ static PsStatus enter(PsTableFile *file, PsEntered **tablep, PsError *error)
     if (file->is_abandoned)
         return error_set(error, PS_CANCELLED, "its call has ended");
     *tablep = part_enter(file->table);
-    return *tablep ? PS_OK
-                   : error_set(error, PS_NOT_FOUND, "the table has been dropped or restored meanwhile");
+    return *tablep
+               ? PS_OK
+               : error_set(error, PS_NOT_FOUND, "the table has been dropped, altered or restored meanwhile");
 }
 
 static PsStatus write_ids(PsTableFile *file, PsError *error)

@@ -32,6 +32,13 @@ typedef struct {
 void slabs_init(PsSlabs *slabs, size_t row_size, PsCharge *charge);
 void slabs_clear(PsSlabs *slabs);
 
+/* Gives empty slabs runs as long as those of `other`, so that the same calls of slabs_add() give the same
+ * numbers. Their rows may be a few times as large. */
+static inline void slabs_number_like(PsSlabs *slabs, const PsSlabs *other)
+{
+    slabs->max_run_shift = other->max_run_shift;
+}
+
 /* A new row, all zeros, for a stripe that is locked. `*nextp` is the stripe's place in its run, and starts as
  * 0. */
 PsStatus slabs_add(PsSlabs *slabs, unsigned stripe, uint32_t *nextp, uint32_t *numberp, PsError *error);

@@ -107,6 +107,14 @@ static PsStatus split(PsTable *table, PsStripe *stripe, PsError *error)
     return PS_OK;
 }
 
+PsStatus table_reserve_cell(PsTable *table, PsProbe probe, PsError *error)
+{
+    PsStripe *stripe = &table->stripes[probe.segment / N_SEGMENTS];
+    if (G_UNLIKELY(stripe->only.n_used == MAX_UNSPLIT))
+        TRY(split(table, stripe, error));
+    return reserve(table, probe, 1, error);
+}
+
 PsStatus table_expect(PsTable *table, uint64_t n_rows, PsError *error)
 {
     n_rows = MIN(n_rows, table->slabs.max_rows);
@@ -151,9 +159,7 @@ uint32_t table_find(PsTable *table, PsProbe probe, int64_t id)
 PsStatus table_add(PsTable *table, PsProbe probe, int64_t id, uint32_t *numberp, PsError *error)
 {
     PsStripe *stripe = &table->stripes[probe.segment / N_SEGMENTS];
-    if (G_UNLIKELY(stripe->only.n_used == MAX_UNSPLIT))
-        TRY(split(table, stripe, error));
-    TRY(reserve(table, probe, 1, error));
+    TRY(table_reserve_cell(table, probe, error));
     if (stripe->vacant) {
         *numberp = stripe->vacant;
         stripe->vacant = table_row(table, *numberp)->n_updates;

@@ -4,7 +4,8 @@
  * A row that has expired is absent from that step on, whenever its memory is freed.
  * The ids of one call should be distinct: a repeated one is visited twice.
  *
- * table.c has the table as a whole, table_rows.c the calls on ids, and table_sweep.c expiry and eviction. */
+ * table.c has the table as a whole, table_rows.c the calls on ids, table_sweep.c expiry and eviction, and
+ * table_copy.c the move to a table with another optimizer. */
 #pragma once
 
 #include "server/store/copy_on_write.h"
@@ -32,6 +33,14 @@ PsPartStats table_stats(const PsTable *table);
 
 /* Makes the index of a new table large enough at once, before any other thread has it. */
 PsStatus table_expect(PsTable *table, uint64_t n_rows, PsError *error);
+
+/* Gives a new table the rows of one that differs only in its optimizer, with a fresh state. Fails if they do
+ * not fit, or if an optimizer would get a NaN or an infinity. If the old table is written meanwhile, the new
+ * one is good only for freeing. */
+PsStatus table_copy(PsTable *table, PsTable *old, PsError *error);
+/* Makes the copy ready for use, with all else that the old table knows. That one must not have been written
+ * since table_copy() began, and is then good only for discarding. */
+void table_inherit(PsTable *table, PsTable *old);
 
 /* Unless it is NULL, `found` gets 1 for each id that has a row, and else 0. With `zeros`, ids without a row
  * read as 0. */

@@ -131,6 +131,8 @@ void stripe_unlock(PsTable *table, PsStripe *stripe);
 
 /* The row's number, or 0. */
 uint32_t table_find(PsTable *table, PsProbe probe, int64_t id);
+/* Makes room in the index for one more id. */
+PsStatus table_reserve_cell(PsTable *table, PsProbe probe, PsError *error);
 /* The new row has its id, and anything in its planes. */
 PsStatus table_add(PsTable *table, PsProbe probe, int64_t id, uint32_t *numberp, PsError *error);
 void table_remove(PsTable *table, uint32_t number, PsMoment now);

@@ -93,6 +93,16 @@ static PsStatus expect(void *table, uint64_t n_rows, PsError *error)
     return table_expect(table, n_rows, error);
 }
 
+static PsStatus copy(void *table, void *old, PsError *error)
+{
+    return table_copy(table, old, error);
+}
+
+static void inherit(void *table, void *old)
+{
+    table_inherit(table, old);
+}
+
 static void evict(void *table, uint64_t limit)
 {
     table_evict(table, limit);
@@ -124,6 +134,8 @@ const PsStorageOps table_storage = {
     .scan = scan,
     .walk = walk,
     .expect = expect,
+    .copy = copy,
+    .inherit = inherit,
     .evict = evict,
     .sweep = sweep,
     .removals = removals,
