@@ -195,6 +195,29 @@ TEST(adding_a_pair_gives_the_bits_of_scaling_the_first_and_adding_the_second)
     }
 }
 
+TEST(adding_rows_of_any_width_rounds_each_term_in_turn)
+{
+    g_autoptr(GRand) random = g_rand_new_with_seed(5);
+    const uint32_t to[] = {1, 0, 1, 1}, from[] = {2, 2, 0, 1};
+    const float weights[] = {0.3f, -1, 0.7f, 1e-3f};
+    float rows[3 * 40], expected[2 * 40 + 1], sums[2 * 40 + 1];
+    for (size_t width = 1; width <= 40; width++) {
+        for (size_t i = 0; i < 3 * width; i++)
+            rows[i] = (float)g_rand_double_range(random, -1, 1);
+        memset(expected, 0, sizeof expected);
+        for (size_t i = 0; i < G_N_ELEMENTS(to) * width; i++) {
+            volatile float term = weights[i / width] * rows[from[i / width] * width + i % width];
+            expected[to[i / width] * width + i % width] += term;
+        }
+        for (PsIsa isa = ISA_SCALAR; isa <= isa_best(); isa++) {
+            memset(sums, 0, sizeof sums);
+            vector_kernels(isa).add_rows(sums, rows,
+                                         (PsRowTerms){to, from, weights, G_N_ELEMENTS(to), width});
+            CHECK(same_bits(sums, expected, G_N_ELEMENTS(sums)));
+        }
+    }
+}
+
 TEST(a_fault_among_many_values_is_found_and_copied_as_zero_wherever_it_lies)
 {
     enum {

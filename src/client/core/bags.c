@@ -2,6 +2,8 @@
 
 #include "common/base/vector.h"
 
+#define CACHE_LINE 64
+
 static PsStatus check(const PsBags *bags, PsError *error)
 {
     if (bags->pooling != PS_POOL_SUM && bags->pooling != PS_POOL_MEAN)
@@ -17,58 +19,73 @@ static PsStatus check(const PsBags *bags, PsError *error)
     return at < bags->n_ids ? error_set(error, PS_NOT_FINITE, "weight %zu is NaN or infinite", at) : PS_OK;
 }
 
-static void fill_bag(PsBagPlan *result, const PsBags *bags, uint32_t bag)
+/* Bags are short and of any length, so a loop for each would mostly be mispredicted. */
+static void number_bags(PsBagPlan *result, const PsBags *bags)
 {
-    size_t first = (size_t)bags->offsets[bag],
-           end = bag + 1 < bags->n_bags ? (size_t)bags->offsets[bag + 1] : bags->n_ids;
-    double total = 0;
-    for (size_t i = first; i < end; i++) {
-        result->bags[i] = bag;
-        total += result->factors[i] = bags->weights ? bags->weights[i] : 1;
+    memset(result->bags, 0, bags->n_ids * sizeof(uint32_t));
+    for (size_t bag = 1; bag < bags->n_bags && (size_t)bags->offsets[bag] < bags->n_ids; bag++)
+        result->bags[bags->offsets[bag]]++;
+    uint32_t bag = 0;
+    for (size_t i = 0; i < bags->n_ids; i++) {
+        result->bags[i] = bag += result->bags[i];
+        result->factors[i] = bags->weights ? bags->weights[i] : 1;
     }
-    for (size_t i = first; bags->pooling == PS_POOL_MEAN && i < end; i++)
-        result->factors[i] = total != 0 ? (float)(result->factors[i] / total) : 0;
 }
 
-PsStatus bag_plan_new(const PsBags *bags, const PsRowPlan *plan, uint32_t n_entries, bool reads,
-                      PsBagPlan **resultp, PsError *error)
+static void divide_by_totals(PsBagPlan *result, const PsBags *bags)
+{
+    for (size_t bag = 0; bag < bags->n_bags; bag++) {
+        size_t first = (size_t)bags->offsets[bag],
+               end = bag + 1 < bags->n_bags ? (size_t)bags->offsets[bag + 1] : bags->n_ids;
+        double total = 0;
+        for (size_t i = first; i < end; i++)
+            total += result->factors[i];
+        for (size_t i = first; i < end; i++)
+            result->factors[i] = total != 0 ? (float)(result->factors[i] / total) : 0;
+    }
+}
+
+PsStatus bag_plan_new(const PsBags *bags, const PsRowPlan *plan, uint32_t n_entries, PsBagPlan **resultp,
+                      PsError *error)
 {
     TRY(check(bags, error));
     size_t n_ids = bags->n_ids,
-           size = sizeof(PsBagPlan) + (2 * n_ids + (reads ? n_ids + n_entries * plan->width : 0)) * 4;
+           size = sizeof(PsBagPlan) + (3 * n_ids + n_entries * plan->width) * 4 + CACHE_LINE;
     PsBagPlan *result = *resultp = g_try_malloc(size);
     if (!result)
         return error_set(error, PS_EXHAUSTED, "no memory for %zu ids", n_ids);
     *result =
         (PsBagPlan){.n_ids = n_ids, .n_bags = bags->n_bags, .size = size, .bags = (uint32_t *)(result + 1)};
     result->factors = (float *)(result->bags + n_ids);
-    for (uint32_t bag = 0; bag < bags->n_bags; bag++)
-        fill_bag(result, bags, bag);
-    if (!reads)
-        return PS_OK;
     result->entries = (uint32_t *)(result->factors + n_ids);
-    result->rows = (float *)(result->entries + n_ids);
-    for (uint32_t entry = 0; entry < n_entries; entry++)
-        ROW_PLAN_EACH (position, plan, entry)
-            result->entries[position] = entry;
+    uint8_t *end = (uint8_t *)(result->entries + n_ids);
+    result->rows = (float *)(end + -(uintptr_t)end % CACHE_LINE);
+    number_bags(result, bags);
+    if (bags->pooling == PS_POOL_MEAN)
+        divide_by_totals(result, bags);
+    row_plan_find_entries(plan, n_entries, result->entries);
     return PS_OK;
 }
 
-void bag_plan_spread(const PsBagPlan *bags, const PsRowPlan *plan, uint32_t first, uint32_t count,
-                     const float *gradients, float *out)
+void bag_plan_spread(PsBagPlan *bags, size_t width, uint32_t n_entries, const float *gradients)
 {
-    size_t width = plan->width;
-    memset(out, 0, count * width * sizeof(float));
-    for (uint32_t entry = first; entry < first + count; entry++, out += width)
-        ROW_PLAN_EACH (position, plan, entry)
-            vector_add(out, gradients + bags->bags[position] * width, bags->factors[position], width);
+    memset(bags->rows, 0, n_entries * width * sizeof(float));
+    vector_add_rows(bags->rows, gradients,
+                    (PsRowTerms){.to = bags->entries,
+                                 .from = bags->bags,
+                                 .weights = bags->factors,
+                                 .count = bags->n_ids,
+                                 .width = width});
 }
 
 void bag_plan_pool(const PsBagPlan *bags, size_t width, float *pooled)
 {
     if (bags->n_bags)
         memset(pooled, 0, bags->n_bags * width * sizeof(float));
-    for (size_t i = 0; i < bags->n_ids; i++)
-        vector_add(pooled + bags->bags[i] * width, bags->rows + bags->entries[i] * width, bags->factors[i],
-                   width);
+    vector_add_rows(pooled, bags->rows,
+                    (PsRowTerms){.to = bags->bags,
+                                 .from = bags->entries,
+                                 .weights = bags->factors,
+                                 .count = bags->n_ids,
+                                 .width = width});
 }

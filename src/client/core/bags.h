@@ -9,16 +9,17 @@ typedef struct {
     size_t size;       /* of this allocation */
     uint32_t *bags;    /* by position */
     float *factors;    /* by position */
-    uint32_t *entries; /* for a read: each position's entry in the row plan */
-    float *rows;       /* for a read: each entry's row, as the answers come */
+    uint32_t *entries; /* by position: its entry in the row plan */
+    float *rows;       /* by entry: its row, as the answers come; or its gradient */
 } PsBagPlan;
 
 /* Checks the caller's bags. Free the result with g_free(). */
-PsStatus bag_plan_new(const PsBags *bags, const PsRowPlan *plan, uint32_t n_entries, bool reads,
-                      PsBagPlan **resultp, PsError *error);
+PsStatus bag_plan_new(const PsBags *bags, const PsRowPlan *plan, uint32_t n_entries, PsBagPlan **resultp,
+                      PsError *error);
 
-/* Writes the gradients of `count` entries to `out`, given those of the bags. */
-void bag_plan_spread(const PsBagPlan *bags, const PsRowPlan *plan, uint32_t first, uint32_t count,
-                     const float *gradients, float *out);
-/* Pools the rows, once all have come. It adds in the order of the ids, so the shards make no difference. */
+/* Both add in the order of the ids, so the shards make no difference. */
+
+/* Gives each of the `n_entries` rows its gradient, from those of the bags. */
+void bag_plan_spread(PsBagPlan *bags, size_t width, uint32_t n_entries, const float *gradients);
+/* Pools the rows, once all have come. */
 void bag_plan_pool(const PsBagPlan *bags, size_t width, float *pooled);

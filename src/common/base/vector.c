@@ -62,6 +62,21 @@ FOR_EACH_ISA(void, add_pair,
                      sum[i] = first[i] * first_weight + second_weight * second[i];
              });
 
+/* Rows are short, so they go in stretches of a fixed length, for which the loop needs no beginning and no
+ * end. */
+FOR_EACH_ISA(void, add_rows, (float *restrict sums, const float *restrict rows, PsRowTerms terms), {
+    for (size_t term = 0; term < terms.count; term++) {
+        float *sum = sums + terms.to[term] * terms.width, weight = terms.weights[term];
+        const float *row = rows + terms.from[term] * terms.width;
+        size_t done = 0;
+        for (; done + 16 <= terms.width; done += 16)
+            for (size_t i = 0; i < 16; i++)
+                sum[done + i] += weight * row[done + i];
+        for (; done < terms.width; done++)
+            sum[done] += weight * row[done];
+    }
+});
+
 FOR_EACH_ISA(void, scale, (float *values, float factor, float divisor, size_t count), {
     for (size_t i = 0; i < count; i++)
         values[i] = values[i] * factor / divisor;
@@ -85,8 +100,8 @@ FOR_EACH_ISA(void, widen, (float *restrict out, const uint16_t *restrict values,
 
 PsVectorKernels vector_kernels(PsIsa isa)
 {
-    return (PsVectorKernels){has_fault[isa], copy_finite[isa], narrow[isa], widen[isa],
-                             add[isa],       add_pair[isa],    scale[isa]};
+    return (PsVectorKernels){has_fault[isa], copy_finite[isa], narrow[isa],   widen[isa],
+                             add[isa],       add_pair[isa],    add_rows[isa], scale[isa]};
 }
 
 size_t vector_find_fault(const float *values, size_t count)
@@ -128,6 +143,11 @@ void vector_add_pair(float *sum, const float *first, float first_weight, const f
                      float second_weight, size_t count)
 {
     add_pair[isa_best()](sum, first, first_weight, second, second_weight, count);
+}
+
+void vector_add_rows(float *sums, const float *rows, PsRowTerms terms)
+{
+    add_rows[isa_best()](sums, rows, terms);
 }
 
 void vector_scale(float *values, float factor, float divisor, size_t count)

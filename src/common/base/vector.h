@@ -57,6 +57,13 @@ ALWAYS_INLINE int32_t float_fault(float value)
     return -((float_bits(value) & 0x7f800000) == 0x7f800000);
 }
 
+/* For each term i, in order: row `to[i]` of one matrix gets `weights[i]` times row `from[i]` of another. */
+typedef struct {
+    const uint32_t *to, *from;
+    const float *weights;
+    size_t count, width;
+} PsRowTerms;
+
 /* The loops behind the functions below, as compiled for one instruction set. */
 typedef struct {
     bool (*has_fault)(const float *values, size_t count);
@@ -66,6 +73,7 @@ typedef struct {
     void (*add)(float *sum, const float *values, float weight, size_t count);
     void (*add_pair)(float *sum, const float *first, float first_weight, const float *second,
                      float second_weight, size_t count);
+    void (*add_rows)(float *sums, const float *rows, PsRowTerms terms);
     void (*scale)(float *values, float factor, float divisor, size_t count);
 } PsVectorKernels;
 
@@ -86,5 +94,6 @@ void vector_add(float *sum, const float *values, float weight, size_t count);
 /* sum = first * first_weight + second_weight * second */
 void vector_add_pair(float *sum, const float *first, float first_weight, const float *second,
                      float second_weight, size_t count);
+void vector_add_rows(float *sums, const float *rows, PsRowTerms terms);
 /* values = values * factor / divisor */
 void vector_scale(float *values, float factor, float divisor, size_t count);

@@ -4,16 +4,14 @@
 #include "common/base/id_map.h"
 #include "common/wire/placement.h"
 
-#define REPEATED UINT16_MAX /* in place of a shard */
-
-G_STATIC_ASSERT(MAX_SHARDS < REPEATED);
+G_STATIC_ASSERT(MAX_SHARDS <= UINT16_MAX);
 
 /* What making a plan needs. It lies in the plan's allocation: malloc keeps one large block for the next call,
  * where it would give several back to the system. */
 typedef struct {
-    uint32_t *cells; /* a hash table of positions plus 1 */
+    uint32_t *cells; /* a hash table of positions, in which 0 is empty, since that position is entered last */
     size_t mask;
-    uint16_t *shards; /* by position */
+    uint16_t *marks; /* first by position, whether its id has stood before; then each distinct id's shard */
 } PsWorkspace;
 
 static PsRowPlan *allocate(size_t n_ids, size_t width, uint32_t n_shards, PsWorkspace *work)
@@ -32,6 +30,29 @@ static PsRowPlan *allocate(size_t n_ids, size_t width, uint32_t n_shards, PsWork
     return plan;
 }
 
+/* Fills in `repeat`, and leaves the first position of each id in `cells`. Returns how many those are.
+ *
+ * Whether an id is a repeat is as good as random, so nothing branches on it. */
+static uint32_t find_repeats(PsRowPlan *plan, const int64_t *ids, PsWorkspace work)
+{
+    uint32_t n_ids = (uint32_t)plan->n_ids, n_distinct = 0;
+    uint64_t salt = id_map_salt();
+    memset(work.marks, 0, n_ids * sizeof *work.marks);
+    for (uint32_t i = n_ids; i-- > 0;) { /* from the back, so that a cell has the id's next position */
+        size_t at = hash_mix((uint64_t)ids[i] ^ salt) & work.mask;
+        while (ids[work.cells[at] | (i & -(uint32_t)!work.cells[at])] != ids[i])
+            at = (at + 1) & work.mask;
+        plan->repeat[i] = work.cells[at];
+        work.marks[work.cells[at]] = work.cells[at] != 0;
+        work.cells[at] = i;
+    }
+    for (uint32_t i = 0; i < n_ids; i++) {
+        work.cells[n_distinct] = i;
+        n_distinct += !work.marks[i];
+    }
+    return n_distinct;
+}
+
 PsStatus row_plan_new(const int64_t *ids, size_t n_ids, size_t width, uint32_t n_shards, PsRowPlan **planp,
                       PsError *error)
 {
@@ -42,33 +63,22 @@ PsStatus row_plan_new(const int64_t *ids, size_t n_ids, size_t width, uint32_t n
     if (!plan)
         return error_set(error, PS_EXHAUSTED, "no memory for %zu ids", n_ids);
 
-    /* The ids are hashed from the back, so that a cell has the id's next position. A counting sort by shard
-     * follows. Shard s is counted in starts[s + 2], so that placing the entries leaves its start in
-     * starts[s]. */
-    uint64_t salt = id_map_salt();
-    for (uint32_t i = (uint32_t)n_ids; i-- > 0;) {
-        size_t at = hash_mix((uint64_t)ids[i] ^ salt) & work.mask;
-        while (work.cells[at] && ids[work.cells[at] - 1] != ids[i])
-            at = (at + 1) & work.mask;
-        uint32_t next = plan->repeat[i] = work.cells[at] ? work.cells[at] - 1 : 0;
-        work.cells[at] = i + 1;
-        if (next) {
-            work.shards[i] = work.shards[next];
-            work.shards[next] = REPEATED;
-        } else {
-            work.shards[i] = n_shards == 1 ? 0 : (uint16_t)placement_of_row(ids[i], n_shards);
-            plan->starts[work.shards[i] + 2]++;
-        }
+    /* A counting sort by shard. Shard s is counted in starts[s + 2], so that placing the entries leaves its
+     * start in starts[s]. */
+    uint32_t n_entries = find_repeats(plan, ids, work);
+    if (n_shards == 1) {
+        plan->starts[1] = n_entries;
+        memcpy(plan->position, work.cells, n_entries * sizeof(uint32_t));
+    } else {
+        for (uint32_t i = 0; i < n_entries; i++)
+            plan->starts[(work.marks[i] = (uint16_t)placement_of_row(ids[work.cells[i]], n_shards)) + 2]++;
+        for (uint32_t shard = 0; shard < n_shards; shard++)
+            plan->starts[shard + 2] += plan->starts[shard + 1];
+        for (uint32_t i = 0; i < n_entries; i++)
+            plan->position[plan->starts[work.marks[i] + 1]++] = work.cells[i];
     }
-    for (uint32_t shard = 0; shard < n_shards; shard++)
-        plan->starts[shard + 2] += plan->starts[shard + 1];
-    for (uint32_t i = 0; i < n_ids; i++) {
-        if (work.shards[i] == REPEATED)
-            continue;
-        uint32_t entry = plan->starts[work.shards[i] + 1]++;
-        plan->ids[entry] = ids[i];
-        plan->position[entry] = i;
-    }
+    for (uint32_t entry = 0; entry < n_entries; entry++)
+        plan->ids[entry] = ids[plan->position[entry]];
     return PS_OK;
 }
 
@@ -83,6 +93,14 @@ bool row_plan_fits(const PsRowPlan *plan, uint32_t n_shards, const int64_t *ids,
     for (size_t i = 0; plan->starts[n_shards] < n_ids && i < n_ids; i++)
         differs |= (plan->repeat[i] != 0) & (ids[plan->repeat[i]] != ids[i]);
     return !differs;
+}
+
+void row_plan_find_entries(const PsRowPlan *plan, uint32_t n_entries, uint32_t *entries)
+{
+    for (uint32_t entry = 0; entry < n_entries; entry++)
+        entries[plan->position[entry]] = entry;
+    for (uint32_t i = 0; i < plan->n_ids; i++) /* without a branch, an id's last position writes to itself */
+        entries[plan->repeat[i] | (i & -(uint32_t)!plan->repeat[i])] = entries[i];
 }
 
 void row_plan_gather(const PsRowPlan *plan, uint32_t first, uint32_t count, const float *rows, bool sum,

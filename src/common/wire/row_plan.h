@@ -32,6 +32,9 @@ PsStatus row_plan_new(const int64_t *ids, size_t n_ids, size_t width, uint32_t n
 /* Whether the plan is that of these ids, in this order. Asking is several times as fast as planning. */
 bool row_plan_fits(const PsRowPlan *plan, uint32_t n_shards, const int64_t *ids, size_t n_ids);
 
+/* Writes each position's entry to `entries`. */
+void row_plan_find_entries(const PsRowPlan *plan, uint32_t n_entries, uint32_t *entries);
+
 /* Writes the rows of `count` entries to `out`: the sum of each id's rows by position, or the last of them. */
 void row_plan_gather(const PsRowPlan *plan, uint32_t first, uint32_t count, const float *rows, bool sum,
                      float *out);
