@@ -9,9 +9,9 @@ if not python_headers.found()
 endif
 
 native = shared_module(
-  '_native', 'native/buffer.c', 'native/calls.c', 'native/client.c', 'native/connection.c', 'native/future.c',
-  'native/handlers.c', 'native/module.c', 'native/parcel.c', 'native/peers.c', 'native/memory.c',
-  'native/structs.c',
+  '_native', 'native/buffer.c', 'native/calls.c', 'native/client.c', 'native/connection.c', 'native/features.c',
+  'native/future.c', 'native/handlers.c', 'native/module.c', 'native/parcel.c', 'native/peers.c',
+  'native/memory.c', 'native/structs.c',
   name_prefix: '', name_suffix: 'abi3.so', gnu_symbol_visibility: 'hidden',
   dependencies: [psclient, libm, python_headers], build_rpath: '$ORIGIN')
 

@@ -62,16 +62,20 @@ static size_t size_of(const Future *self)
     return CALL_SIZE + self->values.size + self->found.size + self->outgoing.size;
 }
 
+void future_hold(Future *self, PsFuture *future)
+{
+    Connection *connection = self->connection;
+    self->future = future;
+    self->next = connection->held;
+    connection->held = (Future *)Py_NewRef((PyObject *)self);
+    connection->held_size += size_of(self);
+}
+
 PyObject *future_start(Future *self, Visit *visit, PsStatus status, PsFuture *const *futurep)
 {
     bool succeeded = visit_end(visit, status);
-    if (status == PS_OK) {
-        Connection *connection = self->connection;
-        self->future = *futurep;
-        self->next = connection->held;
-        connection->held = (Future *)Py_NewRef((PyObject *)self);
-        connection->held_size += size_of(self);
-    }
+    if (status == PS_OK)
+        future_hold(self, *futurep);
     return succeeded ? Py_NewRef((PyObject *)self) : NULL;
 }
 
@@ -130,6 +134,15 @@ static bool await(Future *self, double timeout)
         note_outcome(self, status, ps_error_message());
     }
     return true;
+}
+
+bool future_succeed(Future *self)
+{
+    if (!await(self, INFINITY))
+        return false;
+    if (self->status == PS_PENDING) /* in a child of fork(), of a parent that was closing the client */
+        return connection_check(self->connection);
+    return self->status == PS_OK || fail(self->status, "%S", self->message);
 }
 
 /* Returns false, with an exception, if there is no outcome. */

@@ -47,6 +47,25 @@ static bool add_methods(PyTypeObject *type, PyMethodDef *methods)
     return true;
 }
 
+/* Takes a list of str, as UTF-8, and bytes. Returns their ids as the bytes of an array of int64. */
+static PyObject *hash_ids(PyObject *module, PyObject *texts)
+{
+    Py_ssize_t count = PyList_Size(texts);
+    OWNED PyObject *ids = count < 0 ? NULL : PyByteArray_FromStringAndSize(NULL, count * 8);
+    for (Py_ssize_t i = 0; ids && i < count; i++) {
+        PyObject *text = PyList_GetItem(texts, i);
+        const char *bytes = NULL;
+        Py_ssize_t size = 0;
+        if (!PyUnicode_Check(text) && !PyBytes_Check(text))
+            return PyErr_Format(PyExc_TypeError, "item %zd is %.100R, but only str and bytes are hashed", i,
+                                text);
+        if (!PyArg_Parse(text, "s#", &bytes, &size))
+            return NULL;
+        ((int64_t *)PyByteArray_AsString(ids))[i] = ps_hash_id(bytes, (size_t)size);
+    }
+    return Py_XNewRef(ids);
+}
+
 static PyType_Spec connection_spec = {"psclient._native.Connection", sizeof(Connection), 0,
                                       Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION,
                                       (PyType_Slot[]){{Py_tp_dealloc, connection_free}, {0}}};
@@ -54,6 +73,7 @@ static PyType_Spec connection_spec = {"psclient._native.Connection", sizeof(Conn
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "psclient._native", NULL, -1,
                                  (PyMethodDef[]){{"connect", connection_open, METH_O},
                                                  {"buffer", memory_of_buffer, METH_VARARGS},
+                                                 {"hash_ids", hash_ids, METH_O},
                                                  {NULL}}};
 
 PyMODINIT_FUNC PyInit__native(void);
@@ -61,7 +81,9 @@ PyMODINIT_FUNC PyInit__native(void);
 PyMODINIT_FUNC PyInit__native(void)
 {
     OWNED PyObject *module = PyModule_Create(&definition);
-    bool made = module && (connection_type = (PyTypeObject *)PyType_FromSpec(&connection_spec)) &&
+    OWNED PyObject *features_type = module ? PyType_FromSpec(&features_spec) : NULL;
+    bool made = features_type && PyModule_AddType(module, (PyTypeObject *)features_type) == 0 &&
+                (connection_type = (PyTypeObject *)PyType_FromSpec(&connection_spec)) &&
                 (future_type = (PyTypeObject *)PyType_FromSpec(&future_spec)) &&
                 (memory_type = (PyTypeObject *)PyType_FromSpec(&memory_spec)) &&
                 add_methods(connection_type, peer_methods) && add_methods(connection_type, handler_methods) &&

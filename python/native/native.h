@@ -185,8 +185,16 @@ extern PyType_Spec future_spec;
 Future *future_new(Connection *connection, PyObject *how, PsCallOptions *options);
 /* As visit_end(), for the visit that made the call. Returns a new reference. */
 PyObject *future_start(Future *self, Visit *visit, PsStatus status, PsFuture *const *futurep);
+/* Has the connection hold a call that the library has taken, as future_start() does. */
+void future_hold(Future *self, PsFuture *future);
+/* Waits for a held call. Returns false, with an exception, unless it has succeeded. */
+bool future_succeed(Future *self);
 /* Lets go of the calls that are done. */
 void futures_sweep(Connection *connection);
+
+/* ---- features.c: one batch of ids for many tables ---- */
+
+extern PyType_Spec features_spec;
 
 /* ---- The methods of a Connection ---- */
 

@@ -7,7 +7,7 @@ with psclient.local(shards=2) as servers, servers.connect() as client:
     print(weights.get().result())
 """
 
-from psclient._arrays import Array, Ids
+from psclient._arrays import Array
 from psclient._client import Client, connect
 from psclient._errors import (
     AbortedError,
@@ -36,6 +36,7 @@ from psclient._errors import (
     UnauthenticatedError,
     UnavailableError,
 )
+from psclient._ids import Ids, hash_ids
 from psclient._local import Local, local
 from psclient._native import ANY_RANK, MAX_COLLECTIVE, MAX_DIMS, MAX_PEER_NAME, MAX_STATE, VERSION, Future
 from psclient._parcels import Parcel, Request
@@ -106,5 +107,6 @@ __all__ = [
     "UnavailableError",
     "Variable",
     "connect",
+    "hash_ids",
     "local",
 ]

@@ -2,7 +2,6 @@
 
 import array
 import sys
-from collections.abc import Sequence
 from operator import length_hint
 from typing import Any, Protocol, TypeAlias
 
@@ -17,7 +16,6 @@ class Tensor(Protocol):
 
 
 Array: TypeAlias = "NDArray[Any] | Tensor | memoryview | bytes | bytearray | array.array[Any]"
-Ids: TypeAlias = "Array | Sequence[int]"
 
 
 def describe_tensor(tensor: Any) -> tuple[object, int, int, str, bool] | str | None:
@@ -39,11 +37,6 @@ def describe_tensor(tensor: Any) -> tuple[object, int, int, str, bool] | str | N
     if count and contiguous and not (address and storage.nbytes() >= tensor.nbytes):
         return "has no memory of its own"
     return storage, address, count, str(tensor.dtype).removeprefix("torch."), contiguous
-
-
-def integers(ids: Ids) -> Array:
-    """The library copies ids anyway, so they may also be a list."""
-    return array.array("q", ids) if isinstance(ids, list | tuple | range) else ids  # type: ignore[return-value]
 
 
 def shape_of(buffer: Any) -> tuple[int, ...]:

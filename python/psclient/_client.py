@@ -3,7 +3,10 @@
 import array
 import builtins
 import contextlib
-from collections.abc import Iterable, Mapping
+import threading
+import warnings
+import weakref
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal, Self, Unpack
 
 from numpy.typing import NDArray
@@ -13,6 +16,7 @@ from psclient._arrays import Array
 from psclient._errors import Error, InvalidError, MisuseError
 from psclient._native import Future
 from psclient._peers import Peers
+from psclient._place import Place, place_of
 from psclient._structs import (
     Declaration,
     Info,
@@ -29,9 +33,30 @@ from psclient._structs import (
 from psclient._variables import Callback, Dense, Table
 
 
+class _SoleTrainers(threading.local):
+    """By its servers and its job, each client that this thread has connected as the only trainer of a run."""
+
+    def __init__(self) -> None:
+        self.clients = weakref.WeakValueDictionary[tuple[str, str], "Client"]()
+
+
+_sole_trainers = _SoleTrainers()
+
+
 def connect(**options: Unpack[Options]) -> "Client":
-    """Connects to every shard, waiting for those that are not up yet, and joins the job's run."""
-    return Client(_native.connect(to_c(options)))
+    """Connects to every shard, waiting for those that are not up yet, and joins the job's run.
+
+    If this thread has the job's only trainer already, as when a notebook's cell runs again, that one
+    completes.
+    """
+    place, arguments = place_of(options), to_c(options)
+    is_sole = (place.trainers, place.elastic, place.observer) == ("1", "0", "0")
+    if is_sole and (earlier := _sole_trainers.clients.pop((place.servers, place.job), None)):
+        earlier._give_way()
+    client = Client(_native.connect(arguments), place)
+    if is_sole and client.trainers == 1:
+        _sole_trainers.clients[place.servers, place.job] = client
+    return client
 
 
 def _declaration_to_c(
@@ -66,9 +91,12 @@ class Client(Peers):
     closes it, so that the other trainers learn that this one is lost.
     """
 
-    def __init__(self, connection: _native.Connection) -> None:
-        self._connection = connection
+    def __init__(self, connection: _native.Connection, place: Place) -> None:
+        self._connection, self._place = connection, place
         self._tried_to_complete = False
+        # For psclient.torch: what complete() calls first, and objects that are to live until then.
+        self._kept: set[object] = set()
+        self._before_completing: builtins.list[weakref.WeakMethod[Callable[[], None]]] = []
         _orphans.watch(self, connection)
 
     def __enter__(self) -> Self:
@@ -91,6 +119,17 @@ class Client(Peers):
             with contextlib.suppress(MisuseError):  # that try succeeded
                 self.complete()
         elif self.rank >= 0:
+            self.complete()
+
+    def _give_way(self) -> None:
+        if self.closed or self._tried_to_complete:
+            return
+        warnings.warn(
+            f"an earlier client in this thread was still the trainer of job '{self._place.job}', and now "
+            "completes",
+            stacklevel=3,
+        )
+        with contextlib.suppress(Error):  # it has left the run either way
             self.complete()
 
     def _abandon(self) -> None:
@@ -204,7 +243,13 @@ class Client(Peers):
     def complete(self) -> None:
         """Waits, and leaves the run in good order: the others go on. The client is then an observer."""
         self._tried_to_complete = True
-        self._connection.complete()
+        try:
+            while self._before_completing:
+                if method := self._before_completing.pop()():
+                    method()
+        finally:
+            self._kept.clear()
+            self._connection.complete()
 
     def close(self, timeout: float | None = None) -> None:
         """Lets outstanding calls finish, cancelling them after `timeout`, and raises what wait() would.

@@ -84,5 +84,31 @@ class Connection:
     def answer(self, request: object, parcel: Outgoing, /) -> bool: ...
     def refuse(self, request: object, reason: str, /) -> bool: ...
 
+@final
+class Features:
+    """One batch of ids for many tables. `uses` has a byte for each table: 0 leaves it out, 1 sends, 2 reads,
+    and 3 reads with zeros for the ids that have no row."""
+
+    def __init__(
+        self,
+        connection: Connection,
+        tables: tuple[tuple[object, int, int, int], ...],  # handle, number of rows or 0, pooling, n features
+        inputs: tuple[
+            tuple[str, Array, Array | None, Array | None, int], ...
+        ],  # ids, offsets, weights, n bags
+        /,
+    ) -> None: ...
+    def equals(self, other: Features, /) -> bool: ...
+    def fetch(self, uses: bytes, /) -> None:
+        """Asks for the rows, or asks anew."""
+    def read(self, uses: bytes, out: Array, /) -> None:
+        """Waits for the rows of the last fetch, or of a new one, and lays them out for the model."""
+    def stage(self, gradient: Array, /) -> bytearray:
+        """A copy of the gradient of `out`, laid out for send()."""
+    def send(self, uses: bytes, staged: bytearray, /) -> None: ...
+    def share(self, table: int, /) -> tuple[bytearray, bytearray, bytearray, int, int]:
+        """A table's ids, offsets and weights, its first staged float, and its number of staged rows."""
+
+def hash_ids(texts: list[str | bytes], /) -> bytearray: ...
 def buffer(size: int, /) -> bytearray: ...
 def connect(options: dict[str, object], /) -> Connection: ...

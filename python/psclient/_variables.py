@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias, Unpack
 import numpy as np
 from numpy.typing import NDArray
 
-from psclient._arrays import Array, Ids, integers, shape_of
+from psclient._arrays import Array, shape_of
+from psclient._ids import Ids, integers
 from psclient._native import Connection, Future
 from psclient._structs import Alteration, Info, Pooling, info_from_c, number_of, numpy_dtype, to_c
 

@@ -390,6 +390,10 @@ PS_EXPORT PsStatus ps_send_bags(PsVariable *table, const PsBags *bags, const flo
 PS_EXPORT PsStatus ps_scan(PsVariable *table, uint64_t *cursorp, int64_t *ids, float *rows, size_t capacity,
                            size_t *n_idsp);
 
+/* The id for a string, such as a word or a URL: XXH64 of its `size` bytes with seed 0, as a signed number.
+ * Among a million strings, two share an id with a probability of 3 in 100 million. */
+PS_EXPORT int64_t ps_hash_id(const void *bytes, size_t size);
+
 /* Changes the optimizer settings that it names, and no others: "lr=0.01", or "adam(lr=0.01)". */
 PS_EXPORT PsStatus ps_tune(PsVariable *variable, const char *settings, const PsCallOptions *options);
 

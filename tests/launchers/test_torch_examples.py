@@ -4,6 +4,7 @@ import json
 import os
 import runpy
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -57,6 +58,24 @@ def test_movielens_reaches_an_rmse_of_089(request, tmp_path, launcher):
         < figure("rmse", launch(tmp_path, *request.getfixturevalue(launcher), MOVIELENS, ratings))
         <= 0.89
     )
+
+
+def test_the_dlrm_beats_the_users_and_films_averages_and_so_does_its_export(tmp_path, psctl_run, monkeypatch):
+    if not os.environ.get("MOVIELENS"):
+        pytest.skip("MOVIELENS does not name a ratings.csv")
+    ratings, script = Path(os.environ["MOVIELENS"]).resolve(), ROOT / "examples/torch_dlrm.py"
+    printed = figure("auc", launch(tmp_path, *psctl_run, script, ratings, "--save", tmp_path / "dlrm.pt2"))
+    monkeypatch.syspath_prepend(script.parent)
+    example = runpy.run_path(script)
+    training, held_out = example["examples_in"](ratings)
+    batch, auc = example["collate"](held_out), example["auc"]
+    seen, liked = (
+        Counter(each.film for each in training),
+        Counter(each.film for each in training if each.is_liked),
+    )
+    by_film = torch.tensor([(liked[each.film] + 2) / (seen[each.film] + 4) for each in held_out])
+    assert printed > auc(lambda dense, sparse: dense[:, 1] + by_film, batch) > 0.7
+    assert auc(torch.export.load(tmp_path / "dlrm.pt2").module(), batch) == pytest.approx(printed, abs=1e-4)
 
 
 def test_torchrun_gives_each_trainer_its_place_and_a_failure_is_the_recipes(processes, tmp_path, torchrun):

@@ -34,7 +34,7 @@ def test_an_unfit_output_is_refused(client, out, words):
 @pytest.mark.parametrize(
     ("attempt", "words"),
     [
-        (lambda c, t: t.prefetch(zeros(2, dtype=np.int32)), "ids must have the dtype int64, not int32"),
+        (lambda c, t: t.prefetch(zeros(2, dtype=np.float32)), "ids must have the dtype int64, not float32"),
         (lambda c, t: t.prefetch([1, 2], zeros(5)), "out must have 6 elements, not 5"),
         (lambda c, t: t.prefetch([1, 2], found=zeros(1, dtype=bool)), "found must have 2 elements, not 1"),
         (lambda c, t: t.send([1], zeros(6)[::2]), "the gradient must be contiguous"),

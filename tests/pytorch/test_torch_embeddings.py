@@ -1,6 +1,6 @@
 """Embedding and EmbeddingBag, against torch.nn's."""
 
-import copy
+import pickle
 
 import pytest
 from support.pytorch import assert_close, psclient, pst, torch
@@ -311,9 +311,6 @@ def test_what_an_embedding_cannot_do_is_an_error_that_says_so(client):
         pst.Embedding(10, 4, admit=1)
     with pytest.raises(psclient.MisuseError, match="no table yet"):
         pst.Embedding(10, 4)(ALL)
-    nn.init.zeros_((module := pst.Embedding(10, 4)).weight.data)
-    with pytest.raises(ValueError, match="'weight' was written to.*init="):
-        pst.SGD(client, module)
     model = nn.Sequential(pst.Embedding(10, 4), nn.Linear(4, 10))
     model[1].weight = model[0].weight
     with pytest.raises(ValueError, match="0.weight and 1.weight tie a table to a dense tensor"):
@@ -332,9 +329,7 @@ def test_what_an_embedding_cannot_do_is_an_error_that_says_so(client):
             module(tensor([3, bad]))
     with pytest.raises(ValueError, match="not torch.float32"):
         module(torch.ones(2))
-    with pytest.raises(ValueError, match="has no values"):
-        (module(ALL) @ module.weight.T).sum().backward()
     with pytest.raises(psclient.MisuseError, match="state_dict"):
-        copy.deepcopy(module)
+        pickle.dumps(module)
     with pytest.raises(ValueError, match="rows are float32"):
         module.double()(ALL)

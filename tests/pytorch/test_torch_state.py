@@ -167,7 +167,7 @@ def test_a_model_on_another_device_is_staged_through_the_host(job, client):
     model.to("lazy")
     optimizer = pst.SGD(client, model, lr=0.1)
     model.count += 1
-    fit(model, optimizer, data.to("lazy"))
+    fit(model, optimizer, [ids.to("lazy") for ids in data])
     fit(reference, torch.optim.SGD(reference.parameters(), lr=0.1), data)
     assert model[1].weight.device.type == "lazy"
     assert_close(model(data.to("lazy")).cpu(), reference(data))

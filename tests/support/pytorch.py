@@ -1,10 +1,17 @@
 """For tests that need PyTorch, which they get from here, and trainers that are threads."""
 
+import contextlib
 import importlib
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support.processes import SANITIZED, TIMEOUT
+from support.processes import SANITIZED, TIMEOUT, environment
 
 if SANITIZED:
     pytest.skip("Python cannot load a library that is built with a sanitizer", allow_module_level=True)
@@ -49,6 +56,33 @@ class Job:
             for info in self.cluster.json("--job", self.name, "ls")
             if info.get("width")
         }
+
+
+@contextlib.contextmanager
+def no_warnings():
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", UserWarning)
+        yield
+
+
+def run_in_processes(job, script, count, *arguments):
+    """Runs a script as `count` trainers with a process group of gloo's, and returns what each printed, as
+    JSON."""
+    with tempfile.TemporaryDirectory() as directory, ThreadPoolExecutor(count) as pool:
+
+        def trainer(rank):
+            variables = dict(PS_SERVERS=job.cluster.servers, PS_JOB=job.name, PS_RANK=rank, PS_TRAINERS=count)
+            done = subprocess.run(
+                [sys.executable, "-c", script, f"file://{directory}/group", *map(str, arguments)],
+                env=environment(**variables, PYTHONPATH=os.pathsep.join(sys.path), GLOO_SOCKET_IFNAME="lo"),
+                capture_output=True,
+                text=True,
+                timeout=TIMEOUT,
+            )
+            assert done.returncode == 0, done.stderr
+            return json.loads(done.stdout)
+
+        return list(pool.map(trainer, range(count)))
 
 
 def assert_close(actual, expected):

@@ -8,11 +8,17 @@ with psclient.connect() as client:
         optimizer.step()
 """
 
-from psclient.torch._embedding import Embedding, EmbeddingBag, TableSpec
+from psclient.torch._collections import EmbeddingBagCollection, EmbeddingCollection
+from psclient.torch._configs import EmbeddingBagConfig, EmbeddingConfig, PoolingType
+from psclient.torch._embedding import Embedding, EmbeddingBag
 from psclient.torch._kinds import SGD, Adagrad, Adam, AdamW, RMSprop
+from psclient.torch._loader import Prefetcher
 from psclient.torch._local_sgd import LocalSGD
+from psclient.torch._materialize import materialize
 from psclient.torch._optimizer import Optimizer
+from psclient.torch._planner import load_planner
 from psclient.torch._replica import Replica
+from psclient.torch._rows import TableSpec
 
 __all__ = [
     "SGD",
@@ -21,9 +27,17 @@ __all__ = [
     "AdamW",
     "Embedding",
     "EmbeddingBag",
+    "EmbeddingBagCollection",
+    "EmbeddingBagConfig",
+    "EmbeddingCollection",
+    "EmbeddingConfig",
     "LocalSGD",
     "Optimizer",
+    "PoolingType",
+    "Prefetcher",
     "RMSprop",
     "Replica",
     "TableSpec",
+    "load_planner",
+    "materialize",
 ]

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from psclient import Client, InvalidError, MisuseError, Spec
 from psclient.torch import _settings
 from psclient.torch._embedding import TableModule
-from psclient.torch._replica import TrainedReplica
+from psclient.torch._trained import Existing, TrainedReplica
 
 
 class LocalSGD:
@@ -31,6 +31,7 @@ class LocalSGD:
         nesterov: bool = True,
         prefix: str = "",
         wire: object = None,
+        existing: Existing = "resume",
     ) -> None:
         if every < 1:
             raise InvalidError(f"a round has at least 1 step, not {every}")
@@ -43,7 +44,7 @@ class LocalSGD:
         text = _settings.spell("sgd", _settings.defaults_of("sgd") | outer)
         specs = {parameter: Spec(optimizer=text, wire=wire) for parameter in parameters}
         self.client, self.inner, self.every = client, inner, every
-        self._replica = TrainedReplica(client, model, prefix, specs)
+        self._replica = TrainedReplica(client, model, prefix, specs, existing)
         self._text = text
         self._begin_round()
 
@@ -73,7 +74,7 @@ class LocalSGD:
                 variable.tune(self._text)  # a job that is resumed may have other settings
             if self._n_local and parameter.requires_grad:
                 mirror.send(self._origins[parameter] - parameter.detach())
-        self._replica.store_buffers()
+        self._replica.store_changes()
         try:
             self._replica.finish_step(weight, not self._n_local, state)
         finally:

@@ -1,166 +1,289 @@
-"""The table behind an embedding's weight: lookups, early fetches, and the gradient of the rows.
+"""The rows behind an embedding's weight, wherever they are.
 
-The weight is a stand-in without values. Between backward() and the step it takes the shape [ids, width], and
-its `grad` has a row for each distinct id that was looked up. So whatever PyTorch does to the gradients of
-`model.parameters()`, such as clipping, unscaling and zero_grad(), it does to those of the rows too.
+They are in a `table` on the servers once a Replica has attached them. Rows that the user loads or sets are
+`local` until the next step or push() commits them, and lookups are served from there meanwhile, just as a
+dense parameter shows its new values before the servers have them. A deep copy has no table, and reads that of
+its `original`.
 """
 
-from collections import deque
+import copy
+import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal, TypedDict
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from psclient import Future, InvalidError, MisuseError, Table
-from psclient.torch._staging import to_host
+from psclient import InvalidError, MisuseError, Table
+from psclient.torch import _remote
+from psclient.torch._ahead import Ahead
+from psclient.torch._gradient import RowGradient
+from psclient.torch._initializer import Seeding, is_narrow
+from psclient.torch._local import LocalRows
+from psclient.torch._portable import initial_rows
+from psclient.torch._remote import Content, Read
 
-BLANK = 2.0**-100  # fills a stand-in: as good as 0 in a norm, and no initializer's value
-MAX_AHEAD = 16
-
-
-def stand_in(width: int, device: torch.device | str | None) -> nn.Parameter:
-    return nn.Parameter(torch.full((1, width), BLANK, dtype=torch.float32, device=device))
-
-
-def _refuse_gradient(gradient: Tensor | None) -> None:
-    if gradient is not None:
-        raise InvalidError("the weight of a psclient.torch embedding has no values; call the module for rows")
+Missing = Literal["init", "zeros"]
+MAX_QUIET_VIEW = 1 << 20  # elements
 
 
-class Fetch:
-    """The rows for one tensor of ids. `places` has its shape, and says where each is in `ids` and `rows`."""
+class TableSpec(TypedDict, total=False):
+    """As for Client.declare_table(), but `init` defaults to "normal", as in PyTorch."""
 
-    def __init__(self, given: Tensor, stale: bool = False) -> None:
-        self.given, self.stale = given, stale
+    init: str
+    seed: int
+    on_arrival: bool
+    wire: object
+    storage: object
+    admit_after: int
+    admit_memory: int
+    expire_steps: int
+    max_rows: int
+
+
+class Notice:
+    """A warning that is given once."""
+
+    def __init__(self, text: str) -> None:
+        self._text = text
+
+    def give(self) -> None:
+        if self._text:
+            warnings.warn(self._text, stacklevel=4)
+        self._text = ""
+
+
+_COPY_NOTICE = (
+    "a copy of a model has its own dense parameters, but its embeddings only read the live tables, which are "
+    "neither copied nor averaged; for a copy with all rows, use psclient.torch.materialize(model)"
+)
+
+
+class RowFetch:
+    """The rows for one tensor of ids. `places` has its shape, and says where each is in the distinct
+    `ids`."""
+
+    def __init__(self, table: Table | None, given: Tensor) -> None:
+        self.table, self.given = table, given
         self.ids, self.places = torch.unique(given, return_inverse=True)
-        self.future: Future[Any] | None = None
-        self.outlived_step = False
+        self.read: Read | None = None
 
-    def start(self, table: Table) -> Future[Any]:
-        self.rows = torch.empty(len(self.ids), table.width, dtype=torch.float32, device="cpu")
-        self.found = torch.empty(len(self.ids), dtype=torch.bool, device="cpu")
-        self.future = table.prefetch(self.ids, self.rows, found=self.found, detached=True)
-        return self.future
-
-
-class _Lookup(torch.autograd.Function):
-    """Makes fetched rows depend on the stand-in, and hands their gradient to `keep`."""
-
-    @staticmethod
-    def forward(context: Any, weight: Tensor, rows: Tensor, keep: Callable[[Tensor], None]) -> Tensor:
-        context.keep = keep
-        return rows.to(weight.device)
-
-    @staticmethod
-    def backward(context: Any, *gradients: Tensor) -> tuple[None, None, None]:
-        context.keep(gradients[0].detach())
-        return None, None, None
+    def start(self) -> None:
+        assert self.table
+        self.read = Read(self.table, self.ids)
 
 
 class Rows:
-    """Modules with a tied weight share one. `tell` is called with the weight whenever its gradient grows."""
+    """Modules with a tied weight share one. `count` is None if every int64 is an id."""
 
-    def __init__(self, table: Table, weight: nn.Parameter, aliases: list[str]) -> None:
-        self.table, self.weight, self.aliases = table, weight, aliases
-        self.tell: Callable[[Tensor], None] | None = None
-        self._ids = torch.empty(0, dtype=torch.int64, device="cpu")  # of the rows of weight.grad
-        self._ahead: deque[Fetch] = deque(maxlen=MAX_AHEAD)
-        self._step_is_due = False
-        trained = weight.requires_grad
-        weight.requires_grad_().register_hook(_refuse_gradient)  # type: ignore[no-untyped-call]
-        weight.requires_grad_(trained)
-        self.drop_gradient()
+    def __init__(
+        self, count: int | None, width: int, padding: int | None, missing: Missing, spec: TableSpec
+    ) -> None:
+        self.count, self.width, self.padding, self.missing, self.spec = count, width, padding, missing, spec
+        self.device, self.dtype = torch.device("cpu"), torch.float32
+        self.table: Table | None = None
+        self.aliases: list[str] = []  # the other names of a tied weight
+        self.seeding: Seeding | None = None  # of the table, or of the one that the local rows were saved from
+        self.local: LocalRows | None = None
+        self.original: Rows | None = None
+        self.began_attached = False  # the original had its table when it was copied
+        self.was_attached = False  # to the table that it is about to be attached to
+        self.replica: object = None  # a trainer's, which commits the local rows when its client completes
+        self.trainer: Callable[[], object] | None = None  # a weak reference to the optimizer that trains it
+        self.gradient = RowGradient()
+        self.ahead: Ahead[RowFetch] = Ahead()
+        self.aheads: list[Ahead[Any]] = [self.ahead]  # and those of collections
+        self._notice = Notice("")
 
-    def __reduce__(self) -> str:
-        raise MisuseError(
-            f"the rows of '{self.table.name}' are on the servers; copy or save the state_dict()"
+    def __getstate__(self) -> dict[str, Any]:
+        if table := self.source:
+            raise MisuseError(
+                f"the rows of '{table.name}' are on the servers; save the state_dict(), or "
+                "psclient.torch.materialize(model)"
+            )
+        return self.__dict__ | {"original": None, "gradient": RowGradient()}
+
+    def __deepcopy__(self, memo: dict[Any, Any]) -> "Rows":
+        twin = Rows(self.count, self.width, self.padding, self.missing, self.spec.copy())
+        twin.device, twin.dtype, twin.aliases, twin.seeding = (
+            self.device,
+            self.dtype,
+            self.aliases,
+            self.seeding,
         )
+        twin.original, twin.began_attached = self, self.table is not None or self.began_attached
+        if local := self.edits():
+            twin.local = copy.deepcopy(local)
+            twin.local.is_whole = True
+        twin._notice = memo.setdefault(_COPY_NOTICE, Notice(_COPY_NOTICE))
+        if twin.follows:
+            twin._notice.give()
+        return twin
 
-    def prefetch(self, ids: Tensor, stale: bool) -> None:
-        self._ahead.append(fetch := Fetch(ids.clone(), stale))
-        if stale or not self._step_is_due:
-            fetch.start(self.table)
+    # ---- Where the rows are ----
 
-    def stepped(self) -> None:
-        """Asks for the next batch's rows as they are after this step, and forgets what the last left over."""
-        self._step_is_due = False
-        self._ahead = deque((fetch for fetch in self._ahead if not fetch.outlived_step), MAX_AHEAD)
-        for fetch in self._ahead:
-            fetch.outlived_step = True
-            if not fetch.stale:
-                fetch.start(self.table)
+    @property
+    def source(self) -> Table | None:
+        """The table that lookups read, unless there are local rows."""
+        return self.table or (self.original.source if self.original and not self.local else None)
 
-    def forget_fetches(self) -> None:
-        self._ahead.clear()
+    @property
+    def follows(self) -> bool:
+        """Whether this is a copy that reads its original's table."""
+        return not self.table and self.source is not None
 
-    def _fetch(self, ids: Tensor) -> Fetch:
-        fetch = next((fetch for fetch in self._ahead if torch.equal(fetch.given, ids)), None)
-        if fetch:
-            self._ahead.remove(fetch)
-        fetch = fetch or Fetch(ids)
-        (fetch.future or fetch.start(self.table)).result()
-        return fetch
+    @property
+    def has_values(self) -> bool:
+        return bool(self.local or self.source)
 
-    def look_up(self, ids: Tensor, padding: int | None, create: bool) -> tuple[Tensor, Tensor, int | None]:
-        """The distinct rows, the place of each id among them, and that of the padding id if it is there."""
-        fetch = self._fetch(ids)
-        trained = None if create else fetch.found
-        padding_place = None
-        if padding is not None and (is_padding := fetch.ids == padding).any():
-            padding_place = int(is_padding.nonzero())
-            trained = ~is_padding if trained is None else trained & ~is_padding
-            if not fetch.found[padding_place]:
-                fetch.rows[padding_place] = 0
+    def edits(self) -> LocalRows | None:
+        return self.local if self.local and self.local.is_edited() else None
 
-        def keep(gradient: Tensor) -> None:
-            if trained is None:
-                self._add(fetch.ids, gradient)
-            else:
-                self._add(fetch.ids[trained], gradient[trained.to(gradient.device)])
+    def name(self) -> str:
+        return f"'{self.seeding.name}'" if self.seeding else "the weight of a psclient.torch embedding"
 
-        rows: Tensor = _Lookup.apply(self.weight, fetch.rows, keep)
-        self._step_is_due |= rows.requires_grad
-        return rows, fetch.places.to(rows.device), padding_place
+    def source_for_reading(self) -> Table:
+        if not (table := self.source):
+            raise MisuseError(
+                "this embedding has no table yet; first give its model to one of psclient.torch's "
+                "optimizers, or to a Replica, or set its weight"
+            )
+        self._notice.give()
+        return table
 
-    def _add(self, ids: Tensor, gradient: Tensor) -> None:
-        if self.weight.grad is not None:
-            ids, places = torch.unique(torch.cat([self._ids, ids]), return_inverse=True)
-            both = torch.cat([self.weight.grad, gradient])
-            gradient = both.new_zeros(len(ids), self.table.width).index_add_(0, places.to(both.device), both)
-        if not len(ids):
+    def current_seeding(self) -> Seeding | None:
+        return self.original.current_seeding() if self.original and self.follows else self.seeding
+
+    def seeding_as(self, name: str) -> Seeding:
+        """What a new table of that name would have."""
+        narrow = is_narrow(self.spec.get("storage")) or is_narrow(self.spec.get("wire"))
+        return Seeding(name, self.spec["init"], self.spec.get("seed", 0), narrow)
+
+    # ---- Reading ----
+
+    def prefetch(self, ids: Tensor, stale: bool, before_step: bool) -> None:
+        if self.table:
+            self.ahead.add(RowFetch(self.table, ids.clone()), stale, before_step)
+        elif not self.local:
+            self.source_for_reading()
+
+    def expect(self, ids: Tensor) -> None:
+        """Asks for the rows of a lookup that follows at once."""
+        if not self.edits() and (table := self.source):
+            self.ahead.add(RowFetch(table, ids), stale=True, before_step=False)
+
+    def fetch(self, ids: Tensor, zeros: bool) -> tuple[RowFetch, Tensor, Tensor]:
+        """Also the rows of the distinct ids, and which of them exist."""
+        fetch = self.ahead.take(lambda fetch: torch.equal(fetch.given, ids)) or RowFetch(None, ids)
+        return fetch, *self._read(fetch.ids, zeros, fetch.read)
+
+    def _read(self, ids: Tensor, zeros: bool, read: Read | None = None) -> tuple[Tensor, Tensor]:
+        if local := self.edits():
+            rows, exists = local.read(ids)
+            if not zeros and not exists.all():
+                assert self.seeding  # rows can be absent only from what was loaded or read
+                rows[~exists] = initial_rows(ids[~exists], self.width, *self.seeding.arguments())
+        else:
+            rows, exists = (read or Read(self.source_for_reading(), ids)).result()
+        if zeros:
+            rows[~exists] = 0
+        return rows, exists
+
+    def content(self) -> Content:
+        """All rows that exist, in tensors that the caller may keep."""
+        if local := self.edits():
+            ids, values = local.all()
+            return Content(ids.clone(), values.clone()) if local.content else Content(ids, values)
+        return _remote.read_all(self.source_for_reading()) if self.source else Content.empty(self.width)
+
+    def read_dense(self) -> tuple[Tensor, Tensor]:
+        """A row for each id, as a lookup without a gradient gives it, and which of them exist."""
+        if self.count is None:
+            raise InvalidError(
+                f"{self.name()} has a row for every int64, so it has no values as a tensor; call the "
+                "module, or its rows()"
+            )
+        rows, exists = self._read(torch.arange(self.count, device="cpu"), self.missing == "zeros")
+        if self.padding is not None and not exists[self.padding]:
+            rows[self.padding] = 0
+        return rows, exists
+
+    @torch.inference_mode(False)  # or the copy could not be written to later
+    def dense(self) -> Tensor:
+        """The weight as an ordinary tensor. Unless this is a copy that follows, writes to it count."""
+        if self.follows:
+            return self.read_dense()[0].to(self.device)
+        if not self.local or self.local.dense is None:
+            rows, exists = self.read_dense()
+            self.local = self.local or LocalRows(is_whole=False)
+            self.local.show(rows, exists, self.device)
+            self._outlive_the_model()
+        return self.local.lend()
+
+    # ---- Writing ----
+
+    @torch.inference_mode(False)
+    def overwrite(self, values: Tensor, was_loaded: bool = False) -> None:
+        """Replaces all rows with a copy of `values`, which has one for each id. Views of the weight show
+        it."""
+        dense = self.local.dense if self.local else None
+        if dense is None:
+            dense = torch.empty(values.shape, dtype=torch.float32, device=self.device)
+        self.local = LocalRows.of_dense(dense.copy_(values.detach()), was_loaded)
+        self._outlive_the_model()
+
+    def load(self, content: Content, was_loaded: bool = True) -> None:
+        lent = self.local.dense if self.local and self.local.is_lent() else None
+        self.local = LocalRows.of_content(content, was_loaded)
+        if lent is not None:
+            self.local.dense = lent
+            self.local.show(*self.read_dense(), self.device)
+        self._outlive_the_model()
+
+    def _outlive_the_model(self) -> None:
+        """Local rows are to be committed also if the model and its optimizer are dropped first."""
+        if self.table and self.replica:
+            self.table.client._kept.add(self)
+
+    def commit(self, is_collective: bool) -> None:
+        """Writes the local rows to the table. `is_collective` says that no trainer is reading it
+        meanwhile."""
+        if not self.table or not (local := self.edits()):
             return
-        self._reshape(len(ids))
-        self._ids, self.weight.grad = ids, gradient.contiguous()
-        if self.tell:
-            self.tell(self.weight)
+        if local.is_whole:
+            _remote.replace_all(self.table, local.all())
+        elif is_collective or self.table.client.trainers == 1:
+            _remote.assign(self.table, local.changes())
+        else:  # another trainer might read this change, and then make it a second time
+            raise MisuseError(
+                f"{self.name()} was changed here; call the optimizer's push() in every trainer to keep the "
+                "change, or pull() to drop it"
+            )
+        self.refresh()
 
-    def _reshape(self, count: int) -> None:
-        self.weight.grad = None
-        self.weight.data = self.weight.new_full((1, self.table.width), BLANK).expand(count, -1)
+    def refresh(self) -> None:
+        """Forgets the local rows and the early fetches."""
+        for ahead in self.aheads:
+            ahead.clear()
+        self.forget_local()
 
-    def drop_gradient(self) -> None:
-        self._reshape(1)
+    def forget_local(self) -> None:
+        local, self.local = self.local, None
+        if self.table:
+            self.table.client._kept.discard(self)
+        if local and local.is_lent():
+            if (self.count or 0) * self.width > MAX_QUIET_VIEW:
+                warnings.warn(
+                    f"a view of {self.name()} is still in use, so every step reads the whole table to keep "
+                    "it current; keep a clone() instead",
+                    stacklevel=1,
+                )
+            with torch.inference_mode(False):
+                self.local = LocalRows(is_whole=False)
+                self.local.dense = local.dense
+                self.local.show(*self.read_dense(), self.device)
 
-    def send(self) -> None:
-        if self.weight.grad is not None:
-            self.table.send(self._ids, to_host(self.weight.grad))
-            self.drop_gradient()
-
-    def read_all(self) -> tuple[Tensor, Tensor]:
-        """All ids that have a row, in order, and their rows."""
-        # A scan does not wait for the last step, but a read does. So many ids reach every shard.
-        self.table.prefetch(range(64 * self.table.client.shards), detached=True).result()
-        pages = [torch.from_numpy(page) for page in self.table.scan_ids()]
-        fetch = Fetch(torch.cat(pages) if pages else self._ids[:0])
-        fetch.start(self.table).result()
-        return fetch.ids, fetch.rows
-
-    def assign(self, ids: Tensor, rows: Tensor, overwrite: bool) -> None:
-        if not overwrite:
-            fetch = Fetch(ids)
-            fetch.start(self.table).result()
-            absent = ~fetch.found[fetch.places]
-            ids, rows = ids[absent], rows[absent]
-        self.forget_fetches()
-        self.table.assign(ids, rows, detached=True).result()
+    def attach(self, table: Table, aliases: list[str], wire: object) -> None:
+        info = table.info
+        self.table, self.aliases, self.original, self._notice = table, aliases, None, Notice("")
+        self.seeding = Seeding(info.name, info.init, info.seed, is_narrow(info.storage) or is_narrow(wire))

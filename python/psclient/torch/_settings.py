@@ -43,7 +43,8 @@ def spell(kind: str, group: Mapping[str, Any]) -> str:
 
 def parse(text: str) -> dict[str, Any]:
     """The reverse, for the text that a server gives."""
-    pairs = (word.strip().split("=") for word in text.partition("(")[2].rstrip(")").split(","))
+    words = text.replace(" ", "").partition("(")[2].rstrip(")").split(",")
+    pairs = (word.split("=") for word in words if word)
     group: dict[str, Any] = {
         key: value == "true" if value in ("true", "false") else float(value) for key, value in pairs
     }

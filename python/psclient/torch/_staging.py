@@ -23,6 +23,12 @@ def check_output(name: str, tensor: Tensor) -> None:
         raise InvalidError(f"'{name}' is not contiguous, so it cannot be read into")
 
 
+def is_shared(tensor: Tensor) -> bool:
+    """Whether anything else has its memory: a view, or an array."""
+    storage = tensor.untyped_storage()
+    return torch._C._storage_Use_Count(storage._cdata) > 2  # the tensor, and `storage`
+
+
 def _is_movable(tensor: Tensor) -> bool:
     """Whether it is a parameter whose memory nothing else refers to: no view, array, process or device."""
     storage = tensor.untyped_storage()
@@ -30,8 +36,7 @@ def _is_movable(tensor: Tensor) -> bool:
         type(tensor) is torch.nn.Parameter
         and storage.resizable()
         and storage.nbytes() == tensor.nbytes
-        and torch._C._storage_Use_Count(storage._cdata) == 2  # the tensor, and `storage`
-        and not (storage.is_shared() or tensor.is_pinned() or tensor.is_inference())
+        and not (is_shared(tensor) or storage.is_shared() or tensor.is_pinned() or tensor.is_inference())
     )
 
 
