@@ -75,7 +75,7 @@ def test_a_program_that_cannot_start_is_named(tmp_path):
 def test_a_failing_trainer_ends_the_others_what_they_started_and_the_shards(start):
     psctl, programs = start(WRAPPER)
     family = children(psctl)
-    assert sorted(family.values()) == ["cat", "cat", "psd", "psd", "sh", "sh"]
+    assert sorted(family.values()) == ["psd", "psd", "psd-log", "psd-log", "sh", "sh"]
     print(file=psctl.stdin, flush=True)
     assert psctl.wait(TIMEOUT) == 1
     assert survivors([*family, *programs]) == []

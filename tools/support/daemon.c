@@ -1,5 +1,6 @@
 #include "support/daemon.h"
 
+#include <errno.h>
 #include <signal.h>
 #include <stdio.h>
 #include <sys/prctl.h>
@@ -48,18 +49,22 @@ static char *await_address(FILE *log)
     return NULL;
 }
 
-/* The copier ends with the log, so that a signal to the process group loses none of psd's last lines. */
-static void block_signals(void *unused)
+/* It ends with the log and by no signal, so that one to the process group loses none of psd's last lines. The
+ * parent may have threads, so it makes only system calls. */
+G_NORETURN static void copy_log(int log)
 {
     sigset_t all;
     sigfillset(&all);
     sigprocmask(SIG_SETMASK, &all, NULL);
-}
-
-static bool start_copier(PsDaemon *daemon, int log, GError **failurep)
-{
-    return g_spawn_async_with_fds(NULL, (char *[]){"/bin/cat", NULL}, NULL, G_SPAWN_DO_NOT_REAP_CHILD,
-                                  block_signals, NULL, &daemon->copier, log, STDERR_FILENO, -1, failurep);
+    prctl(PR_SET_NAME, "psd-log");
+    dup2(log, STDIN_FILENO);
+    close(STDOUT_FILENO);
+    closefrom(STDERR_FILENO + 1);
+    char text[PIPE_BUF];
+    for (ssize_t size; (size = read(STDIN_FILENO, text, sizeof text)) > 0;) {
+        ssize_t n_written G_GNUC_UNUSED = write(STDERR_FILENO, text, (size_t)size);
+    }
+    _exit(0);
 }
 
 PsStatus daemon_start(PsDaemon *daemon, const char *const *flags, PsError *error)
@@ -77,13 +82,17 @@ PsStatus daemon_start(PsDaemon *daemon, const char *const *flags, PsError *error
         return error_set(error, PS_IO, "cannot start psd: %s", failure->message);
 
     FILE *stream = fdopen(log, "r");
-    bool started = (daemon->address = await_address(stream)) && start_copier(daemon, log, &failure);
+    daemon->address = await_address(stream);
+    if (daemon->address && (daemon->copier = fork()) == 0)
+        copy_log(log);
+    PsStatus status = !daemon->address ? error_set(error, PS_IO, "psd did not start")
+                      : daemon->copier < 0
+                          ? error_set(error, PS_IO, "cannot start a process: %s", g_strerror(errno))
+                          : PS_OK;
     fclose(stream);
-    if (started)
-        return PS_OK;
-    daemon_stop(daemon, SIGKILL);
-    return failure ? error_set(error, PS_IO, "cannot copy psd's log: %s", failure->message)
-                   : error_set(error, PS_IO, "psd did not start");
+    if (status != PS_OK)
+        daemon_stop(daemon, SIGKILL);
+    return status;
 }
 
 int daemon_stop(PsDaemon *daemon, int signal)
@@ -95,7 +104,7 @@ int daemon_stop(PsDaemon *daemon, int signal)
          SIGCONT); /* first: a later one would cancel the stop with which LeakSanitizer ends it */
     kill(daemon->pid, signal);
     waitpid(daemon->pid, &status, 0);
-    if (daemon->copier)
+    if (daemon->copier > 0)
         waitpid(daemon->copier, NULL, 0);
     g_free(daemon->address);
     *daemon = (PsDaemon){0};

@@ -10,7 +10,7 @@
 typedef struct {
     GPid pid;
     char *address;
-    GPid copier; /* a cat, from its standard error to ours */
+    GPid copier; /* the process that copies its standard error to ours */
 } PsDaemon;
 
 /* Returns once psd listens. `flags` end with NULL. The program is $PSD, or the one beside ours, or on the
