@@ -54,6 +54,17 @@ def test_rows_keep_their_ages_and_expired_ones_stay_away(cluster, client):
         take_steps(cluster, 1)
 
 
+def test_an_expired_row_that_is_not_finite_spoils_no_checkpoint(processes, cluster, client, tmp_path):
+    client.declare("t", width=1, expire_steps=1)
+    assign(client, range(1000))
+    assign(client, [5000], np.nan)
+    take_steps(cluster, 3)
+    alter(cluster, "adam")
+    cluster.psctl("checkpoint")
+    (other := processes.cluster(1)).psctl("restore", "--from", tmp_path / "data")
+    assert described_table(other)["optimizer"].startswith("adam")
+
+
 def test_the_oldest_rows_are_evicted_first_afterwards(cluster, client):
     client.declare("t", width=1, max_rows=400)
     assign(client, range(400))

@@ -60,7 +60,8 @@ static PsStatus begin_variable(void *object, const PsSavedVariable *saved, PsErr
 /* Writes the values, and the planes that say when a table's rows were used, which are its last. */
 static PsStatus write_stateless(const PsRestoring *restoring, const PsBatch *batch, PsError *error)
 {
-    g_autofree uint32_t *updates = g_new0(uint32_t, batch->n_keys); /* with these, it uses no row */
+    /* With update counts, a load does not stamp the rows as used. */
+    g_autofree uint32_t *updates = g_new0(uint32_t, batch->n_keys);
     PsBatch kept = {.n_keys = batch->n_keys,
                     .keys = batch->keys,
                     .updates = updates,

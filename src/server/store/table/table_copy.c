@@ -9,11 +9,13 @@
 #include "server/store/table/table_private.h"
 
 /* `copy` is all zeros, which is an optimizer's fresh state. */
-static void convert_row(const PsRowFormat *format, PsRow *copy, const PsRowFormat *old, const PsRow *row)
+static void convert_row(const PsRowFormat *format, PsRow *copy, const PsRowFormat *old, const PsRow *row,
+                        bool has_expired)
 {
     copy->id = row->id;
     copy->epoch = row->epoch;
-    copy_values(copy->planes, row->planes, format->sizes[0]);
+    if (!has_expired) /* nobody has checked its values, and a checkpoint may still take it */
+        copy_values(copy->planes, row->planes, format->sizes[0]);
     if (format->step_at)
         *row_stamp(copy, format->step_at) = *row_stamp(row, old->step_at);
     if (format->tick_at)
@@ -42,9 +44,10 @@ static PsStatus copy_run(PsTable *table, PsTable *old, uint32_t first, float *sc
             table_row(table, number)->n_updates = row->n_updates; /* the next vacant place */
             continue;
         }
-        if (*table->definition->optimizer && !row_has_expired(old, row, now))
+        bool has_expired = row_has_expired(old, row, now);
+        if (*table->definition->optimizer && !has_expired)
             TRY(check_finite(&old->format, row, scratch, error));
-        convert_row(&table->format, table_row(table, number), &old->format, row);
+        convert_row(&table->format, table_row(table, number), &old->format, row, has_expired);
         PsProbe probe = probe_of(table, row->id, 0);
         TRY(table_reserve_cell(table, probe, error));
         segment_insert(segment_of(table, probe), (PsCell){probe.tag, number});
