@@ -46,9 +46,7 @@ static PsStatus build_rows(const PsArguments *arguments, const int64_t *ids, siz
     PsBagPlan *bag_plan = NULL;
     TRY(variable_plan_rows(table, ids, n_ids, &plan, error));
     if (bags)
-        TRY(bag_plan_new(bags, plan, plan->starts[table->n_shards], &bag_plan, error));
-    if (bags && !reads)
-        bag_plan_spread(bag_plan, table->width, plan->starts[table->n_shards], arguments->values);
+        TRY(bag_plan_new(bags, plan, plan->starts[table->n_shards], reads, &bag_plan, error));
     PsCall *call = *callp =
         call_new_rows(arguments->op, table, g_steal_pointer(&plan), (void *)arguments->values);
     call->bags = bag_plan;

@@ -20,72 +20,105 @@ static PsStatus check(const PsBags *bags, PsError *error)
 }
 
 /* Bags are short and of any length, so a loop for each would mostly be mispredicted. */
-static void number_bags(PsBagPlan *result, const PsBags *bags)
+static void number_bags(PsBagTerms terms, const PsBags *bags)
 {
-    memset(result->bags, 0, bags->n_ids * sizeof(uint32_t));
+    memset(terms.bags, 0, bags->n_ids * sizeof(uint32_t));
     for (size_t bag = 1; bag < bags->n_bags && (size_t)bags->offsets[bag] < bags->n_ids; bag++)
-        result->bags[bags->offsets[bag]]++;
+        terms.bags[bags->offsets[bag]]++;
     uint32_t bag = 0;
     for (size_t i = 0; i < bags->n_ids; i++) {
-        result->bags[i] = bag += result->bags[i];
-        result->factors[i] = bags->weights ? bags->weights[i] : 1;
+        terms.bags[i] = bag += terms.bags[i];
+        terms.factors[i] = bags->weights ? bags->weights[i] : 1;
     }
 }
 
-static void divide_by_totals(PsBagPlan *result, const PsBags *bags)
+static void divide_by_totals(float *factors, const PsBags *bags)
 {
     for (size_t bag = 0; bag < bags->n_bags; bag++) {
         size_t first = (size_t)bags->offsets[bag],
                end = bag + 1 < bags->n_bags ? (size_t)bags->offsets[bag + 1] : bags->n_ids;
         double total = 0;
         for (size_t i = first; i < end; i++)
-            total += result->factors[i];
+            total += factors[i];
         for (size_t i = first; i < end; i++)
-            result->factors[i] = total != 0 ? (float)(result->factors[i] / total) : 0;
+            factors[i] = total != 0 ? (float)(factors[i] / total) : 0;
     }
 }
 
-PsStatus bag_plan_new(const PsBags *bags, const PsRowPlan *plan, uint32_t n_entries, PsBagPlan **resultp,
-                      PsError *error)
+/* A counting sort. Entry e is counted in starts[e + 2], so that placing the terms leaves its start in
+ * starts[e]. */
+static void sort_by_entry(PsBagPlan *result, PsBagTerms terms, uint32_t n_entries)
+{
+    uint32_t *starts = memset(result->starts, 0, (n_entries + 2) * sizeof(uint32_t));
+    for (size_t i = 0; i < result->n_ids; i++)
+        starts[terms.entries[i] + 2]++;
+    for (uint32_t entry = 0; entry < n_entries; entry++)
+        starts[entry + 2] += starts[entry + 1];
+    for (size_t i = 0; i < result->n_ids; i++) {
+        uint32_t place = starts[terms.entries[i] + 1]++;
+        result->terms.bags[place] = terms.bags[i];
+        result->terms.entries[place] = terms.entries[i];
+        result->terms.factors[place] = terms.factors[i];
+    }
+}
+
+static PsBagTerms terms_at(uint32_t *words, size_t n_ids)
+{
+    return (PsBagTerms){.bags = words, .entries = words + n_ids, .factors = (float *)(words + 2 * n_ids)};
+}
+
+PsStatus bag_plan_new(const PsBags *bags, const PsRowPlan *plan, uint32_t n_entries, bool reads,
+                      PsBagPlan **resultp, PsError *error)
 {
     TRY(check(bags, error));
     size_t n_ids = bags->n_ids,
-           size = sizeof(PsBagPlan) + (3 * n_ids + n_entries * plan->width) * 4 + CACHE_LINE;
+           n_more = reads ? n_entries * plan->width + CACHE_LINE / 4 : 3 * n_ids + n_entries + 2;
+    size_t size = sizeof(PsBagPlan) + (3 * n_ids + n_more) * 4;
     PsBagPlan *result = *resultp = g_try_malloc(size);
     if (!result)
         return error_set(error, PS_EXHAUSTED, "no memory for %zu ids", n_ids);
-    *result =
-        (PsBagPlan){.n_ids = n_ids, .n_bags = bags->n_bags, .size = size, .bags = (uint32_t *)(result + 1)};
-    result->factors = (float *)(result->bags + n_ids);
-    result->entries = (uint32_t *)(result->factors + n_ids);
-    uint8_t *end = (uint8_t *)(result->entries + n_ids);
-    result->rows = (float *)(end + -(uintptr_t)end % CACHE_LINE);
-    number_bags(result, bags);
+    uint32_t *words = (uint32_t *)(result + 1), *more = words + 3 * n_ids;
+    *result = (PsBagPlan){.n_ids = n_ids,
+                          .n_bags = bags->n_bags,
+                          .width = plan->width,
+                          .size = size,
+                          .terms = terms_at(words, n_ids)};
+    PsBagTerms terms = reads ? result->terms : terms_at(more, n_ids);
+    number_bags(terms, bags);
     if (bags->pooling == PS_POOL_MEAN)
-        divide_by_totals(result, bags);
-    row_plan_find_entries(plan, n_entries, result->entries);
+        divide_by_totals(terms.factors, bags);
+    row_plan_find_entries(plan, n_entries, terms.entries);
+    if (reads) {
+        result->rows = (float *)more + -(uintptr_t)more % CACHE_LINE / 4;
+    } else {
+        result->starts = more + 3 * n_ids;
+        sort_by_entry(result, terms, n_entries);
+    }
     return PS_OK;
 }
 
-void bag_plan_spread(PsBagPlan *bags, size_t width, uint32_t n_entries, const float *gradients)
+void bag_plan_spread(const PsBagPlan *bags, uint32_t first, uint32_t count, const float *gradients,
+                     float *out)
 {
-    memset(bags->rows, 0, n_entries * width * sizeof(float));
-    vector_add_rows(bags->rows, gradients,
-                    (PsRowTerms){.to = bags->entries,
-                                 .from = bags->bags,
-                                 .weights = bags->factors,
-                                 .count = bags->n_ids,
-                                 .width = width});
+    uint32_t start = bags->starts[first];
+    memset(out, 0, count * bags->width * sizeof(float));
+    vector_add_rows(out, gradients,
+                    (PsRowTerms){.to = bags->terms.entries + start,
+                                 .from = bags->terms.bags + start,
+                                 .weights = bags->terms.factors + start,
+                                 .count = bags->starts[first + count] - start,
+                                 .width = bags->width,
+                                 .first = first});
 }
 
-void bag_plan_pool(const PsBagPlan *bags, size_t width, float *pooled)
+void bag_plan_pool(const PsBagPlan *bags, float *pooled)
 {
     if (bags->n_bags)
-        memset(pooled, 0, bags->n_bags * width * sizeof(float));
+        memset(pooled, 0, bags->n_bags * bags->width * sizeof(float));
     vector_add_rows(pooled, bags->rows,
-                    (PsRowTerms){.to = bags->bags,
-                                 .from = bags->entries,
-                                 .weights = bags->factors,
+                    (PsRowTerms){.to = bags->terms.bags,
+                                 .from = bags->terms.entries,
+                                 .weights = bags->terms.factors,
                                  .count = bags->n_ids,
-                                 .width = width});
+                                 .width = bags->width});
 }

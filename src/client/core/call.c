@@ -72,7 +72,7 @@ PsCall *call_new_blocks(PsOp op, uint32_t shard, PsReader body, void *values)
 void call_deliver(const PsCall *call)
 {
     if (call->bags && call->op == OP_PREFETCH)
-        bag_plan_pool(call->bags, call->plan->width, call->values);
+        bag_plan_pool(call->bags, call->values);
 }
 
 void call_free(PsCall *call)

@@ -39,7 +39,7 @@ void finite_check_apply(PsCall *call)
         count_values(call) > MAX_CHECKED / sizeof(float))
         return;
     if (vector_is_within(call->values, count_values(call), HARMLESS) &&
-        (!call->bags || vector_is_within(call->bags->factors, call->bags->n_ids, HARMLESS)))
+        (!call->bags || vector_is_within(call->bags->terms.factors, call->bags->n_ids, HARMLESS)))
         return;
     for (const PsLeg *leg = call->legs; leg < call->legs + call->n_legs; leg++) {
         for (uint32_t first = leg->first, count = 0; first < leg->end; first += count) {

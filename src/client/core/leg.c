@@ -35,7 +35,7 @@ static size_t encode_rows(const PsCall *call, uint32_t first, uint32_t count, Ps
     g_autoptr(PsFrameBuffer) wide = call->flags & RECORD_BFLOAT16 ? frame_buffer_take() : NULL;
     float *rows = (float *)(wide ?: payload + ids_size);
     if (call->bags)
-        copy_values(rows, call->bags->rows + first * call->plan->width, size);
+        bag_plan_spread(call->bags, first, count, call->values, rows);
     else
         row_plan_gather(call->plan, first, count, call->values, ops[call->op].gradient, rows);
     return ids_size + (wide ? encode_values(call, wide, size, out, ids_size) : size);

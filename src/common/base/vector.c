@@ -66,7 +66,7 @@ FOR_EACH_ISA(void, add_pair,
  * end. */
 FOR_EACH_ISA(void, add_rows, (float *restrict sums, const float *restrict rows, PsRowTerms terms), {
     for (size_t term = 0; term < terms.count; term++) {
-        float *sum = sums + terms.to[term] * terms.width, weight = terms.weights[term];
+        float *sum = sums + (terms.to[term] - terms.first) * terms.width, weight = terms.weights[term];
         const float *row = rows + terms.from[term] * terms.width;
         size_t done = 0;
         for (; done + 16 <= terms.width; done += 16)

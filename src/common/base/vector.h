@@ -57,11 +57,11 @@ ALWAYS_INLINE int32_t float_fault(float value)
     return -((float_bits(value) & 0x7f800000) == 0x7f800000);
 }
 
-/* For each term i, in order: row `to[i]` of one matrix gets `weights[i]` times row `from[i]` of another. */
 typedef struct {
     const uint32_t *to, *from;
     const float *weights;
     size_t count, width;
+    uint32_t first; /* the number of the first row of the sums */
 } PsRowTerms;
 
 /* The loops behind the functions below, as compiled for one instruction set. */
@@ -94,6 +94,7 @@ void vector_add(float *sum, const float *values, float weight, size_t count);
 /* sum = first * first_weight + second_weight * second */
 void vector_add_pair(float *sum, const float *first, float first_weight, const float *second,
                      float second_weight, size_t count);
+/* For each term i, in order: sums[to[i] - first] += weights[i] * rows[from[i]] */
 void vector_add_rows(float *sums, const float *rows, PsRowTerms terms);
 /* values = values * factor / divisor */
 void vector_scale(float *values, float factor, float divisor, size_t count);

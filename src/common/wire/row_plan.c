@@ -30,6 +30,12 @@ static PsRowPlan *allocate(size_t n_ids, size_t width, uint32_t n_shards, PsWork
     return plan;
 }
 
+/* `position`, or `own` in place of 0, which stands for none. It takes no branch. */
+static uint32_t or_own(uint32_t position, uint32_t own)
+{
+    return position | (own & -(uint32_t)!position);
+}
+
 /* Fills in `repeat`, and leaves the first position of each id in `cells`. Returns how many those are.
  *
  * Whether an id is a repeat is as good as random, so nothing branches on it. */
@@ -40,7 +46,7 @@ static uint32_t find_repeats(PsRowPlan *plan, const int64_t *ids, PsWorkspace wo
     memset(work.marks, 0, n_ids * sizeof *work.marks);
     for (uint32_t i = n_ids; i-- > 0;) { /* from the back, so that a cell has the id's next position */
         size_t at = hash_mix((uint64_t)ids[i] ^ salt) & work.mask;
-        while (ids[work.cells[at] | (i & -(uint32_t)!work.cells[at])] != ids[i])
+        while (ids[or_own(work.cells[at], i)] != ids[i])
             at = (at + 1) & work.mask;
         plan->repeat[i] = work.cells[at];
         work.marks[work.cells[at]] = work.cells[at] != 0;
@@ -70,8 +76,10 @@ PsStatus row_plan_new(const int64_t *ids, size_t n_ids, size_t width, uint32_t n
         plan->starts[1] = n_entries;
         memcpy(plan->position, work.cells, n_entries * sizeof(uint32_t));
     } else {
-        for (uint32_t i = 0; i < n_entries; i++)
-            plan->starts[(work.marks[i] = (uint16_t)placement_of_row(ids[work.cells[i]], n_shards)) + 2]++;
+        for (uint32_t i = 0; i < n_entries; i++) {
+            work.marks[i] = (uint16_t)placement_of_row(ids[work.cells[i]], n_shards);
+            plan->starts[work.marks[i] + 2]++;
+        }
         for (uint32_t shard = 0; shard < n_shards; shard++)
             plan->starts[shard + 2] += plan->starts[shard + 1];
         for (uint32_t i = 0; i < n_entries; i++)
@@ -99,8 +107,8 @@ void row_plan_find_entries(const PsRowPlan *plan, uint32_t n_entries, uint32_t *
 {
     for (uint32_t entry = 0; entry < n_entries; entry++)
         entries[plan->position[entry]] = entry;
-    for (uint32_t i = 0; i < plan->n_ids; i++) /* without a branch, an id's last position writes to itself */
-        entries[plan->repeat[i] | (i & -(uint32_t)!plan->repeat[i])] = entries[i];
+    for (uint32_t i = 0; i < plan->n_ids; i++)
+        entries[or_own(plan->repeat[i], i)] = entries[i];
 }
 
 void row_plan_gather(const PsRowPlan *plan, uint32_t first, uint32_t count, const float *rows, bool sum,
