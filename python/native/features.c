@@ -86,6 +86,8 @@ static bool input_init(Input *input, PyObject *tuple)
     if (!PyArg_ParseTuple(tuple, "sOOOn", &input->name, &ids, &offsets, &weights, &input->n_bags) ||
         !buffer_init(&input->ids, ids, "ids", PS_INT64, ANY_COUNT, false))
         return false;
+    if (input->n_bags > INT32_MAX)
+        return fail(PS_INVALID, "feature '%s' cannot have %zd bags", input->name, (Py_ssize_t)input->n_bags);
     input->end = input->ids.count;
     if (weights != Py_None &&
         !buffer_init(&input->weights, weights, "weights", PS_FLOAT32, input->end, false))
@@ -93,7 +95,7 @@ static bool input_init(Input *input, PyObject *tuple)
     if (offsets != Py_None)
         return buffer_init(&input->offsets, offsets, "offsets", PS_INT64, ANY_COUNT, false) &&
                check_offsets(input);
-    return (input->n_bags ? input->n_bags <= INT32_MAX && input->end % input->n_bags == 0 : !input->end) ||
+    return (input->n_bags ? input->end % input->n_bags == 0 : !input->end) ||
            fail(PS_INVALID, "feature '%s' has no %zu bags of equal length", input->name, input->n_bags);
 }
 
@@ -157,7 +159,9 @@ static bool add_share(Features *self, PyObject *tuple, PyObject *inputs)
     unsigned long long limit = 0;
     Py_ssize_t n_features = 0;
     if (!PyArg_ParseTuple(tuple, "O&Kin", parse_variable, &share->table, &limit, &share->pooling,
-                          &n_features))
+                          &n_features) ||
+        !connection_check(
+            self->connection)) /* reading a tensor runs Python, in which a thread may close it */
         return false;
     share->width = ps_info(share->table)->width;
     for (Py_ssize_t i = 0; i < n_features; i++)

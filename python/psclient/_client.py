@@ -50,11 +50,11 @@ def connect(**options: Unpack[Options]) -> "Client":
     completes.
     """
     place, arguments = place_of(options), to_c(options)
-    is_sole = (place.trainers, place.elastic, place.observer) == ("1", "0", "0")
-    if is_sole and (earlier := _sole_trainers.clients.pop((place.servers, place.job), None)):
+    may_be_sole = (place.trainers, place.elastic, place.observer) == ("1", "0", "0")
+    if may_be_sole and (earlier := _sole_trainers.clients.pop((place.servers, place.job), None)):
         earlier._give_way()
     client = Client(_native.connect(arguments), place)
-    if is_sole and client.trainers == 1:
+    if client._is_sole_trainer:
         _sole_trainers.clients[place.servers, place.job] = client
     return client
 
@@ -93,7 +93,9 @@ class Client(Peers):
 
     def __init__(self, connection: _native.Connection, place: Place) -> None:
         self._connection, self._place = connection, place
+        self._is_sole_trainer = self.trainers == 1 and place.elastic == "0"
         self._tried_to_complete = False
+        self._n_recoveries = 0
         # For psclient.torch: what complete() calls first, and objects that are to live until then.
         self._kept: set[object] = set()
         self._before_completing: builtins.list[weakref.WeakMethod[Callable[[], None]]] = []
@@ -261,6 +263,7 @@ class Client(Peers):
     def recover(self, recovery: Recovery | Literal["roll-back-if-needed"] = "continue") -> None:
         """Drops the unfinished step and joins again, after a failure that ended the run."""
         self._connection.recover(number_of("recovery", recovery))
+        self._n_recoveries += 1
 
     def progress(self, rank: int | None = None) -> Progress:
         """The job's step, and the state that `rank`, or this trainer, last committed with one."""

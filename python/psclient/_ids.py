@@ -41,7 +41,8 @@ def integers(ids: Ids) -> Array:
     if torch and isinstance(ids, torch.Tensor):
         is_integer = not (ids.is_floating_point() or ids.is_complex() or ids.dtype == torch.bool)
         return ids.long().contiguous() if is_integer and ids.layout is torch.strided else ids  # type: ignore[no-any-return]
-    if isinstance(ids, array.array | memoryview) or hasattr(ids, "__array__"):  # such as a column of pandas
+    is_typed = isinstance(ids, array.array) or (isinstance(ids, memoryview) and ids.format != "B")
+    if is_typed or hasattr(ids, "__array__"):  # such as a column of pandas
         return integers(np.asarray(ids))
     return ids  # type: ignore[return-value]
 

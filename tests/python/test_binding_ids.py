@@ -39,6 +39,7 @@ def test_an_id_is_its_64_bits_in_any_type_and_layout(client, ids, expected):
         ([1.5], TypeError, "'float' object"),
         (["film"], TypeError, "hash_ids"),
         (np.array([True]), psclient.InvalidError, "not bool"),
+        (memoryview(bytes(8)), psclient.InvalidError, "not the format 'B'"),
     ],
 )
 def test_what_is_no_id_is_refused(client, ids, error, message):

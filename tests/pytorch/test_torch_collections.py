@@ -148,6 +148,31 @@ def test_rows_start_within_torchrecs_bounds_or_as_the_config_says(client):
     default, own = (table.weight.detach() for table in model.embeddings.values())
     assert [bound.item() for bound in default.aminmax()] == pytest.approx([-0.05, 0.05], abs=1e-3)
     assert torch.equal(own, torch.ones(400, 8))
+    model.reset_parameters()
+    assert torch.equal(model.embeddings["own"].weight, torch.ones(400, 8))
+
+
+@pytest.mark.parametrize("missing", ["init", "zeros"])
+def test_loading_its_own_state_dict_makes_no_rows_of_untrained_ids(job, client, missing):
+    model = collection({"users": (4, "sum", ["user"])}, 2000, missing=missing, spec={"max_rows": 100})
+    fit(model, optimizer := pst.SGD(client, model, lr=1), [{"user": torch.arange(20)}])
+    model.load_state_dict(saved := model.state_dict())
+    optimizer.push()
+    assert model.embedding_bags["users"].rows()[0].tolist() == list(range(20))
+    assert torch.equal(*(state["embedding_bags.users.weight"] for state in (saved, model.state_dict())))
+
+
+def test_a_table_that_is_prefetched_by_itself_leaves_no_stale_rows_behind(client):
+    model = collection({"users": (1, "sum", ["user"])}, weight_init_min=0, weight_init_max=0)
+    optimizer, ids, seen = pst.SGD(client, model, lr=1), tensor([1]), []
+    model.embedding_bags["users"].register_forward_hook(
+        lambda module, inputs, output: seen.append(output.item())
+    )
+    model.embedding_bags["users"].prefetch(ids)
+    for _ in range(3):
+        model({"user": ids})["user"].backward()
+        optimizer.step()
+    assert seen == [0, -1, -2]
 
 
 def test_an_embedding_collection_gives_a_row_for_each_id(client):
@@ -245,6 +270,7 @@ def test_a_prefetch_is_not_taken_for_other_ids_nor_after_loading(client):
             "offset 2 of feature 'seen' is 3",
         ),
         ({"seen": (tensor([1, 2]), tensor([1, 1, 2]))}, psclient.InvalidError, "the first is 0"),
+        ({"seen": (tensor([1, 2]), tensor([[0, 1], [1, 2], [2, 2]]))}, ValueError, "are not flat"),
         ({"seen": None}, KeyError, "no feature 'seen', but 'user', 'item'"),
     ],
 )

@@ -1,8 +1,8 @@
 """Random sequences of PyTorch's habits, on psclient.torch and on plain PyTorch side by side.
 
 After each habit both models must predict the same, unless ours has refused the habit with advice, which is
-then followed. The exceptions of docs/pytorch.md are kept out thus: tables have optimizers that leave unused
-rows alone, zero_grad() follows every step, and of a copy only the dense parameters are compared.
+then followed. The exceptions of docs/pytorch-habits.md are kept out thus: tables have optimizers that leave
+unused rows alone, zero_grad() follows every step, and of a copy only the dense parameters are compared.
 """
 
 import copy
@@ -120,7 +120,7 @@ class Side:
             self.finish_step()
 
     def train_through_a_weight(self, draw):
-        (self.model.tags(ids_of(draw)) @ self.model.parts[2].weight.T).sin().mean().add(
+        (self.model.tags(ids_of(draw)) @ draw.choice(self.model.parts[:3]).weight.T).sin().mean().add(
             self.model.head.bias
         ).backward()
         self.finish_step()

@@ -134,6 +134,19 @@ def test_a_loaded_model_needs_no_server_and_predicts_the_same_under_another_name
     assert torch.equal(pst.materialize(loaded)(ids), module(ids))
 
 
+def test_an_embedding_that_does_more_than_look_up_is_refused():
+    class Scaled(pst.Embedding):
+        def forward(self, ids):
+            return super().forward(ids) * 10
+
+    (hooked := pst.Embedding.from_pretrained(torch.ones(2, 2))).register_forward_hook(
+        lambda *given: given[2] * 10
+    )
+    for module in Scaled.from_pretrained(torch.ones(2, 2)), hooked:
+        with pytest.raises(psclient.InvalidError, match="a module around it"):
+            pst.materialize(module)
+
+
 def test_a_file_of_another_model_is_refused(job, client, tmp_path):
     pst.SGD(client, nn.Sequential(pst.Embedding(None, 2), nn.Linear(2, 1)), prefix="a.")
     job.cluster.psctl("export", path := tmp_path / "model.safetensors")

@@ -85,7 +85,7 @@ def test_a_model_that_is_loaded_and_never_pushed_leaves_the_job_whole_and_says_s
 def test_resuming_takes_all_of_the_jobs_values_and_names_the_loaded_ones_that_it_drops(job):
     train(job)
     with pytest.warns(
-        UserWarning, match="loaded into 'table.weight', 'dense.weight' are not used.*overwrite"
+        UserWarning, match="loaded or set in 'table.weight', 'dense.weight' are not used.*overwrite"
     ):
         pst.SGD(job.connect(), model := sevens())
     assert values_of(model) == ([0, -1, 0], -1)
@@ -94,7 +94,7 @@ def test_resuming_takes_all_of_the_jobs_values_and_names_the_loaded_ones_that_it
 def test_a_dense_model_alone_is_warned_too(job):
     job.run(lambda client, model: pst.SGD(client, model).step(), nn.Linear(2, 2))
     (model := nn.Linear(2, 2)).load_state_dict(nn.Linear(2, 2).state_dict())
-    with pytest.warns(UserWarning, match="loaded into 'weight', 'bias'"):
+    with pytest.warns(UserWarning, match="loaded or set in 'weight', 'bias'"):
         pst.SGD(job.connect(), model)
 
 
@@ -123,6 +123,81 @@ def test_overwriting_gives_the_models_values_and_a_fresh_optimizer(job, n_traine
     assert results == [(([0, 7, 7], 7), ([0, 6, 7], 6))] * n_trainers
     job.run(lambda client, model: pst.Adam(client, model, existing="overwrite"), Model())
     assert (served(job), job.rows()) == (([0, 0, 0], 0), {"table.weight": 0})
+
+
+@pytest.mark.parametrize(
+    "change", [dict(table=pst.Embedding(3, 1, init="normal")), dict(table=pst.Embedding(3, 2, init="zeros"))]
+)
+def test_an_overwrite_that_cannot_give_the_models_values_changes_nothing(job, change):
+    train(job, momentum=0.5)
+    before, model = job.cluster.json("ls"), nn.ModuleDict({"dense": nn.Linear(1, 1, bias=False)} | change)
+    with pytest.raises(psclient.ConflictError, match="'table.weight'.*psctl drop"):
+        pst.SGD(job.connect(), model, existing="overwrite")
+    assert job.cluster.json("ls") == before
+
+
+@pytest.mark.parametrize("then", ["step", "push", "pull"])
+def test_loading_the_model_and_then_its_optimizer_needs_no_push(job, then):
+    def resume(client, model):
+        optimizer = pst.SGD(client, model, lr=1)
+        step(model, [0], optimizer)
+        if then != "push" or client.rank == 0:
+            model.load_state_dict(sevens().state_dict())
+        optimizer.load_state_dict(optimizer.state_dict())
+        if then != "step":
+            getattr(optimizer, then)()
+        step(model, [1], optimizer)
+        return values_of(model)
+
+    assert job.run(resume, Model(), Model()) == [([-1, -1, 0], -2) if then == "pull" else ([0, 6, 7], 6)] * 2
+
+
+def test_loads_that_do_less_than_they_seem_to_say_so(job, client):
+    pst.SGD(client, model := Model())
+    parts = [{"weight.ids": tensor([id]), "weight.values": torch.ones(1, 1)} for id in (0, 1)]
+    model.table.load_state_dict(parts[0])
+    with pytest.warns(UserWarning, match=r"replaces all rows.*Table.assign\(\)"):
+        model.table.load_state_dict(parts[1])
+    pst.Replica(job.connect(observer=True), watched := Model())
+    with pytest.warns(UserWarning, match="stay in this process"):
+        watched.table.load_state_dict(parts[0])
+    with pytest.warns(UserWarning, match="keeps only its max_rows of 4"):
+        pst.SGD(client, pst.Embedding.from_pretrained(torch.ones(9, 1), max_rows=4))
+
+
+def test_a_new_optimizer_names_what_it_takes_back_from_a_model_that_was_changed(client):
+    optimizer = pst.SGD(client, model := Model(), lr=1)
+    step(model, [1], optimizer)
+    nn.init.constant_(model.table.weight, 7)
+    model.dense = nn.Linear(1, 1, bias=False)
+    with pytest.warns(UserWarning, match="set in 'table.weight', 'dense.weight' are not used"):
+        pst.SGD(client, model)
+    assert values_of(model) == ([0, -1, 0], -1)
+
+
+def test_two_models_that_are_trained_under_the_same_names_are_warned(client):
+    first, _ = (pst.SGD(client, nn.Linear(1, 1)) for _ in range(2))
+    with pytest.warns(UserWarning, match="trains 'bias', 'weight' too.*prefix="):
+        first.step()
+
+
+@pytest.mark.parametrize("when", ["before", "after"])
+def test_a_state_dict_gives_its_untrained_rows_too_under_another_name_or_warns(client, when):
+    def load_elsewhere(count):
+        pst.SGD(client, teacher := pst.Embedding(count, 2), prefix=f"teacher{count}.")
+        student = pst.Embedding(count, 2)
+        if when == "before":
+            student.load_state_dict(teacher.state_dict())
+        optimizer = pst.SGD(client, student, prefix=f"student{count}.")
+        if when == "after":
+            student.load_state_dict(teacher.state_dict())
+        optimizer.push()
+        return torch.equal(student(torch.arange(3)), teacher(torch.arange(3)))
+
+    with no_warnings():
+        assert load_elsewhere(3)
+    with pytest.warns(UserWarning, match="never trained.*'teacherNone.weight'"):
+        assert not load_elsewhere(None)
 
 
 def test_a_trained_job_can_be_refused(job):
@@ -232,6 +307,17 @@ def test_a_deep_copy_has_its_own_dense_parameters_and_reads_the_live_tables(job,
     assert (values_of(twin), served(job)[0]) == (([0, 7, 7], 7), [0, -1, 0])
 
 
+def test_a_copy_whose_weight_is_set_has_its_own_rows(job, client):
+    pst.SGD(client, model := Model())
+    with pytest.warns(UserWarning, match="materialize"):
+        first, second = copy.deepcopy(model), copy.deepcopy(model)
+    with pytest.raises(psclient.MisuseError, match="materialize"):
+        (first.table.weight - model.table.weight).norm()
+    first.table.weight = nn.Parameter(torch.ones(3, 1))
+    second.table.weight.data.copy_(torch.full((3, 1), 2.0))
+    assert [values_of(each)[0] for each in (model, first, second)] == [[0] * 3, [1] * 3, [2] * 3]
+
+
 def by_hand(average, model):
     for own, live in zip(average.module.parameters(), model.parameters(), strict=True):
         own.data.mul_(0.5).add_(live.data, alpha=0.5)
@@ -260,7 +346,9 @@ def test_an_averaged_model_averages_the_dense_parameters(job, client, count, mad
         average = average or AveragedModel(model, **options)
         for _ in range(3):
             step(model, [1], optimizer)
+            before = [shard.calls for shard in client.stats().shards]
             update(average, model)
+            assert [shard.calls for shard in client.stats().shards] == before  # it reads no table
         assert values_of(average.module) == ([0, -3, 0], expected)
     assert len(warnings) == 1
     assert (served(job), job.rows()) == (([0, -3, 0], -3), {"table.weight": 1})

@@ -57,6 +57,37 @@ def test_what_needs_a_gradient_that_has_left_is_refused_and_the_batch_can_be_giv
     assert (model.weight.item(), model.weight.grad) == (-1, None)
 
 
+def test_recovering_forgets_the_gradients_that_had_left(job, client):
+    optimizer = pst.SGD(client, model := scalar(), lr=1, send_in_backward=True)
+    client.checkpoint().result()
+    model(tensor([100.0])).backward()
+    client.wait()
+    job.cluster.psctl("restore")
+    client.recover()
+    optimizer.pull()
+    optimizer.zero_grad()
+    model(tensor([1.0])).backward()
+    optimizer.step()
+    assert model.weight.item() == -1
+
+
+@pytest.mark.slow
+def test_a_whole_training_step_can_be_compiled(client):
+    optimizer = pst.SGD(
+        client, model := nn.Sequential(pst.Embedding(9, 1, init="zeros"), nn.Identity()), lr=1
+    )
+
+    @torch.compile(backend="aot_eager")
+    def step(ids):
+        optimizer.zero_grad()
+        model(ids).sum().backward()
+        optimizer.step()
+
+    for _ in range(3):
+        step(tensor([1, 2]))
+    assert model[0].rows()[1].tolist() == [[-3], [-3]]
+
+
 def test_gradients_of_many_buckets_all_count_once(client):
     model = nn.ParameterList(torch.zeros(1 << 20) for _ in range(5))
     optimizer = pst.SGD(client, model, lr=1, send_in_backward=True)

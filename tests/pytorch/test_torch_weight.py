@@ -1,6 +1,7 @@
 """An embedding's `weight`, which is read and written as torch.nn's is, and the ids that it takes."""
 
 import copy
+import importlib
 import pickle
 
 import numpy as np
@@ -147,6 +148,57 @@ def test_several_trainers_set_a_weight_freely_but_push_a_change_that_builds_on_i
     assert job.run(train, pst.Embedding(2, 1), pst.Embedding(2, 1)) == [[4, 4.5]] * 2
 
 
+@pytest.mark.parametrize(
+    "options, write",
+    [
+        ({}, lambda weight: setattr(weight, "data", weight.data * 0.5)),
+        (dict(mode="async"), nn.init.zeros_),
+        (dict(trainers=1, elastic=True), lambda weight: weight.data.add_(1)),
+    ],
+    ids=["built on a read", "async", "elastic"],
+)
+def test_a_step_stores_no_rows_that_another_trainer_might_undo_or_redo(job, options, write):
+    client = job.connect(**dict(rank=0, trainers=2) | options)
+    if client.trainers == 2:
+        job.connect(rank=1, trainers=2, **options)
+    optimizer = pst.SGD(client, module := pst.Embedding(2, 1, init="constant(val=8)"))
+    write(module.weight)
+    with pytest.raises(psclient.MisuseError, match=r"push\(\) in every trainer"):
+        optimizer.step()
+    with pytest.warns(UserWarning, match="'weight' are not in job"):
+        client.complete()
+    assert stored(job, [0]).item() == 8
+
+
+def test_swapping_data_in_and_out_keeps_the_trained_rows(job, client):
+    optimizer = pst.SGD(client, module := pst.Embedding(2, 1, init="zeros"), lr=1)
+    step(optimizer, module, [0])
+    backup, module.weight.data = module.weight.data, torch.full((2, 1), 5.0)
+    assert module(tensor(0)).item() == 5
+    module.weight.data = backup
+    step(optimizer, module, [1])
+    assert stored(job, [0, 1]).tolist() == [[-1], [-1]]
+    earlier, module.weight = module.weight, nn.Parameter(torch.ones(2, 1))
+    with pytest.raises(psclient.MisuseError, match=r"keep weight.detach\(\).clone\(\)"):
+        module.weight = earlier
+
+
+@pytest.mark.filterwarnings("ignore:To copy construct")
+@pytest.mark.parametrize("convert", [torch.tensor, torch.as_tensor, torch.zeros(1).new_tensor, torch.clone])
+def test_a_tensor_that_is_made_from_the_weight_has_its_values(convert):
+    assert convert(pst.Embedding.from_pretrained(ROWS).weight).tolist() == ROWS.tolist()
+
+
+@pytest.mark.parametrize(
+    "options, moved", [(dict(padding_idx=0), [-1, 4]), (dict(missing="zeros"), [-1, -1])]
+)
+def test_a_row_that_the_weight_shows_as_zeros_is_trained_from_those(client, options, moved):
+    optimizer = pst.SGD(client, module := pst.Embedding(2, 1, init="constant(val=5)", **options), lr=1)
+    module.weight.sum().backward()
+    optimizer.step()
+    assert module.weight.flatten().tolist() == moved
+
+
 def test_rows_that_no_step_follows_are_stored_when_the_trainer_completes(job):
     def load(client, module):
         pst.SGD(client, module)
@@ -195,6 +247,31 @@ def test_no_other_optimizer_moves_the_rows(client, foreach):
         module.weight.data -= module.weight.grad
     with pytest.raises(psclient.MisuseError, match="hook the module's output"):
         module.weight.register_hook(torch.zeros_like)
+    with pytest.raises(psclient.MisuseError, match="no optimizer in backward"):
+        importlib.import_module("torch.distributed.optim")._apply_optimizer_in_backward(
+            torch.optim.SGD, module.parameters(), {}
+        )
+
+
+def test_a_subclass_chooses_its_initial_values_in_reset_parameters():
+    class Sevens(pst.Embedding):
+        def reset_parameters(self):
+            nn.init.constant_(self.weight, 7)
+
+    assert Sevens(2, 1).weight.tolist() == [[7], [7]]
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_what_would_give_wrong_rows_is_refused(client):
+    optimizer = pst.SGD(client, module := pst.Embedding(3, 2))
+    if hasattr(torch.jit, "trace"):  # the newest PyTorch has none
+        with pytest.raises(psclient.MisuseError, match="materialize"):
+            torch.jit.trace(module, tensor([1]))
+    with pytest.raises(RuntimeError, match="weight.ids has an id twice"):
+        module.load_state_dict({"weight.ids": tensor([0, 2, 2]), "weight.values": ROWS})
+    optimizer.state.clear()
+    with pytest.raises(psclient.MisuseError, match='existing="overwrite"'):
+        optimizer.step()
 
 
 def test_a_tie_through_an_assigned_parameter_is_refused(client):

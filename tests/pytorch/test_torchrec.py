@@ -107,6 +107,11 @@ def test_shared_features_weights_and_widths_give_the_same_keyed_tensor(client, l
         assert_close(model(features.to_dict()), theirs(features).to_dict())
 
 
+def test_a_jagged_tensor_without_even_an_offset_is_an_empty_batch(client):
+    pst.SGD(client, model := pst.EmbeddingBagCollection([pst.EmbeddingBagConfig(5, 4, "tags")]))
+    assert model({"tags": torchrec.JaggedTensor.empty(values_dtype=torch.int64)})["tags"].shape == (0, 4)
+
+
 def test_a_batch_of_distinct_examples_is_expanded(client):
     theirs, ours = (library.EmbeddingBagCollection(configs()) for library in (torchrec, pst))
     ours.load_state_dict(theirs.state_dict())

@@ -33,6 +33,10 @@ class Ahead(Generic[F]):
         if stale or not (before_step or self.step_is_due):
             fetch.start()
 
+    def add_started(self, fetch: F) -> None:
+        self.add(fetch, stale=False, before_step=True)
+        fetch.start()
+
     def take(self, matches: Callable[[F], bool]) -> F | None:
         for entry in self._waiting:
             if matches(entry[0]):

@@ -16,8 +16,8 @@ from psclient import InvalidError
 from psclient._ids import integers
 from psclient.torch._ahead import Ahead
 from psclient.torch._batch import MEAN, SUM, UNPOOLED, Batch, BatchLookup, Layout
-from psclient.torch._configs import EmbeddingBagConfig, EmbeddingConfig, mode_of, table_for
-from psclient.torch._embedding import Embedding, EmbeddingBag
+from psclient.torch._configs import EmbeddingBagConfig, EmbeddingConfig, mode_of, run_init_fn, table_for
+from psclient.torch._embedding import Embedding, EmbeddingBag, refuse_tracing
 from psclient.torch._portable import (
     Collection,
     PooledCollection,
@@ -67,7 +67,8 @@ class _Layouts:
 
 
 class _LiveCollection(Collection):
-    def _set_up(self) -> None:
+    def _set_up(self, configs: list[Any]) -> None:
+        self._configs = configs
         self._ahead: Ahead[Batch] = Ahead()
         self._layouts = _Layouts()
 
@@ -86,8 +87,9 @@ class _LiveCollection(Collection):
         return next((table.weight.device for table in self._tables().values()), torch.device("cpu"))
 
     def reset_parameters(self) -> None:
-        for table in self._tables().values():
+        for config, table in zip(self._configs, self._tables().values(), strict=True):
             table.reset_parameters()
+            run_init_fn(config, table)
 
     def prefetch(self, features: Any, *, stale: bool = False) -> None:
         """As Embedding.prefetch(), for all tables."""
@@ -134,6 +136,7 @@ class _LiveCollection(Collection):
 
     def _look_up(self, features: Any) -> Tensor | None:
         """Returns None if the modules have to do it. Their rows are then on the way."""
+        refuse_tracing()
         if not (planned := self._plan(features)):
             by_name, tables = self._by_name(features), self._tables()
             for table, name, _ in self._outputs:
@@ -169,8 +172,7 @@ class EmbeddingBagCollection(_LiveCollection, PooledCollection):
             for config in configs
         }
         super().__init__(modules, {config.name: config.feature_names for config in configs}, is_weighted)
-        self._configs = configs
-        self._set_up()
+        self._set_up(configs)
 
     def embedding_bag_configs(self) -> list[EmbeddingBagConfig]:
         return self._configs
@@ -217,7 +219,7 @@ class EmbeddingBagCollection(_LiveCollection, PooledCollection):
             if self._is_weighted and _is_trained(weights):
                 return None
             ids, offsets = _array_of(ids), None if offsets is None else _array_of(offsets)
-            size = len(ids) if offsets is None else len(offsets) - has_last
+            size = len(ids) if offsets is None else max(len(offsets) - has_last, 0)
             inputs.append((name, ids, offsets, _floats_of(weights) if self._is_weighted else None, size))
         return inputs
 
@@ -250,8 +252,7 @@ class EmbeddingCollection(_LiveCollection, UnpooledCollection):
             )
         modules = {config.name: table_for(config, Embedding, device=device) for config in configs}
         super().__init__(modules, {config.name: config.feature_names for config in configs}, need_indices)
-        self._configs = configs
-        self._set_up()
+        self._set_up(configs)
 
     def embedding_configs(self) -> list[EmbeddingConfig]:
         return self._configs

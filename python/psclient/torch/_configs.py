@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+import torch
 from torch import Tensor, nn
 
 from psclient import InvalidError
@@ -89,11 +90,15 @@ def table_for(config: Any, kind: type[M], **options: Any) -> M:
             "halves them on the servers"
         )
     config.feature_names = config.feature_names or [config.name]
-    init = _as_init(config.init_fn)
-    spec = {"init": init or _default_init(config), **getattr(config, "spec", {})}
+    spec = {"init": _as_init(config.init_fn) or _default_init(config), **getattr(config, "spec", {})}
     missing = getattr(config, "missing", "init")
     table = kind(config.num_embeddings, config.embedding_dim, missing=missing, **options, **spec)
-    table._saves_every_row = True
-    if config.init_fn and not init:
-        config.init_fn(table.weight.detach())
+    table._rows.saves_every_row = True
+    run_init_fn(config, table)
     return table
+
+
+@torch.no_grad()
+def run_init_fn(config: Any, table: TableModule) -> None:
+    if config.init_fn and not _as_init(config.init_fn):
+        config.init_fn(table.weight)

@@ -11,6 +11,8 @@ from psclient import Client, ConflictError, Declaration, Dense, NotFoundError, S
 from psclient.torch._entries import Entry
 from psclient.torch._staging import to_host
 
+TO_START_ANEW = "to start it anew, remove it with `psctl drop`, or use another job or prefix"
+
 
 def _describe(variable: Variable) -> str:
     info = variable.info
@@ -24,7 +26,7 @@ def open_variable(client: Client, entry: Entry, name: str) -> Dense | Table:
     else:
         here = f"{str(tensor.dtype).removeprefix('torch.')} {list(tensor.shape)}"
     if _describe(variable) != here:
-        raise ConflictError(f"'{name}' is {_describe(variable)}, but {here} here")
+        raise ConflictError(f"'{name}' is {_describe(variable)}, but {here} here; {TO_START_ANEW}")
     return variable
 
 

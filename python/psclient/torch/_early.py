@@ -48,6 +48,7 @@ class EarlySender:
         self._client, self._send = client, weakref.WeakMethod(send)
         self._bucket: list[tuple[Tensor, Tensor]] = []
         self._bucket_size = 0
+        self._n_recoveries = client._n_recoveries
         self._taken: dict[Tensor, bool] = {}  # in this step: whether each has its _Sent yet
         self._markers: dict[Tensor, Tensor] = {}
         # A gradient on the CPU lives until its successor exists. If all were freed at the end of a step,
@@ -66,19 +67,27 @@ class EarlySender:
             self._hooks.append(hook)
             parameter.requires_grad_(trained)
 
+    def _notice_recovery(self) -> None:
+        """Recovering drops what was sent."""
+        if self._n_recoveries != self._client._n_recoveries:
+            self._n_recoveries = self._client._n_recoveries
+            self._taken, self._bucket, self._bucket_size = {}, [], 0
+
     @property
     def has_sent(self) -> bool:
+        self._notice_recovery()
         return bool(self._taken)
 
     def stop(self) -> None:
         for hook in self._hooks:
             hook.remove()
-        self.end_step()
+        self._forget()
 
     def _take(self, parameter: Tensor) -> None:
         if not self._bucket:
             if self._client.closed or self._client._tried_to_complete:
                 return
+            self._notice_recovery()
             _engine.queue_callback(self._end_backward)
         gradient, parameter.grad = parameter.grad, None
         assert gradient is not None
@@ -115,9 +124,14 @@ class EarlySender:
 
     def was_taken_back(self) -> bool:
         """Whether a gradient was dropped or replaced after it had left, as by a module's zero_grad()."""
+        self._notice_recovery()
         return any(marked and p.grad is not self._markers[p] for p, marked in self._taken.items())
 
     def end_step(self) -> None:
+        self.flush()  # a backward pass that raised has left its last bucket
+        self._forget()
+
+    def _forget(self) -> None:
         for parameter in self._taken:
             parameter.grad = None
         self._taken, self._bucket, self._bucket_size = {}, [], 0

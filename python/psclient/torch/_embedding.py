@@ -3,6 +3,7 @@
 They fetch the distinct rows of a batch, and run PyTorch's own operators on those.
 """
 
+import warnings
 import weakref
 from collections.abc import Callable, Mapping
 from typing import Any, Self, Unpack, cast
@@ -11,7 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from psclient import Ids, InvalidError
+from psclient import Ids, InvalidError, MisuseError
 from psclient._ids import integers
 from psclient.torch._initializer import Seeding
 from psclient.torch._names import without_wrappers
@@ -28,14 +29,22 @@ def host_ids(ids: Ids) -> Tensor:
     """Contiguous int64 on the CPU."""
     converted: Any = integers(ids.detach().cpu() if isinstance(ids, Tensor) else ids)
     if str(getattr(converted, "dtype", "")).removeprefix("torch.") != "int64":
-        raise InvalidError(f"ids are integers, not {getattr(ids, 'dtype', type(ids).__name__)}")
+        found = getattr(ids, "dtype", type(ids).__name__)
+        raise InvalidError(
+            f"ids are a tensor or an array of integers, not {found}; psclient.hash_ids() makes ids of strings"
+        )
     return converted if isinstance(converted, Tensor) else torch.tensor(converted, device="cpu")
+
+
+def refuse_tracing() -> None:
+    if torch.jit.is_tracing():  # type: ignore[attr-defined,no-untyped-call]
+        raise MisuseError("a trace would keep one batch's rows; trace psclient.torch.materialize(model)")
 
 
 class TableModule(nn.Module):
     """What both modules share. A Replica, and so an optimizer, attaches it to its table."""
 
-    _saves_every_row = False  # as torch.nn's `weight`, and not as ids and values
+    _was_assigned = False
 
     def _set_up(
         self,
@@ -76,13 +85,15 @@ class TableModule(nn.Module):
         weight = Weight(Rows(num_embeddings, embedding_dim, padding_idx, missing, {"init": "normal", **spec}))
         weight.move(torch.empty(0, device=device).device)
         self.weight: Tensor = weight
+        self.reset_parameters()  # which a subclass may have made its own
 
     @property
     def _rows(self) -> Rows:
         weight = self._parameters.get("weight")
         if not isinstance(weight, Weight):
             raise InvalidError(
-                "the weight of a psclient.torch embedding cannot be removed, pruned, parametrized or swapped"
+                "the weight of a psclient.torch embedding cannot be removed, pruned, parametrized or "
+                "swapped; for that and for torch.export, use psclient.torch.materialize(model)"
             )
         return weight.rows
 
@@ -93,6 +104,11 @@ class TableModule(nn.Module):
     def __setattr__(self, name: str, value: Any) -> None:
         """Another embedding's weight is tied to this one. Any other gives it its values."""
         weight = self.__dict__.get("_parameters", {}).get("weight") if name == "weight" else None
+        if value is weight and weight is not None and self._was_assigned:
+            raise MisuseError(
+                "a Parameter that is assigned to a psclient.torch embedding gives it its values, so the "
+                "earlier ones are gone; keep weight.detach().clone(), and assign that"
+            )
         if weight is None or (isinstance(value, Weight) and not value.is_alias):
             super().__setattr__(name, value)
         elif not isinstance(value, nn.Parameter):
@@ -100,7 +116,7 @@ class TableModule(nn.Module):
         else:
             weight.set_to(value)
             weight.requires_grad_(value.requires_grad)
-            weight.given = weakref.ref(value)
+            weight.given, self._was_assigned = weakref.ref(value), True
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         rows = self._rows
@@ -163,6 +179,7 @@ class TableModule(nn.Module):
     def _look_up(self, ids: Ids) -> tuple[Tensor, Tensor, int | None]:
         """The distinct rows, the place of each id among them, and that of the padding id if it is there."""
         rows = self._rows
+        refuse_tracing()
         if rows.dtype != torch.float32:
             raise InvalidError(f"{rows.name()} was converted to {rows.dtype}, but its rows are float32")
         learns = torch.is_grad_enabled() and self.weight.requires_grad
@@ -181,7 +198,7 @@ class TableModule(nn.Module):
         key, rows = prefix + "weight", self._rows
         if keep_vars:
             destination[key] = self.weight
-        elif self._saves_every_row and rows.count is not None and rows.has_values:
+        elif rows.saves_every_row and rows.count is not None and rows.has_values:
             destination[key] = rows.read_dense()[0]
         else:
             destination[key + IDS], destination[key + VALUES] = rows.content()
@@ -213,15 +230,35 @@ class TableModule(nn.Module):
             )
             return
         ids = self._checked_ids(ids)
+        if key not in state_dict and len(torch.unique(ids)) < len(ids):
+            error_msgs.append(f"{key}{IDS} has an id twice; a table's ids cannot be averaged or mixed")
+            return
+        _warn_of_surprises(rows, ids)
+        saved = Seeding(*local_metadata[SEEDING]) if SEEDING in local_metadata else None
         if not rows.table:  # so that ids without a row read as they did in the model that was saved
-            saved = local_metadata.get(SEEDING)
-            rows.seeding = (
-                Seeding(*saved) if saved else rows.current_seeding() or rows.seeding_as(without_wrappers(key))
-            )
+            rows.seeding = saved or rows.current_seeding() or rows.seeding_as(without_wrappers(key))
         if key in state_dict and len(ids) == rows.count:
             rows.overwrite(values, was_loaded=True)
         else:
             rows.load(Content.copy_of(ids, values))
+            rows.keep_initial_values(saved)
+
+
+def _warn_of_surprises(rows: Rows, ids: Tensor) -> None:
+    """For a load of these ids."""
+    earlier = rows.local.content if rows.table and rows.local and rows.local.was_loaded else None
+    if earlier and len(earlier.ids) and not torch.isin(earlier.ids, ids).any():
+        warnings.warn(
+            f"a state_dict replaces all rows of {rows.name()}, also those that were just loaded; to fill it "
+            "in parts, use Table.assign()",
+            stacklevel=1,
+        )
+    if rows.table and not rows.replica:
+        warnings.warn(
+            f"the rows that are loaded into {rows.name()} stay in this process, unless its Replica's push() "
+            "follows",
+            stacklevel=1,
+        )
 
 
 class Embedding(TableModule, nn.Embedding):  # type: ignore[misc]

@@ -1,11 +1,12 @@
 """A table's initializer, for computing here what the servers would give for an id without a row."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
+from torch import Tensor
 
 from psclient import InvalidError, hash_ids
-from psclient.torch._portable import GOLDEN_GAMMA, mix, signed
+from psclient.torch._portable import CHUNK, GOLDEN_GAMMA, initial_rows, mix, signed
 from psclient.torch._settings import parse
 
 _SETTINGS: dict[str, dict[str, float]] = {
@@ -36,6 +37,11 @@ class Seeding(NamedTuple):
         a, b, *_ = *(_SETTINGS[kind] | given).values(), 0, 0
         key = mix(torch.tensor(signed(int(hash_ids(self.name)) + self.seed * GOLDEN_GAMMA), device="cpu"))
         return kind, float(a), float(b), int(key), self.narrow
+
+
+def all_initial_rows(count: int, width: int, arguments: tuple[Any, ...]) -> Tensor:
+    chunks = torch.split(torch.arange(count, device="cpu"), CHUNK)
+    return torch.cat([initial_rows(chunk, width, *arguments) for chunk in chunks])
 
 
 def is_narrow(dtype: object) -> bool:

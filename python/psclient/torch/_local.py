@@ -7,6 +7,7 @@ ordinary tensor, and changes are found by comparing it with a second one.
 import torch
 from torch import Tensor
 
+from psclient.torch._initializer import Seeding
 from psclient.torch._remote import Content
 from psclient.torch._staging import is_shared
 
@@ -17,6 +18,7 @@ class LocalRows:
     def __init__(self, *, is_whole: bool, was_loaded: bool = False) -> None:
         self.is_whole = is_whole  # it replaces the table, and owes nothing to the table's values
         self.was_loaded = was_loaded
+        self.seeding: Seeding | None = None  # of the table that it was saved from, if that is known
         self.content: Content | None = None
         self.dense: Tensor | None = None
         self._original: Tensor | None = None  # what `dense` began as, unless all of it was set
@@ -75,6 +77,15 @@ class LocalRows:
         assert self.dense is not None
         ids = ids.to(self.dense.device)
         return self.dense[ids].cpu(), self._exist(ids).cpu()
+
+    def create(self, ids: Tensor) -> Content:
+        """Makes these rows of `dense` exist, and returns those that did not."""
+        assert self.dense is not None
+        ids = ids.to(self.dense.device)
+        ids = ids[~self._exist(ids)]
+        if self._exists is not None:
+            self._exists[ids] = True
+        return Content(ids.cpu(), self.dense[ids].cpu())
 
     def _changed(self, ids: Tensor | slice) -> Tensor:
         assert self.dense is not None

@@ -9,7 +9,8 @@ from torch import Tensor, nn
 from psclient import Client, InvalidError, MisuseError, Spec
 from psclient.torch import _settings
 from psclient.torch._embedding import TableModule
-from psclient.torch._trained import Existing, TrainedReplica
+from psclient.torch._existing import Existing
+from psclient.torch._trained import TrainedReplica
 
 
 class LocalSGD:
@@ -69,6 +70,7 @@ class LocalSGD:
 
     def synchronize(self, *, weight: float = 1.0, state: bytes | None = None) -> None:
         """Ends the round now, as at the end of training. Without a local step, this trainer skips it."""
+        self._replica.check_rows()
         for parameter, mirror in self._replica.mirrors.items():
             for variable in mirror.variables:
                 variable.tune(self._text)  # a job that is resumed may have other settings

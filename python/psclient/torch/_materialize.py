@@ -8,10 +8,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from psclient import Client, ConflictError, MisuseError, NotFoundError
+from psclient import Client, ConflictError, InvalidError, MisuseError, NotFoundError
 from psclient.torch._collections import EmbeddingBagCollection, EmbeddingCollection
-from psclient.torch._embedding import IDS, VALUES, EmbeddingBag, TableModule
+from psclient.torch._embedding import IDS, VALUES, Embedding, EmbeddingBag, TableModule
 from psclient.torch._entries import Entry, entries_of
+from psclient.torch._initializer import all_initial_rows
 from psclient.torch._names import wrapped_by
 from psclient.torch._optimizer import Optimizer
 from psclient.torch._portable import (
@@ -19,16 +20,15 @@ from psclient.torch._portable import (
     PlainEmbeddingBag,
     PlainEmbeddingBagCollection,
     PlainEmbeddingCollection,
-    initial_rows,
 )
 from psclient.torch._remote import Content
 from psclient.torch._replica import Replica
 from psclient.torch._rows import Rows
 
+_LIVE = Embedding, EmbeddingBag, EmbeddingBagCollection, EmbeddingCollection
 MAX_MOSTLY_UNTRAINED = (
     1 << 28
 )  # elements of a torch.nn.Embedding; a larger table keeps only the rows that it has
-CHUNK = 1 << 16  # ids whose initial rows are computed at once
 
 
 def materialize(
@@ -79,13 +79,9 @@ class _PlainRows:
         self.ids: Tensor | None = ids.to(rows.device)
         self.initializer = initializer
         if rows.count and (rows.count * rows.width <= MAX_MOSTLY_UNTRAINED or 2 * len(ids) > rows.count):
-            chunks = torch.split(torch.arange(rows.count, device="cpu"), CHUNK)
-            every = (
-                torch.cat([initial_rows(chunk, rows.width, *initializer) for chunk in chunks])
-                if len(ids) < rows.count
-                else values
-            )
-            self.ids, values = None, every.index_put_((ids,), values.clone())
+            if len(ids) < rows.count:
+                values = all_initial_rows(rows.count, rows.width, initializer).index_put_((ids,), values)
+            self.ids = None
         self.weight = nn.Parameter(values.to(rows.device), requires_grad)
 
     @staticmethod
@@ -146,6 +142,8 @@ def _plain_module(
     """None for a module that is copied as it is."""
     if attribute := wrapped_by(module):
         return copy_of(module._modules[attribute])
+    if isinstance(module, _LIVE):
+        _check_replaceable(module)
     if isinstance(module, TableModule):
         return _plain_table(module, tables[module._rows])
     if isinstance(module, EmbeddingBagCollection):
@@ -155,6 +153,17 @@ def _plain_module(
         embeddings = {name: copy_of(table) for name, table in module.embeddings.items()}
         return PlainEmbeddingCollection(embeddings, module._features, module.need_indices())
     return None
+
+
+def _check_replaceable(module: nn.Module) -> None:
+    is_overridden = not any(type(module).forward is kind.forward for kind in _LIVE) or "forward" in vars(
+        module
+    )
+    if is_overridden or module._forward_hooks or module._forward_pre_hooks:
+        raise InvalidError(
+            f"{type(module).__name__} has hooks or a forward() of its own, which its plain copy would lack; "
+            "put those into a module around it"
+        )
 
 
 def _plain_table(module: TableModule, rows: _PlainRows) -> nn.Module:

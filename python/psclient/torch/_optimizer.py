@@ -13,8 +13,9 @@ from torch.utils.weak import WeakIdKeyDictionary
 from psclient import Client, InvalidError, MisuseError, Spec
 from psclient.torch import _settings
 from psclient.torch._early import GIVE_UP, EarlySender
+from psclient.torch._existing import Existing
 from psclient.torch._gradient import send_gradients
-from psclient.torch._trained import Existing, TrainedReplica
+from psclient.torch._trained import TrainedReplica
 
 _owners = WeakIdKeyDictionary()  # by parameter: a weak reference to its latest optimizer
 
@@ -132,7 +133,7 @@ class Optimizer(torch.optim.Optimizer):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Takes the groups' settings, and warns if the servers do not have the state that was saved.
 
-        If the model was loaded just before, this pushes it, so every trainer must then call it.
+        If the model was loaded just before, the next step gives the job its values, as push() would.
         """
         saved = list(state_dict["state"].values())
         if any(state and "job_step" not in state for state in saved):
@@ -149,8 +150,7 @@ class Optimizer(torch.optim.Optimizer):
                     "before connecting",
                     stacklevel=2,
                 )
-        if self._replica.has_edits():
-            self.push()
+        self._replica.adopt_what_was_loaded()
 
     def load_settings(self) -> None:
         """Sets the groups' settings to those of the job's last step, such as a rate that was lowered."""
@@ -171,6 +171,7 @@ class Optimizer(torch.optim.Optimizer):
 
     # ---- Steps ----
 
+    @torch.compiler.disable  # type: ignore[misc]
     def zero_grad(self, set_to_none: bool = True) -> None:
         if self._early and self._early.has_sent:
             raise MisuseError(f"with send_in_backward, zero_grad() cannot recall the gradients. {GIVE_UP}")
@@ -187,6 +188,7 @@ class Optimizer(torch.optim.Optimizer):
             raise MisuseError("with send_in_backward, the gradients have left before they can be clipped")
         return nn.utils.clip_grad_norm_(self._numbers, max_norm, norm_type)
 
+    @torch.compiler.disable  # type: ignore[misc]
     def step(
         self,
         closure: Callable[[], Any] | None = None,
@@ -205,10 +207,10 @@ class Optimizer(torch.optim.Optimizer):
             self._tune_all()
             self._replica.store_changes()
             skip = not self._unscale() or skip
-            if not skip:
-                self._send()
             if self._early:
                 self._early.end_step()
+            if not skip:
+                self._send()
             self._replica.drop_row_gradients()
             self._replica.finish_step(weight, skip, state)
             self._last_steps = self.steps
@@ -225,11 +227,12 @@ class Optimizer(torch.optim.Optimizer):
                 "a later optimizer has taken over parameters of this one, and the servers keep one state "
                 "for each; give each parameter to one optimizer"
             )
-        if name := self._replica.changed_parameter():
+        if len(self.state) < len(self._numbers):
+            self._describe_state()
             raise MisuseError(
-                f"'{name}' was changed here, which this step would undo; call the optimizer's push() to "
-                "keep the change, or pull() to drop it"
+                'the state is on the servers; to reset it, make an optimizer with existing="overwrite"'
             )
+        self._replica.check_changes()
         if self._early and getattr(self, "found_inf", None) is not None:
             raise MisuseError(
                 f"with send_in_backward, the gradients leave before a GradScaler unscales them. {GIVE_UP}"
@@ -266,9 +269,6 @@ class Optimizer(torch.optim.Optimizer):
 
     def _send(self) -> None:
         send_gradients((rows.table, rows.gradient) for rows in self._replica.tables.values() if rows.table)
-        if self._early:
-            self._early.flush()
-            self._early.end_step()
         for parameter, mirror in self._replica.mirrors.items():
             if (gradient := parameter.grad) is not None:
                 mirror.send(gradient)

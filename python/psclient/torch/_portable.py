@@ -17,6 +17,7 @@ from torch.nn import functional
 # ---- A table's initial values: the function of docs/optimizers.md, on signed integers ----
 
 GOLDEN_GAMMA = 0x9E3779B97F4A7C15
+CHUNK = 1 << 16  # ids to give initial_rows() at once, which takes much memory for each
 
 
 def signed(bits: int) -> int:
@@ -113,6 +114,10 @@ def check_bags(name: str, bags: Bags, is_weighted: bool) -> None:
         raise ValueError(
             f"feature {name!r} has the shape {list(bags.ids.shape)}; it needs an id or a line of ids for "
             "each example, or flat ids and offsets"
+        )
+    if bags.offsets is not None and bags.offsets.ndim != 1:
+        raise ValueError(
+            f"the offsets of feature {name!r} have the shape {list(bags.offsets.shape)}, and are not flat"
         )
     if is_weighted and bags.weights is None:
         raise ValueError(f"the collection is weighted, but feature {name!r} has no weights")

@@ -1,5 +1,6 @@
 """Reading and writing a table on the servers, with tensors."""
 
+import warnings
 from typing import Any, NamedTuple
 
 import torch
@@ -52,12 +53,17 @@ def stored_ids(table: Table) -> Tensor:
     return torch.cat([Content.empty(0).ids, *pages]).sort().values
 
 
-def read_all(table: Table) -> Content:
+def read_content(table: Table) -> Content:
     ids = stored_ids(table)
     return Content(ids, Read(table, ids).result()[0])
 
 
 def assign(table: Table, content: Content) -> None:
+    if 0 < (limit := table.info.max_rows) < len(content.ids):
+        warnings.warn(
+            f"'{table.name}' is given {len(content.ids)} rows, but keeps only its max_rows of {limit}",
+            stacklevel=1,
+        )
     table.assign(content.ids, content.values.contiguous(), detached=True).result()
 
 

@@ -1,7 +1,7 @@
 """A module as the local copy of a job's variables, which have the names of its state_dict."""
 
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import cast
 
 import torch
@@ -52,17 +52,16 @@ class Replica:
     def _wire_of(self, entry: Entry) -> object:
         return None
 
-    def _take_the_jobs_values(self) -> None:
-        """Pulls, and warns of loaded values that this drops."""
-        loaded = {
-            entry: entry.tensor.detach().clone() for entry in self._mirrors if entry.take_note_of_loading()
-        }
+    def _take_the_jobs_values(self, changed: Collection[str] = ()) -> None:
+        """Pulls, and warns of values that this drops, if they were loaded or are among the `changed`."""
+        noted = [entry for entry in self._mirrors if entry.take_note_of_loading() or entry.name in changed]
+        loaded = {entry: entry.tensor.detach().clone() for entry in noted}
         unused = [entry.names[0] for entry, rows in self._tables.items() if not self._uses_local_rows(rows)]
         self.pull()
         unused += [entry.name for entry, values in loaded.items() if not self._has_values(entry, values)]
         if unused:
             warnings.warn(
-                f"the values that were loaded into {listed(unused)} are not used, since job "
+                f"the values that were loaded or set in {listed(unused)} are not used, since job "
                 f"'{self.client._place.job}' has others; {self._advice}",
                 stacklevel=4,
             )
@@ -85,6 +84,7 @@ class Replica:
         """Reads all parameters and buffers. Embeddings read their rows when they are called."""
         try:
             for rows in self._tables.values():
+                rows.was_read = False
                 rows.refresh()
             self._read(self._mirrors.values())
         except NotFoundError as error:
@@ -99,17 +99,14 @@ class Replica:
 
         If one trainer calls it, all must; in a sync run they then have the lowest rank's values.
         """
-        self._meet()  # nobody is still reading the values of the last step
+        meet(self.client)  # nobody is still reading the values of the last step
         for mirror in self._mirrors.values():
             mirror.assign()
         for rows in self._tables.values():
-            rows.commit(is_collective=True)
-        self._meet()
-        self.pull()
-        self._meet()  # nor these, when rank 0 next stores its buffers
-
-    def _meet(self) -> None:
+            rows.commit()
         meet(self.client)
+        self.pull()
+        meet(self.client)  # nor these, when rank 0 next stores its buffers
 
     def _read(self, mirrors: Iterable[Mirror]) -> None:
         mirrors = list(mirrors)

@@ -8,6 +8,7 @@ its `original`.
 
 import copy
 import warnings
+import weakref
 from collections.abc import Callable
 from typing import Any, Literal, TypedDict
 
@@ -18,13 +19,13 @@ from psclient import InvalidError, MisuseError, Table
 from psclient.torch import _remote
 from psclient.torch._ahead import Ahead
 from psclient.torch._gradient import RowGradient
-from psclient.torch._initializer import Seeding, is_narrow
+from psclient.torch._initializer import Seeding, all_initial_rows, is_narrow
 from psclient.torch._local import LocalRows
-from psclient.torch._portable import initial_rows
+from psclient.torch._portable import CHUNK, initial_rows
 from psclient.torch._remote import Content, Read
 
 Missing = Literal["init", "zeros"]
-MAX_QUIET_VIEW = 1 << 20  # elements
+MAX_QUIET_VIEW, MAX_FILLED = 1 << 20, 1 << 28  # elements
 
 
 class TableSpec(TypedDict, total=False):
@@ -60,8 +61,7 @@ _COPY_NOTICE = (
 
 
 class RowFetch:
-    """The rows for one tensor of ids. `places` has its shape, and says where each is in the distinct
-    `ids`."""
+    """The rows for a tensor of ids. `places` has its shape, and says where each is in the distinct `ids`."""
 
     def __init__(self, table: Table | None, given: Tensor) -> None:
         self.table, self.given = table, given
@@ -86,8 +86,10 @@ class Rows:
         self.seeding: Seeding | None = None  # of the table, or of the one that the local rows were saved from
         self.local: LocalRows | None = None
         self.original: Rows | None = None
-        self.began_attached = False  # the original had its table when it was copied
-        self.was_attached = False  # to the table that it is about to be attached to
+        self.is_copy_of_table = False  # the original had its table when it was copied
+        self.copies: weakref.WeakSet[Rows] = weakref.WeakSet()
+        self.saves_every_row = False  # in a state_dict, as torch.nn does, and not as ids and values
+        self.was_read = False  # as a whole, since the last step
         self.replica: object = None  # a trainer's, which commits the local rows when its client completes
         self.trainer: Callable[[], object] | None = None  # a weak reference to the optimizer that trains it
         self.gradient = RowGradient()
@@ -101,17 +103,17 @@ class Rows:
                 f"the rows of '{table.name}' are on the servers; save the state_dict(), or "
                 "psclient.torch.materialize(model)"
             )
-        return self.__dict__ | {"original": None, "gradient": RowGradient()}
+        return self.__dict__ | {"original": None, "gradient": RowGradient(), "copies": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__ = state | {"copies": weakref.WeakSet()}
 
     def __deepcopy__(self, memo: dict[Any, Any]) -> "Rows":
         twin = Rows(self.count, self.width, self.padding, self.missing, self.spec.copy())
-        twin.device, twin.dtype, twin.aliases, twin.seeding = (
-            self.device,
-            self.dtype,
-            self.aliases,
-            self.seeding,
-        )
-        twin.original, twin.began_attached = self, self.table is not None or self.began_attached
+        for name in "device", "dtype", "aliases", "seeding", "saves_every_row":
+            setattr(twin, name, getattr(self, name))
+        twin.original, twin.is_copy_of_table = self, self.table is not None or self.is_copy_of_table
+        self.copies.add(twin)
         if local := self.edits():
             twin.local = copy.deepcopy(local)
             twin.local.is_whole = True
@@ -170,7 +172,7 @@ class Rows:
     def expect(self, ids: Tensor) -> None:
         """Asks for the rows of a lookup that follows at once."""
         if not self.edits() and (table := self.source):
-            self.ahead.add(RowFetch(table, ids), stale=True, before_step=False)
+            self.ahead.add_started(RowFetch(table, ids))
 
     def fetch(self, ids: Tensor, zeros: bool) -> tuple[RowFetch, Tensor, Tensor]:
         """Also the rows of the distinct ids, and which of them exist."""
@@ -191,10 +193,11 @@ class Rows:
 
     def content(self) -> Content:
         """All rows that exist, in tensors that the caller may keep."""
+        self.was_read |= not self.edits()
         if local := self.edits():
             ids, values = local.all()
             return Content(ids.clone(), values.clone()) if local.content else Content(ids, values)
-        return _remote.read_all(self.source_for_reading()) if self.source else Content.empty(self.width)
+        return _remote.read_content(self.source_for_reading()) if self.source else Content.empty(self.width)
 
     def read_dense(self) -> tuple[Tensor, Tensor]:
         """A row for each id, as a lookup without a gradient gives it, and which of them exist."""
@@ -203,6 +206,7 @@ class Rows:
                 f"{self.name()} has a row for every int64, so it has no values as a tensor; call the "
                 "module, or its rows()"
             )
+        self.was_read |= not self.edits()
         rows, exists = self._read(torch.arange(self.count, device="cpu"), self.missing == "zeros")
         if self.padding is not None and not exists[self.padding]:
             rows[self.padding] = 0
@@ -223,14 +227,68 @@ class Rows:
     # ---- Writing ----
 
     @torch.inference_mode(False)
-    def overwrite(self, values: Tensor, was_loaded: bool = False) -> None:
-        """Replaces all rows with a copy of `values`, which has one for each id. Views of the weight show
-        it."""
-        dense = self.local.dense if self.local else None
+    def overwrite(self, values: Tensor, was_loaded: bool = False, keeps_views: bool = True) -> None:
+        """Replaces all rows with a copy of `values`, which has one for each id."""
+        dense = self.local.dense if self.local and keeps_views else None
         if dense is None:
             dense = torch.empty(values.shape, dtype=torch.float32, device=self.device)
         self.local = LocalRows.of_dense(dense.copy_(values.detach()), was_loaded)
         self._outlive_the_model()
+        self._forget_untrained()
+
+    def _forget_untrained(self) -> None:
+        """A state_dict with every row also has the ids that were never trained. Loading it must not make rows
+        of those, which would then pass admission, and evict the others."""
+        local = self.local
+        if not (
+            self.table
+            and self.seeding
+            and self.saves_every_row
+            and local
+            and local.was_loaded
+            and local.dense is not None
+        ):
+            return
+        arguments, (ids, values) = self.seeding.arguments(self.missing == "zeros"), local.all()
+        is_untrained = values[:, 0] == initial_rows(ids, 1, *arguments)[:, 0]
+        for some in torch.split(is_untrained.nonzero().flatten(), CHUNK):
+            is_untrained[some] = (values[some] == initial_rows(ids[some], self.width, *arguments)).all(1)
+        if is_untrained.any():
+            self.load(Content(ids[~is_untrained], values[~is_untrained]))
+
+    def keep_initial_values(self, saved: Seeding | None) -> None:
+        """Rows that were `saved` from a table with other initial values get those as rows, or a warning."""
+        assert self.local
+        self.local.seeding = saved
+        if not (saved and self.table and self.seeding) or self.missing == "zeros":
+            return
+        (kind, *settings, key, _), own = saved.arguments(), self.seeding.arguments()
+        if (kind, *settings) == own[:3] and (key == own[3] or kind in ("zeros", "constant")):
+            return
+        if self.count and self.count * self.width <= MAX_FILLED and not self.spec.get("max_rows"):
+            ids, values = self.local.all()
+            every = all_initial_rows(self.count, self.width, saved.arguments())
+            if self.padding is not None:
+                every[self.padding] = 0
+            self.overwrite(every.index_put_((ids,), values), was_loaded=True)
+        else:
+            warnings.warn(
+                f"ids that were never trained read otherwise in {self.name()} than in '{saved.name}', whose "
+                "rows were loaded, since initial values depend on a table's name, init and seed",
+                stacklevel=1,
+            )
+
+    def create_shown_zeros(self) -> None:
+        """Before a gradient through dense(): an absent row that it shows as zeros must start from those."""
+        if (
+            self.local
+            and self.local.dense is not None
+            and (self.missing == "zeros" or self.padding is not None)
+        ):
+            ids = torch.arange(self.count or 0) if self.missing == "zeros" else torch.tensor([self.padding])
+            created = self.local.create(ids)
+            if self.table and not self.local.is_whole:
+                _remote.fill_in(self.table, created)
 
     def load(self, content: Content, was_loaded: bool = True) -> None:
         lent = self.local.dense if self.local and self.local.is_lent() else None
@@ -245,20 +303,23 @@ class Rows:
         if self.table and self.replica:
             self.table.client._kept.add(self)
 
-    def commit(self, is_collective: bool) -> None:
-        """Writes the local rows to the table. `is_collective` says that no trainer is reading it
-        meanwhile."""
+    def may_commit_alone(self) -> bool:
+        """Whether the local rows can be stored with no barrier. Another trainer might otherwise read them,
+        and change them a second time, or be steps ahead."""
+        assert self.table and self.local
+        client = self.table.client
+        return client._is_sole_trainer or (
+            client._place.mode == "sync" and self.local.is_whole and not self.was_read
+        )
+
+    def commit(self) -> None:
+        """Writes the local rows to the table."""
         if not self.table or not (local := self.edits()):
             return
         if local.is_whole:
             _remote.replace_all(self.table, local.all())
-        elif is_collective or self.table.client.trainers == 1:
+        else:
             _remote.assign(self.table, local.changes())
-        else:  # another trainer might read this change, and then make it a second time
-            raise MisuseError(
-                f"{self.name()} was changed here; call the optimizer's push() in every trainer to keep the "
-                "change, or pull() to drop it"
-            )
         self.refresh()
 
     def refresh(self) -> None:
@@ -285,5 +346,10 @@ class Rows:
 
     def attach(self, table: Table, aliases: list[str], wire: object) -> None:
         info = table.info
+        if self.original:
+            self.original.copies.discard(self)
         self.table, self.aliases, self.original, self._notice = table, aliases, None, Notice("")
         self.seeding = Seeding(info.name, info.init, info.seed, is_narrow(info.storage) or is_narrow(wire))
+        if self.local:
+            self.keep_initial_values(self.local.seeding)
+            self._forget_untrained()

@@ -1,23 +1,20 @@
 """A trainer's Replica: it declares what the job lacks, settles whose values count, and takes the steps."""
 
-import contextlib
 import warnings
 import weakref
 from collections.abc import Mapping
-from typing import Literal
 
 import torch
 from torch import Tensor, nn
 
-from psclient import Client, ConflictError, Info, InvalidError, MisuseError, Spec, Variable
-from psclient.torch import _remote
-from psclient.torch._declaring import Declarer, open_variable
+from psclient import Client, InvalidError, MisuseError, Spec, Variable
+from psclient.torch import _existing, _remote
+from psclient.torch._declaring import Declarer
 from psclient.torch._entries import Entry, entries_of
+from psclient.torch._existing import Existing
 from psclient.torch._remote import Content
-from psclient.torch._replica import Replica, listed, meet
+from psclient.torch._replica import Replica, listed
 from psclient.torch._rows import Rows
-
-Existing = Literal["resume", "overwrite", "error"]
 
 _replicas = weakref.WeakSet["TrainedReplica"]()
 
@@ -26,25 +23,26 @@ class TrainedReplica(Replica):
     """The parameters in `specs` are its own. It keeps the rest of the model as plain storage."""
 
     _advice = 'to start from them, pass existing="overwrite", or load them again and call push()'
+    _adopts = False
 
     def __init__(
         self, client: Client, model: nn.Module, prefix: str, specs: Mapping[Tensor, Spec], existing: Existing
     ) -> None:
-        if existing not in ("resume", "overwrite", "error"):
-            raise InvalidError(f'existing is "resume", "overwrite" or "error", not {existing!r}')
         stored = {info.name: info for info in client.list()}
         entries = entries_of(model, prefix, stored)
         _check_trainable(entries, specs)
-        self.names = {name for entry in entries for name in entry.variable_names}
-        if client.steps:
-            self._compare_with_job(
-                client, {n: i for n, i in stored.items() if n.startswith(prefix)}, existing
-            )
-        for entry in entries:
-            if entry.rows:
-                _bring_rows_along(client, entry.rows, entry.names[0])
+        others = [other for other in list(_replicas) if other.client is client]
+        self._model = weakref.ref(model)
+        self._names = {name for entry in entries for name in entry.variable_names}
+        self._shared_names: set[str] = set()  # with a later model, which the next step warns of
+        in_use = {name for other in others for name in other._names}
+        under_prefix = {name: info for name, info in stored.items() if name.startswith(prefix)}
+        _existing.compare_with_job(client, self._names, in_use, under_prefix, existing)
+        changed = {name for other in others if other._model() is model for name in other._changed_names()}
+        newcomers = _existing.prepare_tables(client, entries)
         if existing == "overwrite":
-            _drop_optimizer_state(client, [entry for entry in entries if entry.tensor in specs], stored)
+            _existing.check_overwritable(client, entries, stored)
+            _existing.drop_optimizer_state(client, [e for e in entries if e.tensor in specs], stored)
 
         self._declarer = Declarer(client, specs, entries)
         self._attach(client, entries, self._declarer.declare)
@@ -53,48 +51,48 @@ class TrainedReplica(Replica):
         self._stored = [mirror for e, mirror in self._mirrors.items() if e.tensor not in specs]
         self._other_tables = [rows for e, rows in self._tables.items() if e.tensor not in specs]
         if existing == "overwrite":
-            self._overwrite()
+            for rows in newcomers:
+                if not rows.edits():
+                    rows.load(Content.empty(rows.width))
+            self.push()
         else:
-            self._take_the_jobs_values()
+            self._take_the_jobs_values(changed)
         for rows in self._tables.values():
             rows.replica = self
+        for other in others:
+            if other._model() is not model:
+                other._shared_names |= other._trained_names() & self._trained_names()
         _replicas.add(self)
         client._before_completing.append(weakref.WeakMethod(self._commit_at_the_end))
 
     # ---- The beginning ----
 
-    def _compare_with_job(self, client: Client, stored: Mapping[str, Info], existing: Existing) -> None:
-        job = f"job '{client._place.job}', which has taken {client.steps} steps,"
-        if existing == "error" and (known := sorted(self.names & stored.keys())):
-            raise ConflictError(
-                f"{job} has {listed(known)} already; use another job, or pass "
-                'existing="resume" or "overwrite"'
-            )
-        in_use = self.names.union(*(other.names for other in list(_replicas) if other.client is client))
-        unused = [name for name, info in stored.items() if info.optimizer and name not in in_use]
-        new = sorted(self.names - stored.keys()) if stored and existing != "overwrite" else []
-        findings = [f"has trained {listed(unused)}, which this model does not use"] if unused else []
-        findings += [f"has no {listed(new)}, which start anew"] if new else []
-        if findings:
-            warnings.warn(f"{job} {', and '.join(findings)}", stacklevel=5)
+    def _changed_names(self) -> list[str]:
+        """The dense parameters that the user has written to, or has replaced with their modules."""
+        model = self._model()
+        current = set(model.parameters()) if model else set()
+        return [
+            m.entry.name for tensor, m in self.mirrors.items() if tensor not in current or m.has_changed()
+        ]
+
+    def _trained_names(self) -> set[str]:
+        return {
+            variable.name
+            for tensor in (*self.mirrors, *self.tables)
+            for variable in self.variables_of(tensor)
+        }
 
     def _wire_of(self, entry: Entry) -> object:
         return self._declarer.spec_of(entry).get("wire")
 
     def _uses_local_rows(self, rows: Rows) -> bool:
-        """Rows that were set are initial values, for whatever ids the table lacks. Loaded ones count all or
-        none."""
+        """Rows that were set are initial values for the ids that the table lacks. Of loaded ones, all count
+        or none."""
         if not super()._uses_local_rows(rows):
             return False
         if (local := rows.edits()) and rows.table:
             _remote.fill_in(rows.table, local.all() if local.is_whole else local.changes())
         return True
-
-    def _overwrite(self) -> None:
-        for rows in self._tables.values():
-            if not rows.edits() and not rows.was_attached:
-                rows.load(Content.empty(rows.width))
-        self.push()
 
     # ---- Steps ----
 
@@ -113,14 +111,51 @@ class TrainedReplica(Replica):
         )
         return next(changed, None)
 
-    def has_edits(self) -> bool:
-        return bool(self.changed_parameter()) or any(rows.edits() for rows in self._tables.values())
+    def adopt_what_was_loaded(self) -> None:
+        """Has the next step store the whole model. In a sync run that needs no barrier, if all have loaded
+        it."""
+        has_edits = bool(self.changed_parameter()) or any(rows.edits() for rows in self._tables.values())
+        self._adopts = has_edits and (self.client._is_sole_trainer or self.client._place.mode == "sync")
+
+    def pull(self) -> None:
+        self._adopts = False
+        super().pull()
+
+    def check_changes(self) -> None:
+        """Refuses a change that a step cannot store."""
+        if self._shared_names:
+            warnings.warn(
+                f"another model's optimizer trains {listed(sorted(self._shared_names))} too, so the two "
+                "share them; if they are different models, give each a prefix=",
+                stacklevel=1,
+            )
+            self._shared_names = set()
+        if self._adopts:
+            return
+        if name := self.changed_parameter():
+            raise MisuseError(
+                f"'{name}' was changed here, which this step would undo; call the optimizer's push() to "
+                "keep the change, or pull() to drop it"
+            )
+        self.check_rows()
+
+    def check_rows(self) -> None:
+        for rows in self._tables.values():
+            if rows.local and rows.edits() and not rows.may_commit_alone():
+                raise MisuseError(
+                    f"{rows.name()} was changed here; call the optimizer's push() in every trainer to keep "
+                    "the change, or pull() to drop it"
+                )
 
     def store_changes(self) -> None:
         """Stores rows that were loaded or set, and in rank 0 the changed tensors that take no gradients."""
+        for mirror in self._mirrors.values() if self._adopts else ():
+            mirror.assign()
+            mirror.entry.take_note_of_loading()
+        self._adopts = False
         for rows in self._tables.values():
             if rows.local:
-                rows.commit(is_collective=False)
+                rows.commit()
         if self.client.rank == 0:
             frozen = [mirror for tensor, mirror in self.mirrors.items() if not tensor.requires_grad]
             for mirror in self._stored + frozen:
@@ -151,19 +186,18 @@ class TrainedReplica(Replica):
             for rows in tables:
                 if rows.local and not rows.edits():
                     rows.forget_local()
+                rows.was_read = rows.local is not None
 
     def _commit_at_the_end(self) -> None:
-        """Rows that no step has followed are stored too, unless the job would then have only part of a
-        model."""
+        """Stores rows that no step has followed, unless that leaves half a model, or others may train."""
         if any(rows.replica is not self for rows in self._tables.values()):
             return  # a later optimizer of the model sees to it
         loaded = [
             e.name for e, m in self._mirrors.items() if e.take_note_of_loading() and m.differs_from_job()
         ]
-        if not loaded:
-            with contextlib.suppress(MisuseError):
-                for rows in self._tables.values():
-                    rows.commit(is_collective=False)
+        if not loaded and self.client._is_sole_trainer:
+            for rows in self._tables.values():
+                rows.commit()
         if unused := [entry.names[0] for entry, rows in self._tables.items() if rows.edits()] + loaded:
             warnings.warn(
                 f"the values that were loaded or set in {listed(unused)} are not in job "
@@ -180,30 +214,3 @@ def _check_trainable(entries: list[Entry], specs: Mapping[Tensor, Spec]) -> None
             raise InvalidError(
                 f"'{entry.name}' is {tensor.dtype}, but psd trains float32; autocast mixes precisions"
             )
-
-
-def _bring_rows_along(client: Client, rows: Rows, name: str) -> None:
-    """A model that comes from another job or prefix brings its rows, as it brings its dense parameters."""
-    table = rows.source if rows.table or rows.began_attached else None
-    rows.was_attached = bool(table and table.name == name and table.client._place.has_job_of(client._place))
-    if not table or rows.was_attached or ((local := rows.edits()) and local.is_whole):
-        return
-    if not table.client.closed:
-        rows.load(rows.content())
-    else:
-        rows.local = None
-        warnings.warn(
-            f"'{name}' goes on without the rows that it had in job '{table.client._place.job}', whose "
-            "client is closed; to keep them, take the model's state_dict() before that, and load it",
-            stacklevel=5,
-        )
-
-
-def _drop_optimizer_state(client: Client, entries: list[Entry], stored: Mapping[str, Info]) -> None:
-    """All trainers do so, between two barriers. Declaring then gives the variables their optimizers anew."""
-    meet(client)
-    for entry in entries:
-        for name in entry.variable_names:
-            if name in stored and stored[name].optimizer:
-                open_variable(client, entry, name).alter(optimizer="")
-    meet(client)

@@ -39,11 +39,11 @@ _OVERWRITING = set("constant_ copy_ fill_ kaiming_uniform_ normal_ uniform_ zero
 _AVERAGING = set("add sub mul div true_divide lerp to float __rsub__".split())
 _IN_PLACE = set("__setitem__ __iadd__ __isub__ __imul__ __idiv__ __itruediv__ __ipow__".split())
 _HOOKING = {"register_hook", "register_post_accumulate_grad_hook"}
+_aten = torch.ops.aten
 
 
 class Lookup(torch.autograd.Function):
-    """Makes `rows` depend on the weight. Their gradient goes to it for the `ids`, or those that are
-    `trained`."""
+    """Makes `rows` depend on the weight, which gets their gradient for the `ids` that are `trained`."""
 
     @staticmethod
     def forward(context: Any, weight: "Weight", rows: Tensor, ids: Tensor, trained: Tensor | None) -> Tensor:
@@ -61,12 +61,11 @@ class Lookup(torch.autograd.Function):
 
 
 class Weight(nn.Parameter):
-    """`data` and detach() give the rows' copy if they can. Otherwise they give an *alias*, which is a Weight
-    too."""
+    """`data` and detach() give the table's copy, or an *alias*: a Weight that leaves reading for later."""
 
     rows: Rows
     is_alias = False
-    is_result = False  # an alias that came of arithmetic on a table without a number of rows
+    is_result = False  # an alias that came of averaging, and has no values
     given: "weakref.ref[Tensor] | None" = None  # the Parameter that was assigned in its place
 
     def __new__(cls, rows: Rows, requires_grad: bool = True) -> "Weight":
@@ -94,8 +93,8 @@ class Weight(nn.Parameter):
             empty = torch.empty(
                 0, self.rows.width, dtype=torch.float32, device="cpu" if device.type == "meta" else device
             )
-            if torch._has_compatible_shallow_copy_type(self, empty):
-                Tensor.data.__set__(self, empty)  # type: ignore[attr-defined]
+            if empty.is_cpu or empty.is_cuda:  # DistributedDataParallel wants all parameters on one device
+                Tensor.data.__set__(self, Tensor._make_subclass(Weight, empty))  # type: ignore[attr-defined]
         if empty.device != self.rows.device and self.rows.local:
             self.rows.local.move(empty.device)
         self.rows.device = empty.device
@@ -131,9 +130,11 @@ class Weight(nn.Parameter):
 
     def detach(self) -> Tensor:  # type: ignore[override]
         rows = self.rows
-        if self.is_result or rows.count is None or not rows.has_values or rows.follows or rows.gradient.terms:
-            return self._alias()
-        return rows.dense()
+        has_no_copy = self.is_result or rows.count is None or not rows.has_values or rows.follows
+        # An averaged model detaches every parameter at every step, and writes must not pass a gradient
+        # unseen.
+        is_lazy = (rows.table and rows.copies) or rows.gradient.terms
+        return self._alias() if has_no_copy or is_lazy else rows.dense()
 
     def _alias(self, is_result: bool = False) -> "Weight":
         alias = Weight(self.rows, requires_grad=False)
@@ -141,13 +142,18 @@ class Weight(nn.Parameter):
         return alias
 
     def set_to(self, values: Tensor) -> None:
+        """As when torch.nn's is given other memory, views of the old values keep those."""
         if self.rows.count is not None and values.shape != self.shape:
             raise InvalidError(
                 f"{self.rows.name()} has the shape {list(self.shape)}, not {list(values.shape)}; for another "
                 "shape, make a new embedding"
             )
         with torch.no_grad():
-            self.copy_(values)
+            _check_writable(self, is_initializer=False)
+            if self.rows.count is None:
+                self.copy_(values)
+            elif not (isinstance(values, Weight) and values.is_result and self.rows.follows):
+                self.rows.overwrite(values.clone(), keeps_views=False)
 
     # ---- Operations ----
 
@@ -161,6 +167,8 @@ class Weight(nn.Parameter):
     ) -> Any:
         name, kwargs = function.__name__, kwargs or {}
         with torch._C.DisableTorchFunctionSubclass():
+            if name == "requires_grad_" and args[0].is_alias:
+                raise MisuseError(f"{args[0].rows.name()} cannot become another Parameter; clone() it first")
             if name in _ON_ITSELF or function is torch.autograd.backward:
                 return function(*args, **kwargs)
             if function is torch.autograd.grad:
@@ -168,30 +176,71 @@ class Weight(nn.Parameter):
 
             if name in _ON_ITS_SHAPE:
                 return _run(function, args, kwargs, Weight._blank)
-            if name in _HOOKING:
+            finds_accumulator = name == "view_as" and args[0] is args[1] and torch.is_grad_enabled()
+            if name in _HOOKING or finds_accumulator:  # as apply_optimizer_in_backward() does, to hook that
                 raise MisuseError(
-                    "the weight of a psclient.torch embedding takes no hooks; hook the module's output"
+                    "the weight of a psclient.torch embedding takes no hooks, and no optimizer in "
+                    "backward; give it to an optimizer of psclient.torch, and hook the module's output"
                 )
             if targets := list(_written(name, args, kwargs)):
                 return _write(function, targets, args, kwargs)
             weights = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, Weight)]
-            if name in _AVERAGING and (endless := [w for w in weights if w.rows.count is None]):
-                return endless[0]._alias(is_result=True)  # for an averaged model, which then drops it
+            if (
+                name == "to"
+                and args[0] is weights[0]
+                and args[0].is_alias
+                and [*args[1:], *kwargs.values()] == [args[0].device]
+            ):
+                return args[0]
+            if name in _AVERAGING and _is_averaging(weights):
+                return weights[0]._alias(is_result=True)
             is_same_shape = name == "view_as" and args[0] is weights[0] and args[1].shape == args[0].shape
             if is_same_shape and not args[0].rows.has_values:  # as in torch.nn.init.orthogonal_()
                 return args[0]._alias()
             return _run(function, args, kwargs, Weight._values)
 
+    @classmethod
+    def __torch_dispatch__(
+        cls, function: Any, types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
+    ) -> Any:
+        """What C++ does without asking __torch_function__. torch.tensor(weight) comes this way."""
+        if function in (_aten.detach.default, _aten.alias.default):
+            return args[0]._alias()
+        if function in (_aten._to_copy.default, _aten.clone.default):
+            return function(args[0]._copy(), *args[1:], **kwargs or {})
+        with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunctionSubclass():
+            return function(*args, **kwargs or {})
+
     def _blank(self) -> Tensor:
         return torch.zeros((), dtype=self.dtype, device=self.device).expand(self.shape)
 
+    def _copy(self) -> Tensor:
+        if self.is_result and self.rows.count is not None:
+            raise MisuseError(
+                "a copy of a model reads the live tables, so it cannot be compared or averaged with them; "
+                "for a copy with all rows, use psclient.torch.materialize(model)"
+            )
+        return self.rows.dense()
+
     def _values(self) -> Tensor:
-        values = self.rows.dense()
+        values, rows = self._copy(), self.rows
         if not (self.requires_grad and torch.is_grad_enabled()):
             return values
-        rows: Tensor = Lookup.apply(self, values, torch.arange(len(values), device="cpu"), None)
-        rows.register_hook(lambda gradient: gradient.clone())  # type: ignore[no-untyped-call] # others may have it
-        return rows
+
+        def on_gradient(gradient: Tensor) -> Tensor:
+            rows.create_shown_zeros()
+            return gradient.clone()  # others may have it
+
+        result: Tensor = Lookup.apply(self, values, torch.arange(len(values), device="cpu"), None)
+        result.register_hook(on_gradient)  # type: ignore[no-untyped-call]
+        return result
+
+
+def _is_averaging(weights: list[Weight]) -> bool:
+    """Whether arithmetic on these can only be meant for an averaged model's copy, which will drop the
+    result."""
+    is_mixed = len(weights) > 1 and any(weight.rows.follows for weight in weights)
+    return is_mixed or any(weight.is_result or weight.rows.count is None for weight in weights)
 
 
 def _written(name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Iterator[Weight]:
@@ -223,8 +272,7 @@ def _check_writable(weight: Weight, is_initializer: bool) -> None:
 
 
 def _ignores_averaging(weight: object) -> bool:
-    """A copy that reads a live table does. So does one whose own rows are no tensor, and it then reads
-    that."""
+    """A copy that reads a live table does. One with its own rows but no number of them goes back to that."""
     if not isinstance(weight, Weight):
         return False
     rows = weight.rows
@@ -246,11 +294,14 @@ def _write(
         kept = [place for place, each in enumerate(args[0]) if not _ignores_averaging(each)]
         args = [[arg[place] for place in kept] if isinstance(arg, list | tuple) else arg for arg in args]
         return _run(function, args, kwargs, Weight._values) if kept else None
-    if (name == "copy_" or name not in _OVERWRITING) and _ignores_averaging(target):
+    is_set = name in _OVERWRITING and not (name == "copy_" and isinstance(args[1], Weight))
+    if not is_set and _ignores_averaging(target):
         return target
     if target.rows.count is None:
         _initialize(target.rows, name, args[1:], kwargs)
-    elif name in _OVERWRITING:  # into a new tensor, since the operation may fail, or read the old values
+    elif (
+        name in _OVERWRITING and not target.is_result
+    ):  # into a new tensor, since the operation may fail, or read the old values
         filled = target._blank().clone()
         _run(function, args, kwargs, lambda weight: filled if weight is target else weight._values())
         target.rows.overwrite(filled)
