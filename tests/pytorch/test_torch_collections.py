@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from support.pytorch import assert_close, psclient, pst, torch
+from support.pytorch import assert_close, no_warnings, psclient, pst, torch
 from support.waiting import until
 
 nn, tensor = torch.nn, torch.tensor
@@ -290,6 +290,36 @@ def test_bad_configs_are_refused():
         collection(data_type="FP16")
     with pytest.raises(psclient.MisuseError, match="no table yet"):
         collection()(features())
+
+
+@pytest.mark.parametrize("transport", ["shm", "tcp", "grpc"])
+def test_large_batches_go_on_after_the_shards_restart(job, transport):
+    (ours, theirs), client = pair(), job.connect(transports=transport)
+    batches, optimizer = [features(20_000) for _ in range(4)], pst.Adagrad(client, ours, lr=0.1, eps=1e-3)
+    fit(ours, optimizer, batches[:2])
+    ours.prefetch(batches[2])
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(lambda shard: (shard.stop(), shard.start()), job.cluster.shards))
+    with pytest.raises((psclient.StoppedError, psclient.RestartedError)):
+        fit(ours, optimizer, batches[2:])
+    client.recover("roll-back-if-needed")
+    optimizer.pull()
+    fit(ours, optimizer, batches[optimizer.steps :])
+    fit(theirs, torch.optim.Adagrad(theirs.parameters(), lr=0.1, eps=1e-3), batches)
+    assert_close(dict(ours.state_dict()), dict(theirs.state_dict()))
+
+
+@pytest.mark.parametrize("spec", [{"storage": "bfloat16"}, {"wire": "bfloat16"}, {"admit_after": 2}], ids=str)
+def test_a_model_that_is_loaded_with_the_jobs_own_values_resumes_in_silence(job, spec):
+    def run(client, model):
+        fit(model, pst.SGD(client, model, lr=1), [EXTRA] * 3)
+        return model.state_dict()
+
+    (saved,) = job.run(run, collection(spec=spec))
+    (model := collection(spec=spec)).load_state_dict(saved)
+    with no_warnings():
+        pst.SGD(job.connect(), model)
+    assert_close(dict(model.state_dict()), dict(saved))
 
 
 def test_a_closed_client_is_an_error(client):

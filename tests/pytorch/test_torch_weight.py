@@ -85,7 +85,7 @@ def through_numpy(module):
 
 @torch.no_grad()
 def by_index(module):
-    module.weight.copy_(ROWS)
+    module.weight = nn.Parameter(ROWS.clone())
     module.weight[0] = 9
     module.weight *= 2
 
@@ -117,7 +117,8 @@ def test_the_weight_is_set_as_torchs_is_before_or_after_the_optimizer_exists(job
 
 def test_a_change_to_one_row_writes_that_row_alone(job, client):
     optimizer = pst.SGD(client, module := pst.Embedding(1000, 1, init="zeros"), lr=1)
-    module.weight.data[7] += 5
+    module.weight.data[7] += 2.5
+    module.weight.data *= 2
     step(optimizer, module, [7, 8])
     assert [part.flatten().tolist() for part in module.rows()] == [[7, 8], [4, -1]]
 

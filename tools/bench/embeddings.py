@@ -12,11 +12,13 @@ import argparse
 import json
 import statistics
 import time
+import timeit
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
+from results import summarize
 from torch import Tensor, nn
 from torchrec import KeyedJaggedTensor
 
@@ -137,16 +139,6 @@ def time_steps(system: System, batches: list[Batch], gradient: Tensor | None) ->
     return statistics.median(times[2:])  # two warm up
 
 
-def summarize(times: list[float], bases: list[float]) -> dict[str, float]:
-    ratios = [round(own / base, 2) for own, base in zip(times, bases, strict=True)]
-    return {
-        "ms": round(statistics.median(times), 2),
-        "ratio": statistics.median_high(ratios),
-        "min": min(ratios),
-        "max": max(ratios),
-    }
-
-
 def measure(servers: psclient.Local, flags: argparse.Namespace) -> dict[str, Any]:
     random, start = np.random.default_rng(0), torch.randn(flags.rows, WIDTH) / 100
     clients = {name: servers.connect(job=name, transports="shm") for name in ("psd", "psd from a dict")}
@@ -171,6 +163,31 @@ def measure(servers: psclient.Local, flags: argparse.Namespace) -> dict[str, Any
     }
 
 
+@torch.no_grad()
+def measure_delay(servers: psclient.Local, flags: argparse.Namespace) -> dict[str, Any]:
+    """A forward pass when each read takes 2 ms longer, against one when it does not."""
+    batch, start = Batch(np.random.default_rng(0), flags), torch.randn(flags.rows, WIDTH)
+    times: dict[str, list[float]] = {}
+    with (
+        servers.connect(job="prompt") as prompt,
+        servers.connect(job="late", faults="prefetch:delay=0.002") as late,
+    ):
+        prompt_model, late_model = (with_psd(client, start, flags, False)[0] for client in (prompt, late))
+        tables = dict(late_model.tables.named_modules())
+        jagged = batch.jagged().to_dict()
+        passes: dict[str, Callable[[], object]] = {
+            "no delay": lambda: prompt_model.look_up(batch),
+            "collection": lambda: late_model.look_up(batch),
+            "table by table": lambda: [
+                tables[f"embedding_bags.{n}"](jagged[n].values(), jagged[n].offsets()) for n in NAMES
+            ],
+        }
+        for _ in range(flags.rounds * flags.steps):
+            for name, forward in passes.items():
+                times.setdefault(name, []).append(timeit.timeit(forward, number=1) * 1e3)
+    return {name: summarize(each, times["no delay"]) for name, each in times.items()}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
@@ -184,7 +201,11 @@ def main() -> None:
     flags = parser.parse_args()
     torch.set_num_threads(flags.threads)
     with psclient.local(flags.shards) as servers:
-        print(json.dumps(measure(servers, flags)))
+        print(
+            json.dumps(
+                measure(servers, flags) | {"forward with 2 ms of delay": measure_delay(servers, flags)}
+            )
+        )
 
 
 if __name__ == "__main__":

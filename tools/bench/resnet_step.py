@@ -21,6 +21,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from results import summarize
 from torch import Tensor, distributed, nn
 
 import psclient
@@ -133,16 +134,6 @@ def trainer(rank: int, servers: str, rendezvous: str, flags: argparse.Namespace)
             if (after := name.removesuffix(" in backward")) != name:
                 figures[f"{name}, against after it"] = summarize(times[name], times[after])
         print(json.dumps(figures))
-
-
-def summarize(times: list[float], bases: list[float]) -> dict[str, float]:
-    ratios = [round(own / base, 2) for own, base in zip(times, bases, strict=True)]
-    return {
-        "ms": round(statistics.median(times), 1),
-        "ratio": statistics.median_high(ratios),
-        "min": min(ratios),
-        "max": max(ratios),
-    }
 
 
 @contextlib.contextmanager

@@ -20,6 +20,13 @@ def rounded(value: float, digits: int = 3) -> str:
     return f"{value:,.{max(0, digits - 1 - math.floor(math.log10(value)))}f}"
 
 
+def summarize(times: list[float], bases: list[float]) -> dict[str, float]:
+    """The median milliseconds of some rounds, and the median and the range of their ratios to `bases`."""
+    ratios = [round(own / base, 2) for own, base in zip(times, bases, strict=True)]
+    middle = statistics.median_high(ratios)
+    return {"ms": round(statistics.median(times), 1), "ratio": middle, "min": min(ratios), "max": max(ratios)}
+
+
 @dataclass
 class Results:
     machine: str

@@ -44,7 +44,7 @@ def refuse_tracing() -> None:
 class TableModule(nn.Module):
     """What both modules share. A Replica, and so an optimizer, attaches it to its table."""
 
-    _was_assigned = False
+    _assigned_at = -1  # the weight's n_writes when it was last given a Parameter's values
 
     def _set_up(
         self,
@@ -104,7 +104,9 @@ class TableModule(nn.Module):
     def __setattr__(self, name: str, value: Any) -> None:
         """Another embedding's weight is tied to this one. Any other gives it its values."""
         weight = self.__dict__.get("_parameters", {}).get("weight") if name == "weight" else None
-        if value is weight and weight is not None and self._was_assigned:
+        if (
+            value is weight and weight is not None and self._assigned_at == weight.n_writes
+        ):  # not in `weight *= 2`
             raise MisuseError(
                 "a Parameter that is assigned to a psclient.torch embedding gives it its values, so the "
                 "earlier ones are gone; keep weight.detach().clone(), and assign that"
@@ -116,7 +118,7 @@ class TableModule(nn.Module):
         else:
             weight.set_to(value)
             weight.requires_grad_(value.requires_grad)
-            weight.given, self._was_assigned = weakref.ref(value), True
+            weight.given, self._assigned_at = weakref.ref(value), weight.n_writes
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         rows = self._rows

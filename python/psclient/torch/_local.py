@@ -52,6 +52,10 @@ class LocalRows:
         """Whether the user still has `dense`, or a view of it."""
         return self.dense is not None and is_shared(self.dense)
 
+    def is_shown_by(self, tensor: Tensor) -> bool:
+        """Whether it is what lend() gives."""
+        return self.dense is not None and tensor.device == self.dense.device and tensor.is_set_to(self.dense)
+
     def is_edited(self) -> bool:
         """Whether it has anything that the table lacks."""
         if self.is_whole or self._differs or not self._may_differ:

@@ -66,6 +66,7 @@ class Weight(nn.Parameter):
     rows: Rows
     is_alias = False
     is_result = False  # an alias that came of averaging, and has no values
+    n_writes = 0  # in place
     given: "weakref.ref[Tensor] | None" = None  # the Parameter that was assigned in its place
 
     def __new__(cls, rows: Rows, requires_grad: bool = True) -> "Weight":
@@ -125,14 +126,19 @@ class Weight(nn.Parameter):
 
     @data.setter
     def data(self, values: Tensor) -> None:
-        if not (isinstance(values, Weight) and values.rows is self.rows and not values.is_result):
+        """`weight.data *= 2` assigns what it has just changed."""
+        if isinstance(values, Weight):
+            is_own = values.rows is self.rows and not values.is_result
+        else:
+            is_own = self.rows.local is not None and self.rows.local.is_shown_by(values)
+        if not is_own:
             self.set_to(values)
 
     def detach(self) -> Tensor:  # type: ignore[override]
         rows = self.rows
         has_no_copy = self.is_result or rows.count is None or not rows.has_values or rows.follows
-        # An averaged model detaches every parameter at every step, and writes must not pass a gradient
-        # unseen.
+        # An averaged model detaches every parameter in every step. And an alias refuses a write while there
+        # is a gradient, which an ordinary tensor cannot.
         is_lazy = (rows.table and rows.copies) or rows.gradient.terms
         return self._alias() if has_no_copy or is_lazy else rows.dense()
 
@@ -237,8 +243,7 @@ class Weight(nn.Parameter):
 
 
 def _is_averaging(weights: list[Weight]) -> bool:
-    """Whether arithmetic on these can only be meant for an averaged model's copy, which will drop the
-    result."""
+    """Whether arithmetic on these can only be meant for an averaged model, which drops the result."""
     is_mixed = len(weights) > 1 and any(weight.rows.follows for weight in weights)
     return is_mixed or any(weight.is_result or weight.rows.count is None for weight in weights)
 
@@ -290,6 +295,7 @@ def _write(
     name, target = function.__name__, targets[0]
     for each in targets:
         _check_writable(each, is_initializer="tensor" in kwargs)
+        each.n_writes += 1
     if name.startswith("_foreach_"):
         kept = [place for place, each in enumerate(args[0]) if not _ignores_averaging(each)]
         args = [[arg[place] for place in kept] if isinstance(arg, list | tuple) else arg for arg in args]
