@@ -67,6 +67,17 @@ G_NORETURN static void copy_log(int log)
     _exit(0);
 }
 
+static PsStatus start_copier(PsDaemon *daemon, int log, PsError *error)
+{
+    pid_t copier = fork(); /* not into `daemon`, which may lie in shared memory */
+    if (copier == 0)
+        copy_log(log);
+    if (copier < 0)
+        return error_set(error, PS_IO, "cannot start a process: %s", g_strerror(errno));
+    daemon->copier = copier;
+    return PS_OK;
+}
+
 PsStatus daemon_start(PsDaemon *daemon, const char *const *flags, PsError *error)
 {
     *daemon = (PsDaemon){0};
@@ -83,12 +94,8 @@ PsStatus daemon_start(PsDaemon *daemon, const char *const *flags, PsError *error
 
     FILE *stream = fdopen(log, "r");
     daemon->address = await_address(stream);
-    if (daemon->address && (daemon->copier = fork()) == 0)
-        copy_log(log);
-    PsStatus status = !daemon->address ? error_set(error, PS_IO, "psd did not start")
-                      : daemon->copier < 0
-                          ? error_set(error, PS_IO, "cannot start a process: %s", g_strerror(errno))
-                          : PS_OK;
+    PsStatus status =
+        daemon->address ? start_copier(daemon, log, error) : error_set(error, PS_IO, "psd did not start");
     fclose(stream);
     if (status != PS_OK)
         daemon_stop(daemon, SIGKILL);
@@ -104,7 +111,7 @@ int daemon_stop(PsDaemon *daemon, int signal)
          SIGCONT); /* first: a later one would cancel the stop with which LeakSanitizer ends it */
     kill(daemon->pid, signal);
     waitpid(daemon->pid, &status, 0);
-    if (daemon->copier > 0)
+    if (daemon->copier)
         waitpid(daemon->copier, NULL, 0);
     g_free(daemon->address);
     *daemon = (PsDaemon){0};
