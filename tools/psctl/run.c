@@ -148,7 +148,7 @@ static PsStatus stop_shards(PsCluster *cluster, PsError *error)
 {
     for (int i = 0; i < n_shards; i++)
         if (cluster->shards[i].pid)
-            kill(cluster->shards[i].pid, SIGTERM);
+            daemon_signal(&cluster->shards[i], SIGTERM);
     PsStatus result = PS_OK;
     for (int i = 0; i < n_shards; i++)
         if (daemon_stop(&cluster->shards[i], 0) != 0 && data_directory)

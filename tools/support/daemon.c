@@ -102,14 +102,19 @@ PsStatus daemon_start(PsDaemon *daemon, const char *const *flags, PsError *error
     return status;
 }
 
+void daemon_signal(const PsDaemon *daemon, int signal)
+{
+    kill(daemon->pid, SIGCONT); /* a later one would cancel the stop with which LeakSanitizer ends it */
+    kill(daemon->pid, signal);
+}
+
 int daemon_stop(PsDaemon *daemon, int signal)
 {
     int status = 0;
     if (!daemon->pid)
         return status;
-    kill(daemon->pid,
-         SIGCONT); /* first: a later one would cancel the stop with which LeakSanitizer ends it */
-    kill(daemon->pid, signal);
+    if (signal)
+        daemon_signal(daemon, signal);
     waitpid(daemon->pid, &status, 0);
     if (daemon->copier)
         waitpid(daemon->copier, NULL, 0);
