@@ -155,7 +155,9 @@ def test_a_malformed_head_cuts_off_its_sender_alone(shard, head):
 def test_a_grpc_client_on_the_wrong_port_is_told_so_and_named_in_the_log(processes, shard):
     _, message = Caller(processes, f"127.0.0.1:{tcp_port(shard)}", PS_TIMEOUT=2).attempt("connect")
     assert "needs that of psd's --listen" in message
-    assert "speaks gRPC to the port of tcp" in await_line(shard, "a client is cut off")
+    with Tcp(tcp_port(shard)) as patient:  # gRPC may hang up before psd has read its first bytes
+        patient.socket.sendall(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n")
+        assert "speaks gRPC to the port of tcp" in await_line(shard, "a client is cut off")
 
 
 def test_a_stranger_gets_no_buffer_for_a_large_frame(shard):
