@@ -9,7 +9,6 @@ class Place(NamedTuple):
     servers: str
     job: str
     mode: str
-    rank: str
     trainers: str
     elastic: str
     observer: str
@@ -18,7 +17,7 @@ class Place(NamedTuple):
         return (self.servers, self.job) == (other.servers, other.job)
 
 
-_DEFAULTS = {"job": "default", "mode": "sync", "rank": "0", "trainers": "1", "elastic": "0", "observer": "0"}
+_DEFAULTS = {"job": "default", "mode": "sync", "trainers": "1", "elastic": "0", "observer": "0"}
 
 
 def place_of(options: Mapping[str, object]) -> Place:

@@ -110,7 +110,7 @@ class _LiveCollection(Collection):
         if len({each.table.client for each in rows}) != 1:
             return None
         for each in rows:
-            if not any(ahead is self._ahead for ahead in each.aheads):
+            if self._ahead not in each.aheads:
                 each.aheads.append(self._ahead)
         counts = [len(names) for names in self._features.values()]
         self._layouts.current = Layout(rows, [self._pooling_of(module) for module in modules], counts)

@@ -34,12 +34,10 @@ class Content(NamedTuple):
 class Read:
     """The rows of some ids, which are on their way. `found` says which of them exist."""
 
-    def __init__(self, table: Table, ids: Tensor, zeros: bool = False) -> None:
+    def __init__(self, table: Table, ids: Tensor) -> None:
         self._rows = torch.empty(len(ids), table.width, dtype=torch.float32, device="cpu")
         self._found = torch.empty(len(ids), dtype=torch.bool, device="cpu")
-        self._future: Future[Any] = table.prefetch(
-            ids, self._rows, found=self._found, zeros=zeros, detached=True
-        )
+        self._future: Future[Any] = table.prefetch(ids, self._rows, found=self._found, detached=True)
 
     def result(self) -> tuple[Tensor, Tensor]:
         self._future.result()

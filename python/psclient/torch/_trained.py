@@ -176,7 +176,7 @@ class TrainedReplica(Replica):
         """Takes the step, and returns once the model has the new values."""
         self.client.step(weight=weight, skip=skip, state=state)
         tables = self._own_and_ownerless_tables()
-        for ahead in {id(ahead): ahead for rows in tables for ahead in rows.aheads}.values():
+        for ahead in dict.fromkeys(ahead for rows in tables for ahead in rows.aheads):
             ahead.stepped(id(self))
         try:
             self._read(
