@@ -39,7 +39,8 @@ finds_module = {'build_rpath': '$ORIGIN/src/mpi', 'install_rpath': '$ORIGIN/..' 
 finds_library = get_option('prefix') == '/usr' ? '' : '$ORIGIN/..' / get_option('libdir')
 psd = executable('psd', 'src/server/daemon/main.c', 'src/server/daemon/accept.c', dependencies: server_inside,
                  link_args: link_time['link'], kwargs: finds_module, install: true)
-psctl = executable('psctl', psctl_sources, dependencies: [client_inside, checkpoint_files, support],
+psctl = executable('psctl', psctl_sources, link_with: manage_code,
+                   dependencies: [client_inside, checkpoint_files, support, json_glib],
                    kwargs: finds_module, install: true)
 psbench = executable('psbench', psbench_sources, c_args: vectorise, dependencies: [psclient, server_inside, support],
                      install_rpath: finds_library, install: true)

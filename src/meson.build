@@ -1,6 +1,7 @@
 includes = include_directories('.', 'client')
 vectorise = ['-O3']
 subdir('common')
-subdir('client')
 subdir('server')
+subdir('manage')
+subdir('client')
 subdir('mpi')

@@ -27,7 +27,7 @@ UPPER_LAYERS = stack(
     "src/server", "checkpoint frontend metrics daemon", below={*COMMON, BASE, STORE, FORMAT, *ENGINE_LAYERS}
 )
 BELOW_FRONTEND = {BASE, STORE, FORMAT, *ENGINE_LAYERS, "src/server/checkpoint"}
-SUPPORT = "tools/support"
+SUPPORT, MANAGE = "tools/support", "src/manage"
 
 # What each layer may include beside itself. A file's layer is the nearest of these directories above it.
 LAYERS: dict[str, set[str]] = {
@@ -40,7 +40,8 @@ LAYERS: dict[str, set[str]] = {
     **UPPER_LAYERS,
     FORMAT: {*COMMON, BASE},
     SUPPORT: COMMON,
-    "tools/psctl": {*COMMON, SUPPORT, *CLIENT, BASE, FORMAT},
+    MANAGE: {*COMMON, *CLIENT, BASE, FORMAT},
+    "tools/psctl": {*COMMON, SUPPORT, *CLIENT, BASE, FORMAT, MANAGE},
     "tools/psbench": {*COMMON, SUPPORT, BASE, STORE},  # it measures the kernels, and else has only psclient.h
 }
 

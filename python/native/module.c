@@ -74,6 +74,9 @@ static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "psclient._native", NULL
                                  (PyMethodDef[]){{"connect", connection_open, METH_O},
                                                  {"buffer", memory_of_buffer, METH_VARARGS},
                                                  {"hash_ids", hash_ids, METH_O},
+                                                 {"take_warning", manage_take_warning, METH_NOARGS},
+                                                 {"erase_from", manage_erase_from, METH_VARARGS},
+                                                 {"export_from", manage_export_from, METH_VARARGS},
                                                  {NULL}}};
 
 PyMODINIT_FUNC PyInit__native(void);
@@ -88,12 +91,14 @@ PyMODINIT_FUNC PyInit__native(void)
                 (memory_type = (PyTypeObject *)PyType_FromSpec(&memory_spec)) &&
                 add_methods(connection_type, peer_methods) && add_methods(connection_type, handler_methods) &&
                 add_methods(connection_type, client_methods) && add_methods(connection_type, call_methods) &&
+                add_methods(connection_type, manage_methods) &&
                 PyModule_AddType(module, connection_type) == 0 &&
                 PyModule_AddType(module, future_type) == 0 &&
                 PyModule_AddStringConstant(module, "VERSION", ps_version()) == 0 &&
                 PyModule_AddIntConstant(module, "ANY_RANK", PS_ANY_RANK) == 0 &&
                 PyModule_AddIntConstant(module, "MAX_DIMS", PS_MAX_DIMS) == 0 &&
                 PyModule_AddIntConstant(module, "MAX_STATE", PS_MAX_STATE) == 0 &&
+                PyModule_AddIntConstant(module, "MAX_TOP", PS_MAX_TOP) == 0 &&
                 PyModule_AddIntConstant(module, "MAX_PEER_NAME", PS_MAX_PEER_NAME) == 0 &&
                 PyModule_AddIntConstant(module, "MAX_COLLECTIVE", (long)PS_MAX_COLLECTIVE) == 0;
     return made ? Py_NewRef(module) : NULL;

@@ -45,6 +45,7 @@ typedef enum {
     KIND_TEXT,
     KIND_BOOL,
     KIND_INT,
+    KIND_INT64,
     KIND_UINT64,
     KIND_DOUBLE
 } Kind;
@@ -56,7 +57,7 @@ typedef struct {
 } Field;
 
 extern const Field options_fields[], spec_fields[], alteration_fields[], info_fields[], stats_fields[],
-    shard_stats_fields[], peer_stats_fields[];
+    shard_stats_fields[], peer_stats_fields[], inspection_fields[], checkpoint_fields[];
 
 /* Skips a value of None. Strings stay the dict's. */
 bool struct_fill(void *object, const Field *fields, PyObject *dict);
@@ -196,6 +197,12 @@ void futures_sweep(Connection *connection);
 
 extern PyType_Spec features_spec;
 
+/* ---- manage.c: the module's functions that need no client ---- */
+
+PyObject *manage_take_warning(PyObject *module, PyObject *unused);
+PyObject *manage_erase_from(PyObject *module, PyObject *arguments);
+PyObject *manage_export_from(PyObject *module, PyObject *arguments);
+
 /* ---- The methods of a Connection ---- */
 
 /* Declares `options`, and `call`, whose reference ends with the scope. */
@@ -218,4 +225,4 @@ extern PyType_Spec features_spec;
 /* For "O&": a variable's handle. */
 int parse_variable(PyObject *capsule, PsVariable **variablep);
 
-extern PyMethodDef call_methods[], client_methods[], peer_methods[], handler_methods[];
+extern PyMethodDef call_methods[], client_methods[], peer_methods[], handler_methods[], manage_methods[];

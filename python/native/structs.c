@@ -3,7 +3,7 @@
 /* An enum is an unsigned. */
 #define KIND_OF(value) \
     _Generic(value, const char *: KIND_TEXT, bool: KIND_BOOL, int: KIND_INT, unsigned: KIND_INT, \
-             uint64_t: KIND_UINT64, double: KIND_DOUBLE)
+             int64_t: KIND_INT64, uint64_t: KIND_UINT64, double: KIND_DOUBLE)
 #define FIELD(type, name)                                    \
     {                                                        \
 #name, offsetof(type, name), KIND_OF((type){0}.name) \
@@ -40,31 +40,48 @@ const Field options_fields[] = {
 };
 
 const Field spec_fields[] = {
-    FIELD(PsSpec, init),         FIELD(PsSpec, optimizer),
-    FIELD(PsSpec, seed),         FIELD(PsSpec, dtype),
-    FIELD(PsSpec, reduce),       FIELD(PsSpec, scale),
-    FIELD(PsSpec, on_arrival),   FIELD(PsSpec, wire),
-    FIELD(PsSpec, storage),      FIELD(PsSpec, admit_after),
-    FIELD(PsSpec, admit_memory), FIELD(PsSpec, expire_steps),
-    FIELD(PsSpec, max_rows),     {NULL},
+    FIELD(PsSpec, init),        FIELD(PsSpec, optimizer),      FIELD(PsSpec, seed),
+    FIELD(PsSpec, dtype),       FIELD(PsSpec, reduce),         FIELD(PsSpec, scale),
+    FIELD(PsSpec, on_arrival),  FIELD(PsSpec, wire),           FIELD(PsSpec, storage),
+    FIELD(PsSpec, admit_after), FIELD(PsSpec, admit_memory),   FIELD(PsSpec, expire_steps),
+    FIELD(PsSpec, max_rows),    FIELD(PsSpec, expire_seconds), {NULL},
 };
 
 const Field alteration_fields[] = {
-    FIELD(PsAlteration, optimizer),
-    FIELD(PsAlteration, scale),
-    FIELD(PsAlteration, reduce),
-    FIELD(PsAlteration, on_arrival),
-    {NULL},
+    FIELD(PsAlteration, optimizer),      FIELD(PsAlteration, scale),        FIELD(PsAlteration, reduce),
+    FIELD(PsAlteration, on_arrival),     FIELD(PsAlteration, width),        FIELD(PsAlteration, storage),
+    FIELD(PsAlteration, admit_after),    FIELD(PsAlteration, admit_memory), FIELD(PsAlteration, expire_steps),
+    FIELD(PsAlteration, expire_seconds), FIELD(PsAlteration, max_rows),     {NULL},
 };
 
 const Field info_fields[] = {
-    FIELD(PsInfo, name),         FIELD(PsInfo, init),        FIELD(PsInfo, optimizer),
-    FIELD(PsInfo, width),        FIELD(PsInfo, n_elements),  FIELD(PsInfo, dtype),
-    FIELD(PsInfo, reduce),       FIELD(PsInfo, scale),       FIELD(PsInfo, seed),
-    FIELD(PsInfo, rows),         FIELD(PsInfo, bytes),       FIELD(PsInfo, on_arrival),
-    FIELD(PsInfo, storage),      FIELD(PsInfo, admit_after), FIELD(PsInfo, admit_memory),
-    FIELD(PsInfo, expire_steps), FIELD(PsInfo, max_rows),    FIELD(PsInfo, unadmitted),
-    FIELD(PsInfo, expired),      FIELD(PsInfo, evicted),     {NULL},
+    FIELD(PsInfo, name),           FIELD(PsInfo, init),
+    FIELD(PsInfo, optimizer),      FIELD(PsInfo, width),
+    FIELD(PsInfo, n_elements),     FIELD(PsInfo, dtype),
+    FIELD(PsInfo, reduce),         FIELD(PsInfo, scale),
+    FIELD(PsInfo, seed),           FIELD(PsInfo, rows),
+    FIELD(PsInfo, bytes),          FIELD(PsInfo, on_arrival),
+    FIELD(PsInfo, storage),        FIELD(PsInfo, admit_after),
+    FIELD(PsInfo, admit_memory),   FIELD(PsInfo, expire_steps),
+    FIELD(PsInfo, max_rows),       FIELD(PsInfo, unadmitted),
+    FIELD(PsInfo, expired),        FIELD(PsInfo, evicted),
+    FIELD(PsInfo, expire_seconds), {NULL},
+};
+
+const Field inspection_fields[] = {
+    FIELD(PsInspection, rows),
+    FIELD(PsInspection, age_unit),
+    FIELD(PsInspection, not_finite),
+    FIELD(PsInspection, reads),
+    FIELD(PsInspection, misses),
+    FIELD(PsInspection, writes),
+    {NULL},
+};
+
+const Field checkpoint_fields[] = {
+    FIELD(PsCheckpoint, id),        FIELD(PsCheckpoint, name),    FIELD(PsCheckpoint, step),
+    FIELD(PsCheckpoint, time),      FIELD(PsCheckpoint, bytes),   FIELD(PsCheckpoint, incremental),
+    FIELD(PsCheckpoint, abandoned), FIELD(PsCheckpoint, damaged), {NULL},
 };
 
 const Field stats_fields[] = {
@@ -105,6 +122,8 @@ static bool parse(Kind kind, PyObject *value, void *place)
         return truth >= 0;
     case KIND_INT:
         return PyArg_Parse(value, "i", place);
+    case KIND_INT64:
+        return PyArg_Parse(value, "l", place);
     case KIND_UINT64:
         return parse_uint64(value, place);
     default:
@@ -114,7 +133,8 @@ static bool parse(Kind kind, PyObject *value, void *place)
 
 bool struct_fill(void *object, const Field *fields, PyObject *dict)
 {
-    static const char *const wanted[] = {"a string without NUL", "a bool", "an integer of 32 bits",
+    static const char *const wanted[] = {"a string without NUL",           "a bool",
+                                         "an integer of 32 bits",          "an integer of 64 bits",
                                          "an integer from 0 to 2**64 - 1", "a number"};
     PyObject *key = NULL, *value = NULL;
     for (Py_ssize_t position = 0; PyDict_Next(dict, &position, &key, &value);) {
@@ -140,6 +160,8 @@ static PyObject *build(Kind kind, const void *place)
         return PyBool_FromLong(*(const bool *)place);
     case KIND_INT:
         return PyLong_FromLong(*(const int *)place);
+    case KIND_INT64:
+        return PyLong_FromLongLong(*(const int64_t *)place);
     case KIND_UINT64:
         return PyLong_FromUnsignedLongLong(*(const uint64_t *)place);
     default:

@@ -38,18 +38,31 @@ from psclient._errors import (
 )
 from psclient._ids import Ids, hash_ids
 from psclient._local import Local, local
-from psclient._native import ANY_RANK, MAX_COLLECTIVE, MAX_DIMS, MAX_PEER_NAME, MAX_STATE, VERSION, Future
+from psclient._managing import erase_from, export_from
+from psclient._native import (
+    ANY_RANK,
+    MAX_COLLECTIVE,
+    MAX_DIMS,
+    MAX_PEER_NAME,
+    MAX_STATE,
+    MAX_TOP,
+    VERSION,
+    Future,
+)
 from psclient._parcels import Parcel, Request
 from psclient._structs import (
     Alteration,
+    Checkpoint,
     Declaration,
     Info,
+    Inspection,
     Options,
     PeerInfo,
     PeerStats,
     Progress,
     ShardStats,
     Spec,
+    Spread,
     Stats,
 )
 from psclient._variables import Dense, Table, Variable
@@ -58,9 +71,11 @@ __version__ = VERSION
 __all__ = [
     "ANY_RANK",
     "AbortedError",
+    "Alteration",
     "Array",
     "BusyError",
     "CancelledError",
+    "Checkpoint",
     "Client",
     "ConflictError",
     "CorruptError",
@@ -73,9 +88,9 @@ __all__ = [
     "Future",
     "HandlerFailedError",
     "Ids",
-    "Alteration",
     "Info",
     "InjectedError",
+    "Inspection",
     "InvalidError",
     "IoError",
     "Local",
@@ -83,6 +98,7 @@ __all__ = [
     "MAX_DIMS",
     "MAX_PEER_NAME",
     "MAX_STATE",
+    "MAX_TOP",
     "MisuseError",
     "NotFiniteError",
     "NotFoundError",
@@ -98,6 +114,7 @@ __all__ = [
     "RestartedError",
     "ShardStats",
     "Spec",
+    "Spread",
     "Stats",
     "StoppedError",
     "Table",
@@ -107,6 +124,8 @@ __all__ = [
     "UnavailableError",
     "Variable",
     "connect",
+    "erase_from",
+    "export_from",
     "hash_ids",
     "local",
 ]

@@ -11,9 +11,10 @@ from typing import Any, Literal, Self, Unpack
 
 from numpy.typing import NDArray
 
-from psclient import _buffers, _native, _orphans
+from psclient import _buffers, _native, _orphans, _warnings
 from psclient._arrays import Array
 from psclient._errors import Error, InvalidError, MisuseError
+from psclient._managing import Managing
 from psclient._native import Future
 from psclient._peers import Peers
 from psclient._place import Place, place_of
@@ -84,7 +85,7 @@ def _item_to_c(declaration: Declaration) -> tuple[str, Array, int, Any, dict[str
         raise
 
 
-class Client(Peers):
+class Client(Peers, Managing):
     """Made by connect(). Threads may share it.
 
     Leaving its `with` block completes and closes it. An exception instead cancels what is outstanding and
@@ -169,22 +170,26 @@ class Client(Peers):
         self, name: str, shape: int | Iterable[int], *, values: "Array | None" = None, **spec: Unpack[Spec]
     ) -> Dense:
         """Creates the variable, or finds it as it was trained so far. `values` are its initial ones."""
-        handle = self._connection.declare_dense(*_declaration_to_c(name, shape, 0, values, **spec))
+        with _warnings.passed_on():
+            handle = self._connection.declare_dense(*_declaration_to_c(name, shape, 0, values, **spec))
         return Dense(self, self._connection, handle, self._info(handle))
 
     def declare_table(self, name: str, width: int, **spec: Unpack[Spec]) -> Table:
         """Creates the table, or finds it as it was trained so far."""
-        handle = self._connection.declare_table(name, width, to_c(spec))
+        with _warnings.passed_on():
+            handle = self._connection.declare_table(name, width, to_c(spec))
         return Table(self, self._connection, handle, self._info(handle))
 
     def declare_many(self, declarations: Iterable[Declaration]) -> builtins.list[Dense | Table]:
         """Declares variables of different names in the round trips that one takes."""
         arguments = [_item_to_c(declaration) for declaration in declarations]
-        return [self._variable(handle) for handle in self._connection.declare_many(*arguments)]
+        with _warnings.passed_on():
+            return [self._variable(handle) for handle in self._connection.declare_many(*arguments)]
 
     def open(self, name: str) -> Dense | Table:
         """Finds a variable, and creates nothing."""
-        return self._variable(self._connection.open(name))
+        with _warnings.passed_on():
+            return self._variable(self._connection.open(name))
 
     def _variable(self, handle: object) -> Dense | Table:
         info = self._info(handle)
@@ -262,8 +267,9 @@ class Client(Peers):
 
     def recover(self, recovery: Recovery | Literal["roll-back-if-needed"] = "continue") -> None:
         """Drops the unfinished step and joins again, after a failure that ended the run."""
-        self._connection.recover(number_of("recovery", recovery))
-        self._n_recoveries += 1
+        with _warnings.passed_on():
+            self._connection.recover(number_of("recovery", recovery))
+            self._n_recoveries += 1
 
     def progress(self, rank: int | None = None) -> Progress:
         """The job's step, and the state that `rank`, or this trainer, last committed with one."""

@@ -75,6 +75,7 @@ class Spec(TypedDict, total=False):
     admit_after: int | None
     admit_memory: int | None
     expire_steps: int | None
+    expire_seconds: int | None
     max_rows: int | None
 
 
@@ -88,12 +89,22 @@ class Declaration(Spec, total=False):
 
 
 class Alteration(TypedDict, total=False):
-    """The keywords of Variable.alter(). The optimizer "" is none; the others come with the optimizer."""
+    """The keywords of Variable.alter(). What is left out, or None, stays; 0 turns a policy off.
+
+    The optimizer "" is none. `reduce`, `scale` and `on_arrival` come with the optimizer.
+    """
 
     optimizer: str | None
     reduce: Literal["default", "mean", "sum"] | None
     scale: float | None
     on_arrival: bool | None
+    width: int | None
+    storage: object
+    admit_after: int | None
+    admit_memory: int | None
+    expire_steps: int | None
+    expire_seconds: int | None
+    max_rows: int | None
 
 
 @dataclass(frozen=True)
@@ -121,6 +132,57 @@ class Info:
     unadmitted: int
     expired: int
     evicted: int
+    expire_seconds: int = 0
+
+
+@dataclass(frozen=True)
+class Spread:
+    """The least and the greatest of some numbers, and the quantiles between them, which may be 3% too low."""
+
+    min: float
+    p10: float
+    median: float
+    p90: float
+    p99: float
+    max: float
+
+
+@dataclass(frozen=True)
+class Inspection:
+    """A table's rows, and the ids that were read and written since the shards started.
+
+    `most_updated` maps up to MAX_TOP ids to their numbers of updates, the highest first. A table with no
+    expiry and no row limit keeps no ages.
+    """
+
+    rows: int
+    most_updated: dict[int, int]
+    age_unit: str
+    ages: Spread | None
+    norms: Spread
+    not_finite: int
+    reads: int
+    misses: int
+    writes: int
+
+    @property
+    def miss_rate(self) -> float:
+        """The share of the reads that found no row."""
+        return self.misses / max(self.reads, 1)
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """`name` is "" if it has none. `time` is in seconds since 1970."""
+
+    id: int
+    name: str
+    step: int
+    time: int
+    bytes: int
+    incremental: bool
+    abandoned: bool
+    damaged: bool
 
 
 @dataclass(frozen=True)

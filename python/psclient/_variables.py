@@ -11,10 +11,22 @@ from typing import TYPE_CHECKING, Any, TypeAlias, Unpack
 import numpy as np
 from numpy.typing import NDArray
 
+from psclient import _warnings
 from psclient._arrays import Array, shape_of
+from psclient._errors import InvalidError
 from psclient._ids import Ids, integers
 from psclient._native import Connection, Future
-from psclient._structs import Alteration, Info, Pooling, info_from_c, number_of, numpy_dtype, to_c
+from psclient._structs import (
+    Alteration,
+    Info,
+    Inspection,
+    Pooling,
+    Spread,
+    info_from_c,
+    number_of,
+    numpy_dtype,
+    to_c,
+)
 
 if TYPE_CHECKING:
     from psclient._client import Client
@@ -50,8 +62,15 @@ class Variable:
         return self._connection.tune(self._handle, settings, (timeout, callback, detached))
 
     def alter(self, **alteration: Unpack[Alteration]) -> None:
-        """Gives it an optimizer, or with optimizer="" takes that away, and returns when that is done."""
-        self._connection.alter(self._handle, to_c(alteration))
+        """Changes its optimizer, or a table's width, storage or policies, between two steps and on all
+        shards.
+
+        The values stay. After a change of width, Client.open() gives a handle that has the new one.
+        """
+        if alteration.get("width") == 0:
+            raise InvalidError("a table's width is at least 1")
+        with _warnings.passed_on():
+            self._connection.alter(self._handle, to_c(alteration))
 
 
 class Dense(Variable):
@@ -159,6 +178,22 @@ class Table(Variable):
     ) -> Future[None]:
         """Deletes rows with their optimizer state. An id without a row is no failure."""
         return self._connection.delete_rows(self._handle, integers(ids), (timeout, callback, detached))
+
+    def erase(self, ids: Ids) -> None:
+        """Removes rows for good, also from every checkpoint on the shards' disks, and returns when that is
+        done."""
+        self.client.erase(self.name, ids)
+
+    def inspect(self) -> Inspection:
+        """Looks at every row, without waiting for calls or steps."""
+        with _warnings.passed_on():
+            fields, ids, updates, ages, norms = self._connection.inspect(self._handle)
+        return Inspection(
+            **fields,
+            most_updated=dict(zip(ids, updates, strict=True)),
+            ages=Spread(*ages) if fields["age_unit"] else None,
+            norms=Spread(*norms),
+        )
 
     def prefetch_bags(
         self,

@@ -10,9 +10,9 @@ client_sources = files(
   'mail/one_call.c', 'mail/outbox.c', 'mail/parcel.c', 'mail/roster.c', 'mail/task.c',
   'api/alter.c', 'api/attach.c', 'api/buffers.c',
   'api/calls.c', 'api/checkpoint.c', 'api/checkpoint_list.c', 'api/client.c', 'api/connect.c',
-  'api/control.c', 'api/declare.c', 'api/futures.c', 'api/group.c', 'api/hash_id.c', 'api/list.c', 'api/lookup.c',
-  'api/parcels.c', 'api/peers.c',
-  'api/requests.c', 'api/scan.c', 'api/shard_states.c', 'api/stats.c',
+  'api/control.c', 'api/declare.c', 'api/erase.c', 'api/futures.c', 'api/group.c', 'api/hash_id.c', 'api/hold.c',
+  'api/inspect.c', 'api/list.c', 'api/lookup.c', 'api/parcels.c', 'api/peers.c',
+  'api/requests.c', 'api/scan.c', 'api/shard_states.c', 'api/stats.c', 'api/warnings.c',
 )
 
 client_code = static_library('client', client_sources, dependencies: common,
@@ -35,7 +35,7 @@ endif
 
 symbols = meson.current_source_dir() / 'psclient.map'
 libpsclient = shared_library(
-  'psclient', link_whole: client_code, dependencies: [common, own_grpc],
+  'psclient', link_whole: [client_code, manage_code], dependencies: [checkpoint_files, own_grpc],
   # Its threads, and gRPC's, may outlive a dlclose().
   link_args: ['-Wl,--version-script=' + symbols, '-Wl,-Bsymbolic', '-Wl,-z,nodelete', link_time['link']],
   link_depends: symbols,

@@ -78,6 +78,10 @@ PS_EXPORT const char *ps_error_message(void);
 PS_EXPORT const char *ps_status_name(PsStatus status);
 PS_EXPORT const char *ps_version(void);
 
+/* A function that succeeds may leave warnings, such as that a table keeps other policies than it was declared
+ * with. This gives the oldest that this thread has not taken, valid until it takes the next, or NULL. */
+PS_EXPORT const char *ps_take_warning(void);
+
 /* ---- Connecting ---- */
 
 #define PS_FOREVER (-1.0) /* as a timeout */
@@ -197,22 +201,24 @@ typedef struct {
 
     /* For a table (docs/tables.md); 0 turns each off. An id is *seen* by a gradient; a row is *used* by
      * a gradient or an assignment. */
-    PsDtype storage;       /* PS_BFLOAT16 halves its values, which updates then round stochastically */
-    uint64_t admit_after;  /* an id gets a row when it is seen for this time, at most 255; earlier gradients
-                              are dropped */
-    uint64_t admit_memory; /* bytes on each shard for counting that, 4 for an id; 0 for 4 MiB */
-    uint64_t expire_steps; /* a row goes when it has not been used for so many steps */
-    uint64_t max_rows;     /* on all shards together; about the least recently used make room */
+    PsDtype storage;         /* PS_BFLOAT16 halves its values, which updates then round stochastically */
+    uint64_t admit_after;    /* an id gets a row when it is seen for this time, at most 255; earlier gradients
+                                are dropped */
+    uint64_t admit_memory;   /* bytes on each shard for counting that, 4 for an id; 0 for 4 MiB */
+    uint64_t expire_steps;   /* a row goes when it has not been used for so many steps */
+    uint64_t max_rows;       /* on all shards together; about the least recently used make room */
+    uint64_t expire_seconds; /* as expire_steps, in the time for which its shard has been running */
 } PsSpec;
 
 #define PS_SPEC_INIT                                                                                \
     {                                                                                               \
         sizeof(PsSpec), NULL, NULL, NULL, 0, PS_FLOAT32, PS_REDUCE_DEFAULT, 1.0, false, PS_FLOAT32, \
-            PS_FLOAT32, 0, 0, 0, 0                                                                  \
+            PS_FLOAT32, 0, 0, 0, 0, 0                                                               \
     }
 
 /* Create the variable, or find it as it was trained so far. Another shape, width, dtype or kind of
- * optimizer is PS_CONFLICT. A name is 1 to 255 bytes of UTF-8 without control characters. `spec` may be
+ * optimizer is PS_CONFLICT, and other policies leave a warning; ps_alter() changes a variable.
+ * A name is 1 to 255 bytes of UTF-8 without control characters. `spec` may be
  * NULL. A table has a row for every 64-bit id; only rows that were written take memory. */
 PS_EXPORT PsStatus ps_declare_dense(PsClient *client, const char *name, const int64_t *shape, size_t n_dims,
                                     const PsSpec *spec, PsVariable **variablep);
@@ -243,25 +249,34 @@ PS_EXPORT PsStatus ps_declare_many(PsClient *client, const PsDeclaration *declar
 /* Finds a variable, and creates nothing. */
 PS_EXPORT PsStatus ps_open(PsClient *client, const char *name, PsVariable **variablep);
 
-/* What ps_alter() changes. */
+#define PS_UNCHANGED UINT64_MAX /* as a policy in a PsAlteration */
+
+/* What ps_alter() changes. Each field is as in PsSpec, and its default leaves that as it is. */
 typedef struct {
     size_t size;
-    const char *optimizer; /* "" for none; NULL leaves it */
-    double scale;          /* these three are as in PsSpec, and come with the optimizer */
+    const char *optimizer; /* "" for none */
+    /* These three come with the optimizer. Without a `reduce`, the variable also keeps its own of the others.
+     */
+    double scale;
     PsReduce reduce;
     bool on_arrival;
+
+    /* For a table. 0 turns a policy off. */
+    size_t width; /* new columns take their initial values, and columns beyond it are lost */
+    uint64_t admit_after, admit_memory, expire_steps, expire_seconds, max_rows;
+    int storage; /* a PsDtype */
 } PsAlteration;
 
-#define PS_ALTERATION_INIT                                        \
-    {                                                             \
-        sizeof(PsAlteration), NULL, 1.0, PS_REDUCE_DEFAULT, false \
+#define PS_ALTERATION_INIT                                                                        \
+    {                                                                                             \
+        sizeof(PsAlteration), NULL, 1.0, PS_REDUCE_DEFAULT, false, 0, PS_UNCHANGED, PS_UNCHANGED, \
+            PS_UNCHANGED, PS_UNCHANGED, PS_UNCHANGED, -1                                          \
     }
 
-/* Gives a dense variable or a table an optimizer with a fresh state, or takes its optimizer and that state
- * away. The values stay, as do a table's policies and the ages of its rows. It waits for this client's
- * earlier calls and last step, and returns when all shards have done it. Giving the optimizer that it has
- * changes nothing; another is PS_CONFLICT. Other clients open the variable again before they send it
- * gradients. */
+/* Changes a variable between two steps, the same on all shards, while training goes on (docs/changing.md).
+ * The values stay, and so does the optimizer state that still has a meaning. It follows this client's earlier
+ * calls and last step. If one shard refuses, none changes. Once the width has changed, calls on any handle
+ * from before are PS_CONFLICT, also on this one; ps_open() gives a new handle. */
 PS_EXPORT PsStatus ps_alter(PsVariable *variable, const PsAlteration *alteration);
 
 /* The library owns every PsInfo. */
@@ -285,6 +300,7 @@ typedef struct {
     uint64_t admit_after, admit_memory, expire_steps, max_rows;
     uint64_t unadmitted;       /* gradients of ids without a row that were dropped since the shards started */
     uint64_t expired, evicted; /* rows, likewise */
+    uint64_t expire_seconds;   /* as in PsSpec */
 } PsInfo;
 
 /* The variable as it was when last declared or opened. Valid until the client is closed. */
@@ -293,6 +309,109 @@ PS_EXPORT const PsInfo *ps_info(const PsVariable *variable);
 /* The job's variables, sorted by name and ended by NULL. Free them with ps_list_free(). */
 PS_EXPORT PsStatus ps_list(PsClient *client, PsInfo ***listp);
 PS_EXPORT void ps_list_free(PsInfo **list);
+
+#define PS_MAX_TOP 10
+
+/* The least and the greatest of some numbers, and the quantiles between them, which may be 3% too low. */
+typedef struct {
+    double min, p10, median, p90, p99, max;
+} PsSpread;
+
+typedef struct {
+    size_t size;
+    uint64_t rows; /* that have not expired */
+    size_t n_top;
+    int64_t top_ids[PS_MAX_TOP];      /* of the most updated rows, the most updated first */
+    uint64_t top_updates[PS_MAX_TOP]; /* how many gradients its present optimizer has applied to each */
+    /* Since each row was last used: in "seconds" or "steps" if the table expires by those, and else, if it
+     * has a row limit, in its shard's "writes". Other tables do not keep ages, and have "". */
+    const char *age_unit;
+    PsSpread ages;
+    PsSpread norms;                 /* Euclidean, of the rows that are finite */
+    uint64_t not_finite;            /* rows */
+    uint64_t reads, misses, writes; /* ids, since the shards started; a miss is a read that found no row */
+} PsInspection;
+
+#define PS_INSPECTION_INIT                                                                             \
+    {                                                                                                  \
+        sizeof(PsInspection), 0, 0, {0}, {0}, NULL, {0, 0, 0, 0, 0, 0}, {0, 0, 0, 0, 0, 0}, 0, 0, 0, 0 \
+    }
+
+/* Looks at every row of a table, without waiting for calls or steps. */
+PS_EXPORT PsStatus ps_inspect(PsVariable *table, PsInspection *inspection);
+
+/* ---- Managing a job ----
+ *
+ * These do what psctl's commands of the same names do (docs/commands.md), after this client's earlier calls
+ * and last step. They take as long as the disks need. */
+
+/* Which checkpoint, and where it is. */
+typedef struct {
+    size_t size;
+    const char *checkpoint; /* its name or id; NULL for the newest */
+    const char *const
+        *directories; /* a backup, or the shards' data directories, ended by NULL; NULL for the shards */
+    const char *job;  /* whose it is in those directories; NULL for the client's, or $PS_JOB */
+} PsCheckpointSource;
+
+#define PS_CHECKPOINT_SOURCE_INIT                    \
+    {                                                \
+        sizeof(PsCheckpointSource), NULL, NULL, NULL \
+    }
+
+/* Removes the rows of these ids from the table and from every checkpoint on the shards' disks, for good. The
+ * table may have been dropped. A failure names what was missed; remove the cause, and erase again. */
+PS_EXPORT PsStatus ps_erase(PsClient *client, const char *table, const int64_t *ids, size_t n_ids);
+/* Likewise from every checkpoint in the source's directories, which no psd may be using. */
+PS_EXPORT PsStatus ps_erase_from(const PsCheckpointSource *source, const char *table, const int64_t *ids,
+                                 size_t n_ids);
+
+/* The library owns every PsCheckpoint. */
+typedef struct {
+    size_t size;
+    uint64_t id;
+    const char *name; /* "" if it has none */
+    int64_t step;
+    int64_t time; /* seconds since 1970 */
+    uint64_t bytes;
+    bool incremental, abandoned, damaged;
+} PsCheckpoint;
+
+/* The checkpoints that all shards hold, the oldest first and ended by NULL. */
+PS_EXPORT PsStatus ps_checkpoints(PsClient *client, PsCheckpoint ***listp);
+PS_EXPORT void ps_checkpoints_free(PsCheckpoint **list);
+/* Copies a checkpoint, by its name or id or with NULL the newest, from the shards into a new directory. */
+PS_EXPORT PsStatus ps_backup(PsClient *client, const char *directory, const char *checkpoint);
+
+/* Replaces the job with a checkpoint. `source` may be NULL. Another job's is a warm start, at step 0. Every
+ * client of the job, also this one, then has to call ps_recover(). */
+PS_EXPORT PsStatus ps_restore(PsClient *client, const PsCheckpointSource *source);
+
+/* Removes a variable; a checkpoint, by its name or id; or the whole job with its checkpoints, after which its
+ * clients have to call ps_recover(). */
+PS_EXPORT PsStatus ps_drop(PsClient *client, const char *variable);
+PS_EXPORT PsStatus ps_drop_checkpoint(PsClient *client, const char *checkpoint);
+PS_EXPORT PsStatus ps_drop_job(PsClient *client);
+
+/* Writes the model's values to a safetensors file: a checkpoint's, or with a NULL source the live ones, which
+ * leaves a warning if they may be of several steps. With directories, `client` may be NULL. */
+PS_EXPORT PsStatus ps_export(PsClient *client, const char *path, const PsCheckpointSource *source);
+
+typedef struct {
+    size_t size;
+    const char *optimizer;   /* for the float variables that it creates; NULL for an export's own, or none */
+    const char *const *ties; /* "NAME=TENSOR", ended by NULL: also set that variable from that tensor */
+    bool as_is;              /* take the file's names as they are, and look for no tied weights */
+} PsImportOptions;
+
+#define PS_IMPORT_OPTIONS_INIT                     \
+    {                                              \
+        sizeof(PsImportOptions), NULL, NULL, false \
+    }
+
+/* Sets variables from a safetensors file or an index of several, and creates those that are missing. It
+ * leaves warnings wherever the job ends up unlike the file. `options` may be NULL. */
+PS_EXPORT PsStatus ps_import(PsClient *client, const char *path, const PsImportOptions *options);
 
 /* ---- Buffers ---- */
 
@@ -352,7 +471,8 @@ PS_EXPORT PsStatus ps_send_rows(PsVariable *table, const int64_t *ids, size_t n_
 PS_EXPORT PsStatus ps_assign_rows(PsVariable *table, const int64_t *ids, size_t n_ids, const float *rows,
                                   const PsCallOptions *options);
 
-/* Deletes rows with their optimizer state. An id without a row is no failure. */
+/* Deletes rows with their optimizer state. An id without a row is no failure. Checkpoints keep the rows,
+ * unless ps_erase() removes them. */
 PS_EXPORT PsStatus ps_delete_rows(PsVariable *table, const int64_t *ids, size_t n_ids,
                                   const PsCallOptions *options);
 

@@ -1,6 +1,7 @@
 common_sources = files(
   'base/copy.c',
   'base/descriptors.c',
+  'base/distribution.c',
   'base/error.c',
   'base/host.c',
   'base/id_map.c',

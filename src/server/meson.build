@@ -2,6 +2,7 @@ server_sources = files(
   'checkpoint/checkpointer.c',
   'checkpoint/checkpoints.c',
   'checkpoint/data_dir.c',
+  'checkpoint/erasing.c',
   'checkpoint/index.c',
   'checkpoint/loading.c',
   'checkpoint/operations.c',
@@ -20,6 +21,7 @@ server_sources = files(
   'engine/jobs/drain.c',
   'engine/jobs/engine.c',
   'engine/jobs/history.c',
+  'engine/jobs/hold.c',
   'engine/jobs/job.c',
   'engine/jobs/maintenance.c',
   'engine/jobs/stop.c',
@@ -29,6 +31,8 @@ server_sources = files(
   'engine/sessions/access.c', 'engine/sessions/edits.c', 'engine/sessions/target.c',
   'engine/sessions/altering.c',
   'engine/sessions/bindings.c',
+  'engine/sessions/holding.c',
+  'engine/sessions/id_upload.c',
   'engine/sessions/joining.c',
   'engine/sessions/mail.c',
   'engine/sessions/pulse.c',
@@ -48,6 +52,7 @@ server_sources = files(
   'frontend/checkpoint_request.c',
   'frontend/frame_budget.c',
   'frontend/frames/backup.c',
+  'frontend/frames/changes.c',
   'frontend/frames/client_table.c',
   'frontend/frames/data.c',
   'frontend/frames/exchange.c',
@@ -97,6 +102,7 @@ server_sources = files(
   'store/dense/dense_gradient.c',
   'store/dense/dense_storage.c',
   'store/gradient.c',
+  'store/handover.c',
   'store/initializer.c',
   'store/optimizers/adagrad.c',
   'store/optimizers/adam.c',
@@ -109,6 +115,7 @@ server_sources = files(
   'store/part.c',
   'store/removals.c',
   'store/spec.c',
+  'store/succession.c',
   'store/table/admission.c',
   'store/table/arena.c',
   'store/table/row_format.c',
@@ -116,13 +123,14 @@ server_sources = files(
   'store/table/segment.c',
   'store/table/slabs.c',
   'store/table/table.c',
-  'store/table/table_copy.c',
+  'store/table/table_handover.c',
   'store/table/table_rows.c',
   'store/table/table_storage.c',
+  'store/table/table_survey.c',
   'store/table/table_sweep.c',
 )
 
-# The format of checkpoints, which psctl also reads and writes.
+# The format of checkpoints, which src/manage also reads and writes.
 checkpoint_sources = files(
   'base/background.c',
   'base/budget.c',
@@ -134,6 +142,7 @@ checkpoint_sources = files(
   'checkpoint/format/checkpoint_dir.c',
   'checkpoint/format/data_reader.c',
   'checkpoint/format/data_writer.c',
+  'checkpoint/format/erasure.c',
   'checkpoint/format/files.c',
   'checkpoint/format/json.c',
   'checkpoint/format/json_stream.c',
@@ -141,15 +150,16 @@ checkpoint_sources = files(
   'checkpoint/format/manifest_cache.c',
   'checkpoint/format/manifest_reader.c',
   'checkpoint/format/manifest_writer.c',
+  'checkpoint/format/rewriting.c',
   'checkpoint/format/safetensors.c',
   'checkpoint/format/tensor_cursor.c',
   'checkpoint/format/text_writer.c',
 )
 checkpoint_files = declare_dependency(
-  link_with: static_library('checkpoint', checkpoint_sources, dependencies: [common, json_glib, yajl]),
-  dependencies: [common, json_glib, yajl])
+  link_with: static_library('checkpoint', checkpoint_sources, dependencies: [common, yajl]),
+  dependencies: [common, yajl])
 
-server_needs = [standard_protos, dependency('libmicrohttpd'), dependency('libsystemd')]
+server_needs = [standard_protos, json_glib, dependency('libmicrohttpd'), dependency('libsystemd')]
 server_inside = declare_dependency(
   link_with: static_library('server', server_sources, dependencies: [checkpoint_files, server_needs],
                             c_args: vectorise + link_time['compile'] + ['-DG_LOG_USE_STRUCTURED']),

@@ -55,7 +55,8 @@ def busy_cluster(processes):
     """It has one of everything that psd reports on."""
     cluster = processes.cluster(1, "--data-dir", processes.directory / "data", *WITH_METRICS)
     cluster.psctl("declare", "dense", "--shape", 1)
-    cluster.psctl("declare", "table", "--width", 1)
+    cluster.psctl("declare", "table", "--width", 1, "--optimizer", "sgd", "--expire-steps", 9)
+    cluster.psctl("send", "table", "--ids", 1, [1])
     Puppet(processes, cluster, 0, 1).step()
     cluster.psctl("checkpoint")
     return cluster
@@ -67,6 +68,9 @@ def psctl_json(processes):
         ("status",),
         ("top", "--interval", 0.01),
         ("ls",),
+        ("inspect", "table"),
+        ("alter", "table", "--max-rows", 9),
+        ("erase", "table", "--ids", 2),
         ("checkpoint",),
         ("checkpoints",),
         ("backup", processes.directory / "backup"),

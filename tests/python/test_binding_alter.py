@@ -1,4 +1,4 @@
-"""Giving a dense variable or a table an optimizer, and taking it away."""
+"""Altering a variable's optimizer, and a table's width and storage."""
 
 import dataclasses
 import signal
@@ -6,12 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from support.frames import Op, Stream
-from support.stock import control
 
 import psclient
 
-OP_ALTER = 39
 SIZE = 5 * 65536 + 3  # blocks on every shard
 VALUES, ONES = np.arange(SIZE, dtype="f"), np.ones(SIZE, "f")
 
@@ -37,15 +34,18 @@ def test_a_variable_keeps_its_values_and_trains_with_a_fresh_state(pair):
 
 def test_what_cannot_be_altered_is_refused_and_stays(client):
     trained = client.declare_dense("trained", 2, optimizer="adam")
-    for other in dict(optimizer="sgd"), dict(optimizer="adam(lr=1)"), dict(optimizer="adam", reduce="sum"):
-        with pytest.raises(psclient.ConflictError, match="take it away first"):
-            trained.alter(**other)
+    for alteration, words in (
+        (dict(max_rows=5), "only its optimizer"),
+        (dict(reduce="sum"), "come with an optimizer"),
+        (dict(optimizer="rowwise_adagrad"), "for tables"),
+    ):
+        with pytest.raises(psclient.InvalidError, match=words):
+            trained.alter(**alteration)
     with pytest.raises(psclient.InvalidError, match="float32 and not int64"):
         client.declare_dense("count", 1, dtype="int64").alter(optimizer="sgd")
     mask = client.declare_dense("mask", 2, values=np.array([1, -np.inf], "f"))
     for alteration, words in (
         ({"optimizer": "sdg"}, "sdg"),
-        ({}, "nothing"),
         ({"optimizer": "sgd"}, "infinite"),
     ):
         with pytest.raises(psclient.Error, match=words):
@@ -87,18 +87,84 @@ def test_a_stock_clients_blocks_all_arrive_meanwhile(processes, stock, connect):
         assert np.array_equal(variable.get().result(), ONES * number)
 
 
-def test_a_checkpoint_from_half_way_through_moves_to_other_shards(processes, stock, connect, tmp_path):
-    cluster = processes.cluster(2, "--data-dir=data")
-    connect(servers=cluster.servers, job="default", observer=True).declare_dense("w", SIZE, values=VALUES)
-    stream = Stream(stock(cluster.shards[1]))
-    stream.hello(1, shard=1, shards=2)
-    stream.do(Op.ATTACH, control.Attach())
-    stream.do(Op.OPEN, control.Open(name="w"))
-    stream.do(OP_ALTER, control.Alter(optimizer="adam", scale=1))
-    stream.finish()
-    cluster.psctl("checkpoint")
-    (other := processes.cluster(3)).psctl("restore", "--from", tmp_path / "data")
-    assert other.json("get", "w") == VALUES.tolist()
+def test_a_variable_goes_on_combining_gradients_as_it_did_unless_told(client):
+    variable = client.declare_dense("w", 1, optimizer="sgd", reduce="sum", scale=3, on_arrival=True)
+    for alteration, expected in (
+        (dict(optimizer="adam"), ("sum", 3, True)),
+        (dict(optimizer="adam", reduce="mean"), ("mean", 1, False)),
+        (dict(optimizer="add"), ("sum", 1, False)),
+        (dict(optimizer="sgd"), ("mean", 1, False)),
+    ):
+        variable.alter(**alteration)
+        assert (variable.info.reduce, variable.info.scale, variable.info.on_arrival) == expected
+
+
+def test_tuned_settings_and_their_state_outlast_a_change_of_policy(client):
+    table = client.declare_table("t", 1, optimizer="sgd(lr=1, momentum=0.5)")
+    table.send([1], np.ones(1, "f"))
+    client.step()
+    table.tune("lr=2, momentum=0")
+    table.alter(max_rows=10)
+    table.tune("momentum=0.25")
+    table.send([1], np.ones(1, "f"))
+    client.step()
+    assert table.prefetch([1]).result() == -1 - 2 * 1.25
+
+
+@pytest.mark.parametrize("storage", ["float32", "bfloat16"])
+@pytest.mark.parametrize("width", [1, 5, 3000])
+def test_new_columns_are_those_of_a_table_that_was_declared_so_wide(connect, client, storage, width):
+    spec, ids = dict(init="normal", seed=3, storage=storage), np.arange(-2000, 2000)
+    expected = (
+        connect(job=f"{client._place.job}.wide").declare_table("t", width, **spec).prefetch(ids).result()
+    )
+    table = client.declare_table("t", 3, **spec)
+    table.assign(ids[::2], rows_of(ids[::2]))
+    table.alter(width=width)
+    expected[::2, :3] = rows_of(ids[::2])[:, :width]
+    for stale in table.inspect, lambda: next(table.scan()), lambda: table.delete([1], detached=True).result():
+        with pytest.raises(psclient.ConflictError, match="width 3.*open it again"):
+            stale()
+    assert np.array_equal(client.declare_table("t", width, **spec).prefetch(ids).result(), expected)
+
+
+def test_storage_is_rounded_to_the_nearest_even_and_widened_exactly(client):
+    table = client.declare_table("t", 3, optimizer="adagrad")
+    table.assign([1], np.array([1 + 2**-8, 1 + 3 * 2**-8, 1 + 2**-8 + 2**-20], "f"))
+    for storage, size in ("bfloat16", 6 + 12), ("float32", 12 + 12):
+        table.alter(storage=storage)
+        assert table.prefetch([1]).result().tolist() == [[1, 1 + 2**-6, 1 + 2**-7]]
+        assert (table.info.storage, table.info.bytes) == (storage, size)
+
+
+@pytest.mark.parametrize(
+    "before, after, width, sums",
+    [
+        ("adagrad", "rowwise_adagrad", 2, [2 + 5 + 1] * 2),
+        ("rowwise_adagrad", "adagrad", 2, [2 + 5 + 1] * 2),
+        ("adagrad", "adagrad", 3, [2 + 1 + 1, 2 + 9 + 1, 2 + 1]),
+        ("adagrad", "adagrad", 1, [2 + 1 + 1]),
+        ("rowwise_adagrad", "rowwise_adagrad", 3, [2 + 5 + 1] * 3),
+    ],
+)
+def test_adagrads_sums_outlast_a_change_of_width_or_of_their_shape(client, before, after, width, sums):
+    settings = "(lr=1, initial_accumulator_value=2)"
+    table = client.declare_table("t", 2, optimizer=before + settings)
+    table.send([1], np.array([1, 3], "f"))
+    client.step()
+    table.alter(optimizer=after + settings, width=width)
+    table = client.open("t")
+    start = table.prefetch([1]).result()
+    table.send([1], np.ones(width, "f"))
+    client.step()
+    assert (start - table.prefetch([1]).result())[0] == pytest.approx(1 / np.sqrt(sums), rel=1e-5)
+
+
+def test_declaring_other_policies_warns_at_the_callers_line(client):
+    client.declare_table("t", 1, max_rows=10)
+    with pytest.warns(UserWarning, match="keeps max_rows=10.*alter") as caught:
+        assert client.declare_table("t", 1, max_rows=1000).info.max_rows == 10
+    assert [each.filename for each in caught] == [__file__]
 
 
 def test_no_write_of_another_client_is_lost_meanwhile(connect):
@@ -131,16 +197,14 @@ def test_psctl_alters_between_incremental_checkpoints(processes):
     cluster.psctl("alter", "w", "--no-optimizer")
     assert cluster.json("get", "w") == [2.5, 0]
     assert "no optimizer" in cluster.psctl("send", "w", "[1, 2]", status=1).stderr
-    cluster.psctl("alter", "w", status=2)
+    cluster.psctl("alter", "w", "--optimizer=sgd", "--no-optimizer", status=2)
 
 
-def test_a_full_server_and_the_config_file_refuse_an_optimizer(processes, tmp_path):
-    (tmp_path / "psd.conf").write_text("[variable fixed]\nshape = 1\n")
-    cluster = processes.cluster(1, "--memory=16M", "--config=psd.conf")
+def test_a_full_server_refuses_an_optimizer(processes):
+    cluster = processes.cluster(1, "--memory=16M")
     cluster.psctl("declare", "large", "--shape", 2 << 20)
     used = cluster.json("ls")
     assert "budget" in cluster.psctl("alter", "large", "--optimizer=adam", status=1).stderr
-    assert "config file" in cluster.psctl("alter", "fixed", "--optimizer=adam", status=1).stderr
     assert cluster.json("ls") == used
 
 
@@ -150,6 +214,7 @@ def rows_of(ids, width=3):
 
 
 @pytest.mark.parametrize("storage", ["float32", "bfloat16"])
+@pytest.mark.filterwarnings("ignore:table 't' has an expiry and no optimizer")
 def test_a_table_keeps_every_bit_and_its_definition(client, storage):
     policies = dict(admit_after=3, admit_memory=1 << 16, expire_steps=9, max_rows=10**6)
     table = client.declare_table("t", 3, init="normal(std=1)", seed=7, storage=storage, **policies)
@@ -187,8 +252,6 @@ def test_two_trainers_thaw_a_table_at_once_and_train_with_a_fresh_state(connect,
             client.wait()
         for table in tables:
             assert np.array_equal(table.prefetch(ids).result(), rows_of(ids) - drop * n_rounds)
-        with pytest.raises(psclient.ConflictError, match="take it away first"):
-            tables[0].alter(optimizer="adam")
         tables[1].alter(optimizer="")
     with pytest.raises(psclient.InvalidError, match="no optimizer"):
         tables[0].send([1], np.ones(3, "f")).result()

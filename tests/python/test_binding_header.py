@@ -56,6 +56,9 @@ LIKENESSES = {
     "PsDeclaration": (psclient.Declaration, {"n_dims", "spec"}, {"values", *psclient.Spec.__annotations__}),
     "PsAlteration": (psclient.Alteration, set(), set()),
     "PsInfo": (psclient.Info, {"n_dims"}, set()),
+    "PsSpread": (psclient.Spread, set(), set()),
+    "PsInspection": (psclient.Inspection, {"n_top", "top_ids", "top_updates"}, {"most_updated"}),
+    "PsCheckpoint": (psclient.Checkpoint, set(), set()),
     "PsProgress": (psclient.Progress, {"state_size"}, set()),
     "PsStats": (psclient.Stats, set(), {"shards"}),
     "PsShardStats": (psclient.ShardStats, set(), set()),
@@ -64,7 +67,13 @@ LIKENESSES = {
     "PsParcel": (psclient.Parcel, {"bytes", "n_bytes", "n_tensors"}, {"data", "dtypes"}),
 }
 # The others are spread over arguments. This is what the extension calls each.
-VARIABLES = {"PsCallOptions": "options", "PsBags": "bags", "PsTensor": "tensor"}
+VARIABLES = {
+    "PsCallOptions": "options",
+    "PsBags": "bags",
+    "PsTensor": "tensor",
+    "PsCheckpointSource": "source",
+    "PsImportOptions": "importing",
+}
 
 
 @pytest.mark.parametrize("struct", sorted(STRUCTS))

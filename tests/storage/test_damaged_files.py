@@ -136,12 +136,12 @@ def test_a_whole_checkpoint_in_the_place_of_another_is_not_taken_for_it(processe
 def test_a_newer_format_is_refused_as_such_and_is_no_reason_to_fall_back(processes, data):
     cluster = serve(processes, data)
     path = entry(data, 4) / MANIFEST
-    path.write_text(json.dumps({"format": 2, "layout": "unheard of"}))
+    path.write_text(json.dumps({"format": 3, "layout": "unheard of"}))
     complaints = [cluster.psctl("restore", *where, status=1).stderr for where in ([], ["--from", data])]
     crash(cluster)
     before = contents(data)
     for complaint in [*complaints, refused_start(data), run("psctl", "verify", data, status=1).stderr]:
-        assert f"{path}: its format version, 2, is newer" in complaint
+        assert f"{path}: its format version, 3, is newer" in complaint
     assert contents(data) == before
 
 

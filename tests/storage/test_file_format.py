@@ -94,7 +94,7 @@ def test_the_checksums_are_xxh3_of_the_bytes_that_the_docs_name(processes, tmp_p
     text, path = (entry(tmp_path, 1) / "manifest.json").read_text(), entry(tmp_path, 1) / "data.safetensors"
     manifest, data = json.loads(text), path.read_bytes()
     digest = xxhash.xxh3_64_hexdigest
-    assert (manifest["format"], manifest["file_size"]) == (1, len(data))
+    assert (manifest["format"], manifest["file_size"]) == (2, len(data))
     assert manifest["checksum"] == digest(text.replace(manifest["checksum"], "0" * 16, 1).encode())
     assert manifest["header_size"] == 8 + int.from_bytes(data[:8], "little")
     assert manifest["header_checksum"] == digest(data[: manifest["header_size"]])

@@ -12,6 +12,10 @@ def send(client, ids, value=1, width=1, **fields):
     client.send("t", np.full(len(ids) * width, value), ids=ids, **fields)
 
 
+def spelled(ids):
+    return "--ids=" + ",".join(map(str, ids))
+
+
 def delete(client, ids):
     client.call("Send", name="t", ids=ids, remove=True)
 
@@ -40,9 +44,9 @@ def restart(cluster):
         shard.start()
 
 
-def exported(cluster, directory):
+def exported(cluster, directory, *flags):
     """The rows of "t", by id."""
-    cluster.psctl("export", directory / "model.safetensors")
+    cluster.psctl("export", directory / "model.safetensors", *flags)
     tensors = load_file(directory / "model.safetensors")
     return dict(zip(tensors["t.ids"].tolist(), tensors["t.values"].tolist(), strict=True))
 

@@ -1,5 +1,6 @@
-"""Giving a table an optimizer and taking it away: its policies, checkpoints, memory and other clients."""
+"""Altering a table: its policies, checkpoints, memory and other clients."""
 
+import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -8,9 +9,10 @@ from safetensors.numpy import save_file
 from support.frames import Op, Stream
 from support.processes import Cluster
 from support.stock import control
-from table_jobs import delete, described, exported, found, memory_used, restart, send, take_steps
+from support.waiting import until
+from table_jobs import delete, described, exported, found, memory_used, restart, send, spelled, take_steps
 
-OP_ALTER = 39
+OP_ALTER, OP_HOLD = 39, 42
 MOMENTUM = "sgd(lr=1, momentum=1)"
 
 
@@ -32,10 +34,6 @@ def alter(cluster, optimizer, **options):
 
 def assign(client, ids, value=1):
     send(client, ids, value, assign=True)
-
-
-def spelled(ids):
-    return "--ids=" + ",".join(map(str, ids))
 
 
 def described_table(cluster):
@@ -135,26 +133,164 @@ def test_checkpoints_from_before_and_after_restore(cluster, client, tmp_path):
         assert exported(cluster, tmp_path) == rows
 
 
-@pytest.mark.parametrize(("before", "after"), [("", "adam"), ("adam", "")])
-def test_a_checkpoint_from_half_way_through_moves_to_other_shards(processes, stock, tmp_path, before, after):
+def test_declaring_a_higher_limit_warns_and_altering_raises_it(processes, cluster, client):
+    cluster.psctl("declare", "t", "--width=1", "--max-rows=10")
+    warning = cluster.psctl("declare", "t", "--width=1", "--max-rows=1000").stderr
+    assert "warning: table 't' keeps max_rows=10, though it is declared with max_rows=1000" in warning
+    assert "psctl alter" in warning and "psctl alter" in client.declare("t", width=1).warning
+    assert cluster.json("alter", "t", "--max-rows=1000") == {"changed": True, "step": 0}
+    assert cluster.json("alter", "t", "--max-rows=1000") == {"changed": False, "step": 0}
+    assign(client, range(100))
+    assert found(client, range(100)) == list(range(100))
+    assert not cluster.psctl("declare", "t", "--width=1", "--max-rows=1000").stderr
+    cluster.shards[0].stop()
+    assert cluster.shards[0].log.count("keeps max_rows=10,") == 1
+
+
+def test_another_optimizer_is_refused_with_the_way_out(cluster):
+    cluster.psctl("declare", "t", "--width=1", "--optimizer=sgd")
+    for command in (
+        ["declare", "t", "--width=1", "--optimizer=adam"],
+        ["declare", "t", "--width=2", "--optimizer=sgd"],
+        ["tune", "t", "momentum=0.9"],
+        ["tune", "t", "adam(lr=1)"],
+    ):
+        assert "psctl alter" in cluster.psctl(*command, status=1).stderr
+    warning = cluster.psctl("declare", "t", "--width=1", f"--optimizer={MOMENTUM}").stderr
+    assert "without the state momentum_buffer" in warning and "psctl alter" in warning
+
+
+def test_a_limit_is_raised_on_a_full_server_and_the_next_checkpoint_is_small(processes, stock, tmp_path):
+    cluster = processes.cluster(1, "--memory=16M", "--data-dir=data")
+    (client := stock(cluster.shards[0])).declare("t", width=1024, max_rows=3000, expire_steps=5)
+    for first in range(0, 3000, 500):
+        send(client, range(first, first + 500), width=1024, assign=True)
+    cluster.psctl("checkpoint")
+    assert "no room for the altered rows" in cluster.psctl("alter", "t", "--max-rows=0", status=1).stderr
+    cluster.psctl("alter", "t", "--max-rows=3100", "--expire-steps=50")
+    send(client, range(3000, 3100), width=1024, assign=True)
+    assert described(tmp_path / "data", cluster.json("checkpoint")["id"])["keys"] == 100
+    restart(cluster)
+    table = described_table(cluster)
+    assert (table["rows"], table["max_rows"], table["expire_steps"]) == (3100, 3100, 50)
+
+
+@pytest.mark.parametrize("had_limit", [True, False])
+def test_a_lower_limit_evicts_at_once_and_spares_the_rows_in_use(cluster, client, had_limit):
+    client.declare("t", width=1, optimizer="add", max_rows=5000 * had_limit)
+    send(client, range(4000))
+    for _ in range(3):
+        send(client, range(0, 4000, 10))
+    cluster.psctl("alter", "t", "--max-rows=1000")
+    kept = set(found(client, range(4000)))
+    assert len(kept) == 1000 and kept >= set(range(0, 4000, 10))
+
+
+@pytest.mark.parametrize("longer", [0, 100])
+def test_a_longer_expiry_brings_back_no_row_and_a_new_one_starts_now(cluster, client, longer):
+    client.declare("t", width=1, expire_steps=2)
+    assign(client, [1])
+    cluster.psctl("checkpoint")
+    take_steps(cluster, 2)
+    assign(client, [2])
+    take_steps(cluster, 1)
+    cluster.psctl("alter", "t", f"--expire-steps={longer}")
+    cluster.psctl("checkpoint")
+    take_steps(cluster, 10)
+    assert found(client, [1, 2]) == [2]
+    cluster.psctl("alter", "t", "--expire-steps=3")
+    assert found(client, [1, 2]) == ([] if longer else [2])
+    take_steps(cluster, 4)
+    assert found(client, [1, 2]) == []
+    cluster.psctl("restore", 2)
+    assert cluster.json("prefetch", "t", "--ids=1,2") == [0, 1]
+
+
+def test_admission_is_turned_on_lowered_and_turned_off(cluster, client):
+    client.declare("t", width=1, optimizer="add")
+    cluster.psctl("alter", "t", "--admit-after=4")
+    for _ in range(2):
+        send(client, [1])
+    cluster.psctl("alter", "t", "--admit-after=3")
+    send(client, [1, 2])
+    assert found(client, [1, 2, 3]) == [1]
+    cluster.psctl("alter", "t", "--admit-after=0")
+    send(client, [3])
+    assert found(client, [1, 2, 3]) == [1, 3] and described_table(cluster)["admit_memory"] == 0
+
+
+def test_an_altered_definition_outranks_the_config_files_with_a_warning(processes, tmp_path):
+    (tmp_path / "psd.conf").write_text("[variable t]\nwidth = 1\noptimizer = adagrad\nmax-rows = 10\n")
+    cluster = processes.cluster(1, "--config=psd.conf", "--data-dir=data")
+    cluster.psctl("alter", "t", "--width=2", "--optimizer=adam", "--max-rows=20")
+    cluster.psctl("assign", "t", "--ids=1", [3, 4])
+    (shard,) = cluster.shards
+    shard.stop()
+    shard.start()
+    assert "has been altered, so it stays table of width 2 with adam" in shard.log
+    assert "config file says table of width 1 with adagrad" in shard.log
+    assert cluster.json("prefetch", "t", "--ids=1") == [3, 4]
+    shard.stop()
+    (tmp_path / "psd.conf").write_text("[variable t]\nwidth = 2\noptimizer = adam\nmax-rows = 20\n")
+    shard.start()
+    assert "altered" not in shard.log
+
+
+@pytest.mark.parametrize("lagging", [0, 1])
+@pytest.mark.parametrize("change", ["--width=2", "--optimizer=adam", "--max-rows=500"])
+def test_a_shard_that_lost_an_alteration_is_named_and_psctl_alter_completes_it(
+    processes, tmp_path, lagging, change
+):
     cluster = processes.cluster(2, "--data-dir=data")
-    cluster.psctl("declare", "t", "--width=1", "--expire-steps=4", "--max-rows=1000", f"--optimizer={before}")
-    for ids in range(20), range(20, 40):
-        cluster.psctl("assign", "t", spelled(ids), list(ids))
-        take_steps(cluster, 2)
-    stream = Stream(stock(cluster.shards[1]))
-    stream.hello(1, shard=1, shards=2)
+    cluster.psctl("declare", "t", "--width=1", "--optimizer=sgd")
+    cluster.psctl("assign", "t", spelled(range(20)), list(range(20)))
+    cluster.psctl("checkpoint")
+    cluster.psctl("alter", "t", change)
+    altered = cluster.json("ls")
+    cluster.shards[lagging].stop(signal.SIGKILL)
+    cluster.shards[lagging].start()
+    is_usable = change.startswith("--max-rows")
+    assert (
+        "`psctl alter t` completes" in cluster.psctl("prefetch", "t", "--ids=1", status=1 - is_usable).stderr
+    )
+    cluster.psctl("checkpoint")
+    other = processes.cluster(1)
+    assert (
+        "last alteration of variable 't'"
+        in other.psctl("restore", "--from", tmp_path / "data", status=1).stderr
+    )
+    assert cluster.json("alter", "t")["changed"]
+    assert cluster.json("ls") == altered
+    assert {id: row[0] for id, row in exported(cluster, tmp_path).items()} == {id: id for id in range(20)}
+
+
+@pytest.mark.parametrize("ending", ["release", "stop", pytest.param("silence", marks=pytest.mark.slow)])
+def test_a_staged_alteration_lets_reads_in_and_is_undone_unless_it_is_committed(cluster, client, ending):
+    client.declare("t", width=256, optimizer="add")
+    send(client, range(1000), width=256)
+    stream = Stream(client)
+    stream.hello(1)
     stream.do(Op.ATTACH, control.Attach())
     stream.do(Op.OPEN, control.Open(name="t"))
-    stream.do(OP_ALTER, control.Alter(optimizer=after, scale=1))
-    stream.finish()
-    cluster.psctl("checkpoint")
-    cluster.psctl("delete", "t", spelled(range(30, 40)))
-    assert cluster.json("checkpoint")["incremental"]
-    (other := processes.cluster(3)).psctl("restore", "--from", tmp_path / "data")
-    assert exported(other, tmp_path) == {id: [id] for id in range(30)}
-    take_steps(other, 1)
-    assert exported(other, tmp_path) == {id: [id] for id in range(20, 30)}
+    before = memory_used(client)
+    stream.do(OP_HOLD, control.Hold(ticket=5))
+    trial = control.AlterTrial.FromString(stream.do(OP_ALTER, control.Alter(ticket=5, name="t", trial=True)))
+    trial.definition.width, trial.definition.revision = 512, 1
+    stream.do(OP_ALTER, control.Alter(ticket=5, definition=trial.definition))
+    assert memory_used(client) > before + 1000 * 2048
+    assert stream.do(Op.PREFETCH, bytes(8), index=1) == np.ones(256, "f").tobytes()
+    writing = client.start("Send", name="t", ids=[0], values=np.ones(256, "f").tobytes())
+    if ending == "stop":
+        cluster.shards[0].stop()
+        cluster.shards[0].start()
+    else:
+        if ending == "release":
+            stream.do(OP_HOLD, control.Hold(ticket=5, phase="PHASE_RELEASE"))
+        writing.result()
+        until(lambda: memory_used(client) < before + 100000)
+        assert b"not staged" in stream.ask(OP_ALTER, control.Alter(ticket=5, commits=True)).payload
+        stream.finish()
+    assert cluster.json("prefetch", "t", "--ids=0") == [1 if ending == "stop" else 2] * 256
 
 
 @pytest.mark.parametrize("storage", ["float32", "bfloat16"])

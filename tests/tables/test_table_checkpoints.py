@@ -8,7 +8,18 @@ import numpy as np
 import pytest
 from safetensors import deserialize
 from support.processes import ROOT, run
-from table_jobs import delete, described, exported, found, part, restart, saved_rows, send, take_steps
+from table_jobs import (
+    delete,
+    described,
+    exported,
+    found,
+    part,
+    restart,
+    saved_rows,
+    send,
+    spelled,
+    take_steps,
+)
 
 FIXTURE = ROOT / "tests/fixtures/format-1-tables"
 
@@ -30,10 +41,6 @@ def client(cluster, stock):
 
 def save(cluster):
     return cluster.json("checkpoint")["id"]
-
-
-def spelled(ids):
-    return "--ids=" + ",".join(map(str, ids))
 
 
 def ones(ids):

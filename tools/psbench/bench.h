@@ -112,5 +112,6 @@ void suite_checkpoints(void);
 void suite_full(void);
 void suite_recommender(void);
 void suite_tables(void);
+void suite_altering(void);
 void suite_memory(void);
 void suite_peers(void);

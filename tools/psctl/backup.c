@@ -1,110 +1,19 @@
-/* psctl backup and verify. A backup has the layout of a data directory. */
+/* psctl backup and verify */
+#include "manage/backup.h"
+
 #include <stdio.h>
 
+#include "client/api/checkpoint_list.h"
+#include "manage/source.h"
 #include "psctl/checkpoints.h"
 #include "psctl/output.h"
-#include "psctl/progress.h"
-#include "psctl/source.h"
-#include "server/checkpoint/format/files.h"
-
-static PsStatus copy_file(PsClient *client, uint32_t shard, Ps__V1__Fetch request, const char *directory,
-                          PsProgressBar *bar, PsError *error)
-{
-    g_autofree char *path = g_build_filename(directory, request.manifest ? MANIFEST_FILE : DATA_FILE, NULL);
-    g_auto(PsFile) file = FILE_CLOSED;
-    TRY(file_create(&file, path, error));
-    for (size_t size = 1; size; request.offset += size) {
-        g_autoptr(GPtrArray) answers = NULL;
-        TRY(client_ask(client, call_new_control(OP_FETCH, shard, shard + 1, &request),
-                       client_deadline(client), NULL, &answers, error));
-        const void *bytes = g_bytes_get_data(answers->pdata[shard], &size);
-        TRY(file_write(&file, request.offset, bytes, size, error));
-        progress_add(bar, size);
-    }
-    return file_sync(&file, error);
-}
-
-/* One shard's part of the checkpoint and its ancestors, the oldest first. */
-static GPtrArray *ancestry(const GPtrArray *listings, uint32_t shard, uint64_t id)
-{
-    GPtrArray *entries = g_ptr_array_new();
-    for (const Ps__V1__CheckpointInfo *entry; (entry = checkpoint_entry(listings, shard, id));
-         id = MIN(entry->parent, id - 1))
-        g_ptr_array_insert(entries, 0, (void *)entry);
-    return entries;
-}
-
-/* The checkpoint itself stays uncommitted, and the copy is read back. */
-static PsStatus copy_shard(PsClient *client, uint32_t shard, const GPtrArray *entries, const char *path,
-                           PsProgressBar *bar, PsError *error)
-{
-    Ps__V1__Fetch request = PS__V1__FETCH__INIT;
-    for (size_t i = 0; i < entries->len; i++) {
-        request.id = ((const Ps__V1__CheckpointInfo *)entries->pdata[i])->id;
-        g_autofree char *partial = checkpoint_dir_entry_path(path, request.id, CHECKPOINT_PARTIAL);
-        g_autofree char *saved = checkpoint_dir_entry_path(path, request.id, CHECKPOINT_SAVED);
-        TRY(files_make_directory(partial, error));
-        for (request.manifest = 0; request.manifest < 2; request.manifest++)
-            TRY(copy_file(client, shard, request, partial, bar, error));
-        TRY(files_remove(saved, error));
-        TRY(files_rename(partial, saved, error));
-    }
-    g_auto(PsCheckpointDir) dir = {0};
-    g_autoptr(GPtrArray) chain = NULL;
-    TRY(checkpoint_dir_read(&dir, path, error));
-    TRY(checkpoint_dir_chain(&dir, request.id, &chain, error));
-    return chain_verify(chain, NULL, error);
-}
-
-static PsStatus check_unused(const char *directory, const char *job, PsError *error)
-{
-    g_autofree char *name = checkpoint_dir_job_name(job), *path = g_build_filename(directory, name, NULL);
-    g_autoptr(GPtrArray) shards = NULL;
-    TRY(files_list(path, &shards, error));
-    for (size_t i = 0; i < shards->len; i++) {
-        g_autofree char *shard_path = g_build_filename(path, shards->pdata[i], NULL);
-        g_auto(PsCheckpointDir) dir = {0};
-        TRY(checkpoint_dir_read(&dir, shard_path, error));
-        for (size_t j = 0; j < dir.entries->len; j++) {
-            PsCheckpointState state = ((PsCheckpointEntry *)dir.entries->pdata[j])->state;
-            if (state == CHECKPOINT_COMMITTED || state == CHECKPOINT_FINAL)
-                return error_set(error, PS_CONFLICT,
-                                 "%s has a checkpoint of job '%s' already; choose a new directory", directory,
-                                 job);
-        }
-    }
-    return PS_OK;
-}
 
 static PsStatus backup(PsInvocation *invocation, PsError *error)
 {
-    const char *directory = invocation->arguments[0];
     uint64_t id = 0;
-    g_autoptr(GPtrArray) listings = NULL;
-    TRY(checkpoints_find(invocation, invocation->arguments[1], &id, error));
-    TRY(checkpoints_list(invocation, &listings, error));
-    PsClient *client = invocation->client;
-    TRY(check_unused(directory, client->config.job, error));
-
-    g_autoptr(GPtrArray) ancestries = g_ptr_array_new_with_free_func((GDestroyNotify)g_ptr_array_unref);
-    g_autoptr(GPtrArray) paths = g_ptr_array_new_with_free_func(g_free);
-    g_auto(PsProgressBar) bar = {"backup"};
-    for (uint32_t shard = 0; shard < client->n_shards; shard++) {
-        GPtrArray *entries = ancestry(listings, shard, id);
-        g_ptr_array_add(ancestries, entries);
-        g_ptr_array_add(
-            paths, checkpoint_dir_path(directory, client->config.job, (PsShard){shard, client->n_shards}));
-        for (size_t i = 0; i < entries->len; i++)
-            bar.total += ((const Ps__V1__CheckpointInfo *)entries->pdata[i])->bytes;
-    }
-    for (uint32_t shard = 0; shard < client->n_shards; shard++)
-        TRY(copy_shard(client, shard, ancestries->pdata[shard], paths->pdata[shard], &bar, error));
-    for (uint32_t shard = 0; shard < client->n_shards; shard++) {
-        g_autofree char *saved = checkpoint_dir_entry_path(paths->pdata[shard], id, CHECKPOINT_SAVED);
-        g_autofree char *committed = checkpoint_dir_entry_path(paths->pdata[shard], id, CHECKPOINT_COMMITTED);
-        TRY(files_rename(saved, committed, error));
-    }
-    progress_end(&bar);
+    TRY(invocation_reach(invocation, error));
+    TRY(checkpoint_find(invocation->client, invocation->arguments[1], &id, error));
+    TRY(backup_run(invocation->client, id, invocation->arguments[0], error));
     return checkpoints_report(invocation, "backed up", id, error);
 }
 
@@ -133,9 +42,9 @@ static void verify_dir(const PsCheckpointDir *dir, JsonArray *problems, int64_t 
 
 static PsStatus verify(PsInvocation *invocation, PsError *error)
 {
-    const char *job = invocation->options.job ?: variable_or("PS_JOB", "default");
+    const char *job = invocation_job(invocation);
     g_auto(PsSource) source = {0};
-    TRY(source_open(&source, invocation->arguments, job, error));
+    TRY(source_open(&source, (const char *const *)invocation->arguments, job, error));
     JsonArray *problems = json_array_new();
     int64_t n_parts = 0;
     for (uint32_t shard = 0; shard < source.n_shards; shard++)

@@ -9,8 +9,7 @@ typedef struct {
     char **arguments; /* what follows the command and its flags */
     size_t n_arguments;
     bool json;
-    bool misused;    /* the failure is one of usage, so psctl exits with 2 */
-    bool unattached; /* connect without looking at the job, whose shards may disagree */
+    bool misused; /* the failure is one of usage, so psctl exits with 2 */
     PsOptions options;
     PsClient *client; /* once it is connected */
 } PsInvocation;
@@ -25,10 +24,12 @@ typedef struct {
 
 /* Connects as an observer, once. */
 PsStatus invocation_connect(PsInvocation *invocation, PsError *error);
-/* Likewise, without looking at the job. `statuses` gets the ps.v1.StatusReply of each shard that answers,
+/* Likewise, without looking at the job, for the commands that also mend one that nobody can attach to. */
+PsStatus invocation_reach(PsInvocation *invocation, PsError *error);
+/* As invocation_reach(). `statuses` gets the ps.v1.StatusReply of each shard that answers,
  * also if this fails for another; it stays empty after a failure that is not one shard's alone. */
 PsStatus invocation_reach_each(PsInvocation *invocation, PsShardAnswers *statuses, PsError *error);
-/* Warns if the model is a mixture of steps. Connecting does so too, unless it is `unattached`. */
+/* Warns if the model is a mixture of steps. invocation_connect() does so too. */
 void invocation_warn_if_mixed(PsInvocation *invocation);
 PsStatus invocation_open(PsInvocation *invocation, const char *name, PsVariable **variablep, PsError *error);
 
@@ -39,11 +40,11 @@ static inline const char *variable_or(const char *name, const char *fallback)
     return value && *value ? value : fallback;
 }
 
+/* For a command that does not connect. */
+static inline const char *invocation_job(const PsInvocation *invocation)
+{
+    return invocation->options.job ?: variable_or("PS_JOB", "default");
+}
+
 #define usage_error(invocation, error, ...) \
     ((invocation)->misused = true, error_set(error, PS_INVALID, __VA_ARGS__))
-
-/* Turns the outcome of a public function into ours. */
-static inline PsStatus checked(PsStatus status, PsError *error)
-{
-    return status == PS_OK ? PS_OK : error_set(error, status, "%s", ps_error_message());
-}

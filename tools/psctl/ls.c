@@ -13,6 +13,7 @@ static JsonObject *to_json(const PsInfo *info)
         json_object_set_int_member(object, "admit_after", (gint64)info->admit_after);
         json_object_set_int_member(object, "admit_memory", (gint64)info->admit_memory);
         json_object_set_int_member(object, "expire_steps", (gint64)info->expire_steps);
+        json_object_set_int_member(object, "expire_seconds", (gint64)info->expire_seconds);
         json_object_set_int_member(object, "max_rows", (gint64)info->max_rows);
         json_object_set_int_member(object, "unadmitted", (gint64)info->unadmitted);
         json_object_set_int_member(object, "expired", (gint64)info->expired);

@@ -7,21 +7,22 @@
 #include "client/api/shard_states.h"
 #include "common/wire/grpc_glue.h"
 #include "psctl/command.h"
+#include "psctl/output.h"
 
 #define CONNECT_TIMEOUT 10
 #define CALL_TIMEOUT (3600 * SECOND)
 
 extern const PsCommand command_run, command_declare, command_send, command_assign, command_get,
-    command_prefetch, command_delete, command_tune, command_alter, command_ls, command_status, command_top,
-    command_checkpoint, command_checkpoints, command_restore, command_backup, command_verify, command_export,
-    command_import, command_drop, command_shutdown;
+    command_prefetch, command_delete, command_erase, command_tune, command_alter, command_ls, command_inspect,
+    command_status, command_top, command_checkpoint, command_checkpoints, command_restore, command_backup,
+    command_verify, command_export, command_import, command_drop, command_shutdown;
 
 static const PsCommand *const commands[] = {
-    &command_run,      &command_declare, &command_send,       &command_assign,      &command_get,
-    &command_prefetch, &command_delete,  &command_tune,       &command_alter,       &command_ls,
-    &command_status,   &command_top,     &command_checkpoint, &command_checkpoints, &command_restore,
-    &command_backup,   &command_verify,  &command_export,     &command_import,      &command_drop,
-    &command_shutdown,
+    &command_run,         &command_declare, &command_send,     &command_assign, &command_get,
+    &command_prefetch,    &command_delete,  &command_erase,    &command_tune,   &command_alter,
+    &command_ls,          &command_inspect, &command_status,   &command_top,    &command_checkpoint,
+    &command_checkpoints, &command_restore, &command_backup,   &command_verify, &command_export,
+    &command_import,      &command_drop,    &command_shutdown,
 };
 
 static char *servers, *job, *timeout;
@@ -74,13 +75,16 @@ void invocation_warn_if_mixed(PsInvocation *invocation)
         fprintf(stderr, "psctl: warning: %s\n", mixed.message);
 }
 
-PsStatus invocation_connect(PsInvocation *invocation, PsError *error)
+PsStatus invocation_reach(PsInvocation *invocation, PsError *error)
 {
     g_auto(PsShardAnswers) statuses = {0};
+    return invocation->client ? PS_OK : invocation_reach_each(invocation, &statuses, error);
+}
+
+PsStatus invocation_connect(PsInvocation *invocation, PsError *error)
+{
     if (invocation->client)
         return PS_OK;
-    if (invocation->unattached)
-        return invocation_reach_each(invocation, &statuses, error);
     TRY(create_client(invocation, error));
     TRY(client_join(invocation->client, error));
     invocation_warn_if_mixed(invocation);
@@ -164,7 +168,9 @@ int main(int argc, char **argv)
     invocation.options.servers = servers;
     invocation.options.job = job;
     invocation.options.observer = 1;
+    progress_display = output_progress;
     PsStatus status = command->run(&invocation, &error);
+    output_warnings();
     ps_close(invocation.client);
     if (status == PS_OK && (fflush(stdout) != 0 || ferror(stdout)))
         status = error_set(&error, PS_IO, "cannot write the output: %s", g_strerror(errno));

@@ -6,14 +6,19 @@
 
 #include "common/base/text.h"
 
+static bool parse_integer(const char *word, gint64 *valuep)
+{
+    return g_ascii_string_to_signed(word, 10, INT64_MIN, INT64_MAX, valuep, NULL) ||
+           g_ascii_string_to_unsigned(word, 10, 0, UINT64_MAX, (guint64 *)valuep, NULL);
+}
+
 PsStatus numbers_parse_integers(const char *flag, const char *text, GArray **integersp, PsError *error)
 {
     g_autoptr(GArray) integers = g_array_new(false, false, sizeof(int64_t));
     g_auto(GStrv) words = g_strsplit(text, ",", -1);
     for (char **word = words; *word; word++) {
         gint64 value = 0;
-        if (!g_ascii_string_to_signed(g_strstrip(*word), 10, INT64_MIN, INT64_MAX, &value, NULL) &&
-            !g_ascii_string_to_unsigned(*word, 10, 0, UINT64_MAX, (guint64 *)&value, NULL))
+        if (!parse_integer(g_strstrip(*word), &value))
             return error_set(error, PS_INVALID, "%s takes 64-bit integers between commas, not '%s'", flag,
                              *word);
         g_array_append_val(integers, value);
@@ -40,14 +45,15 @@ static bool parse_element(const char *word, PsDtype dtype, void *element)
     return end != word && !*end && !overflowed;
 }
 
-static PsStatus read_input(char **textp, PsError *error)
+/* `expected` finishes the sentence "it must be ...". The text may begin with a byte order mark. */
+static PsStatus read_input(FILE *file, const char *name, const char *expected, char **textp, PsError *error)
 {
     g_autoptr(GString) bytes = g_string_new(NULL);
     char piece[64 * KIB];
-    while (!feof(stdin) && !ferror(stdin))
-        g_string_append_len(bytes, piece, (gssize)fread(piece, 1, sizeof piece, stdin));
-    if (ferror(stdin))
-        return error_set(error, PS_IO, "cannot read standard input: %s", g_strerror(errno));
+    while (!feof(file) && !ferror(file))
+        g_string_append_len(bytes, piece, (gssize)fread(piece, 1, sizeof piece, file));
+    if (ferror(file))
+        return error_set(error, PS_IO, "cannot read %s: %s", name, g_strerror(errno));
 
     /* Windows PowerShell saves UTF-16, with a byte order mark. */
     bool wide = g_str_has_prefix(bytes->str, "\xff\xfe") || g_str_has_prefix(bytes->str, "\xfe\xff");
@@ -55,7 +61,39 @@ static PsStatus read_input(char **textp, PsError *error)
     *textp = wide ? g_convert(bytes->str, (gssize)size, "UTF-8", "UTF-16", NULL, &size, NULL)
                   : g_string_free(g_steal_pointer(&bytes), false);
     if (!*textp || !g_utf8_validate_len(*textp, size, NULL))
-        return error_set(error, PS_INVALID, "standard input is not text; it must be a flat JSON array");
+        return error_set(error, PS_INVALID, "%s is not text; it must be %s", name, expected);
+    return PS_OK;
+}
+
+static char *after_mark(char *text)
+{
+    return text + (g_str_has_prefix(text, "\ufeff") ? strlen("\ufeff") : 0);
+}
+
+PsStatus numbers_read_ids(const char *path, GArray **idsp, PsError *error)
+{
+    bool is_piped = g_str_equal(path, "-");
+    const char *name = is_piped ? "standard input" : path;
+    FILE *file = is_piped ? stdin : fopen(path, "re");
+    if (!file)
+        return error_set(error, PS_IO, "cannot open %s: %s", path, g_strerror(errno));
+    g_autofree char *text = NULL;
+    PsStatus status = read_input(file, name, "a list of ids", &text, error);
+    if (!is_piped)
+        fclose(file);
+    TRY(status);
+
+    g_autoptr(GArray) ids = g_array_new(false, false, sizeof(int64_t));
+    for (char *rest = after_mark(text), *word; (word = strsep(&rest, " \t\r\n,;\"[]"));) {
+        gint64 id = 0;
+        if (*word && !parse_integer(word, &id))
+            return error_set(error, PS_INVALID,
+                             "%s: item %u, '%.40s', is not a 64-bit integer; it must have only ids", name,
+                             ids->len + 1, word);
+        if (*word)
+            g_array_append_val(ids, id);
+    }
+    *idsp = g_steal_pointer(&ids);
     return PS_OK;
 }
 
@@ -63,10 +101,10 @@ PsStatus numbers_parse_values(const char *text, PsDtype dtype, GArray **valuesp,
 {
     g_autofree char *whole = NULL;
     if (g_str_equal(text, "-"))
-        TRY(read_input(&whole, error));
+        TRY(read_input(stdin, "standard input", "a flat JSON array", &whole, error));
     else
         whole = g_strdup(text);
-    char *list = g_strstrip(whole + (g_str_has_prefix(whole, "\ufeff") ? strlen("\ufeff") : 0));
+    char *list = g_strstrip(after_mark(whole));
     if (*list != '[' || !g_str_has_suffix(list, "]") || strchr(list + 1, '['))
         return error_set(error, PS_INVALID, "the values are a flat JSON array, such as [1, 2.5]");
     list[strlen(list) - 1] = '\0';

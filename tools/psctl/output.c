@@ -1,6 +1,9 @@
 #include "psctl/output.h"
 
 #include <stdio.h>
+#include <unistd.h>
+
+#include "common/base/text.h"
 
 static void print_node(JsonNode *node)
 {
@@ -62,4 +65,23 @@ void output_columns(const char *lines)
             }
         }
     }
+}
+
+void output_progress(PsProgressBar *bar, bool is_over)
+{
+    PsTime now = g_get_monotonic_time();
+    if (is_over ? !bar->shown_at : now - bar->shown_at < 100 * MILLISECOND || !isatty(STDERR_FILENO))
+        return;
+    bar->shown_at = is_over ? 0 : now;
+    static const char full[] = "##############################";
+    int width = (int)strlen(full),
+        percent = bar->done >= bar->total ? 100 : (int)(100.0 * (double)bar->done / (double)bar->total);
+    fprintf(stderr, "\r%s [%-*.*s] %3d%% of %s%s", bar->what, width, width * percent / 100, full, percent,
+            text_of_size(bar->total).text, is_over ? "\n" : "");
+}
+
+void output_warnings(void)
+{
+    for (const char *warning; (warning = ps_take_warning());)
+        fprintf(stderr, "psctl: warning: %s\n", warning);
 }

@@ -32,7 +32,7 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(PsLook, look_clear)
 
 static PsStatus look_at(PsInvocation *invocation, PsTime patience, PsLook *look, PsError *error)
 {
-    TRY(invocation_connect(invocation, error));
+    TRY(invocation_reach(invocation, error));
     PsClient *client = invocation->client;
     client->config.timeout = MIN(client->config.timeout, patience);
     TRY(client_ask(client, call_new_control(OP_STATUS, 0, client->n_shards, NULL), client_deadline(client),
@@ -184,7 +184,6 @@ static PsStatus top(PsInvocation *invocation, PsError *error)
     double seconds = 1;
     if (interval_text && !(text_to_number(interval_text, &seconds) && seconds >= 0.01 && seconds <= 3600))
         return usage_error(invocation, error, "--interval is 0.01 to 3600 seconds");
-    invocation->unattached = true;
     g_auto(PsLook) earlier = {0};
     TRY(look_at(invocation, NEVER, &earlier, error));
     if (!once && !invocation->json && isatty(STDOUT_FILENO) && g_strcmp0(g_getenv("TERM"), "dumb") != 0) {

@@ -1,4 +1,6 @@
 /* psctl send, assign, delete, get and prefetch */
+#include "client/api/warnings.h"
+#include "manage/checkpoints.h"
 #include "psctl/command.h"
 #include "psctl/numbers.h"
 
@@ -89,7 +91,14 @@ static PsStatus delete_rows(PsInvocation *invocation, PsError *error)
     g_autoptr(GArray) ids = NULL;
     TRY(open_with_ids(invocation, &table, &ids, error));
     ps_delete_rows(table, (int64_t *)ids->data, ids->len, NULL);
-    return checked(ps_wait(invocation->client), error);
+    TRY(checked(ps_wait(invocation->client), error));
+    g_autoptr(GPtrArray) listings = NULL;
+    TRY(checkpoint_ask(invocation->client, PHASE(LIST), 0, &listings, error));
+    if (((const Ps__V1__CheckpointReply *)listings->pdata[0])->n_checkpoints)
+        api_warn(
+            "checkpoints keep these rows, and a crash or a restore may bring them back; psctl erase removes "
+            "them for good");
+    return PS_OK;
 }
 
 const PsCommand command_delete = {"delete", "NAME --ids 1,2", "Delete rows of a table", 1, 1,

@@ -1,13 +1,15 @@
 """Finds a model's variables in a job, and for a trainer creates them or fits them to the model."""
 
 import contextlib
+import warnings
 from collections.abc import Mapping
 from typing import cast
 
 import torch
 from torch import Tensor, nn
 
-from psclient import Client, ConflictError, Declaration, Dense, NotFoundError, Spec, Table, Variable
+from psclient import Client, ConflictError, Declaration, Dense, Info, NotFoundError, Spec, Table, Variable
+from psclient.torch import _altering
 from psclient.torch._entries import Entry
 from psclient.torch._staging import to_host
 
@@ -26,15 +28,22 @@ def open_variable(client: Client, entry: Entry, name: str) -> Dense | Table:
     else:
         here = f"{str(tensor.dtype).removeprefix('torch.')} {list(tensor.shape)}"
     if _describe(variable) != here:
-        raise ConflictError(f"'{name}' is {_describe(variable)}, but {here} here; {TO_START_ANEW}")
+        advice = 'a trainer with existing="alter" changes its width; ' if rows and variable.info.width else ""
+        raise ConflictError(f"'{name}' is {_describe(variable)}, but {here} here; {advice}{TO_START_ANEW}")
     return variable
 
 
 class Declarer:
-    """Declares the tensors in `specs` so, and the others as plain storage."""
+    """Declares the tensors in `specs` so, and the others as plain storage. It first alters those in
+    `to_fit`."""
 
-    def __init__(self, client: Client, specs: Mapping[Tensor, Spec], entries: list[Entry]) -> None:
+    def __init__(
+        self, client: Client, specs: Mapping[Tensor, Spec], entries: list[Entry], to_fit: Mapping[str, Info]
+    ) -> None:
         self._client, self._specs = client, specs
+        for entry in entries:
+            for name in to_fit.keys() & entry.variable_names:
+                _altering.fit(client, to_fit[name], self._declaration(entry, name))
         self._declared: dict[str, Dense | Table] = {}
         untied = [self._declaration(e, e.names[0]) for e in entries if len(e.variable_names) == 1]
         # After a conflict, each is declared by itself, which settles the conflict or explains it.
@@ -66,6 +75,17 @@ class Declarer:
         return values
 
     def declare(self, entry: Entry, name: str) -> Dense | Table:
+        variable = self._settle(entry, name)
+        info = variable.info if entry.rows and not entry.tensor.requires_grad else None
+        if info and info.optimizer and (info.expire_steps or info.expire_seconds):  # else the library warns
+            warnings.warn(
+                f"'{name}' is frozen and has an expiry, and reading a row does not keep it; so its rows go "
+                'unless they are updated elsewhere. To keep them, declare no expiry with existing="alter"',
+                stacklevel=1,
+            )
+        return variable
+
+    def _settle(self, entry: Entry, name: str) -> Dense | Table:
         if name in self._declared:
             return self._declared[name]
         declaration = self._declaration(entry, name)
@@ -78,19 +98,12 @@ class Declarer:
             return variable  # it is frozen or another optimizer's, and keeps its optimizer's state
         # An import cannot tell parameters from buffers, and a parameter that was left out has no optimizer.
         if bool(optimizer) != bool(variable.info.optimizer):
-            try:
-                variable.alter(optimizer=optimizer, on_arrival=declaration.get("on_arrival"))
-            except ConflictError:
-                if (
-                    not optimizer or not self._client.open(name).info.optimizer
-                ):  # else another trainer was first
-                    raise
+            variable.alter(optimizer=optimizer, on_arrival=declaration.get("on_arrival"))
         try:
             return self._client.declare_many([declaration])[0]
         except ConflictError as error:
             error.add_note(
-                f"To give up the state of the optimizer that it has: psctl alter {name} --no-optimizer. To "
-                "give up "
-                'its values too: existing="overwrite".'
+                'To keep its values and change the rest: existing="alter". To give up its values: '
+                'existing="overwrite".'
             )
             raise

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Mapping
-from typing import Literal
+from typing import Literal, get_args
 
 from psclient import Client, ConflictError, Info, InvalidError, Table
 from psclient.torch._declaring import TO_START_ANEW, open_variable
@@ -10,15 +10,15 @@ from psclient.torch._entries import Entry
 from psclient.torch._replica import listed, meet
 from psclient.torch._rows import Rows
 
-Existing = Literal["resume", "overwrite", "error"]
+Existing = Literal["resume", "alter", "overwrite", "error"]
 
 
 def compare_with_job(
     client: Client, names: set[str], in_use: set[str], stored: Mapping[str, Info], existing: Existing
 ) -> None:
     """`names` are the model's variables, and `in_use` those of this client's other models."""
-    if existing not in ("resume", "overwrite", "error"):
-        raise InvalidError(f'existing is "resume", "overwrite" or "error", not {existing!r}')
+    if existing not in get_args(Existing):
+        raise InvalidError(f'existing is "resume", "alter", "overwrite" or "error", not {existing!r}')
     if not client.steps:
         return
     job = f"job '{client._place.job}', which has taken {client.steps} steps,"

@@ -24,7 +24,8 @@ class Optimizer(torch.optim.Optimizer):
     """Keeps all of the model's state_dict on the servers, and trains `params`, by default all, by `kind`.
 
     `existing` says what happens if the job has the model already: "resume" takes the job's values and
-    optimizer state, "overwrite" replaces them with the model's values and a fresh state, and "error" refuses
+    optimizer state, "alter" does so too but gives the job the model's optimizers and its tables' widths and
+    policies, "overwrite" replaces them with the model's values and a fresh state, and "error" refuses
     a job that has taken steps. A group may name another kind as "optimizer". `prefix` goes before every name.
     With `send_in_backward`, gradients leave during backward(). With wire=torch.bfloat16, gradients and reads
     travel in half the bytes.

@@ -39,6 +39,7 @@ class TableSpec(TypedDict, total=False):
     admit_after: int
     admit_memory: int
     expire_steps: int
+    expire_seconds: int
     max_rows: int
 
 

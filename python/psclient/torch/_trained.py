@@ -44,7 +44,7 @@ class TrainedReplica(Replica):
             _existing.check_overwritable(client, entries, stored)
             _existing.drop_optimizer_state(client, [e for e in entries if e.tensor in specs], stored)
 
-        self._declarer = Declarer(client, specs, entries)
+        self._declarer = Declarer(client, specs, entries, stored if existing == "alter" else {})
         self._attach(client, entries, self._declarer.declare)
         self.mirrors = {e.tensor: mirror for e, mirror in self._mirrors.items() if e.tensor in specs}
         self.tables = {e.tensor: rows for e, rows in self._tables.items() if e.tensor in specs}

@@ -1,8 +1,5 @@
 #include "client/api/checkpoint.h"
 
-#define RENEWAL (3 * SECOND)             /* of the shards' holds, which lapse after 10 s */
-#define MAX_BACK_OFF (200 * MILLISECOND) /* before asking again, when another checkpoint is under way */
-
 /* A checkpoint that is being taken. */
 typedef struct {
     PsClient *client;
@@ -53,13 +50,10 @@ static PsStatus run_phase(PsCheckpointing *checkpoint, Ps__V1__CheckpointRequest
                       error);
 }
 
-/* For a phase that the shards can do without, if one of them does not answer. */
-static void try_phase(PsCheckpointing *checkpoint, Ps__V1__CheckpointRequest__Phase phase)
+static void renew_hold(void *object)
 {
-    PsCall *call = call_of_phase(checkpoint, phase);
-    call->timeout = SECOND;
-    call->timeout_slides = false;
-    client_run(checkpoint->client, call, runtime_now(&checkpoint->client->runtime) + SECOND, &(PsError){0});
+    PsCheckpointing *checkpoint = object;
+    client_try(checkpoint->client, call_of_phase(checkpoint, PHASE(HOLD)));
 }
 
 /* Prepares in the caller's thread, so that the checkpoint has its place among the caller's calls. */
@@ -83,13 +77,7 @@ static PsStatus save_and_commit(PsCheckpointing *checkpoint, PsError *error)
 {
     /* A shard answers when it has applied this trainer's last step, and the other shards have to keep their
      * holds meanwhile. */
-    PsFuture *prepared = checkpoint->prepared.future;
-    while (future_wait(prepared, runtime_now(&checkpoint->client->runtime) + RENEWAL, error) == PS_PENDING) {
-        if (runtime_check_interrupt(error) == PS_OK)
-            try_phase(checkpoint, PHASE(HOLD));
-        if (runtime_check_interrupt(error) != PS_OK)
-            future_cancel(prepared);
-    }
+    client_await_renewing(checkpoint->client, &checkpoint->prepared, renew_hold, checkpoint);
     checkpoint->request.step = 0; /* an earlier attempt's step may be from before a restore */
     checkpoint->request.mixed = false;
     g_autoptr(GPtrArray) replies = NULL;
@@ -109,35 +97,14 @@ static PsStatus save_and_commit(PsCheckpointing *checkpoint, PsError *error)
     return run_phase(checkpoint, PHASE(COMMIT), error);
 }
 
-static bool never(const void *unused)
-{
-    return false;
-}
-
-/* Waits for a random time, so that two clients do not keep colliding. Returns whether to try again. */
-static bool back_off(PsCheckpointing *checkpoint, PsError *error)
-{
-    PsClient *client = checkpoint->client;
-    PsTime until = runtime_now(&client->runtime) + g_random_int_range(MAX_BACK_OFF / 10, MAX_BACK_OFF);
-    LOCK(&client->runtime.lock);
-    for (uint32_t shard = 0; checkpoint->timeout_slides && shard < client->n_shards; shard++) {
-        PsLink *link = &client->runtime.schedule.links[shard];
-        checkpoint->deadline = MAX(checkpoint->deadline, time_after(link->progress_at, checkpoint->timeout));
-        link_probe(link);
-    }
-    if (until >= checkpoint->deadline)
-        return false;
-    runtime_await(&client->runtime, never, NULL, until);
-    return runtime_check_interrupt(error) == PS_OK;
-}
-
 static PsStatus finish(PsCheckpointing *checkpoint, PsError *error)
 {
     PsClient *client = checkpoint->client;
     while (save_and_commit(checkpoint, error) != PS_OK) {
-        try_phase(checkpoint,
-                  PHASE(ABORT)); /* else the hold lapses, and the next save removes what is left */
-        if (error->status != PS_BUSY || !back_off(checkpoint, error))
+        /* If this fails, the hold lapses, and the next save removes what is left. */
+        client_try(client, call_of_phase(checkpoint, PHASE(ABORT)));
+        PsTime sliding = checkpoint->timeout_slides ? checkpoint->timeout : 0;
+        if (error->status != PS_BUSY || !client_back_off(client, &checkpoint->deadline, sliding, error))
             return error->status;
         PsCall *call = call_of_phase(checkpoint, PHASE(PREPARE));
         call->unordered = true;
@@ -177,7 +144,7 @@ static void leave_gap(const PsCheckpointing *checkpoint)
     PsTime now = runtime_now(&client->runtime);
     LOCK(&client->runtime.lock);
     if (is_due(client, client->runtime.schedule.step, now))
-        runtime_await(&client->runtime, never, NULL, now + MIN((now - checkpoint->began) / 4, MAX_BACK_OFF));
+        client_sleep(client, now + MIN((now - checkpoint->began) / 4, MAX_BACK_OFF));
 }
 
 static void *finish_in_background(void *object)

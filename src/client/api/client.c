@@ -121,14 +121,9 @@ static void free_variable(void *variable)
         variable_free(variable);
 }
 
-PsStatus client_new(const PsOptions *options, PsTransport *transport, PsClient **clientp, PsError *error)
+/* Takes over the config. */
+static PsStatus start(PsConfig config, PsTransport *transport, PsClient **clientp, PsError *error)
 {
-    TRY(runtime_check_process(error));
-    PsConfig config;
-    if (config_init(&config, options, error) != PS_OK) {
-        config_clear(&config);
-        return error->status;
-    }
     runtime_watch_forks();
     PsTransport *own =
         transport ? NULL : transport_combined_new(&config.credentials->certificates, config.n_io_threads);
@@ -154,6 +149,24 @@ PsStatus client_new(const PsOptions *options, PsTransport *transport, PsClient *
     }
     *clientp = client;
     return PS_OK;
+}
+
+PsStatus client_new(const PsOptions *options, PsTransport *transport, PsClient **clientp, PsError *error)
+{
+    TRY(runtime_check_process(error));
+    PsConfig config;
+    if (config_init(&config, options, error) == PS_OK)
+        return start(config, transport, clientp, error);
+    config_clear(&config);
+    return error->status;
+}
+
+PsStatus client_new_observer(PsClient *client, PsClient **observerp, PsError *error)
+{
+    pthread_mutex_lock(&client->runtime.lock);
+    PsConfig config = config_for_observer(&client->config);
+    pthread_mutex_unlock(&client->runtime.lock);
+    return start(config, NULL, observerp, error);
 }
 
 void client_free(PsClient *client)

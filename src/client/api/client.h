@@ -37,11 +37,19 @@ struct PsClient {
 /* This and client_join() make ps_connect(). Given a `transport`, the client starts no thread for its I/O, and
  * frees the transport in the end. */
 PsStatus client_new(const PsOptions *options, PsTransport *transport, PsClient **clientp, PsError *error);
+/* An observer of the client's job, with connections of its own. It is not attached yet. */
+PsStatus client_new_observer(PsClient *client, PsClient **observerp, PsError *error);
 /* Leaves the job, and frees the client. No call may be unfinished, and no handler may run. */
 void client_free(PsClient *client);
 
 /* Ends a public function: keeps the message for ps_error_message() if it failed. */
 PsStatus api_return(PsStatus status, const PsError *error);
+
+/* Turns the outcome of a public function into ours. */
+static inline PsStatus checked(PsStatus status, PsError *error)
+{
+    return status == PS_OK ? PS_OK : error_set(error, status, "%s", ps_error_message());
+}
 
 /* Fails for NULL, and in the child of a fork. */
 PsStatus client_check(const PsClient *client, PsError *error);

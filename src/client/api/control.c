@@ -2,6 +2,8 @@
 
 #include "client/runtime/submit.h"
 
+#define RENEWAL (3 * SECOND) /* of the shards' holds, which lapse after 10 s */
+
 static PsStatus start_own(PsClient *client, PsCall *call, PsTime deadline, PsFuture **futurep, PsError *error)
 {
     call->timeout_slides |= !call->timeout && ops[call->op].lengthy;
@@ -11,10 +13,10 @@ static PsStatus start_own(PsClient *client, PsCall *call, PsTime deadline, PsFut
                        runtime_now(&client->runtime), error);
 }
 
-/* Completing, altering and reading the progress come after the user's earlier calls. The rest need not. */
+/* Completing and reading the progress come after the user's earlier calls. The rest need not. */
 static void choose_order(PsCall *call)
 {
-    call->unordered = call->op != OP_COMPLETE && call->op != OP_PROGRESS && call->op != OP_ALTER;
+    call->unordered = call->op != OP_COMPLETE && call->op != OP_PROGRESS;
 }
 
 static PsStatus wait_for_own(PsFuture *future, PsError *error)
@@ -75,4 +77,48 @@ PsStatus client_ask(PsClient *client, PsCall *call, PsTime deadline, const Proto
     choose_order(call);
     TRY(client_ask_begin(client, call, deadline, &pending, error));
     return client_ask_end(client, &pending, type, answersp, error);
+}
+
+void client_try(PsClient *client, PsCall *call)
+{
+    call->timeout = SECOND;
+    call->timeout_slides = false;
+    client_run(client, call, runtime_now(&client->runtime) + SECOND, &(PsError){0});
+}
+
+void client_await_renewing(PsClient *client, const PsPendingAsk *pending, void (*renew)(void *object),
+                           void *object)
+{
+    PsError error;
+    while (future_wait(pending->future, runtime_now(&client->runtime) + RENEWAL, &error) == PS_PENDING) {
+        if (runtime_check_interrupt(&error) == PS_OK)
+            renew(object);
+        if (runtime_check_interrupt(&error) != PS_OK)
+            future_cancel(pending->future);
+    }
+}
+
+static bool never(const void *unused)
+{
+    return false;
+}
+
+void client_sleep(PsClient *client, PsTime until)
+{
+    runtime_await(&client->runtime, never, NULL, until);
+}
+
+bool client_back_off(PsClient *client, PsTime *deadlinep, PsTime timeout, PsError *error)
+{
+    PsTime until = runtime_now(&client->runtime) + g_random_int_range(MAX_BACK_OFF / 10, MAX_BACK_OFF);
+    LOCK(&client->runtime.lock);
+    for (uint32_t shard = 0; timeout && shard < client->n_shards; shard++) {
+        PsLink *link = &client->runtime.schedule.links[shard];
+        *deadlinep = MAX(*deadlinep, time_after(link->progress_at, timeout));
+        link_probe(link);
+    }
+    if (until >= *deadlinep)
+        return false;
+    client_sleep(client, until);
+    return runtime_check_interrupt(error) == PS_OK;
 }

@@ -24,3 +24,20 @@ PsStatus client_ask_begin(PsClient *client, PsCall *call, PsTime deadline, PsPen
                           PsError *error);
 PsStatus client_ask_end(PsClient *client, PsPendingAsk *pending, const ProtobufCMessageDescriptor *type,
                         GPtrArray **answersp, PsError *error);
+
+/* ---- For those who hold the shards at a step ---- */
+
+/* Makes a call that the shards can do without, and waits a second for it at most. */
+void client_try(PsClient *client, PsCall *call);
+/* Waits until client_ask_end() need not, and calls `renew` every few seconds meanwhile. */
+void client_await_renewing(PsClient *client, const PsPendingAsk *pending, void (*renew)(void *object),
+                           void *object);
+
+/* This one is called with the client locked. An interrupt ends it. */
+void client_sleep(PsClient *client, PsTime until);
+
+#define MAX_BACK_OFF (200 * MILLISECOND)
+
+/* After PS_BUSY: waits for a random time, so that two clients do not keep colliding, and returns whether to
+ * try again. Unless `timeout` is 0, the deadline moves to that long after the shards' last progress. */
+bool client_back_off(PsClient *client, PsTime *deadlinep, PsTime timeout, PsError *error);

@@ -29,7 +29,7 @@ static PsStatus read_declaration(const PsDeclaration *list, size_t index, PsLook
     PsSpec spec = PS_SPEC_INIT;
     TRY(public_struct_read(&given, (const uint8_t *)list + index * list->size, "PsDeclaration", error));
     TRY(public_struct_read(&spec, given.spec, "PsSpec", error));
-    *lookup = (PsLookup){.declares = true, .values = spec.values};
+    *lookup = (PsLookup){.declares = true, .warns = true, .values = spec.values};
     TRY(definition_init(&lookup->definition, given.name, given.shape, given.n_dims, (int64_t)given.width,
                         &spec, error));
     if (given.width && spec.values)
@@ -145,6 +145,19 @@ PsStatus ps_open(PsClient *client, const char *name, PsVariable **variablep)
     return api_return(client_open(client, name, variablep, &error), &error);
 }
 
+static void prepare_refresh(PsLookup *lookup, PsVariable *variable)
+{
+    prepare_open(lookup, variable->name);
+    lookup->refreshed = variable;
+}
+
+PsStatus client_refresh(PsVariable *variable, PsError *error)
+{
+    PsLookup lookup;
+    prepare_refresh(&lookup, variable);
+    return look_up_one(variable->client, &lookup, &variable, error);
+}
+
 PsStatus client_reopen(PsClient *client, PsError *error)
 {
     g_autofree PsLookup *lookups = g_new(PsLookup, MIN(client->variables->len, MAX_LOOKUPS));
@@ -152,7 +165,7 @@ PsStatus client_reopen(PsClient *client, PsError *error)
         size_t count = 0;
         for (; number < client->variables->len && count < MAX_LOOKUPS; number++)
             if (client->variables->pdata[number])
-                prepare_open(&lookups[count++], ((PsVariable *)client->variables->pdata[number])->name);
+                prepare_refresh(&lookups[count++], client->variables->pdata[number]);
         PsStatus status = count ? lookups_run(client, lookups, count, error) : PS_OK;
         for (size_t i = 0; status == PS_OK && i < count; i++)
             if (lookups[i].error.status != PS_NOT_FOUND)

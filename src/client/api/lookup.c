@@ -3,18 +3,26 @@
 #include "client/api/lookup.h"
 
 #include "client/api/attach.h"
+#include "client/api/warnings.h"
 #include "client/runtime/future.h"
 
-/* A name keeps its number, so that old handles stay valid. */
-static uint32_t number_for(PsClient *client, const char *name)
+/* A name keeps its number, so that old handles stay valid, unless that is `outworn`. */
+static void choose_number(PsClient *client, PsLookup *lookup, bool outworn)
 {
     LOCK(&client->runtime.lock);
+    const char *name = lookup->definition.name;
     void *number = NULL;
-    if (g_hash_table_lookup_extended(client->by_name, name, NULL, &number))
-        return GPOINTER_TO_UINT(number);
-    g_hash_table_insert(client->by_name, g_strdup(name), GUINT_TO_POINTER(client->variables->len));
-    g_ptr_array_add(client->variables, NULL);
-    return client->variables->len - 1;
+    if (lookup->refreshed) {
+        number = GUINT_TO_POINTER(lookup->refreshed->number);
+    } else if (!g_hash_table_lookup_extended(client->by_name, name, NULL, &number) ||
+               (outworn && GPOINTER_TO_UINT(number) == lookup->number)) {
+        number = GUINT_TO_POINTER(client->variables->len);
+        g_hash_table_insert(client->by_name, g_strdup(name), number);
+        g_ptr_array_add(client->variables, NULL);
+    }
+    lookup->number = GPOINTER_TO_UINT(number);
+    const PsVariable *handle = client->variables->pdata[lookup->number];
+    lookup->handle_width = handle ? handle->width : 0;
 }
 
 /* The client is locked. */
@@ -43,6 +51,7 @@ static PsCall *new_declaration(const PsClient *client, const PsLookup *lookup, u
     declaration.definition = &message;
     declaration.hold = lookup->values || client->n_shards > 1;
     declaration.token = lookup->token;
+    declaration.handle_width = lookup->handle_width;
     return call_new_control(OP_DECLARE, first, end, &declaration);
 }
 
@@ -51,6 +60,7 @@ static PsCall *new_open(const PsLookup *lookup, uint32_t first, uint32_t end)
     Ps__V1__Open open = PS__V1__OPEN__INIT;
     open.name = (char *)lookup->definition.name;
     open.token = lookup->token;
+    open.handle_width = lookup->handle_width;
     open.abandon = lookup->stage == STAGE_ABANDON;
     return call_new_control(OP_OPEN, first, end, &open);
 }
@@ -86,13 +96,26 @@ static PsStatus begin_stage(PsClient *client, PsLookup *lookup, PsError *error)
 
 /* ---- Answers ---- */
 
-/* Whether the two have the same width and storage, or else the same dtype and shape. */
-static bool have_same_layout(const PsDefinition *a, const PsDefinition *b)
+static bool have_same_kind_of_optimizer(const PsDefinition *a, const PsDefinition *b)
 {
-    if (a->width || b->width)
-        return a->width == b->width && a->storage == b->storage;
-    return a->dtype == b->dtype && a->n_dims == b->n_dims &&
-           memcmp(a->shape, b->shape, a->n_dims * sizeof *a->shape) == 0;
+    size_t length = strcspn(a->optimizer, "(");
+    return length == strcspn(b->optimizer, "(") && memcmp(a->optimizer, b->optimizer, length) == 0;
+}
+
+/* An alteration was cut short, or a shard has restarted from a checkpoint before it. */
+static void note_torn(PsLookup *lookup, uint32_t shard, const PsDefinition *definition)
+{
+    if (lookup->torn.status == PS_CONFLICT)
+        return;
+    bool is_usable = definitions_have_same_shape(definition, &lookup->definition) &&
+                     have_same_kind_of_optimizer(definition, &lookup->definition);
+    g_autofree char *first = definition_describe_whole(&lookup->definition);
+    g_autofree char *other = definition_describe_whole(definition);
+    error_format(
+        &lookup->torn, is_usable ? PS_PENDING : PS_CONFLICT,
+        "not all shards have its last alteration, which `psctl alter %s` completes: it is %s on shard 0, "
+        "but %s on shard %u",
+        definition->name, first, other, shard);
 }
 
 static PsStatus take_binding(PsLookup *lookup, uint32_t shard, const Ps__V1__Binding *answer, PsError *error)
@@ -104,8 +127,12 @@ static PsStatus take_binding(PsLookup *lookup, uint32_t shard, const Ps__V1__Bin
         lookup->token = answer->token;
         lookup->holds |= answer->held;
         lookup->stats = (PsPartStats){0};
+        if (lookup->warns && *answer->warning)
+            api_warn("%s", answer->warning);
     }
-    if (!have_same_layout(&definition, &lookup->definition)) {
+    if (definition.revision != lookup->definition.revision) {
+        note_torn(lookup, shard, &definition);
+    } else if (!definitions_have_same_shape(&definition, &lookup->definition)) {
         g_autofree char *here = definition_describe(&definition),
                         *there = definition_describe(&lookup->definition);
         return error_set(error, PS_CONFLICT, "it is %s on shard 0, but %s on shard %u", there, here, shard);
@@ -125,8 +152,21 @@ static PsStatus end_stage(PsClient *client, PsLookup *lookup, PsError *error)
     return PS_OK;
 }
 
+static bool has_other_width(const PsLookup *lookup)
+{
+    return lookup->handle_width && lookup->definition.width &&
+           lookup->definition.width != lookup->handle_width;
+}
+
 static PsStatus keep_handle(PsClient *client, PsLookup *lookup, PsError *error)
 {
+    if (lookup->torn.status == PS_CONFLICT)
+        return (*error = lookup->torn).status;
+    if (lookup->torn.status != PS_OK)
+        api_warn("variable '%s': %s", lookup->definition.name, lookup->torn.message);
+    lookup->variable = lookup->refreshed;
+    if (has_other_width(lookup))
+        return PS_OK;
     LOCK(&client->runtime.lock);
     PsVariable **handle = (PsVariable **)&client->variables->pdata[lookup->number];
     if (*handle && !variable_fits(*handle, &lookup->definition))
@@ -149,8 +189,26 @@ static bool skips_stage(const PsClient *client, const PsLookup *lookup)
            (lookup->stage == STAGE_ASSIGN && !lookup->values);
 }
 
+/* After the last stage. The shards seem to differ also if an alteration came between their answers. */
+static void open_again_if_needed(PsClient *client, PsLookup *lookup)
+{
+    bool was_torn_so = lookup->n_torn && lookup->torn_revision == lookup->definition.revision;
+    if (lookup->torn.status != PS_OK && !was_torn_so) {
+        lookup->n_torn++;
+        lookup->torn_revision = lookup->definition.revision;
+    } else if (lookup->torn.status != PS_CONFLICT && has_other_width(lookup) && !lookup->refreshed) {
+        choose_number(client, lookup, true);
+    } else {
+        return;
+    }
+    lookup->stage = STAGE_OPEN_FIRST;
+    lookup->token = 0;
+    lookup->holds = false;
+    lookup->torn.status = PS_OK;
+}
+
 /* `failure` is NULL if the stage has succeeded. */
-static void choose_next_stage(const PsClient *client, PsLookup *lookup, const PsError *failure)
+static void choose_next_stage(PsClient *client, PsLookup *lookup, const PsError *failure)
 {
     if (lookup->stage == STAGE_ABANDON) {
         lookup->stage = STAGE_DONE;
@@ -161,6 +219,8 @@ static void choose_next_stage(const PsClient *client, PsLookup *lookup, const Ps
         do
             lookup->stage++;
         while (skips_stage(client, lookup));
+        if (lookup->stage == STAGE_DONE)
+            open_again_if_needed(client, lookup);
     }
 }
 
@@ -225,7 +285,7 @@ PsStatus lookups_run(PsClient *client, PsLookup *lookups, size_t n_lookups, PsEr
     TRY(client_attach(client, n_lookups && lookups->declares, error));
     g_autoptr(GPtrArray) open = g_ptr_array_new();
     for (PsLookup *lookup = lookups; lookup < lookups + n_lookups; lookup++) {
-        lookup->number = number_for(client, lookup->definition.name);
+        choose_number(client, lookup, false);
         lookup->stage = lookup->declares ? STAGE_DECLARE_FIRST : STAGE_OPEN_FIRST;
         go_on(client, lookup);
         g_ptr_array_add(open, lookup);

@@ -4,6 +4,9 @@
  * Shard 0 decides which of several declarers wins. It *holds* a new variable for the winner, under a token,
  * while the winner declares it on the other shards and assigns its initial values. The winner then opens it
  * with the token, which lets the other declarers go on. A hold that is neither opened nor abandoned lapses.
+ *
+ * A handle keeps its width for ever, since its callers' buffers have that. A table that has got another is
+ * opened once more, under a new number, and the shards refuse the calls of the old handle.
  */
 #pragma once
 
@@ -25,7 +28,9 @@ typedef struct {
     /* The caller sets these, and zeroes the rest. */
     PsDefinition definition; /* only its name counts for an open; it becomes shard 0's */
     bool declares;
-    const void *values; /* the initial ones, or NULL */
+    bool warns;            /* of what is not as declared */
+    const void *values;    /* the initial ones, or NULL */
+    PsVariable *refreshed; /* the handle that an open is for; NULL for the name's latest, or a new one */
 
     /* The outcome. */
     PsVariable *variable;
@@ -36,10 +41,13 @@ typedef struct {
     uint32_t number;
     uint64_t token;
     bool holds;
+    size_t handle_width; /* of the table's handle that has the number already, or 0 */
+    PsError torn; /* how a shard differs from shard 0 by an alteration; PS_CONFLICT if it is unusable so */
+    uint64_t n_torn, torn_revision; /* how often that was found, and shard 0's revision the last time */
     PsPartStats stats;
     PsVariable *filled; /* a handle for the initial values */
 } PsLookup;
 
-/* Takes each lookup to its outcome, whatever becomes of the others. No two may have the same name. It fails
+/* Takes each lookup to its outcome, whatever becomes of the others. No two may be for one handle. It fails
  * only if it cannot begin. */
 PsStatus lookups_run(PsClient *client, PsLookup *lookups, size_t n_lookups, PsError *error);

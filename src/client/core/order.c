@@ -2,7 +2,7 @@
  *
  * - A read is run again after a break, so a write waits until earlier reads of its variable are done.
  * - A *fence* waits until all earlier calls are done. The fences are a step, a barrier, a checkpoint,
- *   altering and completing. So a step knows whether one of its gradients failed on any shard, and is then
+ *   a hold and completing. So a step knows whether one of its gradients failed on any shard, and is then
  *   skipped on all.
  * - A step is *early* if it leaves as soon as the writes before it have left, which saves a round trip. That
  *   is allowed if no gradient waits for it, or if the only shard skips it by itself after a refusal.
@@ -18,7 +18,7 @@
 static bool is_fence(const PsCall *call)
 {
     return call->op == OP_STEP || call->op == OP_BARRIER || call->op == OP_COMPLETE ||
-           call->op == OP_CHECKPOINT || call->op == OP_ALTER;
+           call->op == OP_CHECKPOINT || call->op == OP_HOLD;
 }
 
 static void release(PsSchedule *schedule, PsCall *call)

@@ -55,6 +55,7 @@ PsDescription *description_new(const PsDefinition *definition, PsPartStats stats
         .admit_after = definition->admit_after,
         .admit_memory = definition->admit_memory,
         .expire_steps = definition->expire_steps,
+        .expire_seconds = definition->expire_seconds,
         .max_rows = definition->max_rows,
     };
     description_set_stats(description, stats);
@@ -134,9 +135,7 @@ void variable_set_description(PsVariable *variable, const PsDefinition *definiti
     variable->on_arrival = definition->on_arrival;
     const PsDescription *old = variable->description;
     if (old && memcmp(&old->stats, &stats, sizeof stats) == 0 &&
-        g_str_equal(old->info.optimizer, definition->optimizer) &&
-        g_str_equal(old->info.init, definition->init) && old->info.reduce == definition->reduce &&
-        old->info.scale == definition->scale && old->info.on_arrival == definition->on_arrival)
+        definitions_are_equal(&old->definition, definition))
         return;
     variable->description = description_new(definition, stats);
     variable->descriptions = g_slist_prepend(variable->descriptions, variable->description);

@@ -214,6 +214,20 @@ PsStatus config_init(PsConfig *config, const PsOptions *given, PsError *error)
     return PS_OK;
 }
 
+PsConfig config_for_observer(const PsConfig *config)
+{
+    PsConfig copy = *config;
+    copy.servers = g_strdupv(config->servers);
+    copy.job = g_strdup(config->job);
+    copy.name = NULL;
+    copy.credentials = credentials_copy(config->credentials);
+    copy.observer = true;
+    copy.rank = -1;
+    copy.rules = (PsRules){.lease = config->rules.lease};
+    copy.faults = (PsFaults){0};
+    return copy;
+}
+
 PsCoreConfig config_for_core(const PsConfig *config)
 {
     return (PsCoreConfig){

@@ -31,6 +31,8 @@ typedef struct {
 
 /* Clear the config also after a failure. */
 PsStatus config_init(PsConfig *config, const PsOptions *options, PsError *error);
+/* For an observer of the same job, which reaches the shards in the same way and injects no faults. */
+PsConfig config_for_observer(const PsConfig *config);
 void config_clear(PsConfig *config);
 
 /* The result borrows from the config. */

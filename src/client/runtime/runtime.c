@@ -159,6 +159,13 @@ static bool has_none_unfinished(const void *object)
     return !runtime_n_ending(object);
 }
 
+PsStatus runtime_await_outstanding(PsRuntime *runtime, PsError *error)
+{
+    LOCK(&runtime->lock);
+    runtime_await(runtime, has_none_outstanding, runtime, NEVER);
+    return runtime_check_interrupt(error);
+}
+
 PsStatus runtime_wait(PsRuntime *runtime, bool all, PsError *error)
 {
     LOCK(&runtime->lock);

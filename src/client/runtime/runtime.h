@@ -71,6 +71,8 @@ PsStatus runtime_check_interrupt(PsError *error);
 /* Waits for the calls that ps_wait() counts, or with `all` for every call that is not open-ended. Returns the
  * first failure since the last such wait. */
 PsStatus runtime_wait(PsRuntime *runtime, bool all, PsError *error);
+/* Waits for the calls that ps_wait() counts, and leaves their failure for ps_wait() to report. */
+PsStatus runtime_await_outstanding(PsRuntime *runtime, PsError *error);
 /* Notes for ps_wait() that a call failed before it began, and returns the error's status. `gradient_of` is
  * the variable if the call was a gradient, whose step is then skipped; else NULL. */
 PsStatus runtime_refuse(PsRuntime *runtime, const PsVariable *gradient_of, const PsError *error);

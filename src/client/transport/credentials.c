@@ -96,6 +96,27 @@ PsStatus credentials_read(const PsCredentialFiles *files, PsCredentials **creden
     return read_token(credentials, error);
 }
 
+PsCredentials *credentials_copy(const PsCredentials *credentials)
+{
+    const PsCredentialFiles *files = &credentials->files;
+    const PsCertificates *certificates = &credentials->certificates;
+    PsCredentials *copy = g_new(PsCredentials, 1);
+    *copy = (PsCredentials){
+        .source = {.renew = renew, .token = g_strdup(credentials->source.token)},
+        .files = {.token = g_strdup(files->token),
+                  .roots = g_strdup(files->roots),
+                  .chain = g_strdup(files->chain),
+                  .key = g_strdup(files->key)},
+        .certificates = {.roots = g_strdup(certificates->roots),
+                         .chain = g_strdup(certificates->chain),
+                         .key = g_strdup(certificates->key),
+                         .context = certificates->context},
+    };
+    if (certificates->context)
+        SSL_CTX_up_ref(certificates->context);
+    return copy;
+}
+
 void credentials_free(PsCredentials *credentials)
 {
     g_free(credentials->files.token);

@@ -27,4 +27,6 @@ typedef struct {
 
 /* Free the result also after a failure. */
 PsStatus credentials_read(const PsCredentialFiles *files, PsCredentials **credentialsp, PsError *error);
+/* Reads no file, since one may be a pipe. */
+PsCredentials *credentials_copy(const PsCredentials *credentials);
 void credentials_free(PsCredentials *credentials);

@@ -49,3 +49,23 @@ void id_map_clear(PsIdMap *map)
     g_free(map->cells);
     *map = (PsIdMap){0};
 }
+
+bool id_map_has(const PsIdMap *map, int64_t id)
+{
+    if (!map->n_ids)
+        return false;
+    size_t mask = 4 * (size_t)map->capacity - 1;
+    for (size_t at = hash_mix((uint64_t)id ^ map->salt) & mask; map->cells[at]; at = (at + 1) & mask)
+        if (map->ids[map->cells[at] - 1] == id)
+            return true;
+    return false;
+}
+
+bool id_map_add_all(PsIdMap *map, const int64_t *ids, size_t n_ids)
+{
+    if (!id_map_reserve(map, map->n_ids + n_ids))
+        return false;
+    for (size_t i = 0; i < n_ids; i++)
+        id_map_add(map, ids[i], &(uint32_t){0});
+    return true;
+}

@@ -25,6 +25,10 @@ void id_map_clear(PsIdMap *map);
 
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(PsIdMap, id_map_clear)
 
+bool id_map_has(const PsIdMap *map, int64_t id);
+/* Makes room for the ids, and adds them. Returns false if there is no memory for them. */
+bool id_map_add_all(PsIdMap *map, const int64_t *ids, size_t n_ids);
+
 /* Stores the id's number, and returns whether the id is new. The map must have room for it. */
 static inline bool id_map_add(PsIdMap *map, int64_t id, uint32_t *numberp)
 {

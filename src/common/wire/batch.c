@@ -6,9 +6,46 @@ void layout_add(PsLayout *layout, const char *name, PsDtype dtype, size_t column
         (PsPlane){.name = name, .dtype = dtype, .columns = (uint32_t)columns};
 }
 
+size_t layout_find(const PsLayout *layout, const char *name)
+{
+    for (size_t i = 1; i < layout->n_planes; i++)
+        if (g_str_equal(layout->planes[i].name, name))
+            return i;
+    return 0;
+}
+
+void batch_move(PsBatch *batch, size_t from, size_t to)
+{
+    if (from == to)
+        return;
+    batch->keys[to] = batch->keys[from];
+    if (batch->updates)
+        batch->updates[to] = batch->updates[from];
+    for (size_t i = 0; i < MAX_PLANES && batch->planes[i]; i++) {
+        size_t size = batch->sizes[i] / batch->n_keys;
+        memcpy(batch->planes[i] + to * size, batch->planes[i] + from * size, size);
+    }
+}
+
+void batch_truncate(PsBatch *batch, size_t n_keys)
+{
+    for (size_t i = 0; i < MAX_PLANES; i++)
+        batch->sizes[i] = batch->sizes[i] / batch->n_keys * n_keys;
+    batch->n_keys = n_keys;
+}
+
 PsBatch *batch_new(const PsDefinition *definition, const PsLayout *layout)
 {
     return batch_new_sized(definition, layout, SIZE_MAX);
+}
+
+PsBatch *batch_new_for_keys(size_t n_keys)
+{
+    size_t capacity = CLAMP(n_keys, 1, BLOCK_ELEMENTS / 4),
+           size = sizeof(PsBatch) + capacity * sizeof(int64_t);
+    PsBatch *batch = g_malloc(size);
+    *batch = (PsBatch){.keys = (int64_t *)(batch + 1), .capacity = capacity, .allocated = size};
+    return batch;
 }
 
 PsBatch *batch_new_sized(const PsDefinition *definition, const PsLayout *layout, size_t n_keys)

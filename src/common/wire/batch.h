@@ -6,7 +6,12 @@
 #include "common/base/copy.h"
 #include "common/wire/definition.h"
 
-#define MAX_PLANES 6
+#define MAX_PLANES 7
+
+/* The planes that say when a table's rows were last used. They are its last, in this order. */
+#define STEP_PLANE "used_step"
+#define SECOND_PLANE "used_second"
+#define TICK_PLANE "used_tick"
 
 typedef struct {
     const char *name;
@@ -22,6 +27,16 @@ typedef struct {
 /* The name must outlive the layout. */
 void layout_add(PsLayout *layout, const char *name, PsDtype dtype, size_t columns);
 
+/* The number of the plane with this name; 0 if there is none, or if it has the values. */
+size_t layout_find(const PsLayout *layout, const char *name);
+
+/* Whether a row that was last used at `used` has expired `now`. Both are steps, or both seconds, modulo 2^32.
+ */
+static inline bool stamp_has_expired(uint32_t used, uint32_t now, uint64_t lifetime)
+{
+    return (int32_t)(now - used) > (int32_t)lifetime;
+}
+
 /* The plane's bytes for one row, or for a block of `n_elements`. */
 static inline size_t plane_size(const PsPlane *plane, size_t n_elements)
 {
@@ -35,6 +50,7 @@ typedef struct {
     uint8_t *planes[MAX_PLANES]; /* NULL where one is not given */
     size_t sizes[MAX_PLANES];    /* the bytes in each */
     bool removes;                /* the batch removes its keys' rows, and has no planes */
+    bool is_admission;           /* its keys are admission counts (admission_count.h), and it has no planes */
     size_t capacity;             /* in keys */
     size_t allocated;            /* bytes */
 } PsBatch;
@@ -44,6 +60,19 @@ typedef struct {
 PsBatch *batch_new(const PsDefinition *definition, const PsLayout *layout);
 /* Likewise, but with room for no more than `n_keys`, and for one at least. */
 PsBatch *batch_new_sized(const PsDefinition *definition, const PsLayout *layout, size_t n_keys);
+
+/* Likewise, for removals or admission counts. */
+PsBatch *batch_new_for_keys(size_t n_keys);
+
+static inline bool batch_has_only_keys(const PsBatch *batch)
+{
+    return batch->removes || batch->is_admission;
+}
+
+/* Moves the key in place `from`, with all that belongs to it, to the earlier place `to`. */
+void batch_move(PsBatch *batch, size_t from, size_t to);
+/* Keeps the first `n_keys` keys of a batch that is not empty. */
+void batch_truncate(PsBatch *batch, size_t n_keys);
 
 static inline void batch_empty(PsBatch *batch)
 {

@@ -6,6 +6,16 @@
 #define MAX_ADMIT_AFTER 255
 #define MAX_EXPIRY (1u << 30)
 
+#define POLICY(policy)                                                                       \
+    {                                                                                        \
+        .name = #policy, .in_definition = offsetof(PsDefinition, policy),                    \
+        .in_spec = offsetof(PsSpec, policy), .in_alteration = offsetof(PsAlteration, policy) \
+    }
+
+const PsPolicy policies[N_POLICIES] = {
+    POLICY(admit_after), POLICY(admit_memory), POLICY(expire_steps), POLICY(expire_seconds), POLICY(max_rows),
+};
+
 static PsStatus set_shape(PsDefinition *definition, const int64_t *shape, size_t n_dims, PsError *error)
 {
     if (n_dims > PS_MAX_DIMS)
@@ -64,8 +74,8 @@ static PsStatus set_spec(PsDefinition *definition, const PsSpec *spec, PsError *
 
 static PsStatus set_table_spec(PsDefinition *definition, const PsSpec *spec, PsError *error)
 {
-    if (!definition->width &&
-        (spec->storage || spec->admit_after || spec->admit_memory || spec->expire_steps || spec->max_rows))
+    if (!definition->width && (spec->storage || spec->admit_after || spec->admit_memory ||
+                               spec->expire_steps || spec->expire_seconds || spec->max_rows))
         return error_set(error, PS_INVALID,
                          "only a table has a storage dtype, admission, expiry or a row limit");
     if (spec->storage != PS_FLOAT32 && spec->storage != PS_BFLOAT16)
@@ -79,10 +89,14 @@ static PsStatus set_table_spec(PsDefinition *definition, const PsSpec *spec, PsE
     if (spec->expire_steps > MAX_EXPIRY)
         return error_set(error, PS_INVALID, "rows expire after at most 2^30 steps, not %" PRIu64,
                          spec->expire_steps);
+    if (spec->expire_seconds > MAX_EXPIRY)
+        return error_set(error, PS_INVALID, "rows expire after at most 2^30 seconds, not %" PRIu64,
+                         spec->expire_seconds);
     definition->storage = spec->storage;
-    definition->admit_after = (uint32_t)spec->admit_after;
+    definition->admit_after = spec->admit_after;
     definition->admit_memory = spec->admit_after > 1 ? spec->admit_memory ?: 4 * MIB : 0;
-    definition->expire_steps = (uint32_t)spec->expire_steps;
+    definition->expire_steps = spec->expire_steps;
+    definition->expire_seconds = spec->expire_seconds;
     definition->max_rows = spec->max_rows;
     return PS_OK;
 }
@@ -101,6 +115,56 @@ PsStatus definition_init(PsDefinition *definition, const char *name, const int64
     return PS_OK;
 }
 
+PsSpec definition_spec(const PsDefinition *definition)
+{
+    PsSpec spec = PS_SPEC_INIT;
+    spec.init = definition->init;
+    spec.optimizer = definition->optimizer;
+    spec.seed = definition->seed;
+    spec.dtype = definition->dtype;
+    spec.reduce = definition->reduce;
+    spec.scale = definition->scale;
+    spec.on_arrival = definition->on_arrival;
+    spec.storage = definition->storage;
+    for (const PsPolicy *policy = policies; policy < policies + N_POLICIES; policy++)
+        G_STRUCT_MEMBER(uint64_t, &spec, policy->in_spec) = definition_policy(definition, policy);
+    return spec;
+}
+
+bool definitions_have_same_shape(const PsDefinition *a, const PsDefinition *b)
+{
+    if (a->width || b->width)
+        return a->width == b->width && a->storage == b->storage;
+    return a->dtype == b->dtype && a->n_dims == b->n_dims &&
+           memcmp(a->shape, b->shape, a->n_dims * sizeof *a->shape) == 0;
+}
+
+bool definitions_have_same_policies(const PsDefinition *a, const PsDefinition *b)
+{
+    for (const PsPolicy *policy = policies; policy < policies + N_POLICIES; policy++)
+        if (definition_policy(a, policy) != definition_policy(b, policy))
+            return false;
+    return true;
+}
+
+bool definitions_are_equal(const PsDefinition *a, const PsDefinition *b)
+{
+    return definitions_have_same_shape(a, b) && definitions_have_same_policies(a, b) &&
+           g_str_equal(a->name, b->name) && g_str_equal(a->init, b->init) && a->seed == b->seed &&
+           g_str_equal(a->optimizer, b->optimizer) && a->reduce == b->reduce && a->scale == b->scale &&
+           a->on_arrival == b->on_arrival && a->revision == b->revision;
+}
+
+char *definition_describe_policies(const PsDefinition *definition, const PsDefinition *other)
+{
+    GString *text = g_string_new(NULL);
+    for (const PsPolicy *policy = policies; policy < policies + N_POLICIES; policy++)
+        if (definition_policy(definition, policy) != definition_policy(other, policy))
+            g_string_append_printf(text, "%s%s=%" PRIu64, text->len ? ", " : "", policy->name,
+                                   definition_policy(definition, policy));
+    return g_string_free(text, false);
+}
+
 char *definition_describe(const PsDefinition *definition)
 {
     if (definition->width)
@@ -112,6 +176,15 @@ char *definition_describe(const PsDefinition *definition)
         g_string_append_printf(text, "%s%" PRId64, i ? ", " : "", definition->shape[i]);
     g_string_append_c(text, ']');
     return g_string_free(text, false);
+}
+
+char *definition_describe_whole(const PsDefinition *definition)
+{
+    g_autofree char *shape = definition_describe(definition);
+    g_autofree char *rules = definition_describe_policies(definition, &(PsDefinition){0});
+    return g_strdup_printf("%s with %s%s%s", shape,
+                           *definition->optimizer ? definition->optimizer : "no optimizer",
+                           *rules ? ", " : "", rules);
 }
 
 PsStatus definition_check_kind(const PsDefinition *definition, bool rows, PsError *error)

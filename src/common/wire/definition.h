@@ -18,9 +18,9 @@ typedef struct {
     bool on_arrival;
     double scale;
     uint64_t seed;
-    PsDtype storage; /* these five are a table's, as in PsSpec */
-    uint32_t admit_after, expire_steps;
-    uint64_t admit_memory, max_rows;
+    PsDtype storage; /* this and the policies that follow are a table's, as in PsSpec */
+    uint64_t admit_after, admit_memory, expire_steps, expire_seconds, max_rows;
+    uint64_t revision; /* how often it has been altered */
     size_t n_dims;
     int64_t shape[PS_MAX_DIMS];
     char name[MAX_NAME + 1];
@@ -34,12 +34,54 @@ typedef struct {
     uint64_t rows, bytes, unadmitted, expired, evicted;
 } PsPartStats;
 
+/* The rows that calls have asked a table for or written, since the server started. */
+typedef struct {
+    uint64_t reads, misses, writes; /* a *miss* is a read that found no row */
+} PsTraffic;
+
+/* A table's *policies* decide which ids have a row. Each is a uint64_t of the same name in three structs. */
+typedef struct {
+    const char *name;
+    size_t in_definition, in_spec, in_alteration;
+} PsPolicy;
+
+#define N_POLICIES 5
+
+extern const PsPolicy policies[N_POLICIES];
+
+static inline uint64_t definition_policy(const PsDefinition *definition, const PsPolicy *policy)
+{
+    return G_STRUCT_MEMBER(const uint64_t, definition, policy->in_definition);
+}
+
+static inline bool definition_expires(const PsDefinition *definition)
+{
+    return definition->expire_steps || definition->expire_seconds;
+}
+
+/* A warning, for the name of a table. */
+#define EXPIRES_UNTRAINED                                                                         \
+    "table '%s' has an expiry and no optimizer, and reading a row does not keep it; so each row " \
+    "goes unless it is assigned again in time"
+
 /* A table if `width` is not 0. Checks all but the initializer and the optimizer, which the server reads. */
 PsStatus definition_init(PsDefinition *definition, const char *name, const int64_t *shape, size_t n_dims,
                          int64_t width, const PsSpec *spec, PsError *error);
 
+/* The spec from which definition_init() makes this definition. It borrows the strings. */
+PsSpec definition_spec(const PsDefinition *definition);
+
+/* Whether the two have the same width and storage, or else the same dtype and shape. */
+bool definitions_have_same_shape(const PsDefinition *a, const PsDefinition *b);
+bool definitions_have_same_policies(const PsDefinition *a, const PsDefinition *b);
+bool definitions_are_equal(const PsDefinition *a, const PsDefinition *b);
+
 /* "float32 [784, 128]" or "table of width 32", which may end with " in bfloat16". */
 char *definition_describe(const PsDefinition *definition);
+/* Likewise, and then its optimizer and its policies: "table of width 8 with sgd(lr=1), max_rows=10". */
+char *definition_describe_whole(const PsDefinition *definition);
+/* "admit_after=2, max_rows=10": those of its policies that `other` does not share. */
+char *definition_describe_policies(const PsDefinition *definition, const PsDefinition *other);
 
 static inline uint32_t definition_n_blocks(const PsDefinition *definition)
 {

@@ -42,6 +42,9 @@ const PsOpInfo ops[N_OPS] = {
     [OP_ALTER] = {"alter", .lengthy = true},
     [OP_MAP] = {"map", .slotless = true},
     [OP_UNMAP] = {"unmap", .slotless = true},
+    [OP_HOLD] = {"hold", .lengthy = true},
+    [OP_ERASE] = {"erase", .lengthy = true},
+    [OP_INSPECT] = {"inspect", .reads = true},
 };
 
 /* Protobuf's tags: the field's number times 8, plus its wire type. */

@@ -79,6 +79,10 @@ typedef enum {
     /* About the connection */
     OP_MAP = 40,
     OP_UNMAP = 41,
+    /* Control */
+    OP_HOLD = 42,
+    OP_ERASE = 43,
+    OP_INSPECT = 44,
     N_OPS,
 } PsOp;
 

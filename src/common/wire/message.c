@@ -110,7 +110,9 @@ Ps__V1__Definition message_of_definition(const PsDefinition *definition)
     message.admit_after = definition->admit_after;
     message.admit_memory = definition->admit_memory;
     message.expire_steps = definition->expire_steps;
+    message.expire_seconds = definition->expire_seconds;
     message.max_rows = definition->max_rows;
+    message.revision = definition->revision;
     return message;
 }
 
@@ -130,9 +132,14 @@ PsStatus message_to_definition(const Ps__V1__Definition *message, PsDefinition *
     spec.admit_after = message->admit_after;
     spec.admit_memory = message->admit_memory;
     spec.expire_steps = message->expire_steps;
+    spec.expire_seconds = message->expire_seconds;
     spec.max_rows = message->max_rows;
-    return definition_init(definition, message->name, message->shape, message->n_shape, message->width, &spec,
-                           error);
+    if (message->revision > INT64_MAX)
+        return error_set(error, PS_INVALID, "the revision %" PRIu64 " is out of range", message->revision);
+    TRY(definition_init(definition, message->name, message->shape, message->n_shape, message->width, &spec,
+                        error));
+    definition->revision = message->revision;
+    return PS_OK;
 }
 
 Ps__V1__Rules message_of_rules(const PsRules *rules, PsShortText *mode)

@@ -3,6 +3,7 @@
 #include "server/checkpoint/restoring.h"
 #include "server/checkpoint/saving.h"
 #include "server/engine/jobs/engine.h"
+#include "server/engine/jobs/hold.h"
 
 #define N_RECEIPTS 8 /* of the last tasks */
 
@@ -63,7 +64,7 @@ static PsStatus work_on(const PsJobFiles *files, PsCheckpointDir *dir, const PsC
         [PHASE_VERIFY] = restoring_verify, [PHASE_RESTORE] = restoring_restore,
         [PHASE_DROP] = saving_drop,
     };
-    if (request->phase == PHASE_ERASE)
+    if (request->phase == PHASE_DROP_JOB)
         return restoring_drop_job(files, dir, error);
     if (request->rolls_back)
         return restoring_roll_back(files, dir, request->id, error);
@@ -75,7 +76,7 @@ static PsStatus work_on(const PsJobFiles *files, PsCheckpointDir *dir, const PsC
 /* Any task but a save. */
 static PsStatus work_on_directory(const PsJobFiles *files, const PsCheckpointRequest *request, PsError *error)
 {
-    if (!files->settings->directory) /* without one, only PHASE_ERASE starts a task */
+    if (!files->settings->directory) /* without one, only PHASE_DROP_JOB starts a task */
         return restoring_drop_job(files, NULL, error);
     g_auto(PsCheckpointDir) dir = {0};
     TRY(job_files_read(files, &dir, error));
@@ -168,11 +169,6 @@ static const PsOutcome *find_outcome(const PsCheckpointer *checkpointer, uint64_
     return receipts_find(checkpointer->receipts, receipt_name(ticket, phase).text);
 }
 
-static void renew_hold(PsCheckpointer *checkpointer)
-{
-    maintenance_renew_hold(maintenance_of(checkpointer), job_resources(checkpointer->files.job)->clock->now);
-}
-
 static void end_hold(PsCheckpointer *checkpointer)
 {
     maintenance_set(maintenance_of(checkpointer), ACTIVITY_NONE, 0);
@@ -237,20 +233,13 @@ static PsStatus prepare(PsCheckpointer *checkpointer, PsCheckpointRequest *reque
 {
     PsJob *job = checkpointer->files.job;
     PsMaintenance *maintenance = job_maintenance(job);
-    /* It does not wait, since two clients could each hold one shard. */
-    if (!maintenance_is_idle(maintenance))
-        return error_set(error, PS_BUSY, "another checkpoint or a restore is under way");
-    if (catalog_await_released(job_catalog(job), NULL) != PS_OK)
-        return error_set(error, PS_BUSY, "a variable is being declared");
+    TRY(hold_check_free(job, error));
     if (!job_identity(job) || maintenance_contents(maintenance) != CONTENTS_WHOLE)
         return error_set(error, PS_NOT_FOUND, "there is no job '%s' to save", job_name(job));
     TRY(check_name(checkpointer, request->name, error));
-    request->step = stepper_closed_step(job_stepper(job));
     request->loaded = job_history(job)->source.checkpoint;
     propose_id(checkpointer, request);
-    maintenance_set(maintenance, ACTIVITY_HOLDING, request->ticket);
-    maintenance_hold_at(maintenance, request->step);
-    renew_hold(checkpointer);
+    request->step = hold_begin(job, request->ticket);
     return PS_OK;
 }
 
@@ -274,25 +263,6 @@ static PsStatus check_in_step(PsJob *job, const PsCheckpointRequest *request, Ps
                      job_step(job), request->step, advice);
 }
 
-/* The steps that another shard has applied are on their way here, unless the run ends first. The tick brings
- * the request back in time to renew its hold. */
-static PsStatus await_step(PsJob *job, int64_t step, PsWaiter *waiter)
-{
-    const PsRun *run = job_run(job);
-    bool is_behind = run && run_info(run)->rules.mode == MODE_SYNC && job_step(job) < step;
-    if (!is_behind && !stepper_is_applying(job_stepper(job)))
-        return PS_OK;
-    stepper_await_update(job_stepper(job), waiter);
-    return clock_await(job_resources(job)->clock, 0, waiter);
-}
-
-static PsStatus check_prepared(const PsCheckpointer *checkpointer, uint64_t ticket, PsError *error)
-{
-    if (holds_step(checkpointer, ticket))
-        return PS_OK;
-    return error_set(error, PS_TIMEOUT, "the checkpoint is not prepared here, or was too long ago");
-}
-
 static PsStatus save(PsCheckpointer *checkpointer, PsCheckpointRequest *request, PsWaiter *waiter,
                      PsError *error)
 {
@@ -300,20 +270,13 @@ static PsStatus save(PsCheckpointer *checkpointer, PsCheckpointRequest *request,
     PsMaintenance *maintenance = job_maintenance(job);
     if (is_on_disk(checkpointer, request->ticket))
         return maintenance_await(maintenance, waiter);
-    TRY(check_prepared(checkpointer, request->ticket, error));
+    TRY(hold_check(job, request->ticket, error));
     uint64_t last_id = index_last_id(checkpointer->files.index);
     if (request->id <= last_id || request->id > MAX_CHECKPOINT_ID)
         return error_set(error, PS_INVALID, "checkpoint %" PRIu64 " cannot follow %" PRIu64, request->id,
                          last_id);
     TRY(check_name(checkpointer, request->name, error));
-
-    renew_hold(checkpointer);
-    if (request->step > maintenance_step_limit(maintenance, 0)) {
-        maintenance_hold_at(maintenance, request->step);
-        job_advance(job);
-        TRY(check_prepared(checkpointer, request->ticket, error)); /* a step that fails ends the hold */
-    }
-    TRY(await_step(job, request->step, waiter));
+    TRY(hold_reach(job, request->ticket, request->step, waiter, error));
     if (check_in_step(job, request, error) != PS_OK) {
         end_hold(checkpointer);
         return error->status;
@@ -365,8 +328,7 @@ static PsStatus serve_phase(PsCheckpointer *checkpointer, PsCheckpointRequest *r
     case PHASE_ABORT:
         return give_up(checkpointer, request, waiter);
     case PHASE_HOLD:
-        if (holds_step(checkpointer, request->ticket))
-            renew_hold(checkpointer);
+        hold_renew(checkpointer->files.job, request->ticket);
         return PS_OK;
     default:
         return start_when_free(checkpointer, request, waiter);
@@ -403,7 +365,7 @@ PsStatus checkpointer_serve(PsCheckpointer *checkpointer, PsCheckpointRequest *r
         return PS_OK;
     if (request->phase >= N_PHASES || !request->ticket)
         return error_set(error, PS_INVALID, "a checkpoint request needs a known phase, and a ticket");
-    if (!checkpointer->files.settings->directory && request->phase != PHASE_ERASE &&
+    if (!checkpointer->files.settings->directory && request->phase != PHASE_DROP_JOB &&
         request->phase != PHASE_ABORT)
         return error_set(error, PS_MISUSE, NO_CHECKPOINTS);
     return (request->phase == PHASE_ALL ? serve_all : serve_phase)(checkpointer, request, waiter, error);

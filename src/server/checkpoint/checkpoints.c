@@ -71,7 +71,7 @@ PsStatus checkpoints_claim(PsCheckpoints *checkpoints, PsError *error)
     const char *directory = checkpoints->settings.directory;
     uint32_t shard = checkpoints->engine->shard.index;
     TRY(files_make_directory(directory, error));
-    g_autofree char *path = g_strdup_printf("%s/shard-%u.lock", directory, shard);
+    g_autofree char *path = checkpoint_dir_lock_path(directory, shard);
     PsFileKind kind = FILE_ABSENT;
     TRY(files_look(path, &kind, error));
     checkpoints->was_claimed = kind != FILE_ABSENT;

@@ -41,7 +41,7 @@ static PsStatus load_job(PsCheckpoints *checkpoints, const char *directory, PsEr
 {
     const PsEngine *engine = checkpoints_engine(checkpoints);
     g_autofree char *own = checkpoint_dir_path_in(directory, engine->shard);
-    TRY(checkpoint_dir_finish_erasing(own, error));
+    TRY(checkpoint_dir_finish_dropping(own, error));
     g_autoptr(GPtrArray) names = NULL;
     TRY(files_list(directory, &names, error));
     uint32_t other_count = 0;
@@ -85,7 +85,8 @@ static PsSnapshot *take_final(const PsJobFiles *files)
 {
     PsJob *job = files->job;
     LOCK(job_mutex(job));
-    maintenance_set(job_maintenance(job), ACTIVITY_NONE, 0); /* nothing but a hold can be left */
+    g_autoptr(PsSuccession) given_up =
+        maintenance_end_hold(job_maintenance(job)); /* nothing else can be left */
     job_advance(job);
     job_await_applied(job); /* a trainer that leaves an elastic run closes a step, also during a stop */
     g_autoptr(GArray) earlier = index_list(files->index);
@@ -117,6 +118,7 @@ PsStatus data_dir_save_finals(PsCheckpoints *checkpoints, PsError *error)
         PsCheckpointer *checkpointer = checkpoints_of(checkpoints, node->data);
         LOCK(job_mutex(node->data));
         checkpointer_give_up_save(checkpointer);
+        maintenance_give_up_staging(job_maintenance(node->data));
     }
     engine_finish_work(engine);
     PsStatus status = PS_OK;

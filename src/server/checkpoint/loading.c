@@ -24,7 +24,7 @@ static PsStatus begin_variable(void *object, const PsSavedVariable *variable, Ps
     return PS_OK;
 }
 
-static PsStatus take_batch(void *object, const PsBatch *batch, PsError *error)
+static PsStatus take_batch(void *object, PsBatch *batch, PsError *error)
 {
     GPtrArray *parts = ((PsLoading *)object)->parts;
     return part_write(parts->pdata[parts->len - 1], batch, error);
@@ -42,6 +42,7 @@ static void install(const PsJobFiles *files, const GPtrArray *chain, const GPtrA
     }
     job_set_identity(job, manifest->identity);
     stepper_reset(job_stepper(job), manifest->step, manifest->n_skipped);
+    job_store(job)->uptime = (PsTime)manifest->uptime * SECOND;
     GHashTableIter iterator;
     g_hash_table_iter_init(&iterator, manifest->states);
     for (void *rank = NULL, *state = NULL; g_hash_table_iter_next(&iterator, &rank, &state);)

@@ -12,7 +12,7 @@ PsStatus session_checkpoint(PsSession *session, PsCheckpoints *checkpoints, int6
                             PsCheckpointRequest *request, GArray **listp, PsError *error)
 {
     if (session_find_job(session, false, error) != PS_OK)
-        return request->phase == PHASE_LIST || request->phase == PHASE_ERASE ? PS_OK : error->status;
+        return request->phase == PHASE_LIST || request->phase == PHASE_DROP_JOB ? PS_OK : error->status;
     if (request->phase == PHASE_PREPARE)
         TRY(session_await_step(session, step, error));
     if (request->phase == PHASE_LIST)
@@ -26,7 +26,8 @@ PsStatus session_checkpoint(PsSession *session, PsCheckpoints *checkpoints, int6
 
 typedef struct {
     PsCharge charge;
-    char *path;
+    char *directory;
+    const char *file;
     uint64_t offset;
     size_t size;
     uint8_t bytes[];
@@ -36,29 +37,30 @@ static void free_read(void *object)
 {
     g_autofree PsFileRead *read = object;
     charge_release(&read->charge);
-    g_free(read->path);
+    g_free(read->directory);
 }
 
 static PsStatus read_file(void *object, PsError *error)
 {
     PsFileRead *read = object;
     g_auto(PsFile) file = FILE_CLOSED;
-    TRY(file_open(&file, read->path, error));
+    g_autofree char *path = NULL;
+    TRY(manifest_locate_file(read->directory, read->file, &path, error));
+    TRY(file_open(&file, path, error));
     read->size = MIN(read->size, file.size - MIN(read->offset, file.size));
     return file_read(&file, read->offset, read->bytes, read->size, error);
 }
 
 /* NULL if there is no such checkpoint. */
-static char *path_of(const PsJobFiles *files, PsFetch fetch)
+static char *directory_of(const PsJobFiles *files, uint64_t id)
 {
     g_autoptr(GArray) list = index_list(files->index);
     for (size_t i = 0; i < list->len; i++) {
         const PsCheckpointInfo *info = &g_array_index(list, PsCheckpointInfo, i);
-        if (info->id != fetch.id)
+        if (info->id != id)
             continue;
         g_autofree char *all = job_files_path(files);
-        g_autofree char *directory = checkpoint_dir_entry_path(all, info->id, info->state);
-        return g_build_filename(directory, fetch.manifest ? MANIFEST_FILE : DATA_FILE, NULL);
+        return checkpoint_dir_entry_path(all, info->id, info->state);
     }
     return NULL;
 }
@@ -68,12 +70,13 @@ static PsStatus begin_fetch(PsSession *session, PsCheckpoints *checkpoints, PsFe
 {
     TRY(session_find_job(session, false, error));
     TRY(session_await_background_slot(session));
-    char *path = path_of(files_of(session, checkpoints), fetch);
-    if (!path)
+    char *directory = directory_of(files_of(session, checkpoints), fetch.id);
+    if (!directory)
         return error_set(error, PS_NOT_FOUND, "there is no checkpoint %" PRIu64, fetch.id);
     PsFileRead *read = g_malloc(sizeof *read + size);
     *read = (PsFileRead){.charge = CHARGE(&session_engine(session)->budget, MEMORY_MANIFESTS),
-                         .path = path,
+                         .directory = directory,
+                         .file = fetch.manifest ? MANIFEST_FILE : DATA_FILE,
                          .offset = fetch.offset,
                          .size = size};
     charge_force(&read->charge, size);

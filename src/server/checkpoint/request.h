@@ -14,7 +14,7 @@ typedef enum {
     PHASE_VERIFY,
     PHASE_RESTORE,
     PHASE_DROP,
-    PHASE_ERASE,
+    PHASE_DROP_JOB, /* PHASE_ERASE there */
     PHASE_HOLD,
     N_PHASES,
 } PsPhase;

@@ -64,11 +64,11 @@ PsStatus restoring_restore(const PsJobFiles *files, PsCheckpointDir *dir, PsChec
 }
 
 /* The next job of this name is another, so it inherits no counts. */
-static PsStatus erase(const PsJobFiles *files, PsCheckpointDir *dir, const char *notice, PsError *error)
+static PsStatus remove_all(const PsJobFiles *files, PsCheckpointDir *dir, const char *notice, PsError *error)
 {
     index_set_base(files->index, (PsBase){0});
     if (dir)
-        TRY(checkpoint_dir_erase(dir, error));
+        TRY(checkpoint_dir_drop_all(dir, error));
     empty(files, notice);
     index_forget_failures(files->index);
     LOCK(job_mutex(files->job));
@@ -80,7 +80,7 @@ static PsStatus erase(const PsJobFiles *files, PsCheckpointDir *dir, const char 
 
 PsStatus restoring_drop_job(const PsJobFiles *files, PsCheckpointDir *dir, PsError *error)
 {
-    TRY(erase(files, dir, "the job was dropped", error));
+    TRY(remove_all(files, dir, "the job was dropped", error));
     LOCK(job_mutex(files->job));
     finish_loading(files->job, PS_OK, 0);
     return PS_OK;
@@ -99,7 +99,7 @@ static PsStatus start_over(const PsJobFiles *files, PsCheckpointDir *dir, PsErro
     JOB_LOG(WARNING, job_name(job),
             "it has no checkpoint to roll back to, so it starts over, and gives up step %" PRId64,
             job_step(job));
-    TRY(erase(files, dir, "the job had no checkpoint to roll back to, and started over", error));
+    TRY(remove_all(files, dir, "the job had no checkpoint to roll back to, and started over", error));
     LOCK(job_mutex(job));
     finish_loading(job, PS_OK, CHECKPOINT_BEGINNING);
     return job_start_over(job, error);

@@ -25,6 +25,7 @@ PsSnapshot *saving_take_snapshot(const PsJobFiles *files, uint64_t id, const cha
     manifest->step = job_step(job);
     manifest->n_skipped = stepper_n_skipped(job_stepper(job));
     manifest->time = g_get_real_time() / SECOND;
+    manifest->uptime = (uint64_t)(job_store(job)->uptime / SECOND);
     manifest_copy_states(stepper_states(job_stepper(job)), manifest->states);
     PsSnapshot *snapshot =
         snapshot_take(job_store(job), catalog_list(job_catalog(job), "", SIZE_MAX), manifest, base.epoch);

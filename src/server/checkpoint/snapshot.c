@@ -88,6 +88,8 @@ void snapshot_free(PsSnapshot *snapshot)
         tracker_stop(&part->tracker);
         if (part_removals(part))
             removals_unpin(part_removals(part));
+        if (part_admission(part))
+            admission_release(part_admission(part));
     }
     for (PsCopies *copies; (copies = store_take_copies(snapshot->store));)
         store_release_copies(snapshot->store, copies);
@@ -115,6 +117,8 @@ static void count_part(const PsSnapshot *snapshot, size_t index)
     variable->n_elements = part->tracker.n_elements;
     if (part_removals(part))
         variable->n_removed = removals_count(part_removals(part), snapshot->epoch);
+    if (part_admission(part))
+        variable->n_counts = admission_freeze(part_admission(part), &part->tracker);
     if (!variable->n_keys)
         tracker_stop(&part->tracker);
 }
@@ -129,6 +133,20 @@ static PsStatus write_removed(PsSnapshot *snapshot, PsDataWriter *writer, size_t
     PsStatus status = data_writer_append(writer, index, &batch, error);
     charge_refund(&snapshot->charge, batch.n_keys * sizeof *ids);
     return status;
+}
+
+static PsStatus write_admission(PsSnapshot *snapshot, PsDataWriter *writer, size_t index, PsError *error)
+{
+    PsAdmission *admission = part_admission(snapshot->parts->pdata[index]);
+    g_autofree PsBatch *batch = batch_new_for_keys(SIZE_MAX);
+    batch->is_admission = true;
+    uint32_t position = 0;
+    do {
+        admission_take(admission, &position, batch);
+        TRY(data_writer_append(writer, index, batch, error));
+    } while (batch->n_keys);
+    admission_release(admission);
+    return PS_OK;
 }
 
 static PsStatus write_copies(PsSnapshot *snapshot, PsDataWriter *writer, PsError *error)
@@ -172,6 +190,8 @@ PsStatus snapshot_write(PsSnapshot *snapshot, PsError *error)
     TRY(data_writer_open(snapshot->manifest, snapshot->variables, snapshot->parts->len,
                          snapshot->charge.budget, &writer, error));
     for (size_t i = 0; i < snapshot->parts->len; i++) {
+        if (snapshot->variables[i].n_counts)
+            TRY(write_admission(snapshot, writer, i, error));
         if (snapshot->variables[i].n_removed)
             TRY(write_removed(snapshot, writer, i, error));
         if (snapshot->variables[i].n_keys)

@@ -68,6 +68,7 @@ static const PsKey variable_keys[] = {
     {"admit-after", &key_count, AT(spec.admit_after)},
     {"admit-memory", &key_size, AT(spec.admit_memory)},
     {"expire-steps", &key_count, AT(spec.expire_steps)},
+    {"expire-seconds", &key_count, AT(spec.expire_seconds)},
     {"max-rows", &key_count, AT(spec.max_rows)},
     {NULL},
 };
@@ -106,6 +107,27 @@ PsStatus declaration_read(PsConfigDeclaration *declaration, GKeyFile *file, cons
     return is_job ? PS_OK : define(&draft, &declaration->definition, error);
 }
 
+/* Returns whether the variable has been altered, and warns if it is no longer as the file says. */
+static bool is_outranked(PsJob *job, const PsDefinition *configured)
+{
+    LOCK(job_mutex(job));
+    const PsPart *part = catalog_find(job_catalog(job), configured->name);
+    if (!part || !part->definition.revision)
+        return false;
+    PsDefinition completed = *configured;
+    PsOptimizer optimizer;
+    PsError unused; /* declaration_read() has checked them */
+    optimizer_parse(&optimizer, completed.optimizer, &unused);
+    part_complete_definition(&completed, &optimizer, &unused);
+    g_autofree char *kept = definition_describe_whole(&part->definition);
+    g_autofree char *in_file = definition_describe_whole(&completed);
+    if (!g_str_equal(kept, in_file))
+        JOB_LOG(WARNING, job_name(job),
+                "variable '%s' has been altered, so it stays %s, though the config file says %s",
+                configured->name, kept, in_file);
+    return true;
+}
+
 PsStatus declaration_apply(const PsConfigDeclaration *declaration, PsEngine *engine, PsError *error)
 {
     g_autoptr(PsSession) session = NULL;
@@ -114,7 +136,8 @@ PsStatus declaration_apply(const PsConfigDeclaration *declaration, PsEngine *eng
     const PsDefinition *definition = &declaration->definition;
     if (!*definition->name)
         return PS_OK;
-    if (session_declare(session, 0, definition, false, 0, &(PsFound){0}, error) != PS_OK)
+    if (!is_outranked(session_job(session), definition) &&
+        session_declare(session, 0, definition, false, 0, &(PsFound){0}, error) != PS_OK)
         return error_prefix(error, "variable '%s'", definition->name);
     LOCK(job_mutex(session_job(session)));
     job_add_configured(session_job(session), definition);

@@ -1,8 +1,8 @@
 #include "server/daemon/log.h"
 
+#include <json-glib/json-glib.h>
 #include <unistd.h>
 
-#include "server/checkpoint/format/json.h"
 #include "server/daemon/log_queue.h"
 
 #define BURST 100              /* the most entries from one line of code in an INTERVAL */
@@ -111,14 +111,15 @@ static void write_line(const char *prefix, const char *text)
 static void write_json(const PsLogEntry *entry, const char *message)
 {
     g_autofree char *time = g_date_time_format_iso8601(entry->time);
-    JsonObject *object = json_object_new();
+    g_autoptr(JsonObject) object = json_object_new();
     json_object_set_string_member(object, "time", time);
     json_object_set_string_member(object, "level", is_warning(entry) ? "warning" : "info");
     for (char **field = entry->fields; *field; field += 2)
         if (g_str_equal(field[0], "PSD_JOB"))
             json_object_set_string_member(object, "job", field[1]);
     json_object_set_string_member(object, "message", message);
-    g_autofree char *line = json_write(object, false);
+    g_autoptr(JsonNode) node = json_node_init_object(json_node_alloc(), object);
+    g_autofree char *line = json_to_string(node, false);
     write_line("", line);
 }
 

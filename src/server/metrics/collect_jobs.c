@@ -23,6 +23,7 @@ typedef struct {
     char *name;
     bool is_table;
     PsPartStats stats;
+    PsTraffic traffic;
 } PsVariableCopy;
 
 /* The largest variables so far. */
@@ -119,6 +120,9 @@ static void put_variable(PsPage *page, const PsVariableCopy *variable)
     page_put(page, METRIC_UNADMITTED, labels, (double)variable->stats.unadmitted);
     page_put(page, METRIC_EXPIRED, labels, (double)variable->stats.expired);
     page_put(page, METRIC_EVICTED, labels, (double)variable->stats.evicted);
+    page_put(page, METRIC_ROW_READS, labels, (double)variable->traffic.reads);
+    page_put(page, METRIC_ROW_MISSES, labels, (double)variable->traffic.misses);
+    page_put(page, METRIC_ROW_WRITES, labels, (double)variable->traffic.writes);
 }
 
 static void clear_variable(void *variable)
@@ -162,8 +166,9 @@ static void collect_variables(PsPage *page, const char *labels, PsJob *job, PsLa
             all.bytes += stats.bytes;
             all.rows += stats.rows;
             if ((int64_t)stats.bytes > largest->floor)
-                g_array_append_val(largest->variables, ((PsVariableCopy){job, g_strdup(part->definition.name),
-                                                                         part_is_table(part), stats}));
+                g_array_append_val(largest->variables,
+                                   ((PsVariableCopy){job, g_strdup(part->definition.name),
+                                                     part_is_table(part), stats, part_traffic(part)}));
         }
         largest_trim(largest);
         more = parts->len == LISTED_AT_ONCE;

@@ -20,9 +20,10 @@
 typedef struct {
     _Atomic uint32_t epoch;      /* from 1 */
     const _Atomic int64_t *step; /* the job's, by which rows expire */
-    pthread_mutex_t lock;        /* guards the copies */
-    GQueue copies;               /* of PsCopies */
-    PsCharge charge;             /* for those */
+    _Atomic PsTime uptime; /* for which the job has been served, over all starts; rows expire by it too */
+    pthread_mutex_t lock;  /* guards the copies */
+    GQueue copies;         /* of PsCopies */
+    PsCharge charge;       /* for those */
 } PsStore;
 
 /* One part's share of the snapshot that is being taken. */

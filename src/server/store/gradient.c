@@ -56,10 +56,11 @@ static void add_cost(PsGradient *gradient, const PsSelection *selection)
                       (1 + selection->n_ids) * MISS_COST;
 }
 
-PsStatus gradient_add(PsGradient *gradient, const PsSelection *selection, const float *values, PsError *error)
+PsStatus gradient_add(PsGradient *gradient, PsEntered *part, const PsSelection *selection,
+                      const float *values, PsError *error)
 {
     add_cost(gradient, selection);
-    return gradient->part->ops->gradients->add(gradient->buffer, selection, values, error);
+    return part->ops->gradients->add(gradient->buffer, part->storage, selection, values, error);
 }
 
 float *gradient_claim(PsGradient *gradient, const PsSelection *selection)
@@ -73,7 +74,10 @@ float *gradient_claim(PsGradient *gradient, const PsSelection *selection)
 
 PsPart *gradient_part(const PsGradient *gradient)
 {
-    return gradient->part;
+    PsPart *part = gradient->part;
+    while (G_UNLIKELY(part_successor(part)))
+        part = part_successor(part);
+    return part;
 }
 
 size_t gradient_cost(const PsGradient *gradient)
@@ -83,7 +87,8 @@ size_t gradient_cost(const PsGradient *gradient)
 
 PsTerm gradient_term(PsGradient *gradient, float weight)
 {
-    return (PsTerm){gradient->buffer, gradient->part->definition.reduce == PS_REDUCE_MEAN ? weight : 1};
+    return (PsTerm){gradient->buffer,
+                    gradient_part(gradient)->definition.reduce == PS_REDUCE_MEAN ? weight : 1};
 }
 
 void merge_plan(PsMerge *merge, PsPart *part, float total_weight)
@@ -91,7 +96,8 @@ void merge_plan(PsMerge *merge, PsPart *part, float total_weight)
     bool mean = part->definition.reduce == PS_REDUCE_MEAN;
     merge->scale = (float)part->definition.scale;
     merge->divisor = mean ? total_weight : 1;
-    g_autoptr(PsEntered) entered = merge->divisor != 0 ? part_enter(part) : NULL;
+    g_autoptr(PsEntered) entered =
+        merge->divisor != 0 && part_takes_gradients(part) ? part_enter(part) : NULL;
     if (entered)
         part->ops->gradients->plan(part->storage, merge);
 }

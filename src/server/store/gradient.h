@@ -14,13 +14,14 @@ void gradient_unref(PsGradient *gradient);
 /* Forgets what was added, so that the buffer can take the next step's gradient. */
 void gradient_empty(PsGradient *gradient);
 /* Fails if the values, or the rows that applying them would create, do not fit. The trainer's step must then
- * be skipped. */
-PsStatus gradient_add(PsGradient *gradient, const PsSelection *selection, const float *values,
-                      PsError *error);
+ * be skipped. `part` is the one that the gradient was made for, or a successor of the same width. */
+PsStatus gradient_add(PsGradient *gradient, PsEntered *part, const PsSelection *selection,
+                      const float *values, PsError *error);
 
 /* As PsGradientOps.claim. */
 float *gradient_claim(PsGradient *gradient, const PsSelection *selection);
 
+/* The part that it is to be applied to, after any alterations. */
 PsPart *gradient_part(const PsGradient *gradient);
 /* As PsMerge.cost. */
 size_t gradient_cost(const PsGradient *gradient);

@@ -1,31 +1,39 @@
 #include "server/store/part.h"
 
-#include "server/base/progress.h"
 #include "server/store/dense/dense_storage.h"
 #include "server/store/table/row_format.h"
 #include "server/store/table/table_storage.h"
+
+static _Atomic uint64_t last_serial;
+
+PsStatus part_complete_definition(PsDefinition *definition, const PsOptimizer *optimizer, PsError *error)
+{
+    const PsOptimizerKind *kind = optimizer->kind;
+    optimizer_format(optimizer, definition->optimizer);
+    if (definition->reduce == PS_REDUCE_DEFAULT)
+        definition->reduce = kind && kind->sums ? PS_REDUCE_SUM : PS_REDUCE_MEAN;
+    if (definition->reduce == PS_REDUCE_MEAN && definition->scale != 1)
+        return error_set(error, PS_INVALID,
+                         "a scale goes with the sum of the gradients, not with their mean");
+    if (kind && kind->row_wise && !definition->width)
+        return error_set(error, PS_INVALID, "%s is for tables", kind->form.name);
+    return PS_OK;
+}
 
 static PsStatus fill(PsPart *part, PsError *error)
 {
     PsDefinition *definition = &part->definition;
     TRY(initializer_init(&part->initializer, definition, error));
     TRY(optimizer_parse(&part->optimizer, definition->optimizer, error));
-    optimizer_format(&part->optimizer, definition->optimizer);
-    if (definition->reduce == PS_REDUCE_DEFAULT)
-        definition->reduce =
-            part->optimizer.kind && part->optimizer.kind->sums ? PS_REDUCE_SUM : PS_REDUCE_MEAN;
-    if (definition->reduce == PS_REDUCE_MEAN && definition->scale != 1)
-        return error_set(error, PS_INVALID,
-                         "a scale goes with the sum of the gradients, not with their mean");
-
-    if (part->optimizer.kind && part->optimizer.kind->row_wise && !definition->width)
-        return error_set(error, PS_INVALID, "%s is for tables", part->optimizer.kind->form.name);
-
+    TRY(part_complete_definition(definition, &part->optimizer, error));
     TRY(charge_add(&part->charge, sizeof *part, error));
     part->tracker.definition = definition;
     part->tracker.layout = layout_of_variable(definition, &part->optimizer);
     part->ops = part_is_table(part) ? &table_storage : &dense_storage;
-    return part->ops->create(&part->tracker, &part->initializer, part->shard, &part->storage, error);
+    void *storage = NULL;
+    PsStatus status = part->ops->create(&part->tracker, &part->initializer, part->shard, &storage, error);
+    part->storage = storage;
+    return status;
 }
 
 PsStatus part_new(const PsDefinition *definition, PsShard shard, PsStore *store, PsPart **partp,
@@ -34,6 +42,7 @@ PsStatus part_new(const PsDefinition *definition, PsShard shard, PsStore *store,
     g_autoptr(PsPart) part = g_new(PsPart, 1);
     *part = (PsPart){.definition = *definition,
                      .shard = shard,
+                     .serial = ++last_serial,
                      .tracker = {.store = store},
                      .charge = CHARGE(store->charge.budget, MEMORY_MODEL),
                      .lock = PTHREAD_MUTEX_INITIALIZER,
@@ -69,14 +78,6 @@ static char *outline(const PsDefinition *definition, const PsOptimizerKind *kind
     return g_strdup_printf("%s with %s", shape, kind ? kind->form.name : "no optimizer");
 }
 
-static bool have_same_shape(const PsDefinition *a, const PsDefinition *b)
-{
-    if (a->width || b->width)
-        return a->width == b->width && (a->storage == PS_BFLOAT16) == (b->storage == PS_BFLOAT16);
-    return a->dtype == b->dtype && a->n_dims == b->n_dims &&
-           memcmp(a->shape, b->shape, a->n_dims * sizeof *a->shape) == 0;
-}
-
 PsStatus part_check_same(const PsPart *part, const PsDefinition *other, PsError *error)
 {
     PsDefinition copy = *other;
@@ -84,11 +85,36 @@ PsStatus part_check_same(const PsPart *part, const PsDefinition *other, PsError 
     PsOptimizer optimizer;
     TRY(initializer_init(&initializer, &copy, error));
     TRY(optimizer_parse(&optimizer, other->optimizer, error));
-    if (have_same_shape(&part->definition, other) && part->optimizer.kind == optimizer.kind)
+    bool has_same_shape = definitions_have_same_shape(&part->definition, other);
+    if (has_same_shape && part->optimizer.kind == optimizer.kind)
         return PS_OK;
     g_autofree char *existing = outline(&part->definition, part->optimizer.kind);
     g_autofree char *declared = outline(other, optimizer.kind);
-    return error_set(error, PS_CONFLICT, "it exists as %s, but is declared as %s", existing, declared);
+    bool can_be_altered = has_same_shape || (part_is_table(part) && other->width);
+    return error_set(error, PS_CONFLICT, "it exists as %s, but is declared as %s%s", existing, declared,
+                     can_be_altered ? "; " TO_ALTER : "");
+}
+
+char *part_review_declaration(const PsPart *part, const PsDefinition *declared)
+{
+    const PsDefinition *definition = &part->definition;
+    if (!definitions_have_same_policies(definition, declared)) {
+        g_autofree char *kept = definition_describe_policies(definition, declared);
+        g_autofree char *asked = definition_describe_policies(declared, definition);
+        return g_strdup_printf("table '%s' keeps %s, though it is declared with %s; " TO_ALTER,
+                               definition->name, kept, asked);
+    }
+    PsOptimizer optimizer;
+    optimizer_parse(&optimizer, declared->optimizer, &(PsError){0});
+    unsigned missing = optimizer.layout & ~part->optimizer.layout;
+    if (missing)
+        return g_strdup_printf("variable '%s' keeps an optimizer without the state %s, though it is declared "
+                               "with %s; " TO_ALTER,
+                               definition->name, optimizer.kind->states[__builtin_ctz(missing)],
+                               declared->optimizer);
+    if (definition_expires(definition) && !optimizer.kind)
+        return g_strdup_printf(EXPIRES_UNTRAINED, definition->name);
+    return NULL;
 }
 
 PsOptimizer part_optimizer(PsPart *part)
@@ -114,6 +140,11 @@ PsPartStats part_stats(const PsPart *part)
     return part->ops->stats(part->storage);
 }
 
+PsTraffic part_traffic(const PsPart *part)
+{
+    return part->ops->traffic ? part->ops->traffic(part->storage) : (PsTraffic){0};
+}
+
 void part_describe(PsPart *part, PsPartInfo *info)
 {
     PsOptimizer optimizer = part_optimizer(part);
@@ -132,13 +163,23 @@ GArray *part_list_blocks(const PsPart *part)
 
 /* ---- Its life ---- */
 
-PsEntered *part_enter(PsPart *part)
+static PsEntered *enter(PsPart *part, PsGate narrowest)
 {
     part->n_visitors++;
-    if (!part->is_closed)
+    if (part->gate <= narrowest)
         return part;
     part_leave(part);
     return NULL;
+}
+
+PsEntered *part_enter(PsPart *part)
+{
+    return enter(part, GATE_OPEN);
+}
+
+PsEntered *part_enter_to_read(PsPart *part)
+{
+    return enter(part, GATE_READERS);
 }
 
 void part_leave(PsEntered *part)
@@ -147,8 +188,9 @@ void part_leave(PsEntered *part)
 }
 
 /* Nobody inside waits for anything but a lock, so this is brief. */
-static void await_visitors(const PsPart *part)
+void part_close(PsPart *part)
 {
+    part->gate = GATE_CLOSED;
     while (part->n_visitors)
         sched_yield();
 }
@@ -156,48 +198,14 @@ static void await_visitors(const PsPart *part)
 void part_drop(PsPart *part)
 {
     part->is_dropped = true;
-    part->is_closed = true;
+    part->gate = GATE_CLOSED;
 }
 
 void part_discard(PsPart *part)
 {
     part_drop(part);
-    await_visitors(part);
+    part_close(part);
     part->ops->discard(part->storage);
-}
-
-PsStatus part_copy_values(PsPart *part, PsPart *old, PsError *error)
-{
-    if (part->ops->copy)
-        return part->ops->copy(part->storage, old->storage, error);
-    g_autofree PsBatch *batch = batch_new(&old->definition, NULL);
-    for (uint32_t place = 0, block = 0; old->ops->block_at(old->storage, place, &block); place++) {
-        TRY(part_scan(old, &block, batch, error));
-        PsBatch values = {
-            .n_keys = 1, .keys = batch->keys, .planes = {batch->planes[0]}, .sizes = {batch->sizes[0]}};
-        TRY(part_check_finite(part, &values, error));
-        TRY(part_write(part, &values, error));
-        progress_note();
-    }
-    return PS_OK;
-}
-
-PsStatus part_take_over(PsPart *part, PsPart *old, PsError *error)
-{
-    old->is_closed = true;
-    await_visitors(old);
-    PsStatus status = part_copy_values(part, old, error);
-    if (status == PS_OK && part->ops->inherit)
-        part->ops->inherit(part->storage, old->storage);
-    if (status == PS_OK)
-        old->ops->discard(old->storage);
-    old->is_closed = status == PS_OK;
-    return status;
-}
-
-void part_set_successor(PsPart *old, PsPart *part)
-{
-    old->successor = part_ref(part);
 }
 
 /* ---- Its values ---- */
@@ -253,7 +261,7 @@ PsStatus part_locate_batch(const PsPart *part, const PsBatch *batch, PsSelection
         *selection = (PsSelection){.rows = true, .ids = batch->keys, .n_ids = batch->n_keys};
         return check_planes(part, batch, part->definition.width, error);
     }
-    if (batch->n_keys != 1 || (uint64_t)batch->keys[0] > UINT32_MAX || batch->removes)
+    if (batch->n_keys != 1 || (uint64_t)batch->keys[0] > UINT32_MAX || batch_has_only_keys(batch))
         return error_set(error, PS_INVALID, "a dense variable is written one block at a time");
     *selection = (PsSelection){.block = (uint32_t)batch->keys[0]};
     TRY(part_locate(part, selection, error));
@@ -287,4 +295,9 @@ void part_sweep(PsEntered *part, size_t effort)
 PsRemovals *part_removals(PsEntered *part)
 {
     return part->ops->removals ? part->ops->removals(part->storage) : NULL;
+}
+
+PsAdmission *part_admission(PsEntered *part)
+{
+    return part->ops->admission ? part->ops->admission(part->storage) : NULL;
 }

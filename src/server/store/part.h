@@ -3,27 +3,36 @@
  *
  * A part that is dropped gives its memory back at once, though sessions may still refer to it. So whoever
  * touches its values *enters* it first and leaves soon, and discarding waits for those inside. A definition
- * never changes: an alteration makes a new part, the old one's *successor*, and discards the old one. */
+ * never changes: an alteration makes a new part, the old one's *successor* (succession.h). */
 #pragma once
 
 #include "server/store/storage.h"
+
+/* Who may enter a part. */
+typedef enum {
+    GATE_OPEN,
+    GATE_READERS,
+    GATE_CLOSED,
+} PsGate;
 
 typedef struct PsPart {
     /* These do not change, and anybody may read them. Of the optimizer, that holds for its kind. */
     PsDefinition definition; /* as declared, with defaults spelled out */
     PsShard shard;
     PsOptimizer optimizer;
+    uint64_t serial; /* tells variables apart; a successor has the same */
 
     /* The rest is for the store, and the tracker also for snapshots. */
     const PsStorageOps *ops;
-    void *storage;
+    void *_Atomic storage; /* it may be exchanged with a successor's */
     PsInitializer initializer;
     PsTracker tracker;
     uint32_t first_saved; /* the epoch of the first snapshot that had it; 0 before */
     PsCharge charge;
     pthread_mutex_t lock; /* guards the optimizer's settings */
     atomic_uint n_refs, n_visitors;
-    atomic_bool is_closed;            /* nobody may enter */
+    _Atomic PsGate gate;
+    atomic_uint warned;               /* a bit for each PsPartWarning that has been logged */
     atomic_bool is_dropped;           /* it is closed, and gets no successor */
     struct PsPart *_Atomic successor; /* a reference */
 } PsPart;
@@ -42,8 +51,25 @@ static inline bool part_is_table(const PsPart *part)
     return part->definition.width > 0;
 }
 
+/* Spells out the optimizer, which has been read from the definition, and the reduction, as a part has them.
+ */
+PsStatus part_complete_definition(PsDefinition *definition, const PsOptimizer *optimizer, PsError *error);
+
 /* Fails unless the other definition has the same shape, width, dtype and kind of optimizer. */
 PsStatus part_check_same(const PsPart *part, const PsDefinition *other, PsError *error);
+/* For a declaration that part_check_same() passes: what its declarer would not expect, or NULL. */
+char *part_review_declaration(const PsPart *part, const PsDefinition *declared);
+
+typedef enum {
+    WARNING_DECLARATION = 1 << 0,
+    WARNING_ALL_EXPIRED = 1 << 1,
+} PsPartWarning;
+
+/* True only the first time, so that a thousand trainers do not fill the log with one warning. */
+static inline bool part_claim_warning(PsPart *part, PsPartWarning warning)
+{
+    return !(atomic_fetch_or(&part->warned, warning) & warning);
+}
 
 /* With the settings as last tuned. */
 PsOptimizer part_optimizer(PsPart *part);
@@ -56,6 +82,8 @@ typedef struct {
 } PsPartInfo;
 
 PsPartStats part_stats(const PsPart *part);
+/* All zeros for a dense variable. */
+PsTraffic part_traffic(const PsPart *part);
 void part_describe(PsPart *part, PsPartInfo *info);
 /* The numbers of the blocks that this shard has, as uint32_t. */
 GArray *part_list_blocks(const PsPart *part);
@@ -64,12 +92,15 @@ GArray *part_list_blocks(const PsPart *part);
 
 typedef PsPart PsEntered; /* a part whose storage stays until part_leave() */
 
-/* NULL if it has been dropped, or is being replaced. */
+/* NULL if it has been dropped, or is being replaced. A reader can enter for most of that time. */
 PsEntered *part_enter(PsPart *part);
+PsEntered *part_enter_to_read(PsPart *part);
 void part_leave(PsEntered *part);
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(PsEntered, part_leave)
 
+/* Closes the gate, and waits for those inside. */
+void part_close(PsPart *part);
 /* Lets nobody enter any more. */
 void part_drop(PsPart *part);
 /* Drops it, waits for those inside, and frees its values, which may take long. No snapshot may have it. */
@@ -80,10 +111,9 @@ static inline bool part_is_dropped(const PsPart *part)
     return part->is_dropped;
 }
 
-/* Whether it has been dropped or has a successor, so that a gradient for it is void. */
-static inline bool part_is_closed(const PsPart *part)
+static inline bool part_takes_gradients(const PsPart *part)
 {
-    return part->is_closed;
+    return part->optimizer.kind && !part->is_dropped;
 }
 
 /* NULL if it has none. */
@@ -91,13 +121,6 @@ static inline PsPart *part_successor(const PsPart *part)
 {
     return part->successor;
 }
-
-/* From one part, which nobody discards meanwhile, to a new one that differs only in its optimizer. */
-PsStatus part_copy_values(PsPart *part, PsPart *old, PsError *error);
-/* Closes the old part, copies its values, and frees them. If that fails, the old part opens again. */
-PsStatus part_take_over(PsPart *part, PsPart *old, PsError *error);
-/* After part_take_over(), as the new part takes the old one's name. */
-void part_set_successor(PsPart *old, PsPart *part);
 
 /* ---- Its values. storage.h explains these. Enter the part first, unless nobody else has it. ---- */
 
@@ -162,5 +185,18 @@ PsStatus part_write(PsEntered *part, const PsBatch *batch, PsError *error);
 PsStatus part_expect(PsEntered *part, uint64_t n_keys, PsError *error);
 void part_evict(PsEntered *part, uint64_t limit);
 void part_sweep(PsEntered *part, size_t effort);
-/* NULL for a dense variable. */
+/* These two are NULL for a dense variable, and the second also for a table that admits every id. */
 PsRemovals *part_removals(PsEntered *part);
+PsAdmission *part_admission(PsEntered *part);
+
+/* These two are only for a table. */
+
+static inline uint64_t part_erase(PsEntered *part, const PsIdMap *ids)
+{
+    return part->ops->erase(part->storage, ids);
+}
+
+static inline uint32_t part_survey(PsEntered *part, uint32_t position, PsSurvey *survey)
+{
+    return part->ops->survey(part->storage, position, survey);
+}

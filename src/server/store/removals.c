@@ -50,6 +50,16 @@ void removals_add(PsRemovals *removals, int64_t id, uint32_t epoch, uint64_t n_r
         forget_until(removals, MAX(epoch, removals->forgotten));
 }
 
+void removals_erase(PsRemovals *removals, const PsIdMap *ids)
+{
+    LOCK(&removals->lock);
+    size_t n_kept = 0;
+    for (size_t i = 0; i < removals->n_entries; i++)
+        if (!id_map_has(ids, removals->entries[i].id))
+            removals->entries[n_kept++] = removals->entries[i];
+    removals->n_entries = n_kept;
+}
+
 bool removals_pin(PsRemovals *removals, uint32_t base)
 {
     LOCK(&removals->lock);

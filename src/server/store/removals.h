@@ -3,6 +3,7 @@
  * table. Any thread. */
 #pragma once
 
+#include "common/base/id_map.h"
 #include "server/base/budget.h"
 
 typedef struct {
@@ -21,6 +22,9 @@ void removals_clear(PsRemovals *removals);
 
 /* `n_rows` is the size of the table, which sets how many ids are worth keeping. */
 void removals_add(PsRemovals *removals, int64_t id, uint32_t epoch, uint64_t n_rows);
+
+/* Keeps no trace of these ids, since no checkpoint is to have them. No snapshot may be under way. */
+void removals_erase(PsRemovals *removals, const PsIdMap *ids);
 
 /* Returns whether all removals after the epoch `base` are known. If so, none of them is forgotten until
  * removals_take() or removals_unpin(). */

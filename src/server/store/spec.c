@@ -104,7 +104,8 @@ PsStatus spec_amend(const PsForm *form, const char *text, double *values, unsign
     char *list = NULL;
     TRY(split(name, &list, error));
     if (list && !g_str_equal(name, form->name))
-        return error_set(error, PS_CONFLICT, "its optimizer is %s, and cannot become %s", form->name, name);
+        return error_set(error, PS_CONFLICT, "its optimizer is %s, and cannot become %s by tuning; " TO_ALTER,
+                         form->name, name);
     return read_settings(form, list ?: name, values, namedp, error);
 }
 

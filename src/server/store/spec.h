@@ -7,6 +7,9 @@
 
 #define MAX_SETTINGS 8
 
+/* Ends a message about a definition that is not the one that was asked for. */
+#define TO_ALTER "to change it and keep its values, use psctl alter, ps_alter() or alter() in Python"
+
 typedef enum {
     RANGE_ANY,
     RANGE_NOT_NEGATIVE,

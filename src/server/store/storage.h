@@ -6,10 +6,11 @@
  * Today that is only the wait for a snapshot's copies to reach the disk. */
 #pragma once
 
-#include "server/store/copy_on_write.h"
+#include "common/wire/survey.h"
+#include "server/store/handover.h"
 #include "server/store/initializer.h"
-#include "server/store/optimizers/optimizer.h"
 #include "server/store/removals.h"
+#include "server/store/table/admission.h"
 
 /* One block of a dense variable, or some rows of a table. */
 typedef struct {
@@ -52,7 +53,8 @@ typedef struct {
 } PsMerge;
 
 /* A *buffer* sums what one trainer sends for a variable until the step is applied. One thread at a time uses
- * it. It is kept from step to step, and outlives the discarding of its storage. */
+ * it. It is kept from step to step, outlives the discarding of its storage, and suits the storage that
+ * succeeds that in an alteration. */
 typedef struct {
     /* The bytes that the caller provides for a buffer, zeroed. */
     size_t (*size)(const void *storage);
@@ -65,7 +67,8 @@ typedef struct {
      * buffer then counts them as added, and several threads may write different selections at once. */
     float *(*claim)(void *buffer, const PsSelection *selection);
     /* Fails if the gradient, or the rows that applying it would create, do not fit. */
-    PsStatus (*add)(void *buffer, const PsSelection *selection, const float *values, PsError *error);
+    PsStatus (*add)(void *buffer, void *storage, const PsSelection *selection, const float *values,
+                    PsError *error);
 
     void (*plan)(void *storage, PsMerge *merge);
     /* As `await` for a write, and then applies the piece. */
@@ -79,7 +82,7 @@ typedef struct {
     /* The tracker and the initializer outlive the storage. Free what `*storagep` has also after a failure. */
     PsStatus (*create)(PsTracker *tracker, const PsInitializer *initializer, PsShard shard, void **storagep,
                        PsError *error);
-    /* Frees the values early. Afterwards only `stats`, `block_at` and `free` are called. */
+    /* Frees the values early. Afterwards only `stats`, `traffic`, `block_at` and `free` are called. */
     void (*discard)(void *storage);
     void (*free)(void *storage);
     PsPartStats (*stats)(const void *storage);
@@ -107,11 +110,20 @@ typedef struct {
     /* Takes a snapshot a little further: see tracker_visit(). Returns false at the end. */
     bool (*walk)(void *storage, PsBatch *batch);
 
+    /* Readies new storage to succeed the old one, which is read meanwhile and not written. It fails if the
+     * values do not fit the budget, or do not suit the new optimizer. The old values stay either way. */
+    PsStatus (*prepare)(void *storage, void *old, const PsHandover *handover, PsError *error);
+    /* Optional, after `prepare` and with nobody else in either. Afterwards the old storage is good only for
+     * discarding; or, if the handover `moves`, the two have changed roles. */
+    void (*inherit)(void *storage, void *old, const PsHandover *handover);
+
     /* The rest is for storage whose keys come and go, and NULL otherwise. table/table.h explains each under
      * its name. */
     PsStatus (*expect)(void *storage, uint64_t n_keys, PsError *error);
-    PsStatus (*copy)(void *storage, void *old, PsError *error);
-    void (*inherit)(void *storage, void *old);
+    uint64_t (*erase)(void *storage, const PsIdMap *ids);
+    uint32_t (*survey)(void *storage, uint32_t position, PsSurvey *survey);
+    PsTraffic (*traffic)(const void *storage);
+    PsAdmission *(*admission)(void *storage);
     void (*evict)(void *storage, uint64_t limit);
     void (*sweep)(void *storage, size_t effort);
     PsRemovals *(*removals)(void *storage);

@@ -15,6 +15,9 @@ typedef struct {
     PsStatus (*begin)(void *object, const PsSavedVariable *variable, PsError *error);
     PsBatchSink sink; /* begin() gets its object too. A newer link's batches overwrite an older link's. */
     PsBudget *budget;
+    /* The sink gets each block or row once, as the checkpoint has it, and no removals or admission counts.
+     * For that the keys of all links but a variable's oldest are kept in memory. It is not `concurrent`. */
+    bool only_latest;
 } PsChainReader;
 
 /* Also fills in the trainers' states of the checkpoint's own manifest. Damage may show only after the last

@@ -1,5 +1,8 @@
 #include "server/checkpoint/format/checkpoint_dir.h"
 
+#include <errno.h>
+#include <sys/file.h>
+
 #include "server/checkpoint/format/manifest_cache.h"
 #include "server/checkpoint/format/manifest_reader.h"
 
@@ -38,6 +41,26 @@ bool checkpoint_dir_parse_name(const char *name, PsShard *shardp)
                  g_ascii_string_to_unsigned(words[1], 10, 0, count - 1, &index, NULL);
     *shardp = (PsShard){(uint32_t)index, (uint32_t)count};
     return valid;
+}
+
+bool checkpoint_dir_parse_leftover(const char *name, PsShard *shardp)
+{
+    size_t ending = g_str_has_suffix(name, DROPPED_ENDING) ? strlen(DROPPED_ENDING) : 0;
+    g_autofree char *stem = g_strndup(name, strlen(name) - ending);
+    return checkpoint_dir_parse_name(stem, shardp);
+}
+
+char *checkpoint_dir_lock_path(const char *data_directory, uint32_t shard)
+{
+    return g_strdup_printf("%s/shard-%u.lock", data_directory, shard);
+}
+
+bool checkpoint_dir_is_in_use(const char *data_directory, uint32_t shard)
+{
+    g_autofree char *path = checkpoint_dir_lock_path(data_directory, shard);
+    g_auto(PsFile) lock = FILE_CLOSED;
+    return file_open(&lock, path, &(PsError){0}) == PS_OK && flock(lock.fd, LOCK_SH | LOCK_NB) != 0 &&
+           errno == EWOULDBLOCK;
 }
 
 char *checkpoint_dir_entry_path(const char *directory, uint64_t id, PsCheckpointState state)
@@ -175,22 +198,22 @@ PsStatus checkpoint_dir_remove(PsCheckpointDir *dir, PsCheckpointEntry *entry, P
     return PS_OK;
 }
 
-PsStatus checkpoint_dir_finish_erasing(const char *directory, PsError *error)
+PsStatus checkpoint_dir_finish_dropping(const char *directory, PsError *error)
 {
     g_autofree char *dropped = g_strconcat(directory, DROPPED_ENDING, NULL);
     return files_remove(dropped, error);
 }
 
-PsStatus checkpoint_dir_erase(PsCheckpointDir *dir, PsError *error)
+PsStatus checkpoint_dir_drop_all(PsCheckpointDir *dir, PsError *error)
 {
     g_autofree char *dropped = g_strconcat(dir->directory, DROPPED_ENDING, NULL);
-    TRY(checkpoint_dir_finish_erasing(dir->directory, error));
+    TRY(checkpoint_dir_finish_dropping(dir->directory, error));
     manifest_cache_forget(dir->directory, NULL);
     PsStatus status =
         files_known_absent(dir->directory) ? PS_OK : files_rename(dir->directory, dropped, error);
     if (files_known_absent(dir->directory))
         g_ptr_array_set_size(dir->entries, 0);
-    return status ?: checkpoint_dir_finish_erasing(dir->directory, error);
+    return status ?: checkpoint_dir_finish_dropping(dir->directory, error);
 }
 
 PsStatus checkpoint_dir_go_back_to(PsCheckpointDir *dir, PsCheckpointEntry *chosen, PsError *error)

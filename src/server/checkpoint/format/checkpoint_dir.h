@@ -32,6 +32,12 @@ char *checkpoint_dir_path_in(const char *job_directory, PsShard shard);
 char *checkpoint_dir_path(const char *data_directory, const char *job, PsShard shard);
 /* Reads "shard-I-of-N". */
 bool checkpoint_dir_parse_name(const char *name, PsShard *shardp);
+/* Likewise, but also for what an interrupted checkpoint_dir_drop_all() has left. */
+bool checkpoint_dir_parse_leftover(const char *name, PsShard *shardp);
+/* The file that the psd of this shard holds locked. */
+char *checkpoint_dir_lock_path(const char *data_directory, uint32_t shard);
+/* Whether a process holds that lock now. */
+bool checkpoint_dir_is_in_use(const char *data_directory, uint32_t shard);
 char *checkpoint_dir_entry_path(const char *directory, uint64_t id, PsCheckpointState state);
 
 /* Lists the checkpoints that are there now; a directory that is not there has none. A manifest that this
@@ -61,9 +67,9 @@ PsStatus checkpoint_dir_move(PsCheckpointDir *dir, PsCheckpointEntry *entry, PsC
                              PsError *error);
 PsStatus checkpoint_dir_remove(PsCheckpointDir *dir, PsCheckpointEntry *entry, PsError *error);
 /* Removes all checkpoints with one rename, and then their files. */
-PsStatus checkpoint_dir_erase(PsCheckpointDir *dir, PsError *error);
-/* Removes the files that an interrupted checkpoint_dir_erase() of that directory left. */
-PsStatus checkpoint_dir_finish_erasing(const char *directory, PsError *error);
+PsStatus checkpoint_dir_drop_all(PsCheckpointDir *dir, PsError *error);
+/* Removes the files that an interrupted checkpoint_dir_drop_all() of that directory left. */
+PsStatus checkpoint_dir_finish_dropping(const char *directory, PsError *error);
 /* Records that the job goes on from this checkpoint, and not from a newer one. */
 PsStatus checkpoint_dir_go_back_to(PsCheckpointDir *dir, PsCheckpointEntry *entry, PsError *error);
 /* Before a save: removes what clients that died half way have left. `committed` is the newest checkpoint that

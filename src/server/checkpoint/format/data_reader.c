@@ -33,7 +33,8 @@ struct PsDataReader {
 
 static PsStatus open_data_file(PsFile *file, const PsManifest *manifest, PsError *error)
 {
-    g_autofree char *path = g_build_filename(manifest->directory, DATA_FILE, NULL);
+    g_autofree char *path = NULL;
+    TRY(manifest_locate_file(manifest->directory, DATA_FILE, &path, error));
     TRY(file_open_required(file, path, error));
     if (file->size != manifest->file_size)
         return error_set(error, PS_CORRUPT, "%s has %" PRIu64 " bytes instead of %" PRIu64, path, file->size,
@@ -110,7 +111,7 @@ PsStatus data_reader_advance(PsDataReader *reader, PsError *error)
 typedef struct {
     PsDataReader *reader;
     const PsBatchSink *sink;
-    bool removals;        /* the removed ids are being read, and not the blocks or rows */
+    size_t tensor;        /* whose keys are being read */
     pthread_mutex_t lock; /* guards the reader's buffers, the cursors and `error` */
     PsCursor cursors[MAX_TENSORS];
     PsError error;
@@ -144,9 +145,9 @@ static PsStatus read_batch(PsDataReader *reader, PsCursor *cursors, PsBatch *bat
 {
     const PsSavedVariable *variable = reader->variable;
     const PsDefinition *definition = variable->definition;
-    size_t first = batch->removes ? TENSOR_REMOVED : TENSOR_KEYS, n_elements = 0;
+    size_t first = tensor_of_keys(batch), n_elements = 0;
     batch->n_keys = MIN(batch->capacity, cursors[first].left / sizeof(int64_t));
-    for (size_t t = first; t < (batch->removes ? TENSOR_KEYS : saved_end_tensor(variable)); t++) {
+    for (size_t t = first; t < tensor_after_batch(variable, batch); t++) {
         if (t == TENSOR_VALUES && !definition->width) {
             if ((uint64_t)batch->keys[0] >= definition_n_blocks(definition))
                 return damaged(reader, TENSOR_KEYS, error);
@@ -174,8 +175,7 @@ static bool read_next(PsReading *reading, PsBatch *batch, const PsError *last)
         error_prefix(&reading->error, "%s: variable '%s'", reader->file.path,
                      reader->variable->definition->name);
     }
-    return reading->error.status == PS_OK &&
-           reading->cursors[batch->removes ? TENSOR_REMOVED : TENSOR_KEYS].left >= sizeof(int64_t) &&
+    return reading->error.status == PS_OK && reading->cursors[reading->tensor].left >= sizeof(int64_t) &&
            read_batch(reader, reading->cursors, batch, &reading->error) == PS_OK;
 }
 
@@ -183,12 +183,14 @@ static void *read_batches(void *object)
 {
     PsReading *reading = object;
     const PsSavedVariable *variable = reading->reader->variable;
-    g_autofree PsBatch *batch = batch_new_sized(variable->definition, variable->layout,
-                                                reading->removals ? variable->n_removed : variable->n_keys);
+    uint64_t n_keys = saved_length(variable, reading->tensor);
+    g_autofree PsBatch *batch = reading->tensor == TENSOR_KEYS
+                                    ? batch_new_sized(variable->definition, variable->layout, n_keys)
+                                    : batch_new_for_keys(n_keys);
+    batch->removes = reading->tensor == TENSOR_REMOVED;
+    batch->is_admission = reading->tensor == TENSOR_ADMISSION;
     size_t allocated = batch->allocated;
     charge_force(&reading->reader->charge, allocated);
-    if (reading->removals)
-        *batch = (PsBatch){.keys = batch->keys, .removes = true, .capacity = batch->capacity};
     for (PsError error = {0}; read_next(reading, batch, &error);)
         error.status = reading->sink ? reading->sink->take(reading->sink->object, batch, &error) : PS_OK;
     charge_refund(&reading->reader->charge, allocated);
@@ -213,18 +215,18 @@ static void read_with_helpers(PsReading *reading)
 PsStatus data_reader_read(PsDataReader *reader, const PsBatchSink *sink, PsError *error)
 {
     const PsSavedVariable *variable = reader->variable;
-    PsReading reading = {.reader = reader, .sink = sink, .removals = true, .lock = PTHREAD_MUTEX_INITIALIZER};
+    PsReading reading = {.reader = reader, .sink = sink, .lock = PTHREAD_MUTEX_INITIALIZER};
     cursors_init(reading.cursors, variable, reader->starts);
-    if (variable->n_removed) /* first, since a removed id may have come back as a row */
-        read_batches(&reading);
-    reading.removals = false;
+    for (; reading.tensor < TENSOR_KEYS; reading.tensor++) /* a removed id may have come back as a row */
+        if (saved_length(variable, reading.tensor))
+            read_batches(&reading);
     if (variable->n_keys)
         read_with_helpers(&reading);
     cursors_clear(reading.cursors);
     if (reading.error.status != PS_OK)
         return (*error = reading.error).status;
 
-    for (size_t t = saved_first_tensor(variable); t < saved_end_tensor(variable); t++)
+    EACH_TENSOR (t, variable)
         if (reading.cursors[t].left || reading.cursors[t].checksum != variable->checksums[t])
             return damaged(reader, t, error);
     return PS_OK;

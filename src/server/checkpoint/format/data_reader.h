@@ -26,11 +26,12 @@ const PsSavedVariable *data_reader_variable(const PsDataReader *reader);
 PsStatus data_reader_advance(PsDataReader *reader, PsError *error);
 
 typedef struct {
-    PsStatus (*take)(void *object, const PsBatch *batch, PsError *error);
+    PsStatus (*take)(void *object, PsBatch *batch,
+                     PsError *error); /* which may change the batch's contents */
     void *object;
     bool concurrent; /* several threads may run take() at once */
 } PsBatchSink;
 
-/* Hands the current variable's batches to `sink`, if that is not NULL. Damage may show only after the last.
- */
+/* Hands the current variable's batches to `sink`, if that is not NULL: the admission counts, the removals,
+ * and then the blocks or rows. Damage may show only after the last. */
 PsStatus data_reader_read(PsDataReader *reader, const PsBatchSink *sink, PsError *error);

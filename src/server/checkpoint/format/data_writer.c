@@ -50,13 +50,14 @@ static PsStatus name_tensors(const PsDataWriter *writer, PsTextWriter *text, PsE
         saved_prefetch(writer->variables, i, writer->n_variables);
         char name[MAX_NAME * MAX_ESCAPE_SIZE];
         size_t name_size = (size_t)(print_escaped(name, variable->definition->name) - name);
-        for (size_t t = saved_first_tensor(variable); t < saved_end_tensor(variable); t++, first = false) {
+        EACH_TENSOR (t, variable) {
             PsSavedTensor tensor = saved_tensor(variable, t);
             char *at = print_raw(first ? text->end : print_raw(text->end, ","), "\"");
             at = print_raw(print_escaped(print_raw(mempcpy(at, name, name_size), "/"), tensor.name), "\"");
             at = safetensors_print_entry(at, tensor.dtype, tensor.shape, tensor.n_dims,
                                          next.bytes[tensor.section], tensor.size);
             next.bytes[tensor.section] += tensor.size;
+            first = false;
             TRY(text_writer_add(text, at, error));
         }
     }
@@ -203,8 +204,7 @@ PsStatus data_writer_append(PsDataWriter *writer, size_t index, const PsBatch *b
         cursors_init(placement->cursors, variable, placement->starts);
         charge_force(&writer->charge, CURSORS_SIZE);
     }
-    size_t end = batch->removes ? TENSOR_KEYS : saved_end_tensor(variable);
-    for (size_t t = batch->removes ? TENSOR_REMOVED : TENSOR_KEYS; t < end; t++) {
+    for (size_t t = tensor_of_keys(batch); t < tensor_after_batch(variable, batch); t++) {
         PsCursor *cursor = &placement->cursors[t];
         struct iovec piece = batch_piece(batch, t);
         g_assert(piece.iov_len <= cursor->left);

@@ -1,10 +1,9 @@
 #include "server/checkpoint/format/json.h"
 
-#define MAX_DEPTH 32 /* the parser recurses without a limit */
+#define MAX_DEPTH 32 /* freeing a tree recurses without a limit */
 
-/* Whether the text is one object or array that is not too deep. json-glib would also take several values,
- * and lose all but the last. It would take comments and single quotes too, which could hide brackets from the
- * count of the depth, so those are refused. */
+/* Whether the text is one object or array that is not too deep. yajl would take comments, which could hide
+ * brackets from the count of the depth, so those are refused. */
 static bool is_shallow(const char *text, size_t size)
 {
     int depth = 0;
@@ -15,7 +14,7 @@ static bool is_shallow(const char *text, size_t size)
             quoted = text[i] != '"';
             i += text[i] == '\\';
         } else if (!g_ascii_isspace(text[i])) {
-            if (strchr("'/#", text[i]) || (!depth && (begun || !opens)))
+            if (!text[i] || text[i] == '/' || (!depth && (begun || !opens)))
                 return false;
             begun = true;
             quoted = text[i] == '"';
@@ -27,22 +26,33 @@ static bool is_shallow(const char *text, size_t size)
 
 PsStatus json_read(PsJson *json, const char *text, size_t size, PsError *error)
 {
-    *json = (PsJson){json_parser_new()};
-    g_autoptr(GError) failure = NULL;
-    if (!size || !is_shallow(text, size) ||
-        !json_parser_load_from_data(json->parser, text, (gssize)size, &failure))
-        return error_set(error, PS_CORRUPT, "it is not JSON%s%s", failure ? ": " : "",
-                         failure ? failure->message : "");
-    JsonNode *root = json_parser_get_root(json->parser);
-    if (!root || !JSON_NODE_HOLDS_OBJECT(root))
-        return error_set(error, PS_CORRUPT, "it is not a JSON object");
-    json->root = json_node_get_object(root);
-    return PS_OK;
+    char reason[256] = "";
+    *json = (PsJson){is_shallow(text, size) ? yajl_tree_parse(text, reason, sizeof reason) : NULL};
+    if (!json->root) /* the reason goes on to quote the text */
+        return error_set(error, PS_CORRUPT, "it is not JSON%s%.*s", *reason ? ": " : "",
+                         (int)strcspn(reason, "\n"), reason);
+    return YAJL_IS_OBJECT(json->root) ? PS_OK : error_set(error, PS_CORRUPT, "it is not a JSON object");
 }
 
 void json_reader_clear(PsJson *json)
 {
-    g_clear_object(&json->parser);
+    g_clear_pointer(&json->root, yajl_tree_free);
+}
+
+GHashTable *json_members(yajl_val object)
+{
+    GHashTable *members = g_hash_table_new(g_str_hash, g_str_equal);
+    for (size_t i = 0; YAJL_IS_OBJECT(object) && i < object->u.object.len; i++)
+        g_hash_table_insert(members, (char *)object->u.object.keys[i], object->u.object.values[i]);
+    return members;
+}
+
+void json_copy_texts(yajl_val object, GHashTable *texts)
+{
+    for (size_t i = 0; YAJL_IS_OBJECT(object) && i < object->u.object.len; i++)
+        if (YAJL_IS_STRING(object->u.object.values[i]))
+            g_hash_table_insert(texts, g_strdup(object->u.object.keys[i]),
+                                g_strdup(object->u.object.values[i]->u.string));
 }
 
 static bool require(PsJson *json, const char *key, bool holds)
@@ -52,49 +62,36 @@ static bool require(PsJson *json, const char *key, bool holds)
     return holds;
 }
 
-static bool has_type(JsonNode *node, GType type)
+static yajl_val member(yajl_val object, const char *key, yajl_type type)
 {
-    return node && json_node_get_value_type(node) == type;
+    return YAJL_IS_OBJECT(object) ? yajl_tree_get(object, (const char *[]){key, NULL}, type) : NULL;
 }
 
-static JsonNode *member(PsJson *json, JsonObject *object, const char *key, GType type)
+yajl_val json_child(yajl_val object, const char *key)
 {
-    JsonNode *node = object ? json_object_get_member(object, key) : NULL;
-    return require(json, key, has_type(node, type)) ? node : NULL;
+    return member(object, key, yajl_t_object);
 }
 
-static int64_t count_of(PsJson *json, const char *key, JsonNode *node)
+const char *json_text(PsJson *json, yajl_val object, const char *key)
 {
-    return require(json, key, has_type(node, G_TYPE_INT64) && json_node_get_int(node) >= 0)
-               ? json_node_get_int(node)
-               : 0;
+    yajl_val text = member(object, key, yajl_t_string);
+    return require(json, key, text) ? text->u.string : "";
 }
 
-const char *json_text(PsJson *json, JsonObject *object, const char *key)
+size_t json_counts(PsJson *json, yajl_val object, const char *key, int64_t *counts, size_t capacity)
 {
-    JsonNode *node = member(json, object, key, G_TYPE_STRING);
-    return node ? json_node_get_string(node) : "";
-}
-
-size_t json_counts(PsJson *json, JsonObject *object, const char *key, int64_t *counts, size_t capacity)
-{
-    JsonNode *node = member(json, object, key, JSON_TYPE_ARRAY);
-    size_t length = node ? json_array_get_length(json_node_get_array(node)) : 0;
-    if (!require(json, key, length <= capacity))
+    yajl_val array = member(object, key, yajl_t_array);
+    if (!require(json, key, array && array->u.array.len <= capacity))
         return 0;
-    for (guint i = 0; i < length; i++)
-        counts[i] = count_of(json, key, json_array_get_element(json_node_get_array(node), i));
-    return length;
+    for (size_t i = 0; i < array->u.array.len; i++) {
+        yajl_val count = array->u.array.values[i];
+        counts[i] =
+            require(json, key, YAJL_IS_INTEGER(count) && count->u.number.i >= 0) ? count->u.number.i : 0;
+    }
+    return array->u.array.len;
 }
 
 PsStatus json_check(const PsJson *json, PsError *error)
 {
     return json->missing ? error_set(error, PS_CORRUPT, "\"%s\" is missing or wrong", json->missing) : PS_OK;
-}
-
-char *json_write(JsonObject *object, bool pretty)
-{
-    g_autoptr(JsonNode) node = json_node_init_object(json_node_alloc(), object);
-    json_object_unref(object);
-    return json_to_string(node, pretty);
 }

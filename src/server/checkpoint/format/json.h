@@ -3,28 +3,32 @@
  * held as a tree; manifests go through json_stream.h instead. */
 #pragma once
 
-#include <json-glib/json-glib.h>
+#include <yajl/yajl_tree.h>
 
 #include "common/base/error.h"
 
 typedef struct {
-    JsonParser *parser;
-    JsonObject *root;
+    yajl_val root;
     const char *missing;
 } PsJson;
 
-/* The text must be an object. Clear the reader also after a failure. */
+/* The text must be an object, and have a zero behind it. Clear the reader also after a failure. */
 PsStatus json_read(PsJson *json, const char *text, size_t size, PsError *error);
 void json_reader_clear(PsJson *json);
 
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(PsJson, json_reader_clear)
 
-/* `object` may be NULL in both getters. */
-const char *json_text(PsJson *json, JsonObject *object, const char *key);
+/* The members of an object, from key to yajl_val; none if `object` is NULL or anything else. Of a repeated
+ * key the last counts. */
+GHashTable *json_members(yajl_val object);
+
+/* Puts copies of the members that are strings, with their keys, into `texts`. */
+void json_copy_texts(yajl_val object, GHashTable *texts);
+
+/* `object` may be anything in these getters. They search it, so they are for small ones. */
+yajl_val json_child(yajl_val object, const char *key);
+const char *json_text(PsJson *json, yajl_val object, const char *key);
 /* Reads an array of integers that are not negative, and returns its length, which is at most `capacity`. */
-size_t json_counts(PsJson *json, JsonObject *object, const char *key, int64_t *counts, size_t capacity);
+size_t json_counts(PsJson *json, yajl_val object, const char *key, int64_t *counts, size_t capacity);
 
 PsStatus json_check(const PsJson *json, PsError *error);
-
-/* Takes over the object. */
-char *json_write(JsonObject *object, bool pretty);

@@ -1,15 +1,26 @@
 #include "server/checkpoint/format/manifest.h"
 
+#include "server/checkpoint/format/files.h"
+
 static uint64_t capped_sum(uint64_t a, uint64_t b)
 {
     return a + MIN(b, UINT64_MAX - a);
 }
 
+bool saved_lie_alike(const PsSavedVariable *a, const PsSavedVariable *b)
+{
+    bool alike = definitions_have_same_shape(a->definition, b->definition) &&
+                 a->layout->n_planes == b->layout->n_planes;
+    for (size_t i = 0; alike && i < a->layout->n_planes; i++)
+        alike = plane_size(&a->layout->planes[i], 1) == plane_size(&b->layout->planes[i], 1);
+    return alike;
+}
+
 void sections_add(PsSections *sections, const PsSavedVariable *variable)
 {
-    if (!variable->n_keys && !variable->n_elements && !variable->n_removed)
+    if (!variable->n_keys && !variable->n_elements && !variable->n_removed && !variable->n_counts)
         return;
-    for (size_t t = saved_first_tensor(variable); t < saved_end_tensor(variable); t++) {
+    EACH_TENSOR (t, variable) {
         PsSavedTensor tensor = saved_tensor(variable, t);
         sections->bytes[tensor.section] = capped_sum(sections->bytes[tensor.section], tensor.size);
     }
@@ -52,6 +63,15 @@ void manifest_free(PsManifest *manifest)
     g_free(manifest->name);
     g_hash_table_unref(manifest->states);
     g_free(manifest);
+}
+
+PsStatus manifest_locate_file(const char *directory, const char *file, char **pathp, PsError *error)
+{
+    g_autofree char *rewritten = g_build_filename(directory, REWRITTEN_DIRECTORY, file, NULL);
+    PsFileKind kind = FILE_ABSENT;
+    TRY(files_look(rewritten, &kind, error));
+    *pathp = kind == FILE_ABSENT ? g_build_filename(directory, file, NULL) : g_steal_pointer(&rewritten);
+    return PS_OK;
 }
 
 static void copy_state(void *rank, void *state, void *states)

@@ -8,15 +8,17 @@
 #include "common/wire/batch.h"
 #include "common/wire/rules.h"
 
-#define CHECKPOINT_FORMAT 1
+#define CHECKPOINT_FORMAT 2
 #define MANIFEST_FILE "manifest.json"
 #define DATA_FILE "data.safetensors"
-#define PACKED_TENSOR "psd.packed" /* the only tensor in a header that cannot name them all */
+#define REWRITTEN_DIRECTORY "rewritten" /* in a part's; it has files that replace the part's own */
+#define PACKED_TENSOR "psd.packed"      /* the only tensor in a header that cannot name them all */
 #define MAX_MANIFEST (1024 * MIB)
 
 /* A variable's tensors in the data file. */
 enum {
-    TENSOR_REMOVED, /* only if any rows were removed */
+    TENSOR_ADMISSION, /* only if it has any admission counts */
+    TENSOR_REMOVED,   /* only if any rows were removed */
     TENSOR_KEYS,
     TENSOR_UPDATES,
     TENSOR_VALUES, /* and then the other planes */
@@ -29,20 +31,46 @@ typedef struct {
     const PsLayout *layout;
     const char *tuned; /* the optimizer with the settings that were in force */
     bool whole;        /* if false, the part has only what changed since its parent */
-    uint64_t n_keys, n_elements, n_removed;
+    uint64_t n_keys, n_elements, n_removed, n_counts;
     uint64_t checksums[MAX_TENSORS];
 } PsSavedVariable;
-
-/* The variable has the tensors from saved_first_tensor() up to, not including, saved_end_tensor(). */
-static inline size_t saved_first_tensor(const PsSavedVariable *variable)
-{
-    return variable->n_removed ? TENSOR_REMOVED : TENSOR_KEYS;
-}
 
 static inline size_t saved_end_tensor(const PsSavedVariable *variable)
 {
     return TENSOR_VALUES + variable->layout->n_planes;
 }
+
+/* The first tensor from this one on that the variable has, unless that is at or beyond its end. */
+static inline size_t saved_tensor_from(const PsSavedVariable *variable, size_t tensor)
+{
+    tensor += tensor == TENSOR_ADMISSION && !variable->n_counts;
+    return tensor + (tensor == TENSOR_REMOVED && !variable->n_removed);
+}
+
+#define EACH_TENSOR(tensor, variable)                                                           \
+    for (size_t tensor = saved_tensor_from(variable, 0); (tensor) < saved_end_tensor(variable); \
+         (tensor) = saved_tensor_from(variable, (tensor) + 1))
+
+/* The tensor that has the batch's keys. Only TENSOR_KEYS is followed by others that belong to those. */
+static inline size_t tensor_of_keys(const PsBatch *batch)
+{
+    return batch->is_admission ? TENSOR_ADMISSION : batch->removes ? TENSOR_REMOVED : TENSOR_KEYS;
+}
+
+static inline size_t tensor_after_batch(const PsSavedVariable *variable, const PsBatch *batch)
+{
+    return batch_has_only_keys(batch) ? tensor_of_keys(batch) + 1 : saved_end_tensor(variable);
+}
+
+static inline uint64_t saved_length(const PsSavedVariable *variable, size_t tensor)
+{
+    return tensor == TENSOR_ADMISSION ? variable->n_counts
+           : tensor == TENSOR_REMOVED ? variable->n_removed
+                                      : variable->n_keys;
+}
+
+/* Whether a batch of the one has the sizes that the other needs. */
+bool saved_lie_alike(const PsSavedVariable *a, const PsSavedVariable *b);
 
 /* Call it at each `index` of a pass over all variables. Their definitions lie scattered over the heap, and
  * the pass would otherwise wait for each. */
@@ -78,13 +106,14 @@ typedef struct {
 static inline PsSavedTensor saved_tensor(const PsSavedVariable *variable, size_t tensor)
 {
     static const PsPlane before_values[] = {
+        [TENSOR_ADMISSION] = {"admission", PS_INT64},
         [TENSOR_REMOVED] = {"removed", PS_INT64},
         [TENSOR_KEYS] = {"keys", PS_INT64},
         [TENSOR_UPDATES] = {"updates", PS_INT32},
     };
     const PsPlane *plane =
         tensor < TENSOR_VALUES ? &before_values[tensor] : &variable->layout->planes[tensor - TENSOR_VALUES];
-    uint64_t length = tensor == TENSOR_REMOVED ? variable->n_removed : variable->n_keys, size = 0;
+    uint64_t length = saved_length(variable, tensor), size = 0;
     if (tensor >= TENSOR_VALUES && !plane->columns)
         length = variable->n_elements;
     if (__builtin_mul_overflow(length, plane_size(plane, 1), &size))
@@ -116,6 +145,7 @@ typedef struct {
     int64_t step;
     uint64_t n_skipped; /* steps that this shard's values lack */
     int64_t time;       /* seconds since 1970 */
+    uint64_t uptime;    /* seconds for which this shard has served the job */
     /* A trainer's rank to its state, as GBytes. In a manifest that was read, chain_read() fills it. */
     GHashTable *states;
     uint64_t file_size, header_size, header_checksum; /* of the data file */
@@ -129,6 +159,9 @@ PsManifest *manifest_copy(const PsManifest *manifest, const char *directory);
 void manifest_free(PsManifest *manifest);
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(PsManifest, manifest_free)
+
+/* Where the part in this directory has MANIFEST_FILE or DATA_FILE. */
+PsStatus manifest_locate_file(const char *directory, const char *file, char **pathp, PsError *error);
 
 /* Both tables map ranks to GBytes, as `states` does. */
 void manifest_copy_states(GHashTable *from, GHashTable *to);

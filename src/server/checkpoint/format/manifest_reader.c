@@ -25,7 +25,7 @@
  * wrong. */
 
 typedef struct {
-    uint64_t format, checksum, identity, shard, shards, id, parent, step, skipped_steps, time;
+    uint64_t format, checksum, identity, shard, shards, id, parent, step, skipped_steps, time, uptime;
     uint64_t file_size, header_size, header_checksum;
     char job[KIB], name[KIB];
 } PsRootRecord;
@@ -42,7 +42,8 @@ typedef struct {
 
 typedef struct {
     PsJsonCounts shape;
-    uint64_t width, seed, keys, elements, admit_after, admit_memory, expire_steps, max_rows, removed;
+    uint64_t width, seed, keys, elements, removed, admission, revision;
+    uint64_t admit_after, admit_memory, expire_steps, expire_seconds, max_rows;
     double scale;
     bool sum, on_arrival, whole;
     char name[KIB], dtype[32], storage[32], init[KIB], optimizer[KIB], tuned[MAX_SPEC + 1];
@@ -111,8 +112,8 @@ static const PsJsonSchema tensor_schema = {
 static void *begin_variable(void *object)
 {
     PsVariableRecord *record = &((PsManifestReader *)object)->variable;
-    record->admit_after = record->admit_memory = record->expire_steps = record->max_rows = record->removed =
-        0;
+    record->admit_after = record->admit_memory = record->expire_steps = record->expire_seconds = 0;
+    record->max_rows = record->removed = record->admission = record->revision = 0;
     record->n_tensors = 0;
     g_strlcpy(record->storage, dtypes[PS_FLOAT32].name, sizeof record->storage);
     return record;
@@ -132,9 +133,12 @@ static PsStatus define(const PsVariableRecord *record, PsDefinition *definition,
     spec.admit_after = record->admit_after;
     spec.admit_memory = record->admit_memory;
     spec.expire_steps = record->expire_steps;
+    spec.expire_seconds = record->expire_seconds;
     spec.max_rows = record->max_rows;
-    return definition_init(definition, record->name, record->shape.counts, record->shape.length,
-                           (int64_t)record->width, &spec, error);
+    TRY(definition_init(definition, record->name, record->shape.counts, record->shape.length,
+                        (int64_t)record->width, &spec, error));
+    definition->revision = record->revision;
+    return PS_OK;
 }
 
 static PsStatus add_plane(PsQueuedVariable *variable, const PsTensorRecord *record, PsError *error)
@@ -168,14 +172,17 @@ static PsStatus check_variable(const PsVariableRecord *record, const char *last_
         .n_keys = record->keys,
         .n_elements = record->elements,
         .n_removed = record->removed,
+        .n_counts = record->admission,
     };
-    size_t first = saved_first_tensor(&variable->saved), end = first + record->n_tensors;
+    size_t n_optional = (size_t) !!record->admission + !!record->removed;
+    size_t end = TENSOR_KEYS - n_optional + record->n_tensors;
     if (end <= TENSOR_VALUES || end > MAX_TENSORS)
         return error_set(error, PS_CORRUPT, "variable '%s' has %zu tensors", record->name, record->n_tensors);
-    for (size_t t = first; t < end; t++) {
-        variable->saved.checksums[t] = record->tensors[t - first].checksum;
+    for (size_t i = 0, t = 0; i < record->n_tensors; i++, t++) {
+        t = saved_tensor_from(&variable->saved, t);
+        variable->saved.checksums[t] = record->tensors[i].checksum;
         if (t >= TENSOR_VALUES)
-            TRY(add_plane(variable, &record->tensors[t - first], error));
+            TRY(add_plane(variable, &record->tensors[i], error));
     }
     return PS_OK;
 }
@@ -211,7 +218,10 @@ static const PsJsonField variable_fields[] = {
     {JSON_FIELD(PsVariableRecord, admit_after, FIELD_COUNT), .optional = true},
     {JSON_FIELD(PsVariableRecord, admit_memory, FIELD_COUNT), .optional = true},
     {JSON_FIELD(PsVariableRecord, expire_steps, FIELD_COUNT), .optional = true},
+    {JSON_FIELD(PsVariableRecord, expire_seconds, FIELD_COUNT), .optional = true},
     {JSON_FIELD(PsVariableRecord, max_rows, FIELD_COUNT), .optional = true},
+    {JSON_FIELD(PsVariableRecord, revision, FIELD_COUNT), .optional = true},
+    {JSON_FIELD(PsVariableRecord, admission, FIELD_COUNT), .optional = true},
     {JSON_FIELD(PsVariableRecord, removed, FIELD_COUNT), .optional = true},
     {.key = "tensors", .kind = FIELD_OBJECTS, .items = &tensor_schema},
 };
@@ -273,6 +283,8 @@ static PsStatus end_root(void *object, PsError *error)
         return error_set(error, PS_CORRUPT, "its numbers make no sense");
     if (root->step > MAX_STEP)
         return error_set(error, PS_CORRUPT, "step %" PRIu64 " is out of range", root->step);
+    if (root->uptime > UINT32_MAX)
+        return error_set(error, PS_CORRUPT, "an uptime of %" PRIu64 " seconds is out of range", root->uptime);
     if (*root->name)
         TRY(text_check_name("checkpoint", root->name, error));
     return text_check_name("job", root->job, error);
@@ -291,6 +303,7 @@ static const PsJsonField root_fields[] = {
     {JSON_FIELD(PsRootRecord, step, FIELD_COUNT)},
     {JSON_FIELD(PsRootRecord, skipped_steps, FIELD_COUNT), .optional = true},
     {JSON_FIELD(PsRootRecord, time, FIELD_COUNT)},
+    {JSON_FIELD(PsRootRecord, uptime, FIELD_COUNT), .optional = true},
     {JSON_FIELD(PsRootRecord, file_size, FIELD_COUNT)},
     {JSON_FIELD(PsRootRecord, header_size, FIELD_COUNT)},
     {JSON_FIELD(PsRootRecord, header_checksum, FIELD_BITS)},
@@ -318,6 +331,7 @@ static PsManifest *summarize(const PsManifestReader *reader, const char *directo
         .step = (int64_t)root->step,
         .n_skipped = root->skipped_steps,
         .time = (int64_t)root->time,
+        .uptime = root->uptime,
         .file_size = root->file_size,
         .header_size = root->header_size,
         .header_checksum = root->header_checksum,
@@ -435,7 +449,8 @@ void manifest_reader_free(PsManifestReader *reader)
 
 static PsStatus open_manifest(PsFile *file, const char *directory, PsError *error)
 {
-    g_autofree char *path = g_build_filename(directory, MANIFEST_FILE, NULL);
+    g_autofree char *path = NULL;
+    TRY(manifest_locate_file(directory, MANIFEST_FILE, &path, error));
     TRY(file_open_required(file, path, error));
     if (file->size > MAX_MANIFEST)
         return error_set(error, PS_CORRUPT, "%s is too large for a manifest", path);

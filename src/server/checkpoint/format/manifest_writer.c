@@ -28,6 +28,7 @@ static char *print_summary(char *at, const PsManifest *manifest)
     at = print_count(at, ",\n\"step\":", (uint64_t)manifest->step);
     at = print_unless_zero(at, ",\n\"skipped_steps\":", manifest->n_skipped);
     at = print_count(at, ",\n\"time\":", (uint64_t)manifest->time);
+    at = print_count(at, ",\n\"uptime\":", manifest->uptime);
     at = print_count(at, ",\n\"file_size\":", manifest->file_size);
     at = print_count(at, ",\n\"header_size\":", manifest->header_size);
     return print_bits(at, ",\n\"header_checksum\":", manifest->header_checksum);
@@ -77,11 +78,14 @@ static char *print_variable(char *at, const PsSavedVariable *variable)
     at = print_unless_zero(at, ",\"admit_after\":", definition->admit_after);
     at = print_unless_zero(at, ",\"admit_memory\":", definition->admit_memory);
     at = print_unless_zero(at, ",\"expire_steps\":", definition->expire_steps);
+    at = print_unless_zero(at, ",\"expire_seconds\":", definition->expire_seconds);
     at = print_unless_zero(at, ",\"max_rows\":", definition->max_rows);
+    at = print_unless_zero(at, ",\"revision\":", definition->revision);
+    at = print_unless_zero(at, ",\"admission\":", variable->n_counts);
     at = print_unless_zero(at, ",\"removed\":", variable->n_removed);
     at = print_raw(at, ",\"tensors\":[");
-    for (size_t t = saved_first_tensor(variable); t < saved_end_tensor(variable); t++)
-        at = print_tensor(t > saved_first_tensor(variable) ? print_raw(at, ",") : at, variable, t);
+    EACH_TENSOR (t, variable)
+        at = print_tensor(t > saved_tensor_from(variable, 0) ? print_raw(at, ",") : at, variable, t);
     return print_raw(at, "]}");
 }
 

@@ -46,9 +46,9 @@ uint64_t tensors_place(GArray *tensors)
 /* Appends `before`, and then the text as a JSON string. */
 static void append_string(GString *header, const char *before, const char *text)
 {
-    g_autoptr(JsonNode) node = json_node_init_string(json_node_alloc(), text);
-    g_autofree char *quoted = json_to_string(node, false);
-    g_string_append(g_string_append(header, before), quoted);
+    size_t length = header->len;
+    g_string_set_size(header, length + strlen(before) + 2 + MAX_ESCAPE_SIZE * strlen(text));
+    g_string_truncate(header, (size_t)(print_string(header->str + length, before, text) - header->str));
 }
 
 static void append_metadata(GString *header, GHashTable *metadata)
@@ -100,8 +100,8 @@ GBytes *safetensors_header(const GArray *tensors, GHashTable *metadata)
     return length > MAX_HEADER ? NULL : g_string_free_to_bytes(g_steal_pointer(&header));
 }
 
-static PsStatus read_tensor(PsJson *json, const char *name, JsonObject *object, uint64_t room,
-                            GArray *tensors, PsError *error)
+static PsStatus read_tensor(PsJson *json, const char *name, yajl_val object, uint64_t room, GArray *tensors,
+                            PsError *error)
 {
     int64_t shape[PS_MAX_DIMS], offsets[2] = {0};
     const char *tag = json_text(json, object, "dtype");
@@ -151,16 +151,16 @@ static PsStatus read_entries(const char *text, size_t length, uint64_t room, GAr
 {
     g_auto(PsJson) json = {0};
     TRY(json_read(&json, text, length, error));
-    g_autoptr(GList) names = json_object_get_members(json.root);
-    for (GList *name = names; name; name = name->next) {
-        JsonNode *node = json_object_get_member(json.root, name->data);
-        JsonObject *object = JSON_NODE_HOLDS_OBJECT(node) ? json_node_get_object(node) : NULL;
-        bool is_metadata = g_str_equal(name->data, METADATA);
-        g_autoptr(GList) keys = is_metadata && object ? json_object_get_members(object) : NULL;
-        for (GList *key = keys; key; key = key->next)
-            g_hash_table_insert(metadata, g_strdup(key->data), g_strdup(json_text(&json, object, key->data)));
-        if (!is_metadata && read_tensor(&json, name->data, object, room, tensors, error) != PS_OK)
-            return error_prefix(error, "tensor '%s'", (char *)name->data);
+    g_autoptr(GHashTable) entries = json_members(json.root);
+    for (size_t i = 0; i < json.root->u.object.len; i++) {
+        const char *name = json.root->u.object.keys[i];
+        yajl_val entry = json.root->u.object.values[i];
+        if (entry != g_hash_table_lookup(entries, name))
+            continue;
+        if (g_str_equal(name, METADATA))
+            json_copy_texts(entry, metadata);
+        else if (read_tensor(&json, name, entry, room, tensors, error) != PS_OK)
+            return error_prefix(error, "tensor '%s'", name);
     }
     return check_places(tensors, room, error);
 }
@@ -172,7 +172,7 @@ PsStatus safetensors_read_header(const PsFile *file, GArray *tensors, GHashTable
     TRY(file_read(file, 0, &length, sizeof length, error));
     if (length > MAX_HEADER || length + sizeof length > file->size)
         return error_set(error, PS_CORRUPT, "%s is no safetensors file, or is cut short", file->path);
-    g_autofree char *text = g_malloc(length + 1);
+    g_autofree char *text = g_malloc0(length + 1);
     TRY(file_read(file, sizeof length, text, length, error));
     *header_sizep = sizeof length + length;
     if (read_entries(text, length, file->size - *header_sizep, tensors, metadata, error) != PS_OK)

@@ -31,7 +31,7 @@ void cursor_advance(PsCursor *cursor, const void *bytes, size_t size)
 void cursors_init(PsCursor cursors[MAX_TENSORS], const PsSavedVariable *variable, PsSections starts)
 {
     memset(cursors, 0, MAX_TENSORS * sizeof *cursors);
-    for (size_t t = saved_first_tensor(variable); t < saved_end_tensor(variable); t++) {
+    EACH_TENSOR (t, variable) {
         PsSavedTensor tensor = saved_tensor(variable, t);
         cursors[t] = cursor_new(starts.bytes[tensor.section], tensor.size);
         cursors[t].section = tensor.section;
@@ -47,7 +47,7 @@ void cursors_clear(PsCursor cursors[MAX_TENSORS])
 
 struct iovec batch_piece(const PsBatch *batch, size_t tensor)
 {
-    if (tensor == TENSOR_REMOVED || tensor == TENSOR_KEYS)
+    if (tensor <= TENSOR_KEYS)
         return (struct iovec){batch->keys, batch->n_keys * sizeof *batch->keys};
     if (tensor == TENSOR_UPDATES)
         return (struct iovec){batch->updates, batch->n_keys * sizeof *batch->updates};

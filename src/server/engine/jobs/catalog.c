@@ -96,12 +96,20 @@ static PsEntry *add_entry(PsCatalog *catalog, const char *name)
     return entry;
 }
 
+static void choose_sweeping(PsCatalog *catalog, PsEntry *entry)
+{
+    const PsDefinition *definition = &entry->part->definition;
+    if (definition_expires(definition) || definition->max_rows)
+        g_hash_table_add(catalog->swept, entry);
+    else
+        g_hash_table_remove(catalog->swept, entry);
+}
+
 static void make_visible(PsCatalog *catalog, PsEntry *entry)
 {
     entry->held = false;
     catalog->n_visible++;
-    if (entry->part->definition.expire_steps || entry->part->definition.max_rows)
-        g_hash_table_add(catalog->swept, entry);
+    choose_sweeping(catalog, entry);
 }
 
 static void forget_holder(PsCatalog *catalog, PsEntry *entry)
@@ -222,6 +230,7 @@ void catalog_replace(PsCatalog *catalog, PsPart *part)
     PsEntry *entry = g_tree_lookup(catalog->entries, part->definition.name);
     part_unref(entry->part);
     entry->part = part_ref(part);
+    choose_sweeping(catalog, entry);
 }
 
 static GPtrArray *new_list(void)

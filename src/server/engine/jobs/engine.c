@@ -49,7 +49,7 @@ void engine_tick(PsEngine *engine, PsTime elapsed)
     clock_advance(&engine->clock, elapsed);
     g_autoptr(GList) jobs = engine_list_jobs(engine);
     for (GList *node = jobs; node; node = node->next)
-        job_tick(node->data);
+        job_tick(node->data, elapsed);
 }
 
 PsStatus engine_outcome(PsEngine *engine, PsError *error)

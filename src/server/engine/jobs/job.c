@@ -146,14 +146,6 @@ void job_add_configured(PsJob *job, const PsDefinition *definition)
     g_array_append_val(job->configured, *definition);
 }
 
-bool job_is_configured(const PsJob *job, const char *variable)
-{
-    for (size_t i = 0; i < job->configured->len; i++)
-        if (g_str_equal(g_array_index(job->configured, PsDefinition, i).name, variable))
-            return true;
-    return false;
-}
-
 /* ---- Clients and runs ---- */
 
 void job_attach(PsJob *job, PsLease *lease)
@@ -251,28 +243,51 @@ void job_fail_run(PsJob *job, const PsError *failure)
     job_advance(job);
 }
 
-/* Returns the tables that are to be swept. */
-static GPtrArray *end_what_has_lapsed(PsJob *job)
+/* Returns an alteration that has lapsed with its hold, or NULL. */
+static PsSuccession *end_what_has_lapsed(PsJob *job)
 {
     LOCK(&job->lock);
     PsTime now = job->resources.clock->now;
     bool hold_lapses = maintenance_hold_has_lapsed(job->maintenance, now);
-    if (hold_lapses)
-        maintenance_set(job->maintenance, ACTIVITY_NONE, 0);
+    PsSuccession *given_up = hold_lapses ? maintenance_end_hold(job->maintenance) : NULL;
     if ((job->run && run_lose_overdue(job->run)) || hold_lapses)
         job_advance(job);
     catalog_tick(job->catalog, now);
-    return maintenance_contents(job->maintenance) == CONTENTS_WHOLE ? catalog_list_swept(job->catalog)
-                                                                    : g_ptr_array_new();
+    return given_up;
 }
 
-void job_tick(PsJob *job)
+/* Returns the tables that are to be swept. Rows do not age while the job is being loaded. */
+static GPtrArray *age_rows(PsJob *job, PsTime elapsed)
 {
-    g_autoptr(GPtrArray) tables = end_what_has_lapsed(job);
+    LOCK(&job->lock);
+    if (maintenance_contents(job->maintenance) != CONTENTS_WHOLE)
+        return g_ptr_array_new();
+    job->store.uptime += elapsed;
+    return catalog_list_swept(job->catalog);
+}
+
+/* That is what becomes of a frozen table with an expiry. */
+static void warn_if_all_expired(const PsJob *job, PsPart *table)
+{
+    PsPartStats stats = part_stats(table);
+    if (!stats.rows && stats.expired && part_traffic(table).misses &&
+        part_claim_warning(table, WARNING_ALL_EXPIRED))
+        JOB_LOG(WARNING, job->name,
+                "table '%s' is read, but all its rows have expired, since only a gradient or an assignment "
+                "keeps a row; psctl alter changes its expiry",
+                table->definition.name);
+}
+
+void job_tick(PsJob *job, PsTime elapsed)
+{
+    g_autoptr(PsSuccession) given_up = end_what_has_lapsed(job);
+    g_autoptr(GPtrArray) tables = age_rows(job, elapsed);
     for (size_t i = 0; i < tables->len; i++) {
         g_autoptr(PsEntered) table = part_enter(tables->pdata[i]);
-        if (table)
-            part_sweep(table, SWEEP_EFFORT / tables->len + 1);
+        if (!table)
+            continue;
+        part_sweep(table, SWEEP_EFFORT / tables->len + 1);
+        warn_if_all_expired(job, table);
     }
 }
 
@@ -300,6 +315,7 @@ static GPtrArray *take_all(PsJob *job, const PsError *cause)
     job_await_applied(job); /* the last step, after which the run ends */
     history_start_afresh(&job->history);
     stepper_reset(job->stepper, 0, 0);
+    job->store.uptime = 0;
     job->identity = 0;
     job->is_opened = false;
     return catalog_remove(job->catalog, NULL);

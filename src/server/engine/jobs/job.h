@@ -50,7 +50,6 @@ void job_note_filled(PsJob *job);
 
 /* For the variables that the config file declares. */
 void job_add_configured(PsJob *job, const PsDefinition *definition);
-bool job_is_configured(const PsJob *job, const char *variable);
 
 /* ---- Clients and runs ---- */
 
@@ -72,7 +71,7 @@ void job_fail_run(PsJob *job, const PsError *failure);
 
 /* Ends the leases and the hold that have lapsed, and frees some expired or surplus rows. It takes the lock.
  */
-void job_tick(PsJob *job);
+void job_tick(PsJob *job, PsTime elapsed);
 
 /* ---- For threads that may block ---- */
 

@@ -1,12 +1,14 @@
 #include "server/engine/jobs/maintenance.h"
 
-#define HOLD (10 * SECOND) /* after so long, training goes on and the checkpoint fails */
+#define HOLD (10 * SECOND) /* after so long, training goes on and the holder's work fails */
 
 struct PsMaintenance {
     PsActivity activity;
     uint64_t ticket;
     int64_t hold_step;
     PsTime hold_until;
+    atomic_bool is_given_up; /* in ACTIVITY_STAGING */
+    PsSuccession *staged;    /* in ACTIVITY_STAGED */
     PsContents contents;
     const void *loader;
     PsWaitQueue waiters;
@@ -19,6 +21,7 @@ PsMaintenance *maintenance_new(void)
 
 void maintenance_free(PsMaintenance *maintenance)
 {
+    g_clear_pointer(&maintenance->staged, succession_free);
     g_free(maintenance);
 }
 
@@ -55,6 +58,13 @@ void maintenance_set(PsMaintenance *maintenance, PsActivity activity, uint64_t t
     maintenance->ticket = ticket;
 }
 
+bool maintenance_is_held(const PsMaintenance *maintenance, uint64_t ticket)
+{
+    return maintenance_is(maintenance, ACTIVITY_HOLDING, ticket) ||
+           maintenance_is(maintenance, ACTIVITY_STAGING, ticket) ||
+           maintenance_is(maintenance, ACTIVITY_STAGED, ticket);
+}
+
 void maintenance_hold_at(PsMaintenance *maintenance, int64_t step)
 {
     maintenance->hold_step = step;
@@ -67,14 +77,58 @@ void maintenance_renew_hold(PsMaintenance *maintenance, PsTime now)
 
 bool maintenance_hold_has_lapsed(const PsMaintenance *maintenance, PsTime now)
 {
-    return maintenance->activity == ACTIVITY_HOLDING && now > maintenance->hold_until;
+    return maintenance_is_held(maintenance, maintenance->ticket) && now > maintenance->hold_until;
+}
+
+PsSuccession *maintenance_end_hold(PsMaintenance *maintenance)
+{
+    maintenance_give_up_staging(maintenance);
+    if (maintenance->staged)
+        succession_give_up(maintenance->staged);
+    if (maintenance->activity != ACTIVITY_STAGING)
+        maintenance_set(maintenance, ACTIVITY_NONE, 0);
+    return g_steal_pointer(&maintenance->staged);
+}
+
+const atomic_bool *maintenance_begin_staging(PsMaintenance *maintenance)
+{
+    maintenance_set(maintenance, ACTIVITY_STAGING, maintenance->ticket);
+    maintenance->is_given_up = false;
+    return &maintenance->is_given_up;
+}
+
+void maintenance_give_up_staging(PsMaintenance *maintenance)
+{
+    maintenance->is_given_up = true;
+}
+
+void maintenance_stage(PsMaintenance *maintenance, PsSuccession *succession)
+{
+    maintenance_set(maintenance, ACTIVITY_STAGED, maintenance->ticket);
+    maintenance->staged = succession;
+}
+
+PsSuccession *maintenance_commit(PsMaintenance *maintenance)
+{
+    maintenance_set(maintenance, ACTIVITY_CHANGING, 0);
+    return g_steal_pointer(&maintenance->staged);
+}
+
+bool maintenance_keeps_step(const PsMaintenance *maintenance)
+{
+    return maintenance->activity >= ACTIVITY_STAGING;
+}
+
+void maintenance_wake(PsMaintenance *maintenance)
+{
+    wait_queue_wake(&maintenance->waiters);
 }
 
 int64_t maintenance_step_limit(const PsMaintenance *maintenance, int64_t job_step)
 {
     if (maintenance->activity == ACTIVITY_HOLDING)
         return maintenance->hold_step;
-    return maintenance->activity == ACTIVITY_ALTERING ? job_step : INT64_MAX;
+    return maintenance_keeps_step(maintenance) ? job_step : INT64_MAX;
 }
 
 PsContents maintenance_contents(const PsMaintenance *maintenance)

@@ -3,17 +3,20 @@
  * filled it. Its job owns it and locks it. */
 #pragma once
 
-#include "server/base/waiting.h"
+#include "server/store/succession.h"
 
 typedef struct PsMaintenance PsMaintenance;
 
 typedef enum {
     ACTIVITY_NONE,
-    ACTIVITY_HOLDING,   /* a checkpoint is prepared, and holds later steps and declarations back */
-    ACTIVITY_DISK,      /* a checkpoint is being saved, committed, verified or removed */
+    ACTIVITY_HOLDING,   /* a client holds later steps and declarations back (hold.h) */
+    ACTIVITY_DISK,      /* a checkpoint is being saved, committed, verified, rewritten or removed */
     ACTIVITY_RESTORING, /* a checkpoint is taking the job's place */
     ACTIVITY_EMPTYING,  /* for a restore from a backup */
-    ACTIVITY_ALTERING,  /* a variable is changing its part, so no step is applied */
+    /* No step is applied during the following. The first two go on from a hold, and lapse with it. */
+    ACTIVITY_STAGING,  /* an altered variable is being made beside the old one */
+    ACTIVITY_STAGED,   /* it is made, and waits for the client's commit */
+    ACTIVITY_CHANGING, /* it is taking the old one's place, or rows are being erased from memory */
 } PsActivity;
 
 typedef enum {
@@ -27,26 +30,45 @@ void maintenance_free(PsMaintenance *maintenance);
 
 /* Returns PS_PENDING, and wakes the waiter when an activity or a loading has ended. */
 PsStatus maintenance_await(PsMaintenance *maintenance, PsWaiter *waiter);
+/* Wakes those waiters sooner, since some of them may go on. */
+void maintenance_wake(PsMaintenance *maintenance);
 
 /* ---- Activities ---- */
 
 PsActivity maintenance_activity(const PsMaintenance *maintenance);
-/* Whether that activity is under way for the checkpoint with this ticket. */
+/* Whether that activity is under way with this ticket. */
 bool maintenance_is(const PsMaintenance *maintenance, PsActivity activity, uint64_t ticket);
-/* Whether the activity is one that a thread of the server is at work on. */
+/* Whether the activity is one that a thread is at work on, here or, if it is staged, on another shard. */
 bool maintenance_is_working(const PsMaintenance *maintenance);
 /* Whether there is neither an activity nor a loader. */
 bool maintenance_is_idle(const PsMaintenance *maintenance);
 
-/* Replaces the activity. `ticket` is 0 unless it is a checkpoint's. If the last one kept steps back, call
+/* Replaces the activity. `ticket` is 0 unless a client names it so. If the last one kept steps back, call
  * job_advance() afterwards. */
 void maintenance_set(PsMaintenance *maintenance, PsActivity activity, uint64_t ticket);
 
-/* For ACTIVITY_HOLDING. The hold lapses unless it is renewed every few seconds. */
+/* ---- Holds ---- */
+
+/* Whether the activity is a hold with this ticket, or has gone on from one and lapses with it. */
+bool maintenance_is_held(const PsMaintenance *maintenance, uint64_t ticket);
 void maintenance_hold_at(PsMaintenance *maintenance, int64_t step);
 void maintenance_renew_hold(PsMaintenance *maintenance, PsTime now);
 bool maintenance_hold_has_lapsed(const PsMaintenance *maintenance, PsTime now);
+/* Ends the activity, which is none or a held one; call job_advance() afterwards. A staging ends a little
+ * later, by itself. Returns what was staged, or NULL, for the caller to free with the job unlocked. */
+PsSuccession *maintenance_end_hold(PsMaintenance *maintenance);
 
+/* Goes on from the hold. The result is set when the staging is to stop, and any thread may read it. */
+const atomic_bool *maintenance_begin_staging(PsMaintenance *maintenance);
+/* Does nothing in another activity. */
+void maintenance_give_up_staging(PsMaintenance *maintenance);
+/* Goes on to ACTIVITY_STAGED, and takes over the succession. */
+void maintenance_stage(PsMaintenance *maintenance, PsSuccession *succession);
+/* Goes on from there to ACTIVITY_CHANGING, and gives the succession back. */
+PsSuccession *maintenance_commit(PsMaintenance *maintenance);
+
+/* Whether the activity is one of those during which no step is applied. */
+bool maintenance_keeps_step(const PsMaintenance *maintenance);
 /* The last step that may be applied now. */
 int64_t maintenance_step_limit(const PsMaintenance *maintenance, int64_t job_step);
 

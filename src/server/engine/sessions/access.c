@@ -44,7 +44,7 @@ static void reclaim(PsSession *session, PsTarget *target, const PsLoan *loan)
 PsStatus session_read(PsSession *session, const PsAccess *access, void *values, size_t *sizep, PsError *error)
 {
     g_auto(PsTarget) target = {0};
-    TRY(target_resolve(session, access, &target, error));
+    TRY(target_resolve(session, access, false, &target, error));
     if (access->is_foreign)
         TRY(check_value_size(*sizep, target.size, error));
     if (target.size > *sizep)
@@ -71,10 +71,21 @@ PsStatus session_scan(PsSession *session, uint32_t variable, uint32_t *positionp
                       PsBatch **batchp, PsError *error)
 {
     g_auto(PsTarget) target = {0};
-    TRY(session_enter(session, variable, &target.binding, &target.part, error));
+    TRY(session_enter(session, variable, false, &target.binding, &target.part, error));
     PsBatch *batch = *batchp = batch_new(&target.part->definition, NULL);
     batch->capacity = MIN(batch->capacity, limit);
     return part_scan(target.part, positionp, batch, error);
+}
+
+PsStatus session_survey(PsSession *session, uint32_t variable, uint32_t *positionp, PsSurvey *survey,
+                        PsTraffic *trafficp, PsError *error)
+{
+    g_auto(PsTarget) target = {0};
+    TRY(session_enter(session, variable, false, &target.binding, &target.part, error));
+    TRY(definition_check_kind(&target.part->definition, true, error));
+    *positionp = part_survey(target.part, *positionp, survey);
+    *trafficp = part_traffic(target.part);
+    return PS_OK;
 }
 
 /* ---- Gradients ---- */
@@ -127,7 +138,8 @@ static PsStatus keep_for_step(PsSession *session, const PsAccess *access, PsTarg
         return fill_claim(target, place, gradient, error);
     gradient = target_own_values(access, target, gradient);
     TRY(values_check_finite(target->part, &target->selection, gradient, error));
-    return counts ? gradient_add(binding->gradient, &target->selection, gradient, error) : PS_OK;
+    return counts ? gradient_add(binding->gradient, target->part, &target->selection, gradient, error)
+                  : PS_OK;
 }
 
 static PsStatus report_overflows(PsSession *session, size_t n_overflows, PsError *error)
@@ -155,7 +167,7 @@ static PsStatus apply_now(PsSession *session, const PsAccess *access, PsTarget *
 static PsStatus send(PsSession *session, const PsAccess *access, float *gradient, size_t size, PsError *error)
 {
     g_auto(PsTarget) target = {0};
-    TRY(target_resolve(session, access, &target, error));
+    TRY(target_resolve(session, access, true, &target, error));
     TRY(admit_gradient(session, access, &target, size, error));
     if (waits_for_step(session, target.binding))
         return keep_for_step(session, access, &target, gradient, true, error);
@@ -167,7 +179,7 @@ static PsStatus send_blocks(PsSession *session, PsAccess access, const GArray *b
                             PsError *error)
 {
     g_auto(PsTarget) target = {0};
-    TRY(session_enter(session, access.variable, &target.binding, &target.part, error));
+    TRY(session_enter(session, access.variable, true, &target.binding, &target.part, error));
     for (size_t i = 0, at = 0; i < blocks->len; i++, at += target.selection.n_elements) {
         access.block = g_array_index(blocks, uint32_t, i);
         TRY(target_locate(&access, &target, error));

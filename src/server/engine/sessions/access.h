@@ -48,6 +48,10 @@ PsStatus session_load(PsSession *session, uint32_t variable, const PsBatch *batc
 PsStatus session_scan(PsSession *session, uint32_t variable, uint32_t *positionp, size_t limit,
                       PsBatch **batchp, PsError *error);
 
+/* Adds a page of a table's rows to the survey, and moves the position on as session_scan() does. */
+PsStatus session_survey(PsSession *session, uint32_t variable, uint32_t *positionp, PsSurvey *survey,
+                        PsTraffic *trafficp, PsError *error);
+
 /* Fails as a write of this block would for a NaN or an infinity. A front end that assigns several blocks in
  * one request checks all before it writes any. */
 PsStatus session_check_block(const PsPart *part, uint32_t block, const float *values, PsError *error);

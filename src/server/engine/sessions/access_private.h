@@ -22,7 +22,8 @@ static inline void target_clear(PsTarget *target)
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(PsTarget, target_clear)
 
 PsStatus target_locate(const PsAccess *access, PsTarget *target, PsError *error);
-PsStatus target_resolve(PsSession *session, const PsAccess *access, PsTarget *target, PsError *error);
+PsStatus target_resolve(PsSession *session, const PsAccess *access, bool writes, PsTarget *target,
+                        PsError *error);
 PsStatus target_await_storage(PsSession *session, const PsTarget *target, bool writes);
 /* Whether a write has to follow the trainer's last step, and precede its next. */
 bool access_is_in_step(const PsSession *session, const PsBinding *binding);

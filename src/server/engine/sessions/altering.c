@@ -1,121 +1,197 @@
 #include "server/engine/sessions/altering.h"
 
-#include "server/engine/sessions/steps.h"
-#include "server/engine/sessions/variables.h"
+#include "server/engine/jobs/hold.h"
 
-static PsStatus redefine(const PsDefinition *old, const PsSpec *change, PsDefinition *definition,
-                         PsError *error)
+/* The job is locked. */
+static PsStatus find_part(PsJob *job, const char *name, PsPart **partp, PsError *error)
 {
-    PsSpec spec = *change;
-    spec.init = old->init;
-    spec.seed = old->seed;
-    spec.dtype = old->dtype;
-    spec.storage = old->storage;
-    spec.admit_after = old->admit_after;
-    spec.admit_memory = old->admit_memory;
-    spec.expire_steps = old->expire_steps;
-    spec.max_rows = old->max_rows;
-    return definition_init(definition, old->name, old->shape, old->n_dims, (int64_t)old->width, &spec, error);
+    *partp = catalog_find(job_catalog(job), name);
+    return *partp ? PS_OK : error_set(error, PS_NOT_FOUND, "no such variable has been declared");
 }
 
-static bool train_alike(PsPart *old, const PsPart *part)
+/* ---- The trial ---- */
+
+/* A variable goes on combining gradients as it did, unless the alteration says how. */
+static PsStatus give_optimizer(const PsPart *part, const PsSpec *training, PsDefinition *definition,
+                               PsError *error)
 {
+    const PsDefinition *old = &part->definition;
+    const PsOptimizerKind *old_kind = part->optimizer.kind;
+    PsOptimizer optimizer;
+    TRY(optimizer_parse(&optimizer, training->optimizer, error));
+    PsSpec spec = definition_spec(old);
+    bool goes_on = old_kind && optimizer.kind && training->reduce == PS_REDUCE_DEFAULT;
+    spec.optimizer = training->optimizer;
+    spec.on_arrival = training->on_arrival || (goes_on && old->on_arrival);
+    if (!goes_on || old_kind->sums != optimizer.kind->sums) {
+        spec.reduce = training->reduce;
+        spec.scale = training->scale;
+    } else if (training->scale != 1) {
+        spec.scale = training->scale;
+    }
+    TRY(definition_init(definition, old->name, old->shape, old->n_dims, (int64_t)old->width, &spec, error));
+    definition->revision = old->revision;
+    return part_complete_definition(definition, &optimizer, error);
+}
+
+PsStatus session_try_alteration(PsSession *session, uint64_t ticket, const char *name, const PsSpec *training,
+                                PsDefinition *definition, bool *retrainsp, PsError *error)
+{
+    TRY(session_find_job(session, false, error));
+    PsJob *job = session_job(session);
+    LOCK(job_mutex(job));
+    TRY(hold_check(job, ticket, error));
+    PsPart *part = NULL;
+    TRY(find_part(job, name, &part, error));
     PsPartInfo info;
-    part_describe(old, &info);
-    const PsDefinition *before = &info.definition, *after = &part->definition;
-    return g_str_equal(before->optimizer, after->optimizer) &&
-           (!part->optimizer.kind || (before->reduce == after->reduce && before->scale == after->scale &&
-                                      before->on_arrival == after->on_arrival));
-}
-
-static PsStatus check_change(const PsJob *job, const PsPart *old, const PsPart *part, PsError *error)
-{
-    if (old->optimizer.kind && part->optimizer.kind)
-        return error_set(
-            error, PS_CONFLICT,
-            "it has %s already, with other settings or of another kind; tune that, or take it away first",
-            old->optimizer.kind->form.name);
-    if (job_is_configured(job, part->definition.name))
-        return error_set(error, PS_CONFLICT,
-                         "psd's config file declares it, so psd would not start again; remove it there, and "
-                         "restart psd first");
+    part_describe(part, &info);
+    *definition = info.definition;
+    if (training)
+        TRY(give_optimizer(part, training, definition, error));
+    *retrainsp = (*definition->optimizer || part->optimizer.kind) &&
+                 !definitions_are_equal(definition, &info.definition);
     return PS_OK;
 }
 
+/* ---- Staging ---- */
+
 typedef struct {
     PsJob *job;
-    PsPart *old, *part;
-    bool is_trial;
-} PsAlterWork;
+    PsPart *old;
+    PsDefinition definition;
+    bool keeps_optimizer;
+    const atomic_bool *is_given_up;
+} PsStaging;
 
-static void free_alteration(void *object)
+static void free_staging(void *object)
 {
-    g_autofree PsAlterWork *alteration = object;
-    part_unref(alteration->old);
-    part_unref(alteration->part);
+    g_autofree PsStaging *staging = object;
+    part_unref(staging->old);
 }
 
-static PsStatus carry_out(void *object, PsError *error)
+static PsStatus prepare(const PsStaging *staging, PsSuccession **successionp, PsError *error)
 {
-    PsAlterWork *alteration = object;
-    PsJob *job = alteration->job;
-    g_autoptr(PsPart) part = g_steal_pointer(&alteration->part); /* a trial's memory goes on this thread */
-    PsStatus status =
-        (alteration->is_trial ? part_copy_values : part_take_over)(part, alteration->old, error);
+    PsPart *part = NULL;
+    TRY(part_new(&staging->definition, staging->old->shard, job_store(staging->job), &part, error));
+    PsSuccession *succession = *successionp = succession_new(staging->old, part);
+    succession_begin(succession);
+    if (staging->keeps_optimizer) {
+        PsOptimizer tuned = part_optimizer(staging->old);
+        part_set_optimizer(part, &tuned);
+    }
+    {
+        LOCK(job_mutex(staging->job));
+        maintenance_wake(job_maintenance(staging->job)); /* readers may have found the old part closed */
+    }
+    return succession_prepare(succession, staging->is_given_up, error);
+}
+
+static PsStatus stage(void *object, PsError *error)
+{
+    const PsStaging *staging = object;
+    PsJob *job = staging->job;
+    PsSuccession *succession = NULL;
+    PsStatus status = prepare(staging, &succession, error);
+    if (status != PS_OK && succession) {
+        succession_give_up(succession);
+        succession_free(succession);
+    }
     LOCK(job_mutex(job));
-    if (status == PS_OK && !alteration->is_trial) {
-        catalog_replace(job_catalog(job), part);
-        part_set_successor(alteration->old, part);
-        JOB_LOG(INFO, job_name(job), "variable '%s' now has %s", part->definition.name,
-                part->optimizer.kind ? part->definition.optimizer : "no optimizer");
+    if (status == PS_OK) {
+        maintenance_stage(job_maintenance(job), succession);
+        return PS_OK;
     }
     maintenance_set(job_maintenance(job), ACTIVITY_NONE, 0);
     job_advance(job);
     return status;
 }
 
-/* Starts the work, unless there is nothing to change. */
-static PsStatus begin(PsSession *session, uint32_t variable, const PsSpec *change, bool trial, PsError *error)
+static PsStatus check_alterable(const PsDefinition *old, const PsDefinition *definition, PsError *error)
 {
-    PsBinding *binding = NULL;
-    TRY(session_binding(session, variable, &binding, error));
-    TRY(session_await_background_slot(session));
-    PsJob *job = session_job(session);
-    LOCK(job_mutex(job));
-    TRY(session_check_lease(session, error));
-    if (!maintenance_is_idle(job_maintenance(job)))
-        return maintenance_await(job_maintenance(job), session_waiter(session));
-    if (stepper_is_applying(job_stepper(job)))
-        return attempt_awaits_server(session_attempt(session),
-                                     stepper_await_update(job_stepper(job), session_waiter(session)));
-    TRY(session_binding(session, variable, &binding, error)); /* another alteration may have just ended */
-    PsPart *old = binding->part;
-    if (catalog_find(job_catalog(job), old->definition.name) != old)
-        return error_set(error, PS_NOT_FOUND, "it has been dropped");
-    PsDefinition definition;
-    g_autoptr(PsPart) part = NULL;
-    TRY(redefine(&old->definition, change, &definition, error));
-    TRY(part_new(&definition, old->shard, job_store(job), &part, error));
-    if (train_alike(old, part))
-        return PS_OK;
-    TRY(check_change(job, old, part, error));
-
-    PsAlterWork *alteration = g_new(PsAlterWork, 1);
-    *alteration =
-        (PsAlterWork){.job = job, .old = part_ref(old), .part = g_steal_pointer(&part), .is_trial = trial};
-    maintenance_set(job_maintenance(job), ACTIVITY_ALTERING, 0);
-    session_start_background(session, (PsWork){carry_out, alteration, free_alteration});
+    if (old->width ? !definition->width : !definitions_have_same_shape(old, definition))
+        return error_set(error, PS_CONFLICT, "its shape and its dtype cannot be altered");
+    if (!g_str_equal(old->init, definition->init) || old->seed != definition->seed)
+        return error_set(error, PS_CONFLICT, "its initializer and its seed cannot be altered");
+    if (definition->revision <= old->revision)
+        return error_set(error, PS_CONFLICT, "an alteration must raise its revision");
     return PS_OK;
 }
 
-PsStatus session_alter(PsSession *session, uint32_t variable, int64_t step, const PsSpec *change, bool trial,
-                       PsError *error)
+static PsStatus begin_staging(PsSession *session, uint64_t ticket, int64_t step,
+                              const PsDefinition *definition, bool retrains, PsError *error)
 {
-    if (!session_has_background(session, carry_out)) {
-        TRY(session_await_step(session, step, error));
-        TRY(begin(session, variable, change, trial, error));
+    TRY(session_find_job(session, false, error));
+    TRY(session_await_background_slot(session));
+    PsJob *job = session_job(session);
+    LOCK(job_mutex(job));
+    TRY(hold_reach(job, ticket, step, session_waiter(session), error));
+    PsPart *old = NULL;
+    TRY(find_part(job, definition->name, &old, error));
+    TRY(check_alterable(&old->definition, definition, error));
+
+    PsStaging *staging = g_new(PsStaging, 1);
+    *staging =
+        (PsStaging){.job = job,
+                    .old = part_ref(old),
+                    .definition = *definition,
+                    .keeps_optimizer = !retrains && definition->revision == old->definition.revision + 1,
+                    .is_given_up = maintenance_begin_staging(job_maintenance(job))};
+    if (staging->keeps_optimizer) /* as declared, which decides what states it has */
+        memcpy(staging->definition.optimizer, old->definition.optimizer, sizeof old->definition.optimizer);
+    session_start_background(session, (PsWork){stage, staging, free_staging});
+    return PS_OK;
+}
+
+PsStatus session_stage_alteration(PsSession *session, uint64_t ticket, int64_t step,
+                                  const PsDefinition *definition, bool retrains, PsError *error)
+{
+    if (!session_has_background(session, stage))
+        TRY(begin_staging(session, ticket, step, definition, retrains, error));
+    return session_poll_background(session, stage, NULL, error);
+}
+
+/* ---- The commit ---- */
+
+typedef struct {
+    PsJob *job;
+    PsSuccession *succession;
+} PsCommitting;
+
+static void publish(PsJob *job, PsSuccession *succession)
+{
+    const PsDefinition *definition = &succession->part->definition;
+    g_autofree char *text = definition_describe_whole(definition);
+    LOCK(job_mutex(job));
+    catalog_replace(job_catalog(job), succession->part);
+    succession_publish(succession);
+    JOB_LOG(INFO, job_name(job), "after step %" PRId64 ", variable '%s' is altered to %s", job_step(job),
+            definition->name, text);
+    maintenance_set(job_maintenance(job), ACTIVITY_NONE, 0);
+    job_advance(job);
+}
+
+static PsStatus commit(void *object, PsError *error)
+{
+    const PsCommitting *committing = object;
+    g_autoptr(PsSuccession) succession = committing->succession;
+    succession_commit(succession);
+    publish(committing->job, succession);
+    succession_finish(succession);
+    return PS_OK;
+}
+
+PsStatus session_commit_alteration(PsSession *session, uint64_t ticket, PsError *error)
+{
+    if (!session_has_background(session, commit)) {
+        TRY(session_find_job(session, false, error));
+        TRY(session_await_background_slot(session));
+        PsJob *job = session_job(session);
+        LOCK(job_mutex(job));
+        if (!maintenance_is(job_maintenance(job), ACTIVITY_STAGED, ticket))
+            return error_set(error, PS_TIMEOUT, "the alteration is not staged here, or was too long ago");
+        PsCommitting committing = {.job = job, .succession = maintenance_commit(job_maintenance(job))};
+        session_start_background(session,
+                                 (PsWork){commit, g_memdup2(&committing, sizeof committing), g_free});
     }
-    return session_has_background(session, carry_out)
-               ? session_poll_background(session, carry_out, NULL, error)
-               : PS_OK;
+    return session_poll_background(session, commit, NULL, error);
 }

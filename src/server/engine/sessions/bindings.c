@@ -53,26 +53,52 @@ void binding_clear(PsBinding *binding)
     *binding = (PsBinding){0};
 }
 
-static PsStatus switch_to(PsBinding *binding, PsPart *part, bool is_sync, PsError *error)
+static bool needs_gradient(const PsPart *part, bool is_sync)
 {
-    PsBinding fresh = {0};
-    if (is_sync && part->optimizer.kind && !part->definition.on_arrival)
-        TRY(gradient_new(part, &fresh.gradient, error));
-    fresh.part = part_ref(part);
-    fresh.opened = g_steal_pointer(&binding->opened) ?: g_steal_pointer(&binding->part);
-    binding_clear(binding);
-    *binding = fresh;
+    return is_sync && part->optimizer.kind && !part->definition.on_arrival;
+}
+
+/* Moves on to the part's last successor. What the trainer has sent for the open step stays in its buffer. */
+static PsStatus follow(PsBinding *binding, bool is_sync, PsError *error)
+{
+    PsPart *part = binding->part;
+    for (size_t width = part->definition.width; part_successor(part) && !binding->stale_width;) {
+        part = part_successor(part);
+        binding->stale_width = part->definition.width == width ? 0 : width;
+    }
+    if (!needs_gradient(part, is_sync) || binding->stale_width) {
+        g_clear_pointer(&binding->gradient, gradient_unref);
+        binding->batch = 0;
+    } else if (!binding->gradient) {
+        TRY(gradient_new(part, &binding->gradient, error));
+    }
+    PsPart *left = binding->part;
+    binding->part = part_ref(part);
+    if (binding->opened)
+        part_unref(left);
+    else
+        binding->opened = left;
     return PS_OK;
 }
 
 PsStatus binding_bind(PsBinding *binding, PsPart *part, bool is_sync, PsError *error)
 {
-    if (binding->part != part) {
+    if (binding->part && binding->part != part && binding->part->serial == part->serial)
+        TRY(follow(binding, is_sync, error));
+    if (binding->part != part || binding->stale_width) {
         binding_clear(binding); /* its room may be needed for the next */
-        TRY(switch_to(binding, part, is_sync, error));
+        if (needs_gradient(part, is_sync))
+            TRY(gradient_new(part, &binding->gradient, error));
+        binding->part = part_ref(part);
     }
     g_clear_pointer(&binding->opened, part_unref);
     return PS_OK;
+}
+
+void binding_expect_width(PsBinding *binding, size_t width)
+{
+    if (width && width != binding->part->definition.width)
+        binding->stale_width = width;
 }
 
 PsStatus bindings_find(PsBindings *bindings, uint32_t number, bool is_sync, PsBinding **bindingp,
@@ -81,8 +107,13 @@ PsStatus bindings_find(PsBindings *bindings, uint32_t number, bool is_sync, PsBi
     PsBinding *binding = *bindingp = bindings_at(bindings, number);
     if (!binding || !binding->part)
         return error_set(error, PS_NOT_FOUND, "no such variable has been declared or opened");
-    while (G_UNLIKELY(part_successor(binding->part)))
-        TRY(switch_to(binding, part_successor(binding->part), is_sync, error));
+    if (G_UNLIKELY(part_successor(binding->part)) && !binding->stale_width)
+        TRY(follow(binding, is_sync, error));
+    if (G_UNLIKELY(binding->stale_width))
+        return error_set(
+            error, PS_CONFLICT,
+            "this handle is for rows of width %zu, and the table has been altered; open it again",
+            binding->stale_width);
     return PS_OK;
 }
 

@@ -13,6 +13,7 @@ typedef struct {
     bool is_filling;      /* this session has declared it, and is still writing its first values */
     uint32_t refused;     /* a bit for each lane whose last write failed */
     PsPart *opened;       /* the part that the client was given, if it has been replaced since */
+    size_t stale_width;   /* 0, or the width of the client's buffers if the table no longer has it */
 } PsBinding;
 
 PsBindings *bindings_new(PsBudget *budget);
@@ -27,7 +28,10 @@ PsBinding *bindings_at(const PsBindings *bindings, uint32_t number);
 /* In these two, `is_sync` says that the session is a sync trainer's, and so needs room for its gradient. */
 
 PsStatus binding_bind(PsBinding *binding, PsPart *part, bool is_sync, PsError *error);
-/* Fails unless the number is bound. It follows a part that has been replaced. */
+/* The client's handle of this number has that width, or 0 if it has none. */
+void binding_expect_width(PsBinding *binding, size_t width);
+/* Fails unless the number is bound. It follows a part that has been replaced, and is PS_CONFLICT if the table
+ * has got another width. */
 PsStatus bindings_find(PsBindings *bindings, uint32_t number, bool is_sync, PsBinding **bindingp,
                        PsError *error);
 void binding_clear(PsBinding *binding);

@@ -14,7 +14,7 @@ static PsStatus await_between_steps(PsSession *session)
 }
 
 /* A sync trainer's edit contends with those of the other trainers, in `*scopep`. The job is locked. */
-static PsStatus begin_edit(PsSession *session, const PsBinding *binding, const void *address, size_t n_units,
+static PsStatus begin_edit(PsSession *session, const PsBinding *binding, bool tunes, size_t n_units,
                            PsClaimScope **scopep, PsError *error)
 {
     PsJob *job = session_job(session);
@@ -22,7 +22,8 @@ static PsStatus begin_edit(PsSession *session, const PsBinding *binding, const v
     TRY(await_between_steps(session));
     *scopep = NULL;
     if (access_is_in_step(session, binding) && run_n_members(job_run(job)) > 1)
-        return claims_open(stepper_claims(job_stepper(job)), address, n_units, scopep, error);
+        return claims_open(stepper_claims(job_stepper(job)), 2 * binding->part->serial + tunes, n_units,
+                           scopep, error);
     return PS_OK;
 }
 
@@ -69,7 +70,7 @@ static PsStatus assign(PsSession *session, const PsAccess *access, PsTarget *tar
 
     LOCK(job_mutex(session_job(session)));
     PsClaimScope *scope = NULL;
-    TRY(begin_edit(session, target->binding, target->part, MAX(access->n_ids, 1), &scope, error));
+    TRY(begin_edit(session, target->binding, false, MAX(access->n_ids, 1), &scope, error));
     if (target->binding->is_filling)
         job_note_filled(session_job(session));
     if (access->rows)
@@ -82,7 +83,7 @@ PsStatus session_assign(PsSession *session, const PsAccess *access, const void *
                         PsError *error)
 {
     g_auto(PsTarget) target = {0};
-    TRY(target_resolve(session, access, &target, error));
+    TRY(target_resolve(session, access, true, &target, error));
     PsStatus status = assign(session, access, &target, values, size, error);
     if (status != PS_PENDING)
         access_note_outcome(session, access, status);
@@ -99,7 +100,7 @@ PsStatus session_check_block(const PsPart *part, uint32_t block, const float *va
 PsStatus session_load(PsSession *session, uint32_t variable, const PsBatch *batch, PsError *error)
 {
     g_auto(PsTarget) target = {0};
-    TRY(session_enter(session, variable, &target.binding, &target.part, error));
+    TRY(session_enter(session, variable, true, &target.binding, &target.part, error));
     TRY(part_check_finite(target.part, batch, error));
     TRY(part_locate_batch(target.part, batch, &target.selection, error));
     TRY(target_await_storage(session, &target, true));
@@ -118,7 +119,7 @@ PsStatus session_tune(PsSession *session, uint32_t variable, int64_t step, const
                       PsError *error)
 {
     g_auto(PsTarget) target = {0};
-    TRY(session_enter(session, variable, &target.binding, &target.part, error));
+    TRY(session_enter(session, variable, true, &target.binding, &target.part, error));
     PsPart *part = target.part;
     if (!part->optimizer.kind)
         return error_set(error, PS_INVALID, "it has no optimizer to tune");
@@ -127,7 +128,7 @@ PsStatus session_tune(PsSession *session, uint32_t variable, int64_t step, const
 
     LOCK(job_mutex(session_job(session)));
     PsClaimScope *scope = NULL;
-    TRY(begin_edit(session, target.binding, &part->optimizer, MAX_SETTINGS, &scope, error));
+    TRY(begin_edit(session, target.binding, true, MAX_SETTINGS, &scope, error));
     PsOptimizer old = part_optimizer(part), tuned = old;
     unsigned named = 0;
     TRY(spec_amend(&tuned.kind->form, settings, tuned.settings, &named, error));

@@ -24,8 +24,10 @@ static void describe_job_wait(PsSession *session, PsJob *job, GString *text)
         describe_trainer_wait(session_trainer(session), job, text);
     if (text->len)
         return;
-    if (maintenance_is_working(job_maintenance(job)) ||
-        !budget_allows_write(job_resources(job)->budget, false))
+    if (maintenance_keeps_step(job_maintenance(job)))
+        g_string_assign(text, "a variable is being altered, or rows are being erased");
+    else if (maintenance_is_working(job_maintenance(job)) ||
+             !budget_allows_write(job_resources(job)->budget, false))
         g_string_assign(text, "a checkpoint or a restore is waiting for the disk");
     else if (stepper_is_applying(job_stepper(job)))
         g_string_printf(text, "waiting for the shard to apply step %" PRId64,

@@ -19,6 +19,7 @@ struct PsSession {
     PsTime applying_since;
     PsBindings *bindings;
     PsTrainer *trainer;
+    PsIdUpload *upload;
 
     PsAttempt attempt;
     GQueue started; /* of PsStartedWork, the newest last; all the others are done */
@@ -64,6 +65,7 @@ void session_leave(PsSession *session, const PsError *cause)
     PsJob *job = session->job;
     session->has_left = true;
     bindings_empty(session->bindings); /* a successor may need the room of its gradients */
+    g_clear_pointer(&session->upload, id_upload_free);
     if (!job)
         return;
     LOCK(job_mutex(job));
@@ -182,6 +184,11 @@ PsLease *session_lease(PsSession *session)
 PsWaiter *session_waiter(const PsSession *session)
 {
     return session->attempt.waiter;
+}
+
+PsIdUpload **session_id_upload(PsSession *session)
+{
+    return &session->upload;
 }
 
 PsBindings *session_bindings(const PsSession *session)

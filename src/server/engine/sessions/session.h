@@ -19,6 +19,7 @@
 #include "server/base/background.h"
 #include "server/engine/jobs/engine.h"
 #include "server/engine/sessions/bindings.h"
+#include "server/engine/sessions/id_upload.h"
 #include "server/engine/sessions/trainer.h"
 
 typedef struct PsSession PsSession;
@@ -73,6 +74,8 @@ const char *session_job_name(const PsSession *session);
 PsLease *session_lease(PsSession *session);
 PsWaiter *session_waiter(const PsSession *session);
 PsBindings *session_bindings(const PsSession *session);
+/* Where it keeps an upload, or NULL. */
+PsIdUpload **session_id_upload(PsSession *session);
 
 /* NULL until session_find_job() has found it. */
 PsJob *session_job(const PsSession *session);

@@ -14,9 +14,10 @@ PsStatus target_locate(const PsAccess *access, PsTarget *target, PsError *error)
     return PS_OK;
 }
 
-PsStatus target_resolve(PsSession *session, const PsAccess *access, PsTarget *target, PsError *error)
+PsStatus target_resolve(PsSession *session, const PsAccess *access, bool writes, PsTarget *target,
+                        PsError *error)
 {
-    TRY(session_enter(session, access->variable, &target->binding, &target->part, error));
+    TRY(session_enter(session, access->variable, writes, &target->binding, &target->part, error));
     return target_locate(access, target, error);
 }
 

@@ -15,28 +15,28 @@ PsStatus session_binding(PsSession *session, uint32_t number, PsBinding **bindin
 }
 
 /* For a part that could not be entered. It passes if an alteration has ended since. */
-static PsStatus await_alteration(PsSession *session, const PsPart *part, PsError *error)
+static PsStatus await_alteration(PsSession *session, const PsPart *part, bool writes, PsError *error)
 {
     PsJob *job = session_job(session);
     LOCK(job_mutex(job));
     TRY(session_check_lease(session, error)); /* a restore may have just begun */
     if (part_is_dropped(part))
         return error_set(error, PS_NOT_FOUND, "it has been dropped");
-    if (maintenance_activity(job_maintenance(job)) != ACTIVITY_ALTERING)
+    if (part_successor(part) || part->gate <= (writes ? GATE_OPEN : GATE_READERS))
         return PS_OK;
     return attempt_awaits_server(session_attempt(session),
                                  maintenance_await(job_maintenance(job), session_waiter(session)));
 }
 
-PsStatus session_enter(PsSession *session, uint32_t number, PsBinding **bindingp, PsEntered **partp,
-                       PsError *error)
+PsStatus session_enter(PsSession *session, uint32_t number, bool writes, PsBinding **bindingp,
+                       PsEntered **partp, PsError *error)
 {
     for (;;) {
         TRY(session_binding(session, number, bindingp, error));
-        *partp = part_enter((*bindingp)->part);
+        *partp = writes ? part_enter((*bindingp)->part) : part_enter_to_read((*bindingp)->part);
         if (G_LIKELY(*partp))
             return PS_OK;
-        TRY(await_alteration(session, (*bindingp)->part, error));
+        TRY(await_alteration(session, (*bindingp)->part, writes, error));
     }
 }
 
@@ -57,12 +57,16 @@ static PsStatus await_room(PsSession *session, const PsDefinition *definition, s
                                  budget_await_room(&engine->budget, bytes, session_waiter(session)));
 }
 
-/* The job is locked. */
-static PsStatus await_room_for_gradient(PsSession *session, uint32_t number, const char *name)
+/* For a variable that may exist. Once its alteration is staged, other shards may have committed theirs, and a
+ * client must not see both. The job is locked. */
+static PsStatus await_binding(PsSession *session, uint32_t number, const char *name)
 {
-    const PsPart *part =
-        session_is_sync(session) ? catalog_find(job_catalog(session_job(session)), name) : NULL;
-    if (!part || !part->optimizer.kind || bindings_at(session_bindings(session), number)->part == part)
+    PsJob *job = session_job(session);
+    const PsPart *part = catalog_find(job_catalog(job), name);
+    if (part && part->gate != GATE_OPEN && maintenance_activity(job_maintenance(job)) != ACTIVITY_STAGING)
+        return maintenance_await(job_maintenance(job), session_waiter(session));
+    if (!part || !session_is_sync(session) || !part->optimizer.kind ||
+        bindings_at(session_bindings(session), number)->part == part)
         return PS_OK;
     return await_room(session, &part->definition, 1);
 }
@@ -99,14 +103,19 @@ PsStatus session_declare(PsSession *session, uint32_t number, const PsDefinition
         TRY(limit_check_name(limits, definition->name, error));
         TRY(await_room(session, definition, *definition->optimizer ? MAX_ARRAYS : 1));
     }
-    TRY(await_room_for_gradient(session, number, definition->name));
+    TRY(await_binding(session, number, definition->name));
     *found = (PsFound){0};
     PsStatus status = catalog_declare(catalog, definition, token, hold ? session_lease(session) : NULL,
                                       session_waiter(session), found, error);
     status = bind(session, number, definition->name, status, found, error);
     if (status != PS_OK && found->created)
         catalog_abandon(catalog, session_lease(session), definition->name);
-    return status;
+    if (status != PS_OK)
+        return status;
+    g_autofree char *warning = part_review_declaration(found->part, definition);
+    if (warning && part_claim_warning(found->part, WARNING_DECLARATION))
+        JOB_LOG(WARNING, job_name(job), "%s", warning);
+    return PS_OK;
 }
 
 PsStatus session_open(PsSession *session, uint32_t number, const char *name, uint64_t token, PsFound *found,
@@ -117,7 +126,7 @@ PsStatus session_open(PsSession *session, uint32_t number, const char *name, uin
     PsJob *job = session_job(session);
     LOCK(job_mutex(job));
     TRY(session_check_lease(session, error));
-    TRY(await_room_for_gradient(session, number, name));
+    TRY(await_binding(session, number, name));
     PsStatus status = catalog_open(job_catalog(job), name, token, session_waiter(session), found, error);
     return bind(session, number, name, status, found, error);
 }

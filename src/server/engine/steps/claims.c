@@ -25,12 +25,11 @@ void claims_clear(PsClaims *claims)
     g_hash_table_unref(claims->scopes);
 }
 
-PsStatus claims_open(PsClaims *claims, const void *address, size_t n_more, PsClaimScope **scopep,
-                     PsError *error)
+PsStatus claims_open(PsClaims *claims, uint64_t key, size_t n_more, PsClaimScope **scopep, PsError *error)
 {
-    PsClaimScope *scope = g_hash_table_lookup(claims->scopes, address);
+    PsClaimScope *scope = g_hash_table_lookup(claims->scopes, GSIZE_TO_POINTER(key));
     if (!scope)
-        g_hash_table_insert(claims->scopes, (void *)address, scope = g_new0(PsClaimScope, 1));
+        g_hash_table_insert(claims->scopes, GSIZE_TO_POINTER(key), scope = g_new0(PsClaimScope, 1));
     *scopep = scope;
     size_t capacity = id_map_capacity_for(scope->units.n_ids + n_more);
     if (capacity <= scope->units.capacity)

@@ -20,8 +20,7 @@ void claims_init(PsClaims *claims, PsBudget *budget);
 void claims_empty(PsClaims *claims);
 void claims_clear(PsClaims *claims);
 
-/* Finds the scope with this address, with room for `n_more` claims. */
-PsStatus claims_open(PsClaims *claims, const void *address, size_t n_more, PsClaimScope **scopep,
-                     PsError *error);
+/* Finds the scope with this key, with room for `n_more` claims. */
+PsStatus claims_open(PsClaims *claims, uint64_t key, size_t n_more, PsClaimScope **scopep, PsError *error);
 /* Returns whether `rank` may overwrite the unit. Anybody may if `scope` is NULL. */
 bool claims_win(PsClaimScope *scope, int64_t unit, uint32_t rank);

@@ -131,7 +131,7 @@ static void plan(PsUpdate *update)
     sort_terms(update, n_merges, numbers);
 
     for (PsPartMerge *of = update->merges; of < update->merges + n_merges; of++) {
-        update->result.n_void += part_is_closed(of->part) ? of->merge.n_terms : 0;
+        update->result.n_void += part_takes_gradients(of->part) ? 0 : of->merge.n_terms;
         merge_plan(&of->merge, of->part, (float)total_weight);
         of->n_unapplied = of->merge.n_pieces;
         for (uint32_t number = 0; number < of->merge.n_pieces; number++)

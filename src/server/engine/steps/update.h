@@ -24,7 +24,7 @@ typedef struct PsUpdate PsUpdate;
 typedef struct {
     PsError failure; /* if one variable fails, the others are still updated */
     size_t n_overflows;
-    size_t n_void; /* gradients for a variable that has been dropped or altered since */
+    size_t n_void; /* gradients for a variable that has been dropped since, or has lost its optimizer */
 } PsUpdateResult;
 
 /* The contributions are in rank order, and outlive the update, which empties their lists of gradients. */

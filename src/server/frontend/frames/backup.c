@@ -23,7 +23,7 @@ PsStatus serve_fetch(PsOperation *operation, const void *message, PsError *error
 PsStatus serve_load(PsOperation *operation, const void *message, PsError *error)
 {
     const Ps__V1__Batch *request = message;
-    if (!request->removes && !request->values.len)
+    if (!request->removes && !request->is_admission && !request->values.len)
         return error_set(error, PS_INVALID, "a batch has values, or removes rows");
     if (request->plane >= MAX_PLANES || (request->n_updates && request->n_updates != request->n_keys))
         return error_set(error, PS_INVALID,
@@ -32,7 +32,8 @@ PsStatus serve_load(PsOperation *operation, const void *message, PsError *error)
     PsBatch batch = {.n_keys = request->n_keys,
                      .keys = request->keys,
                      .updates = request->updates,
-                     .removes = request->removes};
+                     .removes = request->removes,
+                     .is_admission = request->is_admission};
     batch.sizes[request->plane] = request->values.len;
     batch.planes[request->plane] = request->values.data;
     return session_load(operation->remote->session, operation->record->variable, &batch, error);

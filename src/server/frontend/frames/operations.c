@@ -1,13 +1,13 @@
 #include "server/frontend/frames/operations.h"
 
 #include "server/engine/sessions/access.h"
-#include "server/engine/sessions/altering.h"
 #include "server/engine/sessions/joining.h"
 #include "server/engine/sessions/mail.h"
 #include "server/engine/sessions/pulse.h"
 #include "server/engine/sessions/steps.h"
 #include "server/engine/sessions/variables.h"
 #include "server/frontend/frames/backup.h"
+#include "server/frontend/frames/changes.h"
 #include "server/frontend/frames/data.h"
 #include "server/frontend/frames/mail.h"
 #include "server/frontend/report.h"
@@ -116,13 +116,18 @@ static PsStatus serve_leave(PsOperation *operation, const void *message, PsError
     return PS_OK;
 }
 
-static PsStatus answer_binding(PsOperation *operation, const PsFound *found, PsError *error)
+/* `warning` may be NULL. */
+static PsStatus answer_binding(PsOperation *operation, const PsFound *found, uint64_t handle_width,
+                               const char *warning, PsError *error)
 {
+    binding_expect_width(
+        bindings_at(session_bindings(operation->remote->session), operation->record->variable), handle_width);
     PsVariableReport report;
     Ps__V1__Binding answer = PS__V1__BINDING__INIT;
     answer.variable = report_variable(&report, found->part);
     answer.token = found->token;
     answer.held = found->held;
+    answer.warning = (char *)(warning ?: "");
     return operation_answer(operation, &answer, error);
 }
 
@@ -134,7 +139,8 @@ static PsStatus serve_declare(PsOperation *operation, const void *message, PsErr
     PsFound found;
     TRY(session_declare(operation->remote->session, operation->record->variable, &definition, request->hold,
                         request->token, &found, error));
-    return answer_binding(operation, &found, error);
+    g_autofree char *warning = part_review_declaration(found.part, &definition);
+    return answer_binding(operation, &found, request->handle_width, warning, error);
 }
 
 static PsStatus serve_open(PsOperation *operation, const void *message, PsError *error)
@@ -151,21 +157,7 @@ static PsStatus serve_open(PsOperation *operation, const void *message, PsError 
     PsFound found;
     TRY(session_open(operation->remote->session, operation->record->variable, request->name, request->token,
                      &found, error));
-    return answer_binding(operation, &found, error);
-}
-
-static PsStatus serve_alter(PsOperation *operation, const void *message, PsError *error)
-{
-    const Ps__V1__Alter *request = message;
-    if (request->optimized_case != PS__V1__ALTER__OPTIMIZED_OPTIMIZER)
-        return error_set(error, PS_INVALID, "the alteration changes nothing that this server knows");
-    PsSpec change = PS_SPEC_INIT;
-    change.optimizer = request->optimizer;
-    change.reduce = (PsReduce)request->reduce;
-    change.scale = request->scale;
-    change.on_arrival = request->on_arrival;
-    return session_alter(operation->remote->session, operation->record->variable, operation->record->step,
-                         &change, request->trial, error);
+    return answer_binding(operation, &found, request->handle_width, NULL, error);
 }
 
 static PsStatus serve_drop(PsOperation *operation, const void *request, PsError *error)
@@ -299,13 +291,16 @@ static const struct {
     [OP_ALTER] = {ROLE_TRAIN, serve_alter, &ps__v1__alter__descriptor},
     [OP_MAP] = {ROLE_READ, serve_map},
     [OP_UNMAP] = {ROLE_READ, serve_unmap},
+    [OP_HOLD] = {ROLE_TRAIN, serve_hold, &ps__v1__hold__descriptor},
+    [OP_ERASE] = {ROLE_ADMIN, serve_erase, &ps__v1__erase__descriptor},
+    [OP_INSPECT] = {ROLE_READ, serve_inspect, &ps__v1__inspect__descriptor},
 };
 
 /* A change that has begun in the background is finished and saved by a stop, so it is answered truly. */
 static bool runs_during_stop(const PsOperation *operation)
 {
     unsigned op = operation->record->op;
-    if (op == OP_DROP || op == OP_ALTER || op == OP_REPLACE)
+    if (op == OP_DROP || op == OP_ALTER || op == OP_ERASE || op == OP_REPLACE)
         return session_has_any_background(operation->remote->session);
     return ops[op].slotless || op == OP_LEAVE || op == OP_SHUTDOWN;
 }

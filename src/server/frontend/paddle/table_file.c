@@ -68,7 +68,7 @@ static PsStatus enter(PsTableFile *file, PsEntered **tablep, PsError *error)
 {
     if (file->is_abandoned)
         return error_set(error, PS_CANCELLED, "its call has ended");
-    *tablep = part_enter(file->table);
+    *tablep = part_enter_to_read(file->table);
     return *tablep
                ? PS_OK
                : error_set(error, PS_NOT_FOUND, "the table has been dropped, altered or restored meanwhile");

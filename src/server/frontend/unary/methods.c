@@ -60,6 +60,8 @@ static PsStatus serve_declare(PsUnary *unary, PsError *error)
     Ps__V1__DeclareReply reply = PS__V1__DECLARE_REPLY__INIT;
     reply.variable = report_variable(&report, found.part);
     reply.created = found.created;
+    g_autofree char *warning = part_review_declaration(found.part, &definition);
+    reply.warning = warning ?: reply.warning;
     reply.blocks = (uint32_t *)blocks->data;
     reply.n_blocks = blocks->len;
     unary->reply = message_pack(&reply);

@@ -150,6 +150,38 @@ void dense_update(PsDense *dense, uint32_t place, const float *gradient, PsUpdat
                   dense->plane_size / sizeof(float), gradient, dense_block_elements(dense, place));
 }
 
+static PsStatus copy_block(PsDense *dense, PsDense *old, uint32_t place, const PsHandover *handover,
+                           PsError *error)
+{
+    PsBlock *block = &old->blocks[place];
+    LOCK(&block->lock);
+    if (!block->filled)
+        return PS_OK;
+    uint8_t *values = values_of(old, place);
+    size_t count = dense_block_elements(old, place),
+           size = definition_block_size(old->definition, block->number);
+    size_t at = handover->checks_finite ? vector_find_fault((const float *)values, count) : count;
+    if (at < count)
+        return error_set(error, PS_NOT_FINITE, "element %zu is NaN or infinite",
+                         block->number * BLOCK_ELEMENTS + at);
+    for (size_t i = 0; i < dense->n_planes; i++)
+        if (i == 0 || handover->sources[i])
+            copy_values(values_of(dense, place) + dense->offsets[i],
+                        values + old->offsets[handover->sources[i]], size);
+    dense->blocks[place].filled = true;
+    dense->blocks[place].n_updates = handover->keeps_updates ? block->n_updates : 0;
+    return PS_OK;
+}
+
+PsStatus dense_prepare(PsDense *dense, PsDense *old, const PsHandover *handover, PsError *error)
+{
+    for (uint32_t place = 0; place < dense->n_blocks; place++) {
+        TRY(copy_block(dense, old, place, handover, error));
+        TRY(handover_go_on(handover, error));
+    }
+    return PS_OK;
+}
+
 bool dense_walk(PsDense *dense, PsBatch *batch)
 {
     _Atomic uint32_t *cursor = batch ? &dense->tracker->taken : &dense->tracker->counted;

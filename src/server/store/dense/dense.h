@@ -4,9 +4,8 @@
  * A *place* is a block's position among those held here. */
 #pragma once
 
-#include "server/store/copy_on_write.h"
+#include "server/store/handover.h"
 #include "server/store/initializer.h"
-#include "server/store/optimizers/optimizer.h"
 
 typedef struct {
     pthread_mutex_t lock;
@@ -53,6 +52,9 @@ PsStatus dense_await_write(PsDense *dense, uint32_t place, PsWaiter *waiter);
 /* Overwrites what the batch gives. */
 void dense_write(PsDense *dense, uint32_t place, const PsBatch *batch);
 void dense_update(PsDense *dense, uint32_t place, const float *gradient, PsUpdater *updater);
+
+/* As PsStorageOps.prepare. */
+PsStatus dense_prepare(PsDense *dense, PsDense *old, const PsHandover *handover, PsError *error);
 
 /* Takes a snapshot one block further: see tracker_visit(). Returns false at the end. */
 bool dense_walk(PsDense *dense, PsBatch *batch);

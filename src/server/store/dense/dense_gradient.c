@@ -60,7 +60,8 @@ static float *claim(void *buffer, const PsSelection *selection)
 }
 
 /* For a block that was sent before in this step; claim() takes the first send. */
-static PsStatus add(void *buffer, const PsSelection *selection, const float *values, PsError *error)
+static PsStatus add(void *buffer, void *dense, const PsSelection *selection, const float *values,
+                    PsError *error)
 {
     PsDenseGradient *gradient = buffer;
     vector_add(gradient->values + selection->place * BLOCK_ELEMENTS, values, 1, selection->n_elements);

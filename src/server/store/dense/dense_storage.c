@@ -94,6 +94,11 @@ static bool walk(void *dense, PsBatch *batch)
     return dense_walk(dense, batch);
 }
 
+static PsStatus prepare(void *dense, void *old, const PsHandover *handover, PsError *error)
+{
+    return dense_prepare(dense, old, handover, error);
+}
+
 const PsStorageOps dense_storage = {
     .create = create,
     .discard = discard,
@@ -109,5 +114,6 @@ const PsStorageOps dense_storage = {
     .load = load,
     .scan = scan,
     .walk = walk,
+    .prepare = prepare,
     .gradients = &dense_gradients,
 };

@@ -68,20 +68,20 @@ ALWAYS_INLINE PsElement rule(PsElement x, float gradient, const PsRates *rates, 
 
 DEFINE_KERNELS(rule, HAS_FIRST | HAS_SECOND, HAS_THIRD);
 
-#define ADAM(name, default_decay, prepare_rates)                                           \
-    {                                                                                      \
-        .form = {name,                                                                     \
-                 {                                                                         \
-                     [LR] = {"lr", 1e-3, RANGE_NOT_NEGATIVE},                              \
-                     [BETA1] = {"beta1", 0.9, RANGE_BELOW_ONE},                            \
-                     [BETA2] = {"beta2", 0.999, RANGE_BELOW_ONE},                          \
-                     [EPS] = {"eps", 1e-8, RANGE_NOT_NEGATIVE},                            \
-                     [WEIGHT_DECAY] = {"weight_decay", default_decay, RANGE_NOT_NEGATIVE}, \
-                     [AMSGRAD] = {"amsgrad", 0, RANGE_FLAG},                               \
-                 }},                                                                       \
-        .states = {"exp_avg", "exp_avg_sq", "max_exp_avg_sq"}, .layout = layout_of,        \
-        .prepare = (prepare_rates), .drifts = drifts, .kernels = kernels,                  \
+#define ADAM(name, default_decay, prepare_rates, other)                                        \
+    {                                                                                          \
+        .form = {name,                                                                         \
+                 {                                                                             \
+                     [LR] = {"lr", 1e-3, RANGE_NOT_NEGATIVE},                                  \
+                     [BETA1] = {"beta1", 0.9, RANGE_BELOW_ONE},                                \
+                     [BETA2] = {"beta2", 0.999, RANGE_BELOW_ONE},                              \
+                     [EPS] = {"eps", 1e-8, RANGE_NOT_NEGATIVE},                                \
+                     [WEIGHT_DECAY] = {"weight_decay", default_decay, RANGE_NOT_NEGATIVE},     \
+                     [AMSGRAD] = {"amsgrad", 0, RANGE_FLAG},                                   \
+                 }},                                                                           \
+        .states = {"exp_avg", "exp_avg_sq", "max_exp_avg_sq"}, .layout = layout_of,            \
+        .prepare = (prepare_rates), .drifts = drifts, .kernels = kernels, .relative = (other), \
     }
 
-const PsOptimizerKind optimizer_adam = ADAM("adam", 0, prepare_adam);
-const PsOptimizerKind optimizer_adamw = ADAM("adamw", 1e-2, prepare_adamw);
+const PsOptimizerKind optimizer_adam = ADAM("adam", 0, prepare_adam, NULL);
+const PsOptimizerKind optimizer_adamw = ADAM("adamw", 1e-2, prepare_adamw, &optimizer_adam);

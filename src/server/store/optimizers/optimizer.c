@@ -37,7 +37,7 @@ PsStatus optimizer_check(const PsOptimizer *optimizer, PsError *error)
     unsigned missing = kind->layout(optimizer->settings) & ~optimizer->layout;
     if (missing)
         return error_set(error, PS_INVALID,
-                         "%s: these settings need the state %s, which it was declared without",
+                         "%s: these settings need the state %s, which it was declared without; " TO_ALTER,
                          kind->form.name, kind->states[__builtin_ctz(missing)]);
     return PS_OK;
 }

@@ -23,9 +23,11 @@ typedef struct {
 typedef size_t PsKernel(unsigned layout, const PsRates *rates, float *values, size_t stride,
                         const float *gradient, size_t count);
 
-typedef struct {
+typedef struct PsOptimizerKind {
     PsForm form;
     const char *states[MAX_STATES];
+    /* Optional: another kind whose states mean the same, so that they outlast an alteration either way. */
+    const struct PsOptimizerKind *relative;
     /* One bit for each state that these settings need. */
     unsigned (*layout)(const double *settings);
     /* `update` is 1 for the first update of a block or a row. */

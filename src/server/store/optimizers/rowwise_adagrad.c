@@ -61,6 +61,8 @@ FOR_EACH_ISA(size_t, kernels,
               size_t count),
              return update_row(*rates, values, values + stride, gradient, count););
 
+extern const PsOptimizerKind optimizer_adagrad;
+
 const PsOptimizerKind optimizer_rowwise_adagrad = {
     .form = {"rowwise_adagrad",
              {
@@ -70,6 +72,7 @@ const PsOptimizerKind optimizer_rowwise_adagrad = {
                  [EPS] = {"eps", 1e-10, RANGE_NOT_NEGATIVE},
              }},
     .states = {"sum"},
+    .relative = &optimizer_adagrad,
     .layout = layout_of,
     .prepare = prepare,
     .kernels = kernels,

@@ -1,8 +1,5 @@
 #include "server/store/table/row_format.h"
 
-#define STEP_PLANE "used_step"
-#define TICK_PLANE "used_tick"
-
 PsLayout layout_of_variable(const PsDefinition *definition, const PsOptimizer *optimizer)
 {
     PsLayout layout = {0};
@@ -14,6 +11,8 @@ PsLayout layout_of_variable(const PsDefinition *definition, const PsOptimizer *o
                        optimizer->kind->row_wise ? 1 : width);
     if (definition->expire_steps)
         layout_add(&layout, STEP_PLANE, PS_INT32, 1);
+    if (definition->expire_seconds)
+        layout_add(&layout, SECOND_PLANE, PS_INT32, 1);
     if (definition->max_rows)
         layout_add(&layout, TICK_PLANE, PS_INT32, 1);
     return layout;
@@ -27,6 +26,7 @@ PsRowFormat row_format_of(const PsDefinition *definition, const PsLayout *layout
         .width = definition->width,
         .narrow = definition->storage == PS_BFLOAT16,
         .n_planes = layout->n_planes,
+        .expires = definition_expires(definition),
     };
     size_t end = 0;
     for (size_t i = 0; i < layout->n_planes; i++) {
@@ -34,6 +34,8 @@ PsRowFormat row_format_of(const PsDefinition *definition, const PsLayout *layout
         format.sizes[i] = plane_size(&layout->planes[i], 0);
         if (g_str_equal(layout->planes[i].name, STEP_PLANE))
             format.step_at = end;
+        else if (g_str_equal(layout->planes[i].name, SECOND_PLANE))
+            format.second_at = end;
         else if (g_str_equal(layout->planes[i].name, TICK_PLANE))
             format.tick_at = end;
         else if (i > 0)

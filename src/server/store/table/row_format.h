@@ -17,9 +17,10 @@ typedef struct {
     size_t width;
     bool narrow; /* its values are bfloat16 */
     size_t n_planes, offsets[MAX_PLANES], sizes[MAX_PLANES];
-    size_t state_size;       /* of the optimizer's planes, which follow each other */
-    size_t step_at, tick_at; /* the offsets of used_step and used_tick; 0 if a row lacks that plane */
-    size_t size;             /* of a PsRow with all of these */
+    size_t state_size;                  /* of the optimizer's planes, which follow each other */
+    size_t step_at, second_at, tick_at; /* the offsets of those planes; 0 if a row lacks one */
+    bool expires;                       /* it has one of the first two */
+    size_t size;                        /* of a PsRow with all of these */
 } PsRowFormat;
 
 /* The planes of a variable: its values, its optimizer's states, and for a table when its rows were used. */

@@ -10,7 +10,7 @@
 #define ROWS_AHEAD 8         /* prefetched ahead of the sum */
 
 typedef struct {
-    PsTable *table;
+    size_t width; /* an alteration may give the table another while the gradient waits */
     PsCharge *charge;
     PsIdMap ids;
     float *values;    /* by the number of the id */
@@ -28,7 +28,7 @@ static size_t size_of_buffer(const void *table)
 
 static PsStatus init(void *buffer, void *table, PsCharge *charge, PsError *error)
 {
-    *(PsRowGradient *)buffer = (PsRowGradient){.table = table, .charge = charge};
+    *(PsRowGradient *)buffer = (PsRowGradient){.width = ((PsTable *)table)->format.width, .charge = charge};
     return PS_OK;
 }
 
@@ -50,8 +50,7 @@ static void empty(void *buffer)
 
 static PsStatus reserve(PsRowGradient *gradient, size_t n_more, PsError *error)
 {
-    size_t n_ids = gradient->ids.n_ids + n_more,
-           row_size = gradient->table->definition->width * sizeof(float);
+    size_t n_ids = gradient->ids.n_ids + n_more, row_size = gradient->width * sizeof(float);
     if (n_ids <= gradient->ids.capacity)
         return PS_OK;
     size_t capacity = id_map_capacity_for(n_ids);
@@ -68,10 +67,11 @@ static PsStatus reserve(PsRowGradient *gradient, size_t n_more, PsError *error)
     return PS_OK;
 }
 
-static PsStatus add(void *buffer, const PsSelection *selection, const float *rows, PsError *error)
+static PsStatus add(void *buffer, void *table, const PsSelection *selection, const float *rows,
+                    PsError *error)
 {
     PsRowGradient *gradient = buffer;
-    size_t width = gradient->table->definition->width;
+    size_t width = gradient->width;
     TRY(reserve(gradient, selection->n_ids, error));
     for (size_t i = 0; i < selection->n_ids; i++) {
         uint32_t number = 0;
@@ -80,14 +80,14 @@ static PsStatus add(void *buffer, const PsSelection *selection, const float *row
             continue;
         }
         copy_values(gradient->values + number * width, rows + i * width, width * sizeof(float));
-        gradient->stripes[number] = (uint8_t)table_stripe_of(gradient->table, selection->ids[i]);
+        gradient->stripes[number] = (uint8_t)table_stripe_of(table, selection->ids[i]);
         gradient->n_in_stripe[gradient->stripes[number]]++;
     }
     /* Batches that fit one by one may not fit together. In a nearly full table the check looks every id up,
      * so it is repeated only when they have grown by an eighth. */
     if (gradient->ids.n_ids <= gradient->n_checked + gradient->n_checked / 8)
         return PS_OK;
-    TRY(table_check_room(gradient->table, gradient->ids.ids, gradient->ids.n_ids, error));
+    TRY(table_check_room(table, gradient->ids.ids, gradient->ids.n_ids, error));
     gradient->n_checked = gradient->ids.n_ids;
     return PS_OK;
 }
@@ -100,13 +100,16 @@ typedef struct {
     PsCharge charge;
     uint32_t *numbers; /* of the ids that the term at hand has in those stripes */
     PsIdMap ids;
-    float **sums; /* by the number of the id */
+    float **sums;   /* by the number of the id */
+    float *widened; /* rows that were sent before the table became wider, with zeros in the new columns */
+    size_t n_widened;
 } PsRowPiece;
 
 static void piece_clear(PsRowPiece *piece)
 {
     g_free(piece->numbers);
     g_free((void *)piece->sums);
+    g_free(piece->widened);
     id_map_clear(&piece->ids);
     charge_release(&piece->charge);
 }
@@ -116,20 +119,24 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(PsRowPiece, piece_clear)
 /* The trainers were told that their gradients are accepted, so the budget is not asked. */
 static PsStatus piece_reserve(PsRowPiece *piece, const PsMerge *merge, PsError *error)
 {
-    size_t total = 1, most = 1;
+    size_t total = 1, most = 1, n_widened = 0;
     for (size_t i = 0; i < merge->n_terms; i++) {
+        const PsRowGradient *gradient = merge->terms[i].buffer;
         size_t count = 0;
         for (unsigned stripe = piece->first_stripe; stripe < piece->end_stripe; stripe++)
-            count += ((const PsRowGradient *)merge->terms[i].buffer)->n_in_stripe[stripe];
+            count += gradient->n_in_stripe[stripe];
         total += count;
         most = MAX(most, count);
+        n_widened += gradient->width < piece->width ? count : 0;
     }
-    size_t size = id_map_capacity_for(total) * ID_MAP_BYTES_PER_ID + total * sizeof(float *);
+    size_t size = id_map_capacity_for(total) * ID_MAP_BYTES_PER_ID + total * sizeof(float *) +
+                  n_widened * piece->width * sizeof(float);
     charge_force(&piece->charge, size);
     piece->numbers = g_try_new(uint32_t, most);
     piece->sums = g_try_new(float *, total);
-    return piece->numbers && piece->sums && id_map_reserve(&piece->ids, total) ? PS_OK
-                                                                               : error_no_memory(error, size);
+    piece->widened = g_try_new0(float, n_widened * piece->width);
+    bool has_all = piece->numbers && piece->sums && (piece->widened || !n_widened);
+    return has_all && id_map_reserve(&piece->ids, total) ? PS_OK : error_no_memory(error, size);
 }
 
 static size_t find_numbers(PsRowPiece *piece, const PsRowGradient *gradient)
@@ -157,8 +164,10 @@ static void add_term(PsRowPiece *piece, const PsTerm *term)
     for (size_t i = 0; i < count; i++) {
         uint32_t ahead = piece->numbers[MIN(i + ROWS_AHEAD, count - 1)], sum = 0;
         __builtin_prefetch(gradient->ids.ids + ahead);
-        __builtin_prefetch(gradient->values + ahead * width);
-        float *row = gradient->values + piece->numbers[i] * width;
+        __builtin_prefetch(gradient->values + ahead * gradient->width);
+        float *row = gradient->values + piece->numbers[i] * gradient->width;
+        if (G_UNLIKELY(gradient->width < width))
+            row = memcpy(piece->widened + piece->n_widened++ * width, row, gradient->width * sizeof(float));
         if (id_map_add(&piece->ids, gradient->ids.ids[piece->numbers[i]], &sum))
             vector_scale(piece->sums[sum] = row, term->weight, 1, width);
         else
@@ -192,7 +201,7 @@ static PsStatus apply(void *storage, const PsMerge *merge, uint32_t number, PsUp
 {
     PsTable *table = storage;
     TRY(table_await_write(table, waiter));
-    if (merge->n_terms == 1)
+    if (merge->n_terms == 1 && ((const PsRowGradient *)merge->terms[0].buffer)->width == table->format.width)
         return apply_alone(table, merge, number, updater, error);
     g_auto(PsRowPiece) piece = {
         .first_stripe = N_STRIPES * number / merge->n_pieces,

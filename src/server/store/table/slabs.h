@@ -33,10 +33,11 @@ void slabs_init(PsSlabs *slabs, size_t row_size, PsCharge *charge);
 void slabs_clear(PsSlabs *slabs);
 
 /* Gives empty slabs runs as long as those of `other`, so that the same calls of slabs_add() give the same
- * numbers. Their rows may be a few times as large. */
+ * numbers. */
 static inline void slabs_number_like(PsSlabs *slabs, const PsSlabs *other)
 {
     slabs->max_run_shift = other->max_run_shift;
+    slabs->shift = MAX(slabs->shift, slabs->max_run_shift); /* a run lies in one slab */
 }
 
 /* A new row, all zeros, for a stripe that is locked. `*nextp` is the stripe's place in its run, and starts as

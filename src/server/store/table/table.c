@@ -28,7 +28,7 @@ PsStatus table_new(PsTracker *tracker, const PsInitializer *initializer, PsShard
         stripe->segments = &stripe->only;
     }
     if (definition->admit_after > 1)
-        TRY(admission_init(&table->admission, definition->admit_memory, &table->charge, error));
+        TRY(admission_new(definition, budget, &table->admission, error));
     return charge_add(&table->charge, allocation_size(sizeof *table + _Alignof(PsTable)), error);
 }
 
@@ -50,7 +50,7 @@ void table_discard(PsTable *table)
     }
     slabs_clear(&table->slabs);
     arena_clear(&table->arena);
-    admission_clear(&table->admission);
+    g_clear_pointer(&table->admission, admission_free);
     removals_clear(&table->removals);
     charge_release(&table->charge);
 }
@@ -71,6 +71,13 @@ PsPartStats table_stats(const PsTable *table)
         .expired = table->n_expired,
         .evicted = table->n_evicted,
     };
+}
+
+PsTraffic table_traffic(const PsTable *table)
+{
+    /* A read counts its misses last, so in this order there are never more misses than reads. */
+    uint64_t n_misses = table->n_misses;
+    return (PsTraffic){.reads = table->n_reads, .misses = n_misses, .writes = table->n_writes};
 }
 
 /* ---- The index grows ---- */
@@ -248,6 +255,11 @@ bool table_walk(PsTable *table, PsBatch *batch)
 PsRemovals *table_removals(PsTable *table)
 {
     return &table->removals;
+}
+
+PsAdmission *table_admission(PsTable *table)
+{
+    return table->admission;
 }
 
 uint32_t table_scan(PsTable *table, uint32_t position, PsBatch *batch)

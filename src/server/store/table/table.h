@@ -4,12 +4,14 @@
  * A row that has expired is absent from that step on, whenever its memory is freed.
  * The ids of one call should be distinct: a repeated one is visited twice.
  *
- * table.c has the table as a whole, table_rows.c the calls on ids, table_sweep.c expiry and eviction, and
- * table_copy.c the move to a table with another optimizer. */
+ * table.c has the table as a whole, table_rows.c the calls on ids, table_sweep.c expiry and eviction,
+ * table_handover.c alterations, and table_survey.c inspections. */
 #pragma once
 
-#include "server/store/copy_on_write.h"
+#include "common/wire/survey.h"
+#include "server/store/handover.h"
 #include "server/store/removals.h"
+#include "server/store/table/admission.h"
 #include "server/store/table/row_format.h"
 
 typedef struct PsTable PsTable;
@@ -30,17 +32,14 @@ void table_free(PsTable *table);
 void table_discard(PsTable *table);
 
 PsPartStats table_stats(const PsTable *table);
+PsTraffic table_traffic(const PsTable *table);
 
 /* Makes the index of a new table large enough at once, before any other thread has it. */
 PsStatus table_expect(PsTable *table, uint64_t n_rows, PsError *error);
 
-/* Gives a new table the rows of one that differs only in its optimizer, with a fresh state. Fails if they do
- * not fit, or if an optimizer would get a NaN or an infinity. If the old table is written meanwhile, the new
- * one is good only for freeing. */
-PsStatus table_copy(PsTable *table, PsTable *old, PsError *error);
-/* Makes the copy ready for use, with all else that the old table knows. That one must not have been written
- * since table_copy() began, and is then good only for discarding. */
-void table_inherit(PsTable *table, PsTable *old);
+/* As PsStorageOps.prepare and PsStorageOps.inherit. */
+PsStatus table_prepare(PsTable *table, PsTable *old, const PsHandover *handover, PsError *error);
+void table_inherit(PsTable *table, PsTable *old, const PsHandover *handover);
 
 /* Unless it is NULL, `found` gets 1 for each id that has a row, and else 0. With `zeros`, ids without a row
  * read as 0. */
@@ -55,6 +54,9 @@ PsStatus table_check_load(PsTable *table, const int64_t *ids, size_t n_ids, PsEr
 /* Overwrites what the batch gives, or removes its keys. Its values are float32, or as they are stored. It
  * neither asks for admission nor evicts. Without update counts it is an assignment, which uses the rows. */
 PsStatus table_write(PsTable *table, const PsBatch *batch, PsError *error);
+/* Removes the rows and the admission counts of these ids, and leaves no word of that for the next checkpoint.
+ * No snapshot may have the table. Returns how many had a row. */
+uint64_t table_erase(PsTable *table, const PsIdMap *ids);
 PsStatus table_update(PsTable *table, const PsRowValues *gradients, PsUpdater *updater, PsError *error);
 /* As tracker_await_write(). */
 PsStatus table_await_write(PsTable *table, PsWaiter *waiter);
@@ -81,6 +83,10 @@ void table_sweep(PsTable *table, size_t effort);
 /* Takes a snapshot some rows further: see tracker_visit(). Returns false at the end. */
 bool table_walk(PsTable *table, PsBatch *batch);
 PsRemovals *table_removals(PsTable *table);
+/* NULL if every id is admitted. */
+PsAdmission *table_admission(PsTable *table);
+/* Adds some milliseconds' worth of rows to the survey. The position is as for table_scan(). */
+uint32_t table_survey(PsTable *table, uint32_t position, PsSurvey *survey);
 /* Adds some rows to a batch of float32 values. Begin at position 0; the result is the next position, or 0 at
  * the end. */
 uint32_t table_scan(PsTable *table, uint32_t position, PsBatch *batch);

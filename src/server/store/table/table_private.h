@@ -8,11 +8,10 @@
  * The locks, in the order in which they are taken:
  *
  * 1. The sweeper's lock covers PsSweeper and `has_caught_up`, so one thread at a time expires and evicts.
- * 2. A stripe's lock covers the stripe's index, its vacant places, its share of the admission counts, and
- *    every row in its runs, with the snapshot's cursors as they pass those rows. A thread that holds several
- *    has taken them by rising number.
- * 3. The slabs, the arena, the removals and the store's queue of copies each have a lock of their own, and a
- *    thread holds at most one of these four.
+ * 2. A stripe's lock covers the stripe's index, its vacant places, and every row in its runs, with the
+ *    snapshot's cursors as they pass those rows. A thread that holds several has taken them by rising number.
+ * 3. The slabs, the arena, the removals, each share of the admission counts and the store's queue of copies
+ *    have locks of their own, and a thread holds at most one of these.
  *
  * Rows never move, so a row's address needs no lock. The table's counters are atomic, and lag behind a stripe
  * until stripe_unlock(). The store's epoch is read under a stripe's lock: a snapshot that has ended an epoch
@@ -38,12 +37,17 @@ typedef struct {
     PsSegment only;
 } PsStripe;
 
+/* The store's epoch, and the job's step and uptime, as read under a stripe's lock. */
+typedef struct {
+    uint32_t epoch, step, second;
+} PsMoment;
+
 /* The sweeper goes round and round the rows, and removes those that have expired or are to be evicted. */
 typedef struct {
     pthread_mutex_t lock;
     uint32_t cursor;      /* the next row to look at */
-    int64_t pass_step;    /* the job's step when the last pass for expired rows began */
-    int64_t last_step;    /* the job's step at the last table_sweep() */
+    PsMoment pass_began;  /* the last pass for expired rows */
+    uint32_t last_step;   /* the job's step at the last table_sweep() */
     uint64_t pass_left;   /* rows that the pass has yet to look at */
     uint32_t stale_tick;  /* rows last used at this tick, or before, may be evicted */
     uint64_t n_evictable; /* rows to evict before `stale_tick` is sampled again */
@@ -58,13 +62,14 @@ struct PsTable {
     uint64_t max_rows; /* this shard's share */
     PsCharge charge;
     _Atomic uint64_t n_rows, n_places, n_unadmitted, n_expired, n_evicted;
+    _Atomic uint64_t n_reads, n_misses, n_writes;
     _Atomic uint32_t tick;      /* counts the writes, which tells how recently a row was used */
     bool has_caught_up;         /* `tick` has been set from a checkpoint; the sweeper's lock guards this */
     atomic_uint n_calls;        /* calls on ids that are under way */
     atomic_uint n_updates_open; /* while there are any, the tick evicts nothing: it might hit their rows */
     PsSlabs slabs;
     PsArena arena;
-    PsAdmission admission;
+    PsAdmission *admission; /* NULL if every id is admitted */
     PsRemovals removals;
     PsSweeper sweeper;
     PsStripe stripes[N_STRIPES];
@@ -77,14 +82,10 @@ typedef struct {
     uint16_t segment;  /* counted across the stripes, as if all had split */
 } PsProbe;
 
-/* The store's epoch and the job's step, as read under a stripe's lock. */
-typedef struct {
-    uint32_t epoch, step;
-} PsMoment;
-
 static inline PsMoment table_now(const PsTable *table)
 {
-    return (PsMoment){table->tracker->store->epoch, (uint32_t)*table->tracker->store->step};
+    const PsStore *store = table->tracker->store;
+    return (PsMoment){store->epoch, (uint32_t)*store->step, (uint32_t)(store->uptime / SECOND)};
 }
 
 static inline uint64_t table_hash(const PsTable *table, int64_t id)
@@ -121,8 +122,23 @@ static inline PsStripe *stripe_of_row(PsTable *table, uint32_t number)
 
 static inline bool row_has_expired(const PsTable *table, const PsRow *row, PsMoment now)
 {
-    return table->format.step_at && (int32_t)(now.step - *row_stamp(row, table->format.step_at)) >
-                                        (int32_t)table->definition->expire_steps;
+    const PsRowFormat *format = &table->format;
+    const PsDefinition *definition = table->definition;
+    return format->expires &&
+           ((format->step_at &&
+             stamp_has_expired(*row_stamp(row, format->step_at), now.step, definition->expire_steps)) ||
+            (format->second_at &&
+             stamp_has_expired(*row_stamp(row, format->second_at), now.second, definition->expire_seconds)));
+}
+
+static inline void row_mark_used(const PsRowFormat *format, PsRow *row, PsMoment now, uint32_t tick)
+{
+    if (format->step_at)
+        *row_stamp(row, format->step_at) = now.step;
+    if (format->second_at)
+        *row_stamp(row, format->second_at) = now.second;
+    if (format->tick_at)
+        *row_stamp(row, format->tick_at) = tick;
 }
 
 /* ---- With the row's stripe locked ---- */
@@ -151,3 +167,5 @@ static inline void table_touch(PsTable *table, uint32_t number, PsRow *row, PsMo
 
 /* After a call has added `n_added` rows, frees enough expired and evicted rows for memory to stay flat. */
 void table_make_up_for(PsTable *table, size_t n_added);
+/* Removes every row that has expired, which takes long. No snapshot may have the table. */
+void table_expire_all(PsTable *table);

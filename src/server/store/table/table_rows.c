@@ -1,4 +1,5 @@
 /* A table's calls on ids. */
+#include "server/base/progress.h"
 #include "server/store/table/table_visit.h"
 
 #define MAX_RESERVE (256 * MIB)
@@ -14,14 +15,16 @@ typedef struct {
     PsRowValues rows;
     uint8_t *found;
     bool zeros;
+    size_t n_misses;
 } PsReading;
 
 ALWAYS_INLINE PsStatus read_row(PsTable *table, void *call, PsSpot *spot, PsError *error)
 {
-    const PsReading *reading = call;
+    PsReading *reading = call;
     float *out = values_at(table, &reading->rows, spot->position);
     if (reading->found)
         reading->found[spot->position] = spot->row != NULL;
+    reading->n_misses += !spot->row;
     if (spot->row)
         row_get(&table->format, spot->row, out);
     else if (reading->zeros)
@@ -33,14 +36,15 @@ ALWAYS_INLINE PsStatus read_row(PsTable *table, void *call, PsSpot *spot, PsErro
 
 void table_read(PsTable *table, const PsRowValues *rows, uint8_t *found, bool zeros)
 {
-    size_t size = table->format.step_at ? table->format.size : sizeof(PsRow) + table->format.sizes[0];
-    visit_all(table,
-              (PsVisit){.visit = read_row,
-                        .call = &(PsReading){*rows, found, zeros},
-                        .ids = rows->ids,
-                        .n_ids = rows->n_ids,
-                        .size = size},
-              NULL);
+    size_t size = table->format.expires ? table->format.size : sizeof(PsRow) + table->format.sizes[0];
+    PsReading reading = {.rows = *rows, .found = found, .zeros = zeros};
+    visit_all(
+        table,
+        (PsVisit){.visit = read_row, .call = &reading, .ids = rows->ids, .n_ids = rows->n_ids, .size = size},
+        NULL);
+    table->n_reads += rows->n_ids;
+    if (reading.n_misses)
+        table->n_misses += reading.n_misses;
 }
 
 typedef struct {
@@ -102,14 +106,6 @@ typedef struct {
     size_t n_added, n_unadmitted;
 } PsWriting;
 
-static void stamp(const PsRowFormat *format, PsRow *row, PsMoment now, uint32_t tick)
-{
-    if (format->step_at)
-        *row_stamp(row, format->step_at) = now.step;
-    if (format->tick_at)
-        *row_stamp(row, format->tick_at) = tick;
-}
-
 /* Gives the id a row with no history, in the place of its expired one if that is still there. */
 static PsStatus begin_row(PsTable *table, PsWriting *writing, PsSpot *spot, bool has_values, PsError *error)
 {
@@ -123,7 +119,7 @@ static PsStatus begin_row(PsTable *table, PsWriting *writing, PsSpot *spot, bool
     row->n_updates = 0;
     row->epoch = spot->now.epoch;
     memset(row->planes + format->offsets[1], 0, format->state_size);
-    stamp(format, row, spot->now, writing->tick);
+    row_mark_used(format, row, spot->now, writing->tick);
     if (!has_values)
         row_set_initial(format, row, writing->scratch);
     writing->n_added++;
@@ -139,7 +135,7 @@ ALWAYS_INLINE PsStatus write_row(PsTable *table, void *call, PsSpot *spot, PsErr
     else
         TRY(begin_row(table, call, spot, batch->planes[0] != NULL, error));
     if (!batch->updates)
-        stamp(format, spot->row, spot->now, ((PsWriting *)call)->tick);
+        row_mark_used(format, spot->row, spot->now, ((PsWriting *)call)->tick);
     bool rounds = format->narrow && batch->planes[0] && batch->sizes[0] != batch->n_keys * format->sizes[0];
     if (rounds)
         row_set(format, spot->row, (const float *)batch->planes[0] + spot->position * format->width);
@@ -152,11 +148,38 @@ ALWAYS_INLINE PsStatus write_row(PsTable *table, void *call, PsSpot *spot, PsErr
     return PS_OK;
 }
 
-ALWAYS_INLINE PsStatus remove_row(PsTable *table, void *call, PsSpot *spot, PsError *error)
+ALWAYS_INLINE PsStatus remove_row(PsTable *table, void *n_removedp, PsSpot *spot, PsError *error)
 {
     if (spot->number)
         table_remove(table, spot->number, spot->now);
+    *(uint64_t *)n_removedp += spot->row != NULL;
     return PS_OK;
+}
+
+/* Returns how many of the ids had a row. */
+static uint64_t remove_rows(PsTable *table, const int64_t *ids, size_t n_ids)
+{
+    uint64_t n_removed = 0;
+    visit_all(table,
+              (PsVisit){.visit = remove_row,
+                        .call = &n_removed,
+                        .ids = ids,
+                        .n_ids = n_ids,
+                        .size = sizeof(PsRow),
+                        .writes = true},
+              NULL);
+    return n_removed;
+}
+
+uint64_t table_erase(PsTable *table, const PsIdMap *ids)
+{
+    uint64_t n_removed = 0;
+    for (size_t first = 0; first < ids->n_ids; first += BATCH, progress_note())
+        n_removed += remove_rows(table, ids->ids + first, MIN(ids->n_ids - first, BATCH));
+    for (size_t i = 0; table->admission && i < ids->n_ids; i++)
+        admission_forget(table->admission, ids->ids[i]);
+    removals_erase(&table->removals, ids);
+    return n_removed;
 }
 
 /* Rows that come from a checkpoint bring their ticks, and the table goes on from the latest. Ticks wrap
@@ -179,14 +202,12 @@ static uint32_t next_tick(PsTable *table)
 PsStatus table_write(PsTable *table, const PsBatch *batch, PsError *error)
 {
     const PsRowFormat *format = &table->format;
-    if (batch->removes)
-        return visit_all(table,
-                         (PsVisit){.visit = remove_row,
-                                   .ids = batch->keys,
-                                   .n_ids = batch->n_keys,
-                                   .size = sizeof(PsRow),
-                                   .writes = true},
-                         error);
+    if (batch->removes) {
+        remove_rows(table, batch->keys, batch->n_keys);
+        return PS_OK;
+    }
+    if (!batch->updates)
+        table->n_writes += batch->n_keys;
     if (format->tick_at && batch->n_keys && batch->planes[format->n_planes - 1])
         catch_up(table, (const uint32_t *)batch->planes[format->n_planes - 1], batch->n_keys);
     g_autofree float *scratch = g_new(float, batch->planes[0] ? 0 : row_scratch_count(format));
@@ -202,21 +223,14 @@ PsStatus table_write(PsTable *table, const PsBatch *batch, PsError *error)
                      error);
 }
 
-static bool admits(PsTable *table, const PsSpot *spot)
-{
-    return !table->admission.buckets ||
-           admission_add(&table->admission, spot->probe.segment / N_SEGMENTS,
-                         hash_mix(table_hash(table, spot->id)), table->definition->admit_after);
-}
-
 ALWAYS_INLINE PsStatus update_row(PsTable *table, void *call, PsSpot *spot, PsError *error)
 {
     PsWriting *writing = call;
     const PsRowFormat *format = &table->format;
     if (spot->row) {
         table_touch(table, spot->number, spot->row, spot->now);
-        stamp(format, spot->row, spot->now, writing->tick);
-    } else if (admits(table, spot)) {
+        row_mark_used(format, spot->row, spot->now, writing->tick);
+    } else if (!table->admission || admission_add(table->admission, table->tracker, spot->id)) {
         TRY(begin_row(table, writing, spot, false, error));
     } else {
         writing->n_unadmitted++;
@@ -247,6 +261,7 @@ PsStatus table_continue_update(PsTable *table, PsTableUpdate *update, const PsRo
     PsStatus status = visit_all(
         table, (PsVisit){update_row, &writing, gradients->ids, gradients->n_ids, table->format.size, true},
         error);
+    table->n_writes += gradients->n_ids;
     if (writing.n_unadmitted)
         table->n_unadmitted += writing.n_unadmitted;
     update->n_added += writing.n_added;

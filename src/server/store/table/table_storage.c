@@ -31,7 +31,7 @@ static bool block_at(const void *table, uint32_t place, uint32_t *blockp)
 
 static PsStatus locate(const void *table, PsSelection *selection, PsError *error)
 {
-    selection->n_elements = selection->n_ids * ((const PsTable *)table)->definition->width;
+    selection->n_elements = selection->n_ids * ((const PsTable *)table)->format.width;
     return PS_OK;
 }
 
@@ -72,6 +72,10 @@ static PsStatus assign(void *table, const PsSelection *selection, const void *va
 
 static PsStatus load(void *table, const PsSelection *selection, const PsBatch *batch, PsError *error)
 {
+    PsAdmission *counts = table_admission(table);
+    if (batch->is_admission)
+        return counts ? admission_load(counts, ((PsTable *)table)->tracker, batch, error)
+                      : error_set(error, PS_INVALID, "it admits every id, so it takes no admission counts");
     if (!batch->removes)
         TRY(table_check_load(table, batch->keys, batch->n_keys, error));
     return table_write(table, batch, error);
@@ -93,14 +97,34 @@ static PsStatus expect(void *table, uint64_t n_rows, PsError *error)
     return table_expect(table, n_rows, error);
 }
 
-static PsStatus copy(void *table, void *old, PsError *error)
+static PsStatus prepare(void *table, void *old, const PsHandover *handover, PsError *error)
 {
-    return table_copy(table, old, error);
+    return table_prepare(table, old, handover, error);
 }
 
-static void inherit(void *table, void *old)
+static void inherit(void *table, void *old, const PsHandover *handover)
 {
-    table_inherit(table, old);
+    table_inherit(table, old, handover);
+}
+
+static uint64_t erase(void *table, const PsIdMap *ids)
+{
+    return table_erase(table, ids);
+}
+
+static uint32_t survey(void *table, uint32_t position, PsSurvey *result)
+{
+    return table_survey(table, position, result);
+}
+
+static PsTraffic traffic(const void *table)
+{
+    return table_traffic(table);
+}
+
+static PsAdmission *admission(void *table)
+{
+    return table_admission(table);
 }
 
 static void evict(void *table, uint64_t limit)
@@ -133,9 +157,13 @@ const PsStorageOps table_storage = {
     .load = load,
     .scan = scan,
     .walk = walk,
-    .expect = expect,
-    .copy = copy,
+    .prepare = prepare,
     .inherit = inherit,
+    .expect = expect,
+    .erase = erase,
+    .survey = survey,
+    .traffic = traffic,
+    .admission = admission,
     .evict = evict,
     .sweep = sweep,
     .removals = removals,

@@ -8,6 +8,7 @@
  *
  * Expiry only frees memory, since an expired row reads as absent anyway. A thread that finds the sweeper busy
  * therefore skips it. Eviction keeps the row limit, so a call that has added rows waits for the sweeper. */
+#include "server/base/progress.h"
 #include "server/store/table/table_private.h"
 
 #define N_SAMPLES 512
@@ -114,13 +115,21 @@ void table_evict(PsTable *table, uint64_t limit)
 
 /* A pass begins when an eighth of a row's life has gone by since the last, or, if the steps have `settled`,
  * when any step has. */
+static bool is_pass_due(const PsTable *table, PsMoment now, bool settled)
+{
+    const PsDefinition *definition = table->definition;
+    PsMoment last = table->sweeper.pass_began;
+    return (definition->expire_steps &&
+            now.step - last.step > (settled ? 0 : definition->expire_steps / 8)) ||
+           (definition->expire_seconds && now.second - last.second > definition->expire_seconds / 8);
+}
+
 static void expire(PsTable *table, size_t effort, bool settled, bool is_call)
 {
     PsSweeper *sweeper = &table->sweeper;
-    int64_t step = *table->tracker->store->step;
-    if (!sweeper->pass_left &&
-        step - sweeper->pass_step > (settled ? 0 : table->definition->expire_steps / 8)) {
-        sweeper->pass_step = step;
+    PsMoment now = table_now(table);
+    if (!sweeper->pass_left && is_pass_due(table, now, settled)) {
+        sweeper->pass_began = now;
         sweeper->pass_left = table->slabs.end;
     }
     for (size_t spent = 0; sweeper->pass_left && spent < effort && may_sweep(table, is_call);) {
@@ -129,13 +138,21 @@ static void expire(PsTable *table, size_t effort, bool settled, bool is_call)
     }
 }
 
+void table_expire_all(PsTable *table)
+{
+    LOCK(&table->sweeper.lock);
+    table->sweeper.cursor = 0;
+    for (table->sweeper.pass_left = table->slabs.end; table->sweeper.pass_left; progress_note())
+        sweep_run(table, 0);
+}
+
 void table_sweep(PsTable *table, size_t effort)
 {
     PsSweeper *sweeper = &table->sweeper;
     if (pthread_mutex_trylock(&sweeper->lock) != 0)
         return; /* a call is at that work */
-    int64_t step = *table->tracker->store->step;
-    if (table->format.step_at)
+    uint32_t step = table_now(table).step;
+    if (table->format.expires)
         expire(table, effort, step == sweeper->last_step, false);
     sweeper->last_step = step;
     evict(table, effort / REMOVAL_EFFORT + 1, false);
@@ -144,7 +161,7 @@ void table_sweep(PsTable *table, size_t effort)
 
 void table_make_up_for(PsTable *table, size_t n_added)
 {
-    if (table->format.step_at && pthread_mutex_trylock(&table->sweeper.lock) == 0) {
+    if (table->format.expires && pthread_mutex_trylock(&table->sweeper.lock) == 0) {
         expire(table, 2 * (size_t)REMOVAL_EFFORT * n_added, false, true);
         pthread_mutex_unlock(&table->sweeper.lock);
     }

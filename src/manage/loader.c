@@ -1,0 +1,83 @@
+#include "manage/loader.h"
+
+/* One plane at a time, since all of them may not fit a frame. */
+PsStatus loader_write_to(PsVariable *variable, uint32_t shard, const PsBatch *batch, PsError *error)
+{
+    Ps__V1__Batch message = PS__V1__BATCH__INIT;
+    message.keys = batch->keys;
+    message.n_keys = batch->n_keys;
+    message.updates = batch->updates;
+    message.n_updates = batch->updates ? batch->n_keys : 0;
+    message.removes = batch->removes;
+    message.is_admission = batch->is_admission;
+    for (; message.plane < MAX_PLANES; message.plane++) {
+        if (message.plane && !batch->planes[message.plane])
+            continue;
+        message.values = (ProtobufCBinaryData){batch->sizes[message.plane], batch->planes[message.plane]};
+        PsCall *call = call_new_control(OP_LOAD, shard, shard + 1, &message);
+        call->variable = variable;
+        call->number = variable->number;
+        TRY(client_run(variable->client, call, client_deadline(variable->client), error));
+    }
+    return PS_OK;
+}
+
+/* One shard's items out of an array with one for each key. Of a repeated key, the last counts. */
+static void *gather(const PsRowPlan *plan, uint32_t shard, const void *items, size_t item_size,
+                    GPtrArray *owner)
+{
+    uint8_t *share = g_malloc_n(plan->starts[shard + 1] - plan->starts[shard], item_size);
+    g_ptr_array_add(owner, share);
+    for (uint32_t entry = plan->starts[shard], i = 0; entry < plan->starts[shard + 1]; entry++, i++)
+        memcpy(share + i * item_size, (const uint8_t *)items + row_plan_last(plan, entry) * item_size,
+               item_size);
+    return share;
+}
+
+PsStatus loader_write(PsVariable *variable, const PsBatch *batch, PsError *error)
+{
+    uint32_t n_shards = variable->client->n_shards;
+    if (!variable->width)
+        return loader_write_to(
+            variable, placement_of_block(hash_name(variable->name), (uint32_t)batch->keys[0], n_shards),
+            batch, error);
+
+    g_autofree PsRowPlan *plan = NULL;
+    TRY(row_plan_new(batch->keys, batch->n_keys, variable->width, n_shards, &plan, error));
+    for (uint32_t shard = 0; shard < n_shards; shard++) {
+        PsBatch share = {plan->starts[shard + 1] - plan->starts[shard], plan->ids + plan->starts[shard],
+                         .removes = batch->removes};
+        if (!share.n_keys)
+            continue;
+        g_autoptr(GPtrArray) copies = g_ptr_array_new_with_free_func(g_free);
+        if (batch->updates)
+            share.updates = gather(plan, shard, batch->updates, sizeof *batch->updates, copies);
+        for (size_t i = 0; i < MAX_PLANES; i++) {
+            if (!batch->planes[i])
+                continue;
+            share.planes[i] = gather(plan, shard, batch->planes[i], batch->sizes[i] / batch->n_keys, copies);
+            share.sizes[i] = batch->sizes[i] / batch->n_keys * share.n_keys;
+        }
+        TRY(loader_write_to(variable, shard, &share, error));
+    }
+    return PS_OK;
+}
+
+PsStatus loader_read_block(PsVariable *variable, uint32_t block, GBytes **valuesp, PsError *error)
+{
+    PsClient *client = variable->client;
+    uint32_t shard = placement_of_block(hash_name(variable->name), block, client->n_shards);
+    Ps__V1__Scan request = PS__V1__SCAN__INIT;
+    request.position = block;
+    PsCall *call = call_new_control(OP_SCAN, shard, shard + 1, &request);
+    call->variable = variable;
+    call->number = variable->number;
+    g_autoptr(GPtrArray) answers = NULL;
+    TRY(client_ask(client, call, client_deadline(client), &ps__v1__batch__descriptor, &answers, error));
+    const ProtobufCBinaryData *values = &((const Ps__V1__Batch *)answers->pdata[shard])->values;
+    if (values->len != definition_block_size(&variable->description->definition, block))
+        return error_set(error, PS_PROTOCOL, "block %u of '%s' has the wrong size", block, variable->name);
+    *valuesp = g_bytes_new_with_free_func(values->data, values->len, (GDestroyNotify)g_ptr_array_unref,
+                                          g_steal_pointer(&answers));
+    return PS_OK;
+}

@@ -1,0 +1,118 @@
+#include "server/checkpoint/erasing.h"
+
+#include "server/checkpoint/format/erasure.h"
+#include "server/engine/jobs/hold.h"
+
+typedef struct {
+    const PsJobFiles *files;
+    PsIdUpload *upload;
+    char *name;
+    PsPart *table; /* NULL if the job has none of that name */
+    PsEraseResult result;
+} PsErasing;
+
+static void free_erasing(void *object)
+{
+    g_autofree PsErasing *erasing = object;
+    g_clear_pointer(&erasing->upload, id_upload_free);
+    part_unref(erasing->table);
+    g_free(erasing->name);
+}
+
+/* Shards may share a data directory, and each then erases its own part of it. */
+static bool has_running_shard(PsShard shard, const void *object)
+{
+    const PsJobFiles *files = object;
+    PsShard own = job_resources(files->job)->shard;
+    return shard.count == own.count &&
+           (shard.index == own.index || checkpoint_dir_is_in_use(files->settings->directory, shard.index));
+}
+
+static PsStatus erase_from_disk(PsErasing *erasing, const PsIdMap *ids, PsError *error)
+{
+    const PsJobFiles *files = erasing->files;
+    g_autofree char *path = job_files_path(files), *job_directory = g_path_get_dirname(path);
+    PsErasure erasure = {.table = erasing->name, .ids = ids, .budget = job_resources(files->job)->budget};
+    PsErasureReport report = {0};
+    erasure_run(&erasure, path, &report);
+    /* An incremental checkpoint would not say that the rows are gone, and its parent may still have them. */
+    if (report.n_missed)
+        index_forget_chain(files->index);
+    erasure_check_rest(job_directory, has_running_shard, files, &report);
+    erasing->result.found |= report.has_table;
+    erasing->result.n_rewritten = report.n_rewritten;
+    g_auto(PsCheckpointDir) dir = {0};
+    if (job_files_read(files, &dir, error) == PS_OK)
+        index_update(files->index, &dir);
+    return erasure_check(&report, error);
+}
+
+static void set_activity(PsJob *job, PsActivity activity)
+{
+    LOCK(job_mutex(job));
+    maintenance_set(job_maintenance(job), activity, 0);
+    job_advance(job);
+}
+
+static PsStatus erase(PsErasing *erasing, PsError *error)
+{
+    g_auto(PsIdMap) ids = {0};
+    TRY(id_upload_make_map(erasing->upload, &ids, error));
+    erasing->result.found = erasing->table != NULL;
+    if (erasing->table) /* the activity keeps it from being dropped or altered */
+        erasing->result.n_rows = part_erase(erasing->table, &ids);
+    set_activity(erasing->files->job, ACTIVITY_DISK);
+    return erasing->files->settings->directory ? erase_from_disk(erasing, &ids, error) : PS_OK;
+}
+
+/* The log has no ids, since it would outlive them. */
+static PsStatus run(void *object, PsError *error)
+{
+    PsErasing *erasing = object;
+    PsJob *job = erasing->files->job;
+    PsStatus status = erase(erasing, error);
+    g_clear_pointer(&erasing->upload, id_upload_free);
+    if (status != PS_OK)
+        JOB_LOG(WARNING, job_name(job), "an erasure from table '%s' failed: %s", erasing->name,
+                error->message);
+    else if (erasing->result.found)
+        JOB_LOG(INFO, job_name(job),
+                "erased %" PRIu64 " rows of table '%s', and rewrote %" PRIu64 " checkpoints",
+                erasing->result.n_rows, erasing->name, erasing->result.n_rewritten);
+    set_activity(job, ACTIVITY_NONE);
+    return status;
+}
+
+static PsStatus begin(PsSession *session, PsCheckpoints *checkpoints, const PsEraseRequest *request,
+                      PsError *error)
+{
+    TRY(text_check_name("variable", request->table, error));
+    TRY(session_find_job(session, false, error));
+    TRY(session_await_background_slot(session));
+    PsJob *job = session_job(session);
+    const PsJobFiles *files = checkpointer_files(checkpoints_of(checkpoints, job));
+    LOCK(job_mutex(job));
+    TRY(hold_reach(job, request->ticket, request->step, session_waiter(session), error));
+    PsIdUpload *upload = NULL;
+    TRY(id_upload_take(session_id_upload(session), request->ticket, request->n_ids, &upload, error));
+    PsPart *part = catalog_find(job_catalog(job), request->table);
+    PsErasing *erasing = g_new(PsErasing, 1);
+    *erasing = (PsErasing){.files = files,
+                           .upload = upload,
+                           .name = g_strdup(request->table),
+                           .table = part && part_is_table(part) ? part_ref(part) : NULL};
+    maintenance_set(job_maintenance(job), ACTIVITY_CHANGING, 0);
+    session_start_background(session, (PsWork){run, erasing, free_erasing});
+    return PS_OK;
+}
+
+PsStatus session_erase(PsSession *session, PsCheckpoints *checkpoints, const PsEraseRequest *request,
+                       PsEraseResult *result, PsError *error)
+{
+    if (!session_has_background(session, run))
+        TRY(begin(session, checkpoints, request, error));
+    g_autoptr(PsBackground) done = NULL;
+    TRY(session_poll_background(session, run, &done, error));
+    *result = ((const PsErasing *)background_state(done))->result;
+    return PS_OK;
+}

@@ -1,0 +1,124 @@
+#include "server/frontend/frames/changes.h"
+
+#include "server/checkpoint/erasing.h"
+#include "server/engine/sessions/access.h"
+#include "server/engine/sessions/altering.h"
+#include "server/engine/sessions/holding.h"
+
+PsStatus serve_hold(PsOperation *operation, const void *message, PsError *error)
+{
+    const Ps__V1__Hold *request = message;
+    PsSession *session = operation->remote->session;
+    if (!request->ticket || (unsigned)request->phase > PS__V1__HOLD__PHASE__PHASE_RELEASE)
+        return error_set(error, PS_INVALID, "a hold needs a known phase, and a ticket");
+    if (request->phase == PS__V1__HOLD__PHASE__PHASE_RELEASE)
+        return session_release_hold(session, request->ticket, error);
+    if (request->phase == PS__V1__HOLD__PHASE__PHASE_RENEW) {
+        session_renew_hold(session, request->ticket);
+        return PS_OK;
+    }
+    Ps__V1__Hold answer = PS__V1__HOLD__INIT;
+    answer.step = operation->record->step;
+    TRY(session_hold(session, request->ticket, &answer.step, error));
+    return operation_answer(operation, &answer, error);
+}
+
+static bool has_optimizer(const Ps__V1__Alter *request)
+{
+    return request->optimized_case == PS__V1__ALTER__OPTIMIZED_OPTIMIZER;
+}
+
+static PsStatus serve_trial(PsOperation *operation, const Ps__V1__Alter *request, PsError *error)
+{
+    PsSpec training = PS_SPEC_INIT;
+    training.optimizer = request->optimizer;
+    training.reduce = (PsReduce)request->reduce;
+    training.scale = request->scale == 0 ? 1 : request->scale;
+    training.on_arrival = request->on_arrival;
+    PsDefinition definition;
+    bool retrains = false;
+    TRY(session_try_alteration(operation->remote->session, request->ticket, request->name,
+                               has_optimizer(request) ? &training : NULL, &definition, &retrains, error));
+    Ps__V1__Definition described = message_of_definition(&definition);
+    Ps__V1__AlterTrial answer = PS__V1__ALTER_TRIAL__INIT;
+    answer.definition = &described;
+    answer.retrains = retrains;
+    return operation_answer(operation, &answer, error);
+}
+
+PsStatus serve_alter(PsOperation *operation, const void *message, PsError *error)
+{
+    const Ps__V1__Alter *request = message;
+    if (request->trial)
+        return serve_trial(operation, request, error);
+    if (request->commits)
+        return session_commit_alteration(operation->remote->session, request->ticket, error);
+    PsDefinition definition;
+    TRY(message_to_definition(request->definition, &definition, error));
+    return session_stage_alteration(operation->remote->session, request->ticket, request->step, &definition,
+                                    has_optimizer(request), error);
+}
+
+PsStatus serve_erase(PsOperation *operation, const void *message, PsError *error)
+{
+    const Ps__V1__Erase *request = message;
+    PsSession *session = operation->remote->session;
+    if (!*request->name)
+        return id_upload_add(session_id_upload(session), &session_engine(session)->budget, request->ticket,
+                             request->ids, request->n_ids, error);
+    PsEraseRequest erasure = {
+        .ticket = request->ticket, .step = request->step, .table = request->name, .n_ids = request->total};
+    PsEraseResult result;
+    TRY(session_erase(session, operation->clients->checkpoints, &erasure, &result, error));
+    Ps__V1__Erasure answer = PS__V1__ERASURE__INIT;
+    answer.found = result.found;
+    answer.rows = result.n_rows;
+    answer.rewritten = result.n_rewritten;
+    return operation_answer(operation, &answer, error);
+}
+
+/* A message with what it points to. */
+typedef struct {
+    Ps__V1__Distribution message;
+    uint32_t buckets[N_DISTRIBUTION_BUCKETS];
+    uint64_t counts[N_DISTRIBUTION_BUCKETS];
+} PsDistributionReport;
+
+static Ps__V1__Distribution *report_distribution(PsDistributionReport *report,
+                                                 const PsDistribution *distribution)
+{
+    Ps__V1__Distribution *message = &report->message;
+    ps__v1__distribution__init(message);
+    for (uint32_t bucket = 0; bucket < N_DISTRIBUTION_BUCKETS; bucket++) {
+        if (!distribution->counts[bucket])
+            continue;
+        report->buckets[message->n_buckets++] = bucket;
+        report->counts[message->n_counts++] = distribution->counts[bucket];
+    }
+    message->buckets = report->buckets;
+    message->counts = report->counts;
+    message->min = distribution->min;
+    message->max = distribution->max;
+    return message;
+}
+
+PsStatus serve_inspect(PsOperation *operation, const void *message, PsError *error)
+{
+    Ps__V1__Inspection answer = PS__V1__INSPECTION__INIT;
+    answer.next = ((const Ps__V1__Inspect *)message)->position;
+    g_autofree PsSurvey *survey = g_new0(PsSurvey, 1);
+    PsTraffic traffic;
+    TRY(session_survey(operation->remote->session, operation->record->variable, &answer.next, survey,
+                       &traffic, error));
+    g_autofree PsDistributionReport *reports = g_new(PsDistributionReport, 2);
+    answer.rows = survey->n_rows;
+    answer.top_ids = survey->top_ids;
+    answer.top_updates = survey->top_updates;
+    answer.n_top_ids = answer.n_top_updates = survey->n_top;
+    answer.ages = report_distribution(&reports[0], &survey->ages);
+    answer.norms = report_distribution(&reports[1], &survey->norms);
+    answer.reads = traffic.reads;
+    answer.misses = traffic.misses;
+    answer.writes = traffic.writes;
+    return operation_answer(operation, &answer, error);
+}
