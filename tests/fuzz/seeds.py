@@ -14,7 +14,8 @@ CUT = b"\xffCUT"
 OPS = (
     "hello ping cancel get send assign prefetch send_rows assign_rows tune step barrier complete attach "
     "leave declare open list progress status checkpoint drop fetch load scan replace delete_rows shutdown "
-    "members post post_block take take_block release abort_step collect flush pause alter map unmap"
+    "members post post_block take take_block release abort_step collect flush pause alter map unmap "
+    "hold erase inspect"
 ).split()
 
 
@@ -149,11 +150,38 @@ def frames():
         ],
         [op(2, "checkpoint", message((3, 5))), op(2, "fetch", message((1, 1))), op(2, "shutdown")],
     ]
-    for script in scripts:
+    for script in scripts + changes(wait):
         yield [b"\x00", *script]
     for script in mail(wait):
         yield [b"\x00", *script]
         yield [b"\x04", *script]  # in an elastic run
+
+
+def changes(wait):
+    ticket = (5,)
+    hold, release = op(2, "hold", message((2, ticket))), op(2, "hold", message((1, 2), (2, ticket)))
+
+    def alter(*fields):
+        return op(2, "alter", message((7, ticket), *fields))
+
+    def altered(*fields):
+        """A table with a row, and a gradient that waits for its step."""
+        return [
+            *[declare(0, (3, 2), (6, "adagrad"), (15, 9)), op(0, "assign_rows", ROWS, 4, 2)],
+            *[op(0, "send_rows", ROWS, 4, 2), hold, alter((6, "v"), (5, 1), (1, "adam"))],
+            *[alter((8, message((1, "v"), (17, 1), *fields))), wait],
+        ]
+
+    commit = [alter((10, 1)), wait, op(0, "step"), op(1, "step"), op(0, "prefetch", ids(1), 4, 1, step=1)]
+    return [
+        altered((3, 2), (6, "adagrad"), (15, 1)) + commit,
+        altered((3, 3), (6, "adam"), (11, 3), (12, 2), (16, 1)) + commit,
+        altered((3, 1)) + [release, op(0, "inspect", variable=4)],
+        [declare(2, (3, 2), (12, 2)), op(2, "assign_rows", ROWS, 4, 2), op(2, "inspect", variable=4)]
+        + [op(2, "load", message((1, ids(1 << 32 | 0x101)), (7, 1)), 4)]
+        + [op(2, "erase", message((1, ticket), (2, ids(1, 7)))), hold]
+        + [op(2, "erase", message((1, ticket), (3, "v"), (5, 2))), wait],
+    ]
 
 
 def mail(wait):
@@ -285,7 +313,11 @@ def safetensors():
 
 
 def checkpoint():
-    for shelf, variety in [("format-1-tables/default/shard-0-of-1", 8), ("format-1/default/shard-1-of-2", 3)]:
+    for shelf, variety in [
+        ("format-1-tables/default/shard-0-of-1", 8),
+        ("format-1/default/shard-1-of-2", 3),
+        ("format-2/default/shard-0-of-1", 8),
+    ]:
         pieces = []
         for link in sorted((FIXTURES / shelf).iterdir()):
             manifest = json.loads((link / "manifest.json").read_text())
