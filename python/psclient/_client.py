@@ -200,7 +200,8 @@ class Client(Peers, Managing):
 
     def list(self) -> builtins.list[Info]:
         """The job's variables, sorted by name."""
-        return [info_from_c(fields) for fields in self._connection.list()]
+        with _warnings.passed_on():
+            return [info_from_c(fields) for fields in self._connection.list()]
 
     def array(self, shape: int | Iterable[int], dtype: object = "float32") -> NDArray[Any]:
         """Zeros that shards on this host read and write in place. Otherwise it is an ordinary array."""

@@ -2,9 +2,10 @@
 done."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Set
 
 from psclient import _native, _warnings
+from psclient._arrays import Array
 from psclient._ids import Ids, integers
 from psclient._structs import Checkpoint, Path
 
@@ -23,10 +24,17 @@ def _paths_of(directories: Directories) -> tuple[bytes, ...]:
     return tuple(os.fsencode(directory) for directory in listed)
 
 
-def erase_from(directories: Directories, table: str, ids: Ids, *, job: str | None = None) -> None:
+def _listed(ids: "Ids | Set[int]") -> "Array":
+    return integers(list(ids) if isinstance(ids, Set) else ids)
+
+
+def erase_from(
+    directories: Directories, table: str, ids: "Ids | Set[int]", *, job: str | None = None
+) -> None:
     """Erases rows from every checkpoint in a backup, or in the data directories of shards that are
     stopped."""
-    _native.erase_from((None, _paths_of(directories), job), table, integers(ids))
+    with _warnings.passed_on():
+        _native.erase_from((None, _paths_of(directories), job), table, _listed(ids))
 
 
 def export_from(
@@ -43,9 +51,10 @@ class Managing:
     _connection: _native.Connection
     recover: Callable[..., None]
 
-    def erase(self, table: str, ids: Ids) -> None:
+    def erase(self, table: str, ids: "Ids | Set[int]") -> None:
         """Removes rows for good: from the table, which may have been dropped, and from every checkpoint."""
-        self._connection.erase(table, integers(ids))
+        with _warnings.passed_on():
+            self._connection.erase(table, _listed(ids))
 
     def checkpoints(self) -> list[Checkpoint]:
         """Those that all shards hold, the oldest first."""
@@ -53,7 +62,8 @@ class Managing:
 
     def backup(self, directory: Path, checkpoint: CheckpointName | None = None) -> None:
         """Copies a checkpoint, by default the newest, from the shards into a new directory."""
-        self._connection.backup(os.fsencode(directory), _name_of(checkpoint))
+        with _warnings.passed_on():
+            self._connection.backup(os.fsencode(directory), _name_of(checkpoint))
 
     def restore(
         self,

@@ -5,7 +5,7 @@ the call is done. Each takes `timeout` in seconds, `callback`, which gets the fu
 threads, and `detached`, with which Client.wait() neither waits for the call nor reports it.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Set
 from typing import TYPE_CHECKING, Any, TypeAlias, Unpack
 
 import numpy as np
@@ -69,6 +69,13 @@ class Variable:
         """
         if alteration.get("width") == 0:
             raise InvalidError("a table's width is at least 1")
+        resets = alteration.get("scale") == 1 or alteration.get("on_arrival") is False
+        if resets and alteration.get("optimizer") and not alteration.get("reduce"):
+            # To the library these two values mean "unchanged", unless a reduce comes with them.
+            info = self._client.open(self.name).info
+            if info.optimizer and (info.scale != 1 or info.on_arrival):
+                kept: Alteration = {"reduce": info.reduce, "scale": info.scale, "on_arrival": info.on_arrival}
+                alteration = kept | {key: value for key, value in alteration.items() if value is not None}  # type: ignore[assignment]
         with _warnings.passed_on():
             self._connection.alter(self._handle, to_c(alteration))
 
@@ -179,7 +186,7 @@ class Table(Variable):
         """Deletes rows with their optimizer state. An id without a row is no failure."""
         return self._connection.delete_rows(self._handle, integers(ids), (timeout, callback, detached))
 
-    def erase(self, ids: Ids) -> None:
+    def erase(self, ids: "Ids | Set[int]") -> None:
         """Removes rows for good, also from every checkpoint on the shards' disks, and returns when that is
         done."""
         self.client.erase(self.name, ids)

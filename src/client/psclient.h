@@ -255,8 +255,8 @@ PS_EXPORT PsStatus ps_open(PsClient *client, const char *name, PsVariable **vari
 typedef struct {
     size_t size;
     const char *optimizer; /* "" for none */
-    /* These three come with the optimizer. Without a `reduce`, the variable also keeps its own of the others.
-     */
+    /* These three come with the optimizer. To set `scale` back to 1 or `on_arrival` to false, give `reduce`
+     * too. */
     double scale;
     PsReduce reduce;
     bool on_arrival;
@@ -276,7 +276,8 @@ typedef struct {
 /* Changes a variable between two steps, the same on all shards, while training goes on (docs/changing.md).
  * The values stay, and so does the optimizer state that still has a meaning. It follows this client's earlier
  * calls and last step. If one shard refuses, none changes. Once the width has changed, calls on any handle
- * from before are PS_CONFLICT, also on this one; ps_open() gives a new handle. */
+ * from before are PS_CONFLICT, also on this one; ps_open() gives a new handle. After a first optimizer, or
+ * another `on_arrival`, other clients open the variable again before they send it gradients. */
 PS_EXPORT PsStatus ps_alter(PsVariable *variable, const PsAlteration *alteration);
 
 /* The library owns every PsInfo. */

@@ -74,29 +74,59 @@ static PsStatus check_unused(const char *directory, const char *job, PsError *er
     return PS_OK;
 }
 
-PsStatus backup_run(PsClient *client, uint64_t id, const char *directory, PsError *error)
+/* Links from before and after an erasure would each verify, and together give rows of another step. */
+static bool is_rewritten(const GPtrArray *before, const GPtrArray *after)
 {
-    g_autoptr(GPtrArray) listings = NULL;
-    TRY(checkpoint_ask(client, PHASE(LIST), 0, &listings, error));
-    TRY(check_unused(directory, client->config.job, error));
+    for (size_t shard = 0; shard < before->len; shard++) {
+        uint64_t count = ((const Ps__V1__CheckpointReply *)before->pdata[shard])->rewritings;
+        if (count % 2 || count != ((const Ps__V1__CheckpointReply *)after->pdata[shard])->rewritings)
+            return true;
+    }
+    return false;
+}
 
+static PsStatus copy_all(PsClient *client, const GPtrArray *listings, uint64_t id, const GPtrArray *paths,
+                         PsError *error)
+{
     g_autoptr(GPtrArray) ancestries = g_ptr_array_new_with_free_func((GDestroyNotify)g_ptr_array_unref);
-    g_autoptr(GPtrArray) paths = g_ptr_array_new_with_free_func(g_free);
     g_auto(PsProgressBar) bar = {"backup"};
     for (uint32_t shard = 0; shard < client->n_shards; shard++) {
         GPtrArray *entries = ancestry(listings, shard, id);
         g_ptr_array_add(ancestries, entries);
-        g_ptr_array_add(
-            paths, checkpoint_dir_path(directory, client->config.job, (PsShard){shard, client->n_shards}));
         for (size_t i = 0; i < entries->len; i++)
             bar.total += ((const Ps__V1__CheckpointInfo *)entries->pdata[i])->bytes;
     }
     for (uint32_t shard = 0; shard < client->n_shards; shard++)
         TRY(copy_shard(client, shard, ancestries->pdata[shard], paths->pdata[shard], &bar, error));
+    return PS_OK;
+}
+
+PsStatus backup_run(PsClient *client, uint64_t id, const char *directory, PsError *error)
+{
+    g_autoptr(GPtrArray) listings = NULL, later = NULL;
+    TRY(checkpoint_ask(client, PHASE(LIST), 0, &listings, error));
+    g_autofree char *job_directory = source_job_path(directory, client->config.job);
+    g_auto(PsFile) lock = FILE_CLOSED;
+    TRY(files_make_directory(job_directory, error));
+    TRY(file_lock(&lock, job_directory, error));
+    TRY(check_unused(directory, client->config.job, error));
+    g_autoptr(GPtrArray) paths = g_ptr_array_new_with_free_func(g_free);
+    for (uint32_t shard = 0; shard < client->n_shards; shard++)
+        g_ptr_array_add(paths, checkpoint_dir_path_in(job_directory, (PsShard){shard, client->n_shards}));
+
+    PsStatus copied = copy_all(client, listings, id, paths, error);
+    PsStatus listed = checkpoint_ask(client, PHASE(LIST), 0, &later, copied == PS_OK ? error : &(PsError){0});
+    if (listed == PS_OK && is_rewritten(listings, later)) {
+        for (uint32_t shard = 0; shard < client->n_shards; shard++)
+            TRY(files_remove(paths->pdata[shard], error));
+        return error_set(error, PS_BUSY,
+                         "ids were erased from the checkpoint while it was copied; try again");
+    }
+    TRY(copied ?: listed);
     for (uint32_t shard = 0; shard < client->n_shards; shard++) {
         g_autofree char *saved = checkpoint_dir_entry_path(paths->pdata[shard], id, CHECKPOINT_SAVED);
         g_autofree char *committed = checkpoint_dir_entry_path(paths->pdata[shard], id, CHECKPOINT_COMMITTED);
         TRY(files_rename(saved, committed, error));
     }
-    return PS_OK;
+    return source_check_restorable((const char *const[]){directory, NULL}, client->config.job, error);
 }

@@ -62,5 +62,5 @@ PsStatus drop_checkpoint(PsClient *client, uint64_t id, PsError *error)
 PsStatus drop_job(PsClient *client, PsError *error)
 {
     g_autoptr(GPtrArray) replies = NULL;
-    return checkpoint_ask(client, PHASE(ERASE), 0, &replies, error);
+    return checkpoint_ask(client, PHASE(ERASE), 0, &replies, error); /* this phase drops the whole job */
 }

@@ -11,6 +11,7 @@ typedef struct {
     PsDefinition definition; /* with the optimizer as it was tuned */
     uint64_t n_rows;
     size_t number;
+    size_t n_shards; /* that have it */
 } PsExportedVariable;
 
 typedef struct {
@@ -35,6 +36,8 @@ static PsStatus begin_variable(void *object, const PsSavedVariable *saved, PsErr
         g_hash_table_insert(export->by_name, variable->definition.name, variable);
     }
     export->variable = g_hash_table_lookup(export->by_name, saved->definition->name);
+    if (export->variable && export->variable->n_shards == export->manifest->shard.index)
+        export->variable->n_shards++;
     const PsDefinition *definition = saved->definition;
     const PsPlane *values = &saved->layout->planes[0];
     if (export->variable && (!definitions_have_same_shape(definition, &export->variable->definition) ||
@@ -88,6 +91,10 @@ static void note_step(PsModelWriter *writer, const GPtrArray *chains)
 {
     int64_t lowest = INT64_MAX, highest = 0;
     for (size_t shard = 0; shard < chains->len; shard++) {
+        uint64_t n_skipped = source_manifest(chains, shard)->n_skipped;
+        if (n_skipped)
+            api_warn("shard %zu had skipped %" PRIu64 " of the job's steps, so its values lack those", shard,
+                     n_skipped);
         lowest = MIN(lowest, source_manifest(chains, shard)->step);
         highest = MAX(highest, source_manifest(chains, shard)->step);
     }
@@ -104,7 +111,8 @@ PsStatus export_from_directories(const PsCheckpointSource *origin, const char *p
     g_autoptr(GPtrArray) chains = NULL;
     TRY(source_open(&source, origin->directories, origin->job, error));
     TRY(source_choose(&source, origin->checkpoint, &chains, error));
-    TRY(source_check_alike(chains, error));
+    g_autoptr(GHashTable) latest = NULL;
+    TRY(source_reconcile(chains, &latest, error));
 
     g_autoptr(GPtrArray) variables = g_ptr_array_new_with_free_func(g_free);
     g_autoptr(GHashTable) by_name = g_hash_table_new(g_str_hash, g_str_equal);
@@ -114,7 +122,12 @@ PsStatus export_from_directories(const PsCheckpointSource *origin, const char *p
     g_autoptr(PsModelWriter) writer = export.writer = model_writer_new(path);
     for (size_t i = 0; i < variables->len; i++) {
         const PsExportedVariable *variable = variables->pdata[i];
-        model_writer_add(writer, &variable->definition, variable->n_rows);
+        const char *name = variable->definition.name;
+        if (variable->n_shards < chains->len)
+            return error_set(error, PS_CORRUPT, "shard %zu lacks variable '%s'; it was being dropped",
+                             variable->n_shards, name);
+        model_writer_add(writer, g_hash_table_lookup(latest, name) ?: &variable->definition,
+                         variable->n_rows);
     }
     note_step(writer, chains);
     TRY(model_writer_begin(writer, error));

@@ -3,9 +3,11 @@
 #include "client/api/checkpoint_list.h"
 #include "client/api/declare.h"
 #include "client/api/shard_states.h"
+#include "client/api/warnings.h"
 #include "manage/loader.h"
 #include "manage/progress.h"
 #include "manage/source.h"
+#include "server/checkpoint/format/files.h"
 
 /* No shard gives up its state before all know that their files are whole. */
 static PsStatus restore_in_place(PsClient *client, const char *name, uint64_t *idp, PsError *error)
@@ -21,6 +23,7 @@ static PsStatus restore_in_place(PsClient *client, const char *name, uint64_t *i
 typedef struct {
     PsClient *client;
     bool is_warm_start;
+    GHashTable *latest; /* as source_reconcile() gives it */
     PsProgressBar *bar;
     const PsManifest *manifest; /* of the part at hand */
     const PsSavedVariable *saved;
@@ -31,8 +34,11 @@ static PsStatus begin_variable(void *object, const PsSavedVariable *saved, PsErr
 {
     PsRestoring *restoring = object;
     restoring->saved = saved;
-    TRY(client_declare(restoring->client, saved->definition, &restoring->variable, error));
-    if (strchr(saved->tuned, '=')) /* not every optimizer has settings */
+    const PsDefinition *definition =
+        g_hash_table_lookup(restoring->latest, saved->definition->name) ?: saved->definition;
+    TRY(client_declare(restoring->client, definition, &restoring->variable, error));
+    bool has_settings = strchr(saved->tuned, '=');
+    if (has_settings && saved->definition->revision == definition->revision)
         ps_tune(restoring->variable, saved->tuned, NULL);
     return checked(ps_wait(restoring->client), error);
 }
@@ -105,11 +111,12 @@ static PsStatus send_all(PsClient *client, const GPtrArray *chains, bool is_warm
             bar.total += ((const PsManifest *)chain->pdata[link])->file_size -
                          ((const PsManifest *)chain->pdata[link])->header_size;
     }
-    TRY(source_check_alike(chains, error));
+    g_autoptr(GHashTable) latest = NULL;
+    TRY(source_reconcile(chains, &latest, error));
     Ps__V1__Replace request = PS__V1__REPLACE__INIT;
     request.identity = is_warm_start ? random_identity() : source_manifest(chains, 0)->identity;
     TRY(replace(client, &request, error));
-    PsRestoring restoring = {.client = client, .is_warm_start = is_warm_start, .bar = &bar};
+    PsRestoring restoring = {.client = client, .is_warm_start = is_warm_start, .latest = latest, .bar = &bar};
     PsChainReader reader = {.begin = begin_variable, .sink = {.take = take_batch, .object = &restoring}};
     for (size_t shard = 0; shard < chains->len; shard++) {
         restoring.manifest = source_manifest(chains, shard);
@@ -126,12 +133,19 @@ static PsStatus send_all(PsClient *client, const GPtrArray *chains, bool is_warm
 static PsStatus choose_job(PsClient *client, const PsCheckpointSource *origin, char **jobp, PsError *error)
 {
     g_autoptr(GPtrArray) jobs = origin->job ? NULL : source_list_jobs(origin->directories[0]);
-    bool takes_other = jobs && jobs->len == 1 && !g_str_equal(jobs->pdata[0], client->config.job);
+    g_autofree char *own = source_job_path(origin->directories[0], client->config.job);
+    bool takes_other = jobs && jobs->len == 1 && files_known_absent(own);
     g_autoptr(GPtrArray) states = NULL;
     if (takes_other)
         TRY(shard_states_read(client, &states, error));
     for (size_t shard = 0; takes_other && shard < states->len; shard++)
         takes_other = !((const Ps__V1__Attachment *)states->pdata[shard])->trained;
+    if (takes_other)
+        api_warn("%s has no checkpoint of job '%s', so this is a warm start from job '%s', at step 0",
+                 origin->directories[0], client->config.job, (char *)jobs->pdata[0]);
+    else if (jobs && jobs->len && files_known_absent(own))
+        api_warn(
+            "for a warm start from another job, name it: --from-job in psctl, and `job` in C and Python");
     *jobp = g_strdup(takes_other ? jobs->pdata[0] : origin->job ?: client->config.job);
     return PS_OK;
 }

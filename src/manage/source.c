@@ -12,23 +12,25 @@ char *source_job_path(const char *directory, const char *job)
     return g_build_filename(directory, name, NULL);
 }
 
-/* A job's directory may have only a part of its name, so this asks a manifest. NULL if none can be read. */
+/* A job's directory may have only a part of its name, so this asks a manifest. NULL if it is no job's. */
 static char *name_of_job(const char *job_directory)
 {
+    bool has_shard = false;
     PsError ignored;
     g_autoptr(GPtrArray) shards = NULL;
     for (size_t i = 0; (shards || files_list(job_directory, &shards, &ignored) == PS_OK) && i < shards->len;
          i++) {
         g_autofree char *path = g_build_filename(job_directory, shards->pdata[i], NULL);
         g_auto(PsCheckpointDir) dir = {0};
-        if (!checkpoint_dir_parse_name(shards->pdata[i], &(PsShard){0}) ||
-            checkpoint_dir_read(&dir, path, &ignored) != PS_OK)
+        bool is_shard = checkpoint_dir_parse_name(shards->pdata[i], &(PsShard){0});
+        has_shard |= is_shard;
+        if (!is_shard || checkpoint_dir_read(&dir, path, &ignored) != PS_OK)
             continue;
         for (size_t j = 0; j < dir.entries->len; j++)
             if (((const PsCheckpointEntry *)dir.entries->pdata[j])->manifest)
                 return g_strdup(((const PsCheckpointEntry *)dir.entries->pdata[j])->manifest->job);
     }
-    return NULL;
+    return has_shard ? g_path_get_basename(job_directory) : NULL;
 }
 
 GPtrArray *source_list_jobs(const char *directory)
@@ -48,11 +50,13 @@ GPtrArray *source_list_jobs(const char *directory)
 
 PsStatus source_report_no_job(const char *directory, const char *job, PsError *error)
 {
+    if (files_known_absent(directory))
+        return error_set(error, PS_NOT_FOUND, "%s does not exist, so it has no checkpoint of job '%s'",
+                         directory, job);
     g_autoptr(GPtrArray) jobs = source_list_jobs(directory);
     g_autoptr(GString) others = g_string_new(NULL);
     for (size_t i = 0; i < jobs->len; i++)
-        g_string_append_printf(others, "%s'%s'", i ? ", " : "; name the job to take from there, which has ",
-                               (const char *)jobs->pdata[i]);
+        g_string_append_printf(others, "%s'%s'", i ? ", " : ", only of ", (const char *)jobs->pdata[i]);
     return error_set(error, PS_NOT_FOUND, "%s has no checkpoint of job '%s'%s", directory, job, others->str);
 }
 
@@ -187,7 +191,56 @@ PsStatus source_choose(const PsSource *source, const char *name, GPtrArray **cha
 
 /* ---- Reading it ---- */
 
-static PsStatus check_revisions(const PsManifest *manifest, GHashTable *revisions, PsError *error)
+/* What the shards so far say of a variable. */
+typedef struct {
+    uint64_t layout;      /* a hash */
+    PsDefinition *latest; /* NULL while none has altered it */
+} PsSighting;
+
+static void free_sighting(void *sighting)
+{
+    g_free(((PsSighting *)sighting)->latest);
+    g_free(sighting);
+}
+
+static uint64_t hash_layout(const PsSavedVariable *variable)
+{
+    const PsDefinition *definition = variable->definition;
+    g_autofree char *kind = g_strndup(definition->optimizer, strcspn(definition->optimizer, "("));
+    uint64_t hash = hash_mix(hash_name(kind) ^ definition->admit_memory);
+    for (const PsPlane *plane = variable->layout->planes;
+         plane < variable->layout->planes + variable->layout->n_planes; plane++)
+        hash = hash_mix(hash_mix(hash ^ hash_name(plane->name)) + plane_size(plane, 1));
+    return hash;
+}
+
+static PsStatus reconcile_variable(const PsSavedVariable *variable, GHashTable *sightings, GHashTable *latest,
+                                   PsError *error)
+{
+    const PsDefinition *definition = variable->definition;
+    const char *name = definition->name;
+    PsSighting *seen = g_hash_table_lookup(sightings, name);
+    bool is_torn = seen && definition->revision != (seen->latest ? seen->latest->revision : 0);
+    if (is_torn && seen->layout != hash_layout(variable))
+        return error_set(error, PS_CONFLICT,
+                         "it was saved while not all shards had the last alteration of variable '%s'; choose "
+                         "another checkpoint, or start shards on these directories, run `psctl alter %s` and "
+                         "take a checkpoint",
+                         name, name);
+    if (!seen)
+        g_hash_table_insert(sightings, g_strdup(name), seen = g_new0(PsSighting, 1));
+    seen->layout = hash_layout(variable);
+    if (definition->revision > (seen->latest ? seen->latest->revision : 0)) {
+        g_free(seen->latest);
+        seen->latest = g_memdup2(definition, sizeof *definition);
+    }
+    if (is_torn && g_hash_table_insert(latest, g_strdup(name), g_memdup2(seen->latest, sizeof *definition)))
+        api_warn("not all shards had saved the last alteration of variable '%s'; it counts for all", name);
+    return PS_OK;
+}
+
+static PsStatus reconcile_part(const PsManifest *manifest, GHashTable *sightings, GHashTable *latest,
+                               PsError *error)
 {
     g_autoptr(PsManifestReader) reader = NULL;
     TRY(manifest_reader_open(manifest, NULL, &reader, error));
@@ -195,26 +248,28 @@ static PsStatus check_revisions(const PsManifest *manifest, GHashTable *revision
         TRY(manifest_reader_next(reader, &variable, error));
         if (!variable)
             return PS_OK;
-        const PsDefinition *definition = variable->definition;
-        void *revision = GSIZE_TO_POINTER(definition->revision), *earlier = NULL;
-        if (!g_hash_table_lookup_extended(revisions, definition->name, NULL, &earlier))
-            g_hash_table_insert(revisions, g_strdup(definition->name), revision);
-        else if (earlier != revision)
-            return error_set(
-                error, PS_CONFLICT,
-                "%s was saved while not all shards had the last alteration of variable '%s'; choose "
-                "another checkpoint, or start shards on these directories, run `psctl alter %s` and "
-                "take a checkpoint",
-                manifest->directory, definition->name, definition->name);
+        if (reconcile_variable(variable, sightings, latest, error) != PS_OK)
+            return error_prefix(error, "%s", manifest->directory);
     }
 }
 
-PsStatus source_check_alike(const GPtrArray *chains, PsError *error)
+PsStatus source_reconcile(const GPtrArray *chains, GHashTable **latestp, PsError *error)
 {
-    g_autoptr(GHashTable) revisions = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    g_autoptr(GHashTable) sightings = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, free_sighting);
+    *latestp = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
     for (size_t shard = 0; chains->len > 1 && shard < chains->len; shard++)
-        TRY(check_revisions(source_manifest(chains, shard), revisions, error));
+        TRY(reconcile_part(source_manifest(chains, shard), sightings, *latestp, error));
     return PS_OK;
+}
+
+PsStatus source_check_restorable(const char *const *directories, const char *job, PsError *error)
+{
+    g_auto(PsSource) source = {0};
+    g_autoptr(GPtrArray) chains = NULL;
+    g_autoptr(GHashTable) latest = NULL;
+    TRY(source_open(&source, directories, job, error));
+    TRY(source_choose(&source, NULL, &chains, error));
+    return source_reconcile(chains, &latest, error);
 }
 
 void source_drop_expired(const PsManifest *manifest, const PsSavedVariable *variable, PsBatch *batch)

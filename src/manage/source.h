@@ -18,8 +18,11 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(PsSource, source_clear)
 /* The shards' chains (see checkpoint_dir_chain()) for the checkpoint with this name or id. With NULL, for
  * what the shards saved as they stopped if all did so at one step, and else for the newest checkpoint. */
 PsStatus source_choose(const PsSource *source, const char *name, GPtrArray **chainsp, PsError *error);
-/* Fails if the shards of those chains had not all had the same alterations of a variable. */
-PsStatus source_check_alike(const GPtrArray *chains, PsError *error);
+/* The shards of those chains may not all have had a variable's last alteration. That fails if their rows are
+ * laid out differently. Otherwise it warns, and `*latestp` maps such a name to its latest PsDefinition. */
+PsStatus source_reconcile(const GPtrArray *chains, GHashTable **latestp, PsError *error);
+/* Fails unless the directories have a newest checkpoint whose shards agree. It reads no tensors. */
+PsStatus source_check_restorable(const char *const *directories, const char *job, PsError *error);
 
 /* The checkpoint's own manifest on one shard. */
 static inline const PsManifest *source_manifest(const GPtrArray *chains, size_t shard)
@@ -34,7 +37,8 @@ void source_drop_expired(const PsManifest *manifest, const PsSavedVariable *vari
 uint32_t *source_stamps(const PsSavedVariable *variable, const PsBatch *batch, const char *name);
 
 char *source_job_path(const char *directory, const char *job);
-/* The names of the jobs that have checkpoints in the directory, as far as those can be read. */
+/* The names of the jobs that have checkpoints in the directory. If none of a job's can be read, its
+ * directory's name stands for it. */
 GPtrArray *source_list_jobs(const char *directory);
 /* Fails with PS_NOT_FOUND, and names the jobs that the directory has instead. */
 PsStatus source_report_no_job(const char *directory, const char *job, PsError *error);

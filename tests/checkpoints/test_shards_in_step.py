@@ -48,7 +48,7 @@ def test_clean_restarts_under_training_lose_no_step(processes, stock, n_restarts
 
 
 @pytest.mark.parametrize("recovery", ["continue", "roll-back"])
-def test_the_steps_that_a_crash_costs_are_told_or_rolled_back(processes, stock, recovery):
+def test_the_steps_that_a_crash_costs_are_told_or_rolled_back(processes, stock, tmp_path, recovery):
     cluster = processes.cluster(2, "--data-dir", "data", *WITH_METRICS)
     counters, first, second = Counters(processes, cluster, recovery), *cluster.shards
     counters.await_steps(stock(second))
@@ -64,6 +64,8 @@ def test_the_steps_that_a_crash_costs_are_told_or_rolled_back(processes, stock, 
     assert (n_skipped > 0) == (recovery == "continue")
     if n_skipped:
         assert f"SKIPPED {n_skipped} steps" in cluster.psctl("status").stdout
+        exported = cluster.psctl("export", tmp_path / "out", "--checkpoint", cluster.json("checkpoint")["id"])
+        assert f"shard 1 had skipped {n_skipped} of" in exported.stderr
         second.stop()
         assert f"SKIPPED steps {saved + 1} to {saved + n_skipped}" in second.log
         second.start()

@@ -99,6 +99,70 @@ def test_a_variable_goes_on_combining_gradients_as_it_did_unless_told(client):
         assert (variable.info.reduce, variable.info.scale, variable.info.on_arrival) == expected
 
 
+def test_the_scale_and_on_arrival_go_back_to_their_defaults_one_at_a_time(client):
+    variable = client.declare_dense("w", 1, optimizer="sgd", reduce="sum", scale=3, on_arrival=True)
+    variable.alter(optimizer="sgd", scale=1)
+    assert (variable.info.reduce, variable.info.scale, variable.info.on_arrival) == ("sum", 1, True)
+    variable.alter(optimizer="sgd", on_arrival=False)
+    assert (variable.info.reduce, variable.info.scale, variable.info.on_arrival) == ("sum", 1, False)
+
+
+@pytest.mark.parametrize(
+    "spec, words", [({}, "have an optimizer"), (dict(optimizer="add", on_arrival=True), "another on_arrival")]
+)
+def test_a_trainer_that_would_mistake_when_its_gradient_counts_has_to_open_again(connect, client, spec, words):
+    variable = client.declare_dense("w", 1, **spec)
+    connect(observer=True).open("w").alter(optimizer="add", reduce="sum")
+    with pytest.raises(psclient.ConflictError, match=f"{words}; open it again"):
+        variable.send(ONES[:1], detached=True).result()
+    client.open("w").send(ONES[:1])
+    client.step()
+    assert variable.get().result() == 1
+
+
+def test_a_tune_beside_an_alteration_counts_on_all_shards_or_on_none(connect):
+    tuned, altered = (connect(observer=True).declare_dense("w", SIZE, optimizer="sgd(lr=1)") for _ in "ab")
+    with ThreadPoolExecutor(1) as pool:
+        for number in range(60):
+            altering = pool.submit(altered.alter, optimizer=f"sgd(lr={number + 2})")
+            for _ in range(number % 6):
+                tuned.tune("lr=0.5").result()
+            altering.result()
+            tuned.assign(ONES * 0)
+            tuned.send(ONES)
+            assert np.unique(tuned.get().result()).tolist() in ([-0.5], [-number - 2])
+
+
+def test_a_trainer_completes_an_alteration_that_one_shard_has_lost(processes, connect):
+    cluster = processes.cluster(2, "--data-dir=data")
+    client = connect(servers=cluster.servers)
+    table = client.declare_table("t", 1, optimizer="add", max_rows=4)
+    client.checkpoint()
+    table.alter(max_rows=1000)
+    cluster.shards[1].stop(signal.SIGKILL)
+    cluster.shards[1].start()
+    assert "completes its last alteration" in cluster.psctl("--job", client._place.job, "ls").stderr
+    client.recover()
+    table.assign(np.arange(100), ONES[:100])
+    client.wait()
+    assert [info.rows for info in client.list()] == [100]
+
+
+def test_adams_first_step_in_a_new_column_is_no_longer_than_in_the_others(client):
+    table = client.declare_table("t", 1, optimizer="adam(lr=0.01, betas=(0.9, 0.99))")
+    for _ in range(500):
+        table.send([1], ONES[:1])
+        client.step()
+    table.alter(width=2)
+    table = client.open("t")
+    for _ in range(30):
+        start = table.prefetch([1]).result()
+        table.send([1], ONES[:2])
+        client.step()
+        old, new = (start - table.prefetch([1]).result())[0]
+        assert 0 < new < old == pytest.approx(0.01, rel=1e-3)
+
+
 def test_tuned_settings_and_their_state_outlast_a_change_of_policy(client):
     table = client.declare_table("t", 1, optimizer="sgd(lr=1, momentum=0.5)")
     table.send([1], np.ones(1, "f"))

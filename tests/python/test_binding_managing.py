@@ -88,6 +88,17 @@ def test_erasing_follows_the_callers_step_and_reaches_backups_when_asked(client,
         client.erase("u", [1])
 
 
+def test_a_gradient_that_waits_for_its_step_brings_no_erased_row_back(connect, pair):
+    tables = [client.declare_table("t", 1, optimizer="add") for client in pair]
+    for table in tables:
+        table.send([1, 2, 3], np.ones(3, "f")).result()
+    pair[0].step()
+    connect(observer=True).erase("t", {1, 3})
+    pair[1].step()
+    assert tables[1].prefetch([1, 2, 3]).result().tolist() == [[0], [2], [0]]
+    assert tables[1].inspect().rows == 1
+
+
 def test_an_inspection(client):
     table = client.declare_table("t", 2, max_rows=100)
     table.assign([1, 2], np.array([[3, 4], [0, 0]], "f"))

@@ -143,6 +143,15 @@ def test_a_model_is_told_to_alter_its_job(job):
     assert rows[99].tolist() == [-1 - 1 - 1.5] * 2
 
 
+def test_a_model_that_does_not_fit_its_job_alters_nothing(job):
+    train(job, Model(2), pst.SGD, torch.arange(2))
+    before, narrower = job.cluster.json("ls"), Model(1)
+    narrower.offset = nn.Parameter(torch.zeros(2))
+    with job.connect(rank=0, trainers=1) as client, pytest.raises(psclient.ConflictError, match="offset"):
+        pst.SGD(client, narrower, lr=1, existing="alter")
+    assert job.cluster.json("ls") == before
+
+
 @pytest.mark.parametrize("was_trained", [False, True])
 def test_a_frozen_embedding_that_expires_is_warned_of(job, was_trained):
     if was_trained:

@@ -105,6 +105,17 @@ def test_a_live_export_warns_during_training_and_one_of_a_checkpoint_has_one_ste
     counters.finish()
 
 
+def test_a_job_whose_own_backup_is_damaged_gets_no_warm_start_from_another(processes, tmp_path):
+    cluster = processes.cluster(1, "--data-dir=data")
+    for job in "default", "other":
+        cluster.psctl("--job", job, "declare", "w", "--shape=1")
+        cluster.psctl("--job", job, "checkpoint")
+    (entry(tmp_path / "data", 1) / "manifest.json").write_text("")
+    empty = processes.cluster(1)
+    assert "manifest.json" in empty.psctl("restore", "--from", tmp_path / "data", status=1).stderr
+    assert empty.json("ls") == []
+
+
 def test_another_jobs_backup_is_a_warm_start(processes, stock, tmp_path):
     cluster, backup = processes.cluster(1, "--data-dir=data"), tmp_path / "backup"
     cluster.psctl("declare", "t", "--width=1", "--optimizer=sgd(lr=1, momentum=1)", "--expire-steps=5")
@@ -115,11 +126,10 @@ def test_another_jobs_backup_is_a_warm_start(processes, stock, tmp_path):
     cluster.psctl("checkpoint")
     cluster.psctl("backup", backup)
 
-    assert (
-        "a warm start from step 7 of job 'default'"
-        in cluster.psctl("--job=new", "restore", "--from", backup).stdout
-    )
-    assert "which has 'default'" in cluster.psctl("--job=new", "restore", "--from", backup, status=1).stderr
+    said = cluster.psctl("--job=new", "restore", "--from", backup)
+    assert "a warm start from step 7 of job 'default'" in said.stdout and "warning" in said.stderr
+    refusal = cluster.psctl("--job=new", "restore", "--from", backup, status=1).stderr
+    assert "only of 'default'" in refusal and "--from-job" in refusal
     assert cluster.json("--job=new", "restore", "--from", backup, "--from-job=default")["step"] == 0
     old, new = (
         json.loads(max((tmp_path / "data" / job).rglob("manifest.json")).read_text())

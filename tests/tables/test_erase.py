@@ -1,6 +1,7 @@
 """psctl erase: the ids leave memory and every file, and nothing else changes."""
 
 import errno
+import fcntl
 import json
 import os
 import random
@@ -8,11 +9,13 @@ import shutil
 import signal
 import struct
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from safetensors.numpy import load_file
 from support.preloading import preload
 from support.processes import BUILD, TIMEOUT, Cluster, environment, run
+from support.waiting import until
 from table_jobs import exported, found, restart, send, spelled, take_steps
 
 DICE = random.Random(19)
@@ -169,10 +172,123 @@ def test_a_file_of_ids_is_read_however_it_was_saved(processes, stock, tmp_path, 
     (client := stock(cluster.shards[0])).declare("t", width=1, optimizer="add")
     send(client, range(5))
     (tmp_path / "ids").write_bytes(b"user_id\n" + b"2\n")
-    assert "item 1, 'user_id'" in cluster.psctl("erase", "t", "--ids-file", tmp_path / "ids", status=1).stderr
+    assert "line 1: 'user_id'" in cluster.psctl("erase", "t", "--ids-file", tmp_path / "ids", status=1).stderr
     (tmp_path / "ids").write_bytes(contents)
     cluster.psctl("erase", "t", "--ids-file", tmp_path / "ids")
     assert found(client, range(5)) == [0, 2, 4]
+
+
+@pytest.mark.parametrize(
+    "contents, complaint",
+    [
+        (b",0\n0,17\n1,42\n", "several columns"),  # a Series of pandas
+        (b"17,3\r\n42,4\r\n", "by line 2 it has several columns"),
+        (b'7\r\n"1,234,567"\r\n', "line 2: '1,234,567' is not"),
+        (b"1.23457E+17\r\n", "a spreadsheet has rounded it"),
+    ],
+)
+def test_a_file_that_may_name_other_peoples_ids_is_refused(processes, tmp_path, contents, complaint):
+    (tmp_path / "ids").write_bytes(contents)
+    assert (
+        complaint in processes.cluster().psctl("erase", "t", "--ids-file", tmp_path / "ids", status=1).stderr
+    )
+
+
+def test_repeated_flags_all_count(processes, stock):
+    cluster = processes.cluster(1)
+    (client := stock(cluster.shards[0])).declare("t", width=1, optimizer="add")
+    send(client, range(5))
+    cluster.psctl("erase", "t", "--ids=0", "--ids=2", "--ids-file=-", stdin="4")
+    assert found(client, range(5)) == [1, 3]
+
+
+@pytest.fixture
+def saved(processes):
+    cluster = processes.cluster(1, "--data-dir=data")
+    cluster.psctl("declare", "t", "--width=1", "--optimizer=add")
+    add(cluster, DOOMED + OTHERS)
+    cluster.psctl("checkpoint")
+    return cluster
+
+
+@pytest.mark.parametrize("stray", ["0000000001.bak", "0000000001/data.bak", "0000000001/data.safetensors"])
+def test_a_copy_or_a_link_among_the_checkpoints_is_named(saved, tmp_path, stray):
+    shelf = tmp_path / "data/default/shard-0-of-1"
+    data = shelf / "0000000001/data.safetensors"
+    if shelf / stray == data:
+        data.symlink_to(data.rename(tmp_path / "elsewhere"))
+    else:
+        shutil.copy(data, shelf / stray)
+    assert f"{shelf / stray} is" in saved.psctl("erase", "t", spelled(DOOMED), status=1).stderr
+
+
+def test_what_does_not_fit_into_the_message_is_counted_and_logged(saved, tmp_path):
+    for number in range(30):
+        (tmp_path / f"data/default/stray-{number}").touch()
+    message = saved.psctl("erase", "t", spelled(DOOMED), status=1).stderr
+    assert "in 30 places" in message and f"and {30 - message.count('stray-')} more, see psd's log" in message
+    until(lambda: "stray-9 is" in saved.shards[0].log)
+
+
+def test_backups_are_erased_despite_one_that_fails_and_keep_their_permissions(saved, tmp_path):
+    for name in "ac":
+        saved.psctl("backup", tmp_path / name)
+    (data,) = (tmp_path / "c").rglob("data.safetensors")
+    data.chmod(0o600)
+    held = os.open(tmp_path / "a/default", os.O_RDONLY)
+    fcntl.flock(held, fcntl.LOCK_EX)  # as another erasure does
+    directories = [tmp_path / name for name in "abc"]
+    message = run("psctl", "erase", "t", spelled(DOOMED), "--from", *directories, status=1).stderr
+    os.close(held)
+    assert "another process is using" in message and "b does not exist" in message
+    assert files_with(tmp_path / "a", DOOMED) and not files_with(tmp_path / "c", DOOMED)
+    assert data.stat().st_mode & 0o777 == 0o600
+
+
+def test_erasing_from_only_some_shards_directories_warns(processes, tmp_path):
+    cluster = processes.cluster(2, "--data-dir=data/{}")
+    cluster.psctl("declare", "t", "--width=1")
+    for shard in cluster.shards:
+        shard.stop()
+    erase = "psctl", "erase", "t", "--ids=1", "--from", tmp_path / "data/0"
+    assert "lack shard 1 of 2" in run(*erase).stderr
+    assert not run(*erase, tmp_path / "data/1").stderr
+
+
+def test_admission_counts_go_from_all_shards_after_a_change_of_their_number(processes, tmp_path):
+    old = processes.cluster(1, "--data-dir=old")
+    old.psctl("declare", "t", "--width=1", "--optimizer=add", "--admit-after=3")
+    add(old, DOOMED[:1])
+    old.psctl("checkpoint")
+    (new := processes.cluster(2, "--data-dir=new")).psctl("restore", "--from", tmp_path / "old")
+
+    def n_counts():
+        return sum(
+            len(load_file(path).get("t/admission", [])) for path in tmp_path.glob("new/**/*.safetensors")
+        )
+
+    assert n_counts() == 2
+    new.psctl("erase", "t", spelled(DOOMED))
+    new.psctl("checkpoint")
+    assert n_counts() == 0
+
+
+def test_a_backup_that_an_erasure_overtakes_fails_and_leaves_no_row(saved, tmp_path):
+    add(saved, DOOMED)
+    assert saved.json("checkpoint")["incremental"]
+    # psctl has fetched the first link when it opens the second's file, and a lease keeps it there.
+    (second := tmp_path / "backup/default/shard-0-of-1/0000000002.partial").mkdir(parents=True)
+    lease = os.open(second / "data.safetensors", os.O_RDONLY | os.O_CREAT)
+    fcntl.fcntl(lease, fcntl.F_SETSIG, signal.SIGURG)
+    fcntl.fcntl(lease, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+    with ThreadPoolExecutor() as pool:
+        backup = pool.submit(saved.psctl, "backup", tmp_path / "backup", status=1)
+        until(lambda: fcntl.fcntl(lease, fcntl.F_GETLEASE) == fcntl.F_UNLCK)
+        assert files_with(second.with_name("0000000001.saved"), DOOMED)
+        saved.psctl("erase", "t", spelled(DOOMED))
+        os.close(lease)
+        assert "ids were erased" in backup.result().stderr
+    assert not files_with(tmp_path / "backup", DOOMED)
 
 
 def test_more_ids_than_an_operation_holds_are_erased_in_one_rewriting(processes, stock, tmp_path):

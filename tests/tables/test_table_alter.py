@@ -253,12 +253,16 @@ def test_a_shard_that_lost_an_alteration_is_named_and_psctl_alter_completes_it(
     assert (
         "`psctl alter t` completes" in cluster.psctl("prefetch", "t", "--ids=1", status=1 - is_usable).stderr
     )
+    assert "`psctl alter t` completes" in cluster.psctl("ls").stderr
     cluster.psctl("checkpoint")
     other = processes.cluster(1)
-    assert (
-        "last alteration of variable 't'"
-        in other.psctl("restore", "--from", tmp_path / "data", status=1).stderr
-    )
+    for said in [
+        cluster.psctl("backup", tmp_path / "backup", status=1 - is_usable),
+        cluster.psctl("verify", tmp_path / "backup", status=1 - is_usable),
+        other.psctl("restore", "--from", tmp_path / "backup", status=1 - is_usable),
+    ]:
+        assert "last alteration of variable 't'" in said.stderr
+    assert not is_usable or other.json("ls") == altered
     assert cluster.json("alter", "t")["changed"]
     assert cluster.json("ls") == altered
     assert {id: row[0] for id, row in exported(cluster, tmp_path).items()} == {id: id for id in range(20)}
@@ -291,6 +295,24 @@ def test_a_staged_alteration_lets_reads_in_and_is_undone_unless_it_is_committed(
         assert b"not staged" in stream.ask(OP_ALTER, control.Alter(ticket=5, commits=True)).payload
         stream.finish()
     assert cluster.json("prefetch", "t", "--ids=0") == [1 if ending == "stop" else 2] * 256
+
+
+def test_a_stop_waits_for_the_commit_of_what_it_has_staged(cluster, client):
+    client.declare("t", width=1, optimizer="add")
+    stream = Stream(client)
+    stream.hello(1)
+    stream.do(OP_HOLD, control.Hold(ticket=5))
+    trial = control.AlterTrial.FromString(stream.do(OP_ALTER, control.Alter(ticket=5, name="t", trial=True)))
+    trial.definition.width, trial.definition.revision = 2, 1
+    stream.do(OP_ALTER, control.Alter(ticket=5, definition=trial.definition))
+    with ThreadPoolExecutor() as pool:
+        stopping = pool.submit(cluster.shards[0].stop)
+        until(lambda: "stopping" in cluster.shards[0].log)
+        stream.do(OP_ALTER, control.Alter(ticket=5, commits=True, trial=True))
+        stream.do(OP_ALTER, control.Alter(ticket=5, commits=True))
+        stopping.result()
+    cluster.shards[0].start()
+    assert described_table(cluster)["width"] == 2
 
 
 @pytest.mark.parametrize("storage", ["float32", "bfloat16"])

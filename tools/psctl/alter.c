@@ -19,6 +19,8 @@ static PsStatus alter(PsInvocation *invocation, PsError *error)
         return usage_error(invocation, error, "alter takes either an --optimizer or --no-optimizer");
     if (spec_flags.width != FLAG_ABSENT && spec_flags.width < 1)
         return usage_error(invocation, error, "--width is at least 1");
+    if (spec_flags.scale == 1 && !spec_flags.reduce)
+        return usage_error(invocation, error, "--scale 1 needs a --reduce");
     PsAlteration alteration = PS_ALTERATION_INIT;
     TRY(spec_flags_read(invocation, &alteration, error));
     alteration.optimizer = no_optimizer ? "" : alteration.optimizer;

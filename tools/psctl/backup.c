@@ -49,8 +49,8 @@ static PsStatus verify(PsInvocation *invocation, PsError *error)
     int64_t n_parts = 0;
     for (uint32_t shard = 0; shard < source.n_shards; shard++)
         verify_dir(&source.dirs[shard], problems, &n_parts);
-    g_autoptr(GPtrArray) chains = NULL;
-    if (!json_array_get_length(problems) && source_choose(&source, NULL, &chains, error) != PS_OK)
+    if (!json_array_get_length(problems) &&
+        source_check_restorable((const char *const *)invocation->arguments, job, error) != PS_OK)
         json_array_add_string_element(problems, error->message);
 
     guint n_problems = json_array_get_length(problems);

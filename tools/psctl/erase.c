@@ -5,29 +5,40 @@
 #include "psctl/command.h"
 #include "psctl/numbers.h"
 
-static char *ids_text, *ids_file;
+static char **id_lists, **id_files;
 static gboolean from;
 
 static const GOptionEntry flags[] = {
-    {"ids", 0, 0, G_OPTION_ARG_FILENAME, &ids_text, "The rows to erase", "1,2"},
-    {"ids-file", 0, 0, G_OPTION_ARG_FILENAME, &ids_file,
-     "Or a file of ids, between line ends, spaces or commas; - for standard input", "FILE"},
+    {"ids", 0, 0, G_OPTION_ARG_FILENAME_ARRAY, &id_lists, "The rows to erase; repeatable", "1,2"},
+    {"ids-file", 0, 0, G_OPTION_ARG_FILENAME_ARRAY, &id_files,
+     "A file with one id on each line, or all on one; - for standard input; repeatable", "FILE"},
     {"from", 0, 0, G_OPTION_ARG_NONE, &from,
      "Erase them from DIR... instead: backups, or the data directories of stopped shards"},
     {NULL},
 };
 
+static PsStatus gather_ids(PsInvocation *invocation, GArray *ids, PsError *error)
+{
+    invocation->misused = true;
+    for (char **list = id_lists; list && *list; list++) {
+        g_autoptr(GArray) more = NULL;
+        TRY(numbers_parse_integers("--ids", *list, &more, error));
+        g_array_append_vals(ids, more->data, more->len);
+    }
+    invocation->misused = false;
+    for (char **file = id_files; file && *file; file++)
+        TRY(numbers_read_ids(*file, ids, error));
+    return PS_OK;
+}
+
 static PsStatus erase(PsInvocation *invocation, PsError *error)
 {
-    if (!ids_text == !ids_file)
-        return usage_error(invocation, error, "erase needs either --ids or --ids-file");
+    if (!id_lists && !id_files)
+        return usage_error(invocation, error, "erase needs --ids or --ids-file");
     if (from != (invocation->n_arguments > 1))
         return usage_error(invocation, error, "erase takes one TABLE, and with --from also directories");
-    g_autoptr(GArray) ids = NULL;
-    invocation->misused = ids_text != NULL;
-    TRY(ids_text ? numbers_parse_integers("--ids", ids_text, &ids, error)
-                 : numbers_read_ids(ids_file, &ids, error));
-    invocation->misused = false;
+    g_autoptr(GArray) ids = g_array_new(false, false, sizeof(int64_t));
+    TRY(gather_ids(invocation, ids, error));
 
     const char *table = invocation->arguments[0];
     PsErased erased = {0};
@@ -44,8 +55,8 @@ static PsStatus erase(PsInvocation *invocation, PsError *error)
     }
     printf("erased %u id%s: ", ids->len, ids->len == 1 ? "" : "s");
     if (!from)
-        printf("%" PRIu64 " had a row, and ", erased.n_rows);
-    printf("%" PRIu64 " of the shards' parts of checkpoints had any\n", erased.n_rewritten);
+        printf("%" PRIu64 " had a row; ", erased.n_rows);
+    printf("rewrote %" PRIu64 " checkpoint part%s\n", erased.n_rewritten, erased.n_rewritten == 1 ? "" : "s");
     return PS_OK;
 }
 

@@ -6,6 +6,8 @@
 
 #include "common/base/text.h"
 
+#define ID_SEPARATORS " \t,;[]"
+
 static bool parse_integer(const char *word, gint64 *valuep)
 {
     return g_ascii_string_to_signed(word, 10, INT64_MIN, INT64_MAX, valuep, NULL) ||
@@ -70,7 +72,47 @@ static char *after_mark(char *text)
     return text + (g_str_has_prefix(text, "\ufeff") ? strlen("\ufeff") : 0);
 }
 
-PsStatus numbers_read_ids(const char *path, GArray **idsp, PsError *error)
+/* A field in quotes is one id, so that "1,234" is refused and is not taken for two. */
+static PsStatus read_line_of_ids(char *rest, GArray *ids, PsError *error)
+{
+    while (*(rest += strspn(rest, ID_SEPARATORS))) {
+        bool is_quoted = *rest == '"';
+        rest += is_quoted;
+        size_t length = strcspn(rest, is_quoted ? "\"" : ID_SEPARATORS);
+        g_autofree char *word = g_strstrip(g_strndup(rest, length));
+        rest += length + (is_quoted && rest[length]);
+        gint64 id = 0;
+        if (*word && !parse_integer(word, &id))
+            return error_set(error, PS_INVALID, "'%.40s' is not a 64-bit integer; %s", word,
+                             strstr(word, "E+") ? "a spreadsheet has rounded it, so save the ids as text"
+                                                : "the file must have only ids");
+        if (*word)
+            g_array_append_val(ids, id);
+    }
+    return PS_OK;
+}
+
+/* A second column, such as an index or a reason, would be taken for other people's ids. */
+static PsStatus read_lines_of_ids(const char *text, GArray *ids, PsError *error)
+{
+    size_t first = ids->len, n_filled = 0;
+    for (size_t number = 1; *text; number++) {
+        size_t length = strcspn(text, "\r\n"), n_before = ids->len;
+        g_autofree char *line = g_strndup(text, length);
+        text += length + (text[length] != '\0') + (text[length] == '\r' && text[length + 1] == '\n');
+        if (read_line_of_ids(line, ids, error) != PS_OK)
+            return error_prefix(error, "line %zu", number);
+        n_filled += ids->len > n_before;
+        if (n_filled > 1 && ids->len - first > n_filled)
+            return error_set(
+                error, PS_INVALID,
+                "by line %zu it has several columns; it must have one id on each line, or all on one",
+                number);
+    }
+    return PS_OK;
+}
+
+PsStatus numbers_read_ids(const char *path, GArray *ids, PsError *error)
 {
     bool is_piped = g_str_equal(path, "-");
     const char *name = is_piped ? "standard input" : path;
@@ -82,19 +124,7 @@ PsStatus numbers_read_ids(const char *path, GArray **idsp, PsError *error)
     if (!is_piped)
         fclose(file);
     TRY(status);
-
-    g_autoptr(GArray) ids = g_array_new(false, false, sizeof(int64_t));
-    for (char *rest = after_mark(text), *word; (word = strsep(&rest, " \t\r\n,;\"[]"));) {
-        gint64 id = 0;
-        if (*word && !parse_integer(word, &id))
-            return error_set(error, PS_INVALID,
-                             "%s: item %u, '%.40s', is not a 64-bit integer; it must have only ids", name,
-                             ids->len + 1, word);
-        if (*word)
-            g_array_append_val(ids, id);
-    }
-    *idsp = g_steal_pointer(&ids);
-    return PS_OK;
+    return read_lines_of_ids(after_mark(text), ids, error) == PS_OK ? PS_OK : error_prefix(error, "%s", name);
 }
 
 PsStatus numbers_parse_values(const char *text, PsDtype dtype, GArray **valuesp, PsError *error)

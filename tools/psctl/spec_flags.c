@@ -1,6 +1,6 @@
 #include "psctl/spec_flags.h"
 
-PsSpecFlags spec_flags = {.scale = 1,
+PsSpecFlags spec_flags = {.scale = FLAG_ABSENT,
                           .width = FLAG_ABSENT,
                           .admit_after = FLAG_ABSENT,
                           .expire_steps = FLAG_ABSENT,
@@ -30,7 +30,7 @@ PsStatus spec_flags_read(PsInvocation *invocation, PsAlteration *given, PsError 
 {
     const PsSpecFlags *flags = &spec_flags;
     given->optimizer = flags->optimizer;
-    given->scale = flags->scale;
+    given->scale = flags->scale == FLAG_ABSENT ? 1 : flags->scale;
     given->on_arrival = flags->on_arrival;
     if (flags->reduce && !g_str_equal(flags->reduce, "mean") && !g_str_equal(flags->reduce, "sum"))
         return usage_error(invocation, error, "--reduce takes mean or sum, not '%s'", flags->reduce);

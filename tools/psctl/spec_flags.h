@@ -5,9 +5,9 @@
 
 typedef struct {
     char *optimizer, *reduce, *storage, *admit_memory;
-    double scale;
     gboolean on_arrival;
-    gint64 width, admit_after, expire_steps, expire_seconds, max_rows; /* FLAG_ABSENT unless they are given */
+    double scale; /* this and the rest are FLAG_ABSENT unless they are given */
+    gint64 width, admit_after, expire_steps, expire_seconds, max_rows;
 } PsSpecFlags;
 
 #define FLAG_ABSENT G_MININT64

@@ -41,9 +41,12 @@ class Declarer:
         self, client: Client, specs: Mapping[Tensor, Spec], entries: list[Entry], to_fit: Mapping[str, Info]
     ) -> None:
         self._client, self._specs = client, specs
-        for entry in entries:
-            for name in to_fit.keys() & entry.variable_names:
-                _altering.fit(client, to_fit[name], self._declaration(entry, name))
+        fitted = [(entry, name) for entry in entries for name in to_fit.keys() & entry.variable_names]
+        for entry, name in fitted:
+            if not (entry.rows and to_fit[name].width):  # no alteration may lose anything before a refusal
+                open_variable(client, entry, name)
+        for entry, name in fitted:
+            _altering.fit(client, to_fit[name], self._declaration(entry, name))
         self._declared: dict[str, Dense | Table] = {}
         untied = [self._declaration(e, e.names[0]) for e in entries if len(e.variable_names) == 1]
         # After a conflict, each is declared by itself, which settles the conflict or explains it.

@@ -1,9 +1,9 @@
 #include "client/api/alter.h"
 
-#include "client/api/declare.h"
 #include "client/api/hold.h"
 #include "client/api/warnings.h"
-#include "client/core/public_struct.h"
+
+#define MAX_EQUAL_TRIALS 3
 
 static bool changes_table(const PsAlteration *alteration)
 {
@@ -47,13 +47,45 @@ static PsStatus redefine(const PsDefinition *old, const PsAlteration *alteration
     return PS_OK;
 }
 
-/* `request` has the optimizer. */
-static PsStatus try_out(const PsHold *hold, Ps__V1__Alter request, const PsAlteration *alteration,
-                        PsAltered *altered, PsError *error)
+/* 0 if all shards have had the same tunes. */
+static uint64_t compare_tunes(const GPtrArray *trials)
+{
+    uint64_t difference = 0, first = ((const Ps__V1__AlterTrial *)trials->pdata[0])->tunes;
+    for (uint32_t shard = 1; shard < trials->len; shard++)
+        difference = difference * 31 + (((const Ps__V1__AlterTrial *)trials->pdata[shard])->tunes - first);
+    return difference;
+}
+
+/* A tune that has reached only some shards would be overwritten on those, and would count on the others. So
+ * it is let in, and the trial is repeated. A difference that stays is from before a shard's restart. */
+static PsStatus ask_between_tunes(const PsHold *hold, Ps__V1__Alter request, GPtrArray **trialsp,
+                                  PsError *error)
 {
     request.trial = true;
+    PsTime deadline = client_deadline(hold->client);
+    for (uint64_t last = 0, n_equal = 0;;) {
+        request.admits_tunes = request.optimized_case != PS__V1__ALTER__OPTIMIZED_OPTIMIZER;
+        TRY(hold_ask(hold, OP_ALTER, &request, &ps__v1__alter_trial__descriptor, trialsp, error));
+        uint64_t difference = request.admits_tunes ? 0 : compare_tunes(*trialsp);
+        n_equal = difference == last ? n_equal + 1 : 1;
+        if (!difference || n_equal == MAX_EQUAL_TRIALS)
+            return PS_OK;
+        last = difference;
+        g_clear_pointer(trialsp, g_ptr_array_unref);
+        request.admits_tunes = true;
+        g_autoptr(GPtrArray) unused = NULL;
+        TRY(hold_ask(hold, OP_ALTER, &request, NULL, &unused, error));
+        error_format(error, PS_BUSY, "it is being tuned without a pause");
+        if (!client_back_off(hold->client, &deadline, 0, error))
+            return error->status;
+    }
+}
+
+static PsStatus try_out(const PsHold *hold, const Ps__V1__Alter *request, const PsAlteration *alteration,
+                        PsAltered *altered, PsError *error)
+{
     g_autoptr(GPtrArray) trials = NULL;
-    TRY(hold_ask(hold, OP_ALTER, &request, &ps__v1__alter_trial__descriptor, &trials, error));
+    TRY(ask_between_tunes(hold, *request, &trials, error));
     PsDefinition latest = {0};
     for (uint32_t shard = 0; shard < trials->len; shard++) {
         const Ps__V1__AlterTrial *trial = trials->pdata[shard];
@@ -82,25 +114,24 @@ static PsStatus stage(const PsHold *hold, const char *name, const PsAlteration *
     request.reduce = (Ps__V1__Reduce)alteration->reduce;
     request.scale = alteration->scale;
     request.on_arrival = alteration->on_arrival;
-    TRY(try_out(hold, request, alteration, altered, error));
+    request.step = hold->step;
+    TRY(try_out(hold, &request, alteration, altered, error));
     if (!altered->changed)
         return PS_OK;
     Ps__V1__Definition definition = message_of_definition(&altered->definition);
     request.definition = &definition;
-    request.step = hold->step;
     g_autoptr(GPtrArray) answers = NULL;
     return hold_ask(hold, OP_ALTER, &request, NULL, &answers, error);
 }
 
-static PsStatus commit(const PsHold *hold, PsError *error)
+static PsStatus ask_to_commit(const PsHold *hold, bool trial, PsError *error)
 {
     Ps__V1__Alter request = PS__V1__ALTER__INIT;
     request.ticket = hold->ticket;
     request.commits = true;
+    request.trial = trial;
     g_autoptr(GPtrArray) answers = NULL;
-    if (hold_ask(hold, OP_ALTER, &request, NULL, &answers, error) == PS_OK)
-        return PS_OK;
-    return error_prefix(error, "it may be altered on some shards only, so alter it again");
+    return hold_ask(hold, OP_ALTER, &request, NULL, &answers, error);
 }
 
 static PsStatus alter_named(PsClient *client, const char *name, const PsAlteration *alteration,
@@ -111,10 +142,15 @@ static PsStatus alter_named(PsClient *client, const char *name, const PsAlterati
     TRY(hold_take(&hold, error));
     *altered = (PsAltered){.step = hold.step};
     PsStatus status = stage(&hold, name, alteration, altered, error);
-    if (status == PS_OK && altered->changed)
-        return commit(&hold, error);
-    hold_release(&hold);
-    return status;
+    if (status == PS_OK && altered->changed) /* a shard may have stopped while the others were staging */
+        status = ask_to_commit(&hold, true, error);
+    if (status != PS_OK || !altered->changed) {
+        hold_release(&hold);
+        return status;
+    }
+    if (ask_to_commit(&hold, false, error) != PS_OK)
+        return error_prefix(error, "it may be altered on some shards only, so alter it again");
+    return PS_OK;
 }
 
 PsStatus client_alter(PsClient *client, const char *name, const PsAlteration *alteration, PsAltered *altered,
@@ -130,21 +166,4 @@ PsStatus client_alter(PsClient *client, const char *name, const PsAlteration *al
     if (altered->changed && definition_expires(&altered->definition) && !*altered->definition.optimizer)
         api_warn(EXPIRES_UNTRAINED, name);
     return PS_OK;
-}
-
-static PsStatus alter(PsVariable *variable, const PsAlteration *given, PsError *error)
-{
-    REQUIRE(variable);
-    TRY(client_check(variable->client, error));
-    PsAlteration alteration = PS_ALTERATION_INIT;
-    TRY(public_struct_read(&alteration, given, "PsAlteration", error));
-    PsAltered altered;
-    TRY(client_alter(variable->client, variable->name, &alteration, &altered, error));
-    return client_refresh(variable, error);
-}
-
-PsStatus ps_alter(PsVariable *variable, const PsAlteration *alteration)
-{
-    PsError error;
-    return api_return(alter(variable, alteration, &error), &error);
 }

@@ -1,12 +1,33 @@
 #include "client/api/declare.h"
 
+#include "client/api/alter.h"
 #include "client/api/lookup.h"
+#include "client/api/warnings.h"
 #include "client/core/public_struct.h"
+
+/* A trainer completes an alteration that some shards lack. Otherwise every later checkpoint would lack it
+ * too. */
+static PsStatus look_up(PsClient *client, PsLookup *lookups, size_t n_lookups, PsError *error)
+{
+    TRY(lookups_run(client, lookups, n_lookups, error));
+    for (PsLookup *lookup = lookups; lookup < lookups + n_lookups; lookup++) {
+        PsAlteration nothing = PS_ALTERATION_INIT;
+        if (lookup->is_torn && ps_rank(client) >= 0 &&
+            client_alter(client, lookup->definition.name, &nothing, &(PsAltered){0}, &(PsError){0}) ==
+                PS_OK) {
+            *lookup = (PsLookup){.definition = lookup->definition, .refreshed = lookup->refreshed};
+            TRY(lookups_run(client, lookup, 1, error));
+        }
+        if (lookup->is_torn && lookup->error.status == PS_OK)
+            api_warn("variable '%s': %s", lookup->definition.name, lookup->torn.message);
+    }
+    return PS_OK;
+}
 
 static PsStatus look_up_one(PsClient *client, PsLookup *lookup, PsVariable **variablep, PsError *error)
 {
     REQUIRE(variablep);
-    TRY(lookups_run(client, lookup, 1, error));
+    TRY(look_up(client, lookup, 1, error));
     if (lookup->error.status != PS_OK)
         return (*error = lookup->error).status;
     *variablep = lookup->variable;
@@ -62,7 +83,7 @@ static PsStatus declare_some(PsClient *client, const PsDeclaration *declarations
     g_autofree PsDtype *wires = g_new(PsDtype, count);
     for (size_t i = 0; i < count; i++)
         TRY(read_declaration(declarations, first + i, &lookups[i], &wires[i], error));
-    TRY(lookups_run(client, lookups, count, error));
+    TRY(look_up(client, lookups, count, error));
     for (size_t i = 0; i < count; i++) {
         if (lookups[i].error.status != PS_OK)
             return (*error = lookups[i].error).status;
@@ -151,11 +172,23 @@ static void prepare_refresh(PsLookup *lookup, PsVariable *variable)
     lookup->refreshed = variable;
 }
 
-PsStatus client_refresh(PsVariable *variable, PsError *error)
+/* Opens the handle again afterwards, which brings its description up to date. */
+static PsStatus alter(PsVariable *variable, const PsAlteration *given, PsError *error)
 {
+    REQUIRE(variable);
+    TRY(client_check(variable->client, error));
+    PsAlteration alteration = PS_ALTERATION_INIT;
+    TRY(public_struct_read(&alteration, given, "PsAlteration", error));
+    TRY(client_alter(variable->client, variable->name, &alteration, &(PsAltered){0}, error));
     PsLookup lookup;
     prepare_refresh(&lookup, variable);
     return look_up_one(variable->client, &lookup, &variable, error);
+}
+
+PsStatus ps_alter(PsVariable *variable, const PsAlteration *alteration)
+{
+    PsError error;
+    return api_return(alter(variable, alteration, &error), &error);
 }
 
 PsStatus client_reopen(PsClient *client, PsError *error)
@@ -166,7 +199,7 @@ PsStatus client_reopen(PsClient *client, PsError *error)
         for (; number < client->variables->len && count < MAX_LOOKUPS; number++)
             if (client->variables->pdata[number])
                 prepare_refresh(&lookups[count++], client->variables->pdata[number]);
-        PsStatus status = count ? lookups_run(client, lookups, count, error) : PS_OK;
+        PsStatus status = count ? look_up(client, lookups, count, error) : PS_OK;
         for (size_t i = 0; status == PS_OK && i < count; i++)
             if (lookups[i].error.status != PS_NOT_FOUND)
                 status = (*error = lookups[i].error).status;

@@ -8,8 +8,5 @@ PsStatus client_declare(PsClient *client, const PsDefinition *definition, PsVari
                         PsError *error);
 /* As ps_open(). */
 PsStatus client_open(PsClient *client, const char *name, PsVariable **variablep, PsError *error);
-/* Opens this very handle again, which brings its description up to date unless the table has another width.
- */
-PsStatus client_refresh(PsVariable *variable, PsError *error);
-/* Does so with every handle, after a recovery. */
+/* Opens every handle again, after a recovery. */
 PsStatus client_reopen(PsClient *client, PsError *error);

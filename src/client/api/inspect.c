@@ -2,7 +2,6 @@
 #include <math.h>
 
 #include "client/api/control.h"
-#include "client/api/declare.h"
 #include "client/core/public_struct.h"
 #include "common/wire/survey.h"
 
@@ -11,7 +10,10 @@ typedef struct {
     uint32_t position;
     bool is_done;
     PsTraffic traffic;
+    const char *age_unit;
 } PsShardInspection;
+
+static const char *const age_units[] = {"", "seconds", "steps", "writes"}; /* by ps.v1.Inspection.AgeUnit */
 
 static bool add_distribution(PsDistribution *sum, const Ps__V1__Distribution *page)
 {
@@ -45,13 +47,15 @@ static PsStatus take_page(PsVariable *table, uint32_t shard, PsShardInspection *
     TRY(client_ask_end(table->client, &pending, &ps__v1__inspection__descriptor, &answers, error));
     const Ps__V1__Inspection *page = answers->pdata[shard];
     if ((page->next && page->next <= state->position) || page->n_top_ids != page->n_top_updates ||
-        !add_distribution(&survey->ages, page->ages) || !add_distribution(&survey->norms, page->norms))
+        (unsigned)page->age_unit >= G_N_ELEMENTS(age_units) || !add_distribution(&survey->ages, page->ages) ||
+        !add_distribution(&survey->norms, page->norms))
         return error_set(error, PS_PROTOCOL, "an inspection of table '%s' is malformed", table->name);
     survey->n_rows += page->rows;
     for (size_t i = 0; i < page->n_top_ids; i++)
         survey_rank(survey, page->top_ids[i], page->top_updates[i]);
     state->position = page->next;
     state->is_done = !page->next;
+    state->age_unit = age_units[page->age_unit];
     state->traffic = (PsTraffic){.reads = page->reads, .misses = page->misses, .writes = page->writes};
     return PS_OK;
 }
@@ -76,21 +80,12 @@ static PsStatus survey_all(PsVariable *table, PsShardInspection *states, PsSurve
     return status;
 }
 
-static const char *age_unit_of(const PsDefinition *definition)
-{
-    return definition->expire_seconds ? "seconds"
-           : definition->expire_steps ? "steps"
-           : definition->max_rows     ? "writes"
-                                      : "";
-}
-
 static PsStatus inspect(PsVariable *table, PsInspection *inspection, PsError *error)
 {
     REQUIRE(table);
     TRY(client_check(table->client, error));
     if (definition_check_kind(&table->description->definition, true, error) != PS_OK)
         return error_prefix(error, "inspect '%s'", table->name);
-    TRY(client_refresh(table, error)); /* another client may have altered the unit of its ages */
     g_autofree PsShardInspection *states = g_new0(PsShardInspection, table->n_shards);
     g_autofree PsSurvey *survey = g_new0(PsSurvey, 1);
     TRY(survey_all(table, states, survey, error));
@@ -101,7 +96,7 @@ static PsStatus inspect(PsVariable *table, PsInspection *inspection, PsError *er
         found.top_ids[found.n_top] = survey->top_ids[found.n_top];
         found.top_updates[found.n_top] = survey->top_updates[found.n_top];
     }
-    found.age_unit = age_unit_of(&table->description->definition);
+    found.age_unit = states[0].age_unit;
     found.ages = distribution_spread(&survey->ages);
     found.norms = distribution_spread(&survey->norms);
     found.not_finite = survey->n_rows - survey->norms.total;

@@ -1,6 +1,7 @@
 /* ps_list(). */
 #include "client/api/attach.h"
 #include "client/api/control.h"
+#include "client/api/warnings.h"
 
 /* Adds one shard's variables to `found`, by name. Only shard 0 says which exist. */
 static PsStatus list_shard(PsClient *client, uint32_t shard, GPtrArray *found, GHashTable *by_name,
@@ -27,6 +28,11 @@ static PsStatus list_shard(PsClient *client, uint32_t shard, GPtrArray *found, G
                 g_ptr_array_add(found, known = description_new(&last, (PsPartStats){0}));
                 g_hash_table_insert(by_name, known->definition.name, known);
             }
+            if (known && known->definition.revision != last.revision)
+                api_warn("shards 0 and %u differ on variable '%s'; unless it is being altered now, `psctl "
+                         "alter %s` "
+                         "completes its last alteration",
+                         shard, last.name, last.name);
             if (known)
                 description_set_stats(known, description_add_stats(known->stats, page->variables[i]));
         }

@@ -107,12 +107,13 @@ static void note_torn(PsLookup *lookup, uint32_t shard, const PsDefinition *defi
 {
     if (lookup->torn.status == PS_CONFLICT)
         return;
+    lookup->is_torn = true;
     bool is_usable = definitions_have_same_shape(definition, &lookup->definition) &&
                      have_same_kind_of_optimizer(definition, &lookup->definition);
     g_autofree char *first = definition_describe_whole(&lookup->definition);
     g_autofree char *other = definition_describe_whole(definition);
     error_format(
-        &lookup->torn, is_usable ? PS_PENDING : PS_CONFLICT,
+        &lookup->torn, is_usable ? PS_OK : PS_CONFLICT,
         "not all shards have its last alteration, which `psctl alter %s` completes: it is %s on shard 0, "
         "but %s on shard %u",
         definition->name, first, other, shard);
@@ -162,8 +163,6 @@ static PsStatus keep_handle(PsClient *client, PsLookup *lookup, PsError *error)
 {
     if (lookup->torn.status == PS_CONFLICT)
         return (*error = lookup->torn).status;
-    if (lookup->torn.status != PS_OK)
-        api_warn("variable '%s': %s", lookup->definition.name, lookup->torn.message);
     lookup->variable = lookup->refreshed;
     if (has_other_width(lookup))
         return PS_OK;
@@ -193,7 +192,7 @@ static bool skips_stage(const PsClient *client, const PsLookup *lookup)
 static void open_again_if_needed(PsClient *client, PsLookup *lookup)
 {
     bool was_torn_so = lookup->n_torn && lookup->torn_revision == lookup->definition.revision;
-    if (lookup->torn.status != PS_OK && !was_torn_so) {
+    if (lookup->is_torn && !was_torn_so) {
         lookup->n_torn++;
         lookup->torn_revision = lookup->definition.revision;
     } else if (lookup->torn.status != PS_CONFLICT && has_other_width(lookup) && !lookup->refreshed) {
@@ -203,7 +202,7 @@ static void open_again_if_needed(PsClient *client, PsLookup *lookup)
     }
     lookup->stage = STAGE_OPEN_FIRST;
     lookup->token = 0;
-    lookup->holds = false;
+    lookup->holds = lookup->is_torn = false;
     lookup->torn.status = PS_OK;
 }
 

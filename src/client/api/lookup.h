@@ -35,15 +35,16 @@ typedef struct {
     /* The outcome. */
     PsVariable *variable;
     PsError error;
+    bool is_torn; /* not all shards have its last alteration */
+    PsError torn; /* says how they differ; PS_CONFLICT if it is unusable so, and else PS_OK */
 
     PsLookupStage stage;
     PsPendingAsk ask;
     uint32_t number;
     uint64_t token;
     bool holds;
-    size_t handle_width; /* of the table's handle that has the number already, or 0 */
-    PsError torn; /* how a shard differs from shard 0 by an alteration; PS_CONFLICT if it is unusable so */
-    uint64_t n_torn, torn_revision; /* how often that was found, and shard 0's revision the last time */
+    size_t handle_width;            /* of the table's handle that has the number already, or 0 */
+    uint64_t n_torn, torn_revision; /* how often it was found torn, and shard 0's revision the last time */
     PsPartStats stats;
     PsVariable *filled; /* a handle for the initial values */
 } PsLookup;

@@ -33,18 +33,23 @@ static PsStatus erase_from_disk(PsErasing *erasing, const PsIdMap *ids, PsError 
     const PsJobFiles *files = erasing->files;
     g_autofree char *path = job_files_path(files), *job_directory = g_path_get_dirname(path);
     PsErasure erasure = {.table = erasing->name, .ids = ids, .budget = job_resources(files->job)->budget};
-    PsErasureReport report = {0};
+    g_auto(PsErasureReport) report = erasure_report_new();
+    index_count_rewriting(files->index);
     erasure_run(&erasure, path, &report);
+    index_count_rewriting(files->index);
     /* An incremental checkpoint would not say that the rows are gone, and its parent may still have them. */
-    if (report.n_missed)
+    if (report.missed->len)
         index_forget_chain(files->index);
     erasure_check_rest(job_directory, has_running_shard, files, &report);
+    for (size_t i = 0; i < report.missed->len; i++)
+        JOB_LOG(WARNING, job_name(files->job), "an erasure from table '%s' missed %s", erasing->name,
+                (char *)report.missed->pdata[i]);
     erasing->result.found |= report.has_table;
     erasing->result.n_rewritten = report.n_rewritten;
     g_auto(PsCheckpointDir) dir = {0};
     if (job_files_read(files, &dir, error) == PS_OK)
         index_update(files->index, &dir);
-    return erasure_check(&report, error);
+    return erasure_check(&report, "psd's log", error);
 }
 
 static void set_activity(PsJob *job, PsActivity activity)
@@ -54,13 +59,27 @@ static void set_activity(PsJob *job, PsActivity activity)
     job_advance(job);
 }
 
+/* The activity keeps the table from being dropped or altered, and steps from being applied. */
+static uint64_t erase_from_memory(PsJob *job, PsPart *table, const PsIdMap *ids)
+{
+    part_close_to_writers(table);
+    {
+        LOCK(job_mutex(job));
+        maintenance_wake(job_maintenance(job)); /* readers may have found it closed */
+    }
+    gradients_erase(table, ids);
+    uint64_t n_rows = part_erase(table, ids);
+    part_reopen(table);
+    return n_rows;
+}
+
 static PsStatus erase(PsErasing *erasing, PsError *error)
 {
     g_auto(PsIdMap) ids = {0};
     TRY(id_upload_make_map(erasing->upload, &ids, error));
     erasing->result.found = erasing->table != NULL;
-    if (erasing->table) /* the activity keeps it from being dropped or altered */
-        erasing->result.n_rows = part_erase(erasing->table, &ids);
+    if (erasing->table)
+        erasing->result.n_rows = erase_from_memory(erasing->files->job, erasing->table, &ids);
     set_activity(erasing->files->job, ACTIVITY_DISK);
     return erasing->files->settings->directory ? erase_from_disk(erasing, &ids, error) : PS_OK;
 }

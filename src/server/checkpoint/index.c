@@ -7,7 +7,7 @@ struct PsCheckpointIndex {
     GHashTable *damaged; /* the ids that have failed to load or to verify since the start */
     uint64_t last_id, adopted;
     PsBase base, saved;
-    uint64_t n_failures;
+    uint64_t n_rewritings, n_failures;
     PsError broken;
 };
 
@@ -123,6 +123,18 @@ void index_note_committed(PsCheckpointIndex *index, uint64_t id)
     LOCK(&index->lock);
     if (index->saved.id == id)
         index->base = index->saved;
+}
+
+uint64_t index_n_rewritings(PsCheckpointIndex *index)
+{
+    LOCK(&index->lock);
+    return index->n_rewritings;
+}
+
+void index_count_rewriting(PsCheckpointIndex *index)
+{
+    LOCK(&index->lock);
+    index->n_rewritings++;
 }
 
 uint64_t index_n_failures(PsCheckpointIndex *index)

@@ -57,6 +57,10 @@ void index_forget_chain(PsCheckpointIndex *index);
 void index_note_begun(PsCheckpointIndex *index, uint64_t id, PsBase saved);
 void index_note_committed(PsCheckpointIndex *index, uint64_t id);
 
+/* As ps.v1.CheckpointReply.rewritings. */
+uint64_t index_n_rewritings(PsCheckpointIndex *index);
+void index_count_rewriting(PsCheckpointIndex *index);
+
 /* ---- Failures ---- */
 
 /* Of saves and commits. */

@@ -15,8 +15,10 @@ PsStatus session_checkpoint(PsSession *session, PsCheckpoints *checkpoints, int6
         return request->phase == PHASE_LIST || request->phase == PHASE_DROP_JOB ? PS_OK : error->status;
     if (request->phase == PHASE_PREPARE)
         TRY(session_await_step(session, step, error));
-    if (request->phase == PHASE_LIST)
+    if (request->phase == PHASE_LIST) {
+        request->n_rewritings = index_n_rewritings(files_of(session, checkpoints)->index);
         *listp = index_list(files_of(session, checkpoints)->index);
+    }
     PsCheckpointer *checkpointer = checkpoints_of(checkpoints, session_job(session));
     LOCK(job_mutex(session_job(session)));
     return checkpointer_serve(checkpointer, request, session_waiter(session), error);

@@ -28,7 +28,7 @@ typedef struct {
     int64_t step;
     uint64_t committed;
     bool discard, mixed;
-    uint64_t loaded;
+    uint64_t loaded, n_rewritings;
 
     bool commits;    /* a save, in the same task, so that no other checkpoint comes between */
     bool rolls_back; /* a restore that a trainer has chosen for the next run */

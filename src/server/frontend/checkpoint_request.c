@@ -41,6 +41,7 @@ PsStatus checkpoint_request_serve(PsCheckpoints *checkpoints, PsSession *session
     reply.step = request.step;
     reply.committed = request.committed;
     reply.loaded = request.loaded;
+    reply.rewritings = request.n_rewritings;
     reply.has_restarted = checkpoints_was_claimed(checkpoints);
     reply.keeps_checkpoints = checkpoints_settings(checkpoints)->directory != NULL;
     reply.n_checkpoints = listing ? listing->len : 0;

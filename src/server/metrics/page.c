@@ -73,7 +73,7 @@ static const struct {
     [METRIC_UNADMITTED] = {"psd_table_unadmitted_gradients_total", "counter",
                            "Gradients dropped because their id had no row yet."},
     [METRIC_EXPIRED] = {"psd_table_expired_rows_total", "counter",
-                        "Rows removed because they had no gradient for too long."},
+                        "Rows removed because they had no gradient or assignment for too long."},
     [METRIC_EVICTED] = {"psd_table_evicted_rows_total", "counter", "Rows removed to make room."},
     [METRIC_ROW_READS] = {"psd_table_read_rows_total", "counter", "Ids that were looked up."},
     [METRIC_ROW_MISSES] = {"psd_table_missed_rows_total", "counter",

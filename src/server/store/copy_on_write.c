@@ -2,8 +2,11 @@
 
 void store_init(PsStore *store, PsBudget *budget, const _Atomic int64_t *step)
 {
-    *store = (PsStore){
-        .epoch = 1, .step = step, .lock = PTHREAD_MUTEX_INITIALIZER, .charge = CHARGE(budget, MEMORY_COPIES)};
+    *store = (PsStore){.epoch = 1,
+                       .step = step,
+                       .lock = PTHREAD_MUTEX_INITIALIZER,
+                       .charge = CHARGE(budget, MEMORY_COPIES),
+                       .gradients_lock = PTHREAD_MUTEX_INITIALIZER};
 }
 
 PsCopies *store_take_copies(PsStore *store)

@@ -24,6 +24,8 @@ typedef struct {
     pthread_mutex_t lock;  /* guards the copies */
     GQueue copies;         /* of PsCopies */
     PsCharge charge;       /* for those */
+    pthread_mutex_t gradients_lock;
+    GQueue row_gradients; /* of PsGradient: all that there are for tables */
 } PsStore;
 
 /* One part's share of the snapshot that is being taken. */

@@ -8,6 +8,7 @@ struct PsGradient {
     PsPart *part;
     PsCharge charge;
     size_t cost;
+    GList node; /* among the store's, for a table */
     _Alignas(16) uint8_t buffer[];
 };
 
@@ -24,6 +25,10 @@ PsStatus gradient_new(PsPart *part, PsGradient **gradientp, PsError *error)
         gradient_unref(gradient);
         return error_prefix(error, "no room for this trainer's gradient");
     }
+    if (ops->erase) {
+        LOCK(&part->tracker.store->gradients_lock);
+        queue_append(&part->tracker.store->row_gradients, &gradient->node, gradient);
+    }
     *gradientp = gradient;
     return PS_OK;
 }
@@ -38,6 +43,10 @@ void gradient_unref(PsGradient *gradient)
 {
     if (--gradient->n_refs)
         return;
+    if (gradient->node.data) {
+        LOCK(&gradient->part->tracker.store->gradients_lock);
+        queue_unlink(&gradient->part->tracker.store->row_gradients, &gradient->node);
+    }
     gradient->part->ops->gradients->clear(gradient->buffer);
     charge_release(&gradient->charge);
     part_unref(gradient->part);
@@ -70,6 +79,17 @@ float *gradient_claim(PsGradient *gradient, const PsSelection *selection)
     if (place)
         add_cost(gradient, selection);
     return place;
+}
+
+void gradients_erase(const PsPart *table, const PsIdMap *ids)
+{
+    PsStore *store = table->tracker.store;
+    LOCK(&store->gradients_lock);
+    QUEUE_EACH (node, &store->row_gradients) {
+        PsGradient *gradient = node->data;
+        if (gradient->part->serial == table->serial)
+            table->ops->gradients->erase(gradient->buffer, ids);
+    }
 }
 
 PsPart *gradient_part(const PsGradient *gradient)

@@ -21,6 +21,10 @@ PsStatus gradient_add(PsGradient *gradient, PsEntered *part, const PsSelection *
 /* As PsGradientOps.claim. */
 float *gradient_claim(PsGradient *gradient, const PsSelection *selection);
 
+/* Takes these ids out of every gradient that waits for the table. No step may be applied meanwhile, and no
+ * writer be in the table. */
+void gradients_erase(const PsPart *table, const PsIdMap *ids);
+
 /* The part that it is to be applied to, after any alterations. */
 PsPart *gradient_part(const PsGradient *gradient);
 /* As PsMerge.cost. */

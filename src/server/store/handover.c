@@ -30,6 +30,8 @@ PsHandover handover_plan(const PsTracker *tracker, const PsOptimizer *optimizer,
         bool is_state = layout->planes[i].dtype == PS_FLOAT32;
         if (related || !is_state)
             handover.sources[i] = (uint8_t)layout_find(&old_tracker->layout, layout->planes[i].name);
+        if (g_str_has_suffix(layout->planes[i].name, "exp_avg_sq"))
+            handover.starts_from_mean |= 1u << i;
     }
     handover.moves = tracker->definition->width && handover.keeps_updates &&
                      definitions_have_same_shape(tracker->definition, old_tracker->definition) &&

@@ -7,6 +7,9 @@
 typedef struct {
     /* For each plane after the values, the old plane that it continues; 0 if it starts afresh. */
     uint8_t sources[MAX_PLANES];
+    /* A bit for each plane in which a new column starts from the mean of its row's old ones. Adam's second
+     * moments need that: it corrects their bias by the row's count of updates, which goes on. */
+    unsigned starts_from_mean;
     bool keeps_updates; /* the counts of updates, on which an optimizer's rates depend */
     float start;        /* what the first state of a column has before its first gradient */
     bool checks_finite; /* the old values may have a NaN or an infinity, and the new ones must not */

@@ -30,6 +30,7 @@ typedef struct PsPart {
     uint32_t first_saved; /* the epoch of the first snapshot that had it; 0 before */
     PsCharge charge;
     pthread_mutex_t lock; /* guards the optimizer's settings */
+    uint64_t tunes;       /* as in ps.v1.AlterTrial; the job's lock guards it */
     atomic_uint n_refs, n_visitors;
     _Atomic PsGate gate;
     atomic_uint warned;               /* a bit for each PsPartWarning that has been logged */
@@ -101,6 +102,18 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(PsEntered, part_leave)
 
 /* Closes the gate, and waits for those inside. */
 void part_close(PsPart *part);
+/* Likewise, and then lets readers in again. */
+static inline void part_close_to_writers(PsPart *part)
+{
+    part_close(part);
+    part->gate = GATE_READERS;
+}
+
+static inline void part_reopen(PsPart *part)
+{
+    part->gate = GATE_OPEN;
+}
+
 /* Lets nobody enter any more. */
 void part_drop(PsPart *part);
 /* Drops it, waits for those inside, and frees its values, which may take long. No snapshot may have it. */

@@ -70,6 +70,9 @@ typedef struct {
     PsStatus (*add)(void *buffer, void *storage, const PsSelection *selection, const float *values,
                     PsError *error);
 
+    /* Takes these ids out of a table's buffer. */
+    void (*erase)(void *buffer, const PsIdMap *ids);
+
     void (*plan)(void *storage, PsMerge *merge);
     /* As `await` for a write, and then applies the piece. */
     PsStatus (*apply)(void *storage, const PsMerge *merge, uint32_t piece, PsUpdater *updater,

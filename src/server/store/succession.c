@@ -21,20 +21,20 @@ void succession_free(PsSuccession *succession)
 
 void succession_begin(PsSuccession *succession)
 {
-    part_close(succession->old);
-    succession->old->gate = GATE_READERS;
+    part_close_to_writers(succession->old);
 }
 
 PsStatus succession_prepare(PsSuccession *succession, const atomic_bool *is_given_up, PsError *error)
 {
     PsPart *part = succession->part;
     succession->handover.is_given_up = is_given_up;
-    return part->ops->prepare(part->storage, succession->old->storage, &succession->handover, error);
+    TRY(part->ops->prepare(part->storage, succession->old->storage, &succession->handover, error));
+    return handover_go_on(&succession->handover, error);
 }
 
 void succession_give_up(PsSuccession *succession)
 {
-    succession->old->gate = GATE_OPEN;
+    part_reopen(succession->old);
 }
 
 void succession_commit(PsSuccession *succession)

@@ -6,7 +6,6 @@
 #include "server/checkpoint/format/manifest_cache.h"
 #include "server/checkpoint/format/manifest_reader.h"
 
-#define ABANDONED_FILE "abandoned"
 #define DROPPED_ENDING ".dropped"
 
 static const char *const endings[] = {[CHECKPOINT_COMMITTED] = "",
@@ -68,6 +67,15 @@ char *checkpoint_dir_entry_path(const char *directory, uint64_t id, PsCheckpoint
     return g_strdup_printf("%s/%010" PRIu64 "%s", directory, id, endings[state]);
 }
 
+bool checkpoint_dir_parse_entry(const char *name, uint64_t *idp, PsCheckpointState *statep)
+{
+    *idp = g_ascii_strtoull(name, NULL, 10);
+    for (*statep = 0; strspn(name, G_CSET_DIGITS) == 10 && *statep <= CHECKPOINT_PARTIAL; ++*statep)
+        if (g_str_equal(name + 10, endings[*statep]))
+            return true;
+    return false;
+}
+
 static void free_entry(void *data)
 {
     PsCheckpointEntry *entry = data;
@@ -116,11 +124,10 @@ PsStatus checkpoint_dir_read(PsCheckpointDir *dir, const char *directory, PsErro
     g_autoptr(GPtrArray) names = NULL;
     TRY(files_list(directory, &names, error));
     for (size_t i = names->len; i-- > 0;) {
-        const char *name = names->pdata[i];
-        for (PsCheckpointState state = 0; strspn(name, G_CSET_DIGITS) == 10 && state <= CHECKPOINT_PARTIAL;
-             state++)
-            if (g_str_equal(name + 10, endings[state]))
-                TRY(read_entry(dir, g_ascii_strtoull(name, NULL, 10), state, error));
+        uint64_t id = 0;
+        PsCheckpointState state = 0;
+        if (checkpoint_dir_parse_entry(names->pdata[i], &id, &state))
+            TRY(read_entry(dir, id, state, error));
     }
     forget_removed(dir);
     return PS_OK;

@@ -5,6 +5,8 @@
 
 #include "server/checkpoint/format/chain.h"
 
+#define ABANDONED_FILE "abandoned"
+
 typedef enum {
     CHECKPOINT_COMMITTED, /* all shards have written it */
     CHECKPOINT_SAVED,     /* this shard has written it */
@@ -39,6 +41,8 @@ char *checkpoint_dir_lock_path(const char *data_directory, uint32_t shard);
 /* Whether a process holds that lock now. */
 bool checkpoint_dir_is_in_use(const char *data_directory, uint32_t shard);
 char *checkpoint_dir_entry_path(const char *directory, uint64_t id, PsCheckpointState state);
+/* Reads the last name of such a path. */
+bool checkpoint_dir_parse_entry(const char *name, uint64_t *idp, PsCheckpointState *statep);
 
 /* Lists the checkpoints that are there now; a directory that is not there has none. A manifest that this
  * process knows already is not read again (manifest_cache.h). Clear `dir` also after a failure. */

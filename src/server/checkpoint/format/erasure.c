@@ -2,13 +2,43 @@
 
 #include "server/checkpoint/format/files.h"
 
-static void note_missed(PsErasureReport *report, const PsError *cause)
+#define MAX_NAMED 700 /* bytes of a message; its prefixes and its ending need the rest */
+
+void erasure_note_missed(PsErasureReport *report, const PsError *cause)
 {
-    if (report->n_missed++)
-        error_format(&report->missed, report->missed.status, "%s; %s", report->missed.message,
-                     cause->message);
-    else
-        report->missed = *cause;
+    report->status = report->status ?: cause->status;
+    g_ptr_array_add(report->missed, g_strdup(cause->message));
+}
+
+/* Notes what lies in the directory, and is not the checkpoints' own. A link's target is not rewritten. */
+static void note_strays(const char *directory, bool (*is_own)(const char *name), PsErasureReport *report)
+{
+    PsError error;
+    g_autoptr(GPtrArray) names = NULL;
+    if (files_list(directory, &names, &error) != PS_OK)
+        erasure_note_missed(report, &error);
+    for (size_t i = 0; names && i < names->len; i++) {
+        g_autofree char *path = g_build_filename(directory, names->pdata[i], NULL);
+        bool is_link = g_file_test(path, G_FILE_TEST_IS_SYMLINK) && !g_file_test(path, G_FILE_TEST_IS_DIR);
+        if (is_own(names->pdata[i]) && !is_link)
+            continue;
+        error_format(&error, PS_CONFLICT, "%s %s", path,
+                     is_link ? "is a link; put its target in its place"
+                             : "is no checkpoint's own; remove it");
+        erasure_note_missed(report, &error);
+    }
+}
+
+static bool is_part(const char *name)
+{
+    return checkpoint_dir_parse_entry(name, &(uint64_t){0}, &(PsCheckpointState){0});
+}
+
+static bool is_file_of_part(const char *name)
+{
+    const char *const names[] = {DATA_FILE,           MANIFEST_FILE,   ABANDONED_FILE,
+                                 REWRITTEN_DIRECTORY, DRAFT_DIRECTORY, NULL};
+    return g_strv_contains(names, name);
 }
 
 static PsStatus erase_entry(const PsErasure *erasure, const PsCheckpointEntry *entry, GHashTable *missed,
@@ -18,7 +48,12 @@ static PsStatus erase_entry(const PsErasure *erasure, const PsCheckpointEntry *e
         return (*error = entry->problem).status;
     /* Without its removals, the rows that its parent still has would come back. */
     if (g_hash_table_contains(missed, GSIZE_TO_POINTER(entry->manifest->parent)))
-        return error_set(error, PS_CONFLICT, "it builds on %" PRIu64, entry->manifest->parent);
+        return error_set(error, PS_CONFLICT, "it builds on %" PRIu64 ", which was missed",
+                         entry->manifest->parent);
+    size_t n_missed = report->missed->len;
+    note_strays(entry->directory, is_file_of_part, report);
+    if (report->missed->len > n_missed)
+        return error_set(error, PS_CONFLICT, "it is left as it is until then");
     PsRewritten outcome = {0};
     PsStatus status = rewriting_run(entry->manifest, erasure, &outcome, error);
     report->has_table |= outcome.has_table;
@@ -30,12 +65,13 @@ void erasure_run(const PsErasure *erasure, const char *shard_directory, PsErasur
 {
     PsError error;
     if (checkpoint_dir_finish_dropping(shard_directory, &error) != PS_OK)
-        note_missed(report, &error);
+        erasure_note_missed(report, &error);
     g_auto(PsCheckpointDir) dir = {0};
     if (checkpoint_dir_read(&dir, shard_directory, &error) != PS_OK) {
-        note_missed(report, &error);
+        erasure_note_missed(report, &error);
         return;
     }
+    note_strays(shard_directory, is_part, report);
     g_autoptr(GHashTable) missed = g_hash_table_new(NULL, NULL);
     for (size_t i = dir.entries->len; i-- > 0;) { /* the oldest first */
         PsCheckpointEntry *entry = dir.entries->pdata[i];
@@ -45,7 +81,7 @@ void erasure_run(const PsErasure *erasure, const char *shard_directory, PsErasur
             continue;
         g_hash_table_add(missed, GSIZE_TO_POINTER(entry->id));
         error_prefix(&error, "checkpoint %" PRIu64, entry->id);
-        note_missed(report, &error);
+        erasure_note_missed(report, &error);
     }
 }
 
@@ -55,7 +91,7 @@ void erasure_check_rest(const char *job_directory, bool (*is_erased)(PsShard sha
     PsError error;
     g_autoptr(GPtrArray) names = NULL;
     if (files_list(job_directory, &names, &error) != PS_OK) {
-        note_missed(report, &error);
+        erasure_note_missed(report, &error);
         return;
     }
     for (size_t i = 0; i < names->len; i++) {
@@ -64,14 +100,21 @@ void erasure_check_rest(const char *job_directory, bool (*is_erased)(PsShard sha
             continue;
         error_format(&error, PS_CONFLICT, "%s/%s is no directory of these shards' checkpoints; remove it",
                      job_directory, (char *)names->pdata[i]);
-        note_missed(report, &error);
+        erasure_note_missed(report, &error);
     }
 }
 
-PsStatus erasure_check(const PsErasureReport *report, PsError *error)
+PsStatus erasure_check(const PsErasureReport *report, const char *all, PsError *error)
 {
-    if (!report->n_missed)
+    char **missed = (char **)report->missed->pdata;
+    size_t n_missed = report->missed->len, n_named = 1;
+    if (!n_missed)
         return PS_OK;
-    return error_set(error, report->missed.status, "the ids may still be in %zu %s: %s", report->n_missed,
-                     report->n_missed == 1 ? "place" : "places", report->missed.message);
+    g_autoptr(GString) named = g_string_new(missed[0]);
+    for (; n_named < n_missed && named->len + strlen(missed[n_named]) < MAX_NAMED; n_named++)
+        g_string_append_printf(named, "; %s", missed[n_named]);
+    if (n_named < n_missed)
+        g_string_append_printf(named, "; and %zu more, see %s", n_missed - n_named, all);
+    return error_set(error, report->status, "the ids may still be in %zu %s: %s", n_missed,
+                     n_missed == 1 ? "place" : "places", named->str);
 }

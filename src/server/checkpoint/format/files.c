@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -161,6 +162,29 @@ PsStatus files_put(const char *path, const void *bytes, size_t size, PsError *er
     TRY(file_write(&file, 0, bytes, size, error));
     TRY(file_sync(&file, error));
     return files_sync_parent(path, error);
+}
+
+PsStatus files_copy_access(const char *from, const char *to, PsError *error)
+{
+    struct stat found;
+    if (stat(from, &found) != 0)
+        return failure("look at", from, error);
+    if (chown(to, found.st_uid, found.st_gid) != 0 && errno != EPERM)
+        return failure("set the owner of", to, error);
+    return chmod(to, found.st_mode & ALLPERMS) == 0 || errno == EPERM ? PS_OK
+                                                                      : failure("set the mode of", to, error);
+}
+
+PsStatus file_lock(PsFile *file, const char *path, PsError *error)
+{
+    TRY(file_open(file, path, error));
+    /* Over NFS, a file that is open for reading takes only a shared lock. */
+    if (flock(file->fd, LOCK_EX | LOCK_NB) == 0 ||
+        (errno == EBADF && flock(file->fd, LOCK_SH | LOCK_NB) == 0))
+        return PS_OK;
+    if (errno == EWOULDBLOCK)
+        return error_set(error, PS_BUSY, "another process is using %s", path);
+    return failure("lock", path, error);
 }
 
 bool files_known_absent(const char *path)

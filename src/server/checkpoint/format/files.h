@@ -52,6 +52,11 @@ PsStatus files_rename(const char *from, const char *to, PsError *error);
 /* A file, or a directory with all that is in it; links are not followed. An absent path is no failure. */
 PsStatus files_remove(const char *path, PsError *error);
 
+/* Gives `to` the permissions of `from`, and its owner and group as far as this process may. */
+PsStatus files_copy_access(const char *from, const char *to, PsError *error);
+/* Opens the file or directory, and holds it locked until it is closed. PS_BUSY if another has it locked. */
+PsStatus file_lock(PsFile *file, const char *path, PsError *error);
+
 typedef enum {
     FILE_ABSENT,
     FILE_DIRECTORY,

@@ -69,7 +69,7 @@ static inline uint64_t saved_length(const PsSavedVariable *variable, size_t tens
                                       : variable->n_keys;
 }
 
-/* Whether a batch of the one has the sizes that the other needs. */
+/* Whether the two variables' blocks or rows have the same planes, of the same sizes. */
 bool saved_lie_alike(const PsSavedVariable *a, const PsSavedVariable *b);
 
 /* Call it at each `index` of a pass over all variables. Their definitions lie scattered over the heap, and

@@ -162,6 +162,9 @@ static PsStatus check_variable(const PsVariableRecord *record, const char *last_
     TRY(define(record, &variable->definition, error));
     if (strcmp(last_name, record->name) >= 0)
         return error_set(error, PS_CORRUPT, "variable '%s' is out of order, or stands twice", record->name);
+    if (!variable->definition.width && (record->admission || record->removed))
+        return error_set(error, PS_CORRUPT, "variable '%s' is dense, but has a table's tensors",
+                         record->name);
     memcpy(variable->tuned, record->tuned, sizeof variable->tuned);
     variable->layout.n_planes = 0;
     variable->saved = (PsSavedVariable){

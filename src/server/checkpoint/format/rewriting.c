@@ -6,13 +6,11 @@
 #include "server/checkpoint/format/data_writer.h"
 #include "server/checkpoint/format/manifest_cache.h"
 
-#define DRAFT_DIRECTORY REWRITTEN_DIRECTORY ".partial"
-
 typedef struct {
     const PsErasure *erasure;
     PsIdMap counts; /* the keys of the ids' admission counts */
     PsCharge charge;
-    uint64_t n_kept[TENSOR_KEYS + 1]; /* of the table, by the tensor of a batch's keys */
+    uint64_t n_kept[TENSOR_KEYS + 1]; /* the table's admission counts, removals and rows that stay */
 
     /* For the second pass. */
     GArray *variables; /* of PsSavedVariable */
@@ -181,7 +179,14 @@ static PsStatus write_draft(PsRewriting *rewriting, const PsManifest *manifest, 
         TRY(data_reader_read(reader, &(PsBatchSink){.take = write_kept, .object = rewriting}, error));
         TRY(data_reader_advance(reader, error));
     }
-    return data_writer_finish(rewriting->writer, error);
+    TRY(data_writer_finish(rewriting->writer, error));
+    for (const char *const *name = (const char *const[]){DATA_FILE, MANIFEST_FILE, ".", NULL}; *name;
+         name++) {
+        g_autofree char *old = g_build_filename(manifest->directory, *name, NULL);
+        g_autofree char *new = g_build_filename(directory, *name, NULL);
+        TRY(files_copy_access(old, new, error));
+    }
+    return PS_OK;
 }
 
 /* ---- Replacing the files ---- */
@@ -222,7 +227,8 @@ PsStatus rewriting_run(const PsManifest *manifest, const PsErasure *erasure, PsR
     PsStatus status =
         write_draft(&rewriting, manifest, draft, error) ?: files_rename(draft, rewritten, error);
     g_clear_pointer(&rewriting.writer, data_writer_free);
-    manifest_cache_forget(manifest->directory, NULL); /* which has taken the draft for a part of that shard */
+    manifest_cache_forget(manifest->directory,
+                          NULL); /* the writer has cached the draft as if it were a part */
     if (status != PS_OK) {
         files_remove(draft, &(PsError){0}); /* the disk may be full */
         return status;

@@ -9,6 +9,8 @@
 #include "common/base/id_map.h"
 #include "server/checkpoint/format/data_reader.h"
 
+#define DRAFT_DIRECTORY REWRITTEN_DIRECTORY ".partial"
+
 typedef struct {
     const char *table;
     const PsIdMap *ids;

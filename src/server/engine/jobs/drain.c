@@ -39,6 +39,8 @@ static PsStatus check_job(PsJob *job, uint32_t drain, PsTime now, PsError *error
     if (variable)
         return error_set(error, PS_PENDING, "job '%s': variable '%s' is being declared", job_name(job),
                          variable);
+    if (maintenance_activity(job_maintenance(job)) == ACTIVITY_STAGED) /* other shards may be committing */
+        return error_set(error, PS_PENDING, "job '%s': a variable is being altered", job_name(job));
     const PsRun *run = job_run(job);
     if (!run)
         return PS_OK;

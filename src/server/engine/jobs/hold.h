@@ -8,7 +8,7 @@
 
 /* PS_BUSY if the job is not free, since two clients that waited could each hold one shard. */
 PsStatus hold_check_free(PsJob *job, PsError *error);
-/* Returns the step. */
+/* Holds the job at the step that it has closed last, and returns that. */
 int64_t hold_begin(PsJob *job, uint64_t ticket);
 /* Does nothing unless the job is held under this ticket. */
 void hold_renew(PsJob *job, uint64_t ticket);

@@ -266,7 +266,7 @@ static GPtrArray *age_rows(PsJob *job, PsTime elapsed)
     return catalog_list_swept(job->catalog);
 }
 
-/* That is what becomes of a frozen table with an expiry. */
+/* A table with an expiry loses all its rows once it is only read. */
 static void warn_if_all_expired(const PsJob *job, PsPart *table)
 {
     PsPartStats stats = part_stats(table);

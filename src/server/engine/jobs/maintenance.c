@@ -7,6 +7,7 @@ struct PsMaintenance {
     uint64_t ticket;
     int64_t hold_step;
     PsTime hold_until;
+    bool holds_tunes;
     atomic_bool is_given_up; /* in ACTIVITY_STAGING */
     PsSuccession *staged;    /* in ACTIVITY_STAGED */
     PsContents contents;
@@ -56,6 +57,7 @@ void maintenance_set(PsMaintenance *maintenance, PsActivity activity, uint64_t t
         wait_queue_wake(&maintenance->waiters);
     maintenance->activity = activity;
     maintenance->ticket = ticket;
+    maintenance->holds_tunes &= maintenance_keeps_step(maintenance);
 }
 
 bool maintenance_is_held(const PsMaintenance *maintenance, uint64_t ticket)
@@ -90,6 +92,18 @@ PsSuccession *maintenance_end_hold(PsMaintenance *maintenance)
     return g_steal_pointer(&maintenance->staged);
 }
 
+void maintenance_hold_tunes(PsMaintenance *maintenance, bool holds)
+{
+    maintenance->holds_tunes = holds;
+    if (!holds)
+        maintenance_wake(maintenance);
+}
+
+bool maintenance_holds_tunes(const PsMaintenance *maintenance)
+{
+    return maintenance->holds_tunes;
+}
+
 const atomic_bool *maintenance_begin_staging(PsMaintenance *maintenance)
 {
     maintenance_set(maintenance, ACTIVITY_STAGING, maintenance->ticket);
@@ -116,7 +130,8 @@ PsSuccession *maintenance_commit(PsMaintenance *maintenance)
 
 bool maintenance_keeps_step(const PsMaintenance *maintenance)
 {
-    return maintenance->activity >= ACTIVITY_STAGING;
+    PsActivity activity = maintenance->activity;
+    return activity == ACTIVITY_STAGING || activity == ACTIVITY_STAGED || activity == ACTIVITY_CHANGING;
 }
 
 void maintenance_wake(PsMaintenance *maintenance)

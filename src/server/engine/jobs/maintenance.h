@@ -11,6 +11,7 @@ typedef enum {
     ACTIVITY_NONE,
     ACTIVITY_HOLDING,   /* a client holds later steps and declarations back (hold.h) */
     ACTIVITY_DISK,      /* a checkpoint is being saved, committed, verified, rewritten or removed */
+    ACTIVITY_EVICTING,  /* an altered table is coming down to its row limit */
     ACTIVITY_RESTORING, /* a checkpoint is taking the job's place */
     ACTIVITY_EMPTYING,  /* for a restore from a backup */
     /* No step is applied during the following. The first two go on from a hold, and lapse with it. */
@@ -58,13 +59,18 @@ bool maintenance_hold_has_lapsed(const PsMaintenance *maintenance, PsTime now);
  * later, by itself. Returns what was staged, or NULL, for the caller to free with the job unlocked. */
 PsSuccession *maintenance_end_hold(PsMaintenance *maintenance);
 
-/* Goes on from the hold. The result is set when the staging is to stop, and any thread may read it. */
+/* Tunes wait from now for as long as the step is kept, or go on again. */
+void maintenance_hold_tunes(PsMaintenance *maintenance, bool holds);
+bool maintenance_holds_tunes(const PsMaintenance *maintenance);
+
+/* Goes on from the hold to ACTIVITY_STAGING. The result is set when the staging is to stop, and any thread
+ * may read it. */
 const atomic_bool *maintenance_begin_staging(PsMaintenance *maintenance);
-/* Does nothing in another activity. */
+/* Asks a staging, if one is under way, to stop. */
 void maintenance_give_up_staging(PsMaintenance *maintenance);
 /* Goes on to ACTIVITY_STAGED, and takes over the succession. */
 void maintenance_stage(PsMaintenance *maintenance, PsSuccession *succession);
-/* Goes on from there to ACTIVITY_CHANGING, and gives the succession back. */
+/* Goes on from ACTIVITY_STAGED to ACTIVITY_CHANGING, and gives the succession back. */
 PsSuccession *maintenance_commit(PsMaintenance *maintenance);
 
 /* Whether the activity is one of those during which no step is applied. */

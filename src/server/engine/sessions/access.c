@@ -78,13 +78,14 @@ PsStatus session_scan(PsSession *session, uint32_t variable, uint32_t *positionp
 }
 
 PsStatus session_survey(PsSession *session, uint32_t variable, uint32_t *positionp, PsSurvey *survey,
-                        PsTraffic *trafficp, PsError *error)
+                        PsTraffic *trafficp, PsDefinition *definitionp, PsError *error)
 {
     g_auto(PsTarget) target = {0};
     TRY(session_enter(session, variable, false, &target.binding, &target.part, error));
     TRY(definition_check_kind(&target.part->definition, true, error));
     *positionp = part_survey(target.part, *positionp, survey);
     *trafficp = part_traffic(target.part);
+    *definitionp = target.part->definition;
     return PS_OK;
 }
 
@@ -102,6 +103,7 @@ static PsStatus admit_gradient(PsSession *session, const PsAccess *access, const
     if (!target->part->optimizer.kind)
         return error_set(error, PS_INVALID,
                          "it has no optimizer, so it takes no gradients; assign to it instead");
+    TRY(binding_check_gradient(target->binding, session_is_sync(session), error));
     bool is_kept = waits_for_step(session, target->binding);
     if (is_kept)
         TRY(session_await_step(session, access->step, error));

@@ -50,7 +50,7 @@ PsStatus session_scan(PsSession *session, uint32_t variable, uint32_t *positionp
 
 /* Adds a page of a table's rows to the survey, and moves the position on as session_scan() does. */
 PsStatus session_survey(PsSession *session, uint32_t variable, uint32_t *positionp, PsSurvey *survey,
-                        PsTraffic *trafficp, PsError *error);
+                        PsTraffic *trafficp, PsDefinition *definitionp, PsError *error);
 
 /* Fails as a write of this block would for a NaN or an infinity. A front end that assigns several blocks in
  * one request checks all before it writes any. */

@@ -1,6 +1,9 @@
 #include "server/engine/sessions/altering.h"
 
+#include "server/base/progress.h"
 #include "server/engine/jobs/hold.h"
+
+#define EVICTED_AT_ONCE 16384 /* writers that add rows wait for so many */
 
 /* The job is locked. */
 static PsStatus find_part(PsJob *job, const char *name, PsPart **partp, PsError *error)
@@ -34,22 +37,23 @@ static PsStatus give_optimizer(const PsPart *part, const PsSpec *training, PsDef
     return part_complete_definition(definition, &optimizer, error);
 }
 
-PsStatus session_try_alteration(PsSession *session, uint64_t ticket, const char *name, const PsSpec *training,
-                                PsDefinition *definition, bool *retrainsp, PsError *error)
+PsStatus session_try_alteration(PsSession *session, const PsTrial *trial, PsTrialResult *result,
+                                PsError *error)
 {
     TRY(session_find_job(session, false, error));
     PsJob *job = session_job(session);
     LOCK(job_mutex(job));
-    TRY(hold_check(job, ticket, error));
+    TRY(hold_reach(job, trial->ticket, trial->step, session_waiter(session), error));
+    maintenance_hold_tunes(job_maintenance(job), !trial->admits_tunes);
     PsPart *part = NULL;
-    TRY(find_part(job, name, &part, error));
+    TRY(find_part(job, trial->name, &part, error));
     PsPartInfo info;
     part_describe(part, &info);
-    *definition = info.definition;
-    if (training)
-        TRY(give_optimizer(part, training, definition, error));
-    *retrainsp = (*definition->optimizer || part->optimizer.kind) &&
-                 !definitions_are_equal(definition, &info.definition);
+    *result = (PsTrialResult){.definition = info.definition, .tunes = part->tunes};
+    if (trial->training)
+        TRY(give_optimizer(part, trial->training, &result->definition, error));
+    result->retrains = (*result->definition.optimizer || part->optimizer.kind) &&
+                       !definitions_are_equal(&result->definition, &info.definition);
     return PS_OK;
 }
 
@@ -129,13 +133,14 @@ static PsStatus begin_staging(PsSession *session, uint64_t ticket, int64_t step,
     TRY(find_part(job, definition->name, &old, error));
     TRY(check_alterable(&old->definition, definition, error));
 
+    /* A shard that has missed an earlier alteration may have missed a new optimizer with it. */
+    bool has_missed = definition->revision > old->definition.revision + 1;
     PsStaging *staging = g_new(PsStaging, 1);
-    *staging =
-        (PsStaging){.job = job,
-                    .old = part_ref(old),
-                    .definition = *definition,
-                    .keeps_optimizer = !retrains && definition->revision == old->definition.revision + 1,
-                    .is_given_up = maintenance_begin_staging(job_maintenance(job))};
+    *staging = (PsStaging){.job = job,
+                           .old = part_ref(old),
+                           .definition = *definition,
+                           .keeps_optimizer = !retrains && !has_missed,
+                           .is_given_up = maintenance_begin_staging(job_maintenance(job))};
     if (staging->keeps_optimizer) /* as declared, which decides what states it has */
         memcpy(staging->definition.optimizer, old->definition.optimizer, sizeof old->definition.optimizer);
     session_start_background(session, (PsWork){stage, staging, free_staging});
@@ -166,8 +171,19 @@ static void publish(PsJob *job, PsSuccession *succession)
     succession_publish(succession);
     JOB_LOG(INFO, job_name(job), "after step %" PRId64 ", variable '%s' is altered to %s", job_step(job),
             definition->name, text);
-    maintenance_set(job_maintenance(job), ACTIVITY_NONE, 0);
+    maintenance_set(job_maintenance(job), ACTIVITY_EVICTING, 0);
     job_advance(job);
+}
+
+/* Training goes on meanwhile, and the activity keeps snapshots and drops away from the part. */
+static void evict_to_limit(PsJob *job, PsPart *part)
+{
+    for (uint64_t n_left = part_stats(part).rows; n_left; n_left -= MIN(n_left, EVICTED_AT_ONCE)) {
+        part_evict(part, EVICTED_AT_ONCE);
+        progress_note();
+    }
+    LOCK(job_mutex(job));
+    maintenance_set(job_maintenance(job), ACTIVITY_NONE, 0);
 }
 
 static PsStatus commit(void *object, PsError *error)
@@ -177,7 +193,24 @@ static PsStatus commit(void *object, PsError *error)
     succession_commit(succession);
     publish(committing->job, succession);
     succession_finish(succession);
+    evict_to_limit(committing->job, succession->part);
     return PS_OK;
+}
+
+/* The job is locked. */
+static PsStatus check_staged(PsJob *job, uint64_t ticket, PsError *error)
+{
+    if (maintenance_is(job_maintenance(job), ACTIVITY_STAGED, ticket))
+        return PS_OK;
+    return error_set(error, PS_TIMEOUT, "the alteration is not staged here, or was too long ago");
+}
+
+PsStatus session_try_commit(PsSession *session, uint64_t ticket, PsError *error)
+{
+    TRY(session_find_job(session, false, error));
+    LOCK(job_mutex(session_job(session)));
+    hold_renew(session_job(session), ticket);
+    return check_staged(session_job(session), ticket, error);
 }
 
 PsStatus session_commit_alteration(PsSession *session, uint64_t ticket, PsError *error)
@@ -187,8 +220,7 @@ PsStatus session_commit_alteration(PsSession *session, uint64_t ticket, PsError 
         TRY(session_await_background_slot(session));
         PsJob *job = session_job(session);
         LOCK(job_mutex(job));
-        if (!maintenance_is(job_maintenance(job), ACTIVITY_STAGED, ticket))
-            return error_set(error, PS_TIMEOUT, "the alteration is not staged here, or was too long ago");
+        TRY(check_staged(job, ticket, error));
         PsCommitting committing = {.job = job, .succession = maintenance_commit(job_maintenance(job))};
         session_start_background(session,
                                  (PsWork){commit, g_memdup2(&committing, sizeof committing), g_free});

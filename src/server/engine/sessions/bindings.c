@@ -117,6 +117,16 @@ PsStatus bindings_find(PsBindings *bindings, uint32_t number, bool is_sync, PsBi
     return PS_OK;
 }
 
+PsStatus binding_check_gradient(const PsBinding *binding, bool is_sync, PsError *error)
+{
+    const PsPart *known = binding->opened;
+    if (G_LIKELY(!known) || (known->optimizer.kind && (!is_sync || known->definition.on_arrival ==
+                                                                       binding->part->definition.on_arrival)))
+        return PS_OK;
+    return error_set(error, PS_CONFLICT, "it has been altered to %s; open it again",
+                     known->optimizer.kind ? "another on_arrival" : "have an optimizer");
+}
+
 const char *bindings_awaited(const PsBindings *bindings)
 {
     return bindings->awaited;

@@ -12,7 +12,7 @@ typedef struct {
     uint64_t batch;       /* for trainer_enlist(): the step's batch in which `gradient` was last added to */
     bool is_filling;      /* this session has declared it, and is still writing its first values */
     uint32_t refused;     /* a bit for each lane whose last write failed */
-    PsPart *opened;       /* the part that the client was given, if it has been replaced since */
+    PsPart *opened;       /* the part as the client knows it, if it has been replaced since */
     size_t stale_width;   /* 0, or the width of the client's buffers if the table no longer has it */
 } PsBinding;
 
@@ -34,6 +34,8 @@ void binding_expect_width(PsBinding *binding, size_t width);
  * has got another width. */
 PsStatus bindings_find(PsBindings *bindings, uint32_t number, bool is_sync, PsBinding **bindingp,
                        PsError *error);
+/* Fails if the client would mistake what becomes of a gradient, since it has not seen an alteration. */
+PsStatus binding_check_gradient(const PsBinding *binding, bool is_sync, PsError *error);
 void binding_clear(PsBinding *binding);
 
 /* The variable that an opening waits for somebody else to fill, or NULL. */

@@ -127,8 +127,13 @@ PsStatus session_tune(PsSession *session, uint32_t variable, int64_t step, const
         TRY(session_await_step(session, step, error));
 
     LOCK(job_mutex(session_job(session)));
+    PsMaintenance *maintenance = job_maintenance(session_job(session));
+    if (maintenance_holds_tunes(maintenance))
+        return maintenance_await(maintenance, session_waiter(session));
     PsClaimScope *scope = NULL;
     TRY(begin_edit(session, target.binding, true, MAX_SETTINGS, &scope, error));
+    part->tunes +=
+        hash_name(settings) + (session_trainer(session) ? trainer_rank(session_trainer(session)) : 0);
     PsOptimizer old = part_optimizer(part), tuned = old;
     unsigned named = 0;
     TRY(spec_amend(&tuned.kind->form, settings, tuned.settings, &named, error));

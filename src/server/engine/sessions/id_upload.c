@@ -26,7 +26,7 @@ PsStatus id_upload_add(PsIdUpload **uploadp, PsBudget *budget, uint64_t ticket, 
                           : charge_add(&upload->charge, n_ids * BYTES_PER_ID, error);
     if (status != PS_OK) {
         g_clear_pointer(uploadp, id_upload_free);
-        return error_prefix(error, "too many ids; erase fewer at a time");
+        return error_prefix(error, "too many ids, at %zu bytes each; erase fewer at a time", BYTES_PER_ID);
     }
     g_array_append_vals(upload->ids, ids, (guint)n_ids);
     return PS_OK;
@@ -39,6 +39,12 @@ PsStatus id_upload_take(PsIdUpload **fromp, uint64_t ticket, uint64_t n_ids, PsI
                          "not all its ids have come; one client erases one list at a time");
     *top = g_steal_pointer(fromp);
     return PS_OK;
+}
+
+void id_upload_give_up(PsIdUpload **uploadp, uint64_t ticket)
+{
+    if (*uploadp && (*uploadp)->ticket == ticket)
+        g_clear_pointer(uploadp, id_upload_free);
 }
 
 void id_upload_free(PsIdUpload *upload)

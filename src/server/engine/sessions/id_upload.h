@@ -13,6 +13,8 @@ PsStatus id_upload_add(PsIdUpload **uploadp, PsBudget *budget, uint64_t ticket, 
 /* Moves the upload from `*fromp` to `*top`. Fails unless it has this ticket, and all `n_ids` have come. */
 PsStatus id_upload_take(PsIdUpload **fromp, uint64_t ticket, uint64_t n_ids, PsIdUpload **top,
                         PsError *error);
+/* Frees the upload, if there is one with this ticket. */
+void id_upload_give_up(PsIdUpload **uploadp, uint64_t ticket);
 void id_upload_free(PsIdUpload *upload);
 
 /* Takes long. The upload is charged for the map already. */

@@ -64,7 +64,8 @@ static PsStatus await_binding(PsSession *session, uint32_t number, const char *n
     PsJob *job = session_job(session);
     const PsPart *part = catalog_find(job_catalog(job), name);
     if (part && part->gate != GATE_OPEN && maintenance_activity(job_maintenance(job)) != ACTIVITY_STAGING)
-        return maintenance_await(job_maintenance(job), session_waiter(session));
+        return attempt_awaits_server(session_attempt(session),
+                                     maintenance_await(job_maintenance(job), session_waiter(session)));
     if (!part || !session_is_sync(session) || !part->optimizer.kind ||
         bindings_at(session_bindings(session), number)->part == part)
         return PS_OK;

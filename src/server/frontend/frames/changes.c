@@ -35,20 +35,26 @@ static PsStatus serve_trial(PsOperation *operation, const Ps__V1__Alter *request
     training.reduce = (PsReduce)request->reduce;
     training.scale = request->scale == 0 ? 1 : request->scale;
     training.on_arrival = request->on_arrival;
-    PsDefinition definition;
-    bool retrains = false;
-    TRY(session_try_alteration(operation->remote->session, request->ticket, request->name,
-                               has_optimizer(request) ? &training : NULL, &definition, &retrains, error));
-    Ps__V1__Definition described = message_of_definition(&definition);
+    PsTrial trial = {.ticket = request->ticket,
+                     .step = request->step,
+                     .name = request->name,
+                     .training = has_optimizer(request) ? &training : NULL,
+                     .admits_tunes = request->admits_tunes};
+    PsTrialResult result;
+    TRY(session_try_alteration(operation->remote->session, &trial, &result, error));
+    Ps__V1__Definition described = message_of_definition(&result.definition);
     Ps__V1__AlterTrial answer = PS__V1__ALTER_TRIAL__INIT;
     answer.definition = &described;
-    answer.retrains = retrains;
+    answer.retrains = result.retrains;
+    answer.tunes = result.tunes;
     return operation_answer(operation, &answer, error);
 }
 
 PsStatus serve_alter(PsOperation *operation, const void *message, PsError *error)
 {
     const Ps__V1__Alter *request = message;
+    if (request->trial && request->commits)
+        return session_try_commit(operation->remote->session, request->ticket, error);
     if (request->trial)
         return serve_trial(operation, request, error);
     if (request->commits)
@@ -108,8 +114,13 @@ PsStatus serve_inspect(PsOperation *operation, const void *message, PsError *err
     answer.next = ((const Ps__V1__Inspect *)message)->position;
     g_autofree PsSurvey *survey = g_new0(PsSurvey, 1);
     PsTraffic traffic;
+    PsDefinition definition;
     TRY(session_survey(operation->remote->session, operation->record->variable, &answer.next, survey,
-                       &traffic, error));
+                       &traffic, &definition, error));
+    answer.age_unit = definition.expire_seconds ? PS__V1__INSPECTION__AGE_UNIT__AGE_UNIT_SECONDS
+                      : definition.expire_steps ? PS__V1__INSPECTION__AGE_UNIT__AGE_UNIT_STEPS
+                      : definition.max_rows     ? PS__V1__INSPECTION__AGE_UNIT__AGE_UNIT_WRITES
+                                                : PS__V1__INSPECTION__AGE_UNIT__AGE_UNIT_NONE;
     g_autofree PsDistributionReport *reports = g_new(PsDistributionReport, 2);
     answer.rows = survey->n_rows;
     answer.top_ids = survey->top_ids;

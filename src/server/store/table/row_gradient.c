@@ -92,6 +92,21 @@ static PsStatus add(void *buffer, void *table, const PsSelection *selection, con
     return PS_OK;
 }
 
+static void erase(void *buffer, const PsIdMap *erased)
+{
+    PsRowGradient *gradient = buffer;
+    size_t n_ids = gradient->ids.n_ids, width = gradient->width;
+    empty(gradient); /* which leaves the arrays as they are */
+    for (size_t from = 0; from < n_ids; from++) {
+        uint32_t to = 0;
+        if (id_map_has(erased, gradient->ids.ids[from]))
+            continue;
+        id_map_add(&gradient->ids, gradient->ids.ids[from], &to);
+        memmove(gradient->values + to * width, gradient->values + from * width, width * sizeof(float));
+        gradient->n_in_stripe[gradient->stripes[to] = gradient->stripes[from]]++;
+    }
+}
+
 /* ---- The merge ---- */
 
 typedef struct {
@@ -229,6 +244,7 @@ const PsGradientOps row_gradients = {
     .clear = clear,
     .empty = empty,
     .add = add,
+    .erase = erase,
     .plan = plan,
     .apply = apply,
     .finish = finish,

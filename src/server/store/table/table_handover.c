@@ -7,11 +7,9 @@
  *
  * No other thread has the new table, so it is not locked. The old one is only read by others, and is locked
  * for one run at a time. */
-#include "server/base/progress.h"
 #include "server/store/table/table_private.h"
 
 #define MAX_GUESSED_TICK (1u << 29) /* ticks wrap around, so they must lie well within 2^31 of each other */
-#define EVICTED_AT_ONCE 65536
 
 typedef struct {
     PsTable *table, *old;
@@ -56,8 +54,11 @@ static void copy_state(const PsCopying *copying, size_t plane, PsRow *copy, cons
     }
     for (size_t i = 0; i < n_shared; i++)
         state[i] = old_state[MIN(i, old_count - 1)];
-    for (size_t i = n_shared; plane == 1 && copy->n_updates && i < count; i++)
-        state[i] = copying->handover->start;
+    float start = copying->handover->starts_from_mean >> plane & 1 ? mean_of(old_state, old_count)
+                  : plane == 1 && copy->n_updates                  ? copying->handover->start
+                                                                   : 0;
+    for (size_t i = n_shared; i < count; i++)
+        state[i] = start;
 }
 
 /* A table that had no limit does not know which rows were used last, and takes the least updated for the
@@ -175,17 +176,17 @@ static void exchange_definitions(PsTable *a, PsTable *b)
     EXCHANGE(a->tracker, b->tracker);
     EXCHANGE(a->format.initializer, b->format.initializer);
     EXCHANGE(a->max_rows, b->max_rows);
-    EXCHANGE(a->admission, b->admission);
 }
 
 void table_inherit(PsTable *table, PsTable *old, const PsHandover *handover)
 {
-    if (table->definition->admit_memory == old->definition->admit_memory)
+    /* The table that goes on, which after a move is the old one, keeps the counts unless their size changes.
+     */
+    bool keeps_counts = table->definition->admit_memory == old->definition->admit_memory;
+    if (keeps_counts != handover->moves)
         EXCHANGE(table->admission, old->admission);
     if (handover->moves)
         exchange_definitions(table, old);
     else
         inherit_counts(table, old);
-    for (PsTable *heir = handover->moves ? old : table; heir->n_rows > heir->max_rows; progress_note())
-        table_evict(heir, EVICTED_AT_ONCE);
 }

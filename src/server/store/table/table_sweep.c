@@ -62,7 +62,7 @@ static int oldest_first(const void *a, const void *b)
 }
 
 /* Finds the tick below which the oldest eighth of the rows lie, from a sample, or from all rows if they are
- * few. */
+ * few. Far above the limit it takes most of the excess instead, which saves dozens of passes. */
 static void find_stale_tick(PsTable *table)
 {
     int32_t ages[2 * N_SAMPLES];
@@ -78,8 +78,11 @@ static void find_stale_tick(PsTable *table)
             ages[n_ages++] = (int32_t)(tick - *row_stamp(row, table->format.tick_at));
     }
     qsort(ages, n_ages, sizeof *ages, oldest_first);
-    table->sweeper.stale_tick = tick - (n_ages ? (uint32_t)ages[n_ages / 8] : 0);
-    table->sweeper.n_evictable = table->n_rows / 32 + 1;
+    uint64_t n_rows = table->n_rows, n_over = n_rows - MIN(n_rows, table->max_rows);
+    bool is_far_above = n_over > n_rows / 4 && n_rows > N_SAMPLES;
+    size_t stale = is_far_above ? n_ages * n_over / n_rows * 7 / 8 : n_ages / 8;
+    table->sweeper.stale_tick = tick - (n_ages ? (uint32_t)ages[stale] : 0);
+    table->sweeper.n_evictable = is_far_above ? n_over * 3 / 4 : n_rows / 32 + 1;
     table->sweeper.n_in_vain = 0;
 }
 
