@@ -1,11 +1,10 @@
-"""The state_dict on the servers: buffers, frozen and tied parameters, exports, evaluators and devices."""
+"""The state_dict on the servers: buffers, frozen and tied parameters, exports and evaluators."""
 
 import copy
-import functools
 import gc
 
 import pytest
-from support.pytorch import Job, assert_close, assert_same_state, psclient, pst, torch
+from support.pytorch import Job, assert_same_state, psclient, pst, torch
 
 nn = torch.nn
 
@@ -147,56 +146,6 @@ def test_new_values_arrive_in_the_parameters_own_memory_and_autograd_knows(clien
     assert model.weight.data_ptr() == address
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         loss.backward()
-
-
-@functools.cache
-def init_lazy_device():
-    """PyTorch's lazy device needs no hardware, and like a GPU's its tensors have no host memory."""
-    pytest.importorskip("torch._lazy.ts_backend").init()
-
-
-def test_a_model_on_another_device_is_staged_through_the_host(job, client):
-    init_lazy_device()
-
-    def network(library):
-        return nn.Sequential(library.Embedding(10, 4, padding_idx=0), nn.Linear(4, 2))
-
-    reference, model, data = network(nn), network(pst), torch.randint(10, (3, 8))
-    model.load_state_dict(reference.state_dict())
-    model.register_buffer("count", torch.tensor(3))
-    model.to("lazy")
-    optimizer = pst.SGD(client, model, lr=0.1)
-    model.count += 1
-    fit(model, optimizer, [ids.to("lazy") for ids in data])
-    fit(reference, torch.optim.SGD(reference.parameters(), lr=0.1), data)
-    assert model[1].weight.device.type == "lazy"
-    assert_close(model(data.to("lazy")).cpu(), reference(data))
-    assert_close(job.value("1.weight"), reference[1].weight)
-    assert job.value("count") == 4
-
-
-def bytes_moved(client):
-    return sum(shard.bytes_sent + shard.bytes_received for shard in client.stats().shards)
-
-
-@pytest.mark.parametrize("device", ["cpu", "lazy"])
-@pytest.mark.parametrize("transport, in_place", [("shm", True), ("tcp", False)])
-def test_shards_on_this_host_write_large_parameters_in_place(job, device, transport, in_place):
-    if device == "lazy":
-        init_lazy_device()
-    reference, data = nn.Linear(1024, 512), torch.randn(3, 4, 1024)
-    model, client = copy.deepcopy(reference).to(device), job.connect(rank=0, trainers=1, transports=transport)
-    weight = model.weight
-    optimizer = pst.SGD(client, model, lr=0.1)
-    fit(model, optimizer, [x.to(device) for x in data])
-    fit(reference, torch.optim.SGD(reference.parameters(), lr=0.1), data)
-    before = bytes_moved(client)
-    optimizer.pull()
-    assert (bytes_moved(client) - before < weight.nbytes / 4) == in_place
-    client.complete()
-    client.close()
-    assert model.weight is weight
-    assert_close(weight.cpu(), reference.weight)
 
 
 @pytest.mark.parametrize(

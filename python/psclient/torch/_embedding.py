@@ -316,12 +316,14 @@ class EmbeddingBag(TableModule, nn.EmbeddingBag):  # type: ignore[misc]
         self, input: Ids, offsets: "Ids | None" = None, per_sample_weights: Tensor | None = None
     ) -> Tensor:
         rows, places, padding = self._look_up(input)
+        if per_sample_weights is not None:
+            per_sample_weights = torch.as_tensor(per_sample_weights, device=rows.device)
         return functional.embedding_bag(
             places,
             rows,
             None if offsets is None else _offsets_on(offsets, places.device),
             mode=self.mode,
-            per_sample_weights=None if per_sample_weights is None else torch.as_tensor(per_sample_weights),
+            per_sample_weights=per_sample_weights,
             include_last_offset=self.include_last_offset,
             padding_idx=padding,
         )

@@ -170,7 +170,8 @@ class PooledCollection(Collection):
         elif bags.has_last:
             offsets = as_ids(bags.offsets)
         else:
-            offsets = torch.cat([as_ids(bags.offsets), ids.new_zeros(1) + ids.shape[0]])
+            starts = as_ids(bags.offsets)
+            offsets = torch.cat([starts, starts.new_zeros(1) + ids.shape[0]])
         weights = torch.as_tensor(bags.weights).float().flatten() if self._is_weighted else None
         return ids.flatten(), offsets, weights
 
