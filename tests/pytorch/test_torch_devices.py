@@ -216,6 +216,16 @@ def test_a_materialized_model_stays_on_its_device(job, client, device, count, tm
         assert_close(plain(ids).cpu(), model(ids).cpu())
 
 
+def test_the_gradient_of_rows_moves_with_its_module(client, device):
+    module, ids = pst.Embedding(4, 1, init="zeros"), torch.tensor([1, 2])
+    optimizer = pst.SGD(client, module, lr=1)
+    module(ids).sum().backward()
+    assert module.to(device).weight.grad.device.type == device
+    module(ids[1:]).sum().backward()
+    optimizer.step()
+    assert module.rows()[1].tolist() == [[-1], [-2]]
+
+
 def bytes_moved(client):
     return sum(shard.bytes_sent + shard.bytes_received for shard in client.stats().shards)
 

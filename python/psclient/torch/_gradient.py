@@ -47,6 +47,12 @@ class RowGradient:
             terms[:] = [(ids, total)] if len(ids) else []
         return terms[0] if terms else None  # type: ignore[return-value]
 
+    def move(self, device: torch.device) -> None:
+        """A shared gradient stays on the host until somebody looks."""
+        self.terms[:] = [
+            (term[0], term[1].to(device)) if isinstance(term[1], Tensor) else term for term in self.terms
+        ]
+
     def set(self, rows: Tensor | None) -> None:
         if rows is None:
             self.terms.clear()

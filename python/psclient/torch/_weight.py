@@ -96,8 +96,10 @@ class Weight(nn.Parameter):
             )
             if empty.is_cpu or empty.is_cuda:  # DistributedDataParallel wants all parameters on one device
                 Tensor.data.__set__(self, Tensor._make_subclass(Weight, empty))  # type: ignore[attr-defined]
-        if empty.device != self.rows.device and self.rows.local:
-            self.rows.local.move(empty.device)
+        if empty.device != self.rows.device:
+            self.rows.gradient.move(empty.device)
+            if self.rows.local:
+                self.rows.local.move(empty.device)
         self.rows.device = empty.device
 
     # ---- What it is to Python ----
