@@ -72,7 +72,7 @@ class Variable:
         resets = alteration.get("scale") == 1 or alteration.get("on_arrival") is False
         if resets and alteration.get("optimizer") and not alteration.get("reduce"):
             # To the library these two values mean "unchanged", unless a reduce comes with them.
-            info = self._client.open(self.name).info
+            info = self.client.open(self.name).info
             if info.optimizer and (info.scale != 1 or info.on_arrival):
                 kept: Alteration = {"reduce": info.reduce, "scale": info.scale, "on_arrival": info.on_arrival}
                 alteration = kept | {key: value for key, value in alteration.items() if value is not None}  # type: ignore[assignment]

@@ -89,6 +89,7 @@ def test_the_manual_lists_every_metric_and_every_alert(trained):
 def test_prometheus_scrapes_psd_and_has_an_answer_to_every_query_of_the_dashboard(trained, prometheus):
     def answer(query):
         refusal(trained[1].get, "missing")  # so that rates are above 0
+        trained[1].prefetch(ODD_NAME, [1, 9])
         query = query.replace("$__rate_interval", "1m").replace("$instance", ".*").replace("$psd_job", ".*")
         return prometheus("query", query=query)["result"]
 

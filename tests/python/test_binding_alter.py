@@ -108,13 +108,15 @@ def test_the_scale_and_on_arrival_go_back_to_their_defaults_one_at_a_time(client
 
 
 @pytest.mark.parametrize(
-    "spec, words", [({}, "have an optimizer"), (dict(optimizer="add", on_arrival=True), "another on_arrival")]
+    "spec, words", [({}, "optimizer"), (dict(optimizer="add", on_arrival=True), "another on_arrival")]
 )
 def test_a_trainer_that_would_mistake_when_its_gradient_counts_has_to_open_again(connect, client, spec, words):
     variable = client.declare_dense("w", 1, **spec)
     connect(observer=True).open("w").alter(optimizer="add", reduce="sum")
-    with pytest.raises(psclient.ConflictError, match=f"{words}; open it again"):
-        variable.send(ONES[:1], detached=True).result()
+    with pytest.raises(psclient.Error, match=f"{words}.*open it again"):
+        variable.send(ONES[:1])
+        client.wait()
+    client.step()  # which a refused gradient may have spoiled
     client.open("w").send(ONES[:1])
     client.step()
     assert variable.get().result() == 1
@@ -149,7 +151,7 @@ def test_a_trainer_completes_an_alteration_that_one_shard_has_lost(processes, co
 
 
 def test_adams_first_step_in_a_new_column_is_no_longer_than_in_the_others(client):
-    table = client.declare_table("t", 1, optimizer="adam(lr=0.01, betas=(0.9, 0.99))")
+    table = client.declare_table("t", 1, optimizer="adam(lr=0.01, beta2=0.99)")
     for _ in range(500):
         table.send([1], ONES[:1])
         client.step()

@@ -113,7 +113,7 @@ def test_a_job_whose_own_backup_is_damaged_gets_no_warm_start_from_another(proce
     (entry(tmp_path / "data", 1) / "manifest.json").write_text("")
     empty = processes.cluster(1)
     assert "manifest.json" in empty.psctl("restore", "--from", tmp_path / "data", status=1).stderr
-    assert empty.json("ls") == []
+    assert "there is no job" in empty.psctl("ls", status=1).stderr
 
 
 def test_another_jobs_backup_is_a_warm_start(processes, stock, tmp_path):

@@ -132,9 +132,13 @@ def test_a_restore_leaves_a_whole_model_or_psd_exits_whichever_call_fails(proces
     crash(restore_under(processes, directory, tracer := Tracer(directory, paths))[0])
     endings = collections.Counter()
     for fault in [fault for fault in tracer.faults() if re.fullmatch(calls, fault[0])]:
-        renew(directory, original)
-        before = contents(directory)
-        cluster, done = restore_under(processes, directory, tracer := Tracer(directory, paths, fault))
+        for _ in range(20):  # which of psd's threads makes a call, and so its number, is not always the same
+            renew(directory, original)
+            before = contents(directory)
+            cluster, done = restore_under(processes, directory, tracer := Tracer(directory, paths, fault))
+            if tracer.has_struck():
+                break
+            crash(cluster)
         assert tracer.has_struck(), fault
         assert not done.returncode or f"{directory}" in done.stderr, fault
         (shard,) = cluster.shards

@@ -51,6 +51,11 @@ class Shard:
                 return
         raise AssertionError(f"psd did not start: {self.log}")
 
+    def await_log(self, words):
+        while words not in self.log:
+            self.log += (line := self.process.stderr.readline())
+            assert line, self.log
+
     def stop(self, how=signal.SIGTERM):
         self.process.send_signal(
             signal.SIGCONT

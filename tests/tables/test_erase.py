@@ -129,7 +129,7 @@ def test_a_backup_is_erased_separately_and_a_directory_in_use_is_not(processes, 
     assert files_with(backup, DOOMED)
     erase = "psctl", "--servers=unix:/nonexistent", "erase", "t", spelled(DOOMED), "--from"
     assert "a psd is using" in run(*erase, tmp_path / "data", status=1).stderr
-    assert "which has 'default'" in run(*erase, backup, "--job=other", status=1).stderr
+    assert "only of 'default'" in run(*erase, backup, "--job=other", status=1).stderr
     run(*erase, backup)
     assert not files_with(backup, DOOMED)
     (other := processes.cluster(3)).psctl("restore", "--from", backup)
@@ -227,7 +227,7 @@ def test_what_does_not_fit_into_the_message_is_counted_and_logged(saved, tmp_pat
         (tmp_path / f"data/default/stray-{number}").touch()
     message = saved.psctl("erase", "t", spelled(DOOMED), status=1).stderr
     assert "in 30 places" in message and f"and {30 - message.count('stray-')} more, see psd's log" in message
-    until(lambda: "stray-9 is" in saved.shards[0].log)
+    saved.shards[0].await_log("stray-9 is")
 
 
 def test_backups_are_erased_despite_one_that_fails_and_keep_their_permissions(saved, tmp_path):

@@ -242,7 +242,7 @@ def test_a_shard_that_lost_an_alteration_is_named_and_psctl_alter_completes_it(
     processes, tmp_path, lagging, change
 ):
     cluster = processes.cluster(2, "--data-dir=data")
-    cluster.psctl("declare", "t", "--width=1", "--optimizer=sgd")
+    cluster.psctl("declare", "t", "--width=1", "--optimizer=sgd", "--max-rows=100")
     cluster.psctl("assign", "t", spelled(range(20)), list(range(20)))
     cluster.psctl("checkpoint")
     cluster.psctl("alter", "t", change)
@@ -305,13 +305,13 @@ def test_a_stop_waits_for_the_commit_of_what_it_has_staged(cluster, client):
     trial = control.AlterTrial.FromString(stream.do(OP_ALTER, control.Alter(ticket=5, name="t", trial=True)))
     trial.definition.width, trial.definition.revision = 2, 1
     stream.do(OP_ALTER, control.Alter(ticket=5, definition=trial.definition))
-    with ThreadPoolExecutor() as pool:
-        stopping = pool.submit(cluster.shards[0].stop)
-        until(lambda: "stopping" in cluster.shards[0].log)
-        stream.do(OP_ALTER, control.Alter(ticket=5, commits=True, trial=True))
-        stream.do(OP_ALTER, control.Alter(ticket=5, commits=True))
-        stopping.result()
-    cluster.shards[0].start()
+    (shard,) = cluster.shards
+    shard.process.terminate()
+    shard.await_log("stopping")
+    stream.do(OP_ALTER, control.Alter(ticket=5, commits=True, trial=True))
+    stream.do(OP_ALTER, control.Alter(ticket=5, commits=True))
+    shard.stop()
+    shard.start()
     assert described_table(cluster)["width"] == 2
 
 

@@ -1,5 +1,7 @@
 #include "server/engine/sessions/bindings.h"
 
+#define N_GRANTED 64 /* bindings that a session gets also from a full server, which must still be read */
+
 struct PsBindings {
     GArray *by_number;
     PsCharge charge;
@@ -33,8 +35,11 @@ PsStatus bindings_reserve(PsBindings *bindings, uint32_t number, PsError *error)
     if (number >= MAX_VARIABLES)
         return error_set(error, PS_EXHAUSTED, "a client has at most %u variables", MAX_VARIABLES);
     if (number >= bindings->by_number->len) {
-        TRY(charge_add(&bindings->charge, (number + 1 - bindings->by_number->len) * sizeof(PsBinding),
-                       error));
+        size_t size = (number + 1 - bindings->by_number->len) * sizeof(PsBinding);
+        if (number < N_GRANTED)
+            charge_force(&bindings->charge, size);
+        else
+            TRY(charge_add(&bindings->charge, size, error));
         g_array_set_size(bindings->by_number, number + 1);
     }
     return PS_OK;
