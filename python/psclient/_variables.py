@@ -6,7 +6,7 @@ threads, and `detached`, with which Client.wait() neither waits for the call nor
 """
 
 from collections.abc import Callable, Iterator, Set
-from typing import TYPE_CHECKING, Any, TypeAlias, Unpack
+from typing import TYPE_CHECKING, Any, TypeAlias, Unpack, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -74,8 +74,9 @@ class Variable:
             # To the library these two values mean "unchanged", unless a reduce comes with them.
             info = self.client.open(self.name).info
             if info.optimizer and (info.scale != 1 or info.on_arrival):
-                kept: Alteration = {"reduce": info.reduce, "scale": info.scale, "on_arrival": info.on_arrival}
-                alteration = kept | {key: value for key, value in alteration.items() if value is not None}  # type: ignore[assignment]
+                kept = {"reduce": info.reduce, "scale": info.scale, "on_arrival": info.on_arrival}
+                given = {key: value for key, value in alteration.items() if value is not None}
+                alteration = cast(Alteration, kept | given)
         with _warnings.passed_on():
             self._connection.alter(self._handle, to_c(alteration))
 

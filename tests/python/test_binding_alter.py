@@ -110,7 +110,9 @@ def test_the_scale_and_on_arrival_go_back_to_their_defaults_one_at_a_time(client
 @pytest.mark.parametrize(
     "spec, words", [({}, "optimizer"), (dict(optimizer="add", on_arrival=True), "another on_arrival")]
 )
-def test_a_trainer_that_would_mistake_when_its_gradient_counts_has_to_open_again(connect, client, spec, words):
+def test_a_trainer_that_would_mistake_when_its_gradient_counts_has_to_open_again(
+    connect, client, spec, words
+):
     variable = client.declare_dense("w", 1, **spec)
     connect(observer=True).open("w").alter(optimizer="add", reduce="sum")
     with pytest.raises(psclient.Error, match=f"{words}.*open it again"):

@@ -228,7 +228,9 @@ NONSENSE = {
     "at most 4096 bytes, not 4097": lambda _: {"trainers": [state(0, 4097)]},
     "must not have control characters": lambda _: {"name": "two\nlines"},
     "is dense, but has a table's tensors": lambda manifest: {
-        "variables": [each | {"admission": 1} if each["name"] == "w" else each for each in manifest["variables"]]
+        "variables": [
+            each | {"admission": 1} if each["name"] == "w" else each for each in manifest["variables"]
+        ]
     },
 }
 
