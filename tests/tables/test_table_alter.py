@@ -294,7 +294,7 @@ def test_a_staged_alteration_lets_reads_in_and_is_undone_unless_it_is_committed(
         until(lambda: memory_used(client) < before + 100000)
         assert b"not staged" in stream.ask(OP_ALTER, control.Alter(ticket=5, commits=True)).payload
         stream.finish()
-    assert cluster.json("prefetch", "t", "--ids=0") == [1 if ending == "stop" else 2] * 256
+    assert cluster.json("prefetch", "t", "--ids=0") == [1 if writing.exception() else 2] * 256
 
 
 def test_a_stop_waits_for_the_commit_of_what_it_has_staged(cluster, client):
