@@ -22,11 +22,12 @@ COMMON = set(COMMON_LAYERS)
 CLIENT_LAYERS = stack("src/client", "core transport runtime mail api", below=COMMON)
 CLIENT = set(CLIENT_LAYERS)
 BASE, STORE, FORMAT = (f"src/server/{name}" for name in ("base", "store", "checkpoint/format"))
-ENGINE_LAYERS = stack("src/server/engine", "mail steps jobs sessions", below={*COMMON, BASE, STORE})
-UPPER_LAYERS = stack(
-    "src/server", "checkpoint frontend metrics daemon", below={*COMMON, BASE, STORE, FORMAT, *ENGINE_LAYERS}
-)
-BELOW_FRONTEND = {BASE, STORE, FORMAT, *ENGINE_LAYERS, "src/server/checkpoint"}
+LOWER_LAYERS = stack("src/server", "base store changes mirror", below=COMMON)
+ENGINE_LAYERS = stack("src/server/engine", "mail steps jobs sessions", below={*COMMON, *LOWER_LAYERS})
+BELOW_CHECKPOINTS = {FORMAT, *LOWER_LAYERS, *ENGINE_LAYERS}
+UPPER_LAYERS = stack("src/server", "checkpoint frontend cluster metrics daemon", below=COMMON | BELOW_CHECKPOINTS)
+UPPER_LAYERS["src/server/cluster"] |= CLIENT  # a follower is its shards' client
+BELOW_FRONTEND = {*BELOW_CHECKPOINTS, "src/server/checkpoint"}
 SUPPORT, MANAGE = "tools/support", "src/manage"
 
 # What each layer may include beside itself. A file's layer is the nearest of these directories above it.
@@ -35,7 +36,7 @@ LAYERS: dict[str, set[str]] = {
     **CLIENT_LAYERS,
     "src/client": set(),  # psclient.h
     "src/mpi": COMMON,
-    **stack("src/server", "base store", below=COMMON),
+    **LOWER_LAYERS,
     **ENGINE_LAYERS,
     **UPPER_LAYERS,
     FORMAT: {*COMMON, BASE},

@@ -69,6 +69,11 @@ static inline bool batch_has_only_keys(const PsBatch *batch)
     return batch->removes || batch->is_admission;
 }
 
+static inline bool batch_is_full(const PsBatch *batch)
+{
+    return batch->n_keys == batch->capacity;
+}
+
 /* Moves the key in place `from`, with all that belongs to it, to the earlier place `to`. */
 void batch_move(PsBatch *batch, size_t from, size_t to);
 /* Keeps the first `n_keys` keys of a batch that is not empty. */

@@ -98,5 +98,12 @@ static inline size_t definition_block_size(const PsDefinition *definition, uint3
     return definition_block_elements(definition, block) * dtypes[definition->dtype].size;
 }
 
+/* Which of so many shards has the row or the block with this key. */
+static inline uint32_t definition_place_key(const PsDefinition *definition, int64_t key, uint32_t n_shards)
+{
+    return definition->width ? placement_of_row(key, n_shards)
+                             : placement_of_block(hash_name(definition->name), (uint32_t)key, n_shards);
+}
+
 /* Fails unless the variable is a table if `rows`, and dense if not. */
 PsStatus definition_check_kind(const PsDefinition *definition, bool rows, PsError *error);

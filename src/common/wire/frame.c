@@ -45,6 +45,8 @@ const PsOpInfo ops[N_OPS] = {
     [OP_HOLD] = {"hold", .lengthy = true},
     [OP_ERASE] = {"erase", .lengthy = true},
     [OP_INSPECT] = {"inspect", .reads = true},
+    [OP_SUBSCRIBE] = {"subscribe"},
+    [OP_READ_CUT] = {"read_cut", .reads = true},
 };
 
 /* Protobuf's tags: the field's number times 8, plus its wire type. */

@@ -2,7 +2,7 @@
  *
  * A frame is the protobuf message ps.v1.Frame, read and written here by hand so that tensor bytes are copied
  * once. Every operation is a record, also a control operation, whose payload is then a message of
- * control.proto or mail.proto. So all operations share one order and one way of being resent. */
+ * control.proto, mail.proto or follow.proto. So all operations share one order and one way of being resent. */
 #pragma once
 
 #include "common/base/error.h"
@@ -83,6 +83,9 @@ typedef enum {
     OP_HOLD = 42,
     OP_ERASE = 43,
     OP_INSPECT = 44,
+    /* Following */
+    OP_SUBSCRIBE = 45,
+    OP_READ_CUT = 46,
     N_OPS,
 } PsOp;
 

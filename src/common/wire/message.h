@@ -4,6 +4,7 @@
 #include "common/wire/definition.h"
 #include "common/wire/rules.h"
 #include "control.pb-c.h"
+#include "follow.pb-c.h"
 #include "mail.pb-c.h"
 
 /* Unpacks within a memory allowance that follows the input's size. Every string in the result is UTF-8

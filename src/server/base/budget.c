@@ -17,7 +17,7 @@ static PsStatus check(const PsBudget *budget, size_t used, size_t bytes, PsError
 size_t budget_used(const PsBudget *budget)
 {
     return budget->admitted + budget->by_class[MEMORY_DELAYED] + budget->by_class[MEMORY_MANIFESTS] +
-           budget->by_class[MEMORY_COPIES];
+           budget->by_class[MEMORY_COPIES] + budget->by_class[MEMORY_SUBSCRIPTIONS];
 }
 
 PsStatus budget_check(const PsBudget *budget, size_t bytes, PsError *error)
@@ -25,14 +25,23 @@ PsStatus budget_check(const PsBudget *budget, size_t bytes, PsError *error)
     return bytes ? check(budget, budget->admitted, bytes, error) : PS_OK;
 }
 
-/* Whether the copies fit in what is free, less `bytes`, and divided by `divisor`. */
-static bool copies_fit(const PsBudget *budget, size_t bytes, size_t divisor)
+/* Whether what is `held` fits in what is free, less `bytes`, and divided by `divisor`. */
+static bool fits(const PsBudget *budget, size_t held, size_t bytes, size_t divisor)
 {
-    size_t held = budget->by_class[MEMORY_COPIES];
     if (G_LIKELY(held <= MIN(budget->limit / 32, MAX_FREE_COPIES)))
         return true;
     size_t others = budget->admitted + budget->by_class[MEMORY_MANIFESTS] + MIN(bytes, budget->limit);
     return held <= (budget->limit - MIN(others, budget->limit)) / divisor;
+}
+
+static bool copies_fit(const PsBudget *budget, size_t bytes, size_t divisor)
+{
+    return fits(budget, budget->by_class[MEMORY_COPIES], bytes, divisor);
+}
+
+bool budget_allows_subscription_copies(const PsBudget *budget)
+{
+    return fits(budget, budget->by_class[MEMORY_SUBSCRIPTIONS], 0, 4);
 }
 
 bool budget_allows_write(const PsBudget *budget, bool copies)

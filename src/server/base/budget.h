@@ -19,6 +19,7 @@ typedef enum {
     MEMORY_DELAYED,   /* parked calls that wait only for the server (frontend/parking.h) */
     MEMORY_MANIFESTS, /* descriptions of variables, and buffers, while a checkpoint is written or read */
     MEMORY_COPIES,    /* of values that were overwritten before a snapshot had saved them */
+    MEMORY_SUBSCRIPTIONS, /* subscribers' cuts, with such copies for them */
     N_MEMORY_CLASSES,
 } PsMemoryClass;
 
@@ -51,6 +52,10 @@ PsStatus budget_check(const PsBudget *budget, size_t bytes, PsError *error);
 bool budget_allows_write(const PsBudget *budget, bool copies);
 /* PS_PENDING unless budget_allows_write(). The waiter is then woken exactly once. */
 PsStatus budget_await_write(PsBudget *budget, bool copies, PsWaiter *waiter);
+
+/* Whether subscribers may be left more copies. They get a quarter of the memory that is otherwise free, and no
+ * write waits for them. */
+bool budget_allows_subscription_copies(const PsBudget *budget);
 
 /* Before up to `bytes` are charged in one piece: PS_PENDING while copies lie in the memory that they need. */
 PsStatus budget_await_room(PsBudget *budget, size_t bytes, PsWaiter *waiter);

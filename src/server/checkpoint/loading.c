@@ -37,7 +37,7 @@ static void install(const PsJobFiles *files, const GPtrArray *chain, const GPtrA
     LOCK(job_mutex(job));
     uint32_t epoch = job_store(job)->epoch++;
     for (size_t i = 0; i < parts->len; i++) {
-        ((PsPart *)parts->pdata[i])->first_saved = epoch;
+        ((PsPart *)parts->pdata[i])->first_cut = epoch;
         catalog_add(job_catalog(job), parts->pdata[i]);
     }
     job_set_identity(job, manifest->identity);

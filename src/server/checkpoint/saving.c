@@ -30,7 +30,7 @@ PsSnapshot *saving_take_snapshot(const PsJobFiles *files, uint64_t id, const cha
     PsSnapshot *snapshot =
         snapshot_take(job_store(job), catalog_list(job_catalog(job), "", SIZE_MAX), manifest, base.epoch);
     index_note_begun(files->index, id,
-                     (PsBase){.id = *name ? 0 : id, .epoch = snapshot->epoch, .length = base.length + 1});
+                     (PsBase){.id = *name ? 0 : id, .epoch = cut_epoch(snapshot->cut), .length = base.length + 1});
     return snapshot;
 }
 

@@ -1,14 +1,12 @@
-/* A job's parts as they were at one instant, on their way to the disk while training goes on (see
- * store/copy_on_write.h). A job has one snapshot at a time. One thread at a time may use it. */
+/* A cut on its way to the disk, with the rest of what a checkpoint has of that instant. A job has one snapshot
+ * at a time. One thread at a time may use it. */
 #pragma once
 
+#include "server/changes/cut.h"
 #include "server/checkpoint/format/manifest.h"
-#include "server/store/part.h"
 
 typedef struct {
-    PsStore *store;
-    GPtrArray *parts;
-    uint32_t epoch; /* the last one whose writes it has */
+    PsCut *cut;
     PsManifest *manifest;
     const atomic_bool *is_given_up; /* optional; any thread may set it, and the writing then fails soon */
 

@@ -4,77 +4,166 @@ void store_init(PsStore *store, PsBudget *budget, const _Atomic int64_t *step)
 {
     *store = (PsStore){.epoch = 1,
                        .step = step,
+                       .budget = budget,
                        .lock = PTHREAD_MUTEX_INITIALIZER,
-                       .charge = CHARGE(budget, MEMORY_COPIES),
                        .gradients_lock = PTHREAD_MUTEX_INITIALIZER};
 }
 
-PsCopies *store_take_copies(PsStore *store)
+PsBatch *store_take_copies(PsStore *store, PsCopyQueue *queue, size_t *indexp)
 {
     LOCK(&store->lock);
-    PsCopies *copies = queue_shift(&store->copies);
-    if (copies && copies->tracker->open == copies)
-        copies->tracker->open = NULL;
-    return copies;
+    g_autofree PsCopies *copies = queue_shift(&queue->copies);
+    if (!copies)
+        return NULL;
+    if (copies->capture->open == copies)
+        copies->capture->open = NULL;
+    *indexp = copies->capture->index;
+    return copies->batch;
 }
 
-void store_release_copies(PsStore *store, PsCopies *copies)
+/* The store is locked. A writer may read the bounds at any time, so `since` is set first. */
+static void sum_up_captures(PsTracker *tracker)
 {
-    size_t size = copies->batch->allocated;
-    g_free(copies->batch);
-    g_free(copies);
-    charge_refund(&store->charge, size);
-}
-
-void tracker_start(PsTracker *tracker, size_t index, uint32_t since)
-{
-    LOCK(&tracker->store->lock);
-    tracker->index = index;
-    tracker->n_copied = 0;
-    tracker->since = since;
-    tracker->counted = tracker->taken = 0;
-    tracker->n_keys = tracker->n_elements = 0;
-    tracker->epoch = tracker->store->epoch;
-}
-
-void tracker_stop(PsTracker *tracker)
-{
-    LOCK(&tracker->store->lock);
-    tracker->epoch = 0;
-}
-
-void tracker_visit(PsTracker *tracker, const PsUnit *unit, PsBatch *batch)
-{
-    if (batch) {
-        batch->keys[batch->n_keys] = unit->key;
-        batch->updates[batch->n_keys++] = unit->n_updates;
-        for (size_t i = 0; i < tracker->layout.n_planes; i++) {
-            size_t size = plane_size(&tracker->layout.planes[i], unit->n_elements);
-            copy_values(batch->planes[i] + batch->sizes[i], unit->planes + unit->offsets[i], size);
-            batch->sizes[i] += size;
+    uint32_t epoch = 0, since = UINT32_MAX, saved_epoch = 0, saved_since = UINT32_MAX;
+    QUEUE_EACH (node, &tracker->captures) {
+        const PsCapture *capture = node->data;
+        epoch = MAX(epoch, capture->epoch);
+        since = MIN(since, capture->since);
+        if (capture->queue->is_for_checkpoint) {
+            saved_epoch = capture->epoch;
+            saved_since = capture->since;
         }
-    } else {
-        tracker->n_keys++;
-        tracker->n_elements += unit->n_elements;
+    }
+    tracker->since = since;
+    tracker->epoch = epoch;
+    tracker->saved_since = saved_since;
+    tracker->saved_epoch = saved_epoch;
+}
+
+/* A subscriber gets the values, and what it needs to judge their expiry. */
+static unsigned choose_planes(const PsLayout *layout, const PsCopyQueue *queue)
+{
+    if (queue->is_for_checkpoint)
+        return (1u << layout->n_planes) - 1;
+    return 1u | 1u << layout_find(layout, STEP_PLANE) | 1u << layout_find(layout, SECOND_PLANE);
+}
+
+void capture_start(PsCapture *capture, PsTracker *tracker, PsCopyQueue *queue, size_t index, uint32_t since)
+{
+    *capture = (PsCapture){.tracker = tracker,
+                           .queue = queue,
+                           .index = index,
+                           .epoch = tracker->store->epoch,
+                           .since = since,
+                           .planes = choose_planes(&tracker->layout, queue),
+                           .counted = queue->is_for_checkpoint ? 0 : UINT32_MAX};
+    LOCK(&tracker->store->lock);
+    queue_append(&tracker->captures, &capture->node, capture);
+    sum_up_captures(tracker);
+}
+
+void capture_widen(PsCapture *capture)
+{
+    LOCK(&capture->tracker->store->lock);
+    capture->since = 0;
+    sum_up_captures(capture->tracker);
+}
+
+void capture_stop(PsCapture *capture)
+{
+    PsTracker *tracker = capture->tracker;
+    if (!tracker)
+        return;
+    LOCK(&tracker->store->lock);
+    queue_unlink(&tracker->captures, &capture->node);
+    sum_up_captures(tracker);
+    capture->tracker = NULL;
+}
+
+PsBatch *capture_new_batch(const PsCapture *capture, size_t n_keys)
+{
+    PsLayout layout = {0};
+    for (unsigned planes = capture->planes; planes; planes &= planes - 1)
+        layout.planes[layout.n_planes++] = capture->tracker->layout.planes[__builtin_ctz(planes)];
+    return batch_new_sized(capture->tracker->definition, &layout, n_keys);
+}
+
+static bool is_in_share(const PsCapture *capture, int64_t key)
+{
+    PsShard share = capture->queue->share;
+    return G_LIKELY(share.count == 1) ||
+           definition_place_key(capture->tracker->definition, key, share.count) == share.index;
+}
+
+static void count(PsCapture *capture, const PsUnit *unit)
+{
+    capture->n_keys++;
+    capture->n_elements += unit->n_elements;
+}
+
+static void add(const PsCapture *capture, const PsUnit *unit, PsBatch *batch)
+{
+    batch->keys[batch->n_keys] = unit->key;
+    batch->updates[batch->n_keys++] = unit->n_updates;
+    for (unsigned planes = capture->planes, to = 0; planes; planes &= planes - 1, to++) {
+        int from = __builtin_ctz(planes);
+        size_t size = plane_size(&capture->tracker->layout.planes[from], unit->n_elements);
+        copy_values(batch->planes[to] + batch->sizes[to], unit->planes + unit->offsets[from], size);
+        batch->sizes[to] += size;
     }
 }
 
-void tracker_keep(PsTracker *tracker, const PsUnit *unit)
+void capture_visit(PsCapture *capture, const PsUnit *unit, PsBatch *batch)
 {
-    PsStore *store = tracker->store;
-    LOCK(&store->lock);
-    if (!tracker->epoch || unit->number < tracker->taken)
+    if (!is_in_share(capture, unit->key))
         return;
-    if (unit->number >= tracker->counted)
-        tracker_visit(tracker, unit, NULL);
-    if (!tracker->open || tracker->open->batch->n_keys == tracker->open->batch->capacity) {
-        /* Each batch is as large as all before it, so a few copied rows take little memory. */
-        PsBatch *batch = batch_new_sized(tracker->definition, &tracker->layout, MAX(tracker->n_copied, 4));
-        tracker->open = g_new(PsCopies, 1);
-        *tracker->open = (PsCopies){.tracker = tracker, .batch = batch};
-        charge_force(&store->charge, batch->allocated);
-        queue_append(&store->copies, &tracker->open->node, tracker->open);
+    if (batch)
+        add(capture, unit, batch);
+    else
+        count(capture, unit);
+}
+
+/* Returns false if the queue has overflowed. */
+static bool make_room(PsCapture *capture)
+{
+    PsCopyQueue *queue = capture->queue;
+    if (capture->open && capture->open->batch->n_keys < capture->open->batch->capacity)
+        return true;
+    if (!queue->is_for_checkpoint && !budget_allows_subscription_copies(queue->charge.budget)) {
+        queue->has_overflowed = true;
+        return false;
     }
-    tracker->n_copied++;
-    tracker_visit(tracker, unit, tracker->open->batch);
+    /* Each batch is as large as all before it, so a few copied rows take little memory. */
+    PsBatch *batch = capture_new_batch(capture, MAX(capture->n_copied, 4));
+    capture->open = g_new(PsCopies, 1);
+    *capture->open = (PsCopies){.capture = capture, .batch = batch};
+    charge_force(&queue->charge, batch->allocated);
+    queue_append(&queue->copies, &capture->open->node, capture->open);
+    return true;
+}
+
+void tracker_keep(PsTracker *tracker, const PsUnit *unit, uint32_t stamp, uint32_t now)
+{
+    LOCK(&tracker->store->lock);
+    QUEUE_EACH (node, &tracker->captures) {
+        PsCapture *capture = node->data;
+        if (!capture_wants(capture, stamp) || now <= capture->epoch || unit->number < capture->taken ||
+            capture->queue->has_overflowed || !is_in_share(capture, unit->key) || !make_room(capture))
+            continue;
+        if (unit->number >= capture->counted)
+            count(capture, unit);
+        capture->n_copied++;
+        add(capture, unit, capture->open->batch);
+    }
+}
+
+bool tracker_would_save(PsTracker *tracker, uint32_t number, uint32_t stamp)
+{
+    LOCK(&tracker->store->lock);
+    QUEUE_EACH (node, &tracker->captures) {
+        const PsCapture *capture = node->data;
+        if (capture->queue->is_for_checkpoint)
+            return number >= capture->taken && capture_wants(capture, stamp);
+    }
+    return false;
 }

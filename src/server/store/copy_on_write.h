@@ -1,16 +1,17 @@
-/* How a job's values are saved while they change: copy on write.
+/* How a job's values are read as they were at one instant, while they change: copy on write.
  *
- * Time is cut into *epochs*, and every block and row, here a *unit*, bears the epoch of its last write. A
- * snapshot is the end of an epoch. It wants the units of that epoch and, unless it is incremental, of all
- * earlier ones. Its thread walks each part twice, to count and then to take. A writer that comes first does
- * that work for its unit: it counts it, and leaves a copy in the store's queue, which the snapshot's thread
- * writes out before anything else.
+ * Time is cut into *epochs*, and every block and row, here a *unit*, bears the epoch of its last write. A cut
+ * (changes/cut.h) ends an epoch, and has a *capture* of each part. A capture wants the units of that epoch and
+ * of some or all earlier ones. Its reader walks the part to take them, and for a checkpoint once before that,
+ * to count them. A writer that comes first does that work for its unit: it counts it, and leaves a copy in the
+ * cut's queue. Any number of cuts may be under way, each with captures and copies of its own.
  *
- * Making a copy never waits and never fails. Instead a write asks tracker_await_write() before it begins, and
- * is pending while the copies have used up their share of the budget. So they exceed it by at most the writes
- * that are under way.
+ * Making a copy never waits and never fails. A checkpoint needs every copy, so a write asks
+ * tracker_await_write() before it begins, and is pending while a checkpoint's copies have used up their share
+ * of the budget. They exceed it by at most the writes that are under way. A subscriber must slow nobody, so its
+ * queue *overflows* instead, and gets no more copies.
  *
- * While a tracker has an `epoch`, its counts change under the lock of the unit that is counted. */
+ * While a capture is started, its counts change under the lock of the unit that is counted. */
 #pragma once
 
 #include "common/wire/batch.h"
@@ -21,33 +22,54 @@ typedef struct {
     _Atomic uint32_t epoch;      /* from 1 */
     const _Atomic int64_t *step; /* the job's, by which rows expire */
     _Atomic PsTime uptime; /* for which the job has been served, over all starts; rows expire by it too */
-    pthread_mutex_t lock;  /* guards the copies */
-    GQueue copies;         /* of PsCopies */
-    PsCharge charge;       /* for those */
+    PsBudget *budget;
+    pthread_mutex_t lock; /* guards the queues of copies, and each tracker's list of captures */
     pthread_mutex_t gradients_lock;
     GQueue row_gradients; /* of PsGradient: all that there are for tables */
 } PsStore;
 
-/* One part's share of the snapshot that is being taken. */
+/* The copies that writers have left for one cut. */
+typedef struct {
+    bool is_for_checkpoint;
+    PsShard share; /* the cut has only the keys that this shard would hold */
+    PsCharge charge;
+    GQueue copies; /* of PsCopies */
+    atomic_bool has_overflowed;
+} PsCopyQueue;
+
+/* What a part's writers have to know of its captures. */
 typedef struct {
     PsStore *store;
     const PsDefinition *definition;
     PsLayout layout;
 
-    _Atomic uint32_t epoch;          /* that the snapshot ends; 0 if there is none */
-    _Atomic uint32_t since;          /* it wants the epochs from this one on */
-    _Atomic uint32_t counted, taken; /* its thread has passed the units below these */
+    GQueue captures;
+    _Atomic uint32_t epoch; /* the latest that any capture ends; 0 if there is none */
+    _Atomic uint32_t since; /* no capture wants an epoch before this one */
+    _Atomic uint32_t saved_epoch, saved_since; /* likewise, of a checkpoint's capture alone */
+} PsTracker;
+
+/* One part's share of a cut. */
+typedef struct {
+    PsTracker *tracker; /* NULL unless it is started */
+    PsCopyQueue *queue;
+    size_t index;          /* among the cut's parts */
+    uint32_t epoch, since; /* it wants the epochs from `since` to `epoch` */
+    unsigned planes;       /* a bit for each that it takes */
+    uint32_t end;          /* storage sets it: no unit from this one on is wanted */
+
+    _Atomic uint32_t counted, taken; /* its reader has passed the units below these */
     _Atomic uint64_t n_keys, n_elements;
 
     /* Guarded by the store's lock. */
-    size_t index;          /* among the snapshot's parts */
-    size_t n_copied;       /* units that writers have copied for this snapshot */
+    GList node;
+    size_t n_copied;       /* units that writers have copied for it */
     struct PsCopies *open; /* where the next copy goes */
-} PsTracker;
+} PsCapture;
 
 typedef struct PsCopies {
     GList node;
-    PsTracker *tracker;
+    PsCapture *capture;
     PsBatch *batch;
 } PsCopies;
 
@@ -62,38 +84,49 @@ typedef struct {
 
 void store_init(PsStore *store, PsBudget *budget, const _Atomic int64_t *step);
 
-/* The oldest copies, or NULL. */
-PsCopies *store_take_copies(PsStore *store);
-void store_release_copies(PsStore *store, PsCopies *copies);
+/* The queue's oldest copies, which are still charged to it, and the index of their part. NULL if it has none. */
+PsBatch *store_take_copies(PsStore *store, PsCopyQueue *queue, size_t *indexp);
 
-void tracker_start(PsTracker *tracker, size_t index, uint32_t since);
-/* No copy is left for it after this. */
-void tracker_stop(PsTracker *tracker);
+/* ---- For a cut ---- */
 
-static inline bool tracker_wants(const PsTracker *tracker, uint32_t stamp)
+/* For the store's present epoch, before that is ended. */
+void capture_start(PsCapture *capture, PsTracker *tracker, PsCopyQueue *queue, size_t index, uint32_t since);
+/* Makes a capture that has just been started want every epoch. */
+void capture_widen(PsCapture *capture);
+/* No copy is left for it after this. It does nothing if the capture is not started. */
+void capture_stop(PsCapture *capture);
+/* An empty batch with the planes that the capture takes. */
+PsBatch *capture_new_batch(const PsCapture *capture, size_t n_keys);
+
+/* ---- For storage ---- */
+
+static inline bool capture_wants(const PsCapture *capture, uint32_t stamp)
 {
-    uint32_t epoch = tracker->epoch;
-    return epoch && stamp <= epoch && stamp >= tracker->since;
+    return stamp <= capture->epoch && stamp >= capture->since;
 }
 
-/* Whether a unit with this stamp, which is about to be written in epoch `now`, needs tracker_keep() first. */
+/* The reader counts a wanted unit if `batch` is NULL, and else adds it to the batch. */
+void capture_visit(PsCapture *capture, const PsUnit *unit, PsBatch *batch);
+
+/* Whether a unit with this stamp, which is about to be written in epoch `now`, may need tracker_keep(). */
 static inline bool tracker_needs(const PsTracker *tracker, uint32_t stamp, uint32_t now)
 {
-    return tracker_wants(tracker, stamp) && now > tracker->epoch;
+    uint32_t epoch = tracker->epoch;
+    return epoch && stamp < now && stamp <= epoch && stamp >= tracker->since;
 }
+
+void tracker_keep(PsTracker *tracker, const PsUnit *unit, uint32_t stamp, uint32_t now);
+/* Whether writing the unit would leave a copy for a checkpoint. */
+bool tracker_would_save(PsTracker *tracker, uint32_t number, uint32_t stamp);
 
 /* As budget_await_write(), before a write to the part that may make copies or add rows. */
 static inline PsStatus tracker_await_write(const PsTracker *tracker, PsWaiter *waiter)
 {
-    return budget_await_write(tracker->store->charge.budget, tracker->epoch != 0, waiter);
+    return budget_await_write(tracker->store->budget, tracker->saved_epoch != 0, waiter);
 }
 
 /* For work that can be put off: whether such a write would go ahead. */
 static inline bool tracker_allows_write(const PsTracker *tracker)
 {
-    return budget_allows_write(tracker->store->charge.budget, tracker->epoch != 0);
+    return budget_allows_write(tracker->store->budget, tracker->saved_epoch != 0);
 }
-
-void tracker_keep(PsTracker *tracker, const PsUnit *unit);
-/* The snapshot's thread counts a wanted unit if `batch` is NULL, and else adds it to the batch. */
-void tracker_visit(PsTracker *tracker, const PsUnit *unit, PsBatch *batch);

@@ -44,7 +44,7 @@ PsStatus part_new(const PsDefinition *definition, PsShard shard, PsStore *store,
                      .shard = shard,
                      .serial = ++last_serial,
                      .tracker = {.store = store},
-                     .charge = CHARGE(store->charge.budget, MEMORY_MODEL),
+                     .charge = CHARGE(store->budget, MEMORY_MODEL),
                      .lock = PTHREAD_MUTEX_INITIALIZER,
                      .n_refs = 1};
     TRY(fill(part, error));

@@ -22,12 +22,12 @@ typedef struct PsPart {
     PsOptimizer optimizer;
     uint64_t serial; /* tells variables apart; a successor has the same */
 
-    /* The rest is for the store, and the tracker also for snapshots. */
+    /* The rest is for the store, and the tracker also for cuts. */
     const PsStorageOps *ops;
     void *_Atomic storage; /* it may be exchanged with a successor's */
     PsInitializer initializer;
     PsTracker tracker;
-    uint32_t first_saved; /* the epoch of the first snapshot that had it; 0 before */
+    uint32_t first_cut; /* the epoch of the first cut that had it; 0 before */
     PsCharge charge;
     pthread_mutex_t lock; /* guards the optimizer's settings */
     uint64_t tunes;       /* as in ps.v1.AlterTrial; the job's lock guards it */
@@ -170,9 +170,14 @@ static inline PsStatus part_scan(PsEntered *part, uint32_t *positionp, PsBatch *
     return part->ops->scan(part->storage, positionp, batch, error);
 }
 
-static inline bool part_walk(PsEntered *part, PsBatch *batch)
+static inline void part_settle(PsEntered *part, PsCapture *capture)
 {
-    return part->ops->walk(part->storage, batch);
+    part->ops->settle(part->storage, capture);
+}
+
+static inline bool part_walk(PsEntered *part, PsCapture *capture, PsBatch *batch)
+{
+    return part->ops->walk(part->storage, capture, batch);
 }
 
 /* Applies one gradient now. Unless the variable's `scale` is 1, that spoils the gradient, which must then not

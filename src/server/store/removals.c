@@ -5,6 +5,7 @@
 typedef struct __attribute__((packed)) PsRemoval {
     int64_t id;
     uint32_t epoch;
+    bool is_erased;
 } PsRemoval;
 
 void removals_init(PsRemovals *removals, uint32_t epoch, PsCharge *charge)
@@ -15,81 +16,105 @@ void removals_init(PsRemovals *removals, uint32_t epoch, PsCharge *charge)
 void removals_clear(PsRemovals *removals)
 {
     g_clear_pointer(&removals->entries, g_free);
-    removals->n_entries = removals->capacity = 0;
+    removals->first = removals->end = removals->capacity = 0;
 }
 
-static void resize(PsRemovals *removals, size_t capacity)
+/* Moves the kept entries to the front of an array that has room for some more. */
+static void repack(PsRemovals *removals)
 {
+    size_t count = removals->end - removals->first, capacity = count + count / 8 + 8;
+    if (removals->first)
+        memmove(removals->entries, removals->entries + removals->first, count * sizeof(PsRemoval));
     charge_refund(removals->charge, removals->capacity * sizeof(PsRemoval));
     charge_force(removals->charge, capacity * sizeof(PsRemoval));
     removals->entries = g_renew(PsRemoval, removals->entries, capacity);
+    removals->n_moved_out += removals->first;
+    removals->first = 0;
+    removals->end = count;
     removals->capacity = capacity;
 }
 
-static void forget_until(PsRemovals *removals, uint32_t epoch)
+/* The first entry of a later epoch, or the end. */
+static size_t find_after(const PsRemovals *removals, uint32_t epoch)
 {
-    size_t n_kept = 0;
-    for (size_t i = 0; i < removals->n_entries; i++)
-        if (removals->entries[i].epoch > epoch)
-            removals->entries[n_kept++] = removals->entries[i];
-    removals->forgotten = epoch;
-    if (n_kept < removals->n_entries)
-        resize(removals, n_kept);
-    removals->n_entries = n_kept;
+    size_t low = removals->first, high = removals->end;
+    while (low < high) {
+        size_t middle = low + (high - low) / 2;
+        if (removals->entries[middle].epoch <= epoch)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
 }
 
-void removals_add(PsRemovals *removals, int64_t id, uint32_t epoch, uint64_t n_rows)
+static void forget_surplus(PsRemovals *removals, const PsTracker *tracker, uint64_t n_rows)
+{
+    while (removals->end - removals->first > MIN_KEPT + n_rows / 4) {
+        uint32_t oldest = removals->entries[removals->first].epoch, needed = tracker->saved_since;
+        if (tracker->saved_epoch && needed && oldest >= needed)
+            break;
+        removals->first = find_after(removals, oldest);
+        removals->forgotten = oldest;
+    }
+    if (removals->first > removals->capacity / 2)
+        repack(removals);
+}
+
+void removals_add(PsRemovals *removals, const PsTracker *tracker, int64_t id, uint32_t epoch, uint64_t n_rows)
 {
     if (epoch <= removals->forgotten)
         return;
     LOCK(&removals->lock);
-    if (removals->n_entries == removals->capacity)
-        resize(removals, removals->capacity + removals->capacity / 8 + 8);
-    removals->entries[removals->n_entries++] = (PsRemoval){id, epoch};
-    if (!removals->pinned && removals->n_entries > MIN_KEPT + n_rows / 4)
-        forget_until(removals, MAX(epoch, removals->forgotten));
+    if (epoch <= removals->forgotten)
+        return;
+    if (removals->end == removals->capacity)
+        repack(removals);
+    size_t place = removals->end++; /* another stripe's writer may be in the next epoch already */
+    for (; place > removals->first && removals->entries[place - 1].epoch > epoch; place--)
+        removals->entries[place] = removals->entries[place - 1];
+    removals->entries[place] = (PsRemoval){.id = id, .epoch = epoch};
+    forget_surplus(removals, tracker, n_rows);
 }
 
 void removals_erase(PsRemovals *removals, const PsIdMap *ids)
 {
     LOCK(&removals->lock);
-    size_t n_kept = 0;
-    for (size_t i = 0; i < removals->n_entries; i++)
-        if (!id_map_has(ids, removals->entries[i].id))
-            removals->entries[n_kept++] = removals->entries[i];
-    removals->n_entries = n_kept;
+    for (size_t i = removals->first; i < removals->end; i++)
+        removals->entries[i].is_erased |= id_map_has(ids, removals->entries[i].id);
 }
 
-bool removals_pin(PsRemovals *removals, uint32_t base)
+bool removals_suffice(PsRemovals *removals, const PsCapture *capture)
 {
     LOCK(&removals->lock);
-    if (base < removals->forgotten)
-        return false;
-    forget_until(removals, base); /* no later checkpoint builds on one before the base */
-    return removals->pinned = true;
+    return capture->since > removals->forgotten;
 }
 
-void removals_unpin(PsRemovals *removals)
+static bool is_wanted(const PsRemoval *entry, const PsCapture *capture)
 {
-    LOCK(&removals->lock);
-    removals->pinned = false;
+    PsShard share = capture->queue->share;
+    return !(entry->is_erased && capture->queue->is_for_checkpoint) &&
+           placement_of_row(entry->id, share.count) == share.index;
 }
 
-size_t removals_count(PsRemovals *removals, uint32_t epoch)
+size_t removals_count(PsRemovals *removals, const PsCapture *capture)
 {
     LOCK(&removals->lock);
-    size_t count = 0;
-    for (size_t i = 0; removals->pinned && i < removals->n_entries; i++)
-        count += removals->entries[i].epoch <= epoch;
-    removals->pinned = count > 0;
+    size_t count = 0, end = find_after(removals, capture->epoch);
+    for (size_t i = find_after(removals, capture->since - 1); i < end; i++)
+        count += is_wanted(&removals->entries[i], capture);
     return count;
 }
 
-void removals_take(PsRemovals *removals, uint32_t epoch, int64_t *ids, size_t n_ids)
+bool removals_take(PsRemovals *removals, const PsCapture *capture, uint64_t *positionp, PsBatch *batch)
 {
     LOCK(&removals->lock);
-    for (size_t i = 0, n_taken = 0; n_taken < n_ids; i++)
-        if (removals->entries[i].epoch <= epoch)
-            ids[n_taken++] = removals->entries[i].id;
-    removals->pinned = false;
+    if (capture->since <= removals->forgotten)
+        return false;
+    size_t at = *positionp ? *positionp - removals->n_moved_out : find_after(removals, capture->since - 1);
+    for (size_t end = find_after(removals, capture->epoch); at < end && batch->n_keys < batch->capacity; at++)
+        if (is_wanted(&removals->entries[at], capture))
+            batch->keys[batch->n_keys++] = removals->entries[at].id;
+    *positionp = removals->n_moved_out + at;
+    return true;
 }

@@ -110,8 +110,10 @@ typedef struct {
     /* Adds one block or some rows to a batch of values, and moves a table's position on; 0 is its beginning
      * and its end. A dense variable's position is a block's number. */
     PsStatus (*scan)(void *storage, uint32_t *positionp, PsBatch *batch, PsError *error);
-    /* Takes a snapshot a little further: see tracker_visit(). Returns false at the end. */
-    bool (*walk)(void *storage, PsBatch *batch);
+    /* Waits for the writers that are still at work in the capture's epoch, and sets its `end`. */
+    void (*settle)(void *storage, PsCapture *capture);
+    /* Takes a settled capture a little further: see capture_visit(). Returns false at the end. */
+    bool (*walk)(void *storage, PsCapture *capture, PsBatch *batch);
 
     /* Readies new storage to succeed the old one, which is read meanwhile and not written. It fails if the
      * values do not fit the budget, or do not suit the new optimizer. The old values stay either way. */

@@ -46,7 +46,7 @@ void succession_commit(PsSuccession *succession)
     if (!succession->handover.moves)
         return;
     part->storage = atomic_exchange(&old->storage, part->storage);
-    part->first_saved = old->first_saved; /* the next checkpoint needs only the rows that have changed */
+    part->first_cut = old->first_cut; /* the next checkpoint needs only the rows that have changed */
 }
 
 void succession_publish(PsSuccession *succession)

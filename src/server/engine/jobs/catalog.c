@@ -41,7 +41,7 @@ PsCatalog *catalog_new(PsShard shard, PsStore *store)
     *catalog = (PsCatalog){
         .shard = shard,
         .store = store,
-        .charge = CHARGE(store->charge.budget, MEMORY_MODEL),
+        .charge = CHARGE(store->budget, MEMORY_MODEL),
         .entries = g_tree_new_full(compare_names, NULL, NULL, free_entry),
         .held = g_ptr_array_new(),
         .swept = g_hash_table_new(NULL, NULL),

@@ -12,6 +12,8 @@ struct PsJob {
     uint64_t n_filled;
     GArray *configured; /* of PsDefinition */
     GQueue attached;    /* of PsLease */
+    GQueue subscriptions;
+    int64_t step_of_cuts; /* after which they were last looked through */
 
     PsStore store;
     PsCatalog *catalog;
@@ -146,6 +148,43 @@ void job_add_configured(PsJob *job, const PsDefinition *definition)
     g_array_append_val(job->configured, *definition);
 }
 
+/* ---- Subscribers ---- */
+
+GQueue *job_subscriptions(PsJob *job)
+{
+    return &job->subscriptions;
+}
+
+static PsAgreement agreement_of(const PsJob *job)
+{
+    const PsHistory *history = &job->history;
+    if (job->run)
+        return run_info(job->run)->rules.mode == MODE_SYNC ? AGREEMENT_REQUIRED : AGREEMENT_NONE;
+    bool has_gone_back = history->source.restarted || history->source.checkpoint;
+    return history->was_sync || has_gone_back ? AGREEMENT_WANTED : AGREEMENT_NONE;
+}
+
+static bool can_be_cut(const PsJob *job)
+{
+    return !stepper_is_applying(job->stepper) && maintenance_contents(job->maintenance) == CONTENTS_WHOLE &&
+           maintenance_activity(job->maintenance) != ACTIVITY_CHANGING;
+}
+
+void job_begin_cuts(PsJob *job)
+{
+    QUEUE_EACH (node, &job->subscriptions) {
+        PsSubscription *subscription = node->data;
+        if (!subscription->is_waiting || job_step(job) < subscription->step || !can_be_cut(job))
+            continue;
+        PsInstant instant = {.identity = job->identity,
+                             .loaded = job->history.source.checkpoint,
+                             .step = job_step(job),
+                             .uptime = (uint32_t)(job->store.uptime / SECOND),
+                             .agreement = agreement_of(job)};
+        subscription_begin_cut(subscription, &job->store, catalog_list(job->catalog, "", SIZE_MAX), instant);
+    }
+}
+
 /* ---- Clients and runs ---- */
 
 void job_attach(PsJob *job, PsLease *lease)
@@ -202,6 +241,10 @@ static void end_run(PsJob *job)
 static void apply_complete_steps(PsJob *job)
 {
     while (!stepper_is_applying(job->stepper)) {
+        if (job->subscriptions.length && job->step_of_cuts != job_step(job)) {
+            job->step_of_cuts = job_step(job);
+            job_begin_cuts(job);
+        }
         /* A checkpoint that was prepared before a shard restarted or stopped cannot be finished. */
         PsStatus failure = run_failure(job->run)->status;
         if ((failure == PS_RESTARTED || failure == PS_STOPPED) &&
@@ -253,6 +296,8 @@ static PsSuccession *end_what_has_lapsed(PsJob *job)
     if ((job->run && run_lose_overdue(job->run)) || hold_lapses)
         job_advance(job);
     catalog_tick(job->catalog, now);
+    QUEUE_EACH (node, &job->subscriptions)
+        subscription_tick(node->data, now);
     return given_up;
 }
 

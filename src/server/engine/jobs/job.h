@@ -6,6 +6,7 @@
  * path takes this one about twice in a step. */
 #pragma once
 
+#include "server/changes/subscription.h"
 #include "server/engine/jobs/catalog.h"
 #include "server/engine/jobs/history.h"
 #include "server/engine/jobs/maintenance.h"
@@ -68,6 +69,11 @@ void job_begin_run(PsJob *job, uint64_t number, const PsRules *rules, int64_t st
 void job_advance(PsJob *job);
 /* Fails the run, if there is one, and advances. */
 void job_fail_run(PsJob *job, const PsError *failure);
+
+/* Of PsSubscription. Sessions add and remove their own. */
+GQueue *job_subscriptions(PsJob *job);
+/* Begins the cuts that are due, unless a step or a change is under way. The job does so after each step. */
+void job_begin_cuts(PsJob *job);
 
 /* Ends the leases and the hold that have lapsed, and frees some expired or surplus rows. It takes the lock.
  */

@@ -20,6 +20,7 @@ struct PsSession {
     PsBindings *bindings;
     PsTrainer *trainer;
     PsIdUpload *upload;
+    PsSubscription *subscription;
 
     PsAttempt attempt;
     GQueue started; /* of PsStartedWork, the newest last; all the others are done */
@@ -60,12 +61,24 @@ void session_free(PsSession *session)
     g_free(session);
 }
 
+static void unsubscribe(PsSession *session)
+{
+    if (!session->subscription)
+        return;
+    {
+        LOCK(job_mutex(session->job));
+        queue_unlink(job_subscriptions(session->job), &session->subscription->node);
+    }
+    g_clear_pointer(&session->subscription, subscription_free);
+}
+
 void session_leave(PsSession *session, const PsError *cause)
 {
     PsJob *job = session->job;
     session->has_left = true;
     bindings_empty(session->bindings); /* a successor may need the room of its gradients */
     g_clear_pointer(&session->upload, id_upload_free);
+    unsubscribe(session);
     if (!job)
         return;
     LOCK(job_mutex(job));
@@ -189,6 +202,11 @@ PsWaiter *session_waiter(const PsSession *session)
 PsIdUpload **session_id_upload(PsSession *session)
 {
     return &session->upload;
+}
+
+PsSubscription **session_subscription(PsSession *session)
+{
+    return &session->subscription;
 }
 
 PsBindings *session_bindings(const PsSession *session)

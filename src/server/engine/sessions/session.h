@@ -76,6 +76,8 @@ PsWaiter *session_waiter(const PsSession *session);
 PsBindings *session_bindings(const PsSession *session);
 /* Where it keeps an upload, or NULL. */
 PsIdUpload **session_id_upload(PsSession *session);
+/* Likewise a subscription, which is in its job's list. */
+PsSubscription **session_subscription(PsSession *session);
 
 /* NULL until session_find_job() has found it. */
 PsJob *session_job(const PsSession *session);

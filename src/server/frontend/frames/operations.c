@@ -8,6 +8,7 @@
 #include "server/engine/sessions/variables.h"
 #include "server/frontend/frames/backup.h"
 #include "server/frontend/frames/changes.h"
+#include "server/frontend/frames/cuts.h"
 #include "server/frontend/frames/data.h"
 #include "server/frontend/frames/mail.h"
 #include "server/frontend/report.h"
@@ -294,6 +295,8 @@ static const struct {
     [OP_HOLD] = {ROLE_TRAIN, serve_hold, &ps__v1__hold__descriptor},
     [OP_ERASE] = {ROLE_ADMIN, serve_erase, &ps__v1__erase__descriptor},
     [OP_INSPECT] = {ROLE_READ, serve_inspect, &ps__v1__inspect__descriptor},
+    [OP_SUBSCRIBE] = {ROLE_READ, serve_subscribe, &ps__v1__subscribe__descriptor},
+    [OP_READ_CUT] = {ROLE_READ, serve_read_cut, &ps__v1__read_cut__descriptor},
 };
 
 /* A change that has begun in the background is finished and saved by a stop, so it is answered truly. */

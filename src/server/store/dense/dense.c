@@ -104,11 +104,10 @@ static PsUnit unit_of(PsDense *dense, uint32_t place)
 
 static bool would_copy(PsDense *dense, uint32_t place)
 {
-    const PsTracker *tracker = dense->tracker;
-    if (G_LIKELY(!tracker->epoch) || place < tracker->taken)
+    if (G_LIKELY(!dense->tracker->saved_epoch))
         return false;
     LOCK(&dense->blocks[place].lock);
-    return tracker_wants(tracker, dense->blocks[place].epoch);
+    return tracker_would_save(dense->tracker, place, dense->blocks[place].epoch);
 }
 
 PsStatus dense_await_write(PsDense *dense, uint32_t place, PsWaiter *waiter)
@@ -123,7 +122,7 @@ static void stamp(PsDense *dense, uint32_t place)
     if (tracker_needs(dense->tracker, dense->blocks[place].epoch, now)) {
         filled_values_of(dense, place);
         PsUnit unit = unit_of(dense, place);
-        tracker_keep(dense->tracker, &unit);
+        tracker_keep(dense->tracker, &unit, dense->blocks[place].epoch, now);
     }
     dense->blocks[place].epoch = now;
 }
@@ -182,19 +181,19 @@ PsStatus dense_prepare(PsDense *dense, PsDense *old, const PsHandover *handover,
     return PS_OK;
 }
 
-bool dense_walk(PsDense *dense, PsBatch *batch)
+bool dense_walk(PsDense *dense, PsCapture *capture, PsBatch *batch)
 {
-    _Atomic uint32_t *cursor = batch ? &dense->tracker->taken : &dense->tracker->counted;
+    _Atomic uint32_t *cursor = batch ? &capture->taken : &capture->counted;
     uint32_t place = *cursor;
-    if (place == dense->n_blocks)
+    if (place == capture->end)
         return false;
     LOCK(&dense->blocks[place].lock);
-    if (tracker_wants(dense->tracker, dense->blocks[place].epoch)) {
+    if (capture_wants(capture, dense->blocks[place].epoch)) {
         if (batch)
             filled_values_of(dense, place);
         PsUnit unit = unit_of(dense, place);
-        tracker_visit(dense->tracker, &unit, batch);
+        capture_visit(capture, &unit, batch);
     }
     *cursor = place + 1;
-    return true;
+    return *cursor < capture->end;
 }

@@ -56,5 +56,5 @@ void dense_update(PsDense *dense, uint32_t place, const float *gradient, PsUpdat
 /* As PsStorageOps.prepare. */
 PsStatus dense_prepare(PsDense *dense, PsDense *old, const PsHandover *handover, PsError *error);
 
-/* Takes a snapshot one block further: see tracker_visit(). Returns false at the end. */
-bool dense_walk(PsDense *dense, PsBatch *batch);
+/* As PsStorageOps.walk, for one block. */
+bool dense_walk(PsDense *dense, PsCapture *capture, PsBatch *batch);

@@ -6,7 +6,7 @@
 static PsStatus create(PsTracker *tracker, const PsInitializer *initializer, PsShard shard, void **storagep,
                        PsError *error)
 {
-    return dense_new(tracker, initializer, shard, tracker->store->charge.budget, (PsDense **)storagep, error);
+    return dense_new(tracker, initializer, shard, tracker->store->budget, (PsDense **)storagep, error);
 }
 
 static void discard(void *dense)
@@ -89,9 +89,14 @@ static PsStatus scan(void *storage, uint32_t *positionp, PsBatch *batch, PsError
     return PS_OK;
 }
 
-static bool walk(void *dense, PsBatch *batch)
+static void settle(void *dense, PsCapture *capture)
 {
-    return dense_walk(dense, batch);
+    capture->end = ((const PsDense *)dense)->n_blocks; /* the walk takes each block's lock */
+}
+
+static bool walk(void *dense, PsCapture *capture, PsBatch *batch)
+{
+    return dense_walk(dense, capture, batch);
 }
 
 static PsStatus prepare(void *dense, void *old, const PsHandover *handover, PsError *error)
@@ -113,6 +118,7 @@ const PsStorageOps dense_storage = {
     .assign = assign,
     .load = load,
     .scan = scan,
+    .settle = settle,
     .walk = walk,
     .prepare = prepare,
     .gradients = &dense_gradients,

@@ -67,7 +67,7 @@ static PsShare *share_of(PsAdmission *admission, uint64_t key)
  * the snapshot goes without these counts, which only delays some admissions after a restore. */
 static void freeze(PsAdmission *admission, PsShare *share, const PsTracker *tracker)
 {
-    uint32_t epoch = tracker->epoch;
+    uint32_t epoch = tracker->saved_epoch;
     if (G_LIKELY(!epoch || epoch == share->frozen_epoch))
         return;
     share->frozen_epoch = epoch;

@@ -58,6 +58,7 @@ void slabs_clear(PsSlabs *slabs)
     }
     pages_free(g_steal_pointer(&slabs->first), slab_size(slabs));
     g_clear_pointer(&slabs->owners, g_free);
+    change_map_clear(&slabs->changes);
     n_allowances += slabs->has_allowance;
     slabs->has_allowance = false;
 }
@@ -140,6 +141,7 @@ static PsStatus begin_run(PsSlabs *slabs, unsigned stripe, uint32_t *numberp, Ps
     if (number >= slabs->max_rows)
         return error_set(error, PS_EXHAUSTED, "a shard holds at most %u rows of one table", slabs->max_rows);
     TRY(map_slab(slabs, number, error));
+    TRY(change_map_reserve(&slabs->changes, number, slabs_run_end(slabs, number), slabs->charge, error));
     choose_pages(slabs, number);
     if (!slabs->end)
         add_owner(slabs, 0); /* of number 0, which stays without a row */

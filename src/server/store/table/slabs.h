@@ -4,7 +4,7 @@
  * stripes. That stripe's lock guards the run's rows for ever. Any thread may call these functions. */
 #pragma once
 
-#include "server/base/budget.h"
+#include "server/store/table/change_map.h"
 
 #define N_STRIPES 32
 #define DOUBLING_SHIFT 12 /* runs double in length after every 2^12 of them, up to a few KiB */
@@ -16,6 +16,7 @@ typedef struct {
     uint8_t **_Atomic slabs; /* points to `first` while there is only one */
     uint8_t *first;
     PsCharge *charge;
+    PsChangeMap changes; /* it has room for the numbers below `end` */
 
     _Alignas(64) pthread_mutex_t lock; /* guards what follows */
     _Atomic uint32_t end;              /* the numbers below it belong to runs */

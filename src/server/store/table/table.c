@@ -1,6 +1,5 @@
 #include "server/store/table/table_private.h"
 
-#define WALKED 2048       /* row numbers in one stretch of a snapshot */
 #define MAX_SCANNED 65536 /* row numbers that one page of a scan looks at */
 #define MAX_UNSPLIT 8192  /* rows of a stripe with one segment */
 
@@ -8,7 +7,7 @@ PsStatus table_new(PsTracker *tracker, const PsInitializer *initializer, PsShard
                    PsError *error)
 {
     const PsDefinition *definition = tracker->definition;
-    PsBudget *budget = tracker->store->charge.budget;
+    PsBudget *budget = tracker->store->budget;
     uint64_t share = definition->max_rows / shard.count + (shard.index < definition->max_rows % shard.count);
     PsTable *table = *tablep = g_aligned_alloc(1, sizeof *table, _Alignof(PsTable));
     *table = (PsTable){
@@ -187,7 +186,7 @@ void table_remove(PsTable *table, uint32_t number, PsMoment now)
     PsProbe probe = probe_of(table, row->id, 0);
     PsStripe *stripe = &table->stripes[probe.segment / N_SEGMENTS];
     table_touch(table, number, row, now);
-    removals_add(&table->removals, row->id, now.epoch, table->n_rows);
+    removals_add(&table->removals, table->tracker, row->id, now.epoch, table->n_rows);
     segment_remove(segment_of(table, probe), (PsCell){probe.tag, number});
     row->epoch = 0;
     row->n_updates = stripe->vacant;
@@ -198,64 +197,6 @@ void table_remove(PsTable *table, uint32_t number, PsMoment now)
 
 /* ---- Going through all rows ---- */
 
-static PsUnit unit_of(const PsTable *table, uint32_t number)
-{
-    const PsRow *row = table_row(table, number);
-    return (PsUnit){
-        .number = number,
-        .key = row->id,
-        .n_updates = row->n_updates,
-        .planes = row->planes,
-        .offsets = table->format.offsets,
-        .n_elements = table->format.width,
-    };
-}
-
-void table_keep(PsTable *table, uint32_t number)
-{
-    PsUnit unit = unit_of(table, number);
-    tracker_keep(table->tracker, &unit);
-}
-
-static bool is_full(const PsBatch *batch)
-{
-    return batch && batch->n_keys == batch->capacity;
-}
-
-/* Walks from `*cursor` to the end of its run, or until the batch is full. */
-static void walk_run(PsTable *table, _Atomic uint32_t *cursor, PsBatch *batch)
-{
-    uint32_t number = *cursor, end = slabs_run_end(&table->slabs, number);
-    PsStripe *stripe = stripe_of_row(table, number);
-    LOCK(&stripe->lock);
-    for (; number < end && !is_full(batch); number++) {
-        uint32_t epoch = table_row(table, number)->epoch;
-        PsUnit unit = unit_of(table, number);
-        if (epoch && tracker_wants(table->tracker, epoch))
-            tracker_visit(table->tracker, &unit, batch);
-    }
-    *cursor = number;
-}
-
-bool table_walk(PsTable *table, PsBatch *batch)
-{
-    PsTracker *tracker = table->tracker;
-    _Atomic uint32_t *cursor = batch ? &tracker->taken : &tracker->counted;
-    /* Waits for writers that are still at work in the epoch that has ended. The snapshot wants no row that is
-     * added after that. */
-    for (size_t i = 0; !batch && !*cursor && i < N_STRIPES; i++) {
-        LOCK(&table->stripes[i].lock);
-    }
-    uint32_t end = batch ? tracker->counted : table->slabs.end, stop = MIN(end, *cursor + WALKED);
-    while (*cursor < stop && !is_full(batch))
-        walk_run(table, cursor, batch);
-    return *cursor < end;
-}
-
-PsRemovals *table_removals(PsTable *table)
-{
-    return &table->removals;
-}
 
 PsAdmission *table_admission(PsTable *table)
 {
@@ -265,11 +206,11 @@ PsAdmission *table_admission(PsTable *table)
 uint32_t table_scan(PsTable *table, uint32_t position, PsBatch *batch)
 {
     uint32_t number = position, end = table->slabs.end;
-    while (number < end && number - position < MAX_SCANNED && !is_full(batch)) {
+    while (number < end && number - position < MAX_SCANNED && !batch_is_full(batch)) {
         PsStripe *stripe = stripe_of_row(table, number);
         LOCK(&stripe->lock);
         PsMoment now = table_now(table);
-        for (uint32_t stop = slabs_run_end(&table->slabs, number); number < stop && !is_full(batch);
+        for (uint32_t stop = slabs_run_end(&table->slabs, number); number < stop && !batch_is_full(batch);
              number++) {
             const PsRow *row = table_row(table, number);
             if (!row->epoch || row_has_expired(table, row, now))

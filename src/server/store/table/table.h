@@ -5,7 +5,7 @@
  * The ids of one call should be distinct: a repeated one is visited twice.
  *
  * table.c has the table as a whole, table_rows.c the calls on ids, table_sweep.c expiry and eviction,
- * table_handover.c alterations, and table_survey.c inspections. */
+ * table_capture.c cuts, table_handover.c alterations, and table_survey.c inspections. */
 #pragma once
 
 #include "common/wire/survey.h"
@@ -80,8 +80,9 @@ void table_evict(PsTable *table, uint64_t limit);
  * It never waits for a snapshot's copies to be saved. */
 void table_sweep(PsTable *table, size_t effort);
 
-/* Takes a snapshot some rows further: see tracker_visit(). Returns false at the end. */
-bool table_walk(PsTable *table, PsBatch *batch);
+/* As PsStorageOps.settle and PsStorageOps.walk. */
+void table_settle(PsTable *table, PsCapture *capture);
+bool table_walk(PsTable *table, PsCapture *capture, PsBatch *batch);
 PsRemovals *table_removals(PsTable *table);
 /* NULL if every id is admitted. */
 PsAdmission *table_admission(PsTable *table);

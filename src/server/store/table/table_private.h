@@ -9,12 +9,12 @@
  *
  * 1. The sweeper's lock covers PsSweeper and `has_caught_up`, so one thread at a time expires and evicts.
  * 2. A stripe's lock covers the stripe's index, its vacant places, and every row in its runs, with the
- *    snapshot's cursors as they pass those rows. A thread that holds several has taken them by rising number.
- * 3. The slabs, the arena, the removals, each share of the admission counts and the store's queue of copies
+ *    captures' cursors as they pass those rows. A thread that holds several has taken them by rising number.
+ * 3. The slabs, the arena, the removals, each share of the admission counts and the store's queues of copies
  *    have locks of their own, and a thread holds at most one of these.
  *
  * Rows never move, so a row's address needs no lock. The table's counters are atomic, and lag behind a stripe
- * until stripe_unlock(). The store's epoch is read under a stripe's lock: a snapshot that has ended an epoch
+ * until stripe_unlock(). The store's epoch is read under a stripe's lock: a cut that has ended an epoch
  * and then taken each stripe's lock once therefore knows that all writes of that epoch are done. */
 #pragma once
 
@@ -152,15 +152,14 @@ PsStatus table_reserve_cell(PsTable *table, PsProbe probe, PsError *error);
 /* The new row has its id, and anything in its planes. */
 PsStatus table_add(PsTable *table, PsProbe probe, int64_t id, uint32_t *numberp, PsError *error);
 void table_remove(PsTable *table, uint32_t number, PsMoment now);
-/* Hands a copy of the row to the running snapshot. */
-void table_keep(PsTable *table, uint32_t number);
+/* As table_touch(), for the row's first write in this epoch. */
+void table_stamp(PsTable *table, uint32_t number, PsRow *row, uint32_t epoch);
 
-/* Call it before a row is written: leaves a copy if a snapshot still needs the row. */
+/* Call it before a row is written: leaves a copy if a cut still needs the row, and notes the change. */
 static inline void table_touch(PsTable *table, uint32_t number, PsRow *row, PsMoment now)
 {
-    if (G_UNLIKELY(tracker_needs(table->tracker, row->epoch, now.epoch)))
-        table_keep(table, number);
-    row->epoch = now.epoch;
+    if (row->epoch != now.epoch)
+        table_stamp(table, number, row, now.epoch);
 }
 
 /* ---- With no lock held ---- */

@@ -87,9 +87,14 @@ static PsStatus scan(void *table, uint32_t *positionp, PsBatch *batch, PsError *
     return PS_OK;
 }
 
-static bool walk(void *table, PsBatch *batch)
+static void settle(void *table, PsCapture *capture)
 {
-    return table_walk(table, batch);
+    table_settle(table, capture);
+}
+
+static bool walk(void *table, PsCapture *capture, PsBatch *batch)
+{
+    return table_walk(table, capture, batch);
 }
 
 static PsStatus expect(void *table, uint64_t n_rows, PsError *error)
@@ -156,6 +161,7 @@ const PsStorageOps table_storage = {
     .assign = assign,
     .load = load,
     .scan = scan,
+    .settle = settle,
     .walk = walk,
     .prepare = prepare,
     .inherit = inherit,

@@ -162,7 +162,7 @@ ALWAYS_INLINE PsStatus visit_all(PsTable *table, PsVisit visit, PsError *error)
     PsStatus status = PS_OK;
     table->n_calls++;
     for (size_t base = 0, count = 0; base < visit.n_ids && status == PS_OK; base += count) {
-        bool alone = table->n_calls == 1 && !table->tracker->epoch; /* a snapshot needs its turns too */
+        bool alone = table->n_calls == 1 && !table->tracker->saved_epoch; /* a snapshot needs turns too */
         count = MIN(visit.n_ids - base, alone ? STRETCH : BATCH);
         status = visit_batch(table, &visit, base, count, alone, error);
         if (visit.writes) {

@@ -1,0 +1,208 @@
+/* cut_take() goes through the parts twice: for their removals, and then for their rows and blocks. In the
+ * second round the writers' copies come first, whatever their part, since a writer may be waiting for their
+ * memory. */
+#include "server/changes/cut.h"
+
+#include "server/base/progress.h"
+
+struct PsCut {
+    PsStore *store;
+    GPtrArray *parts;
+    uint32_t epoch;
+    PsCapture *captures; /* one for each part */
+    PsCopyQueue queue;
+    PsCharge charge; /* for the captures, and the batches that are no copies */
+
+    size_t n_removed_from;      /* parts whose removals have been taken */
+    uint64_t removals_position; /* in the next */
+    size_t n_walked;            /* parts whose rows or blocks have been taken */
+    PsBatch *batch;             /* of the next, while it is being filled */
+    bool is_done;
+};
+
+static void start_capture(PsCut *cut, size_t index, const PsCutOrder *order)
+{
+    PsPart *part = cut->parts->pdata[index];
+    PsCapture *capture = &cut->captures[index];
+    part->first_cut = part->first_cut ?: cut->epoch;
+    bool is_whole = part->first_cut > order->base ||
+                    (order->whole && g_hash_table_contains(order->whole, part->definition.name));
+    capture_start(capture, &part->tracker, &cut->queue, index, is_whole ? 0 : order->base + 1);
+    if (!is_whole && part_removals(part) && !removals_suffice(part_removals(part), capture))
+        capture_widen(capture);
+}
+
+PsCut *cut_new(PsStore *store, GPtrArray *parts, const PsCutOrder *order)
+{
+    bool saves = order->is_for_checkpoint;
+    PsCut *cut = g_new(PsCut, 1);
+    *cut = (PsCut){
+        .store = store,
+        .parts = parts,
+        .epoch = store->epoch,
+        .captures = g_new(PsCapture, parts->len),
+        .queue = {.is_for_checkpoint = saves,
+                  .share = order->share,
+                  .charge = CHARGE(store->budget, saves ? MEMORY_COPIES : MEMORY_SUBSCRIPTIONS)},
+        .charge = CHARGE(store->budget, saves ? MEMORY_MANIFESTS : MEMORY_SUBSCRIPTIONS),
+    };
+    charge_force(&cut->charge, sizeof *cut + parts->len * (sizeof(PsCapture) + sizeof(PsPart *)));
+    for (size_t i = 0; i < parts->len; i++)
+        start_capture(cut, i, order);
+    store->epoch++;
+    return cut;
+}
+
+void cut_piece_clear(PsCutPiece *piece)
+{
+    if (!piece->batch)
+        return;
+    size_t size = piece->batch->allocated;
+    g_clear_pointer(&piece->batch, g_free);
+    charge_refund(piece->charge, size);
+}
+
+static bool take_copies(PsCut *cut, PsCutPiece *piece)
+{
+    piece->batch = store_take_copies(cut->store, &cut->queue, &piece->index);
+    piece->charge = &cut->queue.charge;
+    return piece->batch != NULL;
+}
+
+static void free_copies(PsCut *cut)
+{
+    for (PsCutPiece piece; take_copies(cut, &piece);)
+        cut_piece_clear(&piece);
+}
+
+void cut_free(PsCut *cut)
+{
+    for (size_t i = cut->n_walked; i < cut->parts->len; i++)
+        capture_stop(&cut->captures[i]);
+    free_copies(cut);
+    g_free(cut->batch);
+    g_free(cut->captures);
+    g_ptr_array_unref(cut->parts);
+    charge_release(&cut->charge);
+    g_free(cut);
+}
+
+uint32_t cut_epoch(const PsCut *cut)
+{
+    return cut->epoch;
+}
+
+const GPtrArray *cut_parts(const PsCut *cut)
+{
+    return cut->parts;
+}
+
+bool cut_is_whole(const PsCut *cut, size_t index)
+{
+    return !cut->captures[index].since;
+}
+
+bool cut_is_done(const PsCut *cut)
+{
+    return cut->is_done;
+}
+
+bool cut_is_exact(const PsCut *cut)
+{
+    return !cut->queue.has_overflowed;
+}
+
+void cut_give_up_copies(PsCut *cut)
+{
+    cut->queue.has_overflowed = true;
+    free_copies(cut);
+}
+
+/* NULL if the cut has none of the part's removals. */
+static PsRemovals *removals_of(const PsCut *cut, size_t index)
+{
+    return cut_is_whole(cut, index) ? NULL : part_removals(cut->parts->pdata[index]);
+}
+
+PsCutCounts cut_count(PsCut *cut, size_t index)
+{
+    PsPart *part = cut->parts->pdata[index];
+    PsCapture *capture = &cut->captures[index];
+    part_settle(part, capture);
+    do
+        progress_note();
+    while (part_walk(part, capture, NULL));
+    PsRemovals *removals = removals_of(cut, index);
+    return (PsCutCounts){.n_keys = capture->n_keys,
+                         .n_elements = capture->n_elements,
+                         .n_removed = removals ? removals_count(removals, capture) : 0};
+}
+
+static PsBatch *charged(PsCut *cut, PsBatch *batch)
+{
+    charge_force(&cut->charge, batch->allocated);
+    return batch;
+}
+
+/* Hands the batch over to the piece, unless it is empty. */
+static void hand_over(PsCut *cut, size_t index, PsBatch *batch, PsCutPiece *piece)
+{
+    *piece = (PsCutPiece){.index = index, .batch = batch, .charge = &cut->charge};
+    if (!batch->n_keys)
+        cut_piece_clear(piece);
+}
+
+static PsStatus take_removals(PsCut *cut, PsEntered *part, PsCutPiece *piece, PsError *error)
+{
+    size_t index = cut->n_removed_from;
+    PsCapture *capture = &cut->captures[index];
+    if (!cut->removals_position && !cut->queue.is_for_checkpoint) /* a checkpoint has settled it to count */
+        part_settle(part, capture);
+    PsRemovals *removals = removals_of(cut, index);
+    if (removals) {
+        PsBatch *batch = charged(cut, batch_new_for_keys(SIZE_MAX));
+        batch->removes = true;
+        bool are_known = removals_take(removals, capture, &cut->removals_position, batch);
+        hand_over(cut, index, batch, piece);
+        if (!are_known)
+            return error_set(error, PS_BUSY, "table '%s' has lost too many rows", part->definition.name);
+    }
+    if (!piece->batch || !batch_is_full(piece->batch)) {
+        cut->n_removed_from++;
+        cut->removals_position = 0;
+    }
+    return PS_OK;
+}
+
+static void take_values(PsCut *cut, PsEntered *part, PsCutPiece *piece)
+{
+    size_t index = cut->n_walked;
+    PsCapture *capture = &cut->captures[index];
+    size_t most = cut->queue.is_for_checkpoint ? capture->n_keys : capture->end;
+    cut->batch = cut->batch ?: charged(cut, capture_new_batch(capture, most));
+    bool has_more = most && part_walk(part, capture, cut->batch);
+    if (!has_more || batch_is_full(cut->batch))
+        hand_over(cut, index, g_steal_pointer(&cut->batch), piece);
+    if (!has_more)
+        capture_stop(&cut->captures[cut->n_walked++]); /* its writers need wait no longer */
+}
+
+PsStatus cut_take(PsCut *cut, PsCutPiece *piece, PsError *error)
+{
+    *piece = (PsCutPiece){0};
+    bool removes = cut->n_removed_from < cut->parts->len;
+    if (!removes && take_copies(cut, piece))
+        return PS_OK;
+    cut->is_done = cut->n_walked == cut->parts->len;
+    if (cut->is_done)
+        return PS_OK;
+    PsPart *wanted = cut->parts->pdata[removes ? cut->n_removed_from : cut->n_walked];
+    g_autoptr(PsEntered) part = part_enter_to_read(wanted);
+    if (!part && (part_is_dropped(wanted) || part_successor(wanted)))
+        return error_set(error, PS_BUSY, "variable '%s' has been dropped or altered", wanted->definition.name);
+    if (part && removes)
+        return take_removals(cut, part, piece, error);
+    if (part)
+        take_values(cut, part, piece);
+    return PS_OK;
+}
