@@ -11,7 +11,7 @@ endif
 native = shared_module(
   '_native', 'native/buffer.c', 'native/calls.c', 'native/client.c', 'native/connection.c', 'native/features.c',
   'native/future.c', 'native/handlers.c', 'native/module.c', 'native/parcel.c', 'native/peers.c',
-  'native/manage.c', 'native/memory.c', 'native/structs.c',
+  'native/manage.c', 'native/memory.c', 'native/serving.c', 'native/structs.c',
   name_prefix: '', name_suffix: 'abi3.so', gnu_symbol_visibility: 'hidden',
   dependencies: [psclient, libm, python_headers], build_rpath: '$ORIGIN')
 

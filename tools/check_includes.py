@@ -25,7 +25,9 @@ BASE, STORE, FORMAT = (f"src/server/{name}" for name in ("base", "store", "check
 LOWER_LAYERS = stack("src/server", "base store changes mirror", below=COMMON)
 ENGINE_LAYERS = stack("src/server/engine", "mail steps jobs sessions", below={*COMMON, *LOWER_LAYERS})
 BELOW_CHECKPOINTS = {FORMAT, *LOWER_LAYERS, *ENGINE_LAYERS}
-UPPER_LAYERS = stack("src/server", "checkpoint frontend cluster metrics daemon", below=COMMON | BELOW_CHECKPOINTS)
+UPPER_LAYERS = stack(
+    "src/server", "checkpoint frontend cluster metrics daemon", below=COMMON | BELOW_CHECKPOINTS
+)
 UPPER_LAYERS["src/server/cluster"] |= CLIENT  # a follower is its shards' client
 BELOW_FRONTEND = {*BELOW_CHECKPOINTS, "src/server/checkpoint"}
 SUPPORT, MANAGE = "tools/support", "src/manage"

@@ -172,7 +172,7 @@ static PyObject *alter(Connection *self, PyObject *arguments)
     Py_RETURN_NONE;
 }
 
-static PyObject *describe(const PsInfo *info)
+PyObject *info_to_dict(const PsInfo *info)
 {
     OWNED PyObject *dict = struct_to_dict(info, info_fields);
     OWNED PyObject *shape = dict ? shape_to_tuple(info->shape, info->n_dims) : NULL;
@@ -187,7 +187,7 @@ static PyObject *info(Connection *self, PyObject *capsule)
     if (!parse_variable(capsule, &variable) || !connection_check(self))
         return NULL;
     self->n_visits++;
-    PyObject *dict = describe(ps_info(variable));
+    PyObject *dict = info_to_dict(ps_info(variable));
     self->n_visits--;
     return dict;
 }
@@ -216,7 +216,7 @@ static PyObject *list_variables(Connection *self, PyObject *unused)
     PsInfo **found = NULL;
     PyObject *list = VISIT(self, ps_list(self->client, &found)) ? PyList_New(0) : NULL;
     for (size_t i = 0; list && found[i]; i++) {
-        OWNED PyObject *dict = describe(found[i]);
+        OWNED PyObject *dict = info_to_dict(found[i]);
         if (!dict || PyList_Append(list, dict) < 0)
             Py_CLEAR(list);
     }

@@ -176,18 +176,27 @@ PyObject *connection_close(Connection *self, PyObject *arguments)
     return sweep_and_return(self, succeeded);
 }
 
+void connection_run_unvisited(void (*function)(void *object), void *object)
+{
+    PyThreadState *thread = PyEval_SaveThread();
+    Visit *outer = current;
+    current = NULL;
+    function(object);
+    current = outer;
+    PyEval_RestoreThread(thread);
+}
+
+static void close_client(void *client)
+{
+    ps_close(client);
+}
+
 /* Every call holds its connection, so none is left. The client is open only if a signal handler raised as
  * connect() returned. */
 void connection_free(Connection *self)
 {
-    if (self->client && self->pid == getpid()) {
-        PyThreadState *thread = PyEval_SaveThread();
-        Visit *outer = current;
-        current = NULL;
-        ps_close(self->client);
-        current = outer;
-        PyEval_RestoreThread(thread);
-    }
+    if (self->client && self->pid == getpid())
+        connection_run_unvisited(close_client, self->client);
     Py_XDECREF(self->handlers);
     object_free(self);
 }

@@ -59,7 +59,10 @@ Future *future_new(Connection *connection, PyObject *how, PsCallOptions *options
 
 static size_t size_of(const Future *self)
 {
-    return CALL_SIZE + self->values.size + self->found.size + self->outgoing.size;
+    size_t size = CALL_SIZE + self->values.size + self->found.size + self->outgoing.size;
+    for (size_t i = 0; i < self->n_outputs; i++)
+        size += self->outputs[i].size;
+    return size;
 }
 
 void future_hold(Future *self, PsFuture *future)
@@ -84,6 +87,10 @@ static void release_buffers(Future *self)
     buffer_clear(&self->values);
     buffer_clear(&self->found);
     outgoing_clear(&self->outgoing);
+    while (self->n_outputs)
+        buffer_clear(&self->outputs[--self->n_outputs]);
+    PyMem_Free(self->outputs);
+    self->outputs = NULL;
 }
 
 void futures_sweep(Connection *connection)

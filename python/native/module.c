@@ -85,21 +85,21 @@ PyMODINIT_FUNC PyInit__native(void)
 {
     OWNED PyObject *module = PyModule_Create(&definition);
     OWNED PyObject *features_type = module ? PyType_FromSpec(&features_spec) : NULL;
-    bool made = features_type && PyModule_AddType(module, (PyTypeObject *)features_type) == 0 &&
-                (connection_type = (PyTypeObject *)PyType_FromSpec(&connection_spec)) &&
-                (future_type = (PyTypeObject *)PyType_FromSpec(&future_spec)) &&
-                (memory_type = (PyTypeObject *)PyType_FromSpec(&memory_spec)) &&
-                add_methods(connection_type, peer_methods) && add_methods(connection_type, handler_methods) &&
-                add_methods(connection_type, client_methods) && add_methods(connection_type, call_methods) &&
-                add_methods(connection_type, manage_methods) &&
-                PyModule_AddType(module, connection_type) == 0 &&
-                PyModule_AddType(module, future_type) == 0 &&
-                PyModule_AddStringConstant(module, "VERSION", ps_version()) == 0 &&
-                PyModule_AddIntConstant(module, "ANY_RANK", PS_ANY_RANK) == 0 &&
-                PyModule_AddIntConstant(module, "MAX_DIMS", PS_MAX_DIMS) == 0 &&
-                PyModule_AddIntConstant(module, "MAX_STATE", PS_MAX_STATE) == 0 &&
-                PyModule_AddIntConstant(module, "MAX_TOP", PS_MAX_TOP) == 0 &&
-                PyModule_AddIntConstant(module, "MAX_PEER_NAME", PS_MAX_PEER_NAME) == 0 &&
-                PyModule_AddIntConstant(module, "MAX_COLLECTIVE", (long)PS_MAX_COLLECTIVE) == 0;
+    bool made =
+        features_type && PyModule_AddType(module, (PyTypeObject *)features_type) == 0 &&
+        (connection_type = (PyTypeObject *)PyType_FromSpec(&connection_spec)) &&
+        (future_type = (PyTypeObject *)PyType_FromSpec(&future_spec)) &&
+        (memory_type = (PyTypeObject *)PyType_FromSpec(&memory_spec)) &&
+        add_methods(connection_type, peer_methods) && add_methods(connection_type, handler_methods) &&
+        add_methods(connection_type, client_methods) && add_methods(connection_type, call_methods) &&
+        add_methods(connection_type, manage_methods) && add_methods(connection_type, serving_methods) &&
+        PyModule_AddType(module, connection_type) == 0 && PyModule_AddType(module, future_type) == 0 &&
+        PyModule_AddStringConstant(module, "VERSION", ps_version()) == 0 &&
+        PyModule_AddIntConstant(module, "ANY_RANK", PS_ANY_RANK) == 0 &&
+        PyModule_AddIntConstant(module, "MAX_DIMS", PS_MAX_DIMS) == 0 &&
+        PyModule_AddIntConstant(module, "MAX_STATE", PS_MAX_STATE) == 0 &&
+        PyModule_AddIntConstant(module, "MAX_TOP", PS_MAX_TOP) == 0 &&
+        PyModule_AddIntConstant(module, "MAX_PEER_NAME", PS_MAX_PEER_NAME) == 0 &&
+        PyModule_AddIntConstant(module, "MAX_COLLECTIVE", (long)PS_MAX_COLLECTIVE) == 0;
     return made ? Py_NewRef(module) : NULL;
 }

@@ -57,12 +57,13 @@ typedef struct {
 } Field;
 
 extern const Field options_fields[], spec_fields[], alteration_fields[], info_fields[], stats_fields[],
-    shard_stats_fields[], peer_stats_fields[], inspection_fields[], checkpoint_fields[];
+    shard_stats_fields[], peer_stats_fields[], inspection_fields[], checkpoint_fields[], version_fields[];
 
 /* Skips a value of None. Strings stay the dict's. */
 bool struct_fill(void *object, const Field *fields, PyObject *dict);
 PyObject *struct_to_dict(const void *object, const Field *fields);
 PyObject *shape_to_tuple(const int64_t *shape, size_t n_dims);
+PyObject *info_to_dict(const PsInfo *info);
 
 /* ---- buffer.c: the memory of an array or a tensor, which is never copied ---- */
 
@@ -154,6 +155,9 @@ bool visit_end(Visit *visit, PsStatus status);
     })
 #define VISIT(connection, call) VISIT_FOR(connection, INFINITY, call)
 
+/* Calls the library without the GIL, from a destructor, which may be running within another visit. */
+void connection_run_unvisited(void (*function)(void *object), void *object);
+
 double monotonic_seconds(void);
 /* For "O&": the same as the library takes it, where None is the client's. */
 int parse_timeout(PyObject *object, double *secondsp);
@@ -174,6 +178,8 @@ struct Future {
     PsFuture *future;
     PyObject *callback, *result;
     Buffer values, found;
+    Buffer *outputs; /* of a call that reads several variables */
+    size_t n_outputs;
     Outgoing outgoing;
     PsParcel *parcel; /* that came */
     PsStatus status;  /* PS_PENDING until it is known here */
@@ -225,4 +231,5 @@ PyObject *manage_export_from(PyObject *module, PyObject *arguments);
 /* For "O&": a variable's handle. */
 int parse_variable(PyObject *capsule, PsVariable **variablep);
 
-extern PyMethodDef call_methods[], client_methods[], peer_methods[], handler_methods[], manage_methods[];
+extern PyMethodDef call_methods[], client_methods[], peer_methods[], handler_methods[], manage_methods[],
+    serving_methods[];

@@ -36,6 +36,7 @@ const Field options_fields[] = {
     FIELD(PsOptions, tls_key),
     FIELD(PsOptions, name),
     FIELD(PsOptions, io_threads),
+    FIELD(PsOptions, auto_recover),
     {NULL},
 };
 
@@ -52,6 +53,14 @@ const Field alteration_fields[] = {
     FIELD(PsAlteration, on_arrival),     FIELD(PsAlteration, width),        FIELD(PsAlteration, storage),
     FIELD(PsAlteration, admit_after),    FIELD(PsAlteration, admit_memory), FIELD(PsAlteration, expire_steps),
     FIELD(PsAlteration, expire_seconds), FIELD(PsAlteration, max_rows),     {NULL},
+};
+
+const Field version_fields[] = {
+    FIELD(PsVersion, step),
+    FIELD(PsVersion, highest_step),
+    FIELD(PsVersion, age),
+    FIELD(PsVersion, id),
+    {NULL},
 };
 
 const Field info_fields[] = {

@@ -35,6 +35,7 @@ from psclient._errors import (
     TrainerLostError,
     UnauthenticatedError,
     UnavailableError,
+    UnpinnedError,
 )
 from psclient._ids import Ids, hash_ids
 from psclient._local import Local, local
@@ -50,6 +51,7 @@ from psclient._native import (
     Future,
 )
 from psclient._parcels import Parcel, Request
+from psclient._serving import Change, Feed, Read
 from psclient._structs import (
     Alteration,
     Checkpoint,
@@ -64,6 +66,7 @@ from psclient._structs import (
     Spec,
     Spread,
     Stats,
+    Version,
 )
 from psclient._variables import Dense, Table, Variable
 
@@ -75,6 +78,7 @@ __all__ = [
     "Array",
     "BusyError",
     "CancelledError",
+    "Change",
     "Checkpoint",
     "Client",
     "ConflictError",
@@ -85,6 +89,7 @@ __all__ = [
     "Error",
     "ExhaustedError",
     "ExpelledError",
+    "Feed",
     "Future",
     "HandlerFailedError",
     "Ids",
@@ -110,6 +115,7 @@ __all__ = [
     "PendingError",
     "Progress",
     "ProtocolError",
+    "Read",
     "Request",
     "RestartedError",
     "ShardStats",
@@ -122,7 +128,9 @@ __all__ = [
     "TrainerLostError",
     "UnauthenticatedError",
     "UnavailableError",
+    "UnpinnedError",
     "Variable",
+    "Version",
     "connect",
     "erase_from",
     "export_from",

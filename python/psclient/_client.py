@@ -18,6 +18,7 @@ from psclient._managing import Managing
 from psclient._native import Future
 from psclient._peers import Peers
 from psclient._place import Place, place_of
+from psclient._serving import Serving
 from psclient._structs import (
     Declaration,
     Info,
@@ -85,7 +86,7 @@ def _item_to_c(declaration: Declaration) -> tuple[str, Array, int, Any, dict[str
         raise
 
 
-class Client(Peers, Managing):
+class Client(Peers, Managing, Serving):
     """Made by connect(). Threads may share it.
 
     Leaving its `with` block completes and closes it. An exception instead cancels what is outstanding and

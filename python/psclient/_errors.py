@@ -154,6 +154,12 @@ class AbortedError(Error):
     status = "PS_ABORTED"
 
 
+class UnpinnedError(Error):
+    """The version that Client.pin() chose is gone. Leave the `with` block, and pin again."""
+
+    status = "PS_UNPINNED"
+
+
 _CLASSES = {error.status: error for error in Error.__subclasses__()}
 for _error in (Error, *_CLASSES.values()):
     _error.__module__ = "psclient"

@@ -13,6 +13,7 @@ from psclient._errors import InvalidError
 Recovery = Literal["continue", "roll-back"]
 Pooling = Literal["sum", "mean"]
 Combine = Literal["sum", "mean", "min", "max"]
+ChangeKind = Literal["start-over", "alter", "drop", "removals", "rows", "block", "version"]
 Path = str | os.PathLike[str]
 
 # In the order of their numbers.
@@ -25,6 +26,7 @@ ENUMS = {
     "recovery": ("undecided", "continue", "roll-back", "roll-back-if-needed"),
     "pooling": ("sum", "mean"),
     "combine": ("sum", "mean", "min", "max"),
+    "changekind": ("start-over", "alter", "drop", "removals", "rows", "block", "version"),
     "state": ("expected", "connected", "completed", "lost"),
 }
 
@@ -58,6 +60,7 @@ class Options(TypedDict, total=False):
     tls_key: Path | None
     name: str | None
     io_threads: int | None
+    auto_recover: bool | None
 
 
 class Spec(TypedDict, total=False):
@@ -183,6 +186,16 @@ class Checkpoint:
     incremental: bool
     abandoned: bool
     damaged: bool
+
+
+@dataclass(frozen=True)
+class Version:
+    """A job's values at one instant on every shard."""
+
+    step: int  # the lowest among the shards
+    highest_step: int  # the same in a sync job, unless several followers each have a share of it
+    age: float  # seconds since the instant, at most
+    id: int  # differs from that of any other version
 
 
 @dataclass(frozen=True)

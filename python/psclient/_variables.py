@@ -98,9 +98,10 @@ class Dense(Variable):
         detached: bool = False,
     ) -> Future[Any]:
         """Reads into `out`, or a new array. In a sync run it waits for this trainer's last step."""
-        if out is None:
-            out = np.empty(self.shape, self._dtype)
-        return self._connection.get(self._handle, out, (timeout, callback, detached))
+        return self._connection.get(self._handle, self._out(out), (timeout, callback, detached))
+
+    def _out(self, out: "Array | None") -> Array:
+        return np.empty(self.shape, self._dtype) if out is None else out
 
     def send(
         self,

@@ -40,6 +40,7 @@ extern "C" {
 typedef struct PsClient PsClient;
 typedef struct PsVariable PsVariable; /* a dense variable or a table; it lives as long as its client */
 typedef struct PsFuture PsFuture;
+typedef struct PsFeed PsFeed;       /* a job's changes, as ps_follow() gives them */
 typedef struct PsRequest PsRequest; /* another trainer's ps_call(), until it is answered */
 
 /* ---- Errors ---- */
@@ -70,6 +71,7 @@ typedef enum {
     PS_PEER_GONE = 22,       /* the trainer that was addressed has completed, or left an elastic run */
     PS_HANDLER_FAILED = 23,  /* a peer's handler refused the call, and the message has its words */
     PS_ABORTED = 24,         /* by ps_abort_step() */
+    PS_UNPINNED = 25,        /* the version that ps_pin() chose is gone; unpin, and pin again */
 } PsStatus;
 
 /* The message of this thread's last failure, valid until its next one. */
@@ -98,7 +100,8 @@ typedef enum {
 /* A field left at its default is read from the environment variable beside it. */
 typedef struct {
     size_t size;
-    const char *servers;  /* PS_SERVERS: "HOST:PORT,unix:PATH,...", in shard order; 127.0.0.1:7164 */
+    const char *servers;  /* PS_SERVERS: "HOST:PORT,unix:PATH,...", in shard order, and "A|B" for followers
+                           * that stand in for each other; 127.0.0.1:7164 */
     const char *job;      /* PS_JOB: "default" */
     int rank;             /* PS_RANK, then the launcher's; 0 if alone, else PS_ANY_RANK */
     int trainers;         /* PS_TRAINERS, then the launcher's; 1 */
@@ -127,14 +130,16 @@ typedef struct {
      * Once it returns true, it must do so until the function returns, which is then with PS_CANCELLED, or
      * from ps_future_wait() PS_PENDING. Outstanding calls go on, except that ps_close() cancels them. */
     bool (*interrupted)(void *userdata);
-    void *userdata; /* for that */
-    int io_threads; /* PS_IO_THREADS: threads that move large values; half the cores, or 8 if less */
+    void *userdata;   /* for that */
+    int io_threads;   /* PS_IO_THREADS: threads that move large values; half the cores, or 8 if less */
+    int auto_recover; /* PS_AUTO_RECOVER: 1 for an observer that only reads, and whose calls wait out a
+                       * restart or a restore instead of failing; 0 */
 } PsOptions;
 
 #define PS_OPTIONS_INIT                                                                                     \
     {                                                                                                       \
         sizeof(PsOptions), NULL, NULL, -1, 0, NULL, 0, -1, -1, -1, 0, 0, 0, NULL, 0, 0, PS_UNDECIDED, 0, 0, \
-            NULL, 0, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 0                                            \
+            NULL, 0, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 0, -1                                        \
     }
 
 /* Connects to every shard, waiting for those that are not up yet, and joins the job's run. `options` may
@@ -505,9 +510,31 @@ PS_EXPORT PsStatus ps_prefetch_bags(PsVariable *table, const PsBags *bags, float
 PS_EXPORT PsStatus ps_send_bags(PsVariable *table, const PsBags *bags, const float *gradients,
                                 const PsCallOptions *options);
 
+/* The arguments of one ps_get(), ps_prefetch() or ps_prefetch_bags(). */
+typedef struct {
+    size_t size;
+    PsVariable *variable;
+    void *values;
+    size_t count;       /* of a table's ids, or of a dense variable's elements */
+    const int64_t *ids; /* for a table; or else */
+    const PsBags *bags;
+    bool *found; /* these two as in PsCallOptions */
+    bool zeros;
+} PsRead;
+
+#define PS_READ_INIT                                           \
+    {                                                          \
+        sizeof(PsRead), NULL, NULL, 0, NULL, NULL, NULL, false \
+    }
+
+/* Reads several of the client's variables in one call and one round trip. On a follower they are all of one
+ * version, as the blocks or rows of any one call are. */
+PS_EXPORT PsStatus ps_read_many(PsClient *client, const PsRead *reads, size_t count,
+                                const PsCallOptions *options);
+
 /* Reads the rows that a table holds, a page at a time and in no order, without waiting for calls or steps.
  * Begin with a cursor of 0. Each page has 1 to `capacity` rows, and then `*n_idsp` is 0. `rows` may be NULL.
- * A row that is there throughout comes exactly once. */
+ * A row that is there throughout comes exactly once. A follower is scanned under a pin. */
 PS_EXPORT PsStatus ps_scan(PsVariable *table, uint64_t *cursorp, int64_t *ids, float *rows, size_t capacity,
                            size_t *n_idsp);
 
@@ -543,6 +570,79 @@ PS_EXPORT bool ps_future_done(const PsFuture *future);
 PS_EXPORT void ps_future_cancel(PsFuture *future);
 /* Does not cancel the call. A future may outlive its client. Accepts NULL. */
 PS_EXPORT void ps_future_free(PsFuture *future);
+
+/* ---- Serving ----
+ *
+ * A *version* is a job's values at one instant on every shard (docs/serving.md). A follower is a psd that
+ * serves them, and ps_follow() gives them to any program. */
+
+typedef struct {
+    size_t size;
+    int64_t step;         /* the lowest among the shards */
+    int64_t highest_step; /* the same in a sync job, unless several followers each have a share of it */
+    double age;           /* since the instant, at most */
+    uint64_t id;          /* differs from that of any other version */
+} PsVersion;
+
+#define PS_VERSION_INIT               \
+    {                                 \
+        sizeof(PsVersion), 0, 0, 0, 0 \
+    }
+
+/* For a client of followers. Until ps_unpin(), the reads that this thread makes see the versions that are now
+ * the newest. A pin within a pin has the same. `version` may be NULL. Such a read fails with PS_UNPINNED once
+ * the pin has kept a newer version waiting for psd's --max-pin, or if the client has had to turn to another
+ * follower. */
+PS_EXPORT PsStatus ps_pin(PsClient *client, PsVersion *version);
+/* Wait for the reads first. */
+PS_EXPORT PsStatus ps_unpin(PsClient *client);
+
+typedef struct {
+    size_t size;
+    double every;      /* from one version to the next */
+    int share, shares; /* take only the rows and blocks that shard `share` of `shares` would hold */
+} PsFollowOptions;
+
+#define PS_FOLLOW_OPTIONS_INIT             \
+    {                                      \
+        sizeof(PsFollowOptions), 1.0, 0, 1 \
+    }
+
+typedef enum {
+    PS_CHANGE_START_OVER = 0, /* all of the variable follows; what has not come by the next version is gone */
+    PS_CHANGE_ALTER = 1,      /* the variable has another optimizer or policy, and keeps its values */
+    PS_CHANGE_DROP = 2,       /* the variable is gone */
+    PS_CHANGE_REMOVALS = 3,   /* these ids have no row, or get a new one in a later change */
+    PS_CHANGE_ROWS = 4,
+    PS_CHANGE_BLOCK = 5,   /* some elements of a dense variable */
+    PS_CHANGE_VERSION = 6, /* the changes so far make a version */
+} PsChangeKind;
+
+/* The library owns it, and all that it points to, until the feed's next change. */
+typedef struct {
+    size_t size;
+    PsChangeKind kind;
+    const PsInfo *variable;   /* without its counts; NULL for a version */
+    const char *reason;       /* why it starts over */
+    const PsVersion *version; /* for removals, rows or a block, that of their shard; NULL for the rest */
+    const int64_t *ids;
+    size_t n_ids;
+    const void *values;   /* float32 rows, or a dense variable's elements */
+    size_t offset, count; /* of those elements */
+    /* For each row of a table that expires so; else NULL. It expires when this would fall below 0, and its
+     * removal may come somewhat later. */
+    const int64_t *steps_left, *seconds_left;
+} PsChange;
+
+/* Subscribes to the client's job, with connections of its own. The feed goes on through restarts and restores
+ * of the shards, and never slows them. One thread at a time may use it. `options` may be NULL. */
+PS_EXPORT PsStatus ps_follow(PsClient *client, const PsFollowOptions *options, PsFeed **feedp);
+/* Waits for the next change. Every variable first starts over. `timeout` is 0 for the client's, or
+ * PS_FOREVER. PS_TIMEOUT says what the feed is waiting for. After any failure it can be called again, and
+ * misses nothing. */
+PS_EXPORT PsStatus ps_feed_next(PsFeed *feed, double timeout, const PsChange **changep);
+/* Accepts NULL. */
+PS_EXPORT void ps_feed_close(PsFeed *feed);
 
 /* ---- Peers ----
  *

@@ -25,7 +25,7 @@ common_sources = files(
   'wire/placement.c',
   'wire/ring.c',
   'wire/row_plan.c',
-  'wire/rules.c',
+  'wire/rules.c', 'wire/servers.c',
   'wire/tcp.c',
   'wire/transports.c',
 )

@@ -59,6 +59,7 @@ LIKENESSES = {
     "PsSpread": (psclient.Spread, set(), set()),
     "PsInspection": (psclient.Inspection, {"n_top", "top_ids", "top_updates"}, {"most_updated"}),
     "PsCheckpoint": (psclient.Checkpoint, set(), set()),
+    "PsVersion": (psclient.Version, set(), set()),
     "PsProgress": (psclient.Progress, {"state_size"}, set()),
     "PsStats": (psclient.Stats, set(), {"shards"}),
     "PsShardStats": (psclient.ShardStats, set(), set()),
@@ -73,6 +74,9 @@ VARIABLES = {
     "PsTensor": "tensor",
     "PsCheckpointSource": "source",
     "PsImportOptions": "importing",
+    "PsRead": "read",
+    "PsFollowOptions": "following",
+    "PsChange": "change",
 }
 
 

@@ -371,10 +371,11 @@ TEST(tidying_is_put_off_while_a_snapshots_copies_overdraw_the_budget)
     PsBatch batch = {3, (int64_t[]){1, 2, 3}, NULL, {(uint8_t *)(float[3 * WIDTH]){0}}};
     CHECK_INT(table_write(fixture->table, &batch, &(PsError){0}), PS_OK);
     fixture->step = LIFE + 1;
-    charge_force(&fixture->store.charge, fixture->budget.limit);
+    PsCharge copies = CHARGE(&fixture->budget, MEMORY_COPIES);
+    charge_force(&copies, fixture->budget.limit);
     table_sweep(fixture->table, SIZE_MAX); /* nobody would end its wait */
     CHECK_INT(table_stats(fixture->table).rows, 3);
-    charge_release(&fixture->store.charge);
+    charge_release(&copies);
     table_sweep(fixture->table, SIZE_MAX);
     CHECK_INT(table_stats(fixture->table).rows, 0);
 }

@@ -2,18 +2,20 @@
 
 import warnings
 from collections.abc import Callable, Collection, Iterable
+from contextlib import AbstractContextManager
 from typing import cast
 
 import torch
 from torch import Tensor, nn
 
-from psclient import Client, Dense, NotFoundError, Table
+from psclient import Client, Dense, NotFoundError, Table, Version
 from psclient.torch import _remote
 from psclient.torch._declaring import open_variable
 from psclient.torch._entries import Entry, entries_of
 from psclient.torch._mirror import Mirror, mirror_of
 from psclient.torch._rows import Rows
 from psclient.torch._staging import landings_for, read_all
+from psclient.torch._versions import Versions, has_versions
 
 
 def listed(names: Iterable[str]) -> str:
@@ -24,8 +26,11 @@ def listed(names: Iterable[str]) -> str:
 class Replica:
     """Fills `model` from a job that has it already, and attaches its embeddings to their tables.
 
-    It creates nothing, so it suits an observer that evaluates or serves the model.
+    It creates nothing, so it suits an observer that evaluates or serves the model. If the client reads from
+    followers, each forward pass of the model sees one version, the newest, in its parameters and its rows.
     """
+
+    _versions: Versions | None = None
 
     _advice = "call push() to put them into the job, or use the model without a Replica"
 
@@ -33,6 +38,19 @@ class Replica:
         entries = entries_of(model, prefix, {info.name for info in client.list()})
         self._attach(client, entries, lambda entry, name: open_variable(client, entry, name))
         self._take_the_jobs_values()
+        if client.rank < 0 and has_versions(client):
+            self._versions = Versions(client, self._pull)
+            self._versions.wrap_forward(model)
+            self.pull()
+
+    def pin(self) -> AbstractContextManager[Version]:
+        """Keeps the model at the newest version for a `with` block: for several passes, or other methods."""
+        return (self._versions or self.client).pin()
+
+    @property
+    def version(self) -> Version | None:
+        """Of the model's parameters, if they come from followers."""
+        return self._versions.loaded if self._versions else None
 
     def _attach(
         self, client: Client, entries: list[Entry], find: Callable[[Entry, str], Dense | Table]
@@ -82,6 +100,12 @@ class Replica:
 
     def pull(self) -> None:
         """Reads all parameters and buffers. Embeddings read their rows when they are called."""
+        if self._versions:
+            self._versions.run(lambda: None)
+        else:
+            self._pull()
+
+    def _pull(self) -> None:
         try:
             for rows in self._tables.values():
                 rows.was_read = False

@@ -124,6 +124,22 @@ PsStatus client_join(PsClient *client, PsError *error)
     return PS_OK;
 }
 
+bool client_has_fatal_error(PsClient *client)
+{
+    LOCK(&client->runtime.lock);
+    return client->runtime.schedule.fatal.status != PS_OK;
+}
+
+GArray *client_start_afresh(PsClient *client)
+{
+    LOCK(&client->runtime.lock);
+    driver_await_idle(&client->runtime.driver);
+    GArray *gone = g_array_copy(client->runtime.schedule.links[0].gone);
+    schedule_restart(&client->runtime.schedule, random_identity());
+    client->attached = false;
+    return gone;
+}
+
 PsStatus client_rejoin(PsClient *client, const GArray *gone, PsRecovery recovery, PsError *error)
 {
     return join(client, gone, recovery, error);

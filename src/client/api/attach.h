@@ -12,7 +12,11 @@
 /* Attaches a new client. A trainer joins the run and opens its mail. An observer finds the job if there is
  * one. */
 PsStatus client_join(PsClient *client, PsError *error);
-/* Attaches again after schedule_restart(), and leaves the mail closed. `gone` has the ranks that had left the
+bool client_has_fatal_error(PsClient *client);
+/* After such an error: makes the client one that the servers have never seen. Returns the ranks that had left
+ * the old run. */
+GArray *client_start_afresh(PsClient *client);
+/* Attaches again after that, and leaves the mail closed. `gone` has the ranks that had left the
  * old run. */
 PsStatus client_rejoin(PsClient *client, const GArray *gone, PsRecovery recovery, PsError *error);
 /* Does nothing unless the client is a trainer. */

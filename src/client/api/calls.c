@@ -1,5 +1,6 @@
 /* The public functions that make one call, from ps_get() to ps_barrier(), and ps_wait(). */
 #include "client/api/checkpoint.h"
+#include "client/api/pins.h"
 #include "client/core/public_struct.h"
 #include "client/runtime/submit.h"
 
@@ -119,12 +120,30 @@ static PsStatus build(const PsArguments *arguments, PsCallOptions *options, cons
     return PS_OK;
 }
 
-static PsStatus submit(PsRuntime *runtime, PsCall *call, const PsCallOptions *options, PsError *error)
+static void set_terms(PsClient *client, PsCall *call, const PsCallOptions *options, PsTime now)
 {
-    PsTime now = runtime_now(runtime);
-    call->timeout = runtime_timeout(runtime, options->timeout);
+    call->timeout = runtime_timeout(&client->runtime, options->timeout);
     call->deadline = time_after(now, call->timeout);
-    return submit_call(runtime, call, options, now, error);
+    if (client->reads_followers && ops[call->op].reads)
+        pins_apply(client, call);
+}
+
+/* Whether a follower might answer the call's operations from different versions. */
+static bool may_mix_versions(const PsClient *client, const PsCall *call)
+{
+    bool is_long = false;
+    for (uint32_t i = 0; client->reads_followers && ops[call->op].reads && i < call->n_legs; i++)
+        is_long |= call->legs[i].end - call->legs[i].first > call_units_per_operation(call);
+    return is_long;
+}
+
+static PsStatus submit(PsClient *client, PsCall *call, const PsCallOptions *options, PsError *error)
+{
+    PsTime now = runtime_now(&client->runtime);
+    set_terms(client, call, options, now);
+    if (may_mix_versions(client, call))
+        return submit_reads(&client->runtime, &call, 1, options, now, error);
+    return submit_call(&client->runtime, call, options, now, error);
 }
 
 static PsStatus make(PsArguments *arguments, const PsCallOptions *given, PsError *error)
@@ -142,7 +161,7 @@ static PsStatus make(PsArguments *arguments, const PsCallOptions *given, PsError
     PsCall *call = NULL;
     PsStatus status = build(arguments, &options, given, &call, error);
     if (status == PS_OK)
-        status = submit(&client->runtime, call, &options, error);
+        status = submit(client, call, &options, error);
     else if (variable)
         error_prefix(error, "%s '%s'", ops[arguments->op].name, variable->name);
     if (status != PS_OK)
@@ -209,6 +228,57 @@ PsStatus ps_prefetch_bags(PsVariable *table, const PsBags *bags, float *pooled, 
     PsArguments arguments = {
         .op = OP_PREFETCH, .variable = table, .values = pooled, .pooled = true, .bags = bags};
     return make_call(&arguments, options);
+}
+
+static PsStatus build_read(PsClient *client, const PsRead *given, PsCall **callp, PsError *error)
+{
+    PsRead read = PS_READ_INIT;
+    TRY(public_struct_read(&read, given, "PsRead", error));
+    REQUIRE(read.variable);
+    if (read.variable->client != client)
+        return error_set(error, PS_INVALID, "'%s' is another client's handle", read.variable->name);
+    PsArguments arguments = {.op = read.variable->width || read.ids || read.bags ? OP_PREFETCH : OP_GET,
+                             .variable = read.variable,
+                             .values = read.values,
+                             .count = read.count,
+                             .ids = read.ids,
+                             .pooled = read.bags != NULL,
+                             .bags = read.bags};
+    if (build_data(&arguments, &(PsCallOptions){.found = read.found, .zeros = read.zeros}, callp, error) ==
+        PS_OK)
+        return PS_OK;
+    return error_prefix(error, "%s '%s'", ops[arguments.op].name, read.variable->name);
+}
+
+static PsStatus read_many(PsClient *client, const PsRead *reads, size_t count, const PsCallOptions *given,
+                          PsError *error)
+{
+    PsCallOptions options = PS_CALL_OPTIONS_INIT;
+    TRY(client_read_options(&options, given, error));
+    if (count)
+        REQUIRE(reads);
+    if (options.found || options.zeros)
+        return error_set(error, PS_INVALID, "each PsRead has its own `found` and `zeros`");
+    PsTime now = runtime_now(&client->runtime);
+    g_autoptr(GPtrArray) calls =
+        g_ptr_array_new_full((guint)MIN(count, MAX_VARIABLES), (GDestroyNotify)call_free);
+    for (size_t i = 0; i < count; i++) {
+        PsCall *call = NULL;
+        TRY(build_read(client, (const PsRead *)((const char *)reads + i * reads->size), &call, error));
+        set_terms(client, call, &options, now);
+        g_ptr_array_add(calls, call);
+    }
+    g_ptr_array_set_free_func(calls, NULL);
+    return submit_reads(&client->runtime, (PsCall **)calls->pdata, count, &options, now, error);
+}
+
+PsStatus ps_read_many(PsClient *client, const PsRead *reads, size_t count, const PsCallOptions *options)
+{
+    PsError error;
+    if (client_check(client, &error) != PS_OK)
+        return api_return(error.status, &error);
+    PsStatus status = read_many(client, reads, count, options, &error);
+    return api_return(status == PS_OK ? PS_OK : runtime_refuse(&client->runtime, NULL, &error), &error);
 }
 
 PsStatus ps_send_bags(PsVariable *table, const PsBags *bags, const float *gradients,

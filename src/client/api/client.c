@@ -1,6 +1,7 @@
 #include "client/api/client.h"
 
 #include "client/core/public_struct.h"
+#include "client/runtime/read_group.h"
 #include "client/runtime/submit.h"
 #include "client/transport/combined.h"
 
@@ -111,7 +112,7 @@ static PsTime advance(void *object, PsTime now)
     do {
         mail_due = mail_advance(&client->mail, now);
         due = schedule_advance(&client->runtime.schedule, now);
-    } while (mail_needs_advance(&client->mail));
+    } while (read_groups_advance(&client->runtime) || mail_needs_advance(&client->mail));
     return MIN(due, mail_due);
 }
 
@@ -139,6 +140,7 @@ static PsStatus start(PsConfig config, PsTransport *transport, PsClient **client
         .rank = config.rank,
         .by_name = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
         .variables = g_ptr_array_new_with_free_func(free_variable),
+        .pins = g_hash_table_new_full(NULL, NULL, NULL, g_free),
     };
     runtime_init(&client->runtime, &client->config, transport ?: own, submit_report);
     mail_init(&client->mail, &client->runtime);
@@ -178,6 +180,7 @@ void client_free(PsClient *client)
     }
     runtime_clear(&client->runtime);
     g_hash_table_unref(client->by_name);
+    g_hash_table_unref(client->pins);
     g_ptr_array_unref(client->variables);
     config_clear(&client->config);
     g_free(client);

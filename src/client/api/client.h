@@ -22,6 +22,10 @@ struct PsClient {
         PsTime time;
     } periodic;
 
+    atomic_bool reads_followers; /* a variable has been opened on one */
+    GHashTable *pins;            /* of PsPin, by thread */
+    atomic_uint n_pins;
+
     uint32_t n_tables;
     GHashTable *by_name;  /* the numbers of the variables */
     GPtrArray *variables; /* by number; NULL where declaring failed */

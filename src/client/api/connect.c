@@ -29,23 +29,6 @@ PsStatus ps_connect(const PsOptions *options, PsClient **clientp)
     return api_return(connect_client(options, clientp, &error), &error);
 }
 
-static bool has_fatal_error(PsClient *client)
-{
-    LOCK(&client->runtime.lock);
-    return client->runtime.schedule.fatal.status != PS_OK;
-}
-
-/* Makes the client one that the servers have never seen. Returns the ranks that had left the old run. */
-static GArray *start_afresh(PsClient *client)
-{
-    LOCK(&client->runtime.lock);
-    driver_await_idle(&client->runtime.driver);
-    GArray *gone = g_array_copy(client->runtime.schedule.links[0].gone);
-    schedule_restart(&client->runtime.schedule, random_identity());
-    client->attached = false;
-    return gone;
-}
-
 static PsStatus recover(PsClient *client, PsRecovery recovery, PsError *error)
 {
     TRY(client_check_may_wait(client, "ps_recover", error));
@@ -57,10 +40,10 @@ static PsStatus recover(PsClient *client, PsRecovery recovery, PsError *error)
     /* A client that has made no call since a restart or a restore has yet to hear of it. */
     g_autoptr(GPtrArray) states = NULL;
     PsStatus status = shard_states_read(client, &states, error);
-    if (!has_fatal_error(client))
+    if (!client_has_fatal_error(client))
         return status;
     TRY(close_mail(client, true, error));
-    g_autoptr(GArray) gone = start_afresh(client);
+    g_autoptr(GArray) gone = client_start_afresh(client);
     if (client_rejoin(client, gone, recovery, error) == PS_OK && client_reopen(client, error) == PS_OK) {
         client_open_mail(client);
         return PS_OK;

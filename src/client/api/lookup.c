@@ -31,6 +31,9 @@ static PsVariable *new_handle(PsClient *client, const PsLookup *lookup)
     const PsSchedule *schedule = &client->runtime.schedule;
     PsLanes lanes = lanes_choose(schedule->config, &lookup->definition, lookup->number, client->n_tables,
                                  schedule->callers[0].n_threads);
+    for (uint32_t shard = 0; shard < client->n_shards; shard++)
+        client->reads_followers |= schedule->callers[shard].is_follower;
+    lanes = client->reads_followers ? (PsLanes){.count = 1} : lanes;
     client->n_tables += lookup->definition.width != 0;
     return variable_new(client, lookup->number, client->n_shards, lanes, &lookup->definition);
 }

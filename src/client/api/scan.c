@@ -1,6 +1,7 @@
 /* ps_scan(). A cursor has a shard's number in its upper 32 bits, and the position within that shard in the
  * lower. */
 #include "client/api/control.h"
+#include "client/api/pins.h"
 
 /* Reads one shard's next page. */
 static PsStatus ask(PsVariable *table, uint64_t *cursorp, int64_t *ids, float *rows, size_t capacity,
@@ -14,6 +15,7 @@ static PsStatus ask(PsVariable *table, uint64_t *cursorp, int64_t *ids, float *r
     PsCall *call = call_new_control(OP_SCAN, shard, shard + 1, &request);
     call->variable = table;
     call->number = table->number;
+    pins_apply(table->client, call);
     g_autoptr(GPtrArray) answers = NULL;
     TRY(client_ask(table->client, call, client_deadline(table->client), &ps__v1__batch__descriptor, &answers,
                    error));

@@ -15,7 +15,7 @@ static void add_leg(PsCall *call, uint32_t link, uint32_t first, uint32_t end)
 {
     if (first < end)
         call->legs[call->n_legs++] =
-            (PsLeg){.call = call, .link = link, .first = first, .next = first, .end = end};
+            (PsLeg){.call = call, .link = link, .first = first, .next = first, .end = end, .full_end = end};
 }
 
 static PsCall *new_data(PsOp op, PsVariable *variable, uint32_t n_legs, void *values)
@@ -84,6 +84,18 @@ void call_free(PsCall *call)
     g_clear_pointer(&call->message, g_bytes_unref);
     g_clear_pointer(&call->answer, g_bytes_unref);
     g_free(call);
+}
+
+void call_rewind(PsCall *call)
+{
+    call->state = CALL_FENCED;
+    call->reported = false;
+    for (PsLeg *leg = call->legs; leg < call->legs + call->n_legs; leg++) {
+        leg->next = leg->first;
+        leg->end = leg->full_end;
+        leg->version_read = 0;
+        leg->is_mixed = false;
+    }
 }
 
 char *call_describe(const PsCall *call)

@@ -15,6 +15,10 @@ typedef struct {
     PsCall *call;
     uint32_t link;             /* its index in the schedule; a first lane's is the shard's number */
     uint32_t first, next, end; /* units; those before `next` have been sent */
+    uint32_t full_end;         /* `end`, unless the leg is withdrawn */
+    int64_t version;           /* on a follower, the tag of the one to read; 0 for the newest */
+    int64_t version_read;      /* by its last answer; 0 on a training shard */
+    bool is_mixed;             /* its answers were of several versions */
     GQueue slots;              /* its operations that have no answer yet */
     GList node;                /* in a link's queue, while next < end */
 } PsLeg;
@@ -57,10 +61,11 @@ struct PsCall {
     /* Who gets the outcome. The schedule's report() acts on these. */
     PsCallListener listener; /* or NULL */
     void *listener_object;
-    GBytes *answer;     /* for the listener */
-    PsFuture *future;   /* NULL unless somebody asked for it, or for a callback */
-    bool counted;       /* by ps_wait() */
-    size_t queued_size; /* what it counts against the bound on queued bytes */
+    GBytes *answer;            /* for the listener */
+    struct PsReadGroup *group; /* or NULL. The group frees the call, and the schedule does not */
+    PsFuture *future;          /* NULL unless somebody asked for it, or for a callback */
+    bool counted;              /* by ps_wait() */
+    size_t queued_size;        /* what it counts against the bound on queued bytes */
 
     /* The schedule's. */
     bool probed;      /* it has asked the servers what they are waiting for, or never will */
@@ -87,6 +92,8 @@ PsCall *call_new_blocks(PsOp op, uint32_t shard, PsReader body, void *values);
  */
 void call_deliver(const PsCall *call);
 void call_free(PsCall *call);
+/* Makes a call that is over one that can be submitted again. */
+void call_rewind(PsCall *call);
 
 /* "send 'w'" or "step". */
 char *call_describe(const PsCall *call);

@@ -22,6 +22,6 @@ typedef struct {
     bool chooses_lanes; /* and uses no more of those than pay */
     char *job;
     PsRules rules;
-    bool observer, resend;
+    bool observer, resend, auto_recover;
     PsTokenSource *tokens;
 } PsCoreConfig;

@@ -10,6 +10,8 @@
  * after a failed move stays on gRPC. */
 #include "client/core/dialer.h"
 
+#include "common/wire/servers.h"
+
 PsStatus answer_status(const PsRecord *record, PsReader payload, PsError *error)
 {
     if (record->status == PS_OK)
@@ -174,7 +176,7 @@ static char *tcp_address(const PsDialer *dialer, const char *port)
     g_autofree char *ip = transport_peer_address(dialer->transport, dialer->channel);
     if (!ip || !g_ascii_string_to_unsigned(port, 10, 1, UINT16_MAX, NULL, NULL))
         return NULL;
-    const char *server = dialer->config->servers[dialer->caller->shard], *host = server + (*server == '[');
+    const char *server = dialer->address, *host = server + (*server == '[');
     int length = (int)MIN(strcspn(host, "%]"), (size_t)(strrchr(host, ':') - host));
     return g_strdup_printf(TCP_PREFIX "%s/%" PRIx64 "/%s/%.*s", port, dialer->caller->start, ip, length,
                            host);
@@ -211,6 +213,7 @@ static PsStatus take_welcome(PsDialer *dialer, PsReader bytes, PsError *error)
                          welcome->protocol, PROTOCOL_VERSION);
     dialer->caller->start = welcome->start;
     dialer->caller->features = welcome->features;
+    dialer->caller->is_follower = welcome->is_follower;
     dialer->caller->n_threads = welcome->threads;
     dialer->credit = welcome->credit;
     if (!dialer->trial)
@@ -269,9 +272,24 @@ static void on_broken(void *object, const PsError *why, uint64_t blamed)
         give_up(dialer, why, blamed);
 }
 
+static char **list_alternatives(const PsDialer *dialer)
+{
+    return servers_split_alternatives(dialer->config->servers[dialer->caller->shard]);
+}
+
+bool dialer_turn(PsDialer *dialer)
+{
+    g_auto(GStrv) alternatives = list_alternatives(dialer);
+    dialer->caller->alternative += !dialer->lane;
+    return dialer->lane || !(dialer->caller->alternative % g_strv_length(alternatives));
+}
+
 void dialer_dial(PsDialer *dialer)
 {
-    const char *address = dialer->config->servers[dialer->caller->shard];
+    g_auto(GStrv) alternatives = list_alternatives(dialer);
+    g_free(dialer->address);
+    const char *address = dialer->address =
+        g_strdup(alternatives[dialer->caller->alternative % g_strv_length(alternatives)]);
     dialer->config->tokens->renew(dialer->config->tokens);
     dialer->kind = dialer->config->over_mpi ? TRANSPORT_MPI : TRANSPORT_GRPC;
     dialer->untried = better_kinds(dialer) & ~(dialer->shuns_tcp ? 1u << TRANSPORT_TCP : 0);
@@ -307,6 +325,9 @@ void dialer_greet(PsDialer *dialer)
     hello.lease = time_to_seconds(dialer->config->rules.lease);
     hello.token = dialer->config->tokens->token ?: "";
     hello.lane = dialer->lane;
+    hello.was_with_follower = dialer->caller->is_follower;
+    hello.recovers = dialer->config->auto_recover && dialer->caller->start;
+    hello.has_alternatives = !g_str_equal(dialer->address, dialer->config->servers[dialer->caller->shard]);
     /* Naming grpc too tells a server that is short of rings that this client can do without. */
     unsigned named = dialer->trial ? 0 : dialer->untried;
     named |= named && allows(dialer, TRANSPORT_GRPC) ? 1u << TRANSPORT_GRPC : 0;

@@ -19,10 +19,12 @@ typedef struct {
 /* Which client is calling which server. The lanes to one shard share one. */
 typedef struct {
     uint32_t shard;
-    uint64_t client;    /* the client's random identity */
-    uint64_t start;     /* the identity of the server's process; 0 before the first handshake */
-    uint32_t n_threads; /* with which the server serves; 0 if it has not said */
-    uint64_t features;  /* that the server knows too */
+    uint64_t client;      /* the client's random identity */
+    uint64_t start;       /* the identity of the server's process; 0 before the first handshake */
+    uint32_t n_threads;   /* with which the server serves; 0 if it has not said */
+    uint64_t features;    /* that the server knows too */
+    bool is_follower;     /* its reader uses only the first lane */
+    uint32_t alternative; /* which of the shard's addresses to dial, modulo their number */
 } PsCaller;
 
 typedef struct {
@@ -32,6 +34,7 @@ typedef struct {
     PsCaller *caller;
     uint32_t lane;
 
+    char *address;        /* of the last dial */
     void *channel;        /* NULL while the dialer is closed, and perhaps while it is moving */
     PsTransportKind kind; /* of `channel` */
     bool open, wants_hello;
@@ -54,6 +57,14 @@ bool dialer_is_connecting(const PsDialer *dialer);
 /* Sends a hello if one is due and its channel has room. */
 void dialer_greet(PsDialer *dialer);
 void dialer_close(PsDialer *dialer);
+/* After a break: turns to the shard's next address, and returns whether that is the first again. */
+bool dialer_turn(PsDialer *dialer);
+
+/* Whether the client goes on with whichever server takes it on, as a *returning reader*. */
+static inline bool dialer_roams(const PsDialer *dialer)
+{
+    return dialer->caller->is_follower || dialer->config->auto_recover;
+}
 
 /* Whether the link may send on `channel`. */
 static inline bool dialer_is_ready(const PsDialer *dialer)

@@ -118,7 +118,7 @@ void leg_encode(const PsLeg *leg, uint32_t first, uint32_t count, bool is_mapped
     const PsCall *call = leg->call;
     record->op = (uint8_t)call->op;
     record->flags = call->flags | (first > leg->first ? RECORD_CONTINUES : 0);
-    record->step = call->step;
+    record->step = leg->version ?: call->step;
     record->variable = call->number;
     record->index = call->plan           ? count
                     : ops[call->op].data ? call->variable->blocks[first]

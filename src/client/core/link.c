@@ -30,6 +30,8 @@ void link_clear(PsLink *link)
     g_array_unref(link->resends);
     g_array_unref(link->cancels);
     g_array_unref(link->gone);
+    g_clear_pointer(&link->rebound, g_hash_table_unref);
+    g_free(link->dialer.address);
 }
 
 static void fail(PsLink *link, const PsError *error)
@@ -62,8 +64,9 @@ static void on_broken(void *object, const PsError *cause, uint64_t blamed)
         return;
     }
     bool was_up = link->state == LINK_UP;
-    link->backoff = was_up ? 0 : CLAMP(2 * link->backoff, MIN_BACKOFF, MAX_BACKOFF);
-    link->dial_at = link->transport->ops->now(link->transport) + link->backoff;
+    bool pauses = dialer_turn(&link->dialer) && !was_up;
+    link->backoff = pauses ? CLAMP(2 * link->backoff, MIN_BACKOFF, MAX_BACKOFF) : was_up ? 0 : link->backoff;
+    link->dial_at = link->transport->ops->now(link->transport) + (pauses ? link->backoff : 0);
     link->last_break = *why;
     hang_up(link, LINK_DOWN);
     if (was_up && !link->config->resend)
@@ -77,6 +80,10 @@ static void on_opened(void *object, size_t credit)
     link->stats->reconnects += link->has_been_up && link->state != LINK_UP;
     if (!link->dialer.lane)
         link->stats->transport = transport_names[link->dialer.kind];
+    if (dialer_roams(&link->dialer) && link->has_been_up) {
+        g_clear_pointer(&link->rebound, g_hash_table_unref);
+        link->rebound = g_hash_table_new(NULL, NULL);
+    }
     link->has_been_up = true;
     link->maps_regions =
         link->dialer.kind == TRANSPORT_SHM && link->dialer.caller->features & FEATURE_REGIONS;
@@ -113,10 +120,23 @@ static void *place_answer(void *object, const PsRecord *record)
                                                         : NULL;
 }
 
+/* The server is stopping, or has ended the session. The operations go to the next that takes the client on.
+ */
+static void roam(PsLink *link, PsError *cause)
+{
+    link->dialer.caller->client = hash_mix(link->dialer.caller->client) | 1;
+    cause->status = PS_UNAVAILABLE;
+    on_broken(link, cause, BLAME_ALL);
+}
+
 /* Fails only if the link cannot go on. An operation's own failure goes to the owner. */
 static PsStatus take_answer(PsLink *link, const PsRecord *record, PsReader payload, PsError *error)
 {
     PsStatus status = answer_status(record, payload, error);
+    if (status_is_fatal(status) && dialer_roams(&link->dialer) && op_suits_any_session(record->op)) {
+        roam(link, error);
+        return PS_OK;
+    }
     if (status_is_fatal(status))
         link->owner.failed(link->owner.object, link, error);
     else if (record->op == OP_PING)
@@ -132,6 +152,8 @@ static PsStatus take_answer(PsLink *link, const PsRecord *record, PsReader paylo
         dialer_give_back(&link->dialer);
     }
     PsLeg *leg = slot->leg;
+    if (leg && status == PS_NOT_FOUND && link->rebound) /* it may be there by the next read */
+        g_hash_table_remove(link->rebound, leg->call->variable);
     if (leg && status == PS_OK && !slot->is_decoded)
         status = leg_decode(leg, slot->first, slot->count, slot->in_region, payload, error);
     slots_close(&link->slots, slot);
@@ -232,7 +254,8 @@ PsTime link_advance(PsLink *link, PsTime now, bool alive)
     check_silence(link, now);
     /* The other lanes wait for the first lane's handshake, so that all lanes talk to the same server process.
      */
-    if (link->state == LINK_UNUSED || (link->dialer.lane && !link->dialer.caller->start))
+    const PsCaller *caller = link->dialer.caller;
+    if (link->state == LINK_UNUSED || (link->dialer.lane && (!caller->start || caller->is_follower)))
         return NEVER;
     if (link->state == LINK_DOWN && now >= link->dial_at) {
         dialer_dial(&link->dialer);

@@ -50,6 +50,8 @@ struct PsLink {
     bool resends_count;        /* they follow a break, and not a move to a better transport */
     uint64_t first_lent;       /* the lowest sequence number in the last frame that had holes */
 
+    GHashTable *rebound; /* the variables that a returning reader has bound again; NULL if it is none */
+
     atomic_bool maps_regions; /* whether its latest connection can map regions */
     PsRegionTable regions;
 

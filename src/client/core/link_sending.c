@@ -51,9 +51,26 @@ static bool is_in_place(const PsLink *link, const PsLeg *leg)
     return region && region_table_has_mapped(&link->regions, region);
 }
 
+/* The server may be another than the one on which the variable was opened. */
+static void rebind_if_needed(PsLink *link, PsVariable *variable, PsFrameWriter *out)
+{
+    if (!variable || !g_hash_table_add(link->rebound, variable))
+        return;
+    Ps__V1__Rebind message = PS__V1__REBIND__INIT;
+    message.name = variable->name;
+    message.width = variable->width;
+    message.elements = variable->n_elements;
+    message.dtype = (Ps__V1__Dtype)variable->description->definition.dtype;
+    frame_add(out, &(PsRecord){.op = OP_REBIND,
+                               .variable = variable->number,
+                               .size = (uint32_t)ps__v1__rebind__pack(&message, frame_payload(out))});
+}
+
 /* Returns the size of the operation's payload. */
 static size_t write_operation(PsLink *link, PsSlot *slot, PsFrameWriter *out)
 {
+    if (G_UNLIKELY(link->rebound) && ops[slot->leg->call->op].reads)
+        rebind_if_needed(link, slot->leg->call->variable, out);
     PsRecord record = {.slot = slot->number, .sequence = slot->sequence};
     leg_encode(slot->leg, slot->first, slot->count, is_in_place(link, slot->leg), &record, out);
     slot->in_region = record.flags & RECORD_IN_REGION;
@@ -105,7 +122,7 @@ static PsLeg *follower_of(const PsLeg *leg)
 
 static void write_data(PsLink *link, PsFrameWriter *out)
 {
-    PsLeg *leg = queue_first(&link->data), *follower = follower_of(leg);
+    PsLeg *leg = queue_first(&link->data), *follower = link->rebound ? NULL : follower_of(leg);
     if (!follower || follower->next == leg->next)
         write_next(link, &link->data, leg, out);
     if (follower)

@@ -175,8 +175,11 @@ bool order_release_early_step(PsSchedule *schedule)
 void schedule_submit(PsSchedule *schedule, PsCall *call)
 {
     if (!call->n_legs) { /* an empty tensor, or no ids */
+        bool is_kept = call->group != NULL;
+        call->reported = true;
         schedule->report(schedule->object, call, NULL);
-        call_free(call);
+        if (!is_kept)
+            call_free(call);
         return;
     }
     call->step_index = schedule->step_index;

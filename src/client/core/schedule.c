@@ -65,8 +65,10 @@ static void finish(PsSchedule *schedule, PsCall *call, const PsError *error)
     }
     if (schedule->holds_for_step && !schedule->n_open_steps && schedule->fatal.status == PS_OK)
         order_release_all_held(schedule);
+    bool is_kept = call->group != NULL;
     report(schedule, call, error);
-    call_free(call);
+    if (!is_kept)
+        call_free(call);
     order_release_first_fence(schedule);
 }
 
@@ -100,6 +102,10 @@ static void on_answered(void *object, PsLeg *leg, int64_t job_step, const PsErro
         bool broken = error->status == PS_UNAVAILABLE || error->status == PS_INJECTED;
         (broken ? schedule_abort : finish)(schedule, call, &named);
         return;
+    }
+    if (link->dialer.caller->is_follower) {
+        leg->is_mixed |= leg->version_read && leg->version_read != job_step;
+        leg->version_read = job_step;
     }
     /* A straggler goes on from the newest weights that it has seen. */
     bool sync = schedule->is_trainer && schedule->config->rules.mode == MODE_SYNC;

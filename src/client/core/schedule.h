@@ -11,8 +11,8 @@
 
 #include "client/core/link.h"
 
-/* Called once for each call, which is freed afterwards. `error` is NULL on success. The function must not
- * call the schedule. */
+/* Called once for each call, which is freed afterwards unless it has a group. `error` is NULL on success. The
+ * function must not call the schedule. */
 typedef void (*PsReport)(void *object, PsCall *call, const PsError *error);
 
 typedef struct {

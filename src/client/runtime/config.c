@@ -7,7 +7,7 @@
 #include "common/base/host.h"
 #include "common/wire/mail.h"
 #include "common/wire/mpi_module.h"
-#include "common/wire/placement.h"
+#include "common/wire/servers.h"
 
 /* An empty environment variable counts as unset. */
 static const char *environment(const char *name)
@@ -121,25 +121,6 @@ static PsStatus read_checkpointing(PsConfig *config, PsOptions *options, PsError
     return error_set(error, PS_INVALID, "PS_RECOVERY is continue or roll-back");
 }
 
-static PsStatus read_servers(PsConfig *config, const char *list, PsError *error)
-{
-    config->servers = g_strsplit(list, ",", -1);
-    if (!*config->servers || g_strv_length(config->servers) > MAX_SHARDS)
-        return error_set(error, PS_INVALID, "the list of servers has 1 to %d addresses", MAX_SHARDS);
-    for (char **address = config->servers; *address; address++) {
-        const char *colon = strrchr(g_strstrip(*address), ':');
-        bool valid = g_str_has_prefix(*address, "unix:")
-                         ? colon[1] != '\0'
-                         : colon && colon > *address && !strpbrk(*address, " \t;/") &&
-                               g_ascii_string_to_unsigned(colon + 1, 10, 1, UINT16_MAX, NULL, NULL);
-        if (!valid)
-            return error_set(error, PS_INVALID,
-                             "a server's address is HOST:PORT or unix:PATH, not '%s'; commas separate them",
-                             *address);
-    }
-    return PS_OK;
-}
-
 static PsStatus join_mpi(PsConfig *config, PsMpiPlace *place, PsError *error)
 {
     const PsMpiModule *module = NULL;
@@ -186,11 +167,17 @@ PsStatus config_init(PsConfig *config, const PsOptions *given, PsError *error)
     PsMpiPlace place = {0};
     TRY(read_transports(config, &options, &place, error));
     if (!config->over_mpi)
-        TRY(read_servers(config, text_or(options.servers, "PS_SERVERS", "127.0.0.1:7164"), error));
+        TRY(servers_parse(text_or(options.servers, "PS_SERVERS", "127.0.0.1:7164"), &config->servers, error));
     config->job = g_strdup(text_or(options.job, "PS_JOB", "default"));
     TRY(text_check_name("job", config->job, error));
     TRY(read_credentials(config, &options, error));
     TRY(read_integer(&options.observer, -1, "PS_OBSERVER", 0, 1, error));
+    TRY(read_integer(&options.auto_recover, -1, "PS_AUTO_RECOVER", 0, 1, error));
+    if (options.auto_recover == 1 && options.observer != 1)
+        return error_set(error, PS_INVALID,
+                         "PS_AUTO_RECOVER is for an observer; a trainer calls ps_recover()");
+    config->auto_recover = options.auto_recover == 1;
+    config->n_lanes = config->auto_recover ? 1 : config->n_lanes;
     TRY(read_integer(&options.resend, -1, "PS_RESEND", 0, 1, error));
     TRY(read_integer(&options.callback_threads, 0, "PS_CALLBACK_THREADS", 1, 1024, error));
     TRY(read_seconds(&config->timeout, options.timeout, "PS_TIMEOUT", 300, error));
@@ -222,6 +209,7 @@ PsConfig config_for_observer(const PsConfig *config)
     copy.name = NULL;
     copy.credentials = credentials_copy(config->credentials);
     copy.observer = true;
+    copy.auto_recover = false;
     copy.rank = -1;
     copy.rules = (PsRules){.lease = config->rules.lease};
     copy.faults = (PsFaults){0};
@@ -240,6 +228,7 @@ PsCoreConfig config_for_core(const PsConfig *config)
         .rules = config->rules,
         .observer = config->observer,
         .resend = config->resend,
+        .auto_recover = config->auto_recover,
         .tokens = &config->credentials->source,
     };
 }

@@ -15,7 +15,7 @@ typedef struct {
     char *job;
     char *name; /* "" for the default; NULL for an observer */
     PsCredentials *credentials;
-    bool observer, resend;
+    bool observer, resend, auto_recover;
     int rank; /* negative for any */
     PsRules rules;
     PsTime timeout;

@@ -32,6 +32,7 @@ typedef struct {
     size_t n_unfinished;   /* those, and also detached calls and the library's own */
     size_t n_open_ended;   /* the unfinished calls that wait for something that may never come */
     size_t n_queued;       /* bytes, against PS_MAX_QUEUED */
+    GQueue rereads;        /* of PsReadGroup */
     PsError first_failure; /* since the last ps_wait() */
     bool user_is_active;   /* the user has made a call or waited, and so has had time to set its handlers */
 } PsRuntime;

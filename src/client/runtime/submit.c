@@ -1,6 +1,7 @@
 #include "client/runtime/submit.h"
 
 #include "client/runtime/buffers.h"
+#include "client/runtime/read_group.h"
 
 #define MIN_SHARED (64 * KIB) /* of a call's values; for less, a ring is as fast */
 
@@ -28,6 +29,9 @@ static PsStatus await_admission(PsRuntime *runtime, const PsCall *call, PsError 
                                 "timed out behind earlier calls, which fill PS_MAX_QUEUED");
     if (runtime->schedule.fatal.status != PS_OK)
         return (*error = runtime->schedule.fatal).status;
+    if (runtime->config->auto_recover && !op_suits_any_session(call->op))
+        return error_set(error, PS_MISUSE, "a client with PS_AUTO_RECOVER only reads, so it cannot %s",
+                         ops[call->op].name);
     if (call->op == OP_STEP || call->op == OP_BARRIER || call->op == OP_COMPLETE)
         return runtime_check_trainer(runtime, ops[call->op].name, error);
     return PS_OK;
@@ -76,19 +80,56 @@ PsStatus submit_call(PsRuntime *runtime, PsCall *call, const PsCallOptions *opti
     return PS_OK;
 }
 
-void submit_report(void *object, PsCall *call, const PsError *error)
+static void let_go(PsRuntime *runtime, const PsCall *call, bool has_succeeded)
 {
-    PsRuntime *runtime = object;
-    if (call->listener) {
-        call->listener(call->listener_object, g_steal_pointer(&call->answer), error);
-        return;
-    }
     unshare_values(call);
     if (!has_room(runtime))
         driver_notify(&runtime->driver);
     runtime->n_queued -= call->queued_size;
-    if (!error)
+    if (has_succeeded)
         call_deliver(call);
+}
+
+static void release_read(PsRuntime *runtime, PsCall *call, bool has_succeeded)
+{
+    let_go(runtime, call, has_succeeded);
+    call_free(call);
+}
+
+PsStatus submit_reads(PsRuntime *runtime, PsCall *const *calls, size_t n_calls, const PsCallOptions *options,
+                      PsTime now, PsError *error)
+{
+    size_t size = 0;
+    for (size_t i = 0; i < n_calls; i++) {
+        share_values(runtime, calls[i]);
+        size += size_on_wire(calls[i]);
+    }
+    LOCK(&runtime->lock);
+    PsStatus status = n_calls ? await_admission(runtime, calls[0], error) : PS_OK;
+    for (size_t i = 0; i < n_calls; i++) {
+        runtime->n_queued += calls[i]->queued_size;
+        if (status != PS_OK)
+            release_read(runtime, calls[i], false);
+    }
+    TRY(status);
+    runtime->user_is_active |= !options->detached;
+    read_group_begin(runtime, calls, n_calls, options, release_read);
+    driver_submitted(&runtime->driver, now, size, options->callback != NULL);
+    return PS_OK;
+}
+
+void submit_report(void *object, PsCall *call, const PsError *error)
+{
+    PsRuntime *runtime = object;
+    if (call->group) {
+        read_group_take_outcome(call->group, error);
+        return;
+    }
+    if (call->listener) {
+        call->listener(call->listener_object, g_steal_pointer(&call->answer), error);
+        return;
+    }
+    let_go(runtime, call, !error);
     if (call->future) {
         future_end(call->future, error);
         return;

@@ -9,6 +9,10 @@
 PsStatus submit_call(PsRuntime *runtime, PsCall *call, const PsCallOptions *options, PsTime now,
                      PsError *error);
 
+/* Likewise for reads that are one call to the user, and have one deadline: see read_group.h. */
+PsStatus submit_reads(PsRuntime *runtime, PsCall *const *calls, size_t n_calls, const PsCallOptions *options,
+                      PsTime now, PsError *error);
+
 /* The schedule's report(), with the runtime as its object. It passes a call's outcome to the call's listener,
  * or else undoes what submit_call() has counted. */
 void submit_report(void *object, PsCall *call, const PsError *error);

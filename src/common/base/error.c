@@ -36,7 +36,7 @@ const char *status_name(PsStatus status)
         NAME(PS_PROTOCOL),    NAME(PS_IO),        NAME(PS_CORRUPT),
         NAME(PS_BUSY),        NAME(PS_STOPPED),   NAME(PS_UNAUTHENTICATED),
         NAME(PS_DENIED),      NAME(PS_PEER_GONE), NAME(PS_HANDLER_FAILED),
-        NAME(PS_ABORTED),
+        NAME(PS_ABORTED),     NAME(PS_UNPINNED),
     };
     return (size_t)status < G_N_ELEMENTS(names) ? names[status] : "PS_UNKNOWN";
 }

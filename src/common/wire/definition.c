@@ -187,6 +187,16 @@ char *definition_describe_whole(const PsDefinition *definition)
                            *rules ? ", " : "", rules);
 }
 
+GArray *definition_list_blocks(const PsDefinition *definition, PsShard shard)
+{
+    GArray *numbers = g_array_new(false, false, sizeof(uint32_t));
+    uint64_t name_hash = hash_name(definition->name);
+    for (uint32_t block = 0; block < definition_n_blocks(definition); block++)
+        if (placement_of_block(name_hash, block, shard.count) == shard.index)
+            g_array_append_val(numbers, block);
+    return numbers;
+}
+
 PsStatus definition_check_kind(const PsDefinition *definition, bool rows, PsError *error)
 {
     if (rows == (definition->width > 0))

@@ -98,6 +98,9 @@ static inline size_t definition_block_size(const PsDefinition *definition, uint3
     return definition_block_elements(definition, block) * dtypes[definition->dtype].size;
 }
 
+/* The numbers of the shard's blocks, as uint32_t and rising. */
+GArray *definition_list_blocks(const PsDefinition *definition, PsShard shard);
+
 /* Which of so many shards has the row or the block with this key. */
 static inline uint32_t definition_place_key(const PsDefinition *definition, int64_t key, uint32_t n_shards)
 {

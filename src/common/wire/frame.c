@@ -47,6 +47,9 @@ const PsOpInfo ops[N_OPS] = {
     [OP_INSPECT] = {"inspect", .reads = true},
     [OP_SUBSCRIBE] = {"subscribe"},
     [OP_READ_CUT] = {"read_cut", .reads = true},
+    [OP_PIN] = {"pin"},
+    [OP_FOLLOW] = {"follow"},
+    [OP_REBIND] = {"rebind", .slotless = true},
 };
 
 /* Protobuf's tags: the field's number times 8, plus its wire type. */

@@ -2,7 +2,8 @@
  *
  * A frame is the protobuf message ps.v1.Frame, read and written here by hand so that tensor bytes are copied
  * once. Every operation is a record, also a control operation, whose payload is then a message of
- * control.proto, mail.proto or follow.proto. So all operations share one order and one way of being resent. */
+ * control.proto, mail.proto or follow.proto. So all operations share one order and one way of being resent.
+ */
 #pragma once
 
 #include "common/base/error.h"
@@ -86,6 +87,10 @@ typedef enum {
     /* Following */
     OP_SUBSCRIBE = 45,
     OP_READ_CUT = 46,
+    OP_PIN = 47,
+    OP_FOLLOW = 48,
+    /* About the connection */
+    OP_REBIND = 49,
     N_OPS,
 } PsOp;
 
@@ -102,6 +107,13 @@ typedef struct {
 } PsOpInfo;
 
 extern const PsOpInfo ops[N_OPS];
+
+/* Whether an observer may send it again to a server that has never heard of the client. */
+static inline bool op_suits_any_session(unsigned op)
+{
+    return (op < N_OPS && ops[op].reads) || op == OP_ATTACH || op == OP_OPEN || op == OP_PIN ||
+           op == OP_PING || op == OP_REBIND;
+}
 
 enum {
     RECORD_CONTINUES = 1 << 0, /* a write of the same call as the previous one to this variable */
@@ -133,7 +145,8 @@ typedef struct {
     uint16_t status; /* if not PS_OK, the payload is the message */
     uint32_t slot;
     uint64_t sequence;
-    int64_t step; /* the trainer's steps so far; a barrier's number; in an answer, the job's step */
+    int64_t step; /* the trainer's steps so far; a barrier's number; in an answer, the job's step.
+                   * In a read of a follower, the tag of a version, or 0 for the newest */
     uint32_t variable;
     uint32_t index; /* a block, a number of ids, or a rank */
     uint32_t size;  /* of the payload */

@@ -44,7 +44,8 @@ static void on_log(gpr_log_func_args *entry)
 
 void glue_divert_log(void (*write)(const char *message))
 {
-    log_writer = write;
+    if (write) /* a follower's client must not silence its server */
+        log_writer = write;
     if (!g_getenv("GRPC_VERBOSITY")) /* whoever sets that wants to see gRPC's log */
         gpr_set_log_function(on_log);
 }

@@ -49,6 +49,8 @@ PsCut *cut_new(PsStore *store, GPtrArray *parts, const PsCutOrder *order)
     charge_force(&cut->charge, sizeof *cut + parts->len * (sizeof(PsCapture) + sizeof(PsPart *)));
     for (size_t i = 0; i < parts->len; i++)
         start_capture(cut, i, order);
+    if (saves)
+        store->saved_epoch = cut->epoch;
     store->epoch++;
     return cut;
 }
@@ -79,6 +81,8 @@ void cut_free(PsCut *cut)
 {
     for (size_t i = cut->n_walked; i < cut->parts->len; i++)
         capture_stop(&cut->captures[i]);
+    if (cut->queue.is_for_checkpoint)
+        cut->store->saved_epoch = 0;
     free_copies(cut);
     g_free(cut->batch);
     g_free(cut->captures);
@@ -199,7 +203,8 @@ PsStatus cut_take(PsCut *cut, PsCutPiece *piece, PsError *error)
     PsPart *wanted = cut->parts->pdata[removes ? cut->n_removed_from : cut->n_walked];
     g_autoptr(PsEntered) part = part_enter_to_read(wanted);
     if (!part && (part_is_dropped(wanted) || part_successor(wanted)))
-        return error_set(error, PS_BUSY, "variable '%s' has been dropped or altered", wanted->definition.name);
+        return error_set(error, PS_BUSY, "variable '%s' has been dropped or altered",
+                         wanted->definition.name);
     if (part && removes)
         return take_removals(cut, part, piece, error);
     if (part)

@@ -3,6 +3,9 @@
 #include "server/checkpoint/format/files.h"
 #include "server/checkpoint/loading.h"
 #include "server/checkpoint/saving.h"
+#include "server/engine/jobs/versions.h"
+
+#define FOLLOWER_MARK "follower.mark" /* an empty file */
 
 static PsStatus load_dir(PsCheckpoints *checkpoints, const char *path, PsError *error)
 {
@@ -30,6 +33,10 @@ static PsStatus load_dir(PsCheckpoints *checkpoints, const char *path, PsError *
         checkpoint_dir_path(checkpoints_settings(checkpoints)->directory, name, engine->shard);
     if (!g_str_equal(expected, path))
         return error_set(error, PS_CONFLICT, "%s holds job '%s', which belongs in %s", path, name, expected);
+    if (engine->is_follower && !engine_find_job(engine, name)) {
+        g_warning("job '%s' is not followed, so its checkpoints in %s stay as they are", name, path);
+        return PS_OK;
+    }
     PsJob *job = NULL;
     TRY(engine_add_job(engine, name, &job, error));
     return loading_start_up(checkpointer_files(checkpoints_of(checkpoints, job)), &dir, error) == PS_OK
@@ -62,12 +69,9 @@ static PsStatus load_job(PsCheckpoints *checkpoints, const char *directory, PsEr
         directory, other_count, engine->shard.count, checkpoints_settings(checkpoints)->directory);
 }
 
-PsStatus data_dir_open(PsCheckpoints *checkpoints, PsError *error)
+/* Their paths. */
+static PsStatus list_jobs(const char *directory, GPtrArray *jobs, PsError *error)
 {
-    const char *directory = checkpoints_settings(checkpoints)->directory;
-    if (!directory)
-        return PS_OK;
-    TRY(checkpoints_claim(checkpoints, error));
     g_autoptr(GPtrArray) names = NULL;
     TRY(files_list(directory, &names, error));
     for (size_t i = 0; i < names->len; i++) {
@@ -76,8 +80,41 @@ PsStatus data_dir_open(PsCheckpoints *checkpoints, PsError *error)
         if (!g_str_equal(names->pdata[i], "lost+found"))
             TRY(files_look(path, &kind, error));
         if (kind == FILE_DIRECTORY)
-            TRY(load_job(checkpoints, path, error));
+            g_ptr_array_add(jobs, g_steal_pointer(&path));
     }
+    return PS_OK;
+}
+
+/* A follower's checkpoints have no optimizer state, and in time they would replace those that do. */
+static PsStatus check_owner(const char *directory, bool is_follower, bool has_jobs, PsError *error)
+{
+    g_autofree char *mark = g_build_filename(directory, FOLLOWER_MARK, NULL);
+    PsFileKind kind = FILE_ABSENT;
+    TRY(files_look(mark, &kind, error));
+    if (kind != FILE_ABSENT && !is_follower)
+        return error_set(error, PS_CONFLICT,
+                         "%s is a follower's; give this shard a data directory of its own, into which psctl "
+                         "restore --from can bring the values",
+                         directory);
+    if (kind != FILE_ABSENT || !is_follower)
+        return PS_OK;
+    if (has_jobs)
+        return error_set(error, PS_CONFLICT,
+                         "%s is not a follower's; give this one a data directory of its own", directory);
+    return files_put(mark, "", 0, error) ?: files_sync_parent(mark, error);
+}
+
+PsStatus data_dir_open(PsCheckpoints *checkpoints, PsError *error)
+{
+    const char *directory = checkpoints_settings(checkpoints)->directory;
+    if (!directory)
+        return PS_OK;
+    TRY(checkpoints_claim(checkpoints, error));
+    g_autoptr(GPtrArray) jobs = g_ptr_array_new_with_free_func(g_free);
+    TRY(list_jobs(directory, jobs, error));
+    TRY(check_owner(directory, checkpoints_engine(checkpoints)->is_follower, jobs->len, error));
+    for (size_t i = 0; i < jobs->len; i++)
+        TRY(load_job(checkpoints, jobs->pdata[i], error));
     return PS_OK;
 }
 
@@ -95,9 +132,16 @@ static PsSnapshot *take_final(const PsJobFiles *files)
     return is_worth_saving ? saving_take_snapshot(files, index_last_id(files->index) + 1, "") : NULL;
 }
 
+static PsSnapshot *take_followers_final(const PsJobFiles *files)
+{
+    LOCK(mirror_writer_lock(job_following(files->job)->mirror));
+    versions_settle(files->job);
+    return take_final(files);
+}
+
 static PsStatus save_final(const PsJobFiles *files, PsError *error)
 {
-    PsSnapshot *snapshot = take_final(files);
+    PsSnapshot *snapshot = job_following(files->job) ? take_followers_final(files) : take_final(files);
     bool is_incremental = snapshot && snapshot->manifest->parent;
     if (!snapshot || saving_write(files, snapshot, CHECKPOINT_FINAL, error) == PS_OK)
         return PS_OK;

@@ -73,12 +73,21 @@ static uint64_t erase_from_memory(PsJob *job, PsPart *table, const PsIdMap *ids)
     return n_rows;
 }
 
+static void erase_from_mirror(PsErasing *erasing, PsFollowing *following, const PsIdMap *ids)
+{
+    LOCK(mirror_writer_lock(following->mirror));
+    following->disturbance = MAX(following->disturbance, DISTURBANCE_ERASURE);
+    erasing->result.found = mirror_erase(following->mirror, erasing->name, ids, &erasing->result.n_rows);
+}
+
 static PsStatus erase(PsErasing *erasing, PsError *error)
 {
     g_auto(PsIdMap) ids = {0};
     TRY(id_upload_make_map(erasing->upload, &ids, error));
     erasing->result.found = erasing->table != NULL;
-    if (erasing->table)
+    if (job_following(erasing->files->job))
+        erase_from_mirror(erasing, job_following(erasing->files->job), &ids);
+    else if (erasing->table)
         erasing->result.n_rows = erase_from_memory(erasing->files->job, erasing->table, &ids);
     set_activity(erasing->files->job, ACTIVITY_DISK);
     return erasing->files->settings->directory ? erase_from_disk(erasing, &ids, error) : PS_OK;

@@ -1,5 +1,7 @@
 #include "server/checkpoint/loading.h"
 
+#include "server/checkpoint/mirror_loading.h"
+
 typedef struct {
     PsJob *job;
     GPtrArray *parts;
@@ -57,6 +59,8 @@ PsStatus loading_run(const PsJobFiles *files, const PsCheckpointDir *dir, uint64
 {
     g_autoptr(GPtrArray) chain = NULL;
     TRY(checkpoint_dir_chain(dir, id, &chain, error));
+    if (job_following(files->job))
+        return mirror_loading_run(files->job, chain, error);
     g_autoptr(GPtrArray) parts = g_ptr_array_new_with_free_func((GDestroyNotify)part_unref);
     PsLoading loading = {files->job, parts};
     TRY(chain_read(chain,
@@ -68,7 +72,7 @@ PsStatus loading_run(const PsJobFiles *files, const PsCheckpointDir *dir, uint64
     return PS_OK;
 }
 
-/* ---- At the start, when no other thread has the job ---- */
+/* ---- At the start ---- */
 
 static bool has_finished_save(const PsCheckpointDir *dir)
 {
@@ -86,6 +90,8 @@ static void note_start(const PsJobFiles *files, const PsCheckpointEntry *entry, 
     if (fell_back)
         JOB_LOG(WARNING, job_name(job), "FELL BACK to the older checkpoint %" PRIu64 ", at step %" PRId64,
                 entry->id, job_step(job));
+    if (job_following(job))
+        return;
     if (entry->state != CHECKPOINT_FINAL)
         JOB_LOG(INFO, job_name(job),
                 "this shard has no save from a clean stop, so any update after checkpoint %" PRIu64
@@ -134,8 +140,34 @@ static PsStatus load_newest(const PsJobFiles *files, const PsCheckpointDir *dir,
 
 PsStatus loading_start_up(const PsJobFiles *files, const PsCheckpointDir *dir, PsError *error)
 {
-    history_set_source(job_history(files->job), (PsSource){.restarted = true});
-    TRY(load_newest(files, dir, error));
+    if (!job_following(files->job)) {
+        history_set_source(job_history(files->job), (PsSource){.restarted = true});
+        TRY(load_newest(files, dir, error));
+    }
     index_update(files->index, dir);
     return PS_OK;
+}
+
+/* Returns false if the job has another activity. */
+static bool change_activity(PsJob *job, PsActivity from, PsActivity to)
+{
+    LOCK(job_mutex(job));
+    if (maintenance_activity(job_maintenance(job)) != from)
+        return false;
+    maintenance_set(job_maintenance(job), to, 0);
+    return true;
+}
+
+bool loading_start_follower(const PsJobFiles *files)
+{
+    g_autoptr(GArray) known = index_list(files->index);
+    if (!known->len || job_following(files->job)->n_versions)
+        return true;
+    if (!change_activity(files->job, ACTIVITY_NONE, ACTIVITY_RESTORING))
+        return false;
+    g_auto(PsCheckpointDir) dir = {0};
+    PsError error;
+    if (job_files_read(files, &dir, &error) != PS_OK || load_newest(files, &dir, &error) != PS_OK)
+        JOB_LOG(WARNING, job_name(files->job), "it cannot start from a checkpoint: %s", error.message);
+    return change_activity(files->job, ACTIVITY_RESTORING, ACTIVITY_NONE);
 }

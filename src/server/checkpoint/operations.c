@@ -13,6 +13,8 @@ PsStatus session_checkpoint(PsSession *session, PsCheckpoints *checkpoints, int6
 {
     if (session_find_job(session, false, error) != PS_OK)
         return request->phase == PHASE_LIST || request->phase == PHASE_DROP_JOB ? PS_OK : error->status;
+    if (request->phase == PHASE_DROP_JOB)
+        TRY(engine_check_writable(session_engine(session), "drop the job", error));
     if (request->phase == PHASE_PREPARE)
         TRY(session_await_step(session, step, error));
     if (request->phase == PHASE_LIST) {

@@ -32,6 +32,26 @@ static void finish_loading(PsJob *job, PsStatus status, uint64_t checkpoint)
     maintenance_end_loading(job_maintenance(job), status == PS_OK);
 }
 
+/* Returns whether it was held before. */
+static bool set_held(PsJob *job, bool is_held)
+{
+    LOCK(job_mutex(job));
+    bool was_held = job_following(job)->is_held;
+    job_following(job)->is_held = is_held;
+    return was_held;
+}
+
+/* A follower that went on following would leave the checkpoint at once. */
+static PsStatus restore_follower(const PsJobFiles *files, PsCheckpointDir *dir, PsCheckpointEntry *entry,
+                                 PsError *error)
+{
+    bool was_held = set_held(files->job, true);
+    if (loading_run(files, dir, entry->id, error) == PS_OK)
+        return checkpoint_dir_go_back_to(dir, entry, error);
+    set_held(files->job, was_held);
+    return error->status;
+}
+
 /* `chosen` is what all shards call it. Their final saves may have different ids, and then stay uncommitted.
  */
 static PsStatus restore_as(const PsJobFiles *files, PsCheckpointDir *dir, PsCheckpointEntry *entry,
@@ -41,6 +61,8 @@ static PsStatus restore_as(const PsJobFiles *files, PsCheckpointDir *dir, PsChec
     TRY(restoring_verify(files, dir, entry, error));
     if (chosen == entry->id)
         TRY(checkpoint_dir_move(dir, entry, CHECKPOINT_COMMITTED, error));
+    if (job_following(job))
+        return restore_follower(files, dir, entry, error);
     TRY(checkpoint_dir_go_back_to(dir, entry, error));
     if (job_step(job) > entry->manifest->step)
         JOB_LOG(WARNING, job_name(job), "it goes back from step %" PRId64 " to step %" PRId64, job_step(job),

@@ -14,9 +14,12 @@ PsSnapshot *saving_take_snapshot(const PsJobFiles *files, uint64_t id, const cha
 {
     PsJob *job = files->job;
     PsBase base = index_base(files->index);
-    /* A named checkpoint stands alone, so that it can outlive the others and be dropped at any time. */
-    if (!base.id || *name || base.length >= files->settings->full_every)
+    /* A named checkpoint stands alone, so that it can outlive the others and be dropped at any time. A
+     * follower does not know what has changed. */
+    if (!base.id || *name || base.length >= files->settings->full_every || job_following(job))
         base = (PsBase){0};
+    if (job_following(job))
+        mirror_begin_saving(job_following(job)->mirror);
     PsManifest *manifest = manifest_new(job_name(job), name);
     manifest->identity = job_identity(job);
     manifest->shard = job_resources(job)->shard;
@@ -29,8 +32,9 @@ PsSnapshot *saving_take_snapshot(const PsJobFiles *files, uint64_t id, const cha
     manifest_copy_states(stepper_states(job_stepper(job)), manifest->states);
     PsSnapshot *snapshot =
         snapshot_take(job_store(job), catalog_list(job_catalog(job), "", SIZE_MAX), manifest, base.epoch);
-    index_note_begun(files->index, id,
-                     (PsBase){.id = *name ? 0 : id, .epoch = cut_epoch(snapshot->cut), .length = base.length + 1});
+    index_note_begun(
+        files->index, id,
+        (PsBase){.id = *name ? 0 : id, .epoch = cut_epoch(snapshot->cut), .length = base.length + 1});
     return snapshot;
 }
 

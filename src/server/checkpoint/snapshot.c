@@ -66,7 +66,7 @@ PsSnapshot *snapshot_take(PsStore *store, GPtrArray *parts, PsManifest *manifest
     for (size_t i = 0; i < parts->len; i++) {
         PsPart *part = parts->pdata[i];
         snapshot->variables[i] = (PsSavedVariable){
-            .definition = &part->definition,
+            .definition = part->tracker.definition,
             .layout = &part->tracker.layout,
             .tuned = note_optimizer(snapshot, part),
             .whole = cut_is_whole(snapshot->cut, i),

@@ -131,8 +131,10 @@ PsStatus keys_read_group(const PsKey *keys, GKeyFile *file, const char *director
             if (g_str_equal(names[earlier], key->name))
                 return error_set(error, PS_INVALID, "%s is given twice", key->name);
         g_autofree char *text = g_strstrip(g_key_file_get_value(file, group, key->name, NULL));
-        if (read_in_file(key, text, directory, object, error) != PS_OK)
-            return error_set(error, PS_INVALID, "%s %s", key->name, error->message);
+        g_auto(GStrv) list = key->type->is_list && *text ? g_strsplit(text, ",", -1) : NULL;
+        for (char **value = list ?: (char *[]){text, NULL}; *value; value++)
+            if (read_in_file(key, g_strstrip(*value), directory, object, error) != PS_OK)
+                return error_set(error, PS_INVALID, "%s %s", key->name, error->message);
     }
     return PS_OK;
 }

@@ -10,6 +10,8 @@ typedef struct {
     const char *placeholder; /* for --help; NULL for a flag that takes no value */
     const char *expected;    /* what an error message asks for; NULL for the key's range */
     const char *path_prefix; /* a value with this prefix continues with a path; NULL if no value does */
+    bool is_list; /* it appends to a GStrv. Its flag may be repeated, and in a file commas separate its values
+                   */
 } PsKeyType;
 
 struct PsKey {

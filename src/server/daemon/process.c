@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "server/checkpoint/data_dir.h"
+#include "server/daemon/followers.h"
 #include "server/daemon/log_queue.h"
 #include "server/daemon/supervisor.h"
 #include "server/engine/jobs/drain.h"
@@ -219,6 +220,11 @@ static PsStatus serve(const PsProcess *process, PsService *service, PsError *err
     TRY(open_ports(&loop, &listener, error));
     if (process->mpi)
         process->mpi->serve((PsMpiServer){adopt_ring, on_deserted, &loop});
+    g_autoptr(PsFollowers) followers = NULL;
+    if (followers_start(settings, service, server_address(loop.server), &followers, error) != PS_OK) {
+        server_stop(loop.server);
+        return error->status;
+    }
     fprintf(stderr, "listening on %s\n", server_address(loop.server));
     supervisor_ready(server_address(loop.server));
 
@@ -226,6 +232,7 @@ static PsStatus serve(const PsProcess *process, PsService *service, PsError *err
     do
         serve_until_stop(&loop);
     while (!stop(&loop, error));
+    g_clear_pointer(&followers, followers_stop);
     if (process->mpi)
         process->mpi->stop();
     server_stop(loop.server);
@@ -253,6 +260,7 @@ static PsStatus restore_and_serve(const PsProcess *process, PsError *error)
                           (PsCheckpointSettings){.directory = settings->data_directory,
                                                  .n_kept = (unsigned)settings->n_kept,
                                                  .full_every = (unsigned)settings->full_every});
+    TRY(followers_add_jobs(settings, service, error));
     TRY(data_dir_open(service->checkpoints, error));
     engine->limits = settings->limits; /* only now, so that stored jobs load whatever the limits are */
     for (size_t i = 0; i < settings->declarations->len; i++)

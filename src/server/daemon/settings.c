@@ -3,6 +3,7 @@
 #include "common/base/host.h"
 #include "common/base/textfile.h"
 #include "common/wire/rules.h"
+#include "common/wire/servers.h"
 #include "server/daemon/keys.h"
 #include "server/frontend/listener.h"
 
@@ -65,6 +66,41 @@ static bool read_paddle(const PsKey *key, const char *text, void *field)
     return key_is_word(text, "2018") || key_is_word(text, "1.x");
 }
 
+static bool read_servers(const PsKey *key, const char *text, void *field)
+{
+    g_auto(GStrv) servers = NULL;
+    return servers_parse(text, &servers, &(PsError){0}) == PS_OK && key_text.read(key, text, field);
+}
+
+static bool read_job(const PsKey *key, const char *text, void *field)
+{
+    char ***jobsp = field;
+    guint count = *jobsp ? g_strv_length(*jobsp) : 0;
+    *jobsp = g_renew(char *, *jobsp, count + 2);
+    (*jobsp)[count] = g_strdup(text);
+    (*jobsp)[count + 1] = NULL;
+    return text_check_name("job", text, &(PsError){0}) == PS_OK;
+}
+
+static bool read_seconds(const PsKey *key, const char *text, void *field)
+{
+    return key_number.read(key, text, field) && *(double *)field >= 0.001 && *(double *)field <= 1e6;
+}
+
+static bool read_storage(const PsKey *key, const char *text, void *field)
+{
+    *(PsDtype *)field = key_is_word(text, "int8")       ? PS_INT8
+                        : key_is_word(text, "bfloat16") ? PS_BFLOAT16
+                                                        : PS_FLOAT32;
+    return key_is_word(text, dtypes[*(PsDtype *)field].name);
+}
+
+static const PsKeyType servers = {read_servers, "SERVERS", "addresses in shard order, as in PS_SERVERS",
+                                  "unix:"},
+                       job = {read_job, "NAME", "a job's name", .is_list = true},
+                       seconds = {read_seconds, "SECONDS", "0.001 to 1000000 seconds"},
+                       storage = {read_storage, "DTYPE", "float32, bfloat16 or int8"};
+
 static const PsKeyType address = {read_address, "ADDR", "HOST:PORT, [IPV6]:PORT, INTERFACE:PORT or unix:PATH",
                                   "unix:"},
                        shard = {read_shard, "I/N", "I/N, with I from 0 to N-1 and N up to 4096"},
@@ -97,6 +133,15 @@ static const PsKey keys[] = {
     {"keep", &key_count, AT(n_kept), "3", "Keep the last N checkpoints, beside the named ones", 1, 1000},
     {"full-every", &key_count, AT(full_every), "8",
      "Make every Nth checkpoint a full one, and the rest incremental", 1, 100},
+
+    {"follow", &servers, AT(follow), NULL,
+     "Be a follower: serve the values of these training shards to readers"},
+    {"follow-job", &job, AT(followed_jobs), NULL, "Follow this job; repeatable (" DEFAULT_JOB ")"},
+    {"follow-every", &seconds, AT(follow_every), "1", "Take a new version so often"},
+    {"follow-storage", &storage, AT(follow_storage), "float32",
+     "Keep a follower's rows in bfloat16 or int8, where that is smaller"},
+    {"max-pin", &seconds, AT(max_pin), "10",
+     "Keep a pinned version for at most so long after the next has come"},
 
     {"memory", &memory, AT(memory_wanted), "80%",
      "The memory budget, such as 8G, or a share of the cgroup's or the machine's", MIB},
@@ -144,14 +189,14 @@ enum {
 };
 
 typedef struct {
-    char *texts[N_KEYS];
+    char **texts[N_KEYS];   /* each time that a flag is given */
     gboolean given[N_KEYS]; /* for the flags that take no value */
 } PsFlags;
 
 static void flags_clear(PsFlags *flags)
 {
     for (size_t i = 0; i < N_KEYS; i++)
-        g_free(flags->texts[i]);
+        g_strfreev(flags->texts[i]);
 }
 
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(PsFlags, flags_clear)
@@ -175,7 +220,7 @@ static PsStatus parse_flags(PsSettings *settings, char **argv, PsFlags *flags, P
         entries[i + 2] = (GOptionEntry){keys[i].name,
                                         0,
                                         0,
-                                        placeholder ? G_OPTION_ARG_FILENAME : G_OPTION_ARG_NONE,
+                                        placeholder ? G_OPTION_ARG_FILENAME_ARRAY : G_OPTION_ARG_NONE,
                                         placeholder ? (void *)&flags->texts[i] : &flags->given[i],
                                         help,
                                         placeholder};
@@ -239,8 +284,26 @@ static PsStatus check_pairs(const PsSettings *settings, PsError *error)
         return error_set(error, PS_INVALID, "TLS needs both --tls-cert and --tls-key");
     if (!settings->paddle != !settings->n_paddle_trainers)
         return error_set(error, PS_INVALID, "--paddle and --paddle-trainers go together");
+    if (!settings->follow && (settings->followed_jobs || settings->follow_storage != PS_FLOAT32))
+        return error_set(error, PS_INVALID, "--follow-job and --follow-storage need --follow");
+    if (settings->follow && (settings->paddle || settings->exit_when_done || settings->declarations->len))
+        return error_set(error, PS_INVALID,
+                         "a follower has no trainers, so it takes no --paddle, no --exit-when-done, and no "
+                         "variables in its config file");
     if (settings->max_message > settings->transport_memory / 2 && settings->max_message > 64 * MIB)
         return error_set(error, PS_INVALID, "--transport-memory must be at least twice --max-message");
+    return PS_OK;
+}
+
+/* Of a flag that is repeated the last counts, unless it makes a list. That then replaces the config file's.
+ */
+static PsStatus read_flag(PsSettings *settings, const PsKey *key, char *const *texts, PsError *error)
+{
+    if (texts && key->type->is_list)
+        g_strfreev(g_steal_pointer((char ***)G_STRUCT_MEMBER_P(settings, key->offset)));
+    for (; texts && *texts; texts++)
+        if ((key->type->is_list || !texts[1]) && key_read(key, *texts, settings, error) != PS_OK)
+            return error_set(error, PS_INVALID, "--%s %s", key->name, error->message);
     return PS_OK;
 }
 
@@ -257,11 +320,8 @@ PsStatus settings_parse(PsSettings *settings, char **argv, PsError *error)
                          settings, error));
     if (settings->config)
         TRY(read_config(settings, error));
-    for (size_t i = 0; i < N_KEYS; i++) {
-        const char *text = flags.given[i] ? "true" : flags.texts[i];
-        if (text && key_read(&keys[i], text, settings, error) != PS_OK)
-            return error_set(error, PS_INVALID, "--%s %s", keys[i].name, error->message);
-    }
+    for (size_t i = 0; i < N_KEYS; i++)
+        TRY(read_flag(settings, &keys[i], flags.given[i] ? (char *[]){"true", NULL} : flags.texts[i], error));
     return check_pairs(settings, error);
 }
 
@@ -343,5 +403,6 @@ void settings_clear(PsSettings *settings)
         if (key->type->path_prefix)
             g_free(G_STRUCT_MEMBER(char *, settings, key->offset));
     g_clear_pointer(&settings->declarations, g_array_unref);
+    g_strfreev(settings->followed_jobs);
     g_free(settings->config);
 }

@@ -24,6 +24,10 @@ typedef struct {
     uint64_t tcp_port;
     char *data_directory; /* every path is absolute, or NULL */
     uint64_t n_kept, full_every;
+    char *follow;         /* the training shards, or NULL */
+    char **followed_jobs; /* NULL for the default */
+    double follow_every, max_pin;
+    PsDtype follow_storage;
     PsAmount memory_wanted;
     uint64_t memory, transport_memory, ring_memory, buffer_memory, max_message;
     PsLimits limits;

@@ -1,6 +1,7 @@
 #include "server/frontend/report.h"
 
 #define MAX_LISTED_CLIENTS 8192
+#define MAX_LISTED_SUBSCRIBERS 256
 
 Ps__V1__Variable *report_variable(PsVariableReport *report, PsPart *part)
 {
@@ -14,6 +15,44 @@ Ps__V1__Variable *report_variable(PsVariableReport *report, PsPart *part)
     report->message.expired = report->info.stats.expired;
     report->message.evicted = report->info.stats.evicted;
     return &report->message;
+}
+
+Ps__V1__Version report_version(PsVersionInfo info, const PsClock *clock)
+{
+    Ps__V1__Version message = PS__V1__VERSION__INIT;
+    message.tag = info.tag;
+    message.step = info.step;
+    message.highest_step = info.highest_step;
+    message.age = time_to_seconds(MAX(clock_read_stopwatch(clock) - info.instant, 0));
+    return message;
+}
+
+Ps__V1__Following report_following(const PsJob *job, Ps__V1__Version *version)
+{
+    const PsFollowing *following = job_following(job);
+    *version = report_version(mirror_version(following->mirror), job_resources(job)->clock);
+    Ps__V1__Following message = PS__V1__FOLLOWING__INIT;
+    message.servers = following->servers;
+    message.version = version->tag ? version : NULL;
+    message.is_held = following->is_held;
+    message.trouble = following->trouble ?: message.trouble;
+    return message;
+}
+
+/* Of Ps__V1__Subscriber. The job is locked. */
+static GPtrArray *list_subscribers(PsJob *job, PsTime now)
+{
+    GPtrArray *listed = g_ptr_array_new_with_free_func(g_free);
+    for (GList *node = job_subscriptions(job)->head; node && listed->len < MAX_LISTED_SUBSCRIBERS;
+         node = node->next) {
+        const PsSubscription *subscription = node->data;
+        Ps__V1__Subscriber message = PS__V1__SUBSCRIBER__INIT;
+        message.follower = subscription->follower;
+        message.step = subscription->instant.step;
+        message.silent = time_to_seconds(MAX(now - subscription->heard_at, 0));
+        g_ptr_array_add(listed, g_memdup2(&message, sizeof message));
+    }
+    return listed;
 }
 
 static Ps__V1__Member message_of_member(const PsJob *job, uint32_t rank, PsTime now)
@@ -88,6 +127,15 @@ static GBytes *pack_with_job(Ps__V1__StatusReply reply, PsJob *job, PsTime now)
     message.refused_gradients = counts->n_refused;
     message.overflows = counts->n_overflows;
     message.skipped_steps = stepper_n_skipped(job_stepper(job));
+    g_autoptr(GPtrArray) subscribers = list_subscribers(job, now);
+    message.subscribers = (Ps__V1__Subscriber **)subscribers->pdata;
+    message.n_subscribers = subscribers->len;
+    Ps__V1__Version version;
+    Ps__V1__Following following;
+    if (job_following(job)) {
+        following = report_following(job, &version);
+        reply.following = &following;
+    }
     reply.job = job_identity(job) ? &message : NULL;
     return reply.job && job_run(job) ? pack_with_run(&reply, job, now) : message_pack(&reply);
 }

@@ -13,5 +13,9 @@ typedef struct {
 
 Ps__V1__Variable *report_variable(PsVariableReport *report, PsPart *part);
 
+Ps__V1__Version report_version(PsVersionInfo info, const PsClock *clock);
+/* The job is locked, and a follower's. The message borrows from it, and from `version`, which this fills. */
+Ps__V1__Following report_following(const PsJob *job, Ps__V1__Version *version);
+
 /* A packed ps.v1.StatusReply. */
 GBytes *report_status(PsClientTable *clients, const char *job);

@@ -1,15 +1,15 @@
 /* How a job's values are read as they were at one instant, while they change: copy on write.
  *
  * Time is cut into *epochs*, and every block and row, here a *unit*, bears the epoch of its last write. A cut
- * (changes/cut.h) ends an epoch, and has a *capture* of each part. A capture wants the units of that epoch and
- * of some or all earlier ones. Its reader walks the part to take them, and for a checkpoint once before that,
- * to count them. A writer that comes first does that work for its unit: it counts it, and leaves a copy in the
- * cut's queue. Any number of cuts may be under way, each with captures and copies of its own.
+ * (changes/cut.h) ends an epoch, and has a *capture* of each part. A capture wants the units of that epoch
+ * and of some or all earlier ones. Its reader walks the part to take them, and for a checkpoint once before
+ * that, to count them. A writer that comes first does that work for its unit: it counts it, and leaves a copy
+ * in the cut's queue. Any number of cuts may be under way, each with captures and copies of its own.
  *
  * Making a copy never waits and never fails. A checkpoint needs every copy, so a write asks
  * tracker_await_write() before it begins, and is pending while a checkpoint's copies have used up their share
- * of the budget. They exceed it by at most the writes that are under way. A subscriber must slow nobody, so its
- * queue *overflows* instead, and gets no more copies.
+ * of the budget. They exceed it by at most the writes that are under way. A subscriber must slow nobody, so
+ * its queue *overflows* instead, and gets no more copies.
  *
  * While a capture is started, its counts change under the lock of the unit that is counted. */
 #pragma once
@@ -19,8 +19,9 @@
 
 /* What the parts of one job share. The job owns it. */
 typedef struct {
-    _Atomic uint32_t epoch;      /* from 1 */
-    const _Atomic int64_t *step; /* the job's, by which rows expire */
+    _Atomic uint32_t epoch;       /* from 1 */
+    _Atomic uint32_t saved_epoch; /* of the checkpoint that is being written, or 0 */
+    const _Atomic int64_t *step;  /* the job's, by which rows expire */
     _Atomic PsTime uptime; /* for which the job has been served, over all starts; rows expire by it too */
     PsBudget *budget;
     pthread_mutex_t lock; /* guards the queues of copies, and each tracker's list of captures */
@@ -44,8 +45,8 @@ typedef struct {
     PsLayout layout;
 
     GQueue captures;
-    _Atomic uint32_t epoch; /* the latest that any capture ends; 0 if there is none */
-    _Atomic uint32_t since; /* no capture wants an epoch before this one */
+    _Atomic uint32_t epoch;                    /* the latest that any capture ends; 0 if there is none */
+    _Atomic uint32_t since;                    /* no capture wants an epoch before this one */
     _Atomic uint32_t saved_epoch, saved_since; /* likewise, of a checkpoint's capture alone */
 } PsTracker;
 
@@ -84,7 +85,8 @@ typedef struct {
 
 void store_init(PsStore *store, PsBudget *budget, const _Atomic int64_t *step);
 
-/* The queue's oldest copies, which are still charged to it, and the index of their part. NULL if it has none. */
+/* The queue's oldest copies, which are still charged to it, and the index of their part. NULL if it has none.
+ */
 PsBatch *store_take_copies(PsStore *store, PsCopyQueue *queue, size_t *indexp);
 
 /* ---- For a cut ---- */

@@ -20,24 +20,8 @@ PsStatus part_complete_definition(PsDefinition *definition, const PsOptimizer *o
     return PS_OK;
 }
 
-static PsStatus fill(PsPart *part, PsError *error)
-{
-    PsDefinition *definition = &part->definition;
-    TRY(initializer_init(&part->initializer, definition, error));
-    TRY(optimizer_parse(&part->optimizer, definition->optimizer, error));
-    TRY(part_complete_definition(definition, &part->optimizer, error));
-    TRY(charge_add(&part->charge, sizeof *part, error));
-    part->tracker.definition = definition;
-    part->tracker.layout = layout_of_variable(definition, &part->optimizer);
-    part->ops = part_is_table(part) ? &table_storage : &dense_storage;
-    void *storage = NULL;
-    PsStatus status = part->ops->create(&part->tracker, &part->initializer, part->shard, &storage, error);
-    part->storage = storage;
-    return status;
-}
-
-PsStatus part_new(const PsDefinition *definition, PsShard shard, PsStore *store, PsPart **partp,
-                  PsError *error)
+PsStatus part_new_bare(const PsDefinition *definition, PsShard shard, PsStore *store, PsPart **partp,
+                       PsError *error)
 {
     g_autoptr(PsPart) part = g_new(PsPart, 1);
     *part = (PsPart){.definition = *definition,
@@ -47,7 +31,32 @@ PsStatus part_new(const PsDefinition *definition, PsShard shard, PsStore *store,
                      .charge = CHARGE(store->budget, MEMORY_MODEL),
                      .lock = PTHREAD_MUTEX_INITIALIZER,
                      .n_refs = 1};
-    TRY(fill(part, error));
+    TRY(initializer_init(&part->initializer, &part->definition, error));
+    TRY(optimizer_parse(&part->optimizer, definition->optimizer, error));
+    TRY(part_complete_definition(&part->definition, &part->optimizer, error));
+    TRY(charge_add(&part->charge, sizeof *part, error));
+    *partp = g_steal_pointer(&part);
+    return PS_OK;
+}
+
+void part_set_storage(PsPart *part, const PsStorageOps *ops, void *storage, const PsDefinition *saved)
+{
+    part->ops = ops;
+    part->storage = storage;
+    part->tracker.definition = saved;
+    part->tracker.layout = layout_of_variable(saved, &part->optimizer);
+}
+
+PsStatus part_new(const PsDefinition *definition, PsShard shard, PsStore *store, PsPart **partp,
+                  PsError *error)
+{
+    g_autoptr(PsPart) part = NULL;
+    TRY(part_new_bare(definition, shard, store, &part, error));
+    part_set_storage(part, part_is_table(part) ? &table_storage : &dense_storage, NULL, &part->definition);
+    void *storage = NULL;
+    PsStatus status = part->ops->create(&part->tracker, &part->initializer, shard, &storage, error);
+    part->storage = storage;
+    TRY(status);
     *partp = g_steal_pointer(&part);
     return PS_OK;
 }

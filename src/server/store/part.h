@@ -40,6 +40,10 @@ typedef struct PsPart {
 
 PsStatus part_new(const PsDefinition *definition, PsShard shard, PsStore *store, PsPart **partp,
                   PsError *error);
+/* For a part whose storage is made elsewhere. `saved` is the definition that checkpoints get for it. */
+PsStatus part_new_bare(const PsDefinition *definition, PsShard shard, PsStore *store, PsPart **partp,
+                       PsError *error);
+void part_set_storage(PsPart *part, const PsStorageOps *ops, void *storage, const PsDefinition *saved);
 PsPart *part_ref(PsPart *part);
 void part_unref(PsPart *part);
 

@@ -73,6 +73,23 @@ PsStatus engine_outcome(PsEngine *engine, PsError *error)
     return status;
 }
 
+bool engine_has_versions(PsEngine *engine)
+{
+    g_autoptr(GList) jobs = engine->is_follower ? engine_list_jobs(engine) : NULL;
+    for (GList *node = jobs; node; node = node->next)
+        if (!job_following(node->data)->n_versions)
+            return false;
+    return true;
+}
+
+PsStatus engine_check_writable(const PsEngine *engine, const char *what, PsError *error)
+{
+    if (!engine->is_follower)
+        return PS_OK;
+    return error_set(error, PS_MISUSE,
+                     "this psd is a follower, which is only read; %s on the training shards", what);
+}
+
 PsJob *engine_find_job(PsEngine *engine, const char *name)
 {
     LOCK(&engine->lock);
@@ -98,6 +115,9 @@ static uint64_t count_jobs(PsEngine *engine)
 PsStatus engine_add_job(PsEngine *engine, const char *name, PsJob **jobp, PsError *error)
 {
     PsJob *job = engine_find_job(engine, name);
+    if (!job && engine->is_follower)
+        return error_set(error, PS_NOT_FOUND, "this psd does not follow job '%s'; see its --follow-job",
+                         name);
     if (!job || !exists(job))
         TRY(limit_check(count_jobs(engine), engine->limits.jobs, "jobs", "max-jobs", error));
     LOCK(&engine->lock);

@@ -42,6 +42,7 @@ typedef struct {
     PsPools pools;
 
     /* The owner sets these before the first job or client, if at all. */
+    bool is_follower; /* all its jobs have a PsFollowing, and no client makes any */
     PsRestorer restorer;
     PsLimits limits;
     size_t max_small_step; /* as in PsResources */
@@ -63,6 +64,11 @@ void engine_tick(PsEngine *engine, PsTime elapsed);
 /* PS_PENDING until there has been a run, and all are over for good. Then the failure of one, if any failed.
  */
 PsStatus engine_outcome(PsEngine *engine, PsError *error);
+
+/* False while a follower lacks a version of any of its jobs. */
+bool engine_has_versions(PsEngine *engine);
+/* Fails on a follower. `what` names the operation. */
+PsStatus engine_check_writable(const PsEngine *engine, const char *what, PsError *error);
 
 /* NULL if there is none. A job that is found may still have no identity. */
 PsJob *engine_find_job(PsEngine *engine, const char *name);

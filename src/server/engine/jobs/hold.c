@@ -46,8 +46,11 @@ PsStatus hold_reach(PsJob *job, uint64_t ticket, int64_t step, PsWaiter *waiter,
      * brings the operation back in time to renew its hold. */
     const PsRun *run = job_run(job);
     bool is_behind = run && run_info(run)->rules.mode == MODE_SYNC && job_step(job) < step;
-    if (!is_behind && !stepper_is_applying(job_stepper(job)))
+    bool is_switching = job_following(job) && !mirror_is_settled(job_following(job)->mirror);
+    if (!is_behind && !is_switching && !stepper_is_applying(job_stepper(job)))
         return PS_OK;
+    if (is_switching)
+        maintenance_await(maintenance, waiter);
     stepper_await_update(job_stepper(job), waiter);
     return clock_await(job_resources(job)->clock, 0, waiter);
 }

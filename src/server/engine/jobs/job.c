@@ -21,6 +21,7 @@ struct PsJob {
     PsRun *run;
     PsMaintenance *maintenance;
     PsHistory history;
+    PsFollowing *following;
 };
 
 static void on_applied(void *job)
@@ -51,6 +52,7 @@ void job_free(PsJob *job)
 {
     g_clear_pointer(&job->run, run_free);
     catalog_free(job->catalog);
+    g_clear_pointer(&job->following, following_free);
     stepper_free(job->stepper);
     maintenance_free(job->maintenance);
     history_clear(&job->history);
@@ -98,6 +100,18 @@ PsMaintenance *job_maintenance(const PsJob *job)
 PsHistory *job_history(PsJob *job)
 {
     return &job->history;
+}
+
+PsFollowing *job_following(const PsJob *job)
+{
+    return job->following;
+}
+
+void job_begin_following(PsJob *job, const char *servers, PsDtype storage)
+{
+    job->following = g_new(PsFollowing, 1);
+    *job->following = (PsFollowing){.mirror = mirror_new(&job->store, job->resources.shard, storage),
+                                    .servers = g_strdup(servers)};
 }
 
 /* ---- The model ---- */
@@ -301,11 +315,12 @@ static PsSuccession *end_what_has_lapsed(PsJob *job)
     return given_up;
 }
 
-/* Returns the tables that are to be swept. Rows do not age while the job is being loaded. */
+/* Returns the tables that are to be swept. Rows do not age while the job is being loaded, and a follower's
+ * age with its versions. */
 static GPtrArray *age_rows(PsJob *job, PsTime elapsed)
 {
     LOCK(&job->lock);
-    if (maintenance_contents(job->maintenance) != CONTENTS_WHOLE)
+    if (maintenance_contents(job->maintenance) != CONTENTS_WHOLE || job->following)
         return g_ptr_array_new();
     job->store.uptime += elapsed;
     return catalog_list_swept(job->catalog);

@@ -8,6 +8,7 @@
 
 #include "server/changes/subscription.h"
 #include "server/engine/jobs/catalog.h"
+#include "server/engine/jobs/following.h"
 #include "server/engine/jobs/history.h"
 #include "server/engine/jobs/maintenance.h"
 #include "server/engine/steps/stepper.h"
@@ -31,6 +32,11 @@ PsCatalog *job_catalog(const PsJob *job);
 PsStepper *job_stepper(const PsJob *job);
 PsMaintenance *job_maintenance(const PsJob *job);
 PsHistory *job_history(PsJob *job);
+/* NULL unless the server is a follower. */
+PsFollowing *job_following(const PsJob *job);
+
+/* For a new job that no other thread has. `storage` is as for mirror_new(). */
+void job_begin_following(PsJob *job, const char *servers, PsDtype storage);
 
 /* ---- The model ---- */
 

@@ -45,13 +45,7 @@ PsStatus session_read(PsSession *session, const PsAccess *access, void *values, 
 {
     g_auto(PsTarget) target = {0};
     TRY(target_resolve(session, access, false, &target, error));
-    if (access->is_foreign)
-        TRY(check_value_size(*sizep, target.size, error));
-    if (target.size > *sizep)
-        return error_set(error, PS_INVALID, "the %zu bytes asked for are more than one answer holds",
-                         target.size);
-    if (access->float32 && target.part->definition.dtype != PS_FLOAT32)
-        return error_set(error, PS_INVALID, "only float32 can travel as bfloat16");
+    TRY(target_check_read(access, &target, *sizep, error));
     const PsTrainer *trainer = session_trainer(session);
     if (trainer && !(target.part->definition.on_arrival && trainer_mode(trainer) == MODE_SYNC))
         TRY(session_await_step(session, access->step, error));

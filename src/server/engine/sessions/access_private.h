@@ -32,5 +32,7 @@ void access_note_outcome(PsSession *session, const PsAccess *access, PsStatus st
 void *target_own_values(const PsAccess *access, PsTarget *target, const void *values);
 PsStatus values_check_finite(const PsPart *part, const PsSelection *selection, const float *values,
                              PsError *error);
+/* `room` is the size of where the values go. */
+PsStatus target_check_read(const PsAccess *access, const PsTarget *target, size_t room, PsError *error);
 /* Checks all but the values. */
 PsStatus target_check_write(const PsAccess *access, const PsTarget *target, size_t size, PsError *error);

@@ -16,6 +16,8 @@ typedef struct {
     bool awaits_server;
     /* The operation is done, and may be answered only after this. */
     PsMilestone answerable;
+    /* The tag of the follower's version that it has read, or 0. */
+    int64_t version;
 } PsAttempt;
 
 /* Passes the status on, and marks a PS_PENDING as such a wait. */

@@ -24,7 +24,11 @@ static void describe_job_wait(PsSession *session, PsJob *job, GString *text)
         describe_trainer_wait(session_trainer(session), job, text);
     if (text->len)
         return;
-    if (maintenance_keeps_step(job_maintenance(job)))
+    const PsFollowing *following = job_following(job);
+    if (following && !following->n_versions)
+        g_string_printf(text, "this follower has no version yet%s%s", following->trouble ? ": " : "",
+                        following->trouble ?: "");
+    else if (maintenance_keeps_step(job_maintenance(job)))
         g_string_assign(text, "a variable is being altered, or rows are being erased");
     else if (maintenance_is_working(job_maintenance(job)) ||
              !budget_allows_write(job_resources(job)->budget, false))

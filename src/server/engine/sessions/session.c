@@ -21,6 +21,7 @@ struct PsSession {
     PsTrainer *trainer;
     PsIdUpload *upload;
     PsSubscription *subscription;
+    PsPins pins;
 
     PsAttempt attempt;
     GQueue started; /* of PsStartedWork, the newest last; all the others are done */
@@ -79,6 +80,8 @@ void session_leave(PsSession *session, const PsError *cause)
     bindings_empty(session->bindings); /* a successor may need the room of its gradients */
     g_clear_pointer(&session->upload, id_upload_free);
     unsubscribe(session);
+    if (session_mirror(session))
+        mirror_unpin_all(session_mirror(session), &session->pins);
     if (!job)
         return;
     LOCK(job_mutex(job));
@@ -209,6 +212,16 @@ PsSubscription **session_subscription(PsSession *session)
     return &session->subscription;
 }
 
+PsPins *session_pins(PsSession *session)
+{
+    return &session->pins;
+}
+
+PsMirror *session_mirror(const PsSession *session)
+{
+    return session->engine->is_follower && session->job ? job_following(session->job)->mirror : NULL;
+}
+
 PsBindings *session_bindings(const PsSession *session)
 {
     return session->bindings;
@@ -226,7 +239,7 @@ static PsStatus no_such_job(const PsSession *session, PsError *error)
 
 PsStatus session_find_job(PsSession *session, bool create, PsError *error)
 {
-    if (create)
+    if (create || (session->engine->is_follower && !session->job))
         return engine_add_job(session->engine, session->job_name, &session->job, error);
     session->job = session->job ?: engine_find_job(session->engine, session->job_name);
     return session->job ? PS_OK : no_such_job(session, error);

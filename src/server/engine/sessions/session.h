@@ -78,6 +78,9 @@ PsBindings *session_bindings(const PsSession *session);
 PsIdUpload **session_id_upload(PsSession *session);
 /* Likewise a subscription, which is in its job's list. */
 PsSubscription **session_subscription(PsSession *session);
+PsPins *session_pins(PsSession *session);
+/* NULL unless it has found its job, and the server is a follower. */
+PsMirror *session_mirror(const PsSession *session);
 
 /* NULL until session_find_job() has found it. */
 PsJob *session_job(const PsSession *session);

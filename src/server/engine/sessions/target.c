@@ -86,6 +86,18 @@ PsStatus values_check_finite(const PsPart *part, const PsSelection *selection, c
                      selection->block * BLOCK_ELEMENTS + at);
 }
 
+PsStatus target_check_read(const PsAccess *access, const PsTarget *target, size_t room, PsError *error)
+{
+    if (access->is_foreign)
+        TRY(check_value_size(room, target->size, error));
+    if (target->size > room)
+        return error_set(error, PS_INVALID, "the %zu bytes asked for are more than one answer holds",
+                         target->size);
+    if (access->float32 && target->part->definition.dtype != PS_FLOAT32)
+        return error_set(error, PS_INVALID, "only float32 can travel as bfloat16");
+    return PS_OK;
+}
+
 PsStatus target_check_write(const PsAccess *access, const PsTarget *target, size_t size, PsError *error)
 {
     if (access->continues && target->binding->refused >> access->lane & 1)

@@ -1,6 +1,6 @@
 #include "server/frontend/frames/backup.h"
 
-#include "server/engine/sessions/access.h"
+#include "server/engine/sessions/serving.h"
 #include "server/frontend/checkpoint_request.h"
 
 PsStatus serve_checkpoint(PsOperation *operation, const void *message, PsError *error)
@@ -45,8 +45,12 @@ PsStatus serve_scan(PsOperation *operation, const void *message, PsError *error)
     g_autofree PsBatch *batch = NULL;
     Ps__V1__Batch answer = PS__V1__BATCH__INIT;
     answer.next = request->position;
-    TRY(session_scan(operation->remote->session, operation->record->variable, &answer.next,
-                     request->limit ?: SIZE_MAX, &batch, error));
+    PsSession *session = operation->remote->session;
+    const PsRecord *record = operation->record;
+    size_t limit = request->limit ?: SIZE_MAX;
+    TRY(session_mirror(session)
+            ? serving_scan(session, record->variable, record->step, &answer.next, limit, &batch, error)
+            : session_scan(session, record->variable, &answer.next, limit, &batch, error));
     answer.keys = batch->keys;
     answer.n_keys = batch->n_keys;
     answer.values = (ProtobufCBinaryData){request->keys_only ? 0 : batch->sizes[0], batch->planes[0]};

@@ -1,6 +1,7 @@
 #include "server/frontend/frames/client_table.h"
 
 #include "common/wire/frame.h"
+#include "server/engine/sessions/returning.h"
 
 #define REDIAL \
     (500 * MILLISECOND) /* the longest that a drain waits for a trainer whose connection has closed */
@@ -128,6 +129,11 @@ static PsStatus report_restart(PsEngine *engine, const char *name, PsError *erro
         "the server restarted without the job, so it went back to step 0; recover, or connect again");
 }
 
+static bool is_returning_reader(const PsEngine *engine, const Ps__V1__Hello *hello)
+{
+    return hello->recovers || (engine->is_follower && hello->was_with_follower);
+}
+
 static PsStatus check_hello(PsEngine *engine, const Ps__V1__Hello *hello, PsOrigin origin, PsError *error)
 {
     if (hello->protocol < 1 || !hello->client)
@@ -146,6 +152,11 @@ static PsStatus check_hello(PsEngine *engine, const Ps__V1__Hello *hello, PsOrig
             "it is shard %u/%u, but stands in the list of servers as %u/%u; list them all, in shard "
             "order",
             engine->shard.index, engine->shard.count, hello->shard, hello->shards);
+    bool has_had_version =
+        hello->start == engine->start && engine->is_follower; /* or has only asked how it is */
+    if (!has_had_version &&
+        (is_returning_reader(engine, hello) || (engine->is_follower && hello->has_alternatives)))
+        return returning_check_ready(engine, hello->job, error);
     if (hello->start && hello->start != engine->start)
         return report_restart(engine, hello->job, error);
     return PS_OK;
@@ -176,7 +187,7 @@ static PsStatus find_or_add(PsClientTable *clients, const Ps__V1__Hello *hello, 
 {
     LOCK(&clients->lock);
     PsRemoteClient *remote = g_hash_table_lookup(clients->by_id, &hello->client);
-    if (!remote && hello->start)
+    if (!remote && hello->start && !is_returning_reader(clients->engine, hello))
         return error_set(error, PS_EXPELLED,
                          "this client was away for longer than its lease, and is forgotten");
     if (!remote) {
@@ -229,6 +240,8 @@ PsStatus client_table_connect(PsClientTable *clients, const Ps__V1__Hello *hello
     else
         session_expect_pause(remote->session, remote->pauses ? NEVER : 0);
     session_renew(remote->session);
+    if (is_returning_reader(clients->engine, hello))
+        returning_attach(remote->session);
     return PS_OK;
 }
 

@@ -9,7 +9,7 @@ PsStatus serve_subscribe(PsOperation *operation, const void *message, PsError *e
 {
     const Ps__V1__Subscribe *request = message;
     uint64_t start = operation->clients->engine->start;
-    PsSubscribing subscribing = {.base = request->start == start ? request->base : 0,
+    PsSubscribing subscribing = {.base = request->start == start ? request->base_epoch : 0,
                                  .step = request->step,
                                  .share = {request->share, request->shares ?: 1},
                                  .whole = request->whole,

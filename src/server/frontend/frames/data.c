@@ -4,7 +4,7 @@
 #include "server/frontend/frames/data.h"
 
 #include "common/wire/frame_buffer.h"
-#include "server/engine/sessions/access.h"
+#include "server/engine/sessions/serving.h"
 
 typedef struct {
     PsAccess access;
@@ -112,10 +112,11 @@ static PsStatus read_values(PsOperation *operation, PsData *data, PsError *error
     access->zeros = flags & RECORD_ZEROS;
     access->found = n_marks ? marks : NULL;
     if (flags & RECORD_IN_REGION) {
-        TRY(session_read(operation->remote->session, access, data->bytes, &data->size, error));
+        TRY(serving_or_session_read(operation->remote->session, access, data->bytes, &data->size, error));
         size = data->answer_size;
     } else {
-        TRY(session_read(operation->remote->session, access, wide ?: operation->answer, &size, error));
+        TRY(serving_or_session_read(operation->remote->session, access, wide ?: operation->answer, &size,
+                                    error));
     }
     if (wide) {
         vector_narrow((uint16_t *)operation->answer, (const float *)wide, size / sizeof(float));

@@ -31,7 +31,7 @@ struct PsExchange {
     PsHandshake handshake;
     PsTime hello_due;
     PsCharge charge;
-    int64_t job_step; /* as of its last operation */
+    int64_t job_step; /* as of its last operation; on a follower, the version that it has read */
     uint32_t drain;   /* the number of the last drain that the client was told of */
     PsFrameReader input;
     PsTime input_at, arrived_at; /* when `input` came, and the operation at hand */
@@ -183,7 +183,7 @@ static PsAttempt run(PsExchange *exchange, PsOperation *operation, PsMilestone m
                           (record->sequence * MAX_SLOTS + record->slot) * MAX_LANES + operation->lane);
     *statusp = milestone_is_set(milestone) ? session_await_answerable(session, milestone, error)
                                            : operation_run(operation, error);
-    exchange->job_step = session_job_step(session);
+    exchange->job_step = session_attempt(session)->version ?: session_job_step(session);
     if (*statusp == PS_PENDING && !exchange->is_watching) {
         session_watch(session);
         exchange->is_watching = true;

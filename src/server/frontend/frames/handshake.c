@@ -43,6 +43,7 @@ PsStatus handshake_greet(PsHandshake *handshake, const Ps__V1__Hello *hello, uin
     welcome.features = hello->features & ALL_FEATURES;
     welcome.start = clients->engine->start;
     welcome.credit = CREDIT;
+    welcome.is_follower = clients->engine->is_follower;
     welcome.threads = clients->n_threads;
     welcome.offers = offers + !shm;
     welcome.n_offers = (shm != NULL) + (tcp != NULL);

@@ -4,6 +4,7 @@
 #include "server/engine/sessions/joining.h"
 #include "server/engine/sessions/mail.h"
 #include "server/engine/sessions/pulse.h"
+#include "server/engine/sessions/serving.h"
 #include "server/engine/sessions/steps.h"
 #include "server/engine/sessions/variables.h"
 #include "server/frontend/frames/backup.h"
@@ -11,6 +12,7 @@
 #include "server/frontend/frames/cuts.h"
 #include "server/frontend/frames/data.h"
 #include "server/frontend/frames/mail.h"
+#include "server/frontend/frames/versions.h"
 #include "server/frontend/report.h"
 
 #define LIST_PAGE 512 /* so many of the longest definitions fit one answer */
@@ -72,7 +74,9 @@ static PsStatus serve_attach(PsOperation *operation, const void *message, PsErro
         .spreads = operation->role >= ROLE_TRAIN,
     };
     PsAttachment attachment;
-    TRY(session_attach(operation->remote->session, &attach, &attachment, error));
+    bool is_follower = operation->clients->engine->is_follower;
+    TRY((is_follower ? serving_attach : session_attach)(operation->remote->session, &attach, &attachment,
+                                                        error));
 
     if (request->rules && !attachment.again)
         operation->remote->rank = attachment.rank;
@@ -297,7 +301,20 @@ static const struct {
     [OP_INSPECT] = {ROLE_READ, serve_inspect, &ps__v1__inspect__descriptor},
     [OP_SUBSCRIBE] = {ROLE_READ, serve_subscribe, &ps__v1__subscribe__descriptor},
     [OP_READ_CUT] = {ROLE_READ, serve_read_cut, &ps__v1__read_cut__descriptor},
+    [OP_PIN] = {ROLE_READ, serve_pin, &ps__v1__pin__descriptor},
+    [OP_FOLLOW] = {ROLE_ADMIN, serve_follow, &ps__v1__follow__descriptor},
+    [OP_REBIND] = {ROLE_READ, serve_rebind, &ps__v1__rebind__descriptor},
 };
+
+/* A follower does what a reader may, unless that needs the training shards' storage, and manages its own
+ * disk. */
+static bool runs_on_follower(unsigned op)
+{
+    if (op == OP_SUBSCRIBE || op == OP_INSPECT)
+        return false;
+    return handlers[op].role == ROLE_READ || op == OP_FOLLOW || op == OP_SHUTDOWN || op == OP_HOLD ||
+           op == OP_ERASE;
+}
 
 /* A change that has begun in the background is finished and saved by a stop, so it is answered truly. */
 static bool runs_during_stop(const PsOperation *operation)
@@ -314,6 +331,8 @@ PsStatus operation_run(PsOperation *operation, PsError *error)
     if (record->op >= N_OPS || !handlers[record->op].run)
         return error_set(error, PS_PROTOCOL, "this server does not know operation %u", record->op);
     TRY(role_check(operation->role, handlers[record->op].role, ops[record->op].name, error));
+    if (!runs_on_follower(record->op))
+        TRY(engine_check_writable(operation->clients->engine, ops[record->op].name, error));
     if (!runs_during_stop(operation))
         TRY(stop_check_running(&operation->clients->engine->stop, error));
     if (!handlers[record->op].type)

@@ -56,6 +56,7 @@ static grpc_status_code code_of(PsStatus status)
     case PS_RESTARTED:
     case PS_PEER_GONE:
     case PS_ABORTED:
+    case PS_UNPINNED:
         return GRPC_STATUS_ABORTED;
     case PS_CORRUPT:
         return GRPC_STATUS_DATA_LOSS;

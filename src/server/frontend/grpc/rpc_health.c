@@ -1,4 +1,5 @@
-/* Carries grpc.health.v1.Health. All services share one health: they serve until the engine stops. */
+/* Carries grpc.health.v1.Health. All services share one health: they serve until the engine stops, and on a
+ * follower once it has a version of each job. */
 #include "server/frontend/grpc/schema.h"
 #include "server/frontend/grpc/standard.h"
 #include "standard/health.pb-c.h"
@@ -29,10 +30,11 @@ static PsStatus read_request(PsRpc *rpc, bool *knownp, PsError *error)
     return PS_OK;
 }
 
-static PsHealth health_of(bool known, bool stopping)
+static PsHealth health_of(bool known, PsEngine *engine)
 {
     PsHealth health = GRPC__HEALTH__V1__HEALTH_CHECK_RESPONSE__INIT;
-    health.status = !known ? HEALTH(SERVICE_UNKNOWN) : stopping ? HEALTH(NOT_SERVING) : HEALTH(SERVING);
+    bool serves = !engine->stop.stopping && engine_has_versions(engine);
+    health.status = !known ? HEALTH(SERVICE_UNKNOWN) : serves ? HEALTH(SERVING) : HEALTH(NOT_SERVING);
     return health;
 }
 
@@ -47,7 +49,7 @@ static void advance_check(PsRpc *rpc, unsigned events)
     PsStatus status = read_request(rpc, &known, &error);
     if (status == PS_OK && !known)
         status = error_set(&error, PS_NOT_FOUND, "psd has no such service");
-    PsHealth health = health_of(known, rpc->service->engine->stop.stopping);
+    PsHealth health = health_of(known, rpc->service->engine);
     g_autoptr(GBytes) reply = status == PS_OK ? message_pack(&health) : NULL;
     rpc_finish(rpc, status == PS_OK ? NULL : &error, reply);
 }
@@ -80,7 +82,7 @@ static void advance_watch(PsRpc *rpc, unsigned events)
         return;
     PsWatcher *watcher = rpc->state;
     bool stopping = rpc->service->engine->stop.stopping;
-    PsHealth health = health_of(watcher->known, stopping);
+    PsHealth health = health_of(watcher->known, rpc->service->engine);
     if (health.status != watcher->told.status) {
         watcher->told = health;
         standard_send(rpc, &health);

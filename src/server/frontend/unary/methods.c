@@ -6,45 +6,8 @@
 #include "server/engine/sessions/variables.h"
 #include "server/frontend/checkpoint_request.h"
 #include "server/frontend/report.h"
-
-#define MAX_REPLY (64 * MIB)
-
-static GArray *blocks_of(const PsPart *part, const uint32_t *named, size_t n_named)
-{
-    if (!n_named)
-        return part_list_blocks(part);
-    return g_array_append_vals(g_array_new(false, false, sizeof(uint32_t)), named, (guint)n_named);
-}
-
-static PsStatus size_of_blocks(const PsPart *part, const GArray *blocks, size_t *sizep, PsError *error)
-{
-    TRY(definition_check_kind(&part->definition, false, error));
-    *sizep = 0;
-    for (uint32_t i = 0; i < blocks->len; i++) {
-        TRY(part_locate(part, &(PsSelection){.block = g_array_index(blocks, uint32_t, i)}, error));
-        *sizep += definition_block_size(&part->definition, g_array_index(blocks, uint32_t, i));
-    }
-    return PS_OK;
-}
-
-static PsStatus check_rows(const PsPart *part, const int64_t *ids, size_t n_ids, PsError *error)
-{
-    TRY(definition_check_kind(&part->definition, true, error));
-    for (size_t i = 0; i < n_ids; i++) {
-        uint32_t shard = placement_of_row(ids[i], part->shard.count);
-        if (shard != part->shard.index)
-            return error_set(error, PS_INVALID, "id %" PRId64 " belongs on shard %u, not %u", ids[i], shard,
-                             part->shard.index);
-    }
-    return PS_OK;
-}
-
-static PsStatus open_variable(PsUnary *unary, const char *name, PsAccess *access, PsPart **partp,
-                              PsError *error)
-{
-    *access = (PsAccess){.step = session_steps(unary->client->session)};
-    return unary_client_open(unary->client, name, &access->variable, partp, error);
-}
+#include "server/frontend/unary/reads.h"
+#include "server/frontend/unary/request.h"
 
 static PsStatus serve_declare(PsUnary *unary, PsError *error)
 {
@@ -56,7 +19,7 @@ static PsStatus serve_declare(PsUnary *unary, PsError *error)
         return status == PS_PENDING ? status : error_prefix(error, "variable '%s'", definition.name);
 
     PsVariableReport report;
-    g_autoptr(GArray) blocks = blocks_of(found.part, NULL, 0);
+    g_autoptr(GArray) blocks = request_list_blocks(found.part, NULL, 0);
     Ps__V1__DeclareReply reply = PS__V1__DECLARE_REPLY__INIT;
     reply.variable = report_variable(&report, found.part);
     reply.created = found.created;
@@ -73,9 +36,9 @@ static PsStatus write_blocks(PsUnary *unary, PsAccess access, const PsPart *part
                              PsError *error)
 {
     const Ps__V1__SendRequest *request = unary->request;
-    g_autoptr(GArray) blocks = blocks_of(part, request->blocks, request->n_blocks);
+    g_autoptr(GArray) blocks = request_list_blocks(part, request->blocks, request->n_blocks);
     size_t total = 0;
-    TRY(size_of_blocks(part, blocks, &total, error));
+    TRY(request_measure_blocks(part, blocks, &total, error));
     TRY(check_value_size(request->values.len, total, error));
     if (!request->assign) {
         *checkedp = true;
@@ -103,7 +66,7 @@ static PsStatus write_rows(PsUnary *unary, PsAccess access, const PsPart *part, 
 {
     const Ps__V1__SendRequest *request = unary->request;
     size_t row_size = part->definition.width * sizeof(float);
-    TRY(check_rows(part, request->ids, request->n_ids, error));
+    TRY(request_check_rows(part, request->ids, request->n_ids, error));
     TRY(check_value_size(request->values.len, request->n_ids * row_size, error));
     g_autofree PsRowPlan *plan = NULL;
     TRY(row_plan_new(request->ids, request->n_ids, part->definition.width, 1, &plan, error));
@@ -123,7 +86,7 @@ static PsStatus write_rows(PsUnary *unary, PsAccess access, const PsPart *part, 
 static PsStatus remove_rows(PsUnary *unary, PsAccess access, const PsPart *part, PsError *error)
 {
     const Ps__V1__SendRequest *request = unary->request;
-    TRY(check_rows(part, request->ids, request->n_ids, error));
+    TRY(request_check_rows(part, request->ids, request->n_ids, error));
     access.rows = access.removes = true;
     access.ids = request->ids;
     access.n_ids = request->n_ids;
@@ -136,7 +99,7 @@ static PsStatus serve_send(PsUnary *unary, PsError *error)
     PsAccess access;
     PsPart *part = NULL;
     bool checked = false;
-    PsStatus status = open_variable(unary, request->name, &access, &part, error);
+    PsStatus status = request_open(unary, request->name, &access, &part, error);
     if (request->remove)
         return status ?: remove_rows(unary, access, part, error);
     if (status == PS_OK && (request->n_ids || (part_is_table(part) && !request->values.len)))
@@ -146,59 +109,6 @@ static PsStatus serve_send(PsUnary *unary, PsError *error)
     if (status != PS_OK && status != PS_PENDING && !checked && !request->assign)
         session_refuse(unary->client->session, &access);
     return status;
-}
-
-static PsStatus make_room(ProtobufCBinaryData *values, size_t size, PsError *error)
-{
-    if (size > MAX_REPLY)
-        return error_set(error, PS_EXHAUSTED,
-                         "%s are more than the %s of one reply; ask for fewer blocks or ids",
-                         text_of_size(size).text, text_of_size(MAX_REPLY).text);
-    *values = (ProtobufCBinaryData){size, g_try_malloc(size + 1)};
-    return values->data ? PS_OK : error_no_memory(error, size);
-}
-
-static PsStatus serve_get(PsUnary *unary, PsError *error)
-{
-    const Ps__V1__GetRequest *request = unary->request;
-    PsAccess access;
-    PsPart *part = NULL;
-    TRY(open_variable(unary, request->name, &access, &part, error));
-    g_autoptr(GArray) blocks = blocks_of(part, request->blocks, request->n_blocks);
-    size_t total = 0;
-    TRY(size_of_blocks(part, blocks, &total, error));
-    Ps__V1__GetReply reply = PS__V1__GET_REPLY__INIT;
-    TRY(make_room(&reply.values, total, error));
-    g_autofree uint8_t *values = reply.values.data;
-    for (size_t i = 0, offset = 0, size = 0; i < blocks->len; i++, offset += size) {
-        access.block = g_array_index(blocks, uint32_t, i);
-        size = total - offset;
-        TRY(session_read(unary->client->session, &access, values + offset, &size, error));
-    }
-    unary->reply = message_pack(&reply);
-    return PS_OK;
-}
-
-static PsStatus serve_prefetch(PsUnary *unary, PsError *error)
-{
-    const Ps__V1__PrefetchRequest *request = unary->request;
-    PsAccess access;
-    PsPart *part = NULL;
-    TRY(open_variable(unary, request->name, &access, &part, error));
-    TRY(check_rows(part, request->ids, request->n_ids, error));
-    Ps__V1__PrefetchReply reply = PS__V1__PREFETCH_REPLY__INIT;
-    TRY(make_room(&reply.values, request->n_ids * part->definition.width * sizeof(float), error));
-    g_autofree uint8_t *values = reply.values.data;
-    access.rows = true;
-    access.ids = request->ids;
-    access.n_ids = request->n_ids;
-    access.zeros = request->zeros;
-    TRY(make_room(&reply.found, request->n_ids, error));
-    g_autofree uint8_t *found = reply.found.data;
-    access.found = found;
-    TRY(session_read(unary->client->session, &access, values, &reply.values.len, error));
-    unary->reply = message_pack(&reply);
-    return PS_OK;
 }
 
 static PsStatus serve_barrier(PsUnary *unary, PsError *error)
@@ -239,6 +149,7 @@ const PsUnaryMethod unary_methods[] = {
     {"Send", OP_SEND, ROLE_TRAIN, &ps__v1__send_request__descriptor, serve_send},
     {"Get", OP_GET, ROLE_READ, &ps__v1__get_request__descriptor, serve_get},
     {"Prefetch", OP_PREFETCH, ROLE_READ, &ps__v1__prefetch_request__descriptor, serve_prefetch},
+    {"PrefetchMany", OP_PREFETCH, ROLE_READ, &ps__v1__prefetch_many_request__descriptor, serve_prefetch_many},
     {"Barrier", OP_BARRIER, ROLE_TRAIN, &ps__v1__barrier_request__descriptor, serve_barrier},
     {"Checkpoint", OP_CHECKPOINT, ROLE_READ, &ps__v1__checkpoint_request__descriptor, serve_checkpoint,
      .unattached = true},

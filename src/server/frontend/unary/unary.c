@@ -1,6 +1,7 @@
 #include "server/frontend/unary/unary.h"
 
 #include "server/engine/sessions/pulse.h"
+#include "server/engine/sessions/returning.h"
 #include "server/frontend/unary/methods.h"
 
 const PsUnaryMethod *unary_find_method(const char *name)
@@ -60,6 +61,11 @@ static PsStatus park(PsUnary *unary, PsError *error)
 static PsStatus run(PsUnary *unary, PsError *error)
 {
     TRY(stop_check_running(&unary->clients->engine->stop, error));
+    PsEngine *engine = unary->clients->engine;
+    if (unary->method->role > ROLE_READ)
+        TRY(engine_check_writable(engine, ops[unary->method->op].name, error));
+    if (engine->is_follower && !unary->method->unattached)
+        TRY(returning_check_ready(engine, session_job_name(unary->client->session), error));
     if (!unary->method->unattached)
         TRY(unary_client_attach(unary->client, unary->method->creates_job, error));
     return unary->method->run(unary, error);

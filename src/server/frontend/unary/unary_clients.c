@@ -1,6 +1,7 @@
 #include "server/frontend/unary/unary_clients.h"
 
 #include "server/engine/sessions/joining.h"
+#include "server/engine/sessions/serving.h"
 #include "server/engine/sessions/variables.h"
 #include "server/frontend/parking.h"
 
@@ -136,7 +137,8 @@ PsStatus unary_client_attach(PsUnaryClient *client, bool create, PsError *error)
                        .rules = client->is_trainer ? &client->rules : NULL,
                        .rank = client->rank};
     PsAttachment attachment;
-    TRY(session_attach(client->session, &attach, &attachment, error));
+    bool is_follower = session_engine(client->session)->is_follower;
+    TRY((is_follower ? serving_attach : session_attach)(client->session, &attach, &attachment, error));
     client->attached = true;
     return PS_OK;
 }

@@ -11,11 +11,7 @@ PsStatus dense_new(PsTracker *tracker, const PsInitializer *initializer, PsShard
         TRY(budget_check(budget, definition->n_elements * element_size * n_planes / shard.count / 10 * 8,
                          error));
 
-    g_autoptr(GArray) numbers = g_array_new(false, false, sizeof(uint32_t));
-    uint64_t name_hash = hash_name(definition->name);
-    for (uint32_t block = 0; block < n_blocks; block++)
-        if (placement_of_block(name_hash, block, shard.count) == shard.index)
-            g_array_append_val(numbers, block);
+    g_autoptr(GArray) numbers = definition_list_blocks(definition, shard);
 
     size_t own_size = sizeof(PsDense) + numbers->len * sizeof(PsBlock);
     g_autoptr(PsDense) dense = g_malloc0(own_size);

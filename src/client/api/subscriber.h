@@ -1,0 +1,54 @@
+/* A job's cuts from all its shards, as one stream of events: what ps_follow() hands out, and what a follower
+ * is made from. It goes on through restarts and restores. One thread at a time uses it, and it works only
+ * while that thread is in subscriber_next(). */
+#pragma once
+
+#include "client/api/client.h"
+#include "common/wire/batch.h"
+
+typedef struct {
+    PsTime every;
+    PsShard share;
+    const char *follower; /* as in ps.v1.Subscribe; it is copied */
+} PsSubscriberSettings;
+
+/* The planes of an event's batch after the values, each NULL unless the table expires so. */
+enum {
+    PLANE_USED_STEPS = 1,
+    PLANE_USED_SECONDS = 2
+};
+
+/* As a PsChange. All that it points to lasts until the next event. */
+typedef struct {
+    PsChangeKind kind;
+    const PsDefinition *definition; /* unless it is a version */
+    const char *reason;
+    PsBatch batch; /* with the values as they are stored; its sizes have been checked */
+
+    /* A batch has its shard's cut, a version all shards', and a notice none. */
+    Ps__V1__Cut *const *cuts;
+    uint32_t n_cuts;
+    PsTime asked_at; /* for the first of the version's cuts, by runtime_now() */
+} PsEvent;
+
+/* The lowest and the highest step of the event's cuts. */
+void event_find_steps(const PsEvent *event, int64_t *lowestp, int64_t *highestp);
+
+PsStatus subscriber_check_interval(double seconds, PsError *error);
+
+typedef struct PsSubscriber PsSubscriber;
+
+/* Takes over the client, which is an observer that nothing else uses. */
+PsSubscriber *subscriber_new(PsClient *client, const PsSubscriberSettings *settings);
+void subscriber_free(PsSubscriber *subscriber);
+PsClient *subscriber_client(const PsSubscriber *subscriber);
+
+/* PS_TIMEOUT if there is no event by then. Other failures are those that waiting will not mend. After any, it
+ * can be called again. */
+PsStatus subscriber_next(PsSubscriber *subscriber, PsTime deadline, PsEvent *event, PsError *error);
+/* Gives up the cuts that it is reading, and takes new ones. */
+void subscriber_cut_again(PsSubscriber *subscriber);
+/* Likewise, and forgets all that it has handed out, so that every variable starts over. */
+void subscriber_start_over(PsSubscriber *subscriber);
+/* What has last kept it from a version, or NULL if it has had one since. */
+char *subscriber_describe_trouble(PsSubscriber *subscriber);

@@ -1,0 +1,15 @@
+/* A list of servers as users write it: commas between the shards, and bars between the *alternatives* of one.
+ */
+#pragma once
+
+#include "common/base/error.h"
+
+/* Gives a string for each shard, with its alternatives and no blanks, and then NULL. Free them also after a
+ * failure. */
+PsStatus servers_parse(const char *list, char ***serversp, PsError *error);
+
+/* Of one shard's string. Free them with g_strfreev(). */
+static inline char **servers_split_alternatives(const char *server)
+{
+    return g_strsplit(server, "|", -1);
+}

@@ -1,0 +1,8 @@
+/* The unary methods that read values. On a follower each reads one version. */
+#pragma once
+
+#include "server/frontend/unary/unary_call.h"
+
+PsStatus serve_get(PsUnary *unary, PsError *error);
+PsStatus serve_prefetch(PsUnary *unary, PsError *error);
+PsStatus serve_prefetch_many(PsUnary *unary, PsError *error);
