@@ -98,6 +98,22 @@ groups:
         annotations:
           summary: "job {{ $labels.psd_job }} has no trainers, and its shards are at different steps; see psctl status"
 
+      - alert: PsdFollowerStale
+        expr: |
+          (psd_follower_age_seconds > 60 + 2 * psd_follower_interval_seconds or psd_follower_versions_total == 0)
+          unless psd_follower_held == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} gets no new version of job {{ $labels.psd_job }}; psctl status says why"
+
+      - alert: PsdFollowerHeld
+        expr: psd_follower_held == 1
+        for: 6h
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} is still held at an old version of job {{ $labels.psd_job }}; see psctl resume"
+
       - alert: PsdCheckpointFailed
         expr: increase(psd_checkpoint_failures_total[1h]) > 0
         labels: {severity: critical}

@@ -5,10 +5,10 @@ in_every_unit = {
   'sandbox': import('fs').read('sandbox.ini').strip(),
 }
 units = {
-  'psd.service': ['psd.service.in',
-    {'description': 'Parameter server', 'config': confdir / 'psd.conf', 'directory': 'psd'}],
-  'psd@.service': ['psd.service.in',
-    {'description': 'Parameter server (%i)', 'config': confdir / '%i.conf', 'directory': 'psd-%i'}],
+  'psd.service': ['psd.service.in', {'description': 'Parameter server', 'name': 'psd', 'directory': 'psd'}],
+  'psd@.service': ['psd.service.in', {'description': 'Parameter server (%i)', 'name': '%i', 'directory': 'psd-%i'}],
+  'psd-follower.service': ['psd.service.in',
+    {'description': 'Parameter server\'s follower', 'name': 'follower', 'directory': 'psd-follower'}],
 }
 checkpoints = {
   'psd-checkpoint': {'job': 'the parameter server\'s job', 'arguments': 'checkpoint'},
@@ -26,7 +26,7 @@ endforeach
 install_data('psd.sysusers', rename: 'psd.conf', install_dir: 'lib/sysusers.d')
 
 # install_data() would overwrite what the operator has written.
-foreach name : ['psd.conf', 'checkpoint.env']
+foreach name : ['psd.conf', 'checkpoint.env', 'follower.conf', 'follower.env']
   meson.add_install_script('sh', '-c', '[ -e "$DESTDIR$2" ] || install -D -m 644 "$1" "$DESTDIR$2"', 'sh',
                            files(name), confdir / name)
 endforeach

@@ -37,6 +37,7 @@ const Field options_fields[] = {
     FIELD(PsOptions, name),
     FIELD(PsOptions, io_threads),
     FIELD(PsOptions, auto_recover),
+    FIELD(PsOptions, followers),
     {NULL},
 };
 

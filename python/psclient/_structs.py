@@ -61,6 +61,7 @@ class Options(TypedDict, total=False):
     name: str | None
     io_threads: int | None
     auto_recover: bool | None
+    followers: str | None
 
 
 class Spec(TypedDict, total=False):

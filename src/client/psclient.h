@@ -134,12 +134,14 @@ typedef struct {
     int io_threads;   /* PS_IO_THREADS: threads that move large values; half the cores, or 8 if less */
     int auto_recover; /* PS_AUTO_RECOVER: 1 for an observer that only reads, and whose calls wait out a
                        * restart or a restore instead of failing; 0 */
+    const char
+        *followers; /* PS_FOLLOWERS: for ps_erase(), in the form of `servers`; ';' between such lists */
 } PsOptions;
 
 #define PS_OPTIONS_INIT                                                                                     \
     {                                                                                                       \
         sizeof(PsOptions), NULL, NULL, -1, 0, NULL, 0, -1, -1, -1, 0, 0, 0, NULL, 0, 0, PS_UNDECIDED, 0, 0, \
-            NULL, 0, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 0, -1                                        \
+            NULL, 0, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 0, -1, NULL                                  \
     }
 
 /* Connects to every shard, waiting for those that are not up yet, and joins the job's run. `options` may
@@ -365,8 +367,9 @@ typedef struct {
         sizeof(PsCheckpointSource), NULL, NULL, NULL \
     }
 
-/* Removes the rows of these ids from the table and from every checkpoint on the shards' disks, for good. The
- * table may have been dropped. A failure names what was missed; remove the cause, and erase again. */
+/* Removes the rows of these ids from the table and from every checkpoint on the shards' disks, for good, and
+ * then from the client's `followers`. The table may have been dropped. A failure names what was missed, such
+ * as a follower with checkpoints that was not listed; remove the cause, and erase again. */
 PS_EXPORT PsStatus ps_erase(PsClient *client, const char *table, const int64_t *ids, size_t n_ids);
 /* Likewise from every checkpoint in the source's directories, which no psd may be using. */
 PS_EXPORT PsStatus ps_erase_from(const PsCheckpointSource *source, const char *table, const int64_t *ids,

@@ -37,7 +37,7 @@ static PsStatus observe(PsClient *client, PsObserver **observerp, PsError *error
                          "a callback cannot manage the job, since that waits for the callback");
     TRY(runtime_await_outstanding(&client->runtime, error));
     TRY(await_last_step(client, error));
-    return client_new_observer(client, observerp, error);
+    return client_new_observer(client, NULL, observerp, error);
 }
 
 /* `origin` holds the defaults. */

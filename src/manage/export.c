@@ -113,7 +113,7 @@ static PsStatus count_steps(PsClient *client, int64_t *sump, bool *applies_on_ar
     return PS_OK;
 }
 
-PsStatus export_live(PsClient *client, const char *path, PsExported *exported, PsError *error)
+static PsStatus export_all(PsClient *client, const char *path, PsExported *exported, PsError *error)
 {
     g_autoptr(GPtrArray) variables = g_ptr_array_new();
     TRY(open_all(client, variables, error));
@@ -130,9 +130,23 @@ PsStatus export_live(PsClient *client, const char *path, PsExported *exported, P
     TRY(status);
     TRY(count_steps(client, &after, &applies_on_arrival, error));
     TRY(model_writer_finish(writer, exported, error));
-    if (after != before || applies_on_arrival)
+    if ((after != before || applies_on_arrival) && !client->reads_followers)
         api_warn("the job was being trained, so %s may have values of several steps; for one step, take a "
                  "checkpoint and export that (psctl export --checkpoint)",
                  path);
     return PS_OK;
+}
+
+PsStatus export_live(PsClient *client, const char *path, PsExported *exported, PsError *error)
+{
+    g_autoptr(GPtrArray) statuses = NULL;
+    TRY(client_ask(client, call_new_control(OP_STATUS, 0, 1, NULL), client_deadline(client),
+                   &ps__v1__status_reply__descriptor, &statuses, error));
+    if (!((const Ps__V1__StatusReply *)statuses->pdata[0])->following)
+        return export_all(client, path, exported, error);
+    TRY(checked(ps_pin(client, NULL), error));
+    PsStatus status = export_all(client, path, exported, error);
+    ps_unpin(client);
+    return status == PS_UNPINNED ? error_prefix(error, "hold the follower for a long export (psctl hold)")
+                                 : status;
 }

@@ -1,5 +1,6 @@
 #include "manage/loader.h"
 
+#include "client/api/pins.h"
 /* One plane at a time, since all of them may not fit a frame. */
 PsStatus loader_write_to(PsVariable *variable, uint32_t shard, const PsBatch *batch, PsError *error)
 {
@@ -72,6 +73,7 @@ PsStatus loader_read_block(PsVariable *variable, uint32_t block, GBytes **values
     PsCall *call = call_new_control(OP_SCAN, shard, shard + 1, &request);
     call->variable = variable;
     call->number = variable->number;
+    pins_apply(client, call);
     g_autoptr(GPtrArray) answers = NULL;
     TRY(client_ask(client, call, client_deadline(client), &ps__v1__batch__descriptor, &answers, error));
     const ProtobufCBinaryData *values = &((const Ps__V1__Batch *)answers->pdata[shard])->values;

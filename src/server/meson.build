@@ -6,6 +6,7 @@ server_sources = files(
   'checkpoint/data_dir.c',
   'checkpoint/erasing.c',
   'checkpoint/index.c',
+  'checkpoint/known_followers.c',
   'checkpoint/loading.c',
   'checkpoint/mirror_loading.c',
   'checkpoint/operations.c',

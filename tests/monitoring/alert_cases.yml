@@ -127,6 +127,39 @@ tests:
         expr: count by (psd_job) (ALERTS{alertname="PsdShardsApart", alertstate="firing"})
         exp_samples: [{labels: '{psd_job="m"}', value: 1}]
 
+  - name: a follower is named if its version is old or absent, unless it is held or follows slowly on purpose
+    interval: 1m
+    input_series:
+      - series: 'psd_follower_age_seconds{job="psd", instance="fresh", psd_job="m"}'
+        values: 1x10
+      - series: 'psd_follower_interval_seconds{job="psd", instance="fresh", psd_job="m"}'
+        values: 1x10
+      - series: 'psd_follower_age_seconds{job="psd", instance="old", psd_job="m"}'
+        values: 1+60x10
+      - series: 'psd_follower_interval_seconds{job="psd", instance="old", psd_job="m"}'
+        values: 1x10
+      - series: 'psd_follower_age_seconds{job="psd", instance="slow", psd_job="m"}'
+        values: 1+60x10
+      - series: 'psd_follower_interval_seconds{job="psd", instance="slow", psd_job="m"}'
+        values: 3600x10
+      - series: 'psd_follower_age_seconds{job="psd", instance="held", psd_job="m"}'
+        values: 1+60x400
+      - series: 'psd_follower_interval_seconds{job="psd", instance="held", psd_job="m"}'
+        values: 1x400
+      - series: 'psd_follower_held{job="psd", instance="held", psd_job="m"}'
+        values: 1x400
+      - series: 'psd_follower_versions_total{job="psd", instance="empty", psd_job="m"}'
+        values: 0x10
+    promql_expr_test:
+      - eval_time: 9m
+        expr: count by (alertname, instance) (ALERTS{alertname=~"PsdFollower.*", alertstate="firing"})
+        exp_samples:
+          - {labels: '{alertname="PsdFollowerStale", instance="old"}', value: 1}
+          - {labels: '{alertname="PsdFollowerStale", instance="empty"}', value: 1}
+      - eval_time: 390m
+        expr: count by (alertname, instance) (ALERTS{alertname=~"PsdFollower.*", alertstate="firing"})
+        exp_samples: [{labels: '{alertname="PsdFollowerHeld", instance="held"}', value: 1}]
+
   - name: a shard that is down or nearly full is named
     interval: 1m
     input_series:

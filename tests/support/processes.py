@@ -110,6 +110,10 @@ class Processes:
             ]
         )
 
+    def followers(self, cluster, *flags, shares=1, every=0.02):
+        """As cluster(), for the followers that have one copy of the model between them."""
+        return self.cluster(shares, "--follow", cluster.servers, "--follow-every", every, *flags)
+
     def __enter__(self):
         return self
 

@@ -12,6 +12,11 @@ typedef struct {
     bool misused; /* the failure is one of usage, so psctl exits with 2 */
     PsOptions options;
     PsClient *client; /* once it is connected */
+
+    /* After invocation_create_clients(). */
+    char **servers; /* by shard, with their alternatives */
+    GPtrArray
+        *clients; /* one for each shard's first alternative, which is `client`; one for the second; ... */
 } PsInvocation;
 
 typedef struct {
@@ -29,6 +34,9 @@ PsStatus invocation_reach(PsInvocation *invocation, PsError *error);
 /* As invocation_reach(). `statuses` gets the ps.v1.StatusReply of each shard that answers,
  * also if this fails for another; it stays empty after a failure that is not one shard's alone. */
 PsStatus invocation_reach_each(PsInvocation *invocation, PsShardAnswers *statuses, PsError *error);
+/* For survey(), once. Their timeout stays the short one for connecting. */
+PsStatus invocation_create_clients(PsInvocation *invocation, PsError *error);
+void invocation_disconnect(PsInvocation *invocation);
 /* Warns if the model is a mixture of steps. invocation_connect() does so too. */
 void invocation_warn_if_mixed(PsInvocation *invocation);
 PsStatus invocation_open(PsInvocation *invocation, const char *name, PsVariable **variablep, PsError *error);

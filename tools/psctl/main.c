@@ -6,6 +6,7 @@
 #include "client/api/attach.h"
 #include "client/api/shard_states.h"
 #include "common/wire/grpc_glue.h"
+#include "common/wire/servers.h"
 #include "psctl/command.h"
 #include "psctl/output.h"
 
@@ -15,14 +16,15 @@
 extern const PsCommand command_run, command_declare, command_send, command_assign, command_get,
     command_prefetch, command_delete, command_erase, command_tune, command_alter, command_ls, command_inspect,
     command_status, command_top, command_checkpoint, command_checkpoints, command_restore, command_backup,
-    command_verify, command_export, command_import, command_drop, command_shutdown;
+    command_verify, command_export, command_import, command_drop, command_hold, command_resume,
+    command_shutdown;
 
 static const PsCommand *const commands[] = {
-    &command_run,         &command_declare, &command_send,     &command_assign, &command_get,
-    &command_prefetch,    &command_delete,  &command_erase,    &command_tune,   &command_alter,
-    &command_ls,          &command_inspect, &command_status,   &command_top,    &command_checkpoint,
-    &command_checkpoints, &command_restore, &command_backup,   &command_verify, &command_export,
-    &command_import,      &command_drop,    &command_shutdown,
+    &command_run,         &command_declare, &command_send,   &command_assign, &command_get,
+    &command_prefetch,    &command_delete,  &command_erase,  &command_tune,   &command_alter,
+    &command_ls,          &command_inspect, &command_status, &command_top,    &command_checkpoint,
+    &command_checkpoints, &command_restore, &command_backup, &command_verify, &command_export,
+    &command_import,      &command_drop,    &command_hold,   &command_resume, &command_shutdown,
 };
 
 static char *servers, *job, *timeout;
@@ -53,10 +55,53 @@ static void end_connecting(PsInvocation *invocation)
         invocation->client->config.timeout = CALL_TIMEOUT;
 }
 
+static void close_client(void *client)
+{
+    ps_close(client);
+}
+
+PsStatus invocation_create_clients(PsInvocation *invocation, PsError *error)
+{
+    if (invocation->clients)
+        return PS_OK;
+    TRY(create_client(invocation, error));
+    invocation->servers = g_strdupv(invocation->client->config.servers);
+    invocation->clients = g_ptr_array_new_with_free_func(close_client);
+    g_autoptr(GPtrArray) lists = g_ptr_array_new_with_free_func((GDestroyNotify)g_strfreev);
+    servers_spell_out(invocation->servers, lists);
+    if (lists->len == 1) {
+        g_ptr_array_add(invocation->clients, invocation->client);
+        return PS_OK;
+    }
+    PsClient *model = g_steal_pointer(&invocation->client);
+    PsStatus status = PS_OK;
+    for (size_t i = 0; i < lists->len && status == PS_OK; i++) {
+        PsClient *client = NULL;
+        status = client_new_observer(model, lists->pdata[i], &client, error);
+        g_ptr_array_add(invocation->clients, client);
+    }
+    ps_close(model);
+    invocation->client = invocation->clients->pdata[0];
+    return status;
+}
+
+void invocation_disconnect(PsInvocation *invocation)
+{
+    if (!invocation->clients)
+        ps_close(invocation->client);
+    invocation->client = NULL;
+    g_clear_pointer(&invocation->clients, g_ptr_array_unref);
+    g_clear_pointer(&invocation->servers, g_strfreev);
+}
+
 PsStatus invocation_reach_each(PsInvocation *invocation, PsShardAnswers *statuses, PsError *error)
 {
     TRY(create_client(invocation, error));
     PsClient *client = invocation->client;
+    for (char **server = client->config.servers; *server; server++)
+        if (strchr(*server, '|'))
+            return usage_error(invocation, error, "this command would reach only one of %s; run it for each",
+                               *server);
     PsStatus status =
         each_shard_ask(client, OP_STATUS, NULL, &ps__v1__status_reply__descriptor, NULL, statuses, error);
     end_connecting(invocation);
@@ -171,7 +216,7 @@ int main(int argc, char **argv)
     progress_display = output_progress;
     PsStatus status = command->run(&invocation, &error);
     output_warnings();
-    ps_close(invocation.client);
+    invocation_disconnect(&invocation);
     if (status == PS_OK && (fflush(stdout) != 0 || ferror(stdout)))
         status = error_set(&error, PS_IO, "cannot write the output: %s", g_strerror(errno));
     if (status == PS_OK)

@@ -4,7 +4,8 @@
 #include "common/wire/message.h"
 
 typedef struct {
-    GPtrArray *replies; /* each shard's Ps__V1__StatusReply */
+    GPtrArray *replies; /* each server's Ps__V1__StatusReply */
+    GPtrArray *addresses;
     PsTime time;
 } PsLook;
 

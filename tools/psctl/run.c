@@ -1,4 +1,4 @@
-/* psctl run: local shards on private sockets, and trainers, which all end together.
+/* psctl run: local shards and followers on private sockets, and trainers, which all end together.
  *
  * Each trainer leads a session, and psctl adopts its orphans. So a program that a wrapper script has started
  * is signalled and waited for like the script itself. */
@@ -12,13 +12,16 @@
 #include "support/daemon.h"
 
 #define GRACE_SECONDS 5 /* between SIGTERM and SIGKILL */
+#define MAX_FOLLOWERS 64
 
-static int n_trainers = 1, n_shards = 1;
+static int n_trainers = 1, n_shards = 1, n_followers;
 static char *data_directory;
 
 static const GOptionEntry flags[] = {
     {"trainers", 'n', 0, G_OPTION_ARG_INT, &n_trainers, "How many copies of PROGRAM (1)", "N"},
     {"shards", 's', 0, G_OPTION_ARG_INT, &n_shards, "How many servers (1)", "N"},
+    {"followers", 0, 0, G_OPTION_ARG_INT, &n_followers,
+     "How many followers, which PS_FOLLOWERS then lists (0)", "N"},
     {"data-dir", 0, 0, G_OPTION_ARG_FILENAME, &data_directory, "Keep the model there, and go on from it",
      "DIR"},
     {NULL},
@@ -26,7 +29,7 @@ static const GOptionEntry flags[] = {
 
 typedef struct {
     char *directory;
-    PsDaemon *shards;
+    PsDaemon *shards, *followers;
     GPid *trainers; /* their process groups; 0 once empty */
     int n_running;  /* trainers */
     int n_groups;
@@ -46,6 +49,20 @@ static PsStatus start_shards(PsCluster *cluster, GString *servers, PsError *erro
     return PS_OK;
 }
 
+static PsStatus start_followers(PsCluster *cluster, const char *job, const char *servers, GString *followers,
+                                PsError *error)
+{
+    for (int i = 0; i < n_followers; i++) {
+        g_autofree char *listen = g_strdup_printf("--listen=unix:%s/follower-%d", cluster->directory, i);
+        TRY(daemon_start(
+            &cluster->followers[i],
+            (const char *[]){listen, "--follow", servers, "--follow-job", job, "--log-level=warning", NULL},
+            error));
+        g_string_append_printf(followers, "%s%s", i ? "|" : "", cluster->followers[i].address);
+    }
+    return PS_OK;
+}
+
 static void prepare_trainer(void *unused)
 {
     child_prepare(NULL);
@@ -53,9 +70,10 @@ static void prepare_trainer(void *unused)
 }
 
 static PsStatus start_trainers(PsCluster *cluster, const PsInvocation *invocation, const char *servers,
-                               PsError *error)
+                               const char *followers, PsError *error)
 {
     g_auto(GStrv) environment = g_environ_setenv(g_get_environ(), "PS_SERVERS", servers, true);
+    environment = g_environ_setenv(environment, "PS_FOLLOWERS", followers, true);
     environment = g_environ_setenv(environment, "PS_TRAINERS", text_of_double(n_trainers).text, true);
     if (data_directory) /* a run that failed may have left the shards a step apart */
         environment =
@@ -74,6 +92,14 @@ static PsStatus start_trainers(PsCluster *cluster, const PsInvocation *invocatio
         cluster->n_groups++;
     }
     return PS_OK;
+}
+
+static PsStatus start(PsCluster *cluster, const PsInvocation *invocation, PsError *error)
+{
+    g_autoptr(GString) servers = g_string_new(NULL), followers = g_string_new(NULL);
+    TRY(start_shards(cluster, servers, error));
+    TRY(start_followers(cluster, invocation_job(invocation), servers->str, followers, error));
+    return start_trainers(cluster, invocation, servers->str, followers->str, error);
 }
 
 /* Collects what has ended of a trainer's group. Returns its wait status if it is among those, else 0. */
@@ -108,6 +134,16 @@ static PsStatus reap(PsCluster *cluster, PsError *error)
     return result;
 }
 
+static PsStatus check_running(const char *kind, const PsDaemon *daemons, int count, PsError *error)
+{
+    for (int i = 0; i < count; i++) {
+        siginfo_t ended = {0};
+        if (waitid(P_PID, (id_t)daemons[i].pid, &ended, WEXITED | WNOHANG | WNOWAIT) == 0 && ended.si_pid)
+            return error_set(error, PS_UNAVAILABLE, "%s %d ended", kind, i);
+    }
+    return PS_OK;
+}
+
 static PsStatus supervise(PsCluster *cluster, PsError *error)
 {
     bool elastic = g_strcmp0(g_getenv("PS_ELASTIC"), "1") == 0; /* the others then go on */
@@ -117,12 +153,8 @@ static PsStatus supervise(PsCluster *cluster, PsError *error)
         if (signal > 0 && signal != SIGCHLD)
             return error_set(error, PS_CANCELLED, "stopped by signal %d", signal);
         result = reap(cluster, error) ?: result;
-        for (int i = 0; i < n_shards; i++) {
-            siginfo_t ended = {0};
-            if (waitid(P_PID, (id_t)cluster->shards[i].pid, &ended, WEXITED | WNOHANG | WNOWAIT) == 0 &&
-                ended.si_pid)
-                return error_set(error, PS_UNAVAILABLE, "shard %d ended", i);
-        }
+        TRY(check_running("shard", cluster->shards, n_shards, error));
+        TRY(check_running("follower", cluster->followers, n_followers, error));
     }
     return result;
 }
@@ -163,6 +195,8 @@ static PsStatus stop(PsCluster *cluster, PsError *error)
         stop_trainers(cluster);
     PsStatus result = stop_shards(cluster, error);
     stop_trainers(cluster);
+    for (int i = 0; i < n_followers; i++)
+        daemon_stop(&cluster->followers[i], SIGKILL); /* it has nothing to save */
 
     g_autoptr(GDir) left = g_dir_open(cluster->directory, 0, NULL);
     for (const char *name; left && (name = g_dir_read_name(left));) {
@@ -178,13 +212,16 @@ static PsStatus run(PsInvocation *invocation, PsError *error)
     if (n_trainers < 1 || n_trainers > MAX_TRAINERS || n_shards < 1 || n_shards > MAX_SHARDS)
         return usage_error(invocation, error, "there are 1 to %d trainers and 1 to %d shards", MAX_TRAINERS,
                            MAX_SHARDS);
+    if (n_followers < 0 || n_followers > MAX_FOLLOWERS)
+        return usage_error(invocation, error, "there are 0 to %d followers", MAX_FOLLOWERS);
     g_autoptr(GError) failure = NULL;
     g_autofree char *directory = g_dir_make_tmp("psctl-XXXXXX", &failure);
     if (!directory)
         return error_set(error, PS_IO, "%s", failure->message);
-    g_autofree PsDaemon *shards = g_new0(PsDaemon, n_shards);
+    g_autofree PsDaemon *shards = g_new0(PsDaemon, n_shards), *followers = g_new0(PsDaemon, n_followers);
     g_autofree GPid *trainers = g_new0(GPid, n_trainers);
-    PsCluster cluster = {directory, shards, trainers};
+    PsCluster cluster = {
+        .directory = directory, .shards = shards, .followers = followers, .trainers = trainers};
     sigemptyset(&cluster.signals);
     for (const int *signal = (const int[]){SIGCHLD, SIGINT, SIGTERM, SIGQUIT, 0}; *signal; signal++)
         sigaddset(&cluster.signals, *signal);
@@ -195,9 +232,7 @@ static PsStatus run(PsInvocation *invocation, PsError *error)
     signal(SIGCHLD, SIG_DFL); /* a parent that ignores it passes that on, and no status would be kept */
     prctl(PR_SET_CHILD_SUBREAPER, 1);
 
-    g_autoptr(GString) servers = g_string_new(NULL);
-    PsStatus status = start_shards(&cluster, servers, error) ?: start_trainers(&cluster, invocation, servers->str, error)
-                                                             ?: supervise(&cluster, error);
+    PsStatus status = start(&cluster, invocation, error) ?: supervise(&cluster, error);
     PsError unsaved;
     if (stop(&cluster, &unsaved) == PS_OK)
         return status;
@@ -207,7 +242,7 @@ static PsStatus run(PsInvocation *invocation, PsError *error)
 }
 
 const PsCommand command_run = {"run",
-                               "[-n TRAINERS] [-s SHARDS] [--data-dir DIR] -- PROGRAM...",
+                               "[-n TRAINERS] [-s SHARDS] [--followers N] [--data-dir DIR] -- PROGRAM...",
                                "Run trainers against local shards, and end them all together",
                                1,
                                SIZE_MAX,

@@ -1,9 +1,10 @@
 /* psctl status. It asks each shard by itself and joins nothing, so it also works when the shards disagree. */
 #include <stdio.h>
 
-#include "psctl/command.h"
+#include "psctl/following.h"
 #include "psctl/member.h"
 #include "psctl/output.h"
+#include "psctl/survey.h"
 
 /* The run lists all who hold up anybody. In a stale run, only some of them may be too far behind this one. */
 static void append_step_holders(GArray *ranks, const Ps__V1__Run *run, const Ps__V1__Member *member)
@@ -67,6 +68,7 @@ static JsonObject *job_to_json(const Ps__V1__Job *job)
     json_object_set_int_member(object, "skipped_steps", (gint64)job->skipped_steps);
     json_object_set_string_member(object, "last_failure", *job->last_failure ? job->last_failure : NULL);
     json_object_set_object_member(object, "run", job->run && job->run->rules ? run_to_json(job->run) : NULL);
+    json_object_set_array_member(object, "subscribers", subscribers_to_json(job));
     return object;
 }
 
@@ -99,6 +101,7 @@ static JsonObject *shard_to_json(const char *address, const Ps__V1__StatusReply 
     json_object_set_array_member(object, "jobs", jobs);
     json_object_set_array_member(object, "clients", clients_to_json(reply));
     json_object_set_object_member(object, "job", reply->job ? job_to_json(reply->job) : NULL);
+    json_object_set_object_member(object, "following", following_to_json(reply->following));
     return object;
 }
 
@@ -171,6 +174,26 @@ static void print_clients(const Ps__V1__StatusReply *reply)
     }
 }
 
+static void print_subscribers(const Ps__V1__Job *job)
+{
+    for (size_t i = 0; i < job->n_subscribers; i++) {
+        const Ps__V1__Subscriber *subscriber = job->subscribers[i];
+        printf("  %s%s: step %" PRId64 ", silent for %.1f s\n",
+               *subscriber->follower ? "follower at " : "a feed", subscriber->follower, subscriber->step,
+               subscriber->silent);
+    }
+}
+
+static void print_following(const char *job_name, const Ps__V1__StatusReply *reply)
+{
+    const Ps__V1__Following *following = reply->following;
+    g_autofree char *description = following_describe(following);
+    printf("  follows job '%s' of %s: %s\n", job_name, following->servers, description);
+    if (*following->trouble)
+        printf("  it gets no new version: %s\n", following->trouble);
+    print_clients(reply);
+}
+
 static void print_shard(const char *address, const char *job_name, const Ps__V1__StatusReply *reply)
 {
     printf("shard %u/%u at %s: psd %s, %s of %s used\n", reply->shard, reply->shards, address, reply->version,
@@ -178,6 +201,10 @@ static void print_shard(const char *address, const char *job_name, const Ps__V1_
     for (size_t i = 0; i < reply->n_jobs; i++)
         if (!g_str_equal(reply->jobs[i], job_name))
             printf("  other job: '%s'\n", reply->jobs[i]);
+    if (reply->following) {
+        print_following(job_name, reply);
+        return;
+    }
     const Ps__V1__Job *job = reply->job;
     if (!job) {
         printf("  no job '%s'\n", job_name);
@@ -191,6 +218,7 @@ static void print_shard(const char *address, const char *job_name, const Ps__V1_
         printf("  this shard has SKIPPED %" PRIu64 " step%s; its log says which\n", job->skipped_steps,
                job->skipped_steps == 1 ? "" : "s");
     print_clients(reply);
+    print_subscribers(job);
     if (*job->last_failure)
         printf("  the last run failed: %s\n", job->last_failure);
     if (job->run)
@@ -199,28 +227,30 @@ static void print_shard(const char *address, const char *job_name, const Ps__V1_
 
 static PsStatus status(PsInvocation *invocation, PsError *error)
 {
-    g_auto(PsShardAnswers) answers = {0};
-    PsStatus outcome = invocation_reach_each(invocation, &answers, error);
-    if (!answers.messages)
+    g_autoptr(GPtrArray) servers = NULL;
+    PsStatus outcome =
+        survey(invocation, OP_STATUS, NULL, &ps__v1__status_reply__descriptor, &servers, error);
+    if (!servers)
         return outcome;
-    const PsConfig *config = &invocation->client->config;
     g_autoptr(JsonArray) shards = json_array_new();
-    for (uint32_t shard = 0; shard < answers.messages->len; shard++) {
-        const Ps__V1__StatusReply *reply = answers.messages->pdata[shard];
-        const char *address = config->servers[shard];
+    bool has_follower = false;
+    for (size_t i = 0; i < servers->len; i++) {
+        const PsSurveyed *server = servers->pdata[i];
+        const Ps__V1__StatusReply *reply = server->answer;
+        has_follower |= reply && reply->following;
         if (invocation->json)
-            json_array_add_object_element(shards,
-                                          reply ? shard_to_json(address, reply)
-                                                : failure_to_json(shard, address, &answers.failures[shard]));
+            json_array_add_object_element(
+                shards, reply ? shard_to_json(server->address, reply)
+                              : failure_to_json(server->shard, server->address, &server->failure));
         else if (reply)
-            print_shard(address, config->job, reply);
+            print_shard(server->address, invocation->client->config.job, reply);
         else
-            printf("shard %u/%u at %s: NO ANSWER\n  %s\n", shard, answers.messages->len, address,
-                   answers.failures[shard].message);
+            printf("shard %u/%u at %s: NO ANSWER\n  %s\n", server->shard, invocation->client->n_shards,
+                   server->address, server->failure.message);
     }
     if (invocation->json)
         output_array(g_steal_pointer(&shards));
-    if (outcome == PS_OK)
+    if (outcome == PS_OK && !has_follower)
         invocation_warn_if_mixed(invocation);
     return outcome;
 }

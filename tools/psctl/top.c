@@ -3,11 +3,12 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "psctl/command.h"
+#include "psctl/following.h"
 #include "psctl/member.h"
 #include "psctl/output.h"
 #include "psctl/pace.h"
 #include "psctl/screen.h"
+#include "psctl/survey.h"
 
 #define FIRST_INTERVAL (250 * MILLISECOND) /* on a screen, so that it is not empty for long */
 #define PATIENCE (5 * SECOND)              /* on a screen, so that an old picture does not pass for new */
@@ -26,17 +27,27 @@ static const GOptionEntry flags[] = {
 static void look_clear(PsLook *look)
 {
     g_clear_pointer(&look->replies, g_ptr_array_unref);
+    g_clear_pointer(&look->addresses, g_ptr_array_unref);
 }
 
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(PsLook, look_clear)
 
 static PsStatus look_at(PsInvocation *invocation, PsTime patience, PsLook *look, PsError *error)
 {
-    TRY(invocation_reach(invocation, error));
-    PsClient *client = invocation->client;
-    client->config.timeout = MIN(client->config.timeout, patience);
-    TRY(client_ask(client, call_new_control(OP_STATUS, 0, client->n_shards, NULL), client_deadline(client),
-                   &ps__v1__status_reply__descriptor, &look->replies, error));
+    TRY(invocation_create_clients(invocation, error));
+    for (size_t i = 0; i < invocation->clients->len; i++) {
+        PsClient *client = invocation->clients->pdata[i];
+        client->config.timeout = MIN(client->config.timeout, patience);
+    }
+    g_autoptr(GPtrArray) servers = NULL;
+    TRY(survey(invocation, OP_STATUS, NULL, &ps__v1__status_reply__descriptor, &servers, error));
+    look->replies = g_ptr_array_new_with_free_func(message_free);
+    look->addresses = g_ptr_array_new_with_free_func(g_free);
+    for (size_t i = 0; i < servers->len; i++) {
+        PsSurveyed *server = servers->pdata[i];
+        g_ptr_array_add(look->replies, g_steal_pointer(&server->answer));
+        g_ptr_array_add(look->addresses, g_steal_pointer(&server->address));
+    }
     look->time = g_get_monotonic_time();
     return PS_OK;
 }
@@ -52,16 +63,17 @@ static JsonObject *trainer_to_json(const PsTrainerPace *trainer)
     return object;
 }
 
-static void print_json(const PsConfig *config, const PsPace *pace, const PsLook *look)
+static void print_json(const PsPace *pace, const PsLook *look)
 {
     JsonArray *shards = json_array_new(), *trainers = json_array_new();
     for (size_t i = 0; i < look->replies->len; i++) {
         const Ps__V1__StatusReply *reply = look->replies->pdata[i];
         JsonObject *shard = json_object_new();
         json_object_set_int_member(shard, "shard", reply->shard);
-        json_object_set_string_member(shard, "address", config->servers[i]);
+        json_object_set_string_member(shard, "address", look->addresses->pdata[i]);
         json_object_set_int_member(shard, "memory_used", (gint64)reply->memory_used);
         json_object_set_int_member(shard, "memory_budget", (gint64)reply->memory_budget);
+        json_object_set_object_member(shard, "following", following_to_json(reply->following));
         json_array_add_object_element(shards, shard);
     }
     for (size_t i = 0; i < pace->trainers->len; i++)
@@ -76,6 +88,7 @@ static void print_json(const PsConfig *config, const PsPace *pace, const PsLook 
                                  output_ranks((uint32_t *)pace->stragglers->data, pace->stragglers->len));
     json_object_set_array_member(object, "trainers", trainers);
     json_object_set_array_member(object, "shards", shards);
+    json_object_set_array_member(object, "subscribers", subscribers_to_json(pace->job));
     output_object(object);
 }
 
@@ -129,17 +142,35 @@ static void print_trainers(const PsPace *pace, size_t room)
     print_table(lines, pace->trainers->len - n);
 }
 
-static void print_shards(const PsConfig *config, const PsLook *look, size_t room)
+static void print_shards(const PsLook *look, size_t room)
 {
-    g_autoptr(GString) lines = g_string_new("SHARD\tADDRESS\tSTEP\tMEMORY\tBUDGET\n");
+    bool are_followers = ((const Ps__V1__StatusReply *)look->replies->pdata[0])->following;
+    g_autoptr(GString) lines = g_string_new(NULL);
+    g_string_printf(lines, "SHARD\tADDRESS\t%s\tMEMORY\tBUDGET\n", are_followers ? "VERSION" : "STEP");
     size_t n = n_shown(look->replies->len, room);
     for (size_t i = 0; i < n; i++) {
         const Ps__V1__StatusReply *reply = look->replies->pdata[i];
-        g_string_append_printf(lines, "%u\t%s\t%" PRId64 "\t%s\t%s\n", reply->shard, config->servers[i],
-                               reply->job ? reply->job->step : 0, text_of_size(reply->memory_used).text,
+        g_autofree char *step = reply->following
+                                    ? following_describe(reply->following)
+                                    : g_strdup_printf("%" PRId64, reply->job ? reply->job->step : 0);
+        g_string_append_printf(lines, "%u\t%s\t%s\t%s\t%s\n", reply->shard, (char *)look->addresses->pdata[i],
+                               step, text_of_size(reply->memory_used).text,
                                text_of_size(reply->memory_budget).text);
     }
     print_table(lines, look->replies->len - n);
+}
+
+static void print_subscribers(const Ps__V1__Job *job, size_t room)
+{
+    g_autoptr(GString) lines = g_string_new("FOLLOWER\tSTEP\tLAG\tSILENT\n");
+    size_t n = n_shown(job->n_subscribers, room);
+    for (size_t i = 0; i < n; i++) {
+        const Ps__V1__Subscriber *subscriber = job->subscribers[i];
+        g_string_append_printf(lines, "%s\t%" PRId64 "\t%" PRId64 "\t%.1f s\n",
+                               *subscriber->follower ? subscriber->follower : "(a feed)", subscriber->step,
+                               job->step - subscriber->step, subscriber->silent);
+    }
+    print_table(lines, job->n_subscribers - n);
 }
 
 static void print_picture(const PsInvocation *invocation, const PsLook *earlier, const PsLook *later,
@@ -149,15 +180,18 @@ static void print_picture(const PsInvocation *invocation, const PsLook *earlier,
     g_auto(PsPace) pace;
     pace_measure(&pace, earlier, later);
     if (invocation->json) {
-        print_json(config, &pace, later);
+        print_json(&pace, later);
         return;
     }
     size_t room = MAX(n_lines, 9) - 6; /* the headline and each table's head take two lines */
     size_t shards_room = MIN(later->replies->len, room / 3);
+    size_t subscribers_room = pace.job && room >= 9 ? MIN(pace.job->n_subscribers, room / 6) : 0;
     print_headline(config->job, &pace);
     if (pace.run)
-        print_trainers(&pace, room - shards_room);
-    print_shards(config, later, shards_room);
+        print_trainers(&pace, room - shards_room - (subscribers_room ? subscribers_room + 2 : 0));
+    print_shards(later, shards_room);
+    if (subscribers_room)
+        print_subscribers(pace.job, subscribers_room);
 }
 
 /* Outlasts shards that stop and come back. */
@@ -170,7 +204,7 @@ static void watch(PsInvocation *invocation, PsLook *earlier, PsTime interval)
         unsigned n_lines = screen_clear();
         if (status != PS_OK) {
             printf("%s\n", error.message);
-            ps_close(g_steal_pointer(&invocation->client));
+            invocation_disconnect(invocation);
         } else if (earlier->replies) {
             print_picture(invocation, earlier, &later, n_lines);
         }

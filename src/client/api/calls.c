@@ -25,7 +25,7 @@ static PsStatus build_dense(const PsArguments *arguments, PsCall **callp, PsErro
     if (arguments->count != variable->n_elements)
         return error_set(error, PS_INVALID, "it has %zu elements, not %zu", variable->n_elements,
                          arguments->count);
-    if (arguments->op == OP_SEND && !variable->trainable)
+    if (arguments->op == OP_SEND && !variable->trainable && !arguments->client->reads_followers)
         return error_set(
             error, PS_INVALID,
             "it has no optimizer, so it takes no gradients; assign to it instead, or open it again if "

@@ -163,10 +163,10 @@ PsStatus client_new(const PsOptions *options, PsTransport *transport, PsClient *
     return error->status;
 }
 
-PsStatus client_new_observer(PsClient *client, PsClient **observerp, PsError *error)
+PsStatus client_new_observer(PsClient *client, char *const *servers, PsClient **observerp, PsError *error)
 {
     pthread_mutex_lock(&client->runtime.lock);
-    PsConfig config = config_for_observer(&client->config);
+    PsConfig config = config_for_observer(&client->config, servers);
     pthread_mutex_unlock(&client->runtime.lock);
     return start(config, NULL, observerp, error);
 }

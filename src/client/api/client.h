@@ -41,8 +41,9 @@ struct PsClient {
 /* This and client_join() make ps_connect(). Given a `transport`, the client starts no thread for its I/O, and
  * frees the transport in the end. */
 PsStatus client_new(const PsOptions *options, PsTransport *transport, PsClient **clientp, PsError *error);
-/* An observer of the client's job, with connections of its own. It is not attached yet. */
-PsStatus client_new_observer(PsClient *client, PsClient **observerp, PsError *error);
+/* An observer of the client's job, with connections of its own: to `servers`, or with NULL to the client's.
+ * It is not attached yet. */
+PsStatus client_new_observer(PsClient *client, char *const *servers, PsClient **observerp, PsError *error);
 /* Leaves the job, and frees the client. No call may be unfinished, and no handler may run. */
 void client_free(PsClient *client);
 

@@ -1,9 +1,13 @@
+/* Followers are dialled only at the addresses that the user gives. Those that shard 0 knows come from any
+ * reader, who must not be able to draw an admin's token to itself. They only tell what has been missed. */
 #include "client/api/erase.h"
 
 #include "client/api/hold.h"
 #include "client/api/warnings.h"
 #include "common/base/id_map.h"
+#include "common/wire/servers.h"
 
+#define REACH_TIMEOUT (10 * SECOND)
 #define IDS_AT_ONCE (FRAME_TARGET / sizeof(int64_t))
 
 /* Every shard gets every id, since after a change of their number each has the admission counts of all. */
@@ -31,14 +35,16 @@ static void add_failure(PsError *first, const PsError *failure)
 }
 
 /* Each shard is asked by itself, so that all go on to their end, and all are heard. */
-static PsStatus erase_on_each(const PsHold *hold, const char *table, size_t n_ids, PsErased *erased,
-                              bool *foundp, PsError *error)
+static PsStatus erase_on_each(const PsHold *hold, const PsEraseOrder *order, GPtrArray *erasures,
+                              PsError *error)
 {
     Ps__V1__Erase request = PS__V1__ERASE__INIT;
     request.ticket = hold->ticket;
-    request.name = (char *)table;
+    request.name = (char *)order->table;
     request.step = hold->step;
-    request.total = n_ids;
+    request.total = order->n_ids;
+    request.forget = order->forget;
+    request.n_forget = order->forget ? g_strv_length(order->forget) : 0;
     uint32_t n_shards = hold->client->n_shards;
     g_autofree PsPendingAsk *asks = g_new0(PsPendingAsk, n_shards);
     PsError failure;
@@ -52,44 +58,129 @@ static PsStatus erase_on_each(const PsHold *hold, const char *table, size_t n_id
         g_autoptr(GPtrArray) answers = NULL;
         if (!asks[shard].packed)
             continue;
-        if (hold_ask_end(hold, &asks[shard], &ps__v1__erasure__descriptor, &answers, &failure) != PS_OK) {
+        if (hold_ask_end(hold, &asks[shard], &ps__v1__erasure__descriptor, &answers, &failure) == PS_OK)
+            g_ptr_array_add(erasures, g_steal_pointer(&answers->pdata[shard]));
+        else
             add_failure(error, &failure);
-            continue;
-        }
-        const Ps__V1__Erasure *answer = answers->pdata[shard];
-        *foundp |= answer->found;
-        erased->n_rows += answer->rows;
-        erased->n_rewritten += answer->rewritten;
     }
     return error->status;
 }
 
-PsStatus client_erase(PsClient *client, const char *table, const int64_t *ids, size_t n_ids, PsErased *erased,
-                      PsError *error)
+/* Appends the servers' ps.v1.Erasure. */
+static PsStatus erase_on(PsClient *client, const PsEraseOrder *order, GPtrArray *erasures, PsError *error)
 {
-    TRY(text_check_name("variable", table, error));
-    if (n_ids)
-        REQUIRE(ids);
-    if (n_ids > ID_MAP_MAX_IDS / 2)
-        return error_set(error, PS_INVALID, "erase at most %zu ids at a time", ID_MAP_MAX_IDS / 2);
     PsHold hold = hold_new(client);
+    if (upload(&hold, order->ids, order->n_ids, error) == PS_OK && hold_take(&hold, error) == PS_OK &&
+        erase_on_each(&hold, order, erasures, error) == PS_OK)
+        return PS_OK;
+    hold_release(&hold);
+    return error->status;
+}
+
+/* The client's timeout is for the disks' work, and far too long for a follower that is down. */
+static PsStatus reach(PsClient *observer, PsError *error)
+{
+    PsCall *call = call_new_control(OP_STATUS, 0, observer->n_shards, NULL);
+    call->timeout = MIN(observer->config.timeout, REACH_TIMEOUT);
+    g_autoptr(GPtrArray) answers = NULL;
+    return client_ask(observer, call, client_deadline(observer), NULL, &answers, error);
+}
+
+static PsStatus list_followers(const char *text, GPtrArray *lists, PsError *error)
+{
+    g_auto(GStrv) groups = g_strsplit(text ?: "", ";", -1);
+    for (char **group = groups; *group; group++) {
+        g_auto(GStrv) servers = NULL;
+        if (servers_parse(*group, &servers, error) != PS_OK)
+            return error_prefix(error, "the followers");
+        servers_spell_out(servers, lists);
+    }
+    return PS_OK;
+}
+
+static PsStatus erase_on_followers(PsClient *client, const GPtrArray *lists, const PsEraseOrder *order,
+                                   GPtrArray *erasures, PsError *error)
+{
+    error->status = PS_OK;
+    for (size_t i = 0; i < lists->len; i++) {
+        PsClient *observer = NULL;
+        PsError failure;
+        if (client_new_observer(client, lists->pdata[i], &observer, &failure) != PS_OK ||
+            reach(observer, &failure) != PS_OK || erase_on(observer, order, erasures, &failure) != PS_OK) {
+            error_prefix(&failure, "on the followers");
+            add_failure(error, &failure);
+        }
+        ps_close(observer);
+    }
+    return error->status;
+}
+
+static bool has_reached(const GPtrArray *erasures, uint64_t disk)
+{
+    for (size_t i = 0; i < erasures->len; i++)
+        if (((const Ps__V1__Erasure *)erasures->pdata[i])->disk == disk)
+            return true;
+    return false;
+}
+
+static PsStatus check_followers(const GPtrArray *erasures, bool has_listed_any, PsError *error)
+{
+    const Ps__V1__Erasure *first = erasures->pdata[0];
+    PsError failure;
+    error->status = PS_OK;
+    for (size_t i = 0; i < first->n_followers; i++) {
+        const Ps__V1__KnownFollower *follower = first->followers[i];
+        if (follower->disk && !has_reached(erasures, follower->disk)) {
+            error_format(
+                &failure, PS_CONFLICT,
+                "the follower at %s has checkpoints of its own; list it in PS_FOLLOWERS, or if they are "
+                "gone for good, give its address to psctl erase --forget",
+                follower->address);
+            add_failure(error, &failure);
+        } else if (!has_listed_any && first->n_followers == 1) {
+            api_warn(
+                "followers, such as the one at %s, serve the rows until their next version; list them in "
+                "PS_FOLLOWERS to erase there too",
+                follower->address);
+        }
+    }
+    return error->status;
+}
+
+PsStatus client_erase(PsClient *client, const PsEraseOrder *order, PsErased *erased, PsError *error)
+{
+    const int64_t *ids = order->ids;
+    TRY(text_check_name("variable", order->table, error));
+    if (order->n_ids)
+        REQUIRE(ids);
+    if (order->n_ids > ID_MAP_MAX_IDS / 2)
+        return error_set(error, PS_INVALID, "erase at most %zu ids at a time", ID_MAP_MAX_IDS / 2);
+    g_autoptr(GPtrArray) lists = g_ptr_array_new_with_free_func((GDestroyNotify)g_strfreev);
+    TRY(list_followers(client->config.followers, lists, error));
+    g_autoptr(GPtrArray) erasures = g_ptr_array_new_with_free_func(message_free);
+    if (erase_on(client, order, erasures, error) != PS_OK ||
+        erase_on_followers(client, lists, order, erasures, error) != PS_OK ||
+        check_followers(erasures, lists->len, error) != PS_OK)
+        return error_prefix(error, "the erasure is incomplete, and has to be run again");
+
     bool found = false;
     *erased = (PsErased){0};
-    if (upload(&hold, ids, n_ids, error) != PS_OK || hold_take(&hold, error) != PS_OK ||
-        erase_on_each(&hold, table, n_ids, erased, &found, error) != PS_OK) {
-        hold_release(&hold);
-        return error_prefix(error, "the erasure is incomplete, and has to be run again");
+    for (size_t i = 0; i < erasures->len; i++) {
+        const Ps__V1__Erasure *erasure = erasures->pdata[i];
+        found |= erasure->found;
+        erased->n_rows += i < client->n_shards ? erasure->rows : 0;
+        erased->n_rewritten += erasure->rewritten;
     }
     if (!found)
         return error_set(error, PS_NOT_FOUND, "job '%s' has no table '%s', nor has any of its checkpoints",
-                         client->config.job, table);
+                         client->config.job, order->table);
     return PS_OK;
 }
 
 PsStatus ps_erase(PsClient *client, const char *table, const int64_t *ids, size_t n_ids)
 {
     PsError error;
-    return api_return(client_check(client, &error)
-                          ?: client_erase(client, table, ids, n_ids, &(PsErased){0}, &error),
+    PsEraseOrder order = {.table = table, .ids = ids, .n_ids = n_ids};
+    return api_return(client_check(client, &error) ?: client_erase(client, &order, &(PsErased){0}, &error),
                       &error);
 }

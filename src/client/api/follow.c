@@ -24,7 +24,7 @@ static PsStatus follow(PsClient *client, const PsFollowOptions *given, PsFeed **
     if (options.share < 0 || options.share >= options.shares || options.shares > MAX_SHARDS)
         return error_set(error, PS_INVALID, "there is no share %d of %d", options.share, options.shares);
     PsClient *observer = NULL;
-    TRY(client_new_observer(client, &observer, error));
+    TRY(client_new_observer(client, NULL, &observer, error));
     PsSubscriberSettings settings = {.every = time_from_seconds(options.every),
                                      .share = {(uint32_t)options.share, (uint32_t)options.shares}};
     *feedp = g_new0(PsFeed, 1);

@@ -166,6 +166,7 @@ static PsStatus ask_for_cuts(PsSubscriber *subscriber, PsError *error)
     request.share = subscriber->settings.share.index;
     request.shares = subscriber->settings.share.count;
     request.follower = (char *)subscriber->settings.follower;
+    request.disk = subscriber->settings.disk;
     subscriber->stage = STAGE_CUTTING;
     for (uint32_t shard = 0; shard < subscriber->client->n_shards; shard++) {
         request.start = subscriber->sources[shard].start;

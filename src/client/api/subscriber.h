@@ -9,7 +9,8 @@
 typedef struct {
     PsTime every;
     PsShard share;
-    const char *follower; /* as in ps.v1.Subscribe; it is copied */
+    const char *follower; /* these two as in ps.v1.Subscribe; it is copied */
+    uint64_t disk;
 } PsSubscriberSettings;
 
 /* The planes of an event's batch after the values, each NULL unless the table expires so. */

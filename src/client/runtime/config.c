@@ -168,6 +168,7 @@ PsStatus config_init(PsConfig *config, const PsOptions *given, PsError *error)
     TRY(read_transports(config, &options, &place, error));
     if (!config->over_mpi)
         TRY(servers_parse(text_or(options.servers, "PS_SERVERS", "127.0.0.1:7164"), &config->servers, error));
+    config->followers = g_strdup(text_or(options.followers, "PS_FOLLOWERS", NULL));
     config->job = g_strdup(text_or(options.job, "PS_JOB", "default"));
     TRY(text_check_name("job", config->job, error));
     TRY(read_credentials(config, &options, error));
@@ -201,10 +202,15 @@ PsStatus config_init(PsConfig *config, const PsOptions *given, PsError *error)
     return PS_OK;
 }
 
-PsConfig config_for_observer(const PsConfig *config)
+PsConfig config_for_observer(const PsConfig *config, char *const *servers)
 {
     PsConfig copy = *config;
-    copy.servers = g_strdupv(config->servers);
+    copy.servers = g_strdupv(servers ? (char **)servers : config->servers);
+    copy.followers = NULL;
+    if (servers && config->over_mpi) {
+        copy.over_mpi = false;
+        transports_parse(&copy.transports, "grpc", &(PsError){0});
+    }
     copy.job = g_strdup(config->job);
     copy.name = NULL;
     copy.credentials = credentials_copy(config->credentials);
@@ -236,6 +242,7 @@ PsCoreConfig config_for_core(const PsConfig *config)
 void config_clear(PsConfig *config)
 {
     g_strfreev(config->servers);
+    g_free(config->followers);
     g_free(config->job);
     g_free(config->name);
     g_clear_pointer(&config->credentials, credentials_free);

@@ -8,6 +8,7 @@
 
 typedef struct {
     char **servers;
+    char *followers; /* as the user wrote them; or NULL */
     PsTransports transports;
     bool over_mpi;    /* the shards are in this MPI job, and `servers` has their MPI addresses */
     uint32_t n_lanes; /* 0 if the client is to choose */
@@ -31,8 +32,9 @@ typedef struct {
 
 /* Clear the config also after a failure. */
 PsStatus config_init(PsConfig *config, const PsOptions *options, PsError *error);
-/* For an observer of the same job, which reaches the shards in the same way and injects no faults. */
-PsConfig config_for_observer(const PsConfig *config);
+/* For an observer of the same job, which has the same credentials and injects no faults. `servers` is NULL
+ * for the same shards. */
+PsConfig config_for_observer(const PsConfig *config, char *const *servers);
 void config_clear(PsConfig *config);
 
 /* The result borrows from the config. */

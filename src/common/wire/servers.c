@@ -15,6 +15,20 @@ static PsStatus check_address(const char *address, PsError *error)
                      "a server's address is HOST:PORT or unix:PATH, not '%s'; commas separate them", address);
 }
 
+void servers_spell_out(char *const *servers, GPtrArray *lists)
+{
+    size_t n_shards = g_strv_length((char **)servers);
+    for (size_t choice = 0, n_choices = 1; choice < n_choices; choice++) {
+        char **list = g_new0(char *, n_shards + 1);
+        for (size_t shard = 0; shard < n_shards; shard++) {
+            g_auto(GStrv) alternatives = servers_split_alternatives(servers[shard]);
+            n_choices = MAX(n_choices, g_strv_length(alternatives));
+            list[shard] = g_strdup(alternatives[choice % g_strv_length(alternatives)]);
+        }
+        g_ptr_array_add(lists, list);
+    }
+}
+
 PsStatus servers_parse(const char *list, char ***serversp, PsError *error)
 {
     char **servers = *serversp = g_strsplit(list, ",", -1);

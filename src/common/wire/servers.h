@@ -8,6 +8,11 @@
  * failure. */
 PsStatus servers_parse(const char *list, char ***serversp, PsError *error);
 
+/* Appends lists without alternatives, each a string vector, that have every address of `servers` between
+ * them.
+ */
+void servers_spell_out(char *const *servers, GPtrArray *lists);
+
 /* Of one shard's string. Free them with g_strfreev(). */
 static inline char **servers_split_alternatives(const char *server)
 {

@@ -10,6 +10,7 @@ struct PsCheckpoints {
     PsCheckpointSettings settings;
     PsFile claim;
     bool was_claimed;
+    PsKnownFollowers *known_followers;
     pthread_mutex_t lock; /* guards `by_job` */
     GHashTable *by_job;
 };
@@ -20,6 +21,7 @@ PsCheckpoints *checkpoints_new(PsEngine *engine)
     *checkpoints = (PsCheckpoints){
         .engine = engine,
         .claim = FILE_CLOSED,
+        .known_followers = known_followers_new(engine->pools.background),
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .by_job = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)checkpointer_free),
     };
@@ -29,6 +31,7 @@ PsCheckpoints *checkpoints_new(PsEngine *engine)
 void checkpoints_free(PsCheckpoints *checkpoints)
 {
     g_hash_table_unref(checkpoints->by_job);
+    known_followers_free(checkpoints->known_followers);
     file_close(&checkpoints->claim);
     g_free(checkpoints);
 }
@@ -53,6 +56,11 @@ PsEngine *checkpoints_engine(const PsCheckpoints *checkpoints)
 const PsCheckpointSettings *checkpoints_settings(const PsCheckpoints *checkpoints)
 {
     return &checkpoints->settings;
+}
+
+PsKnownFollowers *checkpoints_known_followers(const PsCheckpoints *checkpoints)
+{
+    return checkpoints->known_followers;
 }
 
 PsCheckpointer *checkpoints_of(PsCheckpoints *checkpoints, PsJob *job)

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "server/checkpoint/checkpointer.h"
+#include "server/checkpoint/known_followers.h"
 #include "server/engine/jobs/engine.h"
 
 typedef struct PsCheckpoints PsCheckpoints;
@@ -15,6 +16,7 @@ void checkpoints_configure(PsCheckpoints *checkpoints, PsCheckpointSettings sett
 
 PsEngine *checkpoints_engine(const PsCheckpoints *checkpoints);
 const PsCheckpointSettings *checkpoints_settings(const PsCheckpoints *checkpoints);
+PsKnownFollowers *checkpoints_known_followers(const PsCheckpoints *checkpoints);
 PsCheckpointer *checkpoints_of(PsCheckpoints *checkpoints, PsJob *job);
 
 /* Takes this shard's place in the data directory, for the life of the object, so that no other psd writes

@@ -5,7 +5,9 @@
 #include "server/checkpoint/saving.h"
 #include "server/engine/jobs/versions.h"
 
-#define FOLLOWER_MARK "follower.mark" /* an empty file */
+/* A follower's directory has an empty file follower-SHARD-DISK.mark, where DISK is a random number. */
+#define MARK_PREFIX "follower-"
+#define MARK_SUFFIX ".mark"
 
 static PsStatus load_dir(PsCheckpoints *checkpoints, const char *path, PsError *error)
 {
@@ -85,23 +87,42 @@ static PsStatus list_jobs(const char *directory, GPtrArray *jobs, PsError *error
     return PS_OK;
 }
 
-/* A follower's checkpoints have no optimizer state, and in time they would replace those that do. */
-static PsStatus check_owner(const char *directory, bool is_follower, bool has_jobs, PsError *error)
+/* Sets a follower's disk if its own mark is among them. */
+static PsStatus find_marks(const char *directory, PsEngine *engine, bool *has_anyp, PsError *error)
 {
-    g_autofree char *mark = g_build_filename(directory, FOLLOWER_MARK, NULL);
-    PsFileKind kind = FILE_ABSENT;
-    TRY(files_look(mark, &kind, error));
-    if (kind != FILE_ABSENT && !is_follower)
+    g_autoptr(GPtrArray) names = NULL;
+    TRY(files_list(directory, &names, error));
+    g_autofree char *own = g_strdup_printf(MARK_PREFIX "%u-", engine->shard.index);
+    for (size_t i = 0; i < names->len; i++) {
+        const char *name = names->pdata[i];
+        if (!g_str_has_prefix(name, MARK_PREFIX) || !g_str_has_suffix(name, MARK_SUFFIX))
+            continue;
+        *has_anyp = true;
+        if (g_str_has_prefix(name, own))
+            engine->follower_disk = g_ascii_strtoull(name + strlen(own), NULL, 16);
+    }
+    return PS_OK;
+}
+
+/* A follower's checkpoints have no optimizer state, and in time they would replace those that do. */
+static PsStatus check_owner(const char *directory, PsEngine *engine, bool has_jobs, PsError *error)
+{
+    bool is_marked = false;
+    TRY(find_marks(directory, engine, &is_marked, error));
+    if (is_marked && !engine->is_follower)
         return error_set(error, PS_CONFLICT,
                          "%s is a follower's; give this shard a data directory of its own, into which psctl "
                          "restore --from can bring the values",
                          directory);
-    if (kind != FILE_ABSENT || !is_follower)
+    if (!engine->is_follower || engine->follower_disk)
         return PS_OK;
-    if (has_jobs)
+    if (has_jobs && !is_marked)
         return error_set(error, PS_CONFLICT,
                          "%s is not a follower's; give this one a data directory of its own", directory);
-    return files_put(mark, "", 0, error) ?: files_sync_parent(mark, error);
+    engine->follower_disk = random_identity();
+    g_autofree char *mark = g_strdup_printf("%s/" MARK_PREFIX "%u-%016" PRIx64 MARK_SUFFIX, directory,
+                                            engine->shard.index, engine->follower_disk);
+    return files_put(mark, "", 0, error);
 }
 
 PsStatus data_dir_open(PsCheckpoints *checkpoints, PsError *error)
@@ -112,7 +133,9 @@ PsStatus data_dir_open(PsCheckpoints *checkpoints, PsError *error)
     TRY(checkpoints_claim(checkpoints, error));
     g_autoptr(GPtrArray) jobs = g_ptr_array_new_with_free_func(g_free);
     TRY(list_jobs(directory, jobs, error));
-    TRY(check_owner(directory, checkpoints_engine(checkpoints)->is_follower, jobs->len, error));
+    TRY(check_owner(directory, checkpoints_engine(checkpoints), jobs->len, error));
+    if (checkpoints_engine(checkpoints)->shard.index == 0)
+        TRY(known_followers_open(checkpoints_known_followers(checkpoints), directory, error));
     for (size_t i = 0; i < jobs->len; i++)
         TRY(load_job(checkpoints, jobs->pdata[i], error));
     return PS_OK;

@@ -41,14 +41,16 @@ PsStatus follower_new(PsCheckpoints *checkpoints, PsJob *job, const PsFollowerSe
     options.observer = options.resend = options.lanes = options.io_threads = options.callback_threads = 1;
     PsClient *client = NULL;
     TRY(client_new(&options, settings->transport, &client, error));
-    PsSubscriberSettings subscribing = {
-        .every = settings->every, .share = job_resources(job)->shard, .follower = settings->address};
+    PsSubscriberSettings subscribing = {.every = job_following(job)->every,
+                                        .share = job_resources(job)->shard,
+                                        .follower = settings->address,
+                                        .disk = checkpoints_engine(checkpoints)->follower_disk};
     PsFollower *follower = *followerp = g_new(PsFollower, 1);
     *follower = (PsFollower){.job = job,
                              .following = job_following(job),
                              .files = checkpointer_files(checkpoints_of(checkpoints, job)),
                              .subscriber = subscriber_new(client, &subscribing),
-                             .every = settings->every,
+                             .every = job_following(job)->every,
                              .max_pin = settings->max_pin};
     follower->load_at = follower->late_at = now_of(follower) + PATIENCE;
     return PS_OK;
@@ -77,7 +79,10 @@ static void rest(PsFollower *follower, PsTime duration)
 static void note_trouble(PsFollower *follower, char *trouble)
 {
     if (trouble && !follower->has_warned && now_of(follower) >= follower->late_at) {
-        JOB_LOG(WARNING, job_name(follower->job), "it gets no new version: %s", trouble);
+        if (follower->following->n_versions || follower->pause)
+            JOB_LOG(WARNING, job_name(follower->job), "it gets no new version: %s", trouble);
+        else
+            JOB_LOG(INFO, job_name(follower->job), "it waits for its first version: %s", trouble);
         follower->has_warned = true;
     }
     LOCK(job_mutex(follower->job));

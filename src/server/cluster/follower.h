@@ -8,8 +8,7 @@ typedef struct PsFollower PsFollower;
 typedef struct PsTransport PsTransport;
 
 typedef struct {
-    const char *address; /* its own, which the training shards show */
-    PsTime every;
+    const char *address;    /* its own, which the training shards show */
     PsTime max_pin;         /* for which the older version may be kept */
     PsTransport *transport; /* as for client_new(); NULL but in a simulation */
 } PsFollowerSettings;

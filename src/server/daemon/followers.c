@@ -20,7 +20,8 @@ PsStatus followers_add_jobs(const PsSettings *settings, PsService *service, PsEr
         PsJob *job = NULL;
         TRY(engine_add_job(service->engine, *name, &job, error));
         if (!job_following(job))
-            job_begin_following(job, settings->follow, settings->follow_storage);
+            job_begin_following(job, settings->follow, time_from_seconds(settings->follow_every),
+                                settings->follow_storage);
     }
     service->engine->is_follower = true;
     return PS_OK;
@@ -47,9 +48,7 @@ PsStatus followers_start(const PsSettings *settings, PsService *service, const c
     PsFollowers *followers = *followersp =
         g_malloc0(sizeof *followers + g_list_length(jobs) * sizeof *followers->running);
     g_autofree char *own = public_address(address);
-    PsFollowerSettings following = {.address = own,
-                                    .every = time_from_seconds(settings->follow_every),
-                                    .max_pin = time_from_seconds(settings->max_pin)};
+    PsFollowerSettings following = {.address = own, .max_pin = time_from_seconds(settings->max_pin)};
     for (GList *node = jobs; node; node = node->next, followers->count++) {
         PsFollower *follower = NULL;
         if (follower_new(service->checkpoints, node->data, &following, &follower, error) != PS_OK)

@@ -1,4 +1,5 @@
 /* Jobs, with their trainers and variables. The label is psd_job, since Prometheus has a `job` of its own. */
+#include "server/frontend/report.h"
 #include "server/metrics/collect.h"
 
 #define LISTED_AT_ONCE 256 /* variables, with the job locked */
@@ -13,7 +14,7 @@ typedef struct {
 typedef struct {
     int64_t step, leading_step;
     bool failed;
-    uint32_t n_variables, n_trainers[N_MEMBER_STATES];
+    uint32_t n_variables, n_subscribers, n_trainers[N_MEMBER_STATES];
     uint64_t n_failures, n_skipped;
     PsCheckpointInfo checkpoint; /* its id is 0 if there is none */
 } PsJobCopy;
@@ -57,6 +58,7 @@ static bool copy_job(PsJob *job, PsCheckpointIndex *index, PsJobCopy *copy, GArr
         .step = job_step(job),
         .failed = !job_run(job) && job_history(job)->last_failure.status != PS_OK,
         .n_variables = catalog_n_visible(job_catalog(job)),
+        .n_subscribers = job_subscriptions(job)->length,
         .n_failures = index_n_failures(index),
         .n_skipped = stepper_n_skipped(job_stepper(job)),
     };
@@ -70,10 +72,26 @@ static bool copy_job(PsJob *job, PsCheckpointIndex *index, PsJobCopy *copy, GArr
 
     if (job_run(job))
         copy_trainers(job_run(job), job_resources(job)->clock->now, copy, trainers, room);
-    return job_identity(job);
+    return job_identity(job) || job_following(job);
 }
 
-static void put_job(PsPage *page, const char *labels, const PsJob *job, const PsJobCopy *copy)
+static void put_following(PsPage *page, const char *labels, PsJob *job)
+{
+    const PsFollowing *following = job_following(job);
+    LOCK(job_mutex(job));
+    page_put(page, METRIC_FOLLOWER_INTERVAL, labels, time_to_seconds(following->every));
+    page_put(page, METRIC_FOLLOWER_HELD, labels, following->is_held);
+    page_put(page, METRIC_FOLLOWER_VERSIONS, labels, (double)following->n_versions);
+    page_put(page, METRIC_FOLLOWER_START_OVERS, labels, (double)following->n_start_overs);
+    page_put(page, METRIC_FOLLOWER_RECEIVED, labels, (double)following->n_bytes);
+    Ps__V1__Version version;
+    if (!report_following(job, &version).version)
+        return;
+    page_put(page, METRIC_FOLLOWER_STEP, labels, (double)version.step);
+    page_put(page, METRIC_FOLLOWER_AGE, labels, version.age);
+}
+
+static void put_training(PsPage *page, const char *labels, const PsJob *job, const PsJobCopy *copy)
 {
     static const char *const states[] = {[MEMBER_EXPECTED] = "expected",
                                          [MEMBER_ACTIVE] = "active",
@@ -84,13 +102,22 @@ static void put_job(PsPage *page, const char *labels, const PsJob *job, const Ps
         page_put(page, METRIC_TRAINERS, in_state, copy->n_trainers[state]);
     }
     page_put(page, METRIC_STEP, labels, (double)copy->step);
-    page_put(page, METRIC_VARIABLES, labels, copy->n_variables);
+    page_put(page, METRIC_SUBSCRIBERS, labels, copy->n_subscribers);
     page_put(page, METRIC_RUN_FAILED, labels, copy->failed);
     const PsGradientCounts *counts = stepper_counts(job_stepper(job));
     page_put(page, METRIC_REFUSED, labels, (double)counts->n_refused);
     page_put(page, METRIC_DROPPED, labels, (double)counts->n_dropped);
     page_put(page, METRIC_OVERFLOWS, labels, (double)counts->n_overflows);
     page_put(page, METRIC_SKIPPED, labels, (double)copy->n_skipped);
+}
+
+static void put_job(PsPage *page, const char *labels, PsJob *job, const PsJobCopy *copy)
+{
+    if (job_following(job))
+        put_following(page, labels, job);
+    else
+        put_training(page, labels, job, copy);
+    page_put(page, METRIC_VARIABLES, labels, copy->n_variables);
     page_put(page, METRIC_CHECKPOINT_FAILURES, labels, (double)copy->n_failures);
     if (!copy->checkpoint.id)
         return;
@@ -117,6 +144,8 @@ static void put_variable(PsPage *page, const PsVariableCopy *variable)
     if (!variable->is_table)
         return;
     page_put(page, METRIC_ROWS, labels, (double)variable->stats.rows);
+    if (job_following(variable->job))
+        return;
     page_put(page, METRIC_UNADMITTED, labels, (double)variable->stats.unadmitted);
     page_put(page, METRIC_EXPIRED, labels, (double)variable->stats.expired);
     page_put(page, METRIC_EVICTED, labels, (double)variable->stats.evicted);

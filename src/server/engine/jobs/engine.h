@@ -42,7 +42,8 @@ typedef struct {
     PsPools pools;
 
     /* The owner sets these before the first job or client, if at all. */
-    bool is_follower; /* all its jobs have a PsFollowing, and no client makes any */
+    bool is_follower;       /* all its jobs have a PsFollowing, and no client makes any */
+    uint64_t follower_disk; /* names a follower's data directory; 0 without one */
     PsRestorer restorer;
     PsLimits limits;
     size_t max_small_step; /* as in PsResources */

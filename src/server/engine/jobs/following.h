@@ -14,6 +14,7 @@ typedef enum {
 typedef struct {
     PsMirror *mirror;
     char *servers;
+    PsTime every;
     PsDisturbance disturbance; /* the mirror's writer lock guards it */
     _Atomic uint64_t n_versions, n_start_overs, n_bytes;
 

@@ -107,11 +107,12 @@ PsFollowing *job_following(const PsJob *job)
     return job->following;
 }
 
-void job_begin_following(PsJob *job, const char *servers, PsDtype storage)
+void job_begin_following(PsJob *job, const char *servers, PsTime every, PsDtype storage)
 {
     job->following = g_new(PsFollowing, 1);
     *job->following = (PsFollowing){.mirror = mirror_new(&job->store, job->resources.shard, storage),
-                                    .servers = g_strdup(servers)};
+                                    .servers = g_strdup(servers),
+                                    .every = every};
 }
 
 /* ---- The model ---- */

@@ -36,7 +36,7 @@ PsHistory *job_history(PsJob *job);
 PsFollowing *job_following(const PsJob *job);
 
 /* For a new job that no other thread has. `storage` is as for mirror_new(). */
-void job_begin_following(PsJob *job, const char *servers, PsDtype storage);
+void job_begin_following(PsJob *job, const char *servers, PsTime every, PsDtype storage);
 
 /* ---- The model ---- */
 

@@ -40,6 +40,9 @@ void returning_attach(PsSession *session)
         session_mark_attached(session, false);
         return;
     }
+    const PsFollowing *following = job_following(session_job(session));
+    if (following && !following->n_versions) /* it is still connecting here, and has read nothing */
+        return;
     error.status = PS_RESTARTED;
     lease_revoke(session_lease(session), &error);
 }

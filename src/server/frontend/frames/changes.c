@@ -65,6 +65,45 @@ PsStatus serve_alter(PsOperation *operation, const void *message, PsError *error
                                     has_optimizer(request), error);
 }
 
+/* The address of any follower that is connected, or NULL. */
+static char *find_follower(PsJob *job)
+{
+    LOCK(job_mutex(job));
+    QUEUE_EACH (node, job_subscriptions(job)) {
+        const PsSubscription *subscription = node->data;
+        if (*subscription->follower)
+            return g_strdup(subscription->follower);
+    }
+    return NULL;
+}
+
+static PsStatus answer_erasure(PsOperation *operation, const Ps__V1__Erase *request,
+                               const PsEraseResult *result, PsError *error)
+{
+    PsJob *job = session_job(operation->remote->session);
+    PsKnownFollowers *known = checkpoints_known_followers(operation->clients->checkpoints);
+    for (size_t i = 0; i < request->n_forget; i++)
+        known_followers_forget(known, job_name(job), request->forget[i]);
+    g_autoptr(GPtrArray) followers = known_followers_list(known, job_name(job));
+    g_autofree char *connected = find_follower(job);
+    g_autoptr(GPtrArray) listed = g_ptr_array_new_with_free_func(g_free);
+    for (size_t i = 0; i < followers->len + (connected != NULL); i++) {
+        const PsKnownFollower *follower = i < followers->len ? followers->pdata[i] : NULL;
+        Ps__V1__KnownFollower message = PS__V1__KNOWN_FOLLOWER__INIT;
+        message.address = follower ? follower->address : connected;
+        message.disk = follower ? follower->disk : 0;
+        g_ptr_array_add(listed, g_memdup2(&message, sizeof message));
+    }
+    Ps__V1__Erasure answer = PS__V1__ERASURE__INIT;
+    answer.found = result->found;
+    answer.rows = result->n_rows;
+    answer.rewritten = result->n_rewritten;
+    answer.followers = (Ps__V1__KnownFollower **)listed->pdata;
+    answer.n_followers = listed->len;
+    answer.disk = operation->clients->engine->follower_disk;
+    return operation_answer(operation, &answer, error);
+}
+
 PsStatus serve_erase(PsOperation *operation, const void *message, PsError *error)
 {
     const Ps__V1__Erase *request = message;
@@ -76,11 +115,7 @@ PsStatus serve_erase(PsOperation *operation, const void *message, PsError *error
         .ticket = request->ticket, .step = request->step, .table = request->name, .n_ids = request->total};
     PsEraseResult result;
     TRY(session_erase(session, operation->clients->checkpoints, &erasure, &result, error));
-    Ps__V1__Erasure answer = PS__V1__ERASURE__INIT;
-    answer.found = result.found;
-    answer.rows = result.n_rows;
-    answer.rewritten = result.n_rewritten;
-    return operation_answer(operation, &answer, error);
+    return answer_erasure(operation, request, &result, error);
 }
 
 /* A message with what it points to. */

@@ -1,0 +1,16 @@
+/* Asks every server in the list by itself, also each alternative of a shard, all side by side. */
+#pragma once
+
+#include "psctl/command.h"
+
+typedef struct {
+    uint32_t shard;
+    char *address;
+    void *answer; /* or NULL after a failure */
+    PsError failure;
+} PsSurveyed;
+
+/* `*serversp` gets a PsSurveyed for each address, in the order of the list, also if this fails for some. It
+ * stays NULL after a failure that is not one server's alone. */
+PsStatus survey(PsInvocation *invocation, PsOp op, const void *request,
+                const ProtobufCMessageDescriptor *type, GPtrArray **serversp, PsError *error);
