@@ -5,12 +5,16 @@ training = executable('test_simulation', 'audit.c', 'cells.c', 'ledger.c', 'simu
   'trainer.c', dependencies: simulated)
 mailing = executable('test_mail_simulation', 'mail/correspondent.c', 'mail/script.c', 'mail/test_mail_simulation.c',
   link_args: '-Wl,--wrap=mailbox_post,--wrap=mailbox_free', dependencies: simulated)
-recovering = executable('test_recovery_simulation', 'recovery/actors.c', 'recovery/episode.c',
-  'recovery/test_recovery_simulation.c', link_args: '-Wl,--wrap=fsync,--wrap=sync_file_range',
+with_disks = declare_dependency(sources: files('no_sync.c'), link_args: '-Wl,--wrap=fsync,--wrap=sync_file_range',
   dependencies: simulated)
+recovering = executable('test_recovery_simulation', 'recovery/actors.c', 'recovery/episode.c',
+  'recovery/test_recovery_simulation.c', dependencies: with_disks)
+serving = executable('test_serving_simulation', 'serving/cast.c', 'serving/test_serving_simulation.c',
+  dependencies: with_disks)
 crowding = executable('test_crowd_simulation', 'test_crowd.c', link_args: '-Wl,--wrap=operation_run',
   dependencies: simulated)
 test('crowd_simulation', crowding, kwargs: test_setup)
 test('simulation', training, kwargs: test_setup)
 test('recovery_simulation', recovering, kwargs: test_setup)
+test('serving_simulation', serving, kwargs: test_setup)
 test('mail_simulation', mailing, kwargs: test_setup)

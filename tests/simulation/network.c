@@ -182,8 +182,9 @@ static void reach_server(void *object)
 static void tick(void *object)
 {
     PsNetwork *network = object;
-    for (uint32_t shard = 0; shard < network->plan->n_shards; shard++)
-        service_tick(network->shards[shard], TICK);
+    for (uint32_t shard = 0; shard < MAX_SIMULATED_SERVERS; shard++)
+        if (network->shards[shard])
+            service_tick(network->shards[shard], TICK);
     world_at(network->world, network->world->now + TICK, tick, network);
 }
 
@@ -205,16 +206,23 @@ static void start_shard(PsNetwork *network, uint32_t shard)
         disks_open(network->disks, service);
 }
 
-static void stop_shard(PsNetwork *network, uint32_t shard)
+void network_set_server(PsNetwork *network, uint32_t number, PsService *service)
 {
     for (size_t i = 0; i < network->connections->len; i++) {
         PsConnection *connection = network->connections->pdata[i];
-        if (connection->shard == shard)
+        if (connection->shard == number)
             close_exchange(connection, PS_UNAVAILABLE);
     }
+    network->shards[number] = service;
+}
+
+static void stop_shard(PsNetwork *network, uint32_t shard)
+{
+    PsService *service = network->shards[shard];
+    network_set_server(network, shard, NULL);
     if (network->disks && world_chance(network->world, 50))
-        disks_cut_off(network->disks, network->shards[shard]);
-    service_free(network->shards[shard]);
+        disks_cut_off(network->disks, service);
+    service_free(service);
     network->workers[shard]->pool = network->background[shard]->pool = NULL;
 }
 
@@ -307,9 +315,13 @@ static void *host_dial(PsTransport *transport, const char *address, PsChannelOwn
     PsNetwork *network = host->network;
     PsConnection *connection = world_allocate(network->world, sizeof *connection);
     *connection = (PsConnection){host, network, (uint32_t)g_ascii_digit_value(*address), owner};
-    connection->client = host->client->runtime.schedule.callers[0].client;
-    connection->exchange = exchange_new(network->shards[connection->shard]->clients,
-                                        (PsOrigin){TRANSPORT_GRPC}, wake_exchange, connection);
+    connection->client = host->client ? host->client->runtime.schedule.callers[0].client : 0;
+    const PsService *server = network->shards[connection->shard];
+    if (server)
+        connection->exchange =
+            exchange_new(server->clients, (PsOrigin){TRANSPORT_GRPC}, wake_exchange, connection);
+    else
+        post(connection, &connection->down, 0, draw_delay(network));
     g_ptr_array_add(network->connections, connection);
     return connection;
 }

@@ -21,8 +21,8 @@ typedef struct {
 typedef struct {
     PsWorld *world;
     const PsPlan *plan;
-    PsDisks *disks; /* NULL if the shards keep no checkpoints */
-    PsService *shards[MAX_SIMULATED_SHARDS];
+    PsDisks *disks;                           /* NULL if the shards keep no checkpoints */
+    PsService *shards[MAX_SIMULATED_SERVERS]; /* NULL where none listens */
     PsThreads *workers[MAX_SIMULATED_SHARDS], *background[MAX_SIMULATED_SHARDS];
     unsigned n_starts[MAX_SIMULATED_SHARDS];
     GPtrArray *connections;
@@ -36,7 +36,7 @@ typedef struct {
     PsTransport transport;
     PsNetwork *network;
     PsProcess *process;
-    PsClient *client;
+    PsClient *client; /* may stay NULL if the process is never killed */
     GQueue inbox;
     bool congested; /* until the next dispatch */
 
@@ -46,13 +46,16 @@ typedef struct {
     int64_t frame_fuse, step_fuse;
     PsTime pause;
     unsigned n_steps_sent;
-    PsTime newest_delivered[MAX_SIMULATED_SHARDS]; /* when it sent that frame */
+    PsTime newest_delivered[MAX_SIMULATED_SERVERS]; /* when it sent that frame */
 } PsHost;
 
 void network_init(PsNetwork *network, PsWorld *world, const PsPlan *plan, PsDisks *disks);
 void network_clear(PsNetwork *network);
 /* The shard comes back with what its disk has. */
 void network_restart(PsNetwork *network, uint32_t shard);
+/* Makes a service of the caller's the server "NUMBER.invalid:1". With NULL, that server's connections break.
+ */
+void network_set_server(PsNetwork *network, uint32_t number, PsService *service);
 /* NULL if the shard does not have it. */
 PsJob *network_job(const PsNetwork *network, uint32_t shard);
 /* NULL if the job has none there. */

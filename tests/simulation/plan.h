@@ -6,6 +6,7 @@
 #include "simulation/world.h"
 
 #define MAX_SIMULATED_SHARDS 3
+#define MAX_SIMULATED_SERVERS 5 /* followers have the numbers after the shards' */
 
 /* No fault lasts nearly as long, so a call that reaches this timeout would have waited without end. */
 #define LONG_TIMEOUT (200 * SECOND)

@@ -9,20 +9,6 @@
 
 #define N_SCHEDULES 1000
 
-/* No machine fails here, only its process, so nothing needs to reach the disk. */
-int __wrap_fsync(int fd);                                                     // NOLINT
-int __wrap_sync_file_range(int fd, off_t offset, off_t size, unsigned flags); // NOLINT
-
-int __wrap_fsync(int fd) // NOLINT
-{
-    return 0;
-}
-
-int __wrap_sync_file_range(int fd, off_t offset, off_t size, unsigned flags) // NOLINT
-{
-    return 0;
-}
-
 #define AT(field) offsetof(PsEpisodeCounts, field)
 
 /* A simulation that never met one of these would prove nothing about it. */
