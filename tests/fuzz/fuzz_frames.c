@@ -1,6 +1,7 @@
 /* Frames into a real engine, on four connections: two trainers and an observer who have declared variables,
- * and one that has not said hello. The first piece picks the rules. Each further one begins with a byte that
- * has the connection in its low two bits, and the action in the next two. */
+ * and one that has not said hello. The first piece picks the rules, or makes the engine a follower with three
+ * readers. Each further one begins with a byte that has the connection in its low two bits, and the action in
+ * the next two. */
 #include "stage.h"
 
 #define N_CONNECTIONS 4
@@ -63,6 +64,8 @@ static void act(PsScene *scene, PsInput piece, uint64_t sequence)
         break;
     default:
         engine_finish_work(scene->service->engine);
+        if (scene->service->engine->is_follower)
+            stage_next_version(scene->service, number);
         for (unsigned i = 0; i <= number; i++)
             service_tick(scene->service, 2 * TICK);
     }
@@ -77,11 +80,16 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     g_autoptr(PsService) service = stage_service((PsShard){0, 1});
     if (variety & 8)
         service->engine->max_small_step = 0;
+    if (variety & 16)
+        stage_begin_following(service);
     PsScene scene = {service};
     for (unsigned who = 0; who < N_CONNECTIONS; who++) {
         reconnect(&scene, who);
         if (who <= STAGE_TRAINERS)
-            deliver(&scene, who, (PsInput){request, stage_entrance(request, who, variety)}, 0);
+            deliver(&scene, who,
+                    (PsInput){request, variety & 16 ? stage_readers_entrance(request, who)
+                                                    : stage_entrance(request, who, variety)},
+                    0);
     }
     g_assert(!scene.n_failures);
 

@@ -15,7 +15,7 @@ OPS = (
     "hello ping cancel get send assign prefetch send_rows assign_rows tune step barrier complete attach "
     "leave declare open list progress status checkpoint drop fetch load scan replace delete_rows shutdown "
     "members post post_block take take_block release abort_step collect flush pause alter map unmap "
-    "hold erase inspect"
+    "hold erase inspect subscribe read_cut pin follow rebind"
 ).split()
 
 
@@ -89,7 +89,22 @@ def frames():
     ]
     for variety in range(8):
         yield [bytes([variety]), *training]
+    reads = [op(0, "prefetch", ids(1, 15), 3, 2, flags=8), op(0, "get"), op(0, "scan", variable=3, step=1)]
+    returning = [op(3, "hello", hello(9, (12, 1))), op(3, "rebind", message((1, "s"), (2, 2)), 3)]
+    erasing = [op(2, "erase", message((1, (5,)), (2, ids(1)))), op(2, "hold", message((1, (5,))))]
+    erasing.append(op(2, "erase", message((1, (5,)), (3, "s"), (5, 1), (6, "a:1"))))
+    for script in [op(0, "pin"), wait, *reads, op(0, "pin", message((1, 1)))], returning, erasing:
+        yield [b"\x10", *script, wait, op(1, "follow", message((1, 1))), op(1, "status"), *reads]
+    first_cut = [op(2, "read_cut", message((1, 1), position)) for position in [(2, 0), (3, 1), (3, 2)]]
     scripts = [
+        [op(2, "subscribe", message((4, "t"), (5, 1), (6, 2), (7, "a:1"), (8, (3,)))), *training, *first_cut],
+        [
+            op(2, "subscribe", message((3, 1))),
+            *training,
+            op(2, "drop", message((1, "s"))),
+            *first_cut,
+            *erasing,
+        ],
         [
             b"\x04" + BATCH,
             b"\x15" + BATCH,

@@ -1,6 +1,9 @@
 #include "stage.h"
 
+#include "server/engine/jobs/versions.h"
+
 #define LEASE_SECONDS 1
+#define N_VARIABLES 4
 
 PsService *stage_service(PsShard shard)
 {
@@ -16,15 +19,16 @@ static void add_message(PsFrameWriter *writer, PsOp op, uint32_t variable, const
     frame_add(writer, &record);
 }
 
-static void add_declarations(PsFrameWriter *writer)
+static Ps__V1__Definition definition_of(size_t number)
 {
-    Ps__V1__Definition definitions[] = {PS__V1__DEFINITION__INIT, PS__V1__DEFINITION__INIT,
-                                        PS__V1__DEFINITION__INIT, PS__V1__DEFINITION__INIT};
+    static int64_t shape[] = {4};
+    Ps__V1__Definition definitions[N_VARIABLES] = {PS__V1__DEFINITION__INIT, PS__V1__DEFINITION__INIT,
+                                                   PS__V1__DEFINITION__INIT, PS__V1__DEFINITION__INIT};
     Ps__V1__Definition *dense = &definitions[0], *table = &definitions[1], *plain = &definitions[2],
                        *simple = &definitions[3];
     dense->name = "w";
     dense->optimizer = "adam";
-    dense->shape = plain->shape = (int64_t[]){4};
+    dense->shape = plain->shape = shape;
     dense->n_shape = plain->n_shape = 1;
     table->name = "t";
     table->optimizer = "rowwise_adagrad";
@@ -39,21 +43,75 @@ static void add_declarations(PsFrameWriter *writer)
     plain->dtype = PS__V1__DTYPE__DTYPE_INT16;
     simple->name = "s";
     simple->optimizer = "sgd(momentum=0.9)";
-    for (uint32_t i = 0; i < G_N_ELEMENTS(definitions); i++) {
+    return definitions[number];
+}
+
+void stage_begin_following(PsService *service)
+{
+    PsJob *job = NULL;
+    PsError error;
+    g_assert(engine_add_job(service->engine, DEFAULT_JOB, &job, &error) == PS_OK);
+    job_begin_following(job, "nobody.invalid:1", SECOND, PS_BFLOAT16);
+    service->engine->is_follower = true;
+    for (size_t i = 0; i < N_VARIABLES; i++) {
+        Ps__V1__Definition message = definition_of(i);
+        PsDefinition definition;
+        PsMirror *mirror = job_following(job)->mirror;
+        g_assert((message_to_definition(&message, &definition, &error)
+                      ?: mirror_start_over(mirror, &definition, &error)) == PS_OK);
+    }
+    stage_next_version(service, 1);
+}
+
+void stage_next_version(PsService *service, int64_t id)
+{
+    PsJob *job = engine_find_job(service->engine, DEFAULT_JOB);
+    PsMirror *mirror = job_following(job)->mirror;
+    float row[] = {1, 2};
+    PsBatch batch = {.n_keys = 1, .keys = &id, .planes = {(uint8_t *)row}, .sizes = {sizeof row}};
+    LOCK(mirror_writer_lock(mirror));
+    versions_settle(job);
+    g_assert(mirror_stage(mirror, "s", &batch, &(PsError){0}) == PS_OK);
+    versions_switch(job, &(PsNewVersion){.identity = 1, .clocks = &(PsShardClock){0}, .n_clocks = 1});
+}
+
+static void add_declarations(PsFrameWriter *writer)
+{
+    for (uint32_t i = 0; i < N_VARIABLES; i++) {
+        Ps__V1__Definition definition = definition_of(i);
         Ps__V1__Declaration declaration = PS__V1__DECLARATION__INIT;
-        declaration.definition = &definitions[i];
+        declaration.definition = &definition;
         add_message(writer, OP_DECLARE, i, &declaration);
     }
+}
+
+static void add_hello(PsFrameWriter *writer, unsigned number)
+{
+    Ps__V1__Hello hello = PS__V1__HELLO__INIT;
+    hello.protocol = PROTOCOL_VERSION;
+    hello.client = number + 1;
+    hello.shards = 1;
+    hello.lease = LEASE_SECONDS;
+    add_message(writer, OP_HELLO, 0, &hello);
+}
+
+size_t stage_readers_entrance(uint8_t *out, unsigned number)
+{
+    PsFrameWriter writer;
+    frame_writer_init(&writer, out);
+    add_hello(&writer, number);
+    add_message(&writer, OP_ATTACH, 0, &(Ps__V1__Attach)PS__V1__ATTACH__INIT);
+    for (uint32_t i = 0; i < N_VARIABLES; i++) {
+        Ps__V1__Open open = PS__V1__OPEN__INIT;
+        open.name = definition_of(i).name;
+        add_message(&writer, OP_OPEN, i, &open);
+    }
+    return frame_finish(&writer);
 }
 
 size_t stage_entrance(uint8_t *out, unsigned rank, uint8_t variety)
 {
     static char *const modes[] = {"sync", "sync", "stale:1", "async"};
-    Ps__V1__Hello hello = PS__V1__HELLO__INIT;
-    hello.protocol = PROTOCOL_VERSION;
-    hello.client = rank + 1;
-    hello.shards = 1;
-    hello.lease = LEASE_SECONDS;
     Ps__V1__Rules rules = PS__V1__RULES__INIT;
     rules.trainers = STAGE_TRAINERS;
     rules.mode = modes[variety % 4];
@@ -68,7 +126,7 @@ size_t stage_entrance(uint8_t *out, unsigned rank, uint8_t variety)
 
     PsFrameWriter writer;
     frame_writer_init(&writer, out);
-    add_message(&writer, OP_HELLO, 0, &hello);
+    add_hello(&writer, rank);
     add_message(&writer, OP_ATTACH, 0, &attach);
     add_declarations(&writer);
     return frame_finish(&writer);

@@ -12,12 +12,19 @@
  * tasks. */
 PsService *stage_service(PsShard shard);
 
+/* Makes a new service a follower, which has a version of the variables below. */
+void stage_begin_following(PsService *service);
+/* Switches it to a version in which the row with this id has changed. */
+void stage_next_version(PsService *service, int64_t id);
+
 /* These write a frame to `out`, of FRAME_CAPACITY bytes, and return its size. */
 
 /* A hello, an attach and the declarations. `rank` is STAGE_TRAINERS for an observer. `variety` picks the
  * run's rules. The variables are 0, dense with Adam; 1, a table of width 2 with every policy; 2, plain int16
  * storage; and 3, a table of width 2 with none. */
 size_t stage_entrance(uint8_t *out, unsigned rank, uint8_t variety);
+/* Likewise for a follower's reader, which opens them. */
+size_t stage_readers_entrance(uint8_t *out, unsigned number);
 /* One operation, which is well framed whatever the piece holds: an op, flags, a slot, a variable and an index
  * of a byte each, a step of 8 bytes, and the payload. */
 size_t stage_operation(uint8_t *out, uint64_t sequence, PsInput piece);

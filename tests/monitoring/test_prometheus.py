@@ -30,10 +30,17 @@ def trained(processes, stock, tmp_path):
 
 
 @pytest.fixture
-def prometheus(trained, tmp_path):
-    """Asks the API of a Prometheus that runs with our configuration, aimed at that shard."""
+def follower(processes, trained, stock):
+    follower = processes.shard(*WITH_METRICS, "--follow", trained[0].address, "--follow-job", ODD_NAME)
+    until(lambda: stock(follower, job=ODD_NAME).call("Status").following.version.tag)
+    return follower
+
+
+@pytest.fixture
+def prometheus(trained, follower, tmp_path):
+    """Asks the API of a Prometheus that runs with our configuration, aimed at those two."""
     config = (MONITORING / "prometheus.yml").read_text().replace("15s", "200ms")
-    config = config.replace("127.0.0.1:9164", metrics_address(trained[0]))
+    config = config.replace("127.0.0.1:9164", '", "'.join(map(metrics_address, [trained[0], follower])))
     (tmp_path / "prometheus.yml").write_text(config.replace("alerts.yml", str(MONITORING / "alerts.yml")))
     flags = ["--config.file=prometheus.yml", "--storage.tsdb.path=tsdb", "--web.listen-address=127.0.0.1:0"]
     log = tmp_path / "prometheus.log"
@@ -59,8 +66,9 @@ def names_in(text):
     return set(re.findall(r"\b(?:psd|process)_\w+", text)) - {"psd_job"}
 
 
-def test_promtool_accepts_the_metrics(trained):
-    assert call("promtool", "check", "metrics", stdin=Page(trained[0]).text) == ""
+def test_promtool_accepts_the_metrics(trained, follower):
+    for server in trained[0], follower:
+        assert call("promtool", "check", "metrics", stdin=Page(server).text) == ""
 
 
 def test_promtool_accepts_the_configuration_and_the_rules():
@@ -71,16 +79,17 @@ def test_the_alerts_fire_when_they_should_and_not_otherwise():
     assert "SUCCESS" in call("promtool", "test", "rules", Path(__file__).with_name("alert_cases.yml"))
 
 
-def test_the_dashboard_and_the_rules_name_only_metrics_that_exist(trained):
-    existing = {name for name, _, _ in Page(trained[0]).samples}
+def test_the_dashboard_and_the_rules_name_only_metrics_that_exist(trained, follower):
+    existing = {name for name, _, _ in Page(trained[0]).samples + Page(follower).samples}
     for file in ("dashboard.json", "alerts.yml"):
         named = names_in((MONITORING / file).read_text())
         assert len(named) > 10 and not named - existing
 
 
-def test_the_manual_lists_every_metric_and_every_alert(trained):
+def test_the_manual_lists_every_metric_and_every_alert(trained, follower):
     manual = (ROOT / "docs/monitoring.md").read_text()
-    assert names_in(manual) == set(re.findall(r"^# TYPE (\w+)", Page(trained[0]).text, re.MULTILINE))
+    pages = Page(trained[0]).text + Page(follower).text
+    assert names_in(manual) == set(re.findall(r"^# TYPE (\w+)", pages, re.MULTILINE))
     assert set(re.findall(r"Psd\w+", manual)) == set(
         re.findall(r"Psd\w+", (MONITORING / "alerts.yml").read_text())
     )
@@ -93,13 +102,14 @@ def test_prometheus_scrapes_psd_and_has_an_answer_to_every_query_of_the_dashboar
         query = query.replace("$__rate_interval", "1m").replace("$instance", ".*").replace("$psd_job", ".*")
         return prometheus("query", query=query)["result"]
 
-    [rows] = until(lambda: answer("psd_table_rows"))
+    [rows] = until(lambda: answer("psd_table_rows and on (instance) psd_job_step"))
     assert (rows["metric"]["psd_job"], rows["metric"]["variable"], rows["value"][1]) == (
         ODD_NAME,
         ODD_NAME,
         "3",
     )
-    assert [up["value"][1] for up in answer('up{job="psd"}')] == ["1"]
+    until(lambda: answer("rate(psd_follower_versions_total[1m])"))
+    assert [up["value"][1] for up in answer('up{job="psd"}')] == ["1", "1"]
     until(lambda: answer("rate(psd_call_errors_total[1m]) > 0"))
     assert [query for query in QUERIES if not answer(query)] == []
     assert [group["name"] for group in prometheus("rules")["groups"]] == ["psd"]

@@ -12,7 +12,13 @@ from installing import find, install, output
 from support.processes import BUILD, SANITIZED, TIMEOUT
 
 pytestmark = pytest.mark.skipif(SANITIZED, reason="a sanitizer makes system calls of its own")
-SERVICES = ["psd.service", "psd@.service", "psd-checkpoint.service", "psd-checkpoint@.service"]
+SERVICES = [
+    "psd.service",
+    "psd@.service",
+    "psd-follower.service",
+    "psd-checkpoint.service",
+    "psd-checkpoint@.service",
+]
 
 
 @pytest.fixture(scope="module")
@@ -40,8 +46,9 @@ def test_the_exposure_is_at_most_2(root, unit):
     assert float(re.search(r"Overall exposure level for \S+: ([\d.]+)", report)[1]) <= 2.0
 
 
-def test_the_sample_config_passes_the_check_before_a_reload(root, tmp_path):
-    check, _ = values(root, "psd.service", "ExecReload")
+@pytest.mark.parametrize("unit", ["psd.service", "psd-follower.service"])
+def test_the_sample_config_passes_the_check_before_a_reload(root, tmp_path, unit):
+    check, _ = values(root, unit, "ExecReload")
     program, *flags = shlex.split(check.replace("%S", str(tmp_path)))
     assert "--check-config" in flags
     output(program, *flags)

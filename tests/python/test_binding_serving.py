@@ -22,7 +22,9 @@ def shards(processes):
 @pytest.fixture
 def to(connect):
     def to(cluster, **options):
-        return connect(servers=cluster.servers, job="default", **{"observer": "mode" not in options} | options)
+        return connect(
+            servers=cluster.servers, job="default", **{"observer": "mode" not in options} | options
+        )
 
     return to
 
@@ -33,7 +35,9 @@ def model_of(client):
         variable = client.open(info.name)
         if info.width:
             pages = list(variable.scan())
-            model[info.name] = {id: row for ids, rows in pages for id, row in zip(ids.tolist(), rows.tolist(), strict=True)}
+            model[info.name] = {
+                id: row for ids, rows in pages for id, row in zip(ids.tolist(), rows.tolist(), strict=True)
+            }
         else:
             model[info.name] = variable.get().result().tolist()
     return model
@@ -95,7 +99,9 @@ def test_read_many_gives_what_the_single_calls_give(client):
     table.assign([1], np.float32([[5, 6]]))
     found = np.zeros(2, bool)
     reads = [dense, (table, [[1, 2]]), psclient.Read(table, [2, 1], found=found, zeros=True)]
-    values, rows, zeroed, bags = client.read_many([*reads, psclient.Read(table, [1, 1, 2], offsets=[0, 2])]).result()
+    values, rows, zeroed, bags = client.read_many(
+        [*reads, psclient.Read(table, [1, 1, 2], offsets=[0, 2])]
+    ).result()
     assert values.tolist() == dense.get().result().tolist()
     assert rows.tolist() == [[[5, 6], *table.prefetch([2]).result().tolist()]]
     assert (zeroed.tolist(), found.tolist()) == ([[0, 0], [5, 6]], [False, True])

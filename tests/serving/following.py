@@ -29,5 +29,7 @@ def model_of(cluster, directory):
     tensors = load_file(directory / "model.safetensors")
     model = {name: values.tolist() for name, values in tensors.items() if "." not in name}
     for name in (name.removesuffix(".ids") for name in tensors if name.endswith(".ids")):
-        model[name] = dict(zip(tensors[name + ".ids"].tolist(), tensors[name + ".values"].tolist(), strict=True))
+        model[name] = dict(
+            zip(tensors[name + ".ids"].tolist(), tensors[name + ".values"].tolist(), strict=True)
+        )
     return model

@@ -7,10 +7,11 @@ import grpc
 import numpy as np
 import pytest
 from following import catch_up, model_of, standing
-from monitoring.scraping import WITH_METRICS, Page
 from support.processes import BUILD, Cluster, run
 from support.stock import pb, refusal, trainer
 from support.waiting import until
+
+from monitoring.scraping import WITH_METRICS, Page
 
 
 @pytest.fixture
@@ -188,7 +189,9 @@ def test_it_shows_the_shards_its_token(processes, tmp_path):
     assert Cluster([follower]).json("get", "w") == [0]
 
 
-def test_a_follower_without_room_keeps_its_version_says_why_and_goes_on_when_there_is(processes, shards, tmp_path):
+def test_a_follower_without_room_keeps_its_version_says_why_and_goes_on_when_there_is(
+    processes, shards, tmp_path
+):
     follower = processes.followers(shards, "--memory=16M")
     catch_up(follower)
     before = model_of(follower, tmp_path)

@@ -113,5 +113,6 @@ void suite_full(void);
 void suite_recommender(void);
 void suite_tables(void);
 void suite_altering(void);
+void suite_following(void);
 void suite_memory(void);
 void suite_peers(void);

@@ -28,6 +28,7 @@ static const PsSuite suites[] = {
     {"recommender", suite_recommender, "zipf,criteo", true},
     {"tables", suite_tables, "sharing,overhead,bfloat16,growth,patterns,stream", true},
     {"altering", suite_altering, NULL, true},
+    {"following", suite_following, "freshness,cost,changes,readers", true},
     {"memory", suite_memory, "small-tables,medium-tables,large-tables,variables", true},
     {"peers", suite_peers, "call,hand-over"},
 };
@@ -43,7 +44,8 @@ static const GOptionEntry flags[] = {
      "Keep values and gradients in ps_buffer_new()'s memory"},
     {"only", 0, 0, G_OPTION_ARG_STRING, &only, "Run these of the suite's workloads", "NAME,..."},
     {"shrink", 0, 0, G_OPTION_ARG_INT, &bench_flags.shrink,
-     "Divide the sizes of links, crowd, workers, full, recommender, tables, altering and memory by this, "
+     "Divide the sizes of links, crowd, workers, full, recommender, tables, altering, following and memory "
+     "by this, "
      "for a quick look",
      "N"},
     {"servers", 0, 0, G_OPTION_ARG_STRING, &bench_flags.servers,
@@ -94,8 +96,9 @@ static void check_flags(const PsSuite *suite)
     if (bench_flags.shrink < 1)
         fail_usage("--shrink takes 1 or more");
     if (bench_flags.shrink > 1 && !suite->shrinks)
-        fail_usage("--shrink goes with the suites links, crowd, workers, full, recommender, tables, altering "
-                   "and memory");
+        fail_usage(
+            "--shrink goes with the suites links, crowd, workers, full, recommender, tables, altering, "
+            "following and memory");
     if (bench_flags.n_trainers < 1 || bench_flags.n_trainers > MAX_TRAINERS)
         fail_usage("--trainers takes 1 to " G_STRINGIFY(MAX_TRAINERS));
     if (bench_flags.buffers && suite->run != suite_workloads && suite->run != suite_scaling &&

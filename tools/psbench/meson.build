@@ -1,5 +1,6 @@
-psbench_sources = files(
-  'altering.c', 'arithmetic.c', 'bench.c', 'checkpoints.c', 'crowd.c', 'floor.c', 'full.c', 'idle.c', 'kernels.c', 'links.c',
-  'load.c', 'main.c', 'memory.c', 'peers.c', 'recommender.c', 'report.c', 'scaling.c', 'skewed.c', 'stragglers.c', 'tables.c', 'team.c',
-  'workers.c', 'workloads.c',
+bench_sources = files('bench.c', 'report.c', 'served.c')
+psbench_sources = bench_sources + files(
+  'altering.c', 'arithmetic.c', 'checkpoints.c', 'crowd.c', 'floor.c', 'following.c', 'full.c', 'idle.c', 'kernels.c',
+  'links.c', 'load.c', 'main.c', 'memory.c', 'model.c', 'peers.c', 'recommender.c', 'scaling.c', 'skewed.c',
+  'stragglers.c', 'tables.c', 'team.c', 'workers.c', 'workloads.c',
 )
