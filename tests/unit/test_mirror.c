@@ -31,7 +31,7 @@ static void take_part(void *object, const char *name, PsPart *part)
 static void check_version(PsTrial *trial, int64_t tag, const float *expected)
 {
     static float rows[N_IDS][WIDTH];
-    static bool found[N_IDS];
+    static uint8_t found[N_IDS];
     PsSelection selection = {.rows = true, .ids = trial->ids, .n_ids = N_IDS};
     PsError error;
     g_assert(part_locate(trial->part, &selection, &error) == PS_OK);
