@@ -20,7 +20,7 @@ def recommend(client: psclient.Client, user_id: int) -> dict[str, Any]:
     """All films are candidates here. A large site would look up a few hundred that an index has chosen."""
     mean, users, films = cast(Any, map(client.open, ["mean", "users", "films"]))
     with client.pin() as version:
-        offset, [user] = client.read_many([mean, (users, [user_id])]).result()
+        offset, [user] = client.read_many([mean, (users, [user_id])], detached=True).result()
         scored = [
             pair
             for ids, rows in films.scan()

@@ -71,8 +71,22 @@ static void apply_to_table(const PsChange *change)
     }
 }
 
+/* Every table starts over before the first version, so any other was dropped while this program was not
+ * running. */
+static void remove_dropped_tables(void)
+{
+    SEND("EVAL %s 0",
+         "for _, key in ipairs(redis.call('KEYS', 'psd:*')) do "
+         "  if redis.call('SISMEMBER', 'psd-building', key:sub(5)) == 0 then redis.call('UNLINK', key) end "
+         "end");
+}
+
 static void publish(const PsVersion *version)
 {
+    static bool has_published;
+    if (!has_published)
+        remove_dropped_tables();
+    has_published = true;
     static const char script[] = "for _, table in ipairs(redis.call('SMEMBERS', 'psd-building')) do "
                                  "  redis.call('UNLINK', 'psd:' .. table) "
                                  "  if redis.call('EXISTS', 'psd-next:' .. table) == 1 then "
@@ -109,7 +123,8 @@ int main(int argc, char **argv)
         check(status);
         if (change->kind == PS_CHANGE_VERSION)
             publish(change->version);
-        else if (change->variable->width)
+        else if (change->variable->width ||
+                 change->kind == PS_CHANGE_START_OVER) /* it may have been a table */
             apply_to_table(change);
     }
 }

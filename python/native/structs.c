@@ -36,8 +36,8 @@ const Field options_fields[] = {
     FIELD(PsOptions, tls_key),
     FIELD(PsOptions, name),
     FIELD(PsOptions, io_threads),
-    FIELD(PsOptions, auto_recover),
     FIELD(PsOptions, followers),
+    FIELD(PsOptions, auto_recover),
     {NULL},
 };
 

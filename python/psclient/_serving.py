@@ -3,18 +3,22 @@
 import contextlib
 import threading
 from collections.abc import Iterable, Iterator
+from contextvars import ContextVar
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from psclient import _native
 from psclient._arrays import Array, shape_of
-from psclient._errors import InvalidError, MisuseError
+from psclient._errors import InvalidError, MisuseError, UnpinnedError
 from psclient._ids import Ids, integers
 from psclient._structs import ENUMS, ChangeKind, Info, Pooling, Version, info_from_c, number_of, numpy_dtype
 from psclient._variables import Callback, Dense, Table
+
+if TYPE_CHECKING:
+    from psclient._client import Client
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,8 +35,14 @@ class Read:
     weights: "Array | None" = None
     pooling: Pooling = "sum"
 
-    def _to_c(self) -> "_native._Read":
+    def _to_c(self, connection: _native.Connection) -> "_native._Read":
         variable = self.variable
+        if not isinstance(variable, Dense | Table):
+            raise TypeError(f"a read is of a Dense or a Table, not of {type(variable).__name__}")
+        if variable._connection is not connection:
+            raise InvalidError(f"variable {variable.name!r} is another client's")
+        if self.offsets is None and (self.weights is not None or self.pooling != "sum"):
+            raise InvalidError("weights and pooling are for bags, which have offsets")
         if isinstance(variable, Dense):
             if any(given is not None for given in (self.ids, self.found, self.offsets)):
                 raise InvalidError(f"variable {variable.name!r} is dense, so it is read without ids")
@@ -115,6 +125,28 @@ class Feed:
         self._handle = None
 
 
+# A pin is its thread's. Tasks share a thread and not their context, so these two differ while another task
+# has a pin.
+_pinned_in_context: ContextVar[tuple[object, ...]] = ContextVar("psclient's pins", default=())
+_pinned_in_thread = threading.local()
+
+
+@contextlib.contextmanager
+def _as_only_task(client: object) -> Iterator[None]:
+    in_thread: list[object] = vars(_pinned_in_thread).setdefault("clients", [])
+    if client in in_thread and client not in _pinned_in_context.get():
+        raise MisuseError(
+            "another task on this thread has a pin; pin in asyncio.to_thread(), or use read_many()"
+        )
+    token = _pinned_in_context.set((*_pinned_in_context.get(), client))
+    in_thread.append(client)
+    try:
+        yield
+    finally:
+        in_thread.remove(client)
+        _pinned_in_context.reset(token)
+
+
 class Serving:
     _connection: _native.Connection
 
@@ -124,12 +156,17 @@ class Serving:
 
         Wait for them before it ends. They raise UnpinnedError if the version has gone.
         """
-        version = Version(**self._connection.pin())
-        try:
-            yield version
-        finally:
-            if self._connection.is_open():
-                self._connection.unpin()
+        with _as_only_task(self):
+            version = Version(**self._connection.pin())
+            try:
+                yield version
+            except UnpinnedError:
+                with contextlib.suppress(UnpinnedError):  # or the next wait() would raise it again
+                    cast("Client", self).wait()
+                raise
+            finally:
+                if self._connection.is_open():
+                    self._connection.unpin()
 
     def read_many(
         self,
@@ -146,7 +183,7 @@ class Serving:
         described = tuple(
             (
                 each if isinstance(each, Read) else Read(*each) if isinstance(each, tuple) else Read(each)
-            )._to_c()
+            )._to_c(self._connection)
             for each in reads
         )
         outputs = [each[1] for each in described]

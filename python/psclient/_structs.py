@@ -60,8 +60,8 @@ class Options(TypedDict, total=False):
     tls_key: Path | None
     name: str | None
     io_threads: int | None
-    auto_recover: bool | None
     followers: str | None
+    auto_recover: bool | None
 
 
 class Spec(TypedDict, total=False):

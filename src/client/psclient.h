@@ -130,18 +130,18 @@ typedef struct {
      * Once it returns true, it must do so until the function returns, which is then with PS_CANCELLED, or
      * from ps_future_wait() PS_PENDING. Outstanding calls go on, except that ps_close() cancels them. */
     bool (*interrupted)(void *userdata);
-    void *userdata;   /* for that */
-    int io_threads;   /* PS_IO_THREADS: threads that move large values; half the cores, or 8 if less */
+    void *userdata; /* for that */
+    int io_threads; /* PS_IO_THREADS: threads that move large values; half the cores, or 8 if less */
+    const char
+        *followers;   /* PS_FOLLOWERS: for ps_erase(), in the form of `servers`; ';' between such lists */
     int auto_recover; /* PS_AUTO_RECOVER: 1 for an observer that only reads, and whose calls wait out a
                        * restart or a restore instead of failing; 0 */
-    const char
-        *followers; /* PS_FOLLOWERS: for ps_erase(), in the form of `servers`; ';' between such lists */
 } PsOptions;
 
 #define PS_OPTIONS_INIT                                                                                     \
     {                                                                                                       \
         sizeof(PsOptions), NULL, NULL, -1, 0, NULL, 0, -1, -1, -1, 0, 0, 0, NULL, 0, 0, PS_UNDECIDED, 0, 0, \
-            NULL, 0, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 0, -1, NULL                                  \
+            NULL, 0, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 0, NULL, -1                                  \
     }
 
 /* Connects to every shard, waiting for those that are not up yet, and joins the job's run. `options` may
@@ -537,7 +537,8 @@ PS_EXPORT PsStatus ps_read_many(PsClient *client, const PsRead *reads, size_t co
 
 /* Reads the rows that a table holds, a page at a time and in no order, without waiting for calls or steps.
  * Begin with a cursor of 0. Each page has 1 to `capacity` rows, and then `*n_idsp` is 0. `rows` may be NULL.
- * A row that is there throughout comes exactly once. A follower is scanned under a pin. */
+ * A row that is there throughout comes exactly once. A follower is scanned under a pin. With `auto_recover`,
+ * a scan fails with PS_CONFLICT if it has lost its connection. */
 PS_EXPORT PsStatus ps_scan(PsVariable *table, uint64_t *cursorp, int64_t *ids, float *rows, size_t capacity,
                            size_t *n_idsp);
 

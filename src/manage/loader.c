@@ -1,6 +1,7 @@
 #include "manage/loader.h"
 
 #include "client/api/pins.h"
+
 /* One plane at a time, since all of them may not fit a frame. */
 PsStatus loader_write_to(PsVariable *variable, uint32_t shard, const PsBatch *batch, PsError *error)
 {

@@ -86,9 +86,13 @@ def psctl_json(processes):
 
 
 def metrics(processes):
-    page = Page(busy_cluster(processes).shards[0])
+    cluster = busy_cluster(processes)
+    follower = processes.followers(cluster, *WITH_METRICS)
+    follower.psctl("ls")  # it waits for a version
+    page = Page(cluster.shards[0])
     types = dict(re.findall(r"^# TYPE (\S+) (\S+)", page.text, re.MULTILINE))
-    labels_of = {name.removesuffix("_bucket"): sorted(labels) for name, labels, _ in page.samples}
+    samples = page.samples + Page(follower.shards[0]).samples
+    labels_of = {name.removesuffix("_bucket"): sorted(labels) for name, labels, _ in samples}
     return {" ".join([name, kind, *labels_of[name]]) for name, kind in types.items()}
 
 

@@ -1,10 +1,13 @@
 """Pins, read_many() and feeds; and readers of followers while the training shards go through everything."""
 
 import contextlib
+import contextvars
+import os
 import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -113,6 +116,56 @@ def test_read_many_gives_what_the_single_calls_give(client):
         client.read_many([psclient.Read(table, [1], out=np.zeros(3, "f"))])
 
 
+def test_read_many_refuses_the_variable_of_a_client_that_is_gone(connect):
+    with connect() as old:
+        table = old.declare_table("t", 1)
+    with pytest.raises(psclient.InvalidError, match="another client's"):
+        connect(observer=True).read_many([(table, [1])])
+
+
+def test_a_task_cannot_join_the_pin_of_another(processes, shards, to):
+    to(shards).declare_dense("w", 1)
+    reader = to(processes.followers(shards))
+    outside = contextvars.copy_context()
+
+    def pin():
+        with reader.pin() as version:
+            return version.id
+
+    with reader.pin() as version:
+        assert pin() == version.id
+        with pytest.raises(psclient.MisuseError, match="another task"):
+            outside.run(pin)
+    assert outside.run(pin)
+
+
+def test_a_reader_turns_from_a_follower_that_hangs(processes, shards, to):
+    to(shards).declare_dense("w", 1, init="constant(val=3)")
+    first, second = processes.followers(shards), processes.followers(shards)
+    to(first)  # it has a version
+    dense = to(SimpleNamespace(servers=f"{first.servers}|{second.servers}"), lease=1).open("w")
+    first.shards[0].process.send_signal(signal.SIGSTOP)
+    os.waitid(os.P_PID, first.shards[0].process.pid, os.WSTOPPED)
+    assert dense.get().result().item() == 3 and dense.client.stats().shards[0].reconnects == 1
+
+
+def test_a_pin_that_fails_on_one_follower_is_released_on_the_other(processes, shards, to):
+    to(shards).declare_dense("w", 1)
+    halves = processes.followers(shards, "--max-pin=1000000", shares=2)
+    reader = to(halves, timeout=2)
+    halves.shards[1].stop()
+    with pytest.raises(psclient.TimeoutError), reader.pin():
+        pass
+    failed_at = time.monotonic()
+
+    def is_fresh():
+        asked = time.monotonic()
+        status = halves.json("--timeout=0.3", "status", status=1)[0]
+        return status["error"] is None and status["following"]["version"]["age_seconds"] < asked - failed_at
+
+    until(is_fresh)
+
+
 def test_a_training_shard_has_nothing_to_pin(client):
     with pytest.raises(psclient.MisuseError, match="no follower"), client.pin():
         pass
@@ -143,6 +196,33 @@ def test_a_feed_carries_each_change_once_and_only_its_share(shards, to):
         next(feed)
     with pytest.raises(psclient.InvalidError, match="no share 2 of 2"):
         writer.follow(share=2, shares=2)
+
+
+def test_a_feed_gives_expired_rows_as_removals(shards, to):
+    trainer = to(shards, mode="sync")
+    table = trainer.declare_table("t", 2, optimizer="add", expire_steps=100)
+    for id in range(40):
+        table.send([id], np.float32([[id, -id]]))
+        trainer.step().result()
+    table.alter(expire_steps=20)
+    feed, rows, removed = trainer.follow(), {}, set()
+    while (change := feed.next(TIMEOUT)).kind != "version":
+        if change.kind == "rows":
+            assert (change.steps_left - change.ids == change.steps_left[0] - change.ids[0]).all()
+            rows |= zip(change.ids.tolist(), change.values.tolist(), strict=True)
+        elif change.kind == "removals":
+            removed |= set(change.ids.tolist())
+    assert rows == model_of(trainer)["t"] and 19 <= len(rows) <= 21 and not removed & rows.keys()
+
+
+def test_a_lost_pin_is_raised_once(processes, shards, to):
+    to(shards).declare_dense("w", 1)
+    reader = to(processes.followers(shards, "--max-pin=0.001"))
+    dense = reader.open("w")
+    with pytest.raises(psclient.UnpinnedError), reader.pin():
+        while True:
+            dense.get().result()
+    reader.wait()
 
 
 def test_a_feed_says_what_it_waits_for_and_why_it_starts_over(shards, to):
@@ -232,7 +312,7 @@ def change_policies(shards, trainer, dice):
 
 
 def erase(shards, trainer, dice):
-    with pytest.warns(match="until their next version"):
+    with pytest.warns(match="until its next version"):
         trainer.erase("plain", dice.integers(0, 3000, 500))
 
 
@@ -291,12 +371,19 @@ def test_an_observer_that_recovers_by_itself_reads_through_restarts_and_restores
     table, plain_table = observer.open("t"), plain.open("t")
     shards.psctl("assign", "t", "--ids=1,2,3,4", [2] * 4)
     assert table.prefetch([1, 2, 3, 4]).result().tolist() == [[2]] * 4
+    table_of_many = to(shards).declare_table("many", 1)
+    table_of_many.assign(range(100), np.ones((100, 1), "f")).result()
+    scan = observer.open("many").scan(2)
+    next(scan)
     for shard in shards.shards:
         shard.stop()
     waiting = table.prefetch([1, 2, 3, 4])
     for shard in shards.shards:
         shard.start()
     assert waiting.result().tolist() == [[2]] * 4
+    with pytest.raises(psclient.ConflictError, match="from the beginning"):
+        next(scan)
+    assert len(model_of(observer)["many"]) == 100
     with pytest.raises(psclient.RestartedError):
         plain_table.prefetch([1, 2, 3, 4]).result()
     shards.psctl("restore", "ones")

@@ -65,6 +65,18 @@ def test_each_forward_pass_sees_one_version_also_on_several_threads(processes, t
             assert set(model(torch.arange(8)).tolist()) == {version.step} == {replica.version.step}
 
 
+def test_a_served_model_can_be_saved_and_materialized(processes, trained):
+    shards, _ = trained
+    with psclient.connect(
+        servers=processes.followers(shards).servers, observer=True, timeout=TIMEOUT
+    ) as client:
+        model = Counter()
+        psclient.torch.Replica(client, model)
+        assert model.state_dict()["weight"].tolist() == [1, 1, 1]
+        plain = psclient.torch.materialize(model)
+    assert set(plain(torch.arange(8)).tolist()) == {1}
+
+
 def test_a_pass_whose_follower_is_lost_half_way_is_made_again_on_the_other(processes, trained):
     shards, _ = trained
     first, second = (processes.followers(shards) for _ in range(2))

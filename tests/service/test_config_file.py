@@ -47,6 +47,10 @@ def test_every_flag_is_a_key(config):
         FORMAT="json",
         ERA="2018",
         FILE="read",
+        SERVERS="a:1,b:1|c:1",
+        NAME="a, b",
+        SECONDS="2",
+        DTYPE="int8",
     )
     flags = dict(re.findall(r"^  --([\w-]+)(?:=(\S+))?", run("psd", "--help").stdout, re.M))
     keys = {
@@ -56,8 +60,12 @@ def test_every_flag_is_a_key(config):
     }
     assert len(keys) > 25
     keys |= {"shard": "0/1", "tls-cert": "good.pem", "tls-key": "good.key", "tls-client-ca": "ca.pem"}
-    config.write_text("[psd]\n" + "".join(f"{name} = {value}\n" for name, value in keys.items()))
-    assert run("psd", "--config", config, "--check-config").stdout == f"{config}: ok\n"
+    for left_out in ["follow"], ["paddle", "exit-when-done"]:  # these exclude each other
+        lines = [
+            f"{name} = {value}\n" for name, value in keys.items() if not name.startswith(tuple(left_out))
+        ]
+        config.write_text("[psd]\n" + "".join(lines))
+        assert run("psd", "--config", config, "--check-config").stdout == f"{config}: ok\n"
     assert not (config.parent / "data").exists()
 
 

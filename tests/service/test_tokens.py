@@ -60,6 +60,7 @@ def below(role):
 METHODS = [
     ("read", "Get", dict(name="w")),
     ("read", "Prefetch", dict(name="t", ids=[7])),
+    ("read", "PrefetchMany", dict(tables=[pb.TableIds(name="t", ids=[7])])),
     ("read", "Status", {}),
     ("read", "Checkpoint", dict(phase="PHASE_LIST")),
     ("train", "Declare", dict(job="new", definition=pb.Definition(name="v", shape=[1]))),

@@ -147,7 +147,8 @@ def test_hold_and_resume_reach_every_alternative(processes, shards, follower):
     catch_up(both)
     assert both.json("get", "w") == [1, 2]
     assert "no follower" in shards.psctl("hold", status=1).stderr
-    assert "only one of" in both.psctl("shutdown", status=2).stderr
+    for command in "shutdown", "checkpoint":
+        assert "only one of" in both.psctl(command, status=2).stderr
 
 
 def test_status_top_and_the_metrics_show_both_sides(processes, shards, follower):
@@ -169,6 +170,7 @@ def test_status_top_and_the_metrics_show_both_sides(processes, shards, follower)
     lost.shards[0].stop()
     listed = either(lost, follower).json("--timeout=0.3", "status", status=1)
     assert [server["error"] is None for server in listed] == [False, True]
+    assert "NO ANSWER" in either(lost, follower).psctl("--timeout=0.3", *top).stdout
 
 
 def test_it_follows_the_jobs_that_it_is_given_and_no_other(processes, shards):
@@ -203,6 +205,29 @@ def test_a_follower_without_room_keeps_its_version_says_why_and_goes_on_when_the
     shards.psctl("drop", "huge")
     catch_up(follower)
     assert model_of(follower, tmp_path) == before | {"w": [1, 2]}
+
+
+def test_a_follower_gives_back_the_memory_of_rows_that_did_not_fit(processes, stock):
+    shards = processes.cluster(1)
+    writer = stock(shards.shards[0])
+    writer.declare("t", width=64)
+
+    def assign(ids):
+        writer.call("Send", name="t", ids=ids, values=np.repeat(np.float32(ids), 64).tobytes(), assign=True)
+
+    assign(range(1000))
+    follower = processes.followers(shards, "--memory=16M")
+    catch_up(follower)
+    reader = stock(follower.shards[0])
+    assign(range(1000, 100000))
+    follower.shards[0].await_log("do not fit")
+    follower.psctl("hold")
+    until(lambda: reader.call("Status").memory_used < 2**21)
+    writer.call("Send", name="t", ids=range(5000, 100000), remove=True)
+    writer.declare("w", shape=[2000000])
+    follower.psctl("resume")
+    catch_up(follower)
+    assert reader.prefetch("t", range(6000))[::64] == [*range(5000), *[0] * 1000]
 
 
 @pytest.mark.parametrize(("storage", "bits"), [("bfloat16", 8), ("int8", 7)])

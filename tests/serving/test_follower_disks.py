@@ -2,10 +2,13 @@
 
 import signal
 import struct
+import time
 
 import pytest
 from following import catch_up, model_of, standing
+from support.frames import Op, Stream
 from support.processes import run
+from support.stock import control, pb
 from support.waiting import until
 
 DOOMED = 0x1234_5678_9ABC_DEF1
@@ -54,6 +57,31 @@ def test_it_starts_from_its_last_version_while_no_shard_is_up(processes, shards,
     shards.psctl("delete", "t", "--ids=1")
     catch_up(follower)
     assert model_of(follower, tmp_path)["t"].keys() == {2, DOOMED}
+
+
+def test_a_version_keeps_its_age_and_its_narrow_rows_through_a_checkpoint(processes, shards):
+    shards.psctl("declare", "n", "--width=8", "--storage=bfloat16", "--init=normal")
+    shards.psctl("assign", "n", "--ids=1", [0.1] * 8)
+    follower = start_follower(processes, shards)
+    read = "prefetch", "n", "--ids=1,2"
+    expected, listed = shards.json(*read), follower.json("ls")[0]
+    stop(shards)
+    stopped_at = time.monotonic()
+    until(lambda: standing(follower)[0]["version"]["age_seconds"] > 1.5)
+    stop(follower)
+    start(follower)
+    assert follower.json(*read) == expected and follower.json("ls")[0] == listed
+    assert time.monotonic() - stopped_at < standing(follower)[0]["version"]["age_seconds"] < 3600
+
+
+def test_a_save_under_a_plain_hold_is_refused_by_a_follower_without_a_version(processes, stock):
+    follower = processes.shard("--follow=unix:nobody", "--data-dir=served")
+    stream = Stream(stock(follower))
+    stream.hello(1)
+    stream.do(42, control.Hold(ticket=5))
+    answer = stream.ask(Op.CHECKPOINT, pb.CheckpointRequest(phase="PHASE_SAVE", ticket=5, id=1))
+    assert b"no job 'default' to save" in answer.payload
+    stream.finish()
 
 
 def test_a_restore_takes_it_back_and_holds_it(processes, shards, tmp_path):
@@ -133,6 +161,10 @@ def test_a_follower_whose_disk_is_gone_can_be_forgotten(processes, shards, tmp_p
 def test_an_erasure_warns_of_a_follower_without_a_disk(processes, shards, tmp_path):
     follower = processes.followers(shards)
     catch_up(follower)
-    assert "until their next version" in shards.psctl(*ERASE).stderr
+    listed = processes.followers(shards)
+    catch_up(listed)
+    [warning] = shards.psctl(*ERASE, "--followers", listed.servers).stderr.splitlines()
+    assert f"{follower.servers} serves the rows until its next version" in warning
+    assert "on the training shards too" in follower.psctl(*ERASE).stderr
     catch_up(follower)
     assert model_of(follower, tmp_path)["t"].keys() == {1, 2}

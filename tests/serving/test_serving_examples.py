@@ -96,6 +96,7 @@ def test_redis_gets_rows_removals_and_a_table_that_was_restored(processes, redis
     shards.psctl("declare", "w", "--shape=2")
     shards.psctl("assign", "my table", "--ids=-1,2", [1, 2, 3, 4])
     shards.psctl("checkpoint", "first")
+    ask("HSET", "psd:dropped long ago", "1", "row")
     feed = processes.start("redis-feed", "127.0.0.1", port, PS_SERVERS=shards.servers)
 
     def ids():
@@ -108,7 +109,7 @@ def test_redis_gets_rows_removals_and_a_table_that_was_restored(processes, redis
     until(lambda: ids() == [-1, 3])
     shards.psctl("restore", "first")
     until(lambda: ids() == [-1, 2])
-    assert ask("GET", "psd") == b"0"
+    assert (ask("GET", "psd"), ask("KEYS", "psd:*")) == (b"0", b"psd:my table")
     feed.kill()
     assert feed.stdout.read().count("my table starts over") == 2
 

@@ -45,7 +45,7 @@ PsStatus checkpoints_report(PsInvocation *invocation, const char *verb, uint64_t
 
 static PsStatus take(PsInvocation *invocation, PsError *error)
 {
-    TRY(invocation_connect(invocation, error));
+    TRY(invocation_connect(invocation, error) ?: invocation_refuse_alternatives(invocation, error));
     uint64_t id = 0;
     TRY(checkpoint_take(invocation->client, invocation->arguments[0], &id, error));
     return checkpoints_report(invocation, "saved", id, error);

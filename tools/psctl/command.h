@@ -34,6 +34,8 @@ PsStatus invocation_reach(PsInvocation *invocation, PsError *error);
 /* As invocation_reach(). `statuses` gets the ps.v1.StatusReply of each shard that answers,
  * also if this fails for another; it stays empty after a failure that is not one shard's alone. */
 PsStatus invocation_reach_each(PsInvocation *invocation, PsShardAnswers *statuses, PsError *error);
+/* Fails if a shard has alternatives, for a command that has to reach a certain server. The client exists. */
+PsStatus invocation_refuse_alternatives(PsInvocation *invocation, PsError *error);
 /* For survey(), once. Their timeout stays the short one for connecting. */
 PsStatus invocation_create_clients(PsInvocation *invocation, PsError *error);
 void invocation_disconnect(PsInvocation *invocation);

@@ -94,14 +94,20 @@ void invocation_disconnect(PsInvocation *invocation)
     g_clear_pointer(&invocation->servers, g_strfreev);
 }
 
+PsStatus invocation_refuse_alternatives(PsInvocation *invocation, PsError *error)
+{
+    for (char **server = invocation->client->config.servers; *server; server++)
+        if (strchr(*server, '|'))
+            return usage_error(invocation, error, "this command would reach only one of %s; run it for each",
+                               *server);
+    return PS_OK;
+}
+
 PsStatus invocation_reach_each(PsInvocation *invocation, PsShardAnswers *statuses, PsError *error)
 {
     TRY(create_client(invocation, error));
     PsClient *client = invocation->client;
-    for (char **server = client->config.servers; *server; server++)
-        if (strchr(*server, '|'))
-            return usage_error(invocation, error, "this command would reach only one of %s; run it for each",
-                               *server);
+    TRY(invocation_refuse_alternatives(invocation, error));
     PsStatus status =
         each_shard_ask(client, OP_STATUS, NULL, &ps__v1__status_reply__descriptor, NULL, statuses, error);
     end_connecting(invocation);
@@ -213,6 +219,7 @@ int main(int argc, char **argv)
     invocation.options.servers = servers;
     invocation.options.job = job;
     invocation.options.observer = 1;
+    invocation.options.auto_recover = 0;
     progress_display = output_progress;
     PsStatus status = command->run(&invocation, &error);
     output_warnings();

@@ -6,6 +6,7 @@
 typedef struct {
     GPtrArray *replies; /* each server's Ps__V1__StatusReply */
     GPtrArray *addresses;
+    GString *absent; /* a line for each alternative that did not answer */
     PsTime time;
 } PsLook;
 

@@ -28,9 +28,21 @@ static void look_clear(PsLook *look)
 {
     g_clear_pointer(&look->replies, g_ptr_array_unref);
     g_clear_pointer(&look->addresses, g_ptr_array_unref);
+    if (look->absent)
+        g_string_free(g_steal_pointer(&look->absent), true);
 }
 
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(PsLook, look_clear)
+
+static bool has_every_shard(const GPtrArray *servers, uint32_t n_shards)
+{
+    uint32_t n_answered = 0;
+    for (size_t i = 0; servers && i < servers->len; i++) {
+        const PsSurveyed *server = servers->pdata[i];
+        n_answered += server->answer && server->shard == n_answered;
+    }
+    return n_answered == n_shards;
+}
 
 static PsStatus look_at(PsInvocation *invocation, PsTime patience, PsLook *look, PsError *error)
 {
@@ -40,11 +52,18 @@ static PsStatus look_at(PsInvocation *invocation, PsTime patience, PsLook *look,
         client->config.timeout = MIN(client->config.timeout, patience);
     }
     g_autoptr(GPtrArray) servers = NULL;
-    TRY(survey(invocation, OP_STATUS, NULL, &ps__v1__status_reply__descriptor, &servers, error));
+    PsStatus status = survey(invocation, OP_STATUS, NULL, &ps__v1__status_reply__descriptor, &servers, error);
+    if (status != PS_OK && !has_every_shard(servers, invocation->client->n_shards))
+        return status;
+    look->absent = g_string_new(NULL);
     look->replies = g_ptr_array_new_with_free_func(message_free);
     look->addresses = g_ptr_array_new_with_free_func(g_free);
     for (size_t i = 0; i < servers->len; i++) {
         PsSurveyed *server = servers->pdata[i];
+        if (!server->answer) {
+            g_string_append_printf(look->absent, "%u\t%s\tNO ANSWER\n", server->shard, server->address);
+            continue;
+        }
         g_ptr_array_add(look->replies, g_steal_pointer(&server->answer));
         g_ptr_array_add(look->addresses, g_steal_pointer(&server->address));
     }
@@ -157,7 +176,7 @@ static void print_shards(const PsLook *look, size_t room)
                                step, text_of_size(reply->memory_used).text,
                                text_of_size(reply->memory_budget).text);
     }
-    print_table(lines, look->replies->len - n);
+    print_table(g_string_append(lines, look->absent->str), look->replies->len - n);
 }
 
 static void print_subscribers(const Ps__V1__Job *job, size_t room)

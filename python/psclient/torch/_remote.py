@@ -1,5 +1,6 @@
 """Reading and writing a table on the servers, with tensors."""
 
+import contextlib
 import warnings
 from typing import Any, NamedTuple
 
@@ -7,6 +8,7 @@ import torch
 from torch import Tensor
 
 from psclient import Future, Table
+from psclient.torch._versions import has_versions
 
 
 class Content(NamedTuple):
@@ -52,8 +54,9 @@ def stored_ids(table: Table) -> Tensor:
 
 
 def read_content(table: Table) -> Content:
-    ids = stored_ids(table)
-    return Content(ids, Read(table, ids).result()[0])
+    with table.client.pin() if has_versions(table.client) else contextlib.nullcontext():
+        ids = stored_ids(table)
+        return Content(ids, Read(table, ids).result()[0])
 
 
 def assign(table: Table, content: Content) -> None:

@@ -38,7 +38,7 @@ class Replica:
         entries = entries_of(model, prefix, {info.name for info in client.list()})
         self._attach(client, entries, lambda entry, name: open_variable(client, entry, name))
         self._take_the_jobs_values()
-        if client.rank < 0 and has_versions(client):
+        if has_versions(client):
             self._versions = Versions(client, self._pull)
             self._versions.wrap_forward(model)
             self.pull()

@@ -2,22 +2,26 @@
 
 import contextlib
 import functools
+import operator
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from torch import nn
 
-from psclient import Client, MisuseError, UnpinnedError, Version
+from psclient import Client, MisuseError, ProtocolError, TimeoutError, UnpinnedError, Version
 
+_PATIENCE = 60  # seconds, with other threads' passes on an older version
 _MAX_ATTEMPTS = 3  # of a forward pass, whose follower may be lost meanwhile
 
 
 def has_versions(client: Client) -> bool:
+    if client.rank >= 0:
+        return False
     try:
         with client.pin():
             return True
-    except MisuseError:
+    except (MisuseError, ProtocolError):  # a training shard, or one that is older than followers
         return False
 
 
@@ -35,7 +39,11 @@ class Versions:
     def pin(self) -> Iterator[Version]:
         with self._client.pin() as version:
             with self._changed:
-                self._changed.wait_for(lambda: self._has(version) or not self._n_passes)
+                if not self._changed.wait_for(lambda: self._has(version) or not self._n_passes, _PATIENCE):
+                    raise TimeoutError(
+                        f"another thread has kept the model at an older version for {_PATIENCE} s; a pin is "
+                        "for one thread, which must not wait for other threads' passes"
+                    )
                 if not self._has(version):
                     self.loaded = None
                     self._load()
@@ -65,6 +73,19 @@ class Versions:
     def wrap_forward(self, model: nn.Module) -> None:
         """An earlier Replica of the model loses it."""
         forward = model.forward
-        if isinstance(getattr(getattr(forward, "func", None), "__self__", None), Versions):
-            forward = forward.__wrapped__  # type: ignore[attr-defined]
-        model.forward = functools.update_wrapper(functools.partial(self.run, forward), forward)
+        model.forward = _PinnedForward(
+            self, forward.plain if isinstance(forward, _PinnedForward) else forward
+        )
+
+
+class _PinnedForward:
+    def __init__(self, versions: Versions, plain: Callable[..., Any]) -> None:
+        functools.update_wrapper(self, plain)
+        self.versions, self.plain = versions, plain
+
+    def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
+        return self.versions.run(self.plain, *arguments, **keywords)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy of the model gets the plain method."""
+        return operator.getitem, ([self.plain], 0)

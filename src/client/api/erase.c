@@ -1,5 +1,6 @@
-/* Followers are dialled only at the addresses that the user gives. Those that shard 0 knows come from any
- * reader, who must not be able to draw an admin's token to itself. They only tell what has been missed. */
+/* Followers are dialled only at the addresses that the user gives. Any reader can add to shard 0's list of
+ * followers, and must not be able to draw an admin's token to itself. So that list serves only to tell which
+ * followers an erasure has missed. */
 #include "client/api/erase.h"
 
 #include "client/api/hold.h"
@@ -115,32 +116,41 @@ static PsStatus erase_on_followers(PsClient *client, const GPtrArray *lists, con
     return error->status;
 }
 
-static bool has_reached(const GPtrArray *erasures, uint64_t disk)
+static bool has_reached(const GPtrArray *erasures, const Ps__V1__KnownFollower *follower)
 {
-    for (size_t i = 0; i < erasures->len; i++)
-        if (((const Ps__V1__Erasure *)erasures->pdata[i])->disk == disk)
+    for (size_t i = 0; i < erasures->len; i++) {
+        const Ps__V1__KnownFollower *own = ((const Ps__V1__Erasure *)erasures->pdata[i])->own;
+        if (own &&
+            (follower->disk ? own->disk == follower->disk : g_str_equal(own->address, follower->address)))
             return true;
+    }
     return false;
 }
 
-static PsStatus check_followers(const GPtrArray *erasures, bool has_listed_any, PsError *error)
+static PsStatus check_followers(const GPtrArray *erasures, PsError *error)
 {
     const Ps__V1__Erasure *first = erasures->pdata[0];
+    if (first->own)
+        api_warn(
+            "these servers are followers, which get the rows again unless they are erased on the training "
+            "shards too");
     PsError failure;
     error->status = PS_OK;
     for (size_t i = 0; i < first->n_followers; i++) {
         const Ps__V1__KnownFollower *follower = first->followers[i];
-        if (follower->disk && !has_reached(erasures, follower->disk)) {
+        if (has_reached(erasures, follower))
+            continue;
+        if (follower->disk) {
             error_format(
                 &failure, PS_CONFLICT,
                 "the follower at %s has checkpoints of its own; list it in PS_FOLLOWERS, or if they are "
                 "gone for good, give its address to psctl erase --forget",
                 follower->address);
             add_failure(error, &failure);
-        } else if (!has_listed_any && first->n_followers == 1) {
+        } else if (error->status == PS_OK) {
             api_warn(
-                "followers, such as the one at %s, serve the rows until their next version; list them in "
-                "PS_FOLLOWERS to erase there too",
+                "the follower at %s serves the rows until its next version, which does not come while it is "
+                "held; list it in PS_FOLLOWERS to erase there at once",
                 follower->address);
         }
     }
@@ -160,7 +170,7 @@ PsStatus client_erase(PsClient *client, const PsEraseOrder *order, PsErased *era
     g_autoptr(GPtrArray) erasures = g_ptr_array_new_with_free_func(message_free);
     if (erase_on(client, order, erasures, error) != PS_OK ||
         erase_on_followers(client, lists, order, erasures, error) != PS_OK ||
-        check_followers(erasures, lists->len, error) != PS_OK)
+        check_followers(erasures, error) != PS_OK)
         return error_prefix(error, "the erasure is incomplete, and has to be run again");
 
     bool found = false;

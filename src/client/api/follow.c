@@ -12,6 +12,7 @@ struct PsFeed {
     PsDescription *description;
     float *widened;
     int64_t *steps_left, *seconds_left;
+    size_t n_expired; /* ids that follow the change's own, whose removal is the next change */
 };
 
 static PsStatus follow(PsClient *client, const PsFollowOptions *given, PsFeed **feedp, PsError *error)
@@ -83,6 +84,43 @@ static void describe_rows(PsFeed *feed, const PsEvent *event)
         count_left(batch, PLANE_USED_SECONDS, cut->uptime, definition->expire_seconds);
 }
 
+/* A shard removes expired rows at its leisure, so a cut may still have some. They go behind the others. */
+static void set_expired_apart(PsFeed *feed)
+{
+    PsChange *change = &feed->change;
+    int64_t *ids = (int64_t *)change->ids, *lefts[] = {feed->steps_left, feed->seconds_left};
+    float *rows = (float *)change->values;
+    size_t width = change->variable->width, n_live = 0;
+    for (size_t i = 0; i < change->n_ids; i++) {
+        if ((lefts[0] && lefts[0][i] < 0) || (lefts[1] && lefts[1][i] < 0))
+            continue;
+        int64_t id = ids[i];
+        ids[i] = ids[n_live];
+        ids[n_live] = id;
+        memmove(rows + n_live * width, rows + i * width, width * sizeof(float));
+        for (size_t k = 0; k < G_N_ELEMENTS(lefts); k++)
+            if (lefts[k])
+                lefts[k][n_live] = lefts[k][i];
+        n_live++;
+    }
+    feed->n_expired = change->n_ids - n_live;
+    change->n_ids = n_live;
+    change->count = n_live * width;
+}
+
+static void describe_expired(PsFeed *feed)
+{
+    PsChange rows = feed->change;
+    feed->change = (PsChange){.size = sizeof rows,
+                              .kind = PS_CHANGE_REMOVALS,
+                              .variable = rows.variable,
+                              .reason = "",
+                              .version = rows.version,
+                              .ids = rows.ids + rows.n_ids,
+                              .n_ids = feed->n_expired};
+    feed->n_expired = 0;
+}
+
 static void describe(PsFeed *feed, const PsEvent *event)
 {
     PsChange *change = &feed->change;
@@ -105,6 +143,8 @@ static void describe(PsFeed *feed, const PsEvent *event)
     }
     if (event->kind == PS_CHANGE_ROWS)
         describe_rows(feed, event);
+    if (feed->steps_left || feed->seconds_left)
+        set_expired_apart(feed);
     if (event->kind == PS_CHANGE_BLOCK) {
         change->values = event->batch.planes[0];
         change->offset = (size_t)event->batch.keys[0] * BLOCK_ELEMENTS;
@@ -120,10 +160,16 @@ static PsStatus next(PsFeed *feed, double seconds, const PsChange **changep, PsE
     TRY(client_check(client, error));
     PsTime timeout = 0;
     TRY(client_read_timeout(client, seconds, &timeout, error));
-    forget_change(feed);
-    PsEvent event;
-    TRY(subscriber_next(feed->subscriber, time_after(runtime_now(&client->runtime), timeout), &event, error));
-    describe(feed, &event);
+    bool had_expired = feed->n_expired;
+    if (!had_expired) {
+        forget_change(feed);
+        PsEvent event;
+        TRY(subscriber_next(feed->subscriber, time_after(runtime_now(&client->runtime), timeout), &event,
+                            error));
+        describe(feed, &event);
+    }
+    if (had_expired || (feed->n_expired && !feed->change.n_ids))
+        describe_expired(feed);
     *changep = &feed->change;
     return PS_OK;
 }

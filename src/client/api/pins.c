@@ -5,6 +5,8 @@
 #include "client/core/public_struct.h"
 #include "client/runtime/submit.h"
 
+#define RELEASE_TIMEOUT (2 * SECOND)
+
 typedef struct {
     unsigned depth;
     PsVersion version;
@@ -33,7 +35,7 @@ void pins_apply(PsClient *client, PsCall *call)
         leg->version = pin->tags[leg->link % client->n_shards];
 }
 
-/* It follows the reads that were made under the pin, and nobody waits for it. */
+/* Only ps_close() waits for it. A follower that never hears of it lets go after its --max-pin. */
 static void release(PsClient *client, uint32_t shard, int64_t tag)
 {
     Ps__V1__Pin request = PS__V1__PIN__INIT;
@@ -41,19 +43,43 @@ static void release(PsClient *client, uint32_t shard, int64_t tag)
     PsCall *call = call_new_control(OP_PIN, shard, shard + 1, &request);
     PsTime now = runtime_now(&client->runtime);
     call->lazy = true;
-    call->timeout = client->config.timeout;
+    call->timeout = MIN(client->config.timeout, RELEASE_TIMEOUT);
     call->deadline = time_after(now, call->timeout);
     submit_call(&client->runtime, call, &(PsCallOptions){.detached = true}, now, &(PsError){0});
+}
+
+/* Fills in each shard's ps.v1.Version. If one fails, the others' pins are released. */
+static PsStatus ask_each(PsClient *client, GPtrArray *versions, PsError *error)
+{
+    Ps__V1__Pin request = PS__V1__PIN__INIT;
+    g_autofree PsPendingAsk *asks = g_new0(PsPendingAsk, client->n_shards);
+    PsStatus status = PS_OK;
+    for (uint32_t shard = 0; shard < client->n_shards && status == PS_OK; shard++) {
+        PsCall *call = call_new_control(OP_PIN, shard, shard + 1, &request);
+        call->unordered = true;
+        status = client_ask_begin(client, call, client_deadline(client), &asks[shard], error);
+    }
+    for (uint32_t shard = 0; shard < client->n_shards && asks[shard].packed; shard++) {
+        g_autoptr(GPtrArray) answers = NULL;
+        PsError failure;
+        if (client_ask_end(client, &asks[shard], &ps__v1__version__descriptor, &answers, &failure) == PS_OK)
+            versions->pdata[shard] = g_steal_pointer(&answers->pdata[shard]);
+        else if (status == PS_OK)
+            status = (*error = failure).status;
+    }
+    for (uint32_t shard = 0; shard < client->n_shards && status != PS_OK; shard++)
+        if (versions->pdata[shard])
+            release(client, shard, ((const Ps__V1__Version *)versions->pdata[shard])->tag);
+    return status;
 }
 
 static PsStatus take_pin(PsClient *client, PsPin **pinp, PsError *error)
 {
     TRY(client_attach(client, false, error));
-    Ps__V1__Pin request = PS__V1__PIN__INIT;
     PsTime asked_at = runtime_now(&client->runtime);
-    g_autoptr(GPtrArray) answers = NULL;
-    TRY(client_ask(client, call_new_control(OP_PIN, 0, client->n_shards, &request), client_deadline(client),
-                   &ps__v1__version__descriptor, &answers, error));
+    g_autoptr(GPtrArray) answers = g_ptr_array_new_with_free_func(message_free);
+    g_ptr_array_set_size(answers, (int)client->n_shards);
+    TRY(ask_each(client, answers, error));
     PsPin *pin = *pinp = g_malloc(sizeof *pin + client->n_shards * sizeof *pin->tags);
     *pin = (PsPin){.version = {.size = sizeof(PsVersion), .step = INT64_MAX}, .asked_at = asked_at};
     for (uint32_t shard = 0; shard < client->n_shards; shard++) {

@@ -1,13 +1,29 @@
-/* ps_scan(). A cursor has a shard's number in its upper 32 bits, and the position within that shard in the
- * lower. */
+/* ps_scan(). A cursor has, from its highest bits down, 16 that tell on which connection the scan of a shard
+ * began, 16 for that shard's number, and 32 for the position within it. */
 #include "client/api/control.h"
 #include "client/api/pins.h"
+
+static uint16_t shard_of(uint64_t cursor)
+{
+    return (uint16_t)(cursor >> 32);
+}
+
+/* Positions hold within one start of a shard, and until a restore. Only a client that recovers by itself does
+ * not hear of those. */
+static uint16_t count_connections(PsClient *client, uint32_t shard)
+{
+    if (!client->config.auto_recover)
+        return 0;
+    LOCK(&client->runtime.lock);
+    return (uint16_t)client->runtime.schedule.links[shard].stats->reconnects;
+}
 
 /* Reads one shard's next page. */
 static PsStatus ask(PsVariable *table, uint64_t *cursorp, int64_t *ids, float *rows, size_t capacity,
                     size_t *n_idsp, PsError *error)
 {
-    uint32_t shard = (uint32_t)(*cursorp >> 32);
+    uint32_t shard = shard_of(*cursorp);
+    uint64_t connection = (uint32_t)*cursorp ? *cursorp >> 48 : count_connections(table->client, shard);
     Ps__V1__Scan request = PS__V1__SCAN__INIT;
     request.position = (uint32_t)*cursorp;
     request.limit = (uint32_t)MIN(capacity, UINT32_MAX);
@@ -20,6 +36,12 @@ static PsStatus ask(PsVariable *table, uint64_t *cursorp, int64_t *ids, float *r
     TRY(client_ask(table->client, call, client_deadline(table->client), &ps__v1__batch__descriptor, &answers,
                    error));
 
+    if (connection != count_connections(table->client, shard))
+        return !request.position
+                   ? PS_OK
+                   : error_set(error, PS_CONFLICT,
+                               "scan '%s': shard %u may have restarted meanwhile; scan from the beginning",
+                               table->name, shard);
     const Ps__V1__Batch *page = answers->pdata[shard];
     if (page->n_keys > capacity || (page->next && page->next <= request.position) ||
         page->values.len != (rows ? page->n_keys * table->width * sizeof(float) : 0))
@@ -29,7 +51,7 @@ static PsStatus ask(PsVariable *table, uint64_t *cursorp, int64_t *ids, float *r
     if (page->n_keys && rows)
         memcpy(rows, page->values.data, page->values.len);
     *n_idsp = page->n_keys;
-    *cursorp = (uint64_t)(shard + !page->next) << 32 | page->next;
+    *cursorp = connection << 48 | (uint64_t)(shard + !page->next) << 32 | page->next;
     return PS_OK;
 }
 
@@ -47,7 +69,7 @@ static PsStatus scan(PsVariable *table, uint64_t *cursorp, int64_t *ids, float *
         return error_set(error, PS_INVALID, "scan '%s': a page has room for at least one row", table->name);
     uint64_t cursor = *cursorp;
     size_t n_ids = 0;
-    while (!n_ids && cursor >> 32 < table->client->n_shards)
+    while (!n_ids && shard_of(cursor) < table->client->n_shards)
         TRY(ask(table, &cursor, ids, rows, capacity, &n_ids, error));
     *cursorp = cursor;
     *n_idsp = n_ids;

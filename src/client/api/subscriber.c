@@ -16,6 +16,7 @@
 #define ANSWER_TIMEOUT (10 * SECOND)
 #define MAX_PAUSE (250 * MILLISECOND) /* after a failure */
 #define MAX_NAMED_WHOLE 1000
+#define MAX_HURRIED 4 /* cuts that follow each other without a pause */
 
 typedef enum {
     STAGE_RESTING,
@@ -45,7 +46,8 @@ struct PsSubscriber {
     PsTime due, asked_at;
     PsAim aim;
     bool must_list, is_exact, has_version;
-    uint64_t identity; /* of the last version */
+    unsigned n_inexact; /* cuts since the last version */
+    uint64_t identity;  /* of the last version */
     PsError trouble;
 
     /* What is being handed out. */
@@ -147,7 +149,7 @@ void subscriber_free(PsSubscriber *subscriber)
 
 /* ---- The stages ---- */
 
-/* Training may stop short of a step that is aimed at, so that is waited for only a little. */
+/* A cut at a future step gets a short timeout, since training may stop before that step. */
 static PsTime cut_timeout(const PsSubscriber *subscriber)
 {
     PsTime spent = now_of(subscriber) - subscriber->asked_at;
@@ -287,7 +289,11 @@ static void complete(PsSubscriber *subscriber)
     followed_note_complete(subscriber->followed);
     subscriber->must_list = false;
     subscriber->has_version = subscriber->is_exact;
-    subscriber->due = subscriber->is_exact ? subscriber->asked_at + subscriber->settings.every : 0;
+    /* The cut after one that was not exact is smaller, if it follows at once. A shard that is short of room
+     * for every cut must not be kept busy with them. */
+    subscriber->n_inexact = subscriber->is_exact ? 0 : subscriber->n_inexact + 1;
+    subscriber->due =
+        subscriber->n_inexact % MAX_HURRIED ? 0 : subscriber->asked_at + subscriber->settings.every;
 }
 
 static PsStatus take_pages(PsSubscriber *subscriber, PsError *error)

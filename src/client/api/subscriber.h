@@ -9,8 +9,8 @@
 typedef struct {
     PsTime every;
     PsShard share;
-    const char *follower; /* these two as in ps.v1.Subscribe; it is copied */
-    uint64_t disk;
+    const char *follower; /* the address of a psd that subscribes, or NULL; it is copied */
+    uint64_t disk;        /* as in ps.v1.Subscribe */
 } PsSubscriberSettings;
 
 /* The planes of an event's batch after the values, each NULL unless the table expires so. */

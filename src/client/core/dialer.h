@@ -23,7 +23,7 @@ typedef struct {
     uint64_t start;       /* the identity of the server's process; 0 before the first handshake */
     uint32_t n_threads;   /* with which the server serves; 0 if it has not said */
     uint64_t features;    /* that the server knows too */
-    bool is_follower;     /* its reader uses only the first lane */
+    bool is_follower;     /* the server is one, and takes only the first lane */
     uint32_t alternative; /* which of the shard's addresses to dial, modulo their number */
 } PsCaller;
 

@@ -127,6 +127,12 @@ static void roam(PsLink *link, PsError *cause)
     link->dialer.caller->client = hash_mix(link->dialer.caller->client) | 1;
     cause->status = PS_UNAVAILABLE;
     on_broken(link, cause, BLAME_ALL);
+    link->dial_at += MIN_BACKOFF; /* the next may end the session at once too */
+}
+
+static PsTime first_silence_limit(const PsCoreConfig *config)
+{
+    return CLAMP(config->rules.lease / 2, 2 * SECOND, 30 * SECOND);
 }
 
 /* Fails only if the link cannot go on. An operation's own failure goes to the owner. */
@@ -151,6 +157,8 @@ static PsStatus take_answer(PsLink *link, const PsRecord *record, PsReader paylo
         link->first_lent = 0;
         dialer_give_back(&link->dialer);
     }
+    if (link->dialer.caller->is_follower) /* the silence was another follower's, or is over */
+        link->silence_limit = first_silence_limit(link->config);
     PsLeg *leg = slot->leg;
     if (leg && status == PS_NOT_FOUND && link->rebound) /* it may be there by the next read */
         g_hash_table_remove(link->rebound, leg->call->variable);
@@ -224,7 +232,7 @@ void link_init(PsLink *link, PsTransport *transport, const PsCoreConfig *config,
         .resends = g_array_new(false, false, sizeof(PsRecord)),
         .cancels = g_array_new(false, false, sizeof(PsRecord)),
         .asked_at = NEVER,
-        .silence_limit = CLAMP(config->rules.lease / 2, 2 * SECOND, 30 * SECOND),
+        .silence_limit = first_silence_limit(config),
         .gone = g_array_new(false, false, sizeof(uint32_t)),
     };
     slots_init(&link->slots);

@@ -112,7 +112,7 @@ static PsLeg *next_mail(const PsLink *link)
 
 /* A get that directly follows a write to its variable keeps pace with it. The server then answers each block
  * while it is in cache, and the two directions overlap. */
-static PsLeg *follower_of(const PsLeg *leg)
+static PsLeg *leg_behind(const PsLeg *leg)
 {
     PsLeg *next = leg->node.next ? leg->node.next->data : NULL;
     bool follows = next && next->call->op == OP_GET && next->call->variable == leg->call->variable &&
@@ -122,11 +122,11 @@ static PsLeg *follower_of(const PsLeg *leg)
 
 static void write_data(PsLink *link, PsFrameWriter *out)
 {
-    PsLeg *leg = queue_first(&link->data), *follower = link->rebound ? NULL : follower_of(leg);
-    if (!follower || follower->next == leg->next)
+    PsLeg *leg = queue_first(&link->data), *behind = link->rebound ? NULL : leg_behind(leg);
+    if (!behind || behind->next == leg->next)
         write_next(link, &link->data, leg, out);
-    if (follower)
-        write_next(link, &link->data, follower, out);
+    if (behind)
+        write_next(link, &link->data, behind, out);
 }
 
 static void write_mail(PsLink *link, PsFrameWriter *out)

@@ -48,7 +48,7 @@ const PsOpInfo ops[N_OPS] = {
     [OP_SUBSCRIBE] = {"subscribe"},
     [OP_READ_CUT] = {"read_cut", .reads = true},
     [OP_PIN] = {"pin"},
-    [OP_FOLLOW] = {"follow"},
+    [OP_FOLLOW] = {"hold_or_resume"},
     [OP_REBIND] = {"rebind", .slotless = true},
 };
 

@@ -2,8 +2,8 @@
  * releasing the charge refunds it. Budgets and charges may be used from any thread.
  *
  * Each charge has a class. No class has memory reserved for it, so any may use all that the others leave.
- * What a checkpoint holds while it is written is left out when a call asks for room, so a checkpoint never
- * makes a call fail. Writes wait for it instead, in budget_await_write(). */
+ * What checkpoints and subscribers' cuts hold is left out when a call asks for room, so they never make a
+ * call fail. Writes wait for a checkpoint instead, in budget_await_write(). */
 #pragma once
 
 #include "common/base/pages.h"
@@ -16,9 +16,9 @@ typedef enum {
     MEMORY_GRADIENTS, /* that wait for a sync step */
     MEMORY_CLIENTS,   /* sessions, receipts, parked calls and mail */
     /* The following are held only for a while, by the server's own choice, and are charged by force. */
-    MEMORY_DELAYED,   /* parked calls that wait only for the server (frontend/parking.h) */
-    MEMORY_MANIFESTS, /* descriptions of variables, and buffers, while a checkpoint is written or read */
-    MEMORY_COPIES,    /* of values that were overwritten before a snapshot had saved them */
+    MEMORY_DELAYED,       /* parked calls that wait only for the server (frontend/parking.h) */
+    MEMORY_MANIFESTS,     /* descriptions of variables, and buffers, while a checkpoint is written or read */
+    MEMORY_COPIES,        /* of values that were overwritten before a snapshot had saved them */
     MEMORY_SUBSCRIPTIONS, /* subscribers' cuts, with such copies for them */
     N_MEMORY_CLASSES,
 } PsMemoryClass;
@@ -53,8 +53,14 @@ bool budget_allows_write(const PsBudget *budget, bool copies);
 /* PS_PENDING unless budget_allows_write(). The waiter is then woken exactly once. */
 PsStatus budget_await_write(PsBudget *budget, bool copies, PsWaiter *waiter);
 
-/* Whether subscribers may be left more copies. They get a quarter of the memory that is otherwise free, and no
- * write waits for them. */
+/* What new rows leave free, so that a full server still serves its clients. */
+static inline size_t budget_reserve(const PsBudget *budget)
+{
+    return MIN(budget->limit / 32, 256 * MIB);
+}
+
+/* Whether subscribers may be left more copies. They get a quarter of the memory that is otherwise free, and
+ * no write waits for them. */
 bool budget_allows_subscription_copies(const PsBudget *budget);
 
 /* Before up to `bytes` are charged in one piece: PS_PENDING while copies lie in the memory that they need. */

@@ -1,6 +1,7 @@
 #include "server/changes/subscription.h"
 
 #define MAX_SILENCE (10 * SECOND)
+#define MAX_ALLOCATED (2 * MIB) /* for one page's batches, which may be far from full */
 #define MAX_TAKES 64 /* for one page, so that it keeps a serving thread for about a millisecond at most */
 
 PsSubscription *subscription_new(void)
@@ -65,7 +66,9 @@ PsStatus subscription_turn_to(PsSubscription *subscription, uint64_t number, siz
                          subscription->page_number);
     g_array_set_size(subscription->page, 0);
     PsCutPiece *piece = &subscription->spare;
-    for (size_t n_takes = 0, used = 0; n_takes < MAX_TAKES && !cut_is_done(subscription->cut); n_takes++) {
+    size_t used = 0, allocated = 0;
+    for (size_t n_takes = 0;
+         n_takes < MAX_TAKES && allocated < MAX_ALLOCATED && !cut_is_done(subscription->cut); n_takes++) {
         if (!piece->batch)
             TRY(cut_take(subscription->cut, piece, error));
         if (!piece->batch)
@@ -73,6 +76,7 @@ PsStatus subscription_turn_to(PsSubscription *subscription, uint64_t number, siz
         used += size_of(piece->batch) + overhead;
         if (used > size && subscription->page->len)
             break;
+        allocated += piece->batch->allocated;
         g_array_append_val(subscription->page, *piece);
         piece->batch = NULL;
     }

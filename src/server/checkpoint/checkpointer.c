@@ -229,13 +229,18 @@ static void propose_id(const PsCheckpointer *checkpointer, PsCheckpointRequest *
     }
 }
 
+static PsStatus check_exists(PsJob *job, PsError *error)
+{
+    if (job_identity(job) && maintenance_contents(job_maintenance(job)) == CONTENTS_WHOLE)
+        return PS_OK;
+    return error_set(error, PS_NOT_FOUND, "there is no job '%s' to save", job_name(job));
+}
+
 static PsStatus prepare(PsCheckpointer *checkpointer, PsCheckpointRequest *request, PsError *error)
 {
     PsJob *job = checkpointer->files.job;
-    PsMaintenance *maintenance = job_maintenance(job);
     TRY(hold_check_free(job, error));
-    if (!job_identity(job) || maintenance_contents(maintenance) != CONTENTS_WHOLE)
-        return error_set(error, PS_NOT_FOUND, "there is no job '%s' to save", job_name(job));
+    TRY(check_exists(job, error));
     TRY(check_name(checkpointer, request->name, error));
     request->loaded = job_history(job)->source.checkpoint;
     propose_id(checkpointer, request);
@@ -271,6 +276,7 @@ static PsStatus save(PsCheckpointer *checkpointer, PsCheckpointRequest *request,
     if (is_on_disk(checkpointer, request->ticket))
         return maintenance_await(maintenance, waiter);
     TRY(hold_check(job, request->ticket, error));
+    TRY(check_exists(job, error)); /* the ticket may be that of a plain hold */
     uint64_t last_id = index_last_id(checkpointer->files.index);
     if (request->id <= last_id || request->id > MAX_CHECKPOINT_ID)
         return error_set(error, PS_INVALID, "checkpoint %" PRIu64 " cannot follow %" PRIu64, request->id,

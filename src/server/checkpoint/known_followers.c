@@ -4,7 +4,7 @@
 #include "server/checkpoint/format/files.h"
 
 #define FILE_NAME "followers.list" /* a key file, with a group for each */
-#define MAX_FOLLOWERS 1024         /* so that they fit one answer */
+#define MAX_FOLLOWERS 1024         /* of one job, so that they fit one answer */
 
 struct PsKnownFollowers {
     PsThreadPool *background;
@@ -82,7 +82,9 @@ void known_followers_free(PsKnownFollowers *known)
 PsStatus known_followers_open(PsKnownFollowers *known, const char *directory, PsError *error)
 {
     known->path = g_build_filename(directory, FILE_NAME, NULL);
-    if (files_known_absent(known->path))
+    PsFileKind kind = FILE_ABSENT;
+    TRY(files_look(known->path, &kind, error));
+    if (kind == FILE_ABSENT)
         return PS_OK;
     g_autoptr(GKeyFile) file = g_key_file_new();
     g_autoptr(GError) failure = NULL;
@@ -121,12 +123,21 @@ static PsKnownFollower *find(const PsKnownFollowers *known, const PsKnownFollowe
     return NULL;
 }
 
+/* The list is locked. */
+static size_t count_of(const PsKnownFollowers *known, const char *job)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < known->followers->len; i++)
+        count += g_str_equal(((const PsKnownFollower *)known->followers->pdata[i])->job, job);
+    return count;
+}
+
 PsStatus known_followers_add(PsKnownFollowers *known, const PsKnownFollower *follower, PsError *error)
 {
     TRY(text_check_name("follower", follower->address, error));
     LOCK(&known->lock);
     PsKnownFollower *old = find(known, follower);
-    if (!old && known->followers->len >= MAX_FOLLOWERS)
+    if (!old && count_of(known, follower->job) >= MAX_FOLLOWERS)
         return error_set(error, PS_EXHAUSTED,
                          "it knows %d followers with checkpoints already; see psctl erase --forget",
                          MAX_FOLLOWERS);

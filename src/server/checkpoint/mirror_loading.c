@@ -40,7 +40,7 @@ PsStatus mirror_loading_run(PsJob *job, const GPtrArray *chain, PsError *error)
         return error->status;
     }
     const PsManifest *manifest = chain->pdata[0];
-    PsTime age = MAX(g_get_real_time() - time_from_seconds((double)MAX(manifest->time, 0)), 0);
+    PsTime now = g_get_real_time(), age = now - CLAMP(manifest->time, 0, now / SECOND) * SECOND;
     PsNewVersion version = {.identity = manifest->identity,
                             .info = {.step = manifest->step,
                                      .highest_step = manifest->step,

@@ -10,6 +10,14 @@ static void prune(const PsJobFiles *files, PsCheckpointDir *dir)
         JOB_LOG(WARNING, job_name(files->job), "an old checkpoint stays: %s", error.message);
 }
 
+static PsTime age_of_values(const PsJob *job)
+{
+    const PsFollowing *following = job_following(job);
+    return following
+               ? clock_read_stopwatch(job_resources(job)->clock) - mirror_version(following->mirror).instant
+               : 0;
+}
+
 PsSnapshot *saving_take_snapshot(const PsJobFiles *files, uint64_t id, const char *name)
 {
     PsJob *job = files->job;
@@ -27,7 +35,7 @@ PsSnapshot *saving_take_snapshot(const PsJobFiles *files, uint64_t id, const cha
     manifest->parent = base.id;
     manifest->step = job_step(job);
     manifest->n_skipped = stepper_n_skipped(job_stepper(job));
-    manifest->time = g_get_real_time() / SECOND;
+    manifest->time = (g_get_real_time() - age_of_values(job)) / SECOND;
     manifest->uptime = (uint64_t)(job_store(job)->uptime / SECOND);
     manifest_copy_states(stepper_states(job_stepper(job)), manifest->states);
     PsSnapshot *snapshot =

@@ -8,8 +8,9 @@
 
 #define POLL (50 * MILLISECOND)       /* how soon it notices a stop, a hold or a resumption */
 #define MAX_LINGER (10 * MILLISECOND) /* the older version stays for so long after its last read */
-#define PATIENCE (2 * SECOND)         /* with the shards, before it starts from a checkpoint */
-#define MAX_PAUSE (60 * SECOND)       /* after a failure */
+#define PATIENCE (2 * SECOND)         /* shards that are silent for so long count as away */
+#define MAX_PAUSE \
+    (60 * SECOND) /* between two attempts at a version that has failed, such as for lack of memory */
 
 G_STATIC_ASSERT((int)PLANE_USED_STEPS == STAGED_USED_STEPS && (int)PLANE_USED_SECONDS == STAGED_USED_SECONDS);
 
@@ -21,7 +22,8 @@ struct PsFollower {
     PsTime every, max_pin;
     atomic_bool is_stopped;
 
-    PsTime load_at;  /* when to start from a checkpoint; NEVER once the shards have answered */
+    PsTime load_at;  /* when to start from a checkpoint, if there is no version by then; NEVER once that is
+                        tried */
     PsTime late_at;  /* from when the lack of a version is worth a warning */
     PsTime pause;    /* after the last failure; 0 after a version */
     bool has_warned; /* since the last version */
@@ -39,12 +41,14 @@ PsStatus follower_new(PsCheckpoints *checkpoints, PsJob *job, const PsFollowerSe
     options.servers = job_following(job)->servers;
     options.job = job_name(job);
     options.observer = options.resend = options.lanes = options.io_threads = options.callback_threads = 1;
+    options.auto_recover = 0;
     PsClient *client = NULL;
     TRY(client_new(&options, settings->transport, &client, error));
     PsSubscriberSettings subscribing = {.every = job_following(job)->every,
                                         .share = job_resources(job)->shard,
                                         .follower = settings->address,
                                         .disk = checkpoints_engine(checkpoints)->follower_disk};
+    job_following(job)->address = g_strdup(settings->address);
     PsFollower *follower = *followerp = g_new(PsFollower, 1);
     *follower = (PsFollower){.job = job,
                              .following = job_following(job),
@@ -75,7 +79,7 @@ static void rest(PsFollower *follower, PsTime duration)
         client_sleep(client, MIN(end, now_of(follower) + POLL));
 }
 
-/* Takes over the words, which may be NULL. */
+/* Takes over `trouble`, which is NULL if there is none. */
 static void note_trouble(PsFollower *follower, char *trouble)
 {
     if (trouble && !follower->has_warned && now_of(follower) >= follower->late_at) {
@@ -180,7 +184,8 @@ static bool try_to_settle(PsFollower *follower, bool is_overdue)
     return true;
 }
 
-/* A call that has begun on the older version must get the time to say so. */
+/* It rests first, since a call of several operations that began on the older version is about to ask for that
+ * one by its tag. */
 static void settle(PsFollower *follower)
 {
     PsTime deadline = now_of(follower) + follower->max_pin;
@@ -201,7 +206,7 @@ static void await_change(PsFollower *follower)
     PsError error;
     PsStatus status = subscriber_next(follower->subscriber, now_of(follower) + POLL, &event, &error);
     if (status == PS_OK) {
-        follower->load_at = NEVER;
+        follower->load_at = MAX(follower->load_at, now_of(follower) + PATIENCE);
         status = take(follower, &event, &error);
     }
     if (status == PS_TIMEOUT) {

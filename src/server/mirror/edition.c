@@ -121,7 +121,6 @@ static PsDefinition without_policies(PsDefinition definition)
 {
     for (const PsPolicy *policy = policies; policy < policies + N_POLICIES; policy++)
         G_STRUCT_MEMBER(uint64_t, &definition, policy->in_definition) = 0;
-    definition.storage = PS_FLOAT32;
     return definition;
 }
 

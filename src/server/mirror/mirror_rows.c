@@ -23,6 +23,8 @@ PsMirrorRows *mirror_rows_new(const PsDefinition *definition, PsDtype storage, P
     PsMirrorRows *rows = g_aligned_alloc(1, sizeof *rows, _Alignof(PsMirrorRows));
     *rows = (PsMirrorRows){.salt = random_identity(),
                            .grace = grace,
+                           .next_place = 1,
+                           .settled_end = 1,
                            .charge = CHARGE(budget, MEMORY_MODEL),
                            .touched = g_array_new(false, false, sizeof(uint32_t)),
                            .kept = g_array_new(false, false, sizeof(uint32_t))};
@@ -82,11 +84,9 @@ static bool insert_cell(PsRowIndex *index, uint32_t tag, uint32_t number)
     return was_empty;
 }
 
-static PsStatus reserve_cells(PsMirrorRows *rows, size_t n_more, PsError *error)
+static PsStatus rebuild_index(PsMirrorRows *rows, size_t n_more, PsError *error)
 {
     PsRowIndex *old = rows->index;
-    if (old && (rows->n_used_cells + n_more) * 5 <= old->n_cells * 4)
-        return PS_OK;
     size_t n_cells = CLAMP((rows->n_ids + n_more) * 7 / 4, MIN_CELLS, (size_t)1 << 32);
     TRY(charge_add(&rows->charge, index_size(n_cells), error));
     PsRowIndex *index = pages_new(index_size(n_cells));
@@ -105,6 +105,12 @@ static PsStatus reserve_cells(PsMirrorRows *rows, size_t n_more, PsError *error)
     grace_await(rows->grace);
     free_index(rows, old);
     return PS_OK;
+}
+
+static PsStatus reserve_cells(PsMirrorRows *rows, size_t n_more, PsError *error)
+{
+    bool has_room = rows->index && (rows->n_used_cells + n_more) * 5 <= rows->index->n_cells * 4;
+    return has_room ? PS_OK : rebuild_index(rows, n_more, error);
 }
 
 /* Gives the cell of this row to another, or with 0 to none. */
@@ -162,8 +168,13 @@ static PsStatus take_place(PsMirrorRows *rows, uint32_t *numberp, PsError *error
             __builtin_prefetch(mirror_row(rows, rows->vacant));
         return PS_OK;
     }
-    TRY(charge_add(&rows->charge, rows->slabs.row_size, error));
-    return slabs_add(&rows->slabs, 0, &rows->next_place, numberp, error);
+    TRY(budget_check(rows->charge.budget, budget_reserve(rows->charge.budget) + rows->slabs.row_size, error));
+    if (rows->next_place < rows->slabs.end)
+        *numberp = rows->next_place++;
+    else
+        TRY(slabs_add(&rows->slabs, 0, &rows->next_place, numberp, error));
+    charge_force(&rows->charge, rows->slabs.row_size);
+    return PS_OK;
 }
 
 static PsStatus stage_row(PsMirrorRows *rows, int64_t id, const uint8_t *bytes, PsError *error)
@@ -258,7 +269,7 @@ typedef void PsRowStep(PsMirrorRows *rows, uint32_t number, PsSettling settling)
 static void each_touched(PsMirrorRows *rows, PsRowStep *step, PsSettling settling)
 {
     const uint32_t *touched = (const uint32_t *)rows->touched->data;
-    size_t count = rows->touches_all ? MAX(rows->next_place, 1) - 1 : rows->touched->len;
+    size_t count = rows->touches_all ? rows->next_place - 1 : rows->touched->len;
     for (size_t i = 0; i < count; i++) {
         if (!rows->touches_all && i + 16 < count)
             __builtin_prefetch(mirror_row(rows, touched[i + 16]), 1);
@@ -299,6 +310,7 @@ static void settle_row(PsMirrorRows *rows, uint32_t number, PsSettling settling)
 
 void mirror_rows_settle(PsMirrorRows *rows, PsSettling settling)
 {
+    rows->settled_end = rows->next_place;
     each_touched(rows, settle_row, settling);
     g_array_unref(rows->touched);
     rows->touched = g_array_new(false, false, sizeof(uint32_t));
@@ -322,22 +334,60 @@ static void undo_row(PsMirrorRows *rows, uint32_t number, PsSettling unused)
     }
 }
 
+/* The places from `end` on are vacant. */
+static void give_back_places(PsMirrorRows *rows, uint32_t end)
+{
+    uint32_t number = rows->vacant;
+    for (rows->vacant = 0; number;) {
+        uint32_t next = mirror_row(rows, number)->link;
+        if (number < end)
+            vacate(rows, number);
+        number = next;
+    }
+    slabs_release_from(&rows->slabs, end);
+    charge_refund(&rows->charge, (rows->next_place - end) * rows->slabs.row_size);
+    rows->next_place = rows->settled_end = end;
+}
+
 void mirror_rows_abandon(PsMirrorRows *rows, PsSettling settling)
 {
+    uint32_t end = rows->settled_end;
     each_touched(rows, undo_row, settling);
     grace_await(rows->grace);
     mirror_rows_settle(rows, settling);
+    if (end == rows->next_place)
+        return;
+    give_back_places(rows, end);
+    rebuild_index(rows, 0, &(PsError){0}); /* without room for that, the larger one stays */
+}
+
+static void each_with_id(PsMirrorRows *rows, const PsIdMap *ids,
+                         void (*step)(PsMirrorRows *rows, PsMirrorRow *row))
+{
+    for (size_t i = 0, place = 0; rows->index && i < ids->n_ids; i++) {
+        for (uint32_t number = index_find(rows, rows->index, ids->ids[i], &place); number;) {
+            PsMirrorRow *row = mirror_row(rows, number);
+            step(rows, row);
+            number = row->state & ROW_STAGED ? row->link : 0;
+        }
+    }
+}
+
+static void hide(PsMirrorRows *rows, PsMirrorRow *row)
+{
+    restate(rows, row, row->state | ROW_ERASED);
+}
+
+static void wipe(PsMirrorRows *rows, PsMirrorRow *row)
+{
+    memset(row->bytes, 0, rows->n_bytes);
 }
 
 uint64_t mirror_rows_erase(PsMirrorRows *rows, const PsIdMap *ids)
 {
     uint64_t n_before = rows->n_rows;
-    for (size_t i = 0, place = 0; rows->index && i < ids->n_ids; i++) {
-        for (uint32_t number = index_find(rows, rows->index, ids->ids[i], &place); number;) {
-            PsMirrorRow *row = mirror_row(rows, number);
-            restate(rows, row, row->state | ROW_ERASED);
-            number = row->state & ROW_STAGED ? row->link : 0;
-        }
-    }
+    each_with_id(rows, ids, hide);
+    grace_await(rows->grace);
+    each_with_id(rows, ids, wipe);
     return n_before - rows->n_rows;
 }

@@ -31,7 +31,7 @@ size_t mirror_rows_read(const PsMirrorRows *rows, const PsView *view, const PsSe
 uint32_t mirror_rows_scan(const PsMirrorRows *rows, const PsView *view, uint32_t position, PsBatch *batch);
 
 /* As PsStorageOps.settle and PsStorageOps.walk, for a checkpoint whose instant fell while no reader saw
- * staged rows. Its values are float32. */
+ * staged rows. Its values are of the table's own storage. */
 void mirror_rows_settle_capture(const PsMirrorRows *rows, PsCapture *capture);
 bool mirror_rows_walk(const PsMirrorRows *rows, const PsView *view, PsCapture *capture, PsBatch *batch);
 
@@ -43,7 +43,7 @@ bool mirror_rows_suit(const PsMirrorRows *rows, const PsDefinition *definition, 
 void mirror_rows_start_over(PsMirrorRows *rows);
 /* The values are float32 or bfloat16, as their size says. After a failure some of the rows are staged. */
 PsStatus mirror_rows_stage(PsMirrorRows *rows, const PsBatch *batch, PsError *error);
-/* Undoes all that is staged. */
+/* Undoes all that is staged, and gives back the memory that it took. */
 void mirror_rows_abandon(PsMirrorRows *rows, PsSettling settling);
 /* With what is staged. */
 PsPartStats mirror_rows_stats(const PsMirrorRows *rows);
@@ -52,5 +52,6 @@ PsPartStats mirror_rows_stats(const PsMirrorRows *rows);
 
 /* Once all readers see staged rows. A grace period has to pass before anything is staged again. */
 void mirror_rows_settle(PsMirrorRows *rows, PsSettling settling);
-/* Hides the rows in every version, and from checkpoints. Returns how many there were. */
+/* Takes the rows out of every version, and wipes their values. No checkpoint is being written. Returns how
+ * many there were. */
 uint64_t mirror_rows_erase(PsMirrorRows *rows, const PsIdMap *ids);

@@ -12,7 +12,7 @@ enum {
     ROW_LIVE = 1 << 0,       /* it is in some version */
     ROW_STAGED = 1 << 1,     /* it is not in the settled version, which has its `link` instead, or no row */
     ROW_DYING = 1 << 2,      /* it is not in the staged version */
-    ROW_SUPERSEDED = 1 << 3, /* and its cell has a newer row */
+    ROW_SUPERSEDED = 1 << 3, /* it is dying, and the index no longer points to it */
     ROW_ERASED = 1 << 4,
     ROW_KEPT = 1 << 5,   /* only for a checkpoint; `link` is the epoch in which it died */
     ROW_EPOCH_SHIFT = 6, /* the higher bits have the epoch in which it was settled */
@@ -47,8 +47,9 @@ struct PsMirrorRows {
     size_t n_ids;        /* in the index */
     uint64_t n_rows;     /* in the staged version */
     uint32_t next_place, vacant;
-    GArray *touched;  /* the numbers of the rows that are staged or dying, some of them several times */
-    bool touches_all; /* so many are that they are not listed */
+    uint32_t settled_end; /* the places from this one on have had only rows that are staged */
+    GArray *touched;      /* the numbers of the rows that are staged or dying, some of them several times */
+    bool touches_all;     /* so many are that they are not listed */
     GArray *kept;
 };
 

@@ -84,12 +84,16 @@ size_t mirror_rows_read(const PsMirrorRows *rows, const PsView *view, const PsSe
     return n_misses;
 }
 
-static void add_to_batch(const PsMirrorRows *rows, const PsMirrorRow *row, PsBatch *batch)
+/* With `wide`, which has room for a row of float32, the batch gets bfloat16. */
+static void add_to_batch(const PsMirrorRows *rows, const PsMirrorRow *row, float *wide, PsBatch *batch)
 {
+    void *values = batch->planes[0] + batch->sizes[0];
     batch->keys[batch->n_keys] = row->id;
     batch->updates[batch->n_keys++] = 0;
-    row_decode(&rows->coding, row->bytes, (float *)(batch->planes[0] + batch->sizes[0]));
-    batch->sizes[0] += rows->coding.width * sizeof(float);
+    row_decode(&rows->coding, row->bytes, wide ?: values);
+    if (wide)
+        vector_narrow(values, wide, rows->coding.width);
+    batch->sizes[0] += rows->coding.width * (wide ? sizeof(uint16_t) : sizeof(float));
 }
 
 uint32_t mirror_rows_scan(const PsMirrorRows *rows, const PsView *view, uint32_t position, PsBatch *batch)
@@ -98,7 +102,7 @@ uint32_t mirror_rows_scan(const PsMirrorRows *rows, const PsView *view, uint32_t
     for (; number < end && number - position < MAX_SCANNED && !batch_is_full(batch); number++) {
         const PsMirrorRow *row = mirror_row(rows, number);
         if (is_seen(view, row->state) && !has_expired(rows, view, row))
-            add_to_batch(rows, row, batch);
+            add_to_batch(rows, row, NULL, batch);
     }
     return number < end ? number : 0;
 }
@@ -122,13 +126,15 @@ bool mirror_rows_walk(const PsMirrorRows *rows, const PsView *view, PsCapture *c
     _Atomic uint32_t *cursor = batch ? &capture->taken : &capture->counted;
     uint32_t first = *cursor, number = first;
     size_t n_counted = 0;
+    g_autofree float *wide =
+        view->part->definition.storage == PS_BFLOAT16 ? g_new(float, rows->coding.width) : NULL;
     for (; number < capture->end && number - first < MAX_SCANNED && !(batch && batch_is_full(batch));
          number++) {
         const PsMirrorRow *row = mirror_row(rows, number);
         if (!was_settled_at(row, capture->epoch) || has_expired(rows, view, row))
             continue;
         if (batch)
-            add_to_batch(rows, row, batch);
+            add_to_batch(rows, row, wide, batch);
         else
             n_counted++;
     }

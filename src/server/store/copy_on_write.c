@@ -21,7 +21,8 @@ PsBatch *store_take_copies(PsStore *store, PsCopyQueue *queue, size_t *indexp)
     return copies->batch;
 }
 
-/* The store is locked. A writer may read the bounds at any time, so `since` is set first. */
+/* The store is locked. A writer may read the bounds at any time, and one that saw the new epoch with the old
+ * `since` would leave no copy. So `since` is set first. */
 static void sum_up_captures(PsTracker *tracker)
 {
     uint32_t epoch = 0, since = UINT32_MAX, saved_epoch = 0, saved_since = UINT32_MAX;

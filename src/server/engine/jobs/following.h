@@ -14,6 +14,7 @@ typedef enum {
 typedef struct {
     PsMirror *mirror;
     char *servers;
+    char *address; /* its own, which the training shards show; set before it serves */
     PsTime every;
     PsDisturbance disturbance; /* the mirror's writer lock guards it */
     _Atomic uint64_t n_versions, n_start_overs, n_bytes;
@@ -27,6 +28,7 @@ static inline void following_free(PsFollowing *following)
 {
     mirror_free(following->mirror);
     g_free(following->servers);
+    g_free(following->address);
     g_free(following->trouble);
     g_free(following);
 }

@@ -3,8 +3,6 @@
 #include "server/engine/sessions/access_private.h"
 #include "server/engine/sessions/variables.h"
 
-/* Followers switch independently, so a job that was made anew may have two identities among them for a
- * moment. */
 PsStatus serving_attach(PsSession *session, const PsAttach *attach, PsAttachment *attachment, PsError *error)
 {
     if (attach->rules)
@@ -16,6 +14,8 @@ PsStatus serving_attach(PsSession *session, const PsAttach *attach, PsAttachment
     LOCK(job_mutex(job));
     if (!job_following(job)->n_versions)
         return maintenance_await(job_maintenance(job), session_waiter(session));
+    /* Followers switch independently, so for a moment they may have two identities of a job that was made
+     * anew. */
     *attachment = (PsAttachment){.identity = attach->identity ?: job_identity(job),
                                  .trained = true,
                                  .rank = -1,
@@ -27,8 +27,8 @@ PsStatus serving_attach(PsSession *session, const PsAttach *attach, PsAttachment
 
 PsStatus serving_read(PsSession *session, const PsAccess *access, void *values, size_t *sizep, PsError *error)
 {
-    PsTarget target = {
-        0}; /* its part is not entered, since all readers would write to one cache line for that */
+    /* The part is not entered, since all readers would write to one cache line for that. */
+    PsTarget target = {0};
     TRY(session_binding(session, access->variable, &target.binding, error));
     target.part = target.binding->part;
     TRY(target_locate(access, &target, error));

@@ -129,6 +129,9 @@ PsStatus session_open(PsSession *session, uint32_t number, const char *name, uin
     TRY(session_check_lease(session, error));
     TRY(await_binding(session, number, name));
     PsStatus status = catalog_open(job_catalog(job), name, token, session_waiter(session), found, error);
+    if (status == PS_NOT_FOUND && job_following(job))
+        error_format(error, status, "this follower's version, of step %" PRId64 ", has no such variable",
+                     job_step(job));
     return bind(session, number, name, status, found, error);
 }
 

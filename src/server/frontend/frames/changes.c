@@ -65,16 +65,27 @@ PsStatus serve_alter(PsOperation *operation, const void *message, PsError *error
                                     has_optimizer(request), error);
 }
 
-/* The address of any follower that is connected, or NULL. */
-static char *find_follower(PsJob *job)
+#define MAX_CONNECTED_FOLLOWERS 256 /* that an answer names */
+
+static void add_follower(GPtrArray *listed, char *address, uint64_t disk)
 {
+    Ps__V1__KnownFollower message = PS__V1__KNOWN_FOLLOWER__INIT;
+    message.address = address;
+    message.disk = disk;
+    g_ptr_array_add(listed, g_memdup2(&message, sizeof message));
+}
+
+/* Their addresses. */
+static GPtrArray *list_connected_followers(PsJob *job)
+{
+    GPtrArray *addresses = g_ptr_array_new_with_free_func(g_free);
     LOCK(job_mutex(job));
     QUEUE_EACH (node, job_subscriptions(job)) {
         const PsSubscription *subscription = node->data;
-        if (*subscription->follower)
-            return g_strdup(subscription->follower);
+        if (*subscription->follower && addresses->len < MAX_CONNECTED_FOLLOWERS)
+            g_ptr_array_add(addresses, g_strdup(subscription->follower));
     }
-    return NULL;
+    return addresses;
 }
 
 static PsStatus answer_erasure(PsOperation *operation, const Ps__V1__Erase *request,
@@ -85,22 +96,24 @@ static PsStatus answer_erasure(PsOperation *operation, const Ps__V1__Erase *requ
     for (size_t i = 0; i < request->n_forget; i++)
         known_followers_forget(known, job_name(job), request->forget[i]);
     g_autoptr(GPtrArray) followers = known_followers_list(known, job_name(job));
-    g_autofree char *connected = find_follower(job);
-    g_autoptr(GPtrArray) listed = g_ptr_array_new_with_free_func(g_free);
-    for (size_t i = 0; i < followers->len + (connected != NULL); i++) {
-        const PsKnownFollower *follower = i < followers->len ? followers->pdata[i] : NULL;
-        Ps__V1__KnownFollower message = PS__V1__KNOWN_FOLLOWER__INIT;
-        message.address = follower ? follower->address : connected;
-        message.disk = follower ? follower->disk : 0;
-        g_ptr_array_add(listed, g_memdup2(&message, sizeof message));
+    g_autoptr(GPtrArray) connected = list_connected_followers(job),
+                         listed = g_ptr_array_new_with_free_func(g_free);
+    for (size_t i = 0; i < followers->len; i++) {
+        const PsKnownFollower *follower = followers->pdata[i];
+        add_follower(listed, follower->address, follower->disk);
     }
+    for (size_t i = 0; i < connected->len; i++)
+        add_follower(listed, connected->pdata[i], 0);
+    Ps__V1__KnownFollower own = PS__V1__KNOWN_FOLLOWER__INIT;
+    own.address = job_following(job) ? job_following(job)->address : NULL;
+    own.disk = operation->clients->engine->follower_disk;
     Ps__V1__Erasure answer = PS__V1__ERASURE__INIT;
     answer.found = result->found;
     answer.rows = result->n_rows;
     answer.rewritten = result->n_rewritten;
     answer.followers = (Ps__V1__KnownFollower **)listed->pdata;
     answer.n_followers = listed->len;
-    answer.disk = operation->clients->engine->follower_disk;
+    answer.own = own.address ? &own : NULL;
     return operation_answer(operation, &answer, error);
 }
 

@@ -152,9 +152,10 @@ static PsStatus check_hello(PsEngine *engine, const Ps__V1__Hello *hello, PsOrig
             "it is shard %u/%u, but stands in the list of servers as %u/%u; list them all, in shard "
             "order",
             engine->shard.index, engine->shard.count, hello->shard, hello->shards);
-    bool has_had_version =
-        hello->start == engine->start && engine->is_follower; /* or has only asked how it is */
-    if (!has_had_version &&
+    /* A client that this follower has welcomed before may be moving to a better transport, or asking for its
+     * status. */
+    bool is_welcome = hello->start == engine->start && engine->is_follower;
+    if (!is_welcome &&
         (is_returning_reader(engine, hello) || (engine->is_follower && hello->has_alternatives)))
         return returning_check_ready(engine, hello->job, error);
     if (hello->start && hello->start != engine->start)

@@ -15,13 +15,13 @@ PsStatus serve_subscribe(PsOperation *operation, const void *message, PsError *e
                                  .whole = request->whole,
                                  .n_whole = request->n_whole,
                                  .follower = request->follower};
+    PsSubscription *subscription = NULL;
+    TRY(session_subscribe(operation->remote->session, &subscribing, &subscription, error));
     PsKnownFollower follower = {(char *)job_or_default(operation->remote->job), request->follower,
                                 request->disk};
     if (follower.disk && operation->clients->engine->shard.index == 0)
         TRY(known_followers_add(checkpoints_known_followers(operation->clients->checkpoints), &follower,
                                 error));
-    PsSubscription *subscription = NULL;
-    TRY(session_subscribe(operation->remote->session, &subscribing, &subscription, error));
 
     const PsInstant *instant = &subscription->instant;
     const GPtrArray *parts = cut_parts(subscription->cut);

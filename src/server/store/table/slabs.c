@@ -160,6 +160,15 @@ PsStatus slabs_add(PsSlabs *slabs, unsigned stripe, uint32_t *nextp, uint32_t *n
     return PS_OK;
 }
 
+void slabs_release_from(PsSlabs *slabs, uint32_t first)
+{
+    size_t page = (size_t)getpagesize(), offset = (first & ((1u << slabs->shift) - 1)) * slabs->row_size;
+    offset = (offset + page - 1) / page * page;
+    for (size_t index = first >> slabs->shift; index << slabs->shift < slabs->end; index++, offset = 0)
+        if (offset < slab_size(slabs))
+            madvise(slabs->slabs[index] + offset, slab_size(slabs) - offset, MADV_DONTNEED);
+}
+
 unsigned slabs_stripe_of(PsSlabs *slabs, uint32_t number)
 {
     unsigned shift = slabs_run_shift(slabs, number);

@@ -45,6 +45,10 @@ static inline void slabs_number_like(PsSlabs *slabs, const PsSlabs *other)
  * 0. */
 PsStatus slabs_add(PsSlabs *slabs, unsigned stripe, uint32_t *nextp, uint32_t *numberp, PsError *error);
 
+/* Gives the pages of the rows from `first` on back to the system. Those rows stay readable, and some or all
+ * become zeros. Nobody may be writing to them. */
+void slabs_release_from(PsSlabs *slabs, uint32_t first);
+
 /* Call it after adding rows, with no stripe locked. It does the slow work on the table's pages, so that
  * threads wait for the kernel side by side, and not behind each other's locks. */
 void slabs_prepare_pages(PsSlabs *slabs);

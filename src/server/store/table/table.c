@@ -195,13 +195,12 @@ void table_remove(PsTable *table, uint32_t number, PsMoment now)
     stripe->n_more_rows--;
 }
 
-/* ---- Going through all rows ---- */
-
-
 PsAdmission *table_admission(PsTable *table)
 {
     return table->admission;
 }
+
+/* ---- Going through all rows ---- */
 
 uint32_t table_scan(PsTable *table, uint32_t position, PsBatch *batch)
 {

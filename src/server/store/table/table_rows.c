@@ -2,8 +2,6 @@
 #include "server/base/progress.h"
 #include "server/store/table/table_visit.h"
 
-#define MAX_RESERVE (256 * MIB)
-
 ALWAYS_INLINE float *values_at(const PsTable *table, const PsRowValues *rows, size_t position)
 {
     return rows->scattered ? rows->scattered[position] : rows->adjacent + position * table->format.width;
@@ -87,7 +85,7 @@ static PsStatus check_room(PsTable *table, const int64_t *ids, size_t n_ids, siz
 
 PsStatus table_check_room(PsTable *table, const int64_t *ids, size_t n_ids, PsError *error)
 {
-    return check_room(table, ids, n_ids, MIN(table->charge.budget->limit / 32, MAX_RESERVE), error);
+    return check_room(table, ids, n_ids, budget_reserve(table->charge.budget), error);
 }
 
 PsStatus table_check_load(PsTable *table, const int64_t *ids, size_t n_ids, PsError *error)
