@@ -1,8 +1,10 @@
 """Starts the built programs, and ends whatever a test leaves running."""
 
+import contextlib
 import json
 import os
 import signal
+import socket
 import subprocess
 from pathlib import Path
 
@@ -38,6 +40,7 @@ class Shard:
 
     def __init__(self, processes, flags, address="127.0.0.1:0", **variables):
         self.processes, self.flags, self.address = processes, flags, address
+        self.placeholder = None
         self.start(**variables)
 
     def start(self, **variables):
@@ -48,8 +51,23 @@ class Shard:
             self.log += line
             if line.startswith("listening on "):
                 self.address = line.removeprefix("listening on ").strip()
+                self.give_up_port()
                 return
         raise AssertionError(f"psd did not start: {self.log}")
+
+    def keep_port(self):
+        """Keeps other tests' sockets off the port while psd is down. It does not listen, so psd can bind too."""
+        host, _, port = self.address.rpartition(":")
+        if host == "127.0.0.1" and not self.placeholder:
+            self.placeholder = socket.socket()
+            self.placeholder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            with contextlib.suppress(OSError):  # the test may have started another server there
+                self.placeholder.bind((host, int(port)))
+
+    def give_up_port(self):
+        if self.placeholder:
+            self.placeholder.close()
+        self.placeholder = None
 
     def await_log(self, words):
         while words not in self.log:
@@ -63,6 +81,7 @@ class Shard:
         self.process.send_signal(how)
         self.log += self.process.stderr.read()
         status = self.process.wait(TIMEOUT)
+        self.keep_port()
         assert how != signal.SIGTERM or status == 0, self.log
 
 
@@ -123,6 +142,8 @@ class Processes:
                 if shard.process.returncode is None:
                     shard.stop()
         finally:
+            for shard in self.shards:
+                shard.give_up_port()
             for process in self.started:
                 process.kill()
                 with process:

@@ -27,6 +27,7 @@ struct PsFollower {
     PsTime late_at;  /* from when the lack of a version is worth a warning */
     PsTime pause;    /* after the last failure; 0 after a version */
     bool has_warned; /* since the last version */
+    bool has_fetched_all; /* of some variable, since the heap was last trimmed */
 };
 
 static PsTime now_of(const PsFollower *follower)
@@ -132,6 +133,7 @@ static PsStatus apply(PsFollower *follower, const PsEvent *event, PsError *error
             JOB_LOG(INFO, job_name(follower->job), "it fetches all of table '%s': %s",
                     event->definition->name, event->reason);
         following->n_start_overs++;
+        follower->has_fetched_all = true;
         return mirror_start_over(following->mirror, event->definition, error);
     case PS_CHANGE_ALTER:
         return mirror_alter(following->mirror, event->definition, error);
@@ -192,6 +194,9 @@ static void settle(PsFollower *follower)
     do
         rest(follower, MIN(follower->every / 4, MAX_LINGER));
     while (!try_to_settle(follower, follower->is_stopped || now_of(follower) >= deadline));
+    if (follower->has_fetched_all) /* its pages and the indexes that it outgrew are free now */
+        pages_trim();
+    follower->has_fetched_all = false;
 }
 
 static bool is_held(const PsFollower *follower)

@@ -67,6 +67,12 @@ static inline uint32_t slabs_run_end(const PsSlabs *slabs, uint32_t number)
     return (number | ((1u << slabs_run_shift(slabs, number)) - 1)) + 1;
 }
 
+/* The row's stripe is locked, and the epoch was read under that lock. */
+static inline void slabs_mark(PsSlabs *slabs, uint32_t number, uint32_t epoch)
+{
+    change_map_mark(&slabs->changes, number, epoch, 1u << slabs_run_shift(slabs, number) >= GROUP_ROWS);
+}
+
 static inline void *slabs_row(const PsSlabs *slabs, uint32_t number)
 {
     uint8_t *slab = atomic_load_explicit(&slabs->slabs, memory_order_acquire)[number >> slabs->shift];

@@ -23,7 +23,7 @@ void table_stamp(PsTable *table, uint32_t number, PsRow *row, uint32_t epoch)
         tracker_keep(table->tracker, &unit, row->epoch, epoch);
     }
     row->epoch = epoch;
-    change_map_mark(&table->slabs.changes, number, epoch);
+    slabs_mark(&table->slabs, number, epoch);
 }
 
 void table_settle(PsTable *table, PsCapture *capture)
@@ -39,11 +39,24 @@ static bool is_full(const PsBatch *batch)
     return batch && batch_is_full(batch);
 }
 
-/* Walks from `first` to the end of its run, or until the batch is full. Returns how many rows it looked at. */
+/* Begins to fetch the rows of the changed groups from `first` up to `end`. */
+static void prefetch_groups(PsTable *table, const PsCapture *capture, uint32_t first, uint32_t end)
+{
+    for (uint32_t number = first;
+         (number = change_map_find(&table->slabs.changes, number, end, capture->since)) < end;)
+        do
+            __builtin_prefetch(table_row(table, number));
+        while (++number % GROUP_ROWS && number < end);
+}
+
+/* Walks from `first` to the end of its run, or until the batch is full. Returns how many rows it looked at.
+ */
 static size_t walk_run(PsTable *table, PsCapture *capture, uint32_t first, PsBatch *batch)
 {
     uint32_t number = first, end = slabs_run_end(&table->slabs, first);
     size_t n_seen = 0;
+    if (end < capture->end)
+        prefetch_groups(table, capture, end, slabs_run_end(&table->slabs, end));
     LOCK(&stripe_of_row(table, first)->lock);
     while (number < end && !is_full(batch)) {
         const PsRow *row = table_row(table, number);

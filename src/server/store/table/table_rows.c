@@ -116,7 +116,7 @@ static PsStatus begin_row(PsTable *table, PsWriting *writing, PsSpot *spot, bool
     PsRow *row = spot->row = table_row(table, spot->number);
     row->n_updates = 0;
     row->epoch = spot->now.epoch;
-    change_map_mark(&table->slabs.changes, spot->number, row->epoch);
+    slabs_mark(&table->slabs, spot->number, row->epoch);
     memset(row->planes + format->offsets[1], 0, format->state_size);
     row_mark_used(format, row, spot->now, writing->tick);
     if (!has_values)

@@ -73,6 +73,13 @@ ALWAYS_INLINE void prefetch_row(PsTable *table, uint32_t number, size_t size)
     __builtin_prefetch(row + size - 1);
 }
 
+/* A row's first write in an epoch marks the change map. */
+ALWAYS_INLINE void prefetch_mark(PsTable *table, uint32_t number, uint32_t epoch)
+{
+    if (number && table_row(table, number)->epoch != epoch)
+        __builtin_prefetch((const void *)change_map_marks_of(&table->slabs.changes, number).group, 1);
+}
+
 /* The caller has locked the stripes of all the probes. */
 ALWAYS_INLINE PsStatus visit_probes(PsTable *table, const PsVisit *visit, size_t base, const PsProbe *probes,
                                     size_t n_probes, PsError *error)
@@ -95,6 +102,8 @@ ALWAYS_INLINE PsStatus visit_probes(PsTable *table, const PsVisit *visit, size_t
                        .now = now};
         if (i + AHEAD < n_probes)
             prefetch_row(table, likely[i + AHEAD], size);
+        if (visit->writes && now.epoch > 1 && i + AHEAD / 2 < n_probes)
+            prefetch_mark(table, likely[i + AHEAD / 2], now.epoch);
         PsRow *row = spot.number ? table_row(table, spot.number) : NULL;
         if (!row || row->id != spot.id || !row->epoch) {
             spot.number = table_find(table, spot.probe, spot.id);
