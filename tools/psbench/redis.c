@@ -225,6 +225,7 @@ int main(int argc, char **argv)
     bench_report_of("Redis", "memory", redis_mib, "MiB");
     compare_memory("float32", &served, redis_mib);
     served_start(&narrow, &shard, "--follow-storage=int8");
+    served_catch_up(&narrow); /* the first version has been settled */
     compare_memory("int8", &narrow, redis_mib);
 
     redisFree(lookup->redis);

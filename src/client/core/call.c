@@ -3,19 +3,25 @@
 #include "common/wire/mail.h"
 #include "common/wire/message.h"
 
+/* One memset() of the call and its legs is faster than the string instructions that initializers become. */
 static PsCall *allocate(PsOp op, uint32_t n_legs)
 {
     size_t size = sizeof(PsCall) + n_legs * sizeof(PsLeg);
-    PsCall *call = g_malloc(size);
-    *call = (PsCall){.op = op, .queued_size = size};
+    PsCall *call = memset(g_malloc(size), 0, size);
+    call->op = op;
+    call->queued_size = size;
     return call;
 }
 
 static void add_leg(PsCall *call, uint32_t link, uint32_t first, uint32_t end)
 {
-    if (first < end)
-        call->legs[call->n_legs++] =
-            (PsLeg){.call = call, .link = link, .first = first, .next = first, .end = end, .full_end = end};
+    if (first >= end)
+        return;
+    PsLeg *leg = &call->legs[call->n_legs++];
+    leg->call = call;
+    leg->link = link;
+    leg->first = leg->next = first;
+    leg->end = leg->full_end = end;
 }
 
 static PsCall *new_data(PsOp op, PsVariable *variable, uint32_t n_legs, void *values)

@@ -16,9 +16,9 @@ typedef struct {
     uint32_t link;             /* its index in the schedule; a first lane's is the shard's number */
     uint32_t first, next, end; /* units; those before `next` have been sent */
     uint32_t full_end;         /* `end`, unless the leg is withdrawn */
+    bool is_mixed;             /* its answers were of several versions */
     int64_t version;           /* on a follower, the tag of the one to read; 0 for the newest */
     int64_t version_read;      /* by its last answer; 0 on a training shard */
-    bool is_mixed;             /* its answers were of several versions */
     GQueue slots;              /* its operations that have no answer yet */
     GList node;                /* in a link's queue, while next < end */
 } PsLeg;
