@@ -78,7 +78,9 @@ static PyObject *read_many(Connection *self, PyObject *arguments)
     call->n_outputs = call->outputs ? 2 * count : 0;
     PsRead *reads = PyMem_Calloc(count + 1, sizeof *reads);
     ReadInputs *inputs = PyMem_Calloc(count + 1, sizeof *inputs);
-    bool has_memory = (call->outputs && reads && inputs) || PyErr_NoMemory();
+    bool has_memory = call->outputs && reads && inputs;
+    if (!has_memory)
+        PyErr_NoMemory();
     while (has_memory && n_parsed < count &&
            parse_read(PyTuple_GetItem(given, (Py_ssize_t)n_parsed), &reads[n_parsed], &inputs[n_parsed],
                       &call->outputs[2 * n_parsed]))
@@ -146,7 +148,7 @@ static PyObject *feed_next(Connection *self, PyObject *arguments)
         change->reason,
         change->version ? struct_to_dict(change->version, version_fields) : Py_NewRef(Py_None),
         copy_of(change->ids, ids_size),
-        copy_of(change->values, change->values ? change->count * dtype_size(change->variable->dtype) : 0),
+        copy_of(change->values, change->variable ? change->count * dtype_size(change->variable->dtype) : 0),
         change->offset, copy_of(change->steps_left, ids_size), copy_of(change->seconds_left, ids_size));
     bool is_kept = fields && PyList_Append(kept, fields) == 0;
     if (!succeeded)

@@ -126,10 +126,11 @@ static const PsCheckpointEntry *final_of(const PsCheckpointDir *dir)
 
 static bool stopped_together(const PsSource *source)
 {
-    const PsCheckpointEntry *first = final_of(&source->dirs[0]);
+    const PsCheckpointEntry *first = NULL;
     uint32_t n_finals = 0, n_agreeing = 0;
     for (uint32_t shard = 0; shard < source->n_shards; shard++) {
         const PsCheckpointEntry *final = final_of(&source->dirs[shard]);
+        first = shard ? first : final;
         n_finals += final != NULL;
         /* One that cannot be read is chosen, so that it is named. */
         n_agreeing +=

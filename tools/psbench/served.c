@@ -48,8 +48,11 @@ PsVariable *served_fill_table(PsClient *client, size_t n_rows, size_t width)
     g_autofree int64_t *ids = g_new(int64_t, FILLED_AT_ONCE);
     g_autofree float *rows = g_new(float, FILLED_AT_ONCE *width);
     for (size_t first = 0; first < n_rows; first += FILLED_AT_ONCE) {
-        for (size_t i = 0; i < FILLED_AT_ONCE * width; i++)
-            rows[i] = (float)(ids[i / width] = (int64_t)(first + i / width));
+        for (size_t i = 0; i < FILLED_AT_ONCE; i++) {
+            ids[i] = (int64_t)(first + i);
+            for (size_t column = 0; column < width; column++)
+                rows[i * width + column] = (float)ids[i];
+        }
         ps_assign_rows(table, ids, MIN(n_rows - first, FILLED_AT_ONCE), rows, NULL);
         bench_check(ps_wait(client));
     }

@@ -244,10 +244,11 @@ static PsStatus build_read(PsClient *client, const PsRead *given, PsCall **callp
                              .ids = read.ids,
                              .pooled = read.bags != NULL,
                              .bags = read.bags};
-    if (build_data(&arguments, &(PsCallOptions){.found = read.found, .zeros = read.zeros}, callp, error) ==
-        PS_OK)
-        return PS_OK;
-    return error_prefix(error, "%s '%s'", ops[arguments.op].name, read.variable->name);
+    PsStatus status =
+        build_data(&arguments, &(PsCallOptions){.found = read.found, .zeros = read.zeros}, callp, error);
+    if (status != PS_OK)
+        error_prefix(error, "%s '%s'", ops[arguments.op].name, read.variable->name);
+    return status;
 }
 
 static PsStatus read_many(PsClient *client, const PsRead *reads, size_t count, const PsCallOptions *given,

@@ -125,10 +125,6 @@ static void describe(PsFeed *feed, const PsEvent *event)
 {
     PsChange *change = &feed->change;
     *change = (PsChange){.size = sizeof *change, .kind = event->kind, .reason = event->reason ?: ""};
-    if (event->definition) {
-        feed->description = description_new(event->definition, (PsPartStats){0});
-        change->variable = &feed->description->info;
-    }
     if (event->n_cuts) {
         PsTime now = runtime_now(&subscriber_client(feed->subscriber)->runtime);
         feed->version = (PsVersion){.size = sizeof(PsVersion), .age = time_to_seconds(now - event->asked_at)};
@@ -137,6 +133,10 @@ static void describe(PsFeed *feed, const PsEvent *event)
             feed->version.id = hash_mix(feed->version.id + event->cuts[i]->start + event->cuts[i]->epoch);
         change->version = &feed->version;
     }
+    if (!event->definition)
+        return;
+    feed->description = description_new(event->definition, (PsPartStats){0});
+    change->variable = &feed->description->info;
     if (event->kind == PS_CHANGE_ROWS || event->kind == PS_CHANGE_REMOVALS) {
         change->ids = event->batch.keys;
         change->n_ids = event->batch.n_keys;

@@ -1,5 +1,5 @@
-/* A cut on its way to the disk, with the rest of what a checkpoint has of that instant. A job has one snapshot
- * at a time. One thread at a time may use it. */
+/* A cut on its way to the disk, with the rest of what a checkpoint has of that instant. A job has one
+ * snapshot at a time. One thread at a time may use it. */
 #pragma once
 
 #include "server/changes/cut.h"

@@ -74,8 +74,13 @@ static void collect_transports(PsPage *page, const PsCounts *counts, PsClientTab
 static void collect_budget(PsPage *page, const PsBudget *budget)
 {
     static const char *const class_names[N_MEMORY_CLASSES] = {
-        [MEMORY_MODEL] = "model",           [MEMORY_GRADIENTS] = "gradients", [MEMORY_CLIENTS] = "clients",
-        [MEMORY_DELAYED] = "delayed_calls", [MEMORY_MANIFESTS] = "manifests", [MEMORY_COPIES] = "copies", [MEMORY_SUBSCRIPTIONS] = "subscriptions",
+        [MEMORY_MODEL] = "model",
+        [MEMORY_GRADIENTS] = "gradients",
+        [MEMORY_CLIENTS] = "clients",
+        [MEMORY_DELAYED] = "delayed_calls",
+        [MEMORY_MANIFESTS] = "manifests",
+        [MEMORY_COPIES] = "copies",
+        [MEMORY_SUBSCRIPTIONS] = "subscriptions",
     };
     page_put(page, METRIC_MEMORY_USED, "", (double)budget_used(budget));
     page_put(page, METRIC_MEMORY_BUDGET, "", (double)budget->limit);

@@ -64,7 +64,7 @@ static bool walk_block(const PsEdition *edition, const PsView *view, PsCapture *
         return false;
     selection.n_elements = definition_block_elements(&edition->saved, selection.block);
     if (batch) {
-        g_autoptr(PsReadSection) section = grace_begin_section(&edition->mirror->grace);
+        READ_SECTION(&edition->mirror->grace);
         mirror_blocks_read_saved(edition->values->blocks, view, &selection, capture->epoch, batch->planes[0]);
         batch->keys[0] = selection.block;
         batch->updates[0] = 0;

@@ -26,5 +26,8 @@ static inline void grace_end_section(PsReadSection *section)
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(PsReadSection, grace_end_section)
 
+/* The section lasts to the end of the scope. */
+#define READ_SECTION(grace) G_GNUC_UNUSED g_autoptr(PsReadSection) section = grace_begin_section(grace)
+
 /* One thread at a time, and in no section. */
 void grace_await(PsGrace *grace);

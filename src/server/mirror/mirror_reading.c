@@ -20,7 +20,7 @@ static PsFoundVersion find_version(PsMirror *mirror, int64_t tag)
 
 PsVersionInfo mirror_version(PsMirror *mirror)
 {
-    g_autoptr(PsReadSection) section = grace_begin_section(&mirror->grace);
+    READ_SECTION(&mirror->grace);
     const PsMirrorVersion *version = find_version(mirror, 0).version;
     return version ? version->info : (PsVersionInfo){0};
 }
@@ -60,7 +60,7 @@ static PsStatus look(PsMirror *mirror, const PsPart *handle, int64_t *tagp, PsVi
 PsStatus mirror_read(PsMirror *mirror, const PsPart *part, const PsSelection *selection, PsReadTarget target,
                      int64_t *tagp, PsError *error)
 {
-    g_autoptr(PsReadSection) section = grace_begin_section(&mirror->grace);
+    READ_SECTION(&mirror->grace);
     PsView view;
     TRY(look(mirror, part, tagp, &view, error));
     const PsEdition *edition = edition_of(view.part);
@@ -78,7 +78,7 @@ PsStatus mirror_read(PsMirror *mirror, const PsPart *part, const PsSelection *se
 PsStatus mirror_scan(PsMirror *mirror, const PsPart *part, uint32_t *positionp, PsBatch *batch, int64_t *tagp,
                      PsError *error)
 {
-    g_autoptr(PsReadSection) section = grace_begin_section(&mirror->grace);
+    READ_SECTION(&mirror->grace);
     PsView view;
     TRY(look(mirror, part, tagp, &view, error));
     const PsMirrorValues *values = edition_of(view.part)->values;
@@ -99,8 +99,9 @@ PsStatus mirror_scan(PsMirror *mirror, const PsPart *part, uint32_t *positionp, 
 
 PsVersionInfo mirror_pin(PsMirror *mirror, PsPins *pins)
 {
-    g_autoptr(PsReadSection) section = grace_begin_section(&mirror->grace);
+    READ_SECTION(&mirror->grace);
     PsMirrorVersion *version = find_version(mirror, 0).version;
+    g_assert(version);
     int64_t tag = version->info.tag;
     pins->counts[tag & 1] = pins->tags[tag & 1] == tag ? pins->counts[tag & 1] + 1 : 1;
     pins->tags[tag & 1] = tag;
@@ -112,7 +113,7 @@ static void release(PsMirror *mirror, PsPins *pins, int64_t tag, uint64_t most)
 {
     uint64_t count = pins->tags[tag & 1] == tag ? MIN(pins->counts[tag & 1], most) : 0;
     pins->counts[tag & 1] -= count;
-    g_autoptr(PsReadSection) section = grace_begin_section(&mirror->grace);
+    READ_SECTION(&mirror->grace);
     PsMirrorVersion *version = find_version(mirror, tag).version;
     if (version)
         version->n_pins -= count;

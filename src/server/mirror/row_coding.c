@@ -58,7 +58,7 @@ void row_encode(const PsRowCoding *coding, const float *values, uint8_t *bytes)
 
 FOR_EACH_ISA(void, scale_levels,
              (float *restrict values, const int8_t *restrict levels, float scale, size_t width), {
-                 for (size_t i = 0; i < width; i++)
+                 for (size_t i = 0; i < width; i += 1)
                      values[i] = (float)levels[i] * scale;
              });
 

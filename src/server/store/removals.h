@@ -20,11 +20,13 @@ void removals_init(PsRemovals *removals, uint32_t epoch, PsCharge *charge);
 /* The owner releases the charge. */
 void removals_clear(PsRemovals *removals);
 
-/* `n_rows` is the size of the table, which sets how many ids are worth keeping. What a checkpoint's capture in
- * the tracker wants is kept anyway. */
-void removals_add(PsRemovals *removals, const PsTracker *tracker, int64_t id, uint32_t epoch, uint64_t n_rows);
+/* `n_rows` is the size of the table, which sets how many ids are worth keeping. What a checkpoint's capture
+ * in the tracker wants is kept anyway. */
+void removals_add(PsRemovals *removals, const PsTracker *tracker, int64_t id, uint32_t epoch,
+                  uint64_t n_rows);
 
-/* Keeps these ids out of checkpoints. Subscribers still hear of their removal. No checkpoint may be under way. */
+/* Keeps these ids out of checkpoints. Subscribers still hear of their removal. No checkpoint may be under
+ * way. */
 void removals_erase(PsRemovals *removals, const PsIdMap *ids);
 
 /* Whether all removals that the capture wants are known. For a checkpoint that stays so. */
@@ -33,6 +35,6 @@ bool removals_suffice(PsRemovals *removals, const PsCapture *capture);
 /* For these two, no writer may still be at work in the capture's epoch. */
 
 size_t removals_count(PsRemovals *removals, const PsCapture *capture);
-/* Fills the batch with the capture's next ids, or leaves it empty at the end. `*positionp` starts as 0. Returns
- * false if they have been forgotten. */
+/* Fills the batch with the capture's next ids, or leaves it empty at the end. `*positionp` starts as 0.
+ * Returns false if they have been forgotten. */
 bool removals_take(PsRemovals *removals, const PsCapture *capture, uint64_t *positionp, PsBatch *batch);

@@ -36,8 +36,8 @@ static bool is_part(const char *name)
 
 static bool is_file_of_part(const char *name)
 {
-    const char *const names[] = {DATA_FILE,           MANIFEST_FILE,   ABANDONED_FILE,
-                                 REWRITTEN_DIRECTORY, DRAFT_DIRECTORY, NULL};
+    const char *const names[] = {DATA_FILE,           MANIFEST_FILE,     ABANDONED_FILE,
+                                 REWRITTEN_DIRECTORY, (DRAFT_DIRECTORY), NULL};
     return g_strv_contains(names, name);
 }
 

@@ -341,7 +341,8 @@ static void warn_if_all_expired(const PsJob *job, PsPart *table)
 
 void job_tick(PsJob *job, PsTime elapsed)
 {
-    g_autoptr(PsSuccession) given_up = end_what_has_lapsed(job);
+    PsSuccession *given_up = end_what_has_lapsed(job);
+    g_clear_pointer(&given_up, succession_free);
     g_autoptr(GPtrArray) tables = age_rows(job, elapsed);
     for (size_t i = 0; i < tables->len; i++) {
         g_autoptr(PsEntered) table = part_enter(tables->pdata[i]);

@@ -90,7 +90,7 @@ PsStatus binding_bind(PsBinding *binding, PsPart *part, bool is_sync, PsError *e
 {
     if (binding->part && binding->part != part && binding->part->serial == part->serial)
         TRY(follow(binding, is_sync, error));
-    if (binding->part != part || binding->stale_width) {
+    if (!binding->part || binding->part != part || binding->stale_width) {
         binding_clear(binding); /* its room may be needed for the next */
         if (needs_gradient(part, is_sync))
             TRY(gradient_new(part, &binding->gradient, error));

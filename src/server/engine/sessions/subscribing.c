@@ -10,8 +10,8 @@ static PsStatus check(const PsSubscribing *request, const PsStore *store, PsErro
     if (request->base >= store->epoch)
         return error_set(error, PS_INVALID, "there has been no cut %u", request->base);
     if (store->epoch > LAST_EPOCH)
-        return error_set(error, PS_EXHAUSTED, "the job has had %u cuts, and needs a restart of this shard for more",
-                         LAST_EPOCH);
+        return error_set(error, PS_EXHAUSTED,
+                         "the job has had %u cuts, and needs a restart of this shard for more", LAST_EPOCH);
     return *request->follower ? text_check_name("follower", request->follower, error) : PS_OK;
 }
 
