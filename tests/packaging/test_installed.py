@@ -140,4 +140,7 @@ def test_installing_makes_the_user_and_starts_nothing(tmp_path):
 
 def test_removing_stops_every_shard(tmp_path):
     calls = calls_of_scripts(tmp_path, "prerm remove", "postrm remove")
-    assert "deb-systemd-invoke stop psd-checkpoint*.timer psd.service psd@*.service\n" in calls
+    assert (
+        "deb-systemd-invoke stop psd-checkpoint*.timer psd.service psd@*.service psd-follower.service\n"
+        in calls
+    )

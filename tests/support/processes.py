@@ -56,7 +56,7 @@ class Shard:
         raise AssertionError(f"psd did not start: {self.log}")
 
     def keep_port(self):
-        """Keeps other tests' sockets off the port while psd is down. It does not listen, so psd can bind too."""
+        """Keeps other sockets off the port while psd is down. It does not listen, so psd can bind too."""
         host, _, port = self.address.rpartition(":")
         if host == "127.0.0.1" and not self.placeholder:
             self.placeholder = socket.socket()

@@ -81,7 +81,9 @@ static PsStatus check_rank(const PsRun *run, const PsApplicant *applicant, uint3
         return PS_PENDING; /* the applicant belongs to the next run */
     if (member->state != MEMBER_ACTIVE)
         return PS_OK;
-    if (run->clock->now - applicant->since <= member->lease->duration)
+    /* A busy server may read a killed trainer's last frames only after its successor has applied. */
+    PsTime lease = member->lease->duration;
+    if (run->clock->now - applicant->since <= lease || member->lease->heard_at - applicant->since < lease / 2)
         return PS_PENDING;
     if (applicant->rank < 0)
         return error_set(error, PS_CONFLICT,
