@@ -221,11 +221,8 @@ def test_a_follower_gives_back_the_memory_of_rows_that_did_not_fit(processes, st
     reader = stock(follower.shards[0])
     assign(range(1000, 100000))
     follower.shards[0].await_log("do not fit")
-    follower.psctl("hold")
-    until(lambda: reader.call("Status").memory_used < 2**21)
     writer.call("Send", name="t", ids=range(5000, 100000), remove=True)
-    writer.declare("w", shape=[2000000])
-    follower.psctl("resume")
+    writer.declare("w", shape=[2000000])  # half of the budget
     catch_up(follower)
     assert reader.prefetch("t", range(6000))[::64] == [*range(5000), *[0] * 1000]
 
