@@ -7,9 +7,11 @@ import grpc
 import numpy as np
 import pytest
 from following import catch_up, model_of, standing
-from support.processes import BUILD, Cluster, run
+from support.processes import BUILD, SANITIZED, Cluster, run
 from support.stock import pb, refusal, trainer
 from support.waiting import until
+
+BRIEFLY = f"--timeout={5 if SANITIZED else 2}"  # for what never answers, beside what does
 
 from monitoring.scraping import WITH_METRICS, Page
 
@@ -120,7 +122,7 @@ def test_it_is_healthy_only_with_a_version_and_says_what_it_waits_for(processes,
     assert not is_serving(client)
     assert "NO VERSION" in follower.psctl("status").stdout
     assert Page(follower.shards[0])("psd_follower_versions_total") == 0
-    assert "no version" in follower.psctl("--timeout=0.3", "get", "w", status=1).stderr
+    assert "no version" in follower.psctl(BRIEFLY, "get", "w", status=1).stderr
     with pytest.raises(grpc.RpcError):
         client.start("Get", name="w", timeout=0.3).result()
 
@@ -168,9 +170,9 @@ def test_status_top_and_the_metrics_show_both_sides(processes, shards, follower)
 
     lost = processes.followers(shards)
     lost.shards[0].stop()
-    listed = either(lost, follower).json("--timeout=0.3", "status", status=1)
+    listed = either(lost, follower).json(BRIEFLY, "status", status=1)
     assert [server["error"] is None for server in listed] == [False, True]
-    assert "NO ANSWER" in either(lost, follower).psctl("--timeout=0.3", *top).stdout
+    assert "NO ANSWER" in either(lost, follower).psctl(BRIEFLY, *top).stdout
 
 
 def test_it_follows_the_jobs_that_it_is_given_and_no_other(processes, shards):

@@ -123,8 +123,7 @@ def test_an_erasure_names_a_follower_that_it_missed_also_after_restarts(processe
     assert all(f"follower at {shard.address} has checkpoints" in missed for shard in follower.shards)
     assert files_with_the_id(tmp_path / "served") and not files_with_the_id(tmp_path / "trained")
     assert (
-        "on the followers"
-        in shards.psctl("--timeout=0.3", *ERASE, "--followers", follower.servers, status=1).stderr
+        "on the followers" in shards.psctl(*ERASE, "--followers", shards.shards[1].address, status=1).stderr
     )
 
     start(follower)
