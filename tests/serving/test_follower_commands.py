@@ -11,9 +11,9 @@ from support.processes import BUILD, SANITIZED, Cluster, run
 from support.stock import pb, refusal, trainer
 from support.waiting import until
 
-BRIEFLY = f"--timeout={5 if SANITIZED else 2}"  # for what never answers, beside what does
-
 from monitoring.scraping import WITH_METRICS, Page
+
+BRIEFLY = f"--timeout={5 if SANITIZED else 2}"  # for what never answers, beside what does
 
 
 @pytest.fixture
