@@ -10,7 +10,7 @@ client_sources = files(
   'mail/one_call.c', 'mail/outbox.c', 'mail/parcel.c', 'mail/roster.c', 'mail/task.c',
   'api/agreement.c', 'api/alter.c', 'api/attach.c', 'api/buffers.c',
   'api/calls.c', 'api/checkpoint.c', 'api/checkpoint_list.c', 'api/client.c', 'api/connect.c',
-  'api/control.c', 'api/declare.c', 'api/erase.c', 'api/follow.c', 'api/followed.c',
+  'api/control.c', 'api/declare.c', 'api/each_shard.c', 'api/erase.c', 'api/follow.c', 'api/followed.c',
   'api/futures.c', 'api/group.c', 'api/hash_id.c', 'api/hold.c',
   'api/inspect.c', 'api/list.c', 'api/lookup.c', 'api/parcels.c', 'api/peers.c',
   'api/pins.c', 'api/requests.c', 'api/scan.c', 'api/shard_states.c', 'api/stats.c', 'api/subscriber.c', 'api/warnings.c',

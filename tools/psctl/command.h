@@ -3,7 +3,7 @@
 
 #include <json-glib/json-glib.h>
 
-#include "psctl/each_shard.h"
+#include "client/api/each_shard.h"
 
 typedef struct {
     char **arguments; /* what follows the command and its flags */

@@ -1,8 +1,8 @@
 /* psctl shutdown. All shards save first, and only then are they told to exit, or to serve again. */
 #include <stdio.h>
 
+#include "client/api/each_shard.h"
 #include "psctl/command.h"
-#include "psctl/each_shard.h"
 
 #define PHASE(name) PS__V1__SHUTDOWN__PHASE__PHASE_##name
 

@@ -1,7 +1,7 @@
 #include "client/api/pins.h"
 
 #include "client/api/attach.h"
-#include "client/api/control.h"
+#include "client/api/each_shard.h"
 #include "client/core/public_struct.h"
 #include "client/runtime/submit.h"
 
@@ -48,42 +48,24 @@ static void release(PsClient *client, uint32_t shard, int64_t tag)
     submit_call(&client->runtime, call, &(PsCallOptions){.detached = true}, now, &(PsError){0});
 }
 
-/* Fills in each shard's ps.v1.Version. If one fails, the others' pins are released. */
-static PsStatus ask_each(PsClient *client, GPtrArray *versions, PsError *error)
-{
-    Ps__V1__Pin request = PS__V1__PIN__INIT;
-    g_autofree PsPendingAsk *asks = g_new0(PsPendingAsk, client->n_shards);
-    PsStatus status = PS_OK;
-    for (uint32_t shard = 0; shard < client->n_shards && status == PS_OK; shard++) {
-        PsCall *call = call_new_control(OP_PIN, shard, shard + 1, &request);
-        call->unordered = true;
-        status = client_ask_begin(client, call, client_deadline(client), &asks[shard], error);
-    }
-    for (uint32_t shard = 0; shard < client->n_shards && asks[shard].packed; shard++) {
-        g_autoptr(GPtrArray) answers = NULL;
-        PsError failure;
-        if (client_ask_end(client, &asks[shard], &ps__v1__version__descriptor, &answers, &failure) == PS_OK)
-            versions->pdata[shard] = g_steal_pointer(&answers->pdata[shard]);
-        else if (status == PS_OK)
-            status = (*error = failure).status;
-    }
-    for (uint32_t shard = 0; shard < client->n_shards && status != PS_OK; shard++)
-        if (versions->pdata[shard])
-            release(client, shard, ((const Ps__V1__Version *)versions->pdata[shard])->tag);
-    return status;
-}
-
+/* If one shard fails, the others' pins are released. */
 static PsStatus take_pin(PsClient *client, PsPin **pinp, PsError *error)
 {
     TRY(client_attach(client, false, error));
+    Ps__V1__Pin request = PS__V1__PIN__INIT;
     PsTime asked_at = runtime_now(&client->runtime);
-    g_autoptr(GPtrArray) answers = g_ptr_array_new_with_free_func(message_free);
-    g_ptr_array_set_size(answers, (int)client->n_shards);
-    TRY(ask_each(client, answers, error));
+    g_auto(PsShardAnswers) answers = {0};
+    PsStatus status =
+        each_shard_ask(client, OP_PIN, &request, &ps__v1__version__descriptor, NULL, &answers, error);
+    Ps__V1__Version **versions = (Ps__V1__Version **)answers.messages->pdata;
+    for (uint32_t shard = 0; shard < client->n_shards && status != PS_OK; shard++)
+        if (versions[shard])
+            release(client, shard, versions[shard]->tag);
+    TRY(status);
     PsPin *pin = *pinp = g_malloc(sizeof *pin + client->n_shards * sizeof *pin->tags);
     *pin = (PsPin){.version = {.size = sizeof(PsVersion), .step = INT64_MAX}, .asked_at = asked_at};
     for (uint32_t shard = 0; shard < client->n_shards; shard++) {
-        const Ps__V1__Version *version = answers->pdata[shard];
+        const Ps__V1__Version *version = versions[shard];
         pin->tags[shard] = version->tag;
         pin->version.id = hash_mix(pin->version.id + (uint64_t)version->tag);
         pin->version.step = MIN(pin->version.step, version->step);

@@ -13,12 +13,6 @@ typedef struct {
     uint64_t disk;        /* as in ps.v1.Subscribe */
 } PsSubscriberSettings;
 
-/* The planes of an event's batch after the values, each NULL unless the table expires so. */
-enum {
-    PLANE_USED_STEPS = 1,
-    PLANE_USED_SECONDS = 2
-};
-
 /* As a PsChange. All that it points to lasts until the next event. */
 typedef struct {
     PsChangeKind kind;

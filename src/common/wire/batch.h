@@ -64,6 +64,13 @@ PsBatch *batch_new_sized(const PsDefinition *definition, const PsLayout *layout,
 /* Likewise, for removals or admission counts. */
 PsBatch *batch_new_for_keys(size_t n_keys);
 
+/* The planes after the values in a batch that a subscriber has received, each NULL unless the table expires
+ * so. */
+enum {
+    PLANE_USED_STEPS = 1,
+    PLANE_USED_SECONDS = 2
+};
+
 static inline bool batch_has_only_keys(const PsBatch *batch)
 {
     return batch->removes || batch->is_admission;

@@ -12,8 +12,6 @@
 #define MAX_PAUSE \
     (60 * SECOND) /* between two attempts at a version that has failed, such as for lack of memory */
 
-G_STATIC_ASSERT((int)PLANE_USED_STEPS == STAGED_USED_STEPS && (int)PLANE_USED_SECONDS == STAGED_USED_SECONDS);
-
 struct PsFollower {
     PsJob *job;
     PsFollowing *following;

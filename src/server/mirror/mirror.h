@@ -60,7 +60,8 @@ pthread_mutex_t *mirror_writer_lock(PsMirror *mirror);
 PsStatus mirror_start_over(PsMirror *mirror, const PsDefinition *definition, PsError *error);
 PsStatus mirror_alter(PsMirror *mirror, const PsDefinition *definition, PsError *error);
 void mirror_drop(PsMirror *mirror, const char *name);
-/* The variable has started over, and the batch's sizes suit it. Its planes are as in mirror_rows.h. */
+/* The variable has started over, and the batch's sizes suit it. Its planes are those of a subscriber's batch.
+ */
 PsStatus mirror_stage(PsMirror *mirror, const char *name, const PsBatch *batch, PsError *error);
 /* Undoes all that is staged, and stages the dropping of every variable that does not start over. */
 void mirror_begin_afresh(PsMirror *mirror);

@@ -218,10 +218,10 @@ static void encode(const PsMirrorRows *rows, const PsBatch *batch, size_t at, fl
         vector_widen(wide, (const uint16_t *)batch->planes[0] + at * width, width);
     row_encode(&rows->coding, is_narrow ? wide : (const float *)batch->planes[0] + at * width, bytes);
     if (rows->step_at)
-        memcpy(bytes + rows->step_at, (const uint32_t *)batch->planes[STAGED_USED_STEPS] + at,
+        memcpy(bytes + rows->step_at, (const uint32_t *)batch->planes[PLANE_USED_STEPS] + at,
                sizeof(uint32_t));
     if (rows->second_at)
-        memcpy(bytes + rows->second_at, (const uint32_t *)batch->planes[STAGED_USED_SECONDS] + at,
+        memcpy(bytes + rows->second_at, (const uint32_t *)batch->planes[PLANE_USED_SECONDS] + at,
                sizeof(uint32_t));
 }
 

@@ -11,12 +11,6 @@
 
 typedef struct PsMirrorRows PsMirrorRows;
 
-/* The planes of a staged batch after its values, each NULL unless the table expires so. */
-enum {
-    STAGED_USED_STEPS = 1,
-    STAGED_USED_SECONDS = 2
-};
-
 /* `storage` is as for row_coding_choose(). */
 PsMirrorRows *mirror_rows_new(const PsDefinition *definition, PsDtype storage, PsBudget *budget,
                               PsGrace *grace);

@@ -1,4 +1,4 @@
-#include "psctl/each_shard.h"
+#include "client/api/each_shard.h"
 
 void each_shard_clear(PsShardAnswers *answers)
 {
