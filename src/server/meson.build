@@ -121,6 +121,7 @@ server_sources = files(
   'mirror/mirror_rows.c',
   'mirror/mirror_rows_reading.c',
   'mirror/row_coding.c',
+  'store/aging.c',
   'store/copy_on_write.c',
   'store/dense/dense.c',
   'store/dense/dense_gradient.c',

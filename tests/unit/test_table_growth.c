@@ -152,7 +152,7 @@ static size_t pages_of_rows(const PsTable *table)
     g_autoptr(GHashTable) pages = g_hash_table_new(NULL, NULL);
     for (uint32_t number = 0; number < table->slabs.end; number++) {
         const PsRow *row = table_row(table, number);
-        if (!row->epoch)
+        if (!row->stamp)
             continue;
         g_hash_table_add(pages, GSIZE_TO_POINTER((uintptr_t)row / page));
         g_hash_table_add(pages, GSIZE_TO_POINTER(((uintptr_t)row + table->format.size - 1) / page));

@@ -28,7 +28,7 @@ typedef enum {
 /* One shard. */
 typedef struct {
     uint64_t start, catalog; /* these three are of the last cut that was read to its end */
-    uint32_t base;
+    uint64_t base;
     PsPendingAsk ask;      /* its future is NULL unless the shard is being asked */
     uint64_t position;     /* the variables or pages that it has sent */
     bool is_done;          /* with the stage */
@@ -172,7 +172,9 @@ static PsStatus ask_for_cuts(PsSubscriber *subscriber, PsError *error)
     subscriber->stage = STAGE_CUTTING;
     for (uint32_t shard = 0; shard < subscriber->client->n_shards; shard++) {
         request.start = subscriber->sources[shard].start;
-        request.base_epoch = wants_all ? 0 : subscriber->sources[shard].base;
+        uint64_t base = wants_all ? 0 : subscriber->sources[shard].base;
+        request.base_epoch = (uint32_t)base;
+        request.base_era = (uint32_t)(base >> 32);
         if (!request.step || subscriber->cuts[shard]->step != request.step)
             TRY(ask(subscriber, shard, OP_SUBSCRIBE, &request, cut_timeout(subscriber), error));
     }
@@ -283,7 +285,7 @@ static void complete(PsSubscriber *subscriber)
         const Ps__V1__Cut *cut = subscriber->cuts[shard];
         PsSource *source = &subscriber->sources[shard];
         source->start = cut->start;
-        source->base = cut->epoch;
+        source->base = (uint64_t)cut->era << 32 | cut->epoch;
         source->catalog = cut->catalog;
     }
     followed_note_complete(subscriber->followed);

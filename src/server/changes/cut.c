@@ -8,7 +8,7 @@
 struct PsCut {
     PsStore *store;
     GPtrArray *parts;
-    uint32_t epoch;
+    PsEpoch epoch;
     PsCapture *captures; /* one for each part */
     PsCopyQueue queue;
     PsCharge charge; /* for the captures, and the batches that are no copies */
@@ -25,7 +25,7 @@ static void start_capture(PsCut *cut, size_t index, const PsCutOrder *order)
     PsPart *part = cut->parts->pdata[index];
     PsCapture *capture = &cut->captures[index];
     part->first_cut = part->first_cut ?: cut->epoch;
-    bool is_whole = part->first_cut > order->base ||
+    bool is_whole = part->first_cut > order->base || cut->epoch - order->base > MAX_BASE_AGE ||
                     (order->whole && g_hash_table_contains(order->whole, part->definition.name));
     capture_start(capture, &part->tracker, &cut->queue, index, is_whole ? 0 : order->base + 1);
     if (!is_whole && part_removals(part) && !removals_suffice(part_removals(part), capture))
@@ -51,7 +51,7 @@ PsCut *cut_new(PsStore *store, GPtrArray *parts, const PsCutOrder *order)
         start_capture(cut, i, order);
     if (saves)
         store->saved_epoch = cut->epoch;
-    store->epoch++;
+    store_end_epoch(store);
     return cut;
 }
 
@@ -91,7 +91,7 @@ void cut_free(PsCut *cut)
     g_free(cut);
 }
 
-uint32_t cut_epoch(const PsCut *cut)
+PsEpoch cut_epoch(const PsCut *cut)
 {
     return cut->epoch;
 }
@@ -194,6 +194,8 @@ static void take_values(PsCut *cut, PsEntered *part, PsCutPiece *piece)
 PsStatus cut_take(PsCut *cut, PsCutPiece *piece, PsError *error)
 {
     *piece = (PsCutPiece){0};
+    if (cut->store->epoch - cut->epoch > MAX_BASE_AGE)
+        return error_set(error, PS_BUSY, "the cut is too old to be read");
     bool removes = cut->n_removed_from < cut->parts->len;
     if (!removes && take_copies(cut, piece))
         return PS_OK;

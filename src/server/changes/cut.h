@@ -14,7 +14,7 @@
 typedef struct PsCut PsCut;
 
 typedef struct {
-    uint32_t base;          /* 0 for none */
+    PsEpoch base;           /* 0 for none */
     bool is_for_checkpoint; /* it has optimizer state, and writers wait rather than leave no copy */
     PsShard share;          /* as in PsCopyQueue */
     GHashTable *whole;      /* the names of variables that are to be whole anyway; or NULL */
@@ -26,7 +26,7 @@ PsCut *cut_new(PsStore *store, GPtrArray *parts, const PsCutOrder *order);
 /* After all its pieces. */
 void cut_free(PsCut *cut);
 
-uint32_t cut_epoch(const PsCut *cut);
+PsEpoch cut_epoch(const PsCut *cut);
 const GPtrArray *cut_parts(const PsCut *cut);
 bool cut_is_whole(const PsCut *cut, size_t index);
 

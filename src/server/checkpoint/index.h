@@ -5,6 +5,7 @@
 
 #include "server/base/budget.h"
 #include "server/checkpoint/format/checkpoint_dir.h"
+#include "server/store/epoch.h"
 
 /* Where and how a server keeps checkpoints. It does not change. */
 typedef struct {
@@ -24,7 +25,7 @@ typedef struct {
 /* A checkpoint that the next may build on. */
 typedef struct {
     uint64_t id; /* 0 if there is none */
-    uint32_t epoch;
+    PsEpoch epoch;
     unsigned length; /* of its chain */
 } PsBase;
 

@@ -37,7 +37,7 @@ static void install(const PsJobFiles *files, const GPtrArray *chain, const GPtrA
     PsJob *job = files->job;
     const PsManifest *manifest = chain->pdata[0];
     LOCK(job_mutex(job));
-    uint32_t epoch = job_store(job)->epoch++;
+    PsEpoch epoch = store_end_epoch(job_store(job));
     for (size_t i = 0; i < parts->len; i++) {
         ((PsPart *)parts->pdata[i])->first_cut = epoch;
         catalog_add(job_catalog(job), parts->pdata[i]);

@@ -24,7 +24,8 @@ PsSnapshot *saving_take_snapshot(const PsJobFiles *files, uint64_t id, const cha
     PsBase base = index_base(files->index);
     /* A named checkpoint stands alone, so that it can outlive the others and be dropped at any time. A
      * follower does not know what has changed. */
-    if (!base.id || *name || base.length >= files->settings->full_every || job_following(job))
+    if (!base.id || *name || base.length >= files->settings->full_every || job_following(job) ||
+        job_store(job)->epoch - base.epoch > MAX_BASE_AGE)
         base = (PsBase){0};
     if (job_following(job))
         mirror_begin_saving(job_following(job)->mirror);

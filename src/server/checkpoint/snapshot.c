@@ -51,7 +51,7 @@ static void spell_optimizer(void *object, void *same, void *unused)
     optimizer_format(&spelled->optimizer, spelled->text);
 }
 
-PsSnapshot *snapshot_take(PsStore *store, GPtrArray *parts, PsManifest *manifest, uint32_t base_epoch)
+PsSnapshot *snapshot_take(PsStore *store, GPtrArray *parts, PsManifest *manifest, PsEpoch base_epoch)
 {
     PsSnapshot *snapshot = g_new(PsSnapshot, 1);
     PsCutOrder order = {.base = base_epoch, .is_for_checkpoint = true, .share = {0, 1}};

@@ -18,7 +18,7 @@ typedef struct {
 
 /* The snapshot's instant is this call, which is brief. Takes over the parts, sorted by name, and the
  * manifest. With a `base_epoch` other than 0, the snapshot has only what changed after that epoch. */
-PsSnapshot *snapshot_take(PsStore *store, GPtrArray *parts, PsManifest *manifest, uint32_t base_epoch);
+PsSnapshot *snapshot_take(PsStore *store, GPtrArray *parts, PsManifest *manifest, PsEpoch base_epoch);
 void snapshot_free(PsSnapshot *snapshot);
 
 /* Writes the data file and the manifest into the manifest's directory. */

@@ -9,6 +9,11 @@ void store_init(PsStore *store, PsBudget *budget, const _Atomic int64_t *step)
                        .gradients_lock = PTHREAD_MUTEX_INITIALIZER};
 }
 
+PsEpoch store_end_epoch(PsStore *store)
+{
+    return atomic_exchange(&store->epoch, epoch_after(store->epoch));
+}
+
 PsBatch *store_take_copies(PsStore *store, PsCopyQueue *queue, size_t *indexp)
 {
     LOCK(&store->lock);
@@ -25,7 +30,7 @@ PsBatch *store_take_copies(PsStore *store, PsCopyQueue *queue, size_t *indexp)
  * `since` would leave no copy. So `since` is set first. */
 static void sum_up_captures(PsTracker *tracker)
 {
-    uint32_t epoch = 0, since = UINT32_MAX, saved_epoch = 0, saved_since = UINT32_MAX;
+    PsEpoch epoch = 0, since = UINT64_MAX, saved_epoch = 0, saved_since = UINT64_MAX;
     QUEUE_EACH (node, &tracker->captures) {
         const PsCapture *capture = node->data;
         epoch = MAX(epoch, capture->epoch);
@@ -49,7 +54,7 @@ static unsigned choose_planes(const PsLayout *layout, const PsCopyQueue *queue)
     return 1u | 1u << layout_find(layout, STEP_PLANE) | 1u << layout_find(layout, SECOND_PLANE);
 }
 
-void capture_start(PsCapture *capture, PsTracker *tracker, PsCopyQueue *queue, size_t index, uint32_t since)
+void capture_start(PsCapture *capture, PsTracker *tracker, PsCopyQueue *queue, size_t index, PsEpoch since)
 {
     *capture = (PsCapture){.tracker = tracker,
                            .queue = queue,
@@ -143,7 +148,7 @@ static bool make_room(PsCapture *capture)
     return true;
 }
 
-void tracker_keep(PsTracker *tracker, const PsUnit *unit, uint32_t stamp, uint32_t now)
+void tracker_keep(PsTracker *tracker, const PsUnit *unit, PsEpoch stamp, PsEpoch now)
 {
     LOCK(&tracker->store->lock);
     QUEUE_EACH (node, &tracker->captures) {
@@ -158,7 +163,7 @@ void tracker_keep(PsTracker *tracker, const PsUnit *unit, uint32_t stamp, uint32
     }
 }
 
-bool tracker_would_save(PsTracker *tracker, uint32_t number, uint32_t stamp)
+bool tracker_would_save(PsTracker *tracker, uint32_t number, PsEpoch stamp)
 {
     LOCK(&tracker->store->lock);
     QUEUE_EACH (node, &tracker->captures) {

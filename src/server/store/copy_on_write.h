@@ -16,12 +16,13 @@
 
 #include "common/wire/batch.h"
 #include "server/base/budget.h"
+#include "server/store/epoch.h"
 
 /* What the parts of one job share. The job owns it. */
 typedef struct {
-    _Atomic uint32_t epoch;       /* from 1 */
-    _Atomic uint32_t saved_epoch; /* of the checkpoint that is being written, or 0 */
-    const _Atomic int64_t *step;  /* the job's, by which rows expire */
+    _Atomic PsEpoch epoch;       /* from 1 */
+    _Atomic PsEpoch saved_epoch; /* of the checkpoint that is being written, or 0 */
+    const _Atomic int64_t *step; /* the job's, by which rows expire */
     _Atomic PsTime uptime; /* for which the job has been served, over all starts; rows expire by it too */
     PsBudget *budget;
     pthread_mutex_t lock; /* guards the queues of copies, and each tracker's list of captures */
@@ -45,19 +46,19 @@ typedef struct {
     PsLayout layout;
 
     GQueue captures;
-    _Atomic uint32_t epoch;                    /* the latest that any capture ends; 0 if there is none */
-    _Atomic uint32_t since;                    /* no capture wants an epoch before this one */
-    _Atomic uint32_t saved_epoch, saved_since; /* likewise, of a checkpoint's capture alone */
+    _Atomic PsEpoch epoch;                    /* the latest that any capture ends; 0 if there is none */
+    _Atomic PsEpoch since;                    /* no capture wants an epoch before this one */
+    _Atomic PsEpoch saved_epoch, saved_since; /* likewise, of a checkpoint's capture alone */
 } PsTracker;
 
 /* One part's share of a cut. */
 typedef struct {
     PsTracker *tracker; /* NULL unless it is started */
     PsCopyQueue *queue;
-    size_t index;          /* among the cut's parts */
-    uint32_t epoch, since; /* it wants the epochs from `since` to `epoch` */
-    unsigned planes;       /* a bit for each that it takes */
-    uint32_t end;          /* storage sets it: no unit from this one on is wanted */
+    size_t index;         /* among the cut's parts */
+    PsEpoch epoch, since; /* it wants the epochs from `since` to `epoch` */
+    unsigned planes;      /* a bit for each that it takes */
+    uint32_t end;         /* storage sets it: no unit from this one on is wanted */
 
     _Atomic uint32_t counted, taken; /* its reader has passed the units below these */
     _Atomic uint64_t n_keys, n_elements;
@@ -85,6 +86,8 @@ typedef struct {
 
 void store_init(PsStore *store, PsBudget *budget, const _Atomic int64_t *step);
 
+/* Returns the epoch that it has ended. The job is locked. */
+PsEpoch store_end_epoch(PsStore *store);
 /* The queue's oldest copies, which are still charged to it, and the index of their part. NULL if it has none.
  */
 PsBatch *store_take_copies(PsStore *store, PsCopyQueue *queue, size_t *indexp);
@@ -92,7 +95,7 @@ PsBatch *store_take_copies(PsStore *store, PsCopyQueue *queue, size_t *indexp);
 /* ---- For a cut ---- */
 
 /* For the store's present epoch, before that is ended. */
-void capture_start(PsCapture *capture, PsTracker *tracker, PsCopyQueue *queue, size_t index, uint32_t since);
+void capture_start(PsCapture *capture, PsTracker *tracker, PsCopyQueue *queue, size_t index, PsEpoch since);
 /* Makes a capture that has just been started want every epoch. */
 void capture_widen(PsCapture *capture);
 /* No copy is left for it after this. It does nothing if the capture is not started. */
@@ -102,7 +105,7 @@ PsBatch *capture_new_batch(const PsCapture *capture, size_t n_keys);
 
 /* ---- For storage ---- */
 
-static inline bool capture_wants(const PsCapture *capture, uint32_t stamp)
+static inline bool capture_wants(const PsCapture *capture, PsEpoch stamp)
 {
     return stamp <= capture->epoch && stamp >= capture->since;
 }
@@ -111,15 +114,15 @@ static inline bool capture_wants(const PsCapture *capture, uint32_t stamp)
 void capture_visit(PsCapture *capture, const PsUnit *unit, PsBatch *batch);
 
 /* Whether a unit with this stamp, which is about to be written in epoch `now`, may need tracker_keep(). */
-static inline bool tracker_needs(const PsTracker *tracker, uint32_t stamp, uint32_t now)
+static inline bool tracker_needs(const PsTracker *tracker, PsEpoch stamp, PsEpoch now)
 {
-    uint32_t epoch = tracker->epoch;
+    PsEpoch epoch = tracker->epoch;
     return epoch && stamp < now && stamp <= epoch && stamp >= tracker->since;
 }
 
-void tracker_keep(PsTracker *tracker, const PsUnit *unit, uint32_t stamp, uint32_t now);
+void tracker_keep(PsTracker *tracker, const PsUnit *unit, PsEpoch stamp, PsEpoch now);
 /* Whether writing the unit would leave a copy for a checkpoint. */
-bool tracker_would_save(PsTracker *tracker, uint32_t number, uint32_t stamp);
+bool tracker_would_save(PsTracker *tracker, uint32_t number, PsEpoch stamp);
 
 /* As budget_await_write(), before a write to the part that may make copies or add rows. */
 static inline PsStatus tracker_await_write(const PsTracker *tracker, PsWaiter *waiter)

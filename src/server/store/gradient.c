@@ -94,10 +94,7 @@ void gradients_erase(const PsPart *table, const PsIdMap *ids)
 
 PsPart *gradient_part(const PsGradient *gradient)
 {
-    PsPart *part = gradient->part;
-    while (G_UNLIKELY(part_successor(part)))
-        part = part_successor(part);
-    return part;
+    return part_latest(gradient->part);
 }
 
 size_t gradient_cost(const PsGradient *gradient)

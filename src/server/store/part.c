@@ -301,6 +301,11 @@ void part_sweep(PsEntered *part, size_t effort)
         part->ops->sweep(part->storage, effort);
 }
 
+uint32_t part_age(PsEntered *part, uint32_t position, size_t effort)
+{
+    return part->ops->age ? part->ops->age(part->storage, position, effort) : 0;
+}
+
 PsRemovals *part_removals(PsEntered *part)
 {
     return part->ops->removals ? part->ops->removals(part->storage) : NULL;

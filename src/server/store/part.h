@@ -27,7 +27,7 @@ typedef struct PsPart {
     void *_Atomic storage; /* it may be exchanged with a successor's */
     PsInitializer initializer;
     PsTracker tracker;
-    uint32_t first_cut; /* the epoch of the first cut that had it; 0 before */
+    PsEpoch first_cut; /* the epoch of the first cut that had it; 0 before */
     PsCharge charge;
     pthread_mutex_t lock; /* guards the optimizer's settings */
     uint64_t tunes;       /* as in ps.v1.AlterTrial; the job's lock guards it */
@@ -139,6 +139,14 @@ static inline PsPart *part_successor(const PsPart *part)
     return part->successor;
 }
 
+/* The part itself, or the last of its successors. */
+static inline PsPart *part_latest(PsPart *part)
+{
+    while (G_UNLIKELY(part_successor(part)))
+        part = part_successor(part);
+    return part;
+}
+
 /* ---- Its values. storage.h explains these. Enter the part first, unless nobody else has it. ---- */
 
 static inline PsStatus part_locate(const PsPart *part, PsSelection *selection, PsError *error)
@@ -207,6 +215,7 @@ PsStatus part_write(PsEntered *part, const PsBatch *batch, PsError *error);
 PsStatus part_expect(PsEntered *part, uint64_t n_keys, PsError *error);
 void part_evict(PsEntered *part, uint64_t limit);
 void part_sweep(PsEntered *part, size_t effort);
+uint32_t part_age(PsEntered *part, uint32_t position, size_t effort);
 /* These two are NULL for a dense variable, and the second also for a table that admits every id. */
 PsRemovals *part_removals(PsEntered *part);
 PsAdmission *part_admission(PsEntered *part);

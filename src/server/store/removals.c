@@ -4,11 +4,11 @@
 
 typedef struct __attribute__((packed)) PsRemoval {
     int64_t id;
-    uint32_t epoch;
+    PsEpoch epoch;
     bool is_erased;
 } PsRemoval;
 
-void removals_init(PsRemovals *removals, uint32_t epoch, PsCharge *charge)
+void removals_init(PsRemovals *removals, PsEpoch epoch, PsCharge *charge)
 {
     *removals = (PsRemovals){.lock = PTHREAD_MUTEX_INITIALIZER, .charge = charge, .forgotten = epoch};
 }
@@ -35,7 +35,7 @@ static void repack(PsRemovals *removals)
 }
 
 /* The first entry of a later epoch, or the end. */
-static size_t find_after(const PsRemovals *removals, uint32_t epoch)
+static size_t find_after(const PsRemovals *removals, PsEpoch epoch)
 {
     size_t low = removals->first, high = removals->end;
     while (low < high) {
@@ -51,7 +51,7 @@ static size_t find_after(const PsRemovals *removals, uint32_t epoch)
 static void forget_surplus(PsRemovals *removals, const PsTracker *tracker, uint64_t n_rows)
 {
     while (removals->end - removals->first > MIN_KEPT + n_rows / 4) {
-        uint32_t oldest = removals->entries[removals->first].epoch, needed = tracker->saved_since;
+        PsEpoch oldest = removals->entries[removals->first].epoch, needed = tracker->saved_since;
         if (tracker->saved_epoch && needed && oldest >= needed)
             break;
         removals->first = find_after(removals, oldest);
@@ -61,7 +61,7 @@ static void forget_surplus(PsRemovals *removals, const PsTracker *tracker, uint6
         repack(removals);
 }
 
-void removals_add(PsRemovals *removals, const PsTracker *tracker, int64_t id, uint32_t epoch, uint64_t n_rows)
+void removals_add(PsRemovals *removals, const PsTracker *tracker, int64_t id, PsEpoch epoch, uint64_t n_rows)
 {
     if (epoch <= removals->forgotten)
         return;

@@ -11,19 +11,18 @@ typedef struct {
     PsCharge *charge;
     struct PsRemoval *entries; /* by rising epoch */
     size_t first, end, capacity;
-    uint64_t n_moved_out;       /* entries that lay before entries[0] */
-    _Atomic uint32_t forgotten; /* the removals of this epoch and of all before it are not kept */
+    uint64_t n_moved_out;      /* entries that lay before entries[0] */
+    _Atomic PsEpoch forgotten; /* the removals of this epoch and of all before it are not kept */
 } PsRemovals;
 
 /* Keeps the removals of the epochs after `epoch`. */
-void removals_init(PsRemovals *removals, uint32_t epoch, PsCharge *charge);
+void removals_init(PsRemovals *removals, PsEpoch epoch, PsCharge *charge);
 /* The owner releases the charge. */
 void removals_clear(PsRemovals *removals);
 
 /* `n_rows` is the size of the table, which sets how many ids are worth keeping. What a checkpoint's capture
  * in the tracker wants is kept anyway. */
-void removals_add(PsRemovals *removals, const PsTracker *tracker, int64_t id, uint32_t epoch,
-                  uint64_t n_rows);
+void removals_add(PsRemovals *removals, const PsTracker *tracker, int64_t id, PsEpoch epoch, uint64_t n_rows);
 
 /* Keeps these ids out of checkpoints. Subscribers still hear of their removal. No checkpoint may be under
  * way. */

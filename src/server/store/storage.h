@@ -131,6 +131,7 @@ typedef struct {
     PsAdmission *(*admission)(void *storage);
     void (*evict)(void *storage, uint64_t limit);
     void (*sweep)(void *storage, size_t effort);
+    uint32_t (*age)(void *storage, uint32_t position, size_t effort);
     PsRemovals *(*removals)(void *storage);
 
     const PsGradientOps *gradients;

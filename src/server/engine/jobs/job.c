@@ -1,5 +1,7 @@
 #include "server/engine/jobs/job.h"
 
+#include "server/store/aging.h"
+
 #define SWEEP_EFFORT ((size_t)1 << 19) /* of one tick, some milliseconds */
 
 struct PsJob {
@@ -15,6 +17,7 @@ struct PsJob {
     GQueue subscriptions;
     int64_t step_of_cuts; /* after which they were last looked through */
 
+    PsAging aging;
     PsStore store;
     PsCatalog *catalog;
     PsStepper *stepper;
@@ -51,6 +54,7 @@ PsJob *job_new(const char *name, const PsResources *resources)
 void job_free(PsJob *job)
 {
     g_clear_pointer(&job->run, run_free);
+    aging_clear(&job->aging);
     catalog_free(job->catalog);
     g_clear_pointer(&job->following, following_free);
     stepper_free(job->stepper);
@@ -343,6 +347,11 @@ void job_tick(PsJob *job, PsTime elapsed)
 {
     PsSuccession *given_up = end_what_has_lapsed(job);
     g_clear_pointer(&given_up, succession_free);
+    if (aging_is_due(&job->aging, &job->store)) {
+        LOCK(&job->lock);
+        aging_begin(&job->aging, &job->store, catalog_list(job->catalog, "", SIZE_MAX));
+    }
+    aging_advance(&job->aging, SWEEP_EFFORT);
     g_autoptr(GPtrArray) tables = age_rows(job, elapsed);
     for (size_t i = 0; i < tables->len; i++) {
         g_autoptr(PsEntered) table = part_enter(tables->pdata[i]);

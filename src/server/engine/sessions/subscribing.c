@@ -1,17 +1,12 @@
 #include "server/engine/sessions/subscribing.h"
 
-#define LAST_EPOCH (UINT32_MAX - (1u << 24)) /* the rest are left for checkpoints */
-
 static PsStatus check(const PsSubscribing *request, const PsStore *store, PsError *error)
 {
     if (request->share.index >= request->share.count || request->share.count > MAX_SHARDS)
         return error_set(error, PS_INVALID, "there is no share %u of %u", request->share.index,
                          request->share.count);
     if (request->base >= store->epoch)
-        return error_set(error, PS_INVALID, "there has been no cut %u", request->base);
-    if (store->epoch > LAST_EPOCH)
-        return error_set(error, PS_EXHAUSTED,
-                         "the job has had %u cuts, and needs a restart of this shard for more", LAST_EPOCH);
+        return error_set(error, PS_INVALID, "there has been no cut %" PRIu64, request->base);
     return *request->follower ? text_check_name("follower", request->follower, error) : PS_OK;
 }
 
@@ -76,14 +71,14 @@ PsStatus session_subscribe(PsSession *session, const PsSubscribing *request, PsS
     return status;
 }
 
-PsStatus session_find_cut(PsSession *session, uint32_t epoch, PsSubscription **subscriptionp, PsError *error)
+PsStatus session_find_cut(PsSession *session, uint32_t stamp, PsSubscription **subscriptionp, PsError *error)
 {
     PsSubscription *subscription = *subscriptionp = *session_subscription(session);
     if (subscription) {
         LOCK(job_mutex(session_job(session)));
         subscription->heard_at = session_engine(session)->clock.now;
-        if (subscription->cut && cut_epoch(subscription->cut) == epoch)
+        if (subscription->cut && epoch_stamp(cut_epoch(subscription->cut)) == stamp)
             return PS_OK;
     }
-    return error_set(error, PS_NOT_FOUND, "this client has no cut %u", epoch);
+    return error_set(error, PS_NOT_FOUND, "this client has no cut %u", stamp);
 }

@@ -5,7 +5,7 @@
 
 /* As ps.v1.Subscribe. */
 typedef struct {
-    uint32_t base;
+    PsEpoch base;
     int64_t step;
     PsShard share;
     char *const *whole;
@@ -16,5 +16,5 @@ typedef struct {
 /* Passes once the session's subscription has the new cut. */
 PsStatus session_subscribe(PsSession *session, const PsSubscribing *request, PsSubscription **subscriptionp,
                            PsError *error);
-/* Fails unless the session's subscription has the cut of that epoch. */
-PsStatus session_find_cut(PsSession *session, uint32_t epoch, PsSubscription **subscriptionp, PsError *error);
+/* Fails unless the session's subscription has the cut of the epoch with that stamp. */
+PsStatus session_find_cut(PsSession *session, uint32_t stamp, PsSubscription **subscriptionp, PsError *error);

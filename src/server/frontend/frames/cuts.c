@@ -9,7 +9,8 @@ PsStatus serve_subscribe(PsOperation *operation, const void *message, PsError *e
 {
     const Ps__V1__Subscribe *request = message;
     uint64_t start = operation->clients->engine->start;
-    PsSubscribing subscribing = {.base = request->start == start ? request->base_epoch : 0,
+    PsEpoch base = (PsEpoch)request->base_era << 32 | request->base_epoch;
+    PsSubscribing subscribing = {.base = request->start == start ? base : 0,
                                  .step = request->step,
                                  .share = {request->share, request->shares ?: 1},
                                  .whole = request->whole,
@@ -27,7 +28,8 @@ PsStatus serve_subscribe(PsOperation *operation, const void *message, PsError *e
     const GPtrArray *parts = cut_parts(subscription->cut);
     Ps__V1__Cut answer = PS__V1__CUT__INIT;
     answer.start = start;
-    answer.epoch = cut_epoch(subscription->cut);
+    answer.epoch = epoch_stamp(cut_epoch(subscription->cut));
+    answer.era = (uint32_t)(cut_epoch(subscription->cut) >> 32);
     answer.identity = instant->identity == IDENTITY_UNCLAIMED ? 0 : instant->identity;
     answer.step = instant->step;
     answer.uptime = instant->uptime;

@@ -114,7 +114,7 @@ PsStatus dense_await_write(PsDense *dense, uint32_t place, PsWaiter *waiter)
 /* Before a write, with the block locked. */
 static void stamp(PsDense *dense, uint32_t place)
 {
-    uint32_t now = dense->tracker->store->epoch;
+    PsEpoch now = dense->tracker->store->epoch;
     if (tracker_needs(dense->tracker, dense->blocks[place].epoch, now)) {
         filled_values_of(dense, place);
         PsUnit unit = unit_of(dense, place);

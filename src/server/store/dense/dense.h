@@ -11,7 +11,7 @@ typedef struct {
     pthread_mutex_t lock;
     uint32_t number;
     uint32_t n_updates;
-    uint32_t epoch; /* of its last write */
+    PsEpoch epoch; /* of its last write */
     bool filled;
 } PsBlock;
 

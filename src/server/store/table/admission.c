@@ -11,9 +11,9 @@ G_STATIC_ASSERT(sizeof(PsBucket) == ADMISSION_BUCKET_SIZE);
 typedef struct {
     _Alignas(64) pthread_mutex_t lock; /* guards all of the share, and its buckets */
     uint64_t n_entries;
-    uint32_t frozen_epoch; /* of the last snapshot that it was copied for */
-    uint64_t n_frozen;     /* entries in that copy */
-    PsBucket *frozen;      /* NULL if it had none, or they have been released */
+    PsEpoch frozen_epoch; /* of the last snapshot that it was copied for */
+    uint64_t n_frozen;    /* entries in that copy */
+    PsBucket *frozen;     /* NULL if it had none, or they have been released */
 } PsShare;
 
 struct PsAdmission {
@@ -67,7 +67,7 @@ static PsShare *share_of(PsAdmission *admission, uint64_t key)
  * the snapshot goes without these counts, which only delays some admissions after a restore. */
 static void freeze(PsAdmission *admission, PsShare *share, const PsTracker *tracker)
 {
-    uint32_t epoch = tracker->saved_epoch;
+    PsEpoch epoch = tracker->saved_epoch;
     if (G_LIKELY(!epoch || epoch == share->frozen_epoch))
         return;
     share->frozen_epoch = epoch;

@@ -24,31 +24,39 @@ void change_map_clear(PsChangeMap *map)
 }
 
 /* Stripes share groups and spans, and one's writer may be an epoch ahead of another's. */
-static void raise_to(_Atomic uint32_t *mark, uint32_t epoch)
+static void raise_to(_Atomic uint32_t *mark, PsEpoch epoch)
 {
     uint32_t old = atomic_load_explicit(mark, memory_order_relaxed);
-    while (old < epoch && !atomic_compare_exchange_weak(mark, &old, epoch))
+    while (stamp_is_before(old, epoch) && !atomic_compare_exchange_weak(mark, &old, epoch_stamp(epoch)))
         continue;
 }
 
-void change_map_mark(PsChangeMap *map, uint32_t number, uint32_t epoch, bool owns_group)
+void change_map_mark(PsChangeMap *map, uint32_t number, PsEpoch epoch, bool owns_group)
 {
     PsMarks marks = change_map_marks_of(map, number);
     if (owns_group) /* the group is seldom in the cache, and a plain store does not wait for it */
-        atomic_store_explicit(marks.group, epoch, memory_order_relaxed);
+        atomic_store_explicit(marks.group, epoch_stamp(epoch), memory_order_relaxed);
     else
         raise_to(marks.group, epoch);
     raise_to(marks.span, epoch);
 }
 
-uint32_t change_map_find(const PsChangeMap *map, uint32_t number, uint32_t end, uint32_t since)
+void change_map_age(PsChangeMap *map, uint32_t first, uint32_t end, PsEpoch epoch)
 {
+    for (uint32_t number = first; number < end; number = (number | (GROUP_ROWS - 1)) + 1)
+        change_map_mark(map, number, epoch, false);
+}
+
+uint32_t change_map_find(const PsChangeMap *map, uint32_t number, uint32_t end, PsEpoch since)
+{
+    if (!since)
+        return MIN(number, end);
     while (number < end) {
         PsMarks marks = change_map_marks_of(map, number);
         uint32_t span_end = (number | (SPAN_ROWS - 1)) + 1;
-        if (*marks.span >= since)
+        if (!stamp_is_before(*marks.span, since))
             for (; number < span_end; number = (number | (GROUP_ROWS - 1)) + 1)
-                if (*marks.group++ >= since)
+                if (!stamp_is_before(*marks.group++, since))
                     return MIN(number, end);
         number = span_end;
     }

@@ -1,4 +1,4 @@
-/* Where a table has been written lately, so that a cut passes over the rest. It keeps the latest epoch in
+/* Where a table has been written lately, so that a cut passes over the rest. It stamps the latest epoch in
  * which any row was written, for each *group* of 8 row numbers and for each *span* of 512. It knows no
  * subscriber, so it has one size however many there are and however far they lag. Start from all zeros.
  *
@@ -7,6 +7,7 @@
 #pragma once
 
 #include "server/base/budget.h"
+#include "server/store/epoch.h"
 
 #define GROUP_ROWS 8u
 #define SPAN_ROWS 512u
@@ -45,7 +46,9 @@ static inline PsMarks change_map_marks_of(const PsChangeMap *map, uint32_t numbe
 }
 
 /* With `owns_group`, all marks of the number's group are made under one lock, in rising epochs. */
-void change_map_mark(PsChangeMap *map, uint32_t number, uint32_t epoch, bool owns_group);
+void change_map_mark(PsChangeMap *map, uint32_t number, PsEpoch epoch, bool owns_group);
+/* Raises the marks of the numbers from `first` up to `end` that are older than the epoch. */
+void change_map_age(PsChangeMap *map, uint32_t first, uint32_t end, PsEpoch epoch);
 /* The first number from `number` on that may have been written in the epoch `since` or later, or else `end`.
  */
-uint32_t change_map_find(const PsChangeMap *map, uint32_t number, uint32_t end, uint32_t since);
+uint32_t change_map_find(const PsChangeMap *map, uint32_t number, uint32_t end, PsEpoch since);

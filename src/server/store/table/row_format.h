@@ -8,7 +8,7 @@
 typedef struct __attribute__((packed, aligned(4))) {
     int64_t id;
     uint32_t n_updates; /* in a vacant place, the number of the stripe's next vacant place */
-    uint32_t epoch;     /* of its last write; 0 in a vacant place */
+    uint32_t stamp;     /* of the epoch of its last write; 0 in a vacant place */
     _Alignas(4) uint8_t planes[];
 } PsRow;
 

@@ -68,7 +68,7 @@ static inline uint32_t slabs_run_end(const PsSlabs *slabs, uint32_t number)
 }
 
 /* The row's stripe is locked, and the epoch was read under that lock. */
-static inline void slabs_mark(PsSlabs *slabs, uint32_t number, uint32_t epoch)
+static inline void slabs_mark(PsSlabs *slabs, uint32_t number, PsEpoch epoch)
 {
     change_map_mark(&slabs->changes, number, epoch, 1u << slabs_run_shift(slabs, number) >= GROUP_ROWS);
 }

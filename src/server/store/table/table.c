@@ -188,7 +188,7 @@ void table_remove(PsTable *table, uint32_t number, PsMoment now)
     table_touch(table, number, row, now);
     removals_add(&table->removals, table->tracker, row->id, now.epoch, table->n_rows);
     segment_remove(segment_of(table, probe), (PsCell){probe.tag, number});
-    row->epoch = 0;
+    row->stamp = 0;
     row->n_updates = stripe->vacant;
     stripe->vacant = number;
     stripe->n_vacant++;
@@ -212,7 +212,7 @@ uint32_t table_scan(PsTable *table, uint32_t position, PsBatch *batch)
         for (uint32_t stop = slabs_run_end(&table->slabs, number); number < stop && !batch_is_full(batch);
              number++) {
             const PsRow *row = table_row(table, number);
-            if (!row->epoch || row_has_expired(table, row, now))
+            if (!row->stamp || row_has_expired(table, row, now))
                 continue;
             batch->keys[batch->n_keys++] = row->id;
             row_get(&table->format, row, (float *)(batch->planes[0] + batch->sizes[0]));

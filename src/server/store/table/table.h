@@ -83,6 +83,9 @@ void table_sweep(PsTable *table, size_t effort);
 /* As PsStorageOps.settle and PsStorageOps.walk. */
 void table_settle(PsTable *table, PsCapture *capture);
 bool table_walk(PsTable *table, PsCapture *capture, PsBatch *batch);
+/* Ages the stamps of about `effort` rows (epoch.h), once the job has had STAMP_AGE_KEPT epochs. The position
+ * is as for table_scan(). */
+uint32_t table_age(PsTable *table, uint32_t position, size_t effort);
 PsRemovals *table_removals(PsTable *table);
 /* NULL if every id is admitted. */
 PsAdmission *table_admission(PsTable *table);

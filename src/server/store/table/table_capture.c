@@ -16,13 +16,14 @@ static PsUnit unit_of(const PsTable *table, uint32_t number, const PsRow *row)
     };
 }
 
-void table_stamp(PsTable *table, uint32_t number, PsRow *row, uint32_t epoch)
+void table_stamp(PsTable *table, uint32_t number, PsRow *row, PsEpoch epoch)
 {
-    if (tracker_needs(table->tracker, row->epoch, epoch)) {
+    PsEpoch written = epoch_of_stamp(row->stamp, epoch);
+    if (tracker_needs(table->tracker, written, epoch)) {
         PsUnit unit = unit_of(table, number, row);
-        tracker_keep(table->tracker, &unit, row->epoch, epoch);
+        tracker_keep(table->tracker, &unit, written, epoch);
     }
-    row->epoch = epoch;
+    row->stamp = epoch_stamp(epoch);
     slabs_mark(&table->slabs, number, epoch);
 }
 
@@ -60,7 +61,7 @@ static size_t walk_run(PsTable *table, PsCapture *capture, uint32_t first, PsBat
     LOCK(&stripe_of_row(table, first)->lock);
     while (number < end && !is_full(batch)) {
         const PsRow *row = table_row(table, number);
-        if (row->epoch && capture_wants(capture, row->epoch)) {
+        if (row->stamp && capture_wants(capture, epoch_of_stamp(row->stamp, capture->epoch))) {
             PsUnit unit = unit_of(table, number, row);
             capture_visit(capture, &unit, batch);
         }
@@ -85,6 +86,23 @@ bool table_walk(PsTable *table, PsCapture *capture, PsBatch *batch)
     }
     table->n_calls--;
     return *cursor < capture->end;
+}
+
+uint32_t table_age(PsTable *table, uint32_t position, size_t effort)
+{
+    PsEpoch oldest = epoch_after(table->tracker->store->epoch - STAMP_AGE_KEPT);
+    uint32_t number = position, end = table->slabs.end;
+    while (number < end && number - position < effort) {
+        LOCK(&stripe_of_row(table, number)->lock);
+        uint32_t run_end = slabs_run_end(&table->slabs, number);
+        change_map_age(&table->slabs.changes, number, run_end, oldest);
+        for (; number < run_end; number++) {
+            PsRow *row = table_row(table, number);
+            if (row->stamp && stamp_is_before(row->stamp, oldest))
+                row->stamp = epoch_stamp(oldest);
+        }
+    }
+    return number < end ? number : 0;
 }
 
 PsRemovals *table_removals(PsTable *table)

@@ -79,7 +79,7 @@ static PsStatus copy_row(const PsCopying *copying, PsRow *copy, const PsRow *row
     const PsRowFormat *format = &copying->table->format, *old = &copying->old->format;
     const PsHandover *handover = copying->handover;
     copy->id = row->id;
-    copy->epoch = row->epoch;
+    copy->stamp = row->stamp;
     copy->n_updates = handover->keeps_updates ? row->n_updates : 0;
     row_mark_used(format, copy, now, old->tick_at ? 0 : guess_tick(copying->table, row));
     for (size_t i = 1; i < format->n_planes; i++) {
@@ -103,7 +103,7 @@ static PsStatus copy_run(const PsCopying *copying, uint32_t first, PsError *erro
     for (uint32_t place = first, number = 0; place < end; place++) {
         const PsRow *row = table_row(old, place);
         TRY(slabs_add(&table->slabs, stripe, &table->stripes[stripe].next, &number, error));
-        if (!row->epoch) {
+        if (!row->stamp) {
             table_row(table, number)->n_updates = row->n_updates; /* the next vacant place */
             continue;
         }

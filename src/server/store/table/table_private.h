@@ -39,7 +39,8 @@ typedef struct {
 
 /* The store's epoch, and the job's step and uptime, as read under a stripe's lock. */
 typedef struct {
-    uint32_t epoch, step, second;
+    PsEpoch epoch;
+    uint32_t step, second;
 } PsMoment;
 
 /* The sweeper goes round and round the rows, and removes those that have expired or are to be evicted. */
@@ -153,12 +154,12 @@ PsStatus table_reserve_cell(PsTable *table, PsProbe probe, PsError *error);
 PsStatus table_add(PsTable *table, PsProbe probe, int64_t id, uint32_t *numberp, PsError *error);
 void table_remove(PsTable *table, uint32_t number, PsMoment now);
 /* As table_touch(), for the row's first write in this epoch. */
-void table_stamp(PsTable *table, uint32_t number, PsRow *row, uint32_t epoch);
+void table_stamp(PsTable *table, uint32_t number, PsRow *row, PsEpoch epoch);
 
 /* Call it before a row is written: leaves a copy if a cut still needs the row, and notes the change. */
 static inline void table_touch(PsTable *table, uint32_t number, PsRow *row, PsMoment now)
 {
-    if (row->epoch != now.epoch)
+    if (row->stamp != epoch_stamp(now.epoch))
         table_stamp(table, number, row, now.epoch);
 }
 

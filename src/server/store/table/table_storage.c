@@ -142,6 +142,11 @@ static void sweep(void *table, size_t effort)
     table_sweep(table, effort);
 }
 
+static uint32_t age(void *table, uint32_t position, size_t effort)
+{
+    return table_age(table, position, effort);
+}
+
 static PsRemovals *removals(void *table)
 {
     return table_removals(table);
@@ -172,6 +177,7 @@ const PsStorageOps table_storage = {
     .admission = admission,
     .evict = evict,
     .sweep = sweep,
+    .age = age,
     .removals = removals,
     .gradients = &row_gradients,
 };

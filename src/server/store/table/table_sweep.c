@@ -37,7 +37,7 @@ static PsSweep sweep_run(PsTable *table, uint64_t n_wanted)
     pthread_mutex_lock(&stripe->lock);
     for (PsMoment now = table_now(table); number < sweeper->cursor; number++) {
         const PsRow *row = table_row(table, number);
-        if (!row->epoch)
+        if (!row->stamp)
             continue;
         bool expired = row_has_expired(table, row, now);
         bool evicted = !expired && sweep.n_expired + sweep.n_evicted < n_wanted &&
@@ -74,7 +74,7 @@ static void find_stale_tick(PsTable *table)
         PsStripe *stripe = stripe_of_row(table, number);
         LOCK(&stripe->lock);
         const PsRow *row = table_row(table, number);
-        if (row->epoch)
+        if (row->stamp)
             ages[n_ages++] = (int32_t)(tick - *row_stamp(row, table->format.tick_at));
     }
     qsort(ages, n_ages, sizeof *ages, oldest_first);

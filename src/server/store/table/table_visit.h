@@ -74,9 +74,9 @@ ALWAYS_INLINE void prefetch_row(PsTable *table, uint32_t number, size_t size)
 }
 
 /* A row's first write in an epoch marks the change map. */
-ALWAYS_INLINE void prefetch_mark(PsTable *table, uint32_t number, uint32_t epoch)
+ALWAYS_INLINE void prefetch_mark(PsTable *table, uint32_t number, PsEpoch epoch)
 {
-    if (number && table_row(table, number)->epoch != epoch)
+    if (number && table_row(table, number)->stamp != epoch_stamp(epoch))
         __builtin_prefetch((const void *)change_map_marks_of(&table->slabs.changes, number).group, 1);
 }
 
@@ -105,7 +105,7 @@ ALWAYS_INLINE PsStatus visit_probes(PsTable *table, const PsVisit *visit, size_t
         if (visit->writes && now.epoch > 1 && i + AHEAD / 2 < n_probes)
             prefetch_mark(table, likely[i + AHEAD / 2], now.epoch);
         PsRow *row = spot.number ? table_row(table, spot.number) : NULL;
-        if (!row || row->id != spot.id || !row->epoch) {
+        if (!row || row->id != spot.id || !row->stamp) {
             spot.number = table_find(table, spot.probe, spot.id);
             row = spot.number ? table_row(table, spot.number) : NULL;
         }
