@@ -34,7 +34,8 @@ void disks_open(PsDisks *disks, PsService *shard)
 {
     use_directory(shard, disks->directory);
     PsError error;
-    if (data_dir_open(shard->checkpoints, &error) != PS_OK)
+    if (data_dir_claim(shard->checkpoints, &error) != PS_OK ||
+        data_dir_load(shard->checkpoints, &error) != PS_OK)
         world_fail(disks->world, "shard %u does not start: %s", shard->engine->shard.index, error.message);
 }
 

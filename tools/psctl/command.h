@@ -34,7 +34,11 @@ PsStatus invocation_reach(PsInvocation *invocation, PsError *error);
 /* As invocation_reach(). `statuses` gets the ps.v1.StatusReply of each shard that answers,
  * also if this fails for another; it stays empty after a failure that is not one shard's alone. */
 PsStatus invocation_reach_each(PsInvocation *invocation, PsShardAnswers *statuses, PsError *error);
-/* Fails if a shard has alternatives, for a command that has to reach a certain server. The client exists. */
+/* Reaches that very psd of a pair, whichever shard it is and whichever role it has. Calls fail if the link
+ * breaks. */
+PsStatus invocation_reach_one(PsInvocation *invocation, const char *address, PsError *error);
+/* Fails if a follower has alternatives, for a command that has to reach a certain server. The client has
+ * reached them. */
 PsStatus invocation_refuse_alternatives(PsInvocation *invocation, PsError *error);
 /* For survey(), once. Their timeout stays the short one for connecting. */
 PsStatus invocation_create_clients(PsInvocation *invocation, PsError *error);
@@ -42,6 +46,9 @@ void invocation_disconnect(PsInvocation *invocation);
 /* Warns if the model is a mixture of steps. invocation_connect() does so too. */
 void invocation_warn_if_mixed(PsInvocation *invocation);
 PsStatus invocation_open(PsInvocation *invocation, const char *name, PsVariable **variablep, PsError *error);
+
+/* Fails if the client can make no more calls. */
+PsStatus client_check_fatal(PsClient *client, PsError *error);
 
 /* Of the environment. As in the library, an empty one counts as unset. */
 static inline const char *variable_or(const char *name, const char *fallback)

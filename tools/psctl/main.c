@@ -3,28 +3,23 @@
 #include <locale.h>
 #include <stdio.h>
 
-#include "client/api/attach.h"
-#include "client/api/shard_states.h"
 #include "common/wire/grpc_glue.h"
-#include "common/wire/servers.h"
 #include "psctl/command.h"
 #include "psctl/output.h"
-
-#define CONNECT_TIMEOUT 10
-#define CALL_TIMEOUT (3600 * SECOND)
 
 extern const PsCommand command_run, command_declare, command_send, command_assign, command_get,
     command_prefetch, command_delete, command_erase, command_tune, command_alter, command_ls, command_inspect,
     command_status, command_top, command_checkpoint, command_checkpoints, command_restore, command_backup,
     command_verify, command_export, command_import, command_drop, command_hold, command_resume,
-    command_shutdown;
+    command_switchover, command_promote, command_shutdown;
 
 static const PsCommand *const commands[] = {
-    &command_run,         &command_declare, &command_send,   &command_assign, &command_get,
-    &command_prefetch,    &command_delete,  &command_erase,  &command_tune,   &command_alter,
-    &command_ls,          &command_inspect, &command_status, &command_top,    &command_checkpoint,
-    &command_checkpoints, &command_restore, &command_backup, &command_verify, &command_export,
-    &command_import,      &command_drop,    &command_hold,   &command_resume, &command_shutdown,
+    &command_run,         &command_declare,  &command_send,   &command_assign, &command_get,
+    &command_prefetch,    &command_delete,   &command_erase,  &command_tune,   &command_alter,
+    &command_ls,          &command_inspect,  &command_status, &command_top,    &command_checkpoint,
+    &command_checkpoints, &command_restore,  &command_backup, &command_verify, &command_export,
+    &command_import,      &command_drop,     &command_hold,   &command_resume, &command_switchover,
+    &command_promote,     &command_shutdown,
 };
 
 static char *servers, *job, *timeout;
@@ -40,114 +35,6 @@ static const GOptionEntry common_flags[] = {
     {"version", 0, 0, G_OPTION_ARG_NONE, &version, "Print the version and exit"},
     {NULL},
 };
-
-static PsStatus create_client(PsInvocation *invocation, PsError *error)
-{
-    invocation->options.timeout = variable_or("PS_TIMEOUT", NULL) ? 0 : CONNECT_TIMEOUT;
-    PsStatus status = client_new(&invocation->options, NULL, &invocation->client, error);
-    invocation->misused = status == PS_INVALID;
-    return status;
-}
-
-static void end_connecting(PsInvocation *invocation)
-{
-    if (invocation->options.timeout)
-        invocation->client->config.timeout = CALL_TIMEOUT;
-}
-
-static void close_client(void *client)
-{
-    ps_close(client);
-}
-
-PsStatus invocation_create_clients(PsInvocation *invocation, PsError *error)
-{
-    if (invocation->clients)
-        return PS_OK;
-    TRY(create_client(invocation, error));
-    invocation->servers = g_strdupv(invocation->client->config.servers);
-    invocation->clients = g_ptr_array_new_with_free_func(close_client);
-    g_autoptr(GPtrArray) lists = g_ptr_array_new_with_free_func((GDestroyNotify)g_strfreev);
-    servers_spell_out(invocation->servers, lists);
-    if (lists->len == 1) {
-        g_ptr_array_add(invocation->clients, invocation->client);
-        return PS_OK;
-    }
-    PsClient *model = g_steal_pointer(&invocation->client);
-    PsStatus status = PS_OK;
-    for (size_t i = 0; i < lists->len && status == PS_OK; i++) {
-        PsClient *client = NULL;
-        status = client_new_observer(model, lists->pdata[i], &client, error);
-        g_ptr_array_add(invocation->clients, client);
-    }
-    ps_close(model);
-    invocation->client = invocation->clients->pdata[0];
-    return status;
-}
-
-void invocation_disconnect(PsInvocation *invocation)
-{
-    if (!invocation->clients)
-        ps_close(invocation->client);
-    invocation->client = NULL;
-    g_clear_pointer(&invocation->clients, g_ptr_array_unref);
-    g_clear_pointer(&invocation->servers, g_strfreev);
-}
-
-PsStatus invocation_refuse_alternatives(PsInvocation *invocation, PsError *error)
-{
-    for (char **server = invocation->client->config.servers; *server; server++)
-        if (strchr(*server, '|'))
-            return usage_error(invocation, error, "this command would reach only one of %s; run it for each",
-                               *server);
-    return PS_OK;
-}
-
-PsStatus invocation_reach_each(PsInvocation *invocation, PsShardAnswers *statuses, PsError *error)
-{
-    TRY(create_client(invocation, error));
-    PsClient *client = invocation->client;
-    TRY(invocation_refuse_alternatives(invocation, error));
-    PsStatus status =
-        each_shard_ask(client, OP_STATUS, NULL, &ps__v1__status_reply__descriptor, NULL, statuses, error);
-    end_connecting(invocation);
-    LOCK(&client->runtime.lock);
-    if (client->runtime.schedule.fatal.status == PS_OK)
-        return status;
-    each_shard_clear(statuses);
-    return (*error = client->runtime.schedule.fatal).status;
-}
-
-void invocation_warn_if_mixed(PsInvocation *invocation)
-{
-    PsError mixed;
-    if (invocation->client->n_shards > 1 &&
-        shard_states_check_in_step(invocation->client, &mixed) == PS_CONFLICT)
-        fprintf(stderr, "psctl: warning: %s\n", mixed.message);
-}
-
-PsStatus invocation_reach(PsInvocation *invocation, PsError *error)
-{
-    g_auto(PsShardAnswers) statuses = {0};
-    return invocation->client ? PS_OK : invocation_reach_each(invocation, &statuses, error);
-}
-
-PsStatus invocation_connect(PsInvocation *invocation, PsError *error)
-{
-    if (invocation->client)
-        return PS_OK;
-    TRY(create_client(invocation, error));
-    TRY(client_join(invocation->client, error));
-    invocation_warn_if_mixed(invocation);
-    end_connecting(invocation);
-    return PS_OK;
-}
-
-PsStatus invocation_open(PsInvocation *invocation, const char *name, PsVariable **variablep, PsError *error)
-{
-    TRY(invocation_connect(invocation, error));
-    return checked(ps_open(invocation->client, name, variablep), error);
-}
 
 /* Takes the flags out of `*argvp`: the common ones that precede the command, or those of `command`. */
 static PsStatus parse_flags(const PsCommand *command, char ***argvp, PsError *error)

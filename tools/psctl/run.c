@@ -8,18 +8,20 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "psctl/command.h"
+#include "psctl/local_shards.h"
 #include "support/daemon.h"
 
 #define GRACE_SECONDS 5 /* between SIGTERM and SIGKILL */
 #define MAX_FOLLOWERS 64
 
 static int n_trainers = 1, n_shards = 1, n_followers;
+static gboolean has_standbys;
 static char *data_directory;
 
 static const GOptionEntry flags[] = {
     {"trainers", 'n', 0, G_OPTION_ARG_INT, &n_trainers, "How many copies of PROGRAM (1)", "N"},
     {"shards", 's', 0, G_OPTION_ARG_INT, &n_shards, "How many servers (1)", "N"},
+    {"standbys", 0, 0, G_OPTION_ARG_NONE, &has_standbys, "Give each shard a standby, and restart what dies"},
     {"followers", 0, 0, G_OPTION_ARG_INT, &n_followers,
      "How many followers, which PS_FOLLOWERS then lists (0)", "N"},
     {"data-dir", 0, 0, G_OPTION_ARG_FILENAME, &data_directory, "Keep the model there, and go on from it",
@@ -29,25 +31,13 @@ static const GOptionEntry flags[] = {
 
 typedef struct {
     char *directory;
-    PsDaemon *shards, *followers;
+    PsLocalShards *shards;
+    PsDaemon *followers;
     GPid *trainers; /* their process groups; 0 once empty */
     int n_running;  /* trainers */
     int n_groups;
     sigset_t signals;
 } PsCluster;
-
-static PsStatus start_shards(PsCluster *cluster, GString *servers, PsError *error)
-{
-    for (int i = 0; i < n_shards; i++) {
-        g_autofree char *listen = g_strdup_printf("--listen=unix:%s/%d", cluster->directory, i);
-        g_autofree char *shard = g_strdup_printf("--shard=%d/%d", i, n_shards);
-        g_autofree char *data = data_directory ? g_strconcat("--data-dir=", data_directory, NULL) : NULL;
-        TRY(daemon_start(&cluster->shards[i],
-                         (const char *[]){listen, shard, "--log-level=warning", data, NULL}, error));
-        g_string_append_printf(servers, "%s%s", i ? "," : "", cluster->shards[i].address);
-    }
-    return PS_OK;
-}
 
 static PsStatus start_followers(PsCluster *cluster, const char *job, const char *servers, GString *followers,
                                 PsError *error)
@@ -96,10 +86,15 @@ static PsStatus start_trainers(PsCluster *cluster, const PsInvocation *invocatio
 
 static PsStatus start(PsCluster *cluster, const PsInvocation *invocation, PsError *error)
 {
-    g_autoptr(GString) servers = g_string_new(NULL), followers = g_string_new(NULL);
-    TRY(start_shards(cluster, servers, error));
-    TRY(start_followers(cluster, invocation_job(invocation), servers->str, followers, error));
-    return start_trainers(cluster, invocation, servers->str, followers->str, error);
+    PsLocalPlan plan = {.n_shards = n_shards,
+                        .has_standbys = has_standbys,
+                        .sockets = cluster->directory,
+                        .data = data_directory};
+    TRY(local_shards_start(&plan, &cluster->shards, error));
+    const char *servers = local_shards_servers(cluster->shards);
+    g_autoptr(GString) followers = g_string_new(NULL);
+    TRY(start_followers(cluster, invocation_job(invocation), servers, followers, error));
+    return start_trainers(cluster, invocation, servers, followers->str, error);
 }
 
 /* Collects what has ended of a trainer's group. Returns its wait status if it is among those, else 0. */
@@ -134,16 +129,6 @@ static PsStatus reap(PsCluster *cluster, PsError *error)
     return result;
 }
 
-static PsStatus check_running(const char *kind, const PsDaemon *daemons, int count, PsError *error)
-{
-    for (int i = 0; i < count; i++) {
-        siginfo_t ended = {0};
-        if (waitid(P_PID, (id_t)daemons[i].pid, &ended, WEXITED | WNOHANG | WNOWAIT) == 0 && ended.si_pid)
-            return error_set(error, PS_UNAVAILABLE, "%s %d ended", kind, i);
-    }
-    return PS_OK;
-}
-
 static PsStatus supervise(PsCluster *cluster, PsError *error)
 {
     bool elastic = g_strcmp0(g_getenv("PS_ELASTIC"), "1") == 0; /* the others then go on */
@@ -153,8 +138,10 @@ static PsStatus supervise(PsCluster *cluster, PsError *error)
         if (signal > 0 && signal != SIGCHLD)
             return error_set(error, PS_CANCELLED, "stopped by signal %d", signal);
         result = reap(cluster, error) ?: result;
-        TRY(check_running("shard", cluster->shards, n_shards, error));
-        TRY(check_running("follower", cluster->followers, n_followers, error));
+        TRY(local_shards_mend(cluster->shards, error));
+        for (int i = 0; i < n_followers; i++)
+            if (daemon_has_ended(&cluster->followers[i]))
+                return error_set(error, PS_UNAVAILABLE, "follower %d ended", i);
     }
     return result;
 }
@@ -175,25 +162,12 @@ static void stop_trainers(PsCluster *cluster)
             signal_trainers(cluster, SIGKILL);
 }
 
-/* They save side by side. */
-static PsStatus stop_shards(PsCluster *cluster, PsError *error)
-{
-    for (int i = 0; i < n_shards; i++)
-        if (cluster->shards[i].pid)
-            daemon_signal(&cluster->shards[i], SIGTERM);
-    PsStatus result = PS_OK;
-    for (int i = 0; i < n_shards; i++)
-        if (daemon_stop(&cluster->shards[i], 0) != 0 && data_directory)
-            result = error_set(error, PS_IO, "shard %d has not saved its part of the model", i);
-    return result;
-}
-
 /* Shards that save stop first, while the trainers can still finish the step that they have begun. */
 static PsStatus stop(PsCluster *cluster, PsError *error)
 {
     if (!data_directory)
         stop_trainers(cluster);
-    PsStatus result = stop_shards(cluster, error);
+    PsStatus result = local_shards_stop(cluster->shards, error);
     stop_trainers(cluster);
     for (int i = 0; i < n_followers; i++)
         daemon_stop(&cluster->followers[i], SIGKILL); /* it has nothing to save */
@@ -218,10 +192,9 @@ static PsStatus run(PsInvocation *invocation, PsError *error)
     g_autofree char *directory = g_dir_make_tmp("psctl-XXXXXX", &failure);
     if (!directory)
         return error_set(error, PS_IO, "%s", failure->message);
-    g_autofree PsDaemon *shards = g_new0(PsDaemon, n_shards), *followers = g_new0(PsDaemon, n_followers);
+    g_autofree PsDaemon *followers = g_new0(PsDaemon, n_followers);
     g_autofree GPid *trainers = g_new0(GPid, n_trainers);
-    PsCluster cluster = {
-        .directory = directory, .shards = shards, .followers = followers, .trainers = trainers};
+    PsCluster cluster = {.directory = directory, .followers = followers, .trainers = trainers};
     sigemptyset(&cluster.signals);
     for (const int *signal = (const int[]){SIGCHLD, SIGINT, SIGTERM, SIGQUIT, 0}; *signal; signal++)
         sigaddset(&cluster.signals, *signal);
@@ -241,11 +214,12 @@ static PsStatus run(PsInvocation *invocation, PsError *error)
     return (*error = unsaved).status;
 }
 
-const PsCommand command_run = {"run",
-                               "[-n TRAINERS] [-s SHARDS] [--followers N] [--data-dir DIR] -- PROGRAM...",
-                               "Run trainers against local shards, and end them all together",
-                               1,
-                               SIZE_MAX,
-                               flags,
-                               run,
-                               true};
+const PsCommand command_run = {
+    "run",
+    "[-n TRAINERS] [-s SHARDS] [--standbys] [--followers N] [--data-dir DIR] -- PROGRAM...",
+    "Run trainers against local shards, and end them all together",
+    1,
+    SIZE_MAX,
+    flags,
+    run,
+    true};

@@ -4,6 +4,7 @@
 #include "psctl/following.h"
 #include "psctl/member.h"
 #include "psctl/output.h"
+#include "psctl/pairs.h"
 #include "psctl/survey.h"
 
 /* The run lists all who hold up anybody. In a stale run, only some of them may be too far behind this one. */
@@ -194,10 +195,16 @@ static void print_following(const char *job_name, const Ps__V1__StatusReply *rep
     print_clients(reply);
 }
 
-static void print_shard(const char *address, const char *job_name, const Ps__V1__StatusReply *reply)
+static void print_shard(const PsSurveyed *server, const char *job_name)
 {
+    const char *address = server->address;
+    const Ps__V1__StatusReply *reply = server->answer;
     printf("shard %u/%u at %s: psd %s, %s of %s used\n", reply->shard, reply->shards, address, reply->version,
            text_of_size(reply->memory_used).text, text_of_size(reply->memory_budget).text);
+    if (reply->pair)
+        pair_print(reply->pair);
+    if (!surveyed_leads(server))
+        return;
     for (size_t i = 0; i < reply->n_jobs; i++)
         if (!g_str_equal(reply->jobs[i], job_name))
             printf("  other job: '%s'\n", reply->jobs[i]);
@@ -228,31 +235,37 @@ static void print_shard(const char *address, const char *job_name, const Ps__V1_
 static PsStatus status(PsInvocation *invocation, PsError *error)
 {
     g_autoptr(GPtrArray) servers = NULL;
-    PsStatus outcome =
-        survey(invocation, OP_STATUS, NULL, &ps__v1__status_reply__descriptor, &servers, error);
+    PsStatus outcome = survey_statuses(invocation, &servers, error);
     if (!servers)
         return outcome;
     g_autoptr(JsonArray) shards = json_array_new();
-    bool has_follower = false;
+    bool has_model = true, has_pair = false;
     for (size_t i = 0; i < servers->len; i++) {
         const PsSurveyed *server = servers->pdata[i];
         const Ps__V1__StatusReply *reply = server->answer;
-        has_follower |= reply && reply->following;
+        has_model &= surveyed_leads(server) && !reply->following;
+        has_pair |= surveyed_pair(server) != NULL;
         if (invocation->json)
             json_array_add_object_element(
-                shards, reply ? shard_to_json(server->address, reply)
-                              : failure_to_json(server->shard, server->address, &server->failure));
+                shards,
+                pair_add_to_json(reply ? shard_to_json(server->address, reply)
+                                       : failure_to_json(server->shard, server->address, &server->failure),
+                                 server));
         else if (reply)
-            print_shard(server->address, invocation->client->config.job, reply);
+            print_shard(server, invocation->client->config.job);
         else
             printf("shard %u/%u at %s: NO ANSWER\n  %s\n", server->shard, invocation->client->n_shards,
                    server->address, server->failure.message);
     }
     if (invocation->json)
         output_array(g_steal_pointer(&shards));
-    if (outcome == PS_OK && !has_follower)
-        invocation_warn_if_mixed(invocation);
-    return outcome;
+    if (outcome != PS_OK || !has_model || invocation->client->n_shards == 1)
+        return outcome;
+    if (has_pair) /* the survey's clients may only manage it */
+        invocation_disconnect(invocation);
+    TRY(invocation_reach(invocation, error));
+    invocation_warn_if_mixed(invocation);
+    return PS_OK;
 }
 
 const PsCommand command_status = {

@@ -2,6 +2,8 @@
 
 #include "common/wire/servers.h"
 
+#define FIRST_ROUND (50 * MILLISECOND)
+
 static void free_surveyed(void *object)
 {
     g_autofree PsSurveyed *server = object;
@@ -9,24 +11,18 @@ static void free_surveyed(void *object)
     message_free(server->answer);
 }
 
-static PsStatus check_fatal(PsClient *client, PsError *error)
-{
-    LOCK(&client->runtime.lock);
-    return client->runtime.schedule.fatal.status ? (*error = client->runtime.schedule.fatal).status : PS_OK;
-}
-
-static void begin_asking(PsClient *client, PsOp op, const void *request, PsSurveyed *server,
+static void begin_asking(PsClient *client, PsOp op, const void *request, PsTime deadline, PsSurveyed *server,
                          PsPendingAsk *pending)
 {
     PsCall *call = call_new_control(op, server->shard, server->shard + 1, request);
     call->unordered = true;
-    client_ask_begin(client, call, client_deadline(client), pending, &server->failure);
+    client_ask_begin(client, call, deadline, pending, &server->failure);
 }
 
-PsStatus survey(PsInvocation *invocation, PsOp op, const void *request,
-                const ProtobufCMessageDescriptor *type, GPtrArray **serversp, PsError *error)
+static PsStatus ask_all(PsInvocation *invocation, PsOp op, const void *request,
+                        const ProtobufCMessageDescriptor *type, PsTime deadline, GPtrArray **serversp,
+                        PsError *error)
 {
-    TRY(invocation_create_clients(invocation, error));
     g_autoptr(GPtrArray) servers = g_ptr_array_new_with_free_func(free_surveyed), askers = g_ptr_array_new();
     for (uint32_t shard = 0; shard < invocation->client->n_shards; shard++) {
         g_auto(GStrv) addresses = servers_split_alternatives(invocation->servers[shard]);
@@ -38,7 +34,7 @@ PsStatus survey(PsInvocation *invocation, PsOp op, const void *request,
     }
     g_autofree PsPendingAsk *pending = g_new0(PsPendingAsk, servers->len);
     for (size_t i = 0; i < servers->len; i++)
-        begin_asking(askers->pdata[i], op, request, servers->pdata[i], &pending[i]);
+        begin_asking(askers->pdata[i], op, request, deadline, servers->pdata[i], &pending[i]);
     PsStatus status = PS_OK;
     for (size_t i = 0; i < servers->len; i++) {
         PsSurveyed *server = servers->pdata[i];
@@ -50,7 +46,90 @@ PsStatus survey(PsInvocation *invocation, PsOp op, const void *request,
             status = (*error = server->failure).status;
     }
     for (size_t i = 0; i < invocation->clients->len; i++)
-        TRY(check_fatal(invocation->clients->pdata[i], error));
+        TRY(client_check_fatal(invocation->clients->pdata[i], error));
     *serversp = g_steal_pointer(&servers);
     return status;
+}
+
+PsStatus survey(PsInvocation *invocation, PsOp op, const void *request,
+                const ProtobufCMessageDescriptor *type, GPtrArray **serversp, PsError *error)
+{
+    TRY(invocation_create_clients(invocation, error));
+    return ask_all(invocation, op, request, type, client_deadline(invocation->client), serversp, error);
+}
+
+/* ---- Statuses ---- */
+
+const Ps__V1__PairStatus *surveyed_pair(const PsSurveyed *server)
+{
+    return server->answer ? ((const Ps__V1__StatusReply *)server->answer)->pair : NULL;
+}
+
+bool surveyed_leads(const PsSurveyed *server)
+{
+    const Ps__V1__PairStatus *pair = surveyed_pair(server);
+    return server->answer && (!pair || pair->role == PS__V1__PAIR_STATUS__ROLE__ROLE_PRIMARY);
+}
+
+/* Leaves only the primary among the servers of a pair, which begin at `*indexp`, and moves that on to the
+ * next shard. Fails if waiting might change the picture. */
+static PsStatus settle_shard(GPtrArray *servers, size_t *indexp, PsError *error)
+{
+    size_t first = *indexp, end = first;
+    uint32_t shard = ((PsSurveyed *)servers->pdata[first])->shard;
+    PsSurveyed *primary = NULL, *paired = NULL, *failed = NULL;
+    for (PsSurveyed *server; end < servers->len && (server = servers->pdata[end])->shard == shard; end++) {
+        const Ps__V1__PairStatus *pair = surveyed_pair(server);
+        if (pair && surveyed_leads(server) && (!primary || pair->term > surveyed_pair(primary)->term))
+            primary = server;
+        paired = pair ? server : paired;
+        failed = failed ?: server->answer ? NULL : server;
+    }
+    bool is_alone = end == first + 1;
+    for (size_t i = end; primary && i-- > first;)
+        if (servers->pdata[i] != primary)
+            g_ptr_array_remove_index(servers, (guint)i);
+    *indexp = primary ? first + 1 : end;
+    if (primary && surveyed_pair(primary)->is_stalled)
+        return error_set(error, PS_UNAVAILABLE, "shard %u is stalled", shard);
+    if (primary || (paired && is_alone))
+        return PS_OK;
+    if (paired)
+        return error_set(error, PS_UNAVAILABLE, "shard %u has no primary", shard);
+    return failed ? (*error = failed->failure).status : PS_OK;
+}
+
+static PsStatus settle(GPtrArray *servers, PsError *error)
+{
+    PsStatus status = PS_OK;
+    for (size_t index = 0; index < servers->len;) {
+        PsError later;
+        PsStatus found = settle_shard(servers, &index, status == PS_OK ? error : &later);
+        status = status ?: found;
+    }
+    return status;
+}
+
+/* Each round waits twice as long as the last, so that a dead partner costs little time. */
+PsStatus survey_statuses(PsInvocation *invocation, GPtrArray **serversp, PsError *error)
+{
+    TRY(invocation_create_clients(invocation, error));
+    PsTime deadline = client_deadline(invocation->client);
+    for (PsTime length = FIRST_ROUND;; length *= 2) {
+        PsTime end = g_get_monotonic_time() + length;
+        bool is_last = end + length >= deadline || invocation->clients->len == 1;
+        g_autoptr(GPtrArray) servers = NULL;
+        PsStatus status = ask_all(invocation, OP_STATUS, NULL, &ps__v1__status_reply__descriptor,
+                                  is_last ? deadline : end, &servers, error);
+        if (!servers && status == PS_RESTARTED && !is_last) { /* as one of a pair does to change its role */
+            invocation_disconnect(invocation);
+            TRY(invocation_create_clients(invocation, error));
+            continue;
+        }
+        if (!servers || (status = settle(servers, error)) == PS_OK || is_last) {
+            *serversp = g_steal_pointer(&servers);
+            return status;
+        }
+        g_usleep((gulong)MAX(end - g_get_monotonic_time(), 0));
+    }
 }

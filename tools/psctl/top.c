@@ -39,7 +39,7 @@ static bool has_every_shard(const GPtrArray *servers, uint32_t n_shards)
     uint32_t n_answered = 0;
     for (size_t i = 0; servers && i < servers->len; i++) {
         const PsSurveyed *server = servers->pdata[i];
-        n_answered += server->answer && server->shard == n_answered;
+        n_answered += surveyed_leads(server) && server->shard == n_answered;
     }
     return n_answered == n_shards;
 }
@@ -52,7 +52,7 @@ static PsStatus look_at(PsInvocation *invocation, PsTime patience, PsLook *look,
         client->config.timeout = MIN(client->config.timeout, patience);
     }
     g_autoptr(GPtrArray) servers = NULL;
-    PsStatus status = survey(invocation, OP_STATUS, NULL, &ps__v1__status_reply__descriptor, &servers, error);
+    PsStatus status = survey_statuses(invocation, &servers, error);
     if (status != PS_OK && !has_every_shard(servers, invocation->client->n_shards))
         return status;
     look->absent = g_string_new(NULL);

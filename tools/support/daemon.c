@@ -102,6 +102,13 @@ PsStatus daemon_start(PsDaemon *daemon, const char *const *flags, PsError *error
     return status;
 }
 
+bool daemon_has_ended(const PsDaemon *daemon)
+{
+    siginfo_t ended = {0};
+    return !daemon->pid ||
+           (waitid(P_PID, (id_t)daemon->pid, &ended, WEXITED | WNOHANG | WNOWAIT) == 0 && ended.si_pid);
+}
+
 void daemon_signal(const PsDaemon *daemon, int signal)
 {
     kill(daemon->pid, SIGCONT); /* a later one would cancel the stop with which LeakSanitizer ends it */

@@ -18,6 +18,8 @@ typedef struct {
 PsStatus daemon_start(PsDaemon *daemon, const char *const *flags, PsError *error);
 /* Whether the --help of the psd that daemon_start() runs lists this flag, such as "--threads". */
 bool daemon_has_flag(const char *flag);
+/* Whether it is not running. Its wait status stays for daemon_stop(). */
+bool daemon_has_ended(const PsDaemon *daemon);
 /* It reaches a running psd also if that has been stopped. */
 void daemon_signal(const PsDaemon *daemon, int signal);
 /* Sends the signal, unless that is 0, and waits. Returns the wait status; 0 if it was not running. */

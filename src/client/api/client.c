@@ -122,8 +122,7 @@ static void free_variable(void *variable)
         variable_free(variable);
 }
 
-/* Takes over the config. */
-static PsStatus start(PsConfig config, PsTransport *transport, PsClient **clientp, PsError *error)
+PsStatus client_of_config(PsConfig config, PsTransport *transport, PsClient **clientp, PsError *error)
 {
     runtime_watch_forks();
     PsTransport *own =
@@ -158,7 +157,7 @@ PsStatus client_new(const PsOptions *options, PsTransport *transport, PsClient *
     TRY(runtime_check_process(error));
     PsConfig config;
     if (config_init(&config, options, error) == PS_OK)
-        return start(config, transport, clientp, error);
+        return client_of_config(config, transport, clientp, error);
     config_clear(&config);
     return error->status;
 }
@@ -168,7 +167,7 @@ PsStatus client_new_observer(PsClient *client, char *const *servers, PsClient **
     pthread_mutex_lock(&client->runtime.lock);
     PsConfig config = config_for_observer(&client->config, servers);
     pthread_mutex_unlock(&client->runtime.lock);
-    return start(config, NULL, observerp, error);
+    return client_of_config(config, NULL, observerp, error);
 }
 
 void client_free(PsClient *client)

@@ -41,6 +41,8 @@ struct PsClient {
 /* This and client_join() make ps_connect(). Given a `transport`, the client starts no thread for its I/O, and
  * frees the transport in the end. */
 PsStatus client_new(const PsOptions *options, PsTransport *transport, PsClient **clientp, PsError *error);
+/* Likewise, and takes over the config. */
+PsStatus client_of_config(PsConfig config, PsTransport *transport, PsClient **clientp, PsError *error);
 /* An observer of the client's job, with connections of its own: to `servers`, or with NULL to the client's.
  * It is not attached yet. */
 PsStatus client_new_observer(PsClient *client, char *const *servers, PsClient **observerp, PsError *error);

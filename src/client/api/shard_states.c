@@ -83,7 +83,7 @@ static uint64_t sum_starts(PsClient *client)
     LOCK(&client->runtime.lock);
     uint64_t sum = 0;
     for (uint32_t shard = 0; shard < client->n_shards; shard++)
-        sum += client->runtime.schedule.callers[shard].start;
+        sum += client->runtime.schedule.callers[shard].origin;
     return sum;
 }
 

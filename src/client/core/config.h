@@ -23,5 +23,7 @@ typedef struct {
     char *job;
     PsRules rules;
     bool observer, resend, auto_recover;
+    bool any_role;  /* as in ps.v1.Hello */
+    bool any_shard; /* with that, its one server may be any shard */
     PsTokenSource *tokens;
 } PsCoreConfig;

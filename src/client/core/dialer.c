@@ -193,6 +193,21 @@ static void take_offers(PsDialer *dialer, const Ps__V1__Welcome *welcome)
     }
 }
 
+/* Other lanes go on while this one shakes hands. So the hello may have named an earlier cut than the client
+ * has by now, or an earlier start. */
+static PsStatus check_start(PsDialer *dialer, const Ps__V1__Welcome *welcome, PsError *error)
+{
+    PsCaller *caller = dialer->caller;
+    if (welcome->start != caller->start && caller->start && !dialer_roams(dialer) &&
+        (dialer->named != caller->start || caller->cut > welcome->inherited_cut))
+        return error_set(error, PS_UNAVAILABLE, "the shard's standby has taken over");
+    if (welcome->start != caller->start)
+        caller->cut = 0;
+    dialer->start = caller->start = welcome->start;
+    caller->origin = welcome->origin ?: welcome->start;
+    return PS_OK;
+}
+
 /* PS_PENDING if the frame is something else. */
 static PsStatus take_welcome(PsDialer *dialer, PsReader bytes, PsError *error)
 {
@@ -211,7 +226,8 @@ static PsStatus take_welcome(PsDialer *dialer, PsReader bytes, PsError *error)
     if (welcome->protocol != PROTOCOL_VERSION || !welcome->start)
         return error_set(error, PS_PROTOCOL, "it speaks protocol version %u, and this library %d",
                          welcome->protocol, PROTOCOL_VERSION);
-    dialer->caller->start = welcome->start;
+    TRY(check_start(dialer, welcome, error));
+    dialer_learn(dialer, welcome->partner, welcome->takeover_after);
     dialer->caller->features = welcome->features;
     dialer->caller->is_follower = welcome->is_follower;
     dialer->caller->n_threads = welcome->threads;
@@ -272,24 +288,58 @@ static void on_broken(void *object, const PsError *why, uint64_t blamed)
         give_up(dialer, why, blamed);
 }
 
-static char **list_alternatives(const PsDialer *dialer)
+/* ---- Alternatives ---- */
+
+static GPtrArray *list_alternatives(const PsDialer *dialer)
 {
-    return servers_split_alternatives(dialer->config->servers[dialer->caller->shard]);
+    const PsRoute *route = &dialer->caller->route;
+    g_auto(GStrv) listed = servers_split_alternatives(dialer->config->servers[dialer->caller->shard]);
+    GPtrArray *alternatives = g_ptr_array_new_with_free_func(g_free);
+    for (char **address = listed; *address; address++)
+        g_ptr_array_add(alternatives, g_strdup(*address));
+    const char *learned[] = {route->primary, route->partner};
+    for (size_t i = 0; i < G_N_ELEMENTS(learned); i++)
+        if (learned[i] && !g_ptr_array_find_with_equal_func(alternatives, learned[i], g_str_equal, NULL))
+            g_ptr_array_add(alternatives, g_strdup(learned[i]));
+    return alternatives;
+}
+
+/* Makes the address the one to dial. */
+static void choose(PsDialer *dialer, const char *address)
+{
+    g_autoptr(GPtrArray) alternatives = list_alternatives(dialer);
+    g_ptr_array_find_with_equal_func(alternatives, address, g_str_equal, &dialer->caller->route.alternative);
+}
+
+void dialer_learn(PsDialer *dialer, const char *partner, double takeover_after)
+{
+    PsRoute *route = &dialer->caller->route;
+    bool is_pair = *partner && takeover_after > 0;
+    route_clear(route);
+    route->primary = is_pair ? g_strdup(dialer->address) : NULL;
+    route->partner = is_pair ? g_strdup(partner) : NULL;
+    route->takeover_after = is_pair ? CLAMP(time_from_seconds(takeover_after), MILLISECOND, MAX_LEASE) : 0;
+    choose(dialer, dialer->address);
 }
 
 bool dialer_turn(PsDialer *dialer)
 {
-    g_auto(GStrv) alternatives = list_alternatives(dialer);
-    dialer->caller->alternative += !dialer->lane;
-    return dialer->lane || !(dialer->caller->alternative % g_strv_length(alternatives));
+    PsRoute *route = &dialer->caller->route;
+    g_autoptr(GPtrArray) alternatives = list_alternatives(dialer);
+    if (dialer->lane && !route->takeover_after)
+        return true;
+    if (!g_str_equal(alternatives->pdata[route->alternative % alternatives->len], dialer->address))
+        return false;
+    route->alternative = (route->alternative + 1) % alternatives->len;
+    return !route->alternative;
 }
 
 void dialer_dial(PsDialer *dialer)
 {
-    g_auto(GStrv) alternatives = list_alternatives(dialer);
+    g_autoptr(GPtrArray) alternatives = list_alternatives(dialer);
     g_free(dialer->address);
     const char *address = dialer->address =
-        g_strdup(alternatives[dialer->caller->alternative % g_strv_length(alternatives)]);
+        g_strdup(alternatives->pdata[dialer->caller->route.alternative % alternatives->len]);
     dialer->config->tokens->renew(dialer->config->tokens);
     dialer->kind = dialer->config->over_mpi ? TRANSPORT_MPI : TRANSPORT_GRPC;
     dialer->untried = better_kinds(dialer) & ~(dialer->shuns_tcp ? 1u << TRANSPORT_TCP : 0);
@@ -318,9 +368,11 @@ void dialer_greet(PsDialer *dialer)
     hello.protocol = PROTOCOL_VERSION;
     hello.features = ALL_FEATURES;
     hello.client = dialer->caller->client;
-    hello.start = dialer->caller->start;
+    hello.start = dialer->named = dialer->caller->start;
+    hello.cut = dialer->caller->cut;
+    hello.any_role = dialer->config->any_role;
     hello.shard = dialer->caller->shard;
-    hello.shards = g_strv_length(dialer->config->servers);
+    hello.shards = dialer->config->any_shard ? 0 : g_strv_length(dialer->config->servers);
     hello.job = dialer->config->job;
     hello.lease = time_to_seconds(dialer->config->rules.lease);
     hello.token = dialer->config->tokens->token ?: "";

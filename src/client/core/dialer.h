@@ -16,15 +16,26 @@ typedef struct {
     PsChannelOwner channel;
 } PsDialerOwner;
 
+/* Where a shard may be found. It outlasts the client's sessions. */
+typedef struct {
+    uint32_t alternative; /* which of the shard's addresses to dial, modulo their number */
+    /* If the shard is a pair, these count among its addresses: where its primary was last found, and that
+     * one's partner. */
+    char *primary, *partner;
+    PsTime takeover_after; /* 0 unless it is a pair */
+} PsRoute;
+
 /* Which client is calling which server. The lanes to one shard share one. */
 typedef struct {
     uint32_t shard;
-    uint64_t client;      /* the client's random identity */
-    uint64_t start;       /* the identity of the server's process; 0 before the first handshake */
-    uint32_t n_threads;   /* with which the server serves; 0 if it has not said */
-    uint64_t features;    /* that the server knows too */
-    bool is_follower;     /* the server is one, and takes only the first lane */
-    uint32_t alternative; /* which of the shard's addresses to dial, modulo their number */
+    uint64_t client;    /* the client's random identity */
+    uint64_t start;     /* the identity of the server's process; 0 before the first handshake */
+    uint32_t n_threads; /* with which the server serves; 0 if it has not said */
+    uint64_t features;  /* that the server knows too */
+    bool is_follower;   /* the server is one, and takes only the first lane */
+    uint64_t origin;    /* as in ps.v1.Welcome */
+    uint64_t cut;       /* the last stamp that `start` has sent */
+    PsRoute route;
 } PsCaller;
 
 typedef struct {
@@ -35,6 +46,8 @@ typedef struct {
     uint32_t lane;
 
     char *address;        /* of the last dial */
+    uint64_t named;       /* the start that its last hello named */
+    uint64_t start;       /* of the server that has welcomed it */
     void *channel;        /* NULL while the dialer is closed, and perhaps while it is moving */
     PsTransportKind kind; /* of `channel` */
     bool open, wants_hello;
@@ -57,8 +70,22 @@ bool dialer_is_connecting(const PsDialer *dialer);
 /* Sends a hello if one is due and its channel has room. */
 void dialer_greet(PsDialer *dialer);
 void dialer_close(PsDialer *dialer);
-/* After a break: turns to the shard's next address, and returns whether that is the first again. */
+/* After a break: turns to the shard's next address, unless another lane has, and returns whether to pause
+ * before the next dial. */
 bool dialer_turn(PsDialer *dialer);
+/* The server has named its partner, or none with "". */
+void dialer_learn(PsDialer *dialer, const char *partner, double takeover_after);
+/* Whether another lane has found that the server's standby has taken over. */
+static inline bool dialer_is_outdated(const PsDialer *dialer)
+{
+    return dialer->open && dialer->start != dialer->caller->start;
+}
+
+static inline void route_clear(PsRoute *route)
+{
+    g_free(route->primary);
+    g_free(route->partner);
+}
 
 /* Whether the client goes on with whichever server takes it on, as a *returning reader*. */
 static inline bool dialer_roams(const PsDialer *dialer)

@@ -31,6 +31,7 @@ void link_clear(PsLink *link)
     g_array_unref(link->cancels);
     g_array_unref(link->gone);
     g_clear_pointer(&link->rebound, g_hash_table_unref);
+    g_free(link->last_refusal);
     g_free(link->dialer.address);
 }
 
@@ -51,6 +52,36 @@ static void fail_unanswered(PsLink *link, const PsError *why, uint64_t blamed)
     }
 }
 
+static PsTime takeover_after(const PsLink *link)
+{
+    return link->dialer.caller->route.takeover_after;
+}
+
+/* Of several addresses, the last two have each had their say. */
+static void note_break(PsLink *link, const PsError *why)
+{
+    const char *listed = link->stats->address, *address = link->dialer.address;
+    if (!takeover_after(link) && g_str_equal(listed, address)) {
+        link->last_break = *why;
+        g_clear_pointer(&link->last_refusal, g_free);
+        return;
+    }
+    char *refusal = g_strdup_printf("%s: %s", address, why->message);
+    bool has_other = link->last_refusal && !g_str_has_prefix(link->last_refusal, address);
+    error_format(&link->last_break, why->status, "%s%s%s", refusal, has_other ? "; and " : "",
+                 has_other ? link->last_refusal : "");
+    g_free(link->last_refusal);
+    link->last_refusal = refusal;
+}
+
+/* A standby is about to take over, so a pair is tried often at first. */
+static PsTime longest_backoff(const PsLink *link, PsTime now)
+{
+    PsTime longest =
+        takeover_after(link) ? MAX(takeover_after(link), now - link->down_since) / 16 : MAX_BACKOFF;
+    return CLAMP(longest, MIN_BACKOFF, MAX_BACKOFF);
+}
+
 static void on_broken(void *object, const PsError *cause, uint64_t blamed)
 {
     PsLink *link = object;
@@ -65,17 +96,49 @@ static void on_broken(void *object, const PsError *cause, uint64_t blamed)
     }
     bool was_up = link->state == LINK_UP;
     bool pauses = dialer_turn(&link->dialer) && !was_up;
-    link->backoff = pauses ? CLAMP(2 * link->backoff, MIN_BACKOFF, MAX_BACKOFF) : was_up ? 0 : link->backoff;
-    link->dial_at = link->transport->ops->now(link->transport) + (pauses ? link->backoff : 0);
-    link->last_break = *why;
+    PsTime now = link->transport->ops->now(link->transport);
+    link->down_since = was_up ? now : link->down_since;
+    link->backoff = pauses   ? CLAMP(2 * link->backoff, MIN_BACKOFF, longest_backoff(link, now))
+                    : was_up ? 0
+                             : link->backoff;
+    link->dial_at = now + (pauses ? link->backoff : 0);
+    note_break(link, why);
     hang_up(link, LINK_DOWN);
     if (was_up && !link->config->resend)
         fail_unanswered(link, why, blamed);
 }
 
+/* Whether it has yet to find out which of several addresses answers. */
+static bool is_searching(const PsLink *link)
+{
+    return !link->start && strchr(link->config->servers[link->dialer.caller->shard], '|');
+}
+
+static PsTime first_silence_limit(const PsLink *link)
+{
+    PsTime limit = CLAMP(is_searching(link) ? 0 : link->config->rules.lease / 2, 2 * SECOND, 30 * SECOND);
+    return MIN(limit, takeover_after(link) ?: NEVER);
+}
+
+/* A primary that has lost its role may merely be stopped, and could still run what it has been sent. */
+static void expose_regions(PsLink *link)
+{
+    for (size_t i = 0; i < link->slots.all->len; i++) {
+        const PsSlot *slot = link->slots.all->pdata[i];
+        if (slot->leg)
+            slot->leg->call->sharing.is_exposed |= slot->in_region;
+    }
+}
+
 static void on_opened(void *object, size_t credit)
 {
     PsLink *link = object;
+    if (link->start != link->dialer.start) {
+        expose_regions(link);
+        link->start = link->dialer.start;
+        link->silence_limit = first_silence_limit(link);
+    }
+    link->heard_at = link->transport->ops->now(link->transport);
     link->resends_count = link->state != LINK_UP;
     link->stats->reconnects += link->has_been_up && link->state != LINK_UP;
     if (!link->dialer.lane)
@@ -105,6 +168,10 @@ static PsStatus take_pulse(PsLink *link, PsReader payload, PsError *error)
     g_array_append_vals(g_array_set_size(link->gone, 0), pulse->gone, (guint)pulse->n_gone);
     link->called |= pulse->called;
     link->drain = pulse->drain;
+    if (*pulse->partner || takeover_after(link)) {
+        dialer_learn(&link->dialer, pulse->partner, pulse->takeover_after);
+        link->silence_limit = first_silence_limit(link);
+    }
     if (pulse->progress && pulse->progress != link->progress) {
         link->progress = pulse->progress;
         link->progress_at = link->transport->ops->now(link->transport);
@@ -130,14 +197,14 @@ static void roam(PsLink *link, PsError *cause)
     link->dial_at += MIN_BACKOFF; /* the next may end the session at once too */
 }
 
-static PsTime first_silence_limit(const PsCoreConfig *config)
-{
-    return CLAMP(config->rules.lease / 2, 2 * SECOND, 30 * SECOND);
-}
-
 /* Fails only if the link cannot go on. An operation's own failure goes to the owner. */
 static PsStatus take_answer(PsLink *link, const PsRecord *record, PsReader payload, PsError *error)
 {
+    PsCaller *caller = link->dialer.caller;
+    if (record->op == OP_STAMP) {
+        caller->cut = MAX(caller->cut, (uint64_t)record->step);
+        return PS_OK;
+    }
     PsStatus status = answer_status(record, payload, error);
     if (status_is_fatal(status) && dialer_roams(&link->dialer) && op_suits_any_session(record->op)) {
         roam(link, error);
@@ -157,8 +224,8 @@ static PsStatus take_answer(PsLink *link, const PsRecord *record, PsReader paylo
         link->first_lent = 0;
         dialer_give_back(&link->dialer);
     }
-    if (link->dialer.caller->is_follower) /* the silence was another follower's, or is over */
-        link->silence_limit = first_silence_limit(link->config);
+    if (caller->is_follower) /* the silence was another follower's, or is over */
+        link->silence_limit = first_silence_limit(link);
     PsLeg *leg = slot->leg;
     if (leg && status == PS_NOT_FOUND && link->rebound) /* it may be there by the next read */
         g_hash_table_remove(link->rebound, leg->call->variable);
@@ -205,6 +272,10 @@ static void on_received(void *object, PsReader frame)
 {
     PsLink *link = object;
     link->stats->bytes_received += frame.size;
+    if (dialer_is_outdated(&link->dialer))
+        return;
+    if (takeover_after(link))
+        link->heard_at = link->transport->ops->now(link->transport);
     if (link->asked_at != NEVER) /* the pulse may queue behind much data */
         link->asked_at = link->transport->ops->now(link->transport);
     PsError error;
@@ -232,9 +303,10 @@ void link_init(PsLink *link, PsTransport *transport, const PsCoreConfig *config,
         .resends = g_array_new(false, false, sizeof(PsRecord)),
         .cancels = g_array_new(false, false, sizeof(PsRecord)),
         .asked_at = NEVER,
-        .silence_limit = first_silence_limit(config),
         .gone = g_array_new(false, false, sizeof(uint32_t)),
     };
+    link->silence_limit = first_silence_limit(link);
+    link->down_since = transport->ops->now(transport);
     slots_init(&link->slots);
     region_table_init(&link->regions);
 }
@@ -244,7 +316,9 @@ void link_init(PsLink *link, PsTransport *transport, const PsCoreConfig *config,
  * allows. */
 static void check_silence(PsLink *link, PsTime now)
 {
-    if (link->state == LINK_GREETING && link->connecting) {
+    if (dialer_is_outdated(&link->dialer))
+        on_broken(link, &(PsError){PS_UNAVAILABLE, "its standby has taken over"}, BLAME_ALL);
+    if (link->state == LINK_GREETING && link->connecting && !takeover_after(link) && !is_searching(link)) {
         link->asked_at = now;
         link->connecting = dialer_is_connecting(&link->dialer);
     }
@@ -255,6 +329,18 @@ static void check_silence(PsLink *link, PsTime now)
     PsError why;
     error_format(&why, PS_UNAVAILABLE, "the server does not answer");
     on_broken(link, &why, BLAME_ALL);
+}
+
+/* When a pair's primary that has yet to answer is to be pinged, so that its silence is noticed soon. */
+static PsTime probe_time(PsLink *link, PsTime now)
+{
+    if (G_LIKELY(!takeover_after(link)) || link->state != LINK_UP || link->asked_at != NEVER)
+        return NEVER;
+    bool awaits = slots_n_busy(&link->slots) > 0;
+    if (!link->awaited)
+        link->heard_at = now;
+    link->awaited = awaits;
+    return awaits ? link->heard_at + takeover_after(link) / 4 : NEVER;
 }
 
 PsTime link_advance(PsLink *link, PsTime now, bool alive)
@@ -271,6 +357,7 @@ PsTime link_advance(PsLink *link, PsTime now, bool alive)
         link->asked_at = link->pinged_at = now;
         link->connecting = dialer_is_connecting(&link->dialer);
     }
+    link->wants_ping |= now >= probe_time(link, now);
     PsTime interval = link->config->rules.lease / 4;
     bool pings = link->state == LINK_UP && alive;
     if (link->state == LINK_UP && (link->wants_ping || (pings && now - link->pinged_at >= interval))) {
@@ -287,7 +374,8 @@ PsTime link_advance(PsLink *link, PsTime now, bool alive)
     if (link->state == LINK_DOWN)
         return link->dial_at;
     PsTime due = MIN(pings ? link->pinged_at + interval : NEVER, link->asked_at + link->silence_limit + 1);
-    due = MIN(due, sweep_at);
+    PsTime probe_at = probe_time(link, now);
+    due = MIN(due, MIN(sweep_at, probe_at));
     return MIN(due, link->lazy_until ?: NEVER);
 }
 

@@ -41,7 +41,10 @@ struct PsLink {
     bool has_been_up;
     bool mail_first; /* mail and data take turns to go first in a frame */
     PsTime dial_at, backoff;
+    PsTime down_since;
+    uint64_t start; /* of the server that it was last up with */
     PsError last_break;
+    char *last_refusal; /* what was wrong at the last of several addresses; or NULL */
 
     GQueue urgent, data, mail; /* legs with units to send */
     PsSlots slots;
@@ -58,6 +61,8 @@ struct PsLink {
     bool wants_ping;
     PsTime lazy_until; /* when to send, while the queues hold only lazy calls; else 0 */
     PsTime pinged_at;
+    PsTime heard_at;      /* when a pair's primary last sent anything, or had nothing to answer */
+    bool awaited;         /* it had something to answer when the link last looked */
     PsTime asked_at;      /* since when a welcome or a pulse has been expected; NEVER if none is */
     PsTime silence_limit; /* how long to wait for that before dialling again */
     bool connecting;      /* the transport was still connecting, so the silence does not count yet */

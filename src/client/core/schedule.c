@@ -274,9 +274,11 @@ bool schedule_has_backlog(const PsSchedule *schedule)
 
 static void begin(PsSchedule *schedule, uint64_t identity)
 {
+    for (uint32_t shard = 0; shard < schedule->n_shards; shard++)
+        schedule->callers[shard] =
+            (PsCaller){.shard = shard, .client = identity, .route = schedule->callers[shard].route};
     for (uint32_t link = 0; link < schedule->n_links; link++) {
         uint32_t shard = link % schedule->n_shards;
-        schedule->callers[shard] = (PsCaller){.shard = shard, .client = identity};
         link_init(&schedule->links[link], schedule->transport, schedule->config, &schedule->callers[shard],
                   link / schedule->n_shards, &schedule->stats[shard],
                   (PsLinkOwner){on_answered, on_failed, schedule});
@@ -302,7 +304,7 @@ void schedule_init(PsSchedule *schedule, PsTransport *transport, const PsCoreCon
         .n_shards = n_shards,
         .n_links = n_links,
         .links = g_new(PsLink, n_links),
-        .callers = g_new(PsCaller, n_shards),
+        .callers = g_new0(PsCaller, n_shards),
         .stats = g_new(PsShardStats, n_shards),
         .in_bulk = g_ptr_array_new(),
         .next_due = NEVER,
@@ -316,6 +318,8 @@ void schedule_init(PsSchedule *schedule, PsTransport *transport, const PsCoreCon
 void schedule_clear(PsSchedule *schedule)
 {
     end(schedule);
+    for (uint32_t shard = 0; shard < schedule->n_shards; shard++)
+        route_clear(&schedule->callers[shard].route);
     g_free(schedule->links);
     g_free(schedule->callers);
     g_free(schedule->stats);

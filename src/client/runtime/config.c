@@ -167,7 +167,7 @@ PsStatus config_init(PsConfig *config, const PsOptions *given, PsError *error)
     PsMpiPlace place = {0};
     TRY(read_transports(config, &options, &place, error));
     if (!config->over_mpi)
-        TRY(servers_parse(text_or(options.servers, "PS_SERVERS", "127.0.0.1:7164"), &config->servers, error));
+        TRY(servers_parse(text_or(options.servers, "PS_SERVERS", DEFAULT_ADDRESS), &config->servers, error));
     config->followers = g_strdup(text_or(options.followers, "PS_FOLLOWERS", NULL));
     config->job = g_strdup(text_or(options.job, "PS_JOB", "default"));
     TRY(text_check_name("job", config->job, error));
@@ -235,6 +235,8 @@ PsCoreConfig config_for_core(const PsConfig *config)
         .observer = config->observer,
         .resend = config->resend,
         .auto_recover = config->auto_recover,
+        .any_role = config->any_role,
+        .any_shard = config->any_shard,
         .tokens = &config->credentials->source,
     };
 }

@@ -17,7 +17,8 @@ typedef struct {
     char *name; /* "" for the default; NULL for an observer */
     PsCredentials *credentials;
     bool observer, resend, auto_recover;
-    int rank; /* negative for any */
+    bool any_role, any_shard; /* as in PsCoreConfig; psctl and psd set them */
+    int rank;                 /* negative for any */
     PsRules rules;
     PsTime timeout;
     PsRecovery recovery;

@@ -189,9 +189,7 @@ static grpc_channel *create_channel(PsGrpc *transport, const char *address, PsTi
     glue_args_add(&args, GRPC_ARG_SERVICE_CONFIG_DISABLE_RESOLUTION, 1);
     /* Whatever its name says, this is the time for connecting to one address. */
     glue_args_add(&args, GRPC_ARG_MIN_RECONNECT_BACKOFF_MS, (int)(connect_timeout / MILLISECOND));
-    /* With its scheme spelled out, a host called "dns" or "xds" is still a host. */
-    g_autofree char *escaped = g_uri_escape_string(address, ":/[]", false); /* gRPC decodes a % */
-    g_autofree char *target = g_strconcat(g_str_has_prefix(address, "unix:") ? "" : "dns:///", escaped, NULL);
+    g_autofree char *target = glue_target(address);
     grpc_channel_credentials *credentials = credentials_of(transport->certificates);
     grpc_channel *channel = grpc_channel_create(target, credentials, &args.list);
     grpc_channel_credentials_release(credentials);

@@ -17,6 +17,14 @@ PsStatus text_check_name(const char *what, const char *name, PsError *error)
     return PS_OK;
 }
 
+void text_copy(char *to, const char *text, size_t room)
+{
+    const char *end = NULL;
+    g_strlcpy(to, text, room);
+    g_utf8_validate(to, -1, &end);
+    to[end - to] = '\0';
+}
+
 bool text_is_secret(const char *guess, const char *secret)
 {
     size_t length = strlen(secret);

@@ -10,6 +10,8 @@ PsStatus text_check_name(const char *what, const char *name, PsError *error);
 
 /* Compares in a time that tells nothing of the secret but its length. */
 bool text_is_secret(const char *guess, const char *secret);
+/* Copies as many whole characters of UTF-8 as fit into `room` bytes, with the NUL. */
+void text_copy(char *to, const char *text, size_t room);
 
 /* A finite number, with nothing after it. */
 bool text_to_number(const char *text, double *numberp);

@@ -50,6 +50,12 @@ const PsOpInfo ops[N_OPS] = {
     [OP_PIN] = {"pin"},
     [OP_FOLLOW] = {"hold_or_resume"},
     [OP_REBIND] = {"rebind", .slotless = true},
+    [OP_STAMP] = {"stamp", .slotless = true},
+    [OP_BEAT] = {"beat", .slotless = true},
+    [OP_CUT] = {"cut", .slotless = true},
+    [OP_CONFIRM] = {"confirm", .reads = true},
+    [OP_COPY_DISK] = {"copy_disk", .reads = true},
+    [OP_PAIR] = {"switch_or_promote", .lengthy = true},
 };
 
 /* Protobuf's tags: the field's number times 8, plus its wire type. */

@@ -2,7 +2,8 @@
  *
  * A frame is the protobuf message ps.v1.Frame, read and written here by hand so that tensor bytes are copied
  * once. Every operation is a record, also a control operation, whose payload is then a message of
- * control.proto, mail.proto or follow.proto. So all operations share one order and one way of being resent.
+ * control.proto, mail.proto, follow.proto or pair.proto. So all operations share one order and one way of
+ * being resent.
  */
 #pragma once
 
@@ -17,7 +18,8 @@ enum {
     FEATURE_PAUSE = 1 << 0,
     FEATURE_EARLY_STEP = 1 << 1,
     FEATURE_REGIONS = 1 << 2,
-    ALL_FEATURES = FEATURE_PAUSE | FEATURE_EARLY_STEP | FEATURE_REGIONS,
+    FEATURE_PAIRS = 1 << 3,
+    ALL_FEATURES = FEATURE_PAUSE | FEATURE_EARLY_STEP | FEATURE_REGIONS | FEATURE_PAIRS,
 };
 
 #define FRAME_TARGET (256 * KIB) /* a frame takes operations until it has this size */
@@ -91,6 +93,13 @@ typedef enum {
     OP_FOLLOW = 48,
     /* About the connection */
     OP_REBIND = 49,
+    OP_STAMP = 50,
+    /* Pairs */
+    OP_BEAT = 51,
+    OP_CUT = 52,
+    OP_CONFIRM = 53,
+    OP_COPY_DISK = 54,
+    OP_PAIR = 55,
     N_OPS,
 } PsOp;
 

@@ -15,6 +15,13 @@ void glue_args_add(PsGrpcArgs *args, const char *key, int value)
     args->items[args->list.num_args++] = (grpc_arg){GRPC_ARG_INTEGER, (char *)key, {.integer = value}};
 }
 
+/* With its scheme spelled out, a host called "dns" or "xds" is still a host. */
+char *glue_target(const char *address)
+{
+    g_autofree char *escaped = g_uri_escape_string(address, ":/[]", false); /* gRPC decodes a % */
+    return g_strconcat(g_str_has_prefix(address, "unix:") ? "" : "dns:///", escaped, NULL);
+}
+
 void glue_args_init(PsGrpcArgs *args, size_t max_message)
 {
     args->list = (grpc_channel_args){0, args->items};

@@ -26,6 +26,9 @@ typedef struct {
 void glue_args_init(PsGrpcArgs *args, size_t max_message);
 void glue_args_add(PsGrpcArgs *args, const char *key, int value);
 
+/* What gRPC dials for HOST:PORT or unix:PATH. */
+char *glue_target(const char *address);
+
 /* gRPC's errors go to `write`, or nowhere if that is NULL. Only older versions of gRPC allow this. */
 void glue_divert_log(void (*write)(const char *message));
 

@@ -4,6 +4,8 @@
 
 #include "common/base/error.h"
 
+#define DEFAULT_ADDRESS "127.0.0.1:7164"
+
 /* Gives a string for each shard, with its alternatives and no blanks, and then NULL. Free them also after a
  * failure. */
 PsStatus servers_parse(const char *list, char ***serversp, PsError *error);

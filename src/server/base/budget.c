@@ -17,7 +17,8 @@ static PsStatus check(const PsBudget *budget, size_t used, size_t bytes, PsError
 size_t budget_used(const PsBudget *budget)
 {
     return budget->admitted + budget->by_class[MEMORY_DELAYED] + budget->by_class[MEMORY_MANIFESTS] +
-           budget->by_class[MEMORY_COPIES] + budget->by_class[MEMORY_SUBSCRIPTIONS];
+           budget->by_class[MEMORY_COPIES] + budget->by_class[MEMORY_SUBSCRIPTIONS] +
+           budget->by_class[MEMORY_STANDBY];
 }
 
 PsStatus budget_check(const PsBudget *budget, size_t bytes, PsError *error)

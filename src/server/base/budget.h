@@ -20,6 +20,7 @@ typedef enum {
     MEMORY_MANIFESTS,     /* descriptions of variables, and buffers, while a checkpoint is written or read */
     MEMORY_COPIES,        /* of values that were overwritten before a snapshot had saved them */
     MEMORY_SUBSCRIPTIONS, /* subscribers' cuts, with such copies for them */
+    MEMORY_STANDBY,       /* a standby's cuts, on both sides, and the images that it keeps */
     N_MEMORY_CLASSES,
 } PsMemoryClass;
 

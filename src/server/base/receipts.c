@@ -8,6 +8,7 @@ typedef struct {
     PsReceipt receipt;
     GList node;
     PsTime added_at;
+    PsItem item;
     char name[];
 } PsNamedReceipt;
 
@@ -56,6 +57,18 @@ void receipts_keep(PsReceipts *receipts, PsReceipt *receipt, const PsOutcome *ou
     receipt->is_done = true;
 }
 
+void image_outcome(PsImage *image, PsOutcome *outcome)
+{
+    IMAGE_UP_TO(image, outcome->status, UINT16_MAX);
+    IMAGE_NUMBER(image, outcome->step);
+    IMAGE_NUMBER(image, outcome->answerable.n_updates);
+    image_bytes(image, &outcome->payload, &outcome->size);
+    if (image_is_read(image) && (outcome->size > FRAME_MAX_PAYLOAD || outcome->status == PS_PENDING)) {
+        *outcome = (PsOutcome){0};
+        *image->is_badp = true;
+    }
+}
+
 PsStatus receipts_claim_slot(PsReceipts *receipts, uint32_t slot, uint64_t sequence, PsReceipt **receiptp,
                              PsError *error)
 {
@@ -98,8 +111,26 @@ PsStatus receipts_check_room(const PsReceipts *receipts, const char *name, PsErr
     return budget_check(receipts->charge.budget, cost_of(name), error);
 }
 
-void receipts_add(PsReceipts *receipts, const char *name, PsTime now, const PsOutcome *outcome)
+static void save_named(void *object, uint32_t index, PsImage *image)
 {
+    PsNamedReceipt *named = object;
+    image_bytes(image, &(const void *){named->name}, &(size_t){strlen(named->name)});
+    image_outcome(image, &named->receipt.outcome);
+}
+
+char *receipt_read_named(PsImage *image, PsOutcome *outcome)
+{
+    const void *name = NULL;
+    size_t size = 0;
+    image_bytes(image, &name, &size);
+    image_outcome(image, outcome);
+    return g_strndup(name, size);
+}
+
+void receipts_add(PsReceipts *receipts, const char *name, PsTime now, const PsOutcome *outcome,
+                  PsItems *items)
+{
+    static const PsItemOps item_ops = {.kind = ITEM_REQUEST_ID, .save = save_named};
     size_t name_size = strlen(name) + 1;
     PsNamedReceipt *named = g_malloc0(sizeof *named + name_size);
     memcpy(named->name, name, name_size);
@@ -109,13 +140,16 @@ void receipts_add(PsReceipts *receipts, const char *name, PsTime now, const PsOu
     queue_append(&receipts->by_age, &named->node, named);
     receipts->by_name = receipts->by_name ?: g_hash_table_new(g_str_hash, g_str_equal);
     g_hash_table_insert(receipts->by_name, named->name, named);
+    item_add(&named->item, items, &item_ops, named);
 }
 
 void receipts_amend(PsReceipts *receipts, const char *name, const PsOutcome *outcome)
 {
     PsNamedReceipt *named = receipts->by_name ? g_hash_table_lookup(receipts->by_name, name) : NULL;
-    if (named)
-        receipts_keep(receipts, &named->receipt, outcome);
+    if (!named)
+        return;
+    receipts_keep(receipts, &named->receipt, outcome);
+    item_touch(&named->item, 0);
 }
 
 void receipts_forget(PsReceipts *receipts, PsTime before, size_t n_kept)
@@ -123,6 +157,7 @@ void receipts_forget(PsReceipts *receipts, PsTime before, size_t n_kept)
     for (PsNamedReceipt *oldest; (oldest = queue_first(&receipts->by_age)) && oldest->added_at < before &&
                                  receipts->by_age.length > n_kept;) {
         g_hash_table_remove(receipts->by_name, oldest->name);
+        item_remove(&oldest->item);
         drop_payload(receipts, &oldest->receipt);
         charge_refund(&receipts->charge, cost_of(oldest->name));
         g_free(queue_shift(&receipts->by_age));

@@ -8,7 +8,7 @@
  * Receipts count against the memory budget. The owner locks them. */
 #pragma once
 
-#include "server/base/budget.h"
+#include "server/base/items.h"
 
 /* What must have happened before an operation that is done may be answered. All zeros is nothing. */
 typedef struct {
@@ -43,6 +43,9 @@ void receipts_free(PsReceipts *receipts);
 /* Marks a receipt as done. */
 void receipts_keep(PsReceipts *receipts, PsReceipt *receipt, const PsOutcome *outcome);
 
+/* What is read lies in the image. */
+void image_outcome(PsImage *image, PsOutcome *outcome);
+
 /* ---- By slot. A receipt stays where it is until the next receipts_claim_slot(). ---- */
 
 /* A higher sequence number than the slot's last acknowledges that one. `*receiptp` is NULL for a late copy of
@@ -58,8 +61,11 @@ PsReceipt *receipts_slot(const PsReceipts *receipts, uint32_t slot);
 const PsOutcome *receipts_find(const PsReceipts *receipts, const char *name);
 /* Fails unless the budget has room for a receipt of this name. Ask before running the operation. */
 PsStatus receipts_check_room(const PsReceipts *receipts, const char *name, PsError *error);
-/* There must be none of this name. */
-void receipts_add(PsReceipts *receipts, const char *name, PsTime now, const PsOutcome *outcome);
+/* There must be none of this name. Unless `items` is NULL, it is one of that job's, as an ITEM_REQUEST_ID. */
+void receipts_add(PsReceipts *receipts, const char *name, PsTime now, const PsOutcome *outcome,
+                  PsItems *items);
+/* Reads such an item's image. Free the name, which is returned. */
+char *receipt_read_named(PsImage *image, PsOutcome *outcome);
 /* Changes the outcome of the one with this name, if there is one. */
 void receipts_amend(PsReceipts *receipts, const char *name, const PsOutcome *outcome);
 /* Forgets those that were added before that time, except the newest `n_kept`. */

@@ -17,24 +17,41 @@ struct PsCut {
     uint64_t removals_position; /* in the next */
     size_t n_walked;            /* parts whose rows or blocks have been taken */
     PsBatch *batch;             /* of the next, while it is being filled */
-    bool is_done;
+    bool is_done, has_gap;
 };
+
+/* These two give the first epoch that the cut has of the part, which is 0 if it is whole. */
+static PsEpoch since_base(const PsCut *cut, PsPart *part, const PsCutOrder *order)
+{
+    part->first_cut = part->first_cut ?: cut->epoch;
+    bool is_whole = part->first_cut > order->base || cut->epoch - order->base > MAX_BASE_AGE ||
+                    (order->whole && g_hash_table_contains(order->whole, part->definition.name));
+    return is_whole ? 0 : order->base + 1;
+}
+
+/* A part that is written is in one of the standby's next cuts, so no change that it lacks is old. */
+static PsEpoch since_standby(const PsCut *cut, PsTracker *tracker)
+{
+    if (tracker->is_on_standby)
+        return MAX(tracker->standby_epoch + 1, cut->epoch - MIN(cut->epoch, MAX_BASE_AGE));
+    tracker->standby_epoch = cut->epoch;
+    return 0;
+}
 
 static void start_capture(PsCut *cut, size_t index, const PsCutOrder *order)
 {
     PsPart *part = cut->parts->pdata[index];
     PsCapture *capture = &cut->captures[index];
-    part->first_cut = part->first_cut ?: cut->epoch;
-    bool is_whole = part->first_cut > order->base || cut->epoch - order->base > MAX_BASE_AGE ||
-                    (order->whole && g_hash_table_contains(order->whole, part->definition.name));
-    capture_start(capture, &part->tracker, &cut->queue, index, is_whole ? 0 : order->base + 1);
-    if (!is_whole && part_removals(part) && !removals_suffice(part_removals(part), capture))
+    PsEpoch since = order->is_for_standby ? since_standby(cut, &part->tracker) : since_base(cut, part, order);
+    capture_start(capture, &part->tracker, &cut->queue, index, since);
+    if (since && part_removals(part) && !removals_suffice(part_removals(part), capture))
         capture_widen(capture);
 }
 
 PsCut *cut_new(PsStore *store, GPtrArray *parts, const PsCutOrder *order)
 {
     bool saves = order->is_for_checkpoint;
+    PsMemoryClass otherwise = order->is_for_standby ? MEMORY_STANDBY : MEMORY_SUBSCRIPTIONS;
     PsCut *cut = g_new(PsCut, 1);
     *cut = (PsCut){
         .store = store,
@@ -42,9 +59,10 @@ PsCut *cut_new(PsStore *store, GPtrArray *parts, const PsCutOrder *order)
         .epoch = store->epoch,
         .captures = g_new(PsCapture, parts->len),
         .queue = {.is_for_checkpoint = saves,
+                  .is_for_standby = order->is_for_standby,
                   .share = order->share,
-                  .charge = CHARGE(store->budget, saves ? MEMORY_COPIES : MEMORY_SUBSCRIPTIONS)},
-        .charge = CHARGE(store->budget, saves ? MEMORY_MANIFESTS : MEMORY_SUBSCRIPTIONS),
+                  .charge = CHARGE(store->budget, saves ? MEMORY_COPIES : otherwise)},
+        .charge = CHARGE(store->budget, saves ? MEMORY_MANIFESTS : otherwise),
     };
     charge_force(&cut->charge, sizeof *cut + parts->len * (sizeof(PsCapture) + sizeof(PsPart *)));
     for (size_t i = 0; i < parts->len; i++)
@@ -113,7 +131,7 @@ bool cut_is_done(const PsCut *cut)
 
 bool cut_is_exact(const PsCut *cut)
 {
-    return !cut->queue.has_overflowed;
+    return !cut->queue.has_overflowed && !cut->has_gap;
 }
 
 void cut_give_up_copies(PsCut *cut)
@@ -187,8 +205,27 @@ static void take_values(PsCut *cut, PsEntered *part, PsCutPiece *piece)
     bool has_more = most && part_walk(part, capture, cut->batch);
     if (!has_more || batch_is_full(cut->batch))
         hand_over(cut, index, g_steal_pointer(&cut->batch), piece);
-    if (!has_more)
-        capture_stop(&cut->captures[cut->n_walked++]); /* its writers need wait no longer */
+    if (has_more)
+        return;
+    capture_stop(&cut->captures[cut->n_walked++]); /* its writers need wait no longer */
+    if (cut->queue.is_for_standby) {
+        part->tracker.standby_epoch = cut->epoch;
+        part->tracker.is_on_standby = true;
+    }
+}
+
+/* The standby's next cut has the part's removal or its successor, since the same base. */
+static PsStatus pass_over(PsCut *cut, bool removes)
+{
+    cut->has_gap = true;
+    cut->removals_position = 0;
+    g_autofree PsBatch *batch = g_steal_pointer(&cut->batch);
+    charge_refund(&cut->charge, batch ? batch->allocated : 0);
+    if (removes)
+        cut->n_removed_from++;
+    else
+        capture_stop(&cut->captures[cut->n_walked++]);
+    return PS_OK;
 }
 
 PsStatus cut_take(PsCut *cut, PsCutPiece *piece, PsError *error)
@@ -204,7 +241,10 @@ PsStatus cut_take(PsCut *cut, PsCutPiece *piece, PsError *error)
         return PS_OK;
     PsPart *wanted = cut->parts->pdata[removes ? cut->n_removed_from : cut->n_walked];
     g_autoptr(PsEntered) part = part_enter_to_read(wanted);
-    if (!part && (part_is_dropped(wanted) || part_successor(wanted)))
+    bool is_gone = !part && (part_is_dropped(wanted) || part_successor(wanted));
+    if (is_gone && cut->queue.is_for_standby)
+        return pass_over(cut, removes);
+    if (is_gone)
         return error_set(error, PS_BUSY, "variable '%s' has been dropped or altered",
                          wanted->definition.name);
     if (part && removes)

@@ -16,6 +16,7 @@ typedef struct PsCut PsCut;
 typedef struct {
     PsEpoch base;           /* 0 for none */
     bool is_for_checkpoint; /* it has optimizer state, and writers wait rather than leave no copy */
+    bool is_for_standby;    /* it has optimizer state too, and each part's tracker has that part's base */
     PsShard share;          /* as in PsCopyQueue */
     GHashTable *whole;      /* the names of variables that are to be whole anyway; or NULL */
 } PsCutOrder;
@@ -46,7 +47,8 @@ typedef struct {
 
 /* Does a fraction of a millisecond's work, after which there may be no batch yet. All removals come before
  * any rows. It fails with PS_BUSY if a part has been dropped or altered, or its removals forgotten. A
- * checkpoint keeps all three from happening. */
+ * checkpoint keeps all three from happening. A standby's cut passes over such a part, and is then not exact.
+ */
 PsStatus cut_take(PsCut *cut, PsCutPiece *piece, PsError *error);
 bool cut_is_done(const PsCut *cut);
 void cut_piece_clear(PsCutPiece *piece);

@@ -21,12 +21,13 @@ struct PsCheckpointer {
 
 static bool run_task(void *object);
 
-PsCheckpointer *checkpointer_new(PsJob *job, const PsCheckpointSettings *settings, PsThreadPool *background)
+PsCheckpointer *checkpointer_new(PsJob *job, const PsCheckpointSettings *settings, PsDiskState *disk,
+                                 PsThreadPool *background)
 {
     PsBudget *budget = job_resources(job)->budget;
     PsCheckpointer *checkpointer = g_new(PsCheckpointer, 1);
     *checkpointer = (PsCheckpointer){
-        .files = {.job = job, .settings = settings, .index = index_new(budget)},
+        .files = {.job = job, .settings = settings, .index = index_new(budget), .disk = disk},
         .background = background,
         .receipts = receipts_new(budget),
         .task = {.run = run_task, .object = checkpointer},
@@ -100,7 +101,12 @@ static PsStatus work(const PsJobFiles *files, const PsCheckpointRequest *request
 static PsStatus work_and_log(const PsJobFiles *files, const PsCheckpointRequest *request,
                              PsSnapshot *snapshot, PsError *error)
 {
+    disk_state_await_turn(files->disk);
     PsStatus status = work(files, request, snapshot, error);
+    if (request->phase != PHASE_VERIFY) { /* a task that has failed may have changed something too */
+        PsStatus copied = disk_state_publish(files->disk, status == PS_OK ? error : &(PsError){0});
+        status = status ?: copied;
+    }
     if (status != PS_OK)
         JOB_LOG(WARNING, job_name(files->job), "checkpoint %" PRIu64 ": %s", request->id, error->message);
     return status;
@@ -117,7 +123,8 @@ static bool end_task(PsCheckpointer *checkpointer, PsStatus status, const PsErro
     PsOutcome outcome = status == PS_OK ? (PsOutcome){.payload = &request->id, .size = sizeof request->id}
                                         : outcome_of(status, error);
     outcome.step = request->step;
-    receipts_add(checkpointer->receipts, receipt_name(request->ticket, request->phase).text, 0, &outcome);
+    receipts_add(checkpointer->receipts, receipt_name(request->ticket, request->phase).text, 0, &outcome,
+                 NULL);
     receipts_forget(checkpointer->receipts, NEVER, N_RECEIPTS);
     if (status != PS_OK && (request->phase == PHASE_SAVE || request->phase == PHASE_COMMIT))
         index_count_failure(checkpointer->files.index);
@@ -136,6 +143,7 @@ static bool run_task(void *object)
     if (!end_task(checkpointer, status, &error, false)) {
         work_on_directory(files, &(PsCheckpointRequest){.phase = PHASE_ABORT, .id = checkpointer->request.id},
                           &error);
+        disk_state_publish(files->disk, &error);
         end_task(checkpointer, error_set(&error, PS_CANCELLED, "the checkpoint was given up"), &error, true);
     }
     return false;

@@ -14,7 +14,8 @@
 
 typedef struct PsCheckpointer PsCheckpointer;
 
-PsCheckpointer *checkpointer_new(PsJob *job, const PsCheckpointSettings *settings, PsThreadPool *background);
+PsCheckpointer *checkpointer_new(PsJob *job, const PsCheckpointSettings *settings, PsDiskState *disk,
+                                 PsThreadPool *background);
 /* No task is running. */
 void checkpointer_free(PsCheckpointer *checkpointer);
 /* It needs no lock. */

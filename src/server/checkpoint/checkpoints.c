@@ -11,6 +11,7 @@ struct PsCheckpoints {
     PsFile claim;
     bool was_claimed;
     PsKnownFollowers *known_followers;
+    PsDiskState *disk;
     pthread_mutex_t lock; /* guards `by_job` */
     GHashTable *by_job;
 };
@@ -22,6 +23,7 @@ PsCheckpoints *checkpoints_new(PsEngine *engine)
         .engine = engine,
         .claim = FILE_CLOSED,
         .known_followers = known_followers_new(engine->pools.background),
+        .disk = disk_state_new(),
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .by_job = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)checkpointer_free),
     };
@@ -32,6 +34,7 @@ void checkpoints_free(PsCheckpoints *checkpoints)
 {
     g_hash_table_unref(checkpoints->by_job);
     known_followers_free(checkpoints->known_followers);
+    disk_state_free(checkpoints->disk);
     file_close(&checkpoints->claim);
     g_free(checkpoints);
 }
@@ -63,12 +66,18 @@ PsKnownFollowers *checkpoints_known_followers(const PsCheckpoints *checkpoints)
     return checkpoints->known_followers;
 }
 
+PsDiskState *checkpoints_disk(const PsCheckpoints *checkpoints)
+{
+    return checkpoints->disk;
+}
+
 PsCheckpointer *checkpoints_of(PsCheckpoints *checkpoints, PsJob *job)
 {
     LOCK(&checkpoints->lock);
     PsCheckpointer *checkpointer = g_hash_table_lookup(checkpoints->by_job, job);
     if (!checkpointer) {
-        checkpointer = checkpointer_new(job, &checkpoints->settings, checkpoints->engine->pools.background);
+        checkpointer = checkpointer_new(job, &checkpoints->settings, checkpoints->disk,
+                                        checkpoints->engine->pools.background);
         g_hash_table_insert(checkpoints->by_job, job, checkpointer);
     }
     return checkpointer;

@@ -17,6 +17,7 @@ void checkpoints_configure(PsCheckpoints *checkpoints, PsCheckpointSettings sett
 PsEngine *checkpoints_engine(const PsCheckpoints *checkpoints);
 const PsCheckpointSettings *checkpoints_settings(const PsCheckpoints *checkpoints);
 PsKnownFollowers *checkpoints_known_followers(const PsCheckpoints *checkpoints);
+PsDiskState *checkpoints_disk(const PsCheckpoints *checkpoints);
 PsCheckpointer *checkpoints_of(PsCheckpoints *checkpoints, PsJob *job);
 
 /* Takes this shard's place in the data directory, for the life of the object, so that no other psd writes

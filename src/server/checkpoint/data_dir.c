@@ -39,8 +39,7 @@ static PsStatus load_dir(PsCheckpoints *checkpoints, const char *path, PsError *
         g_warning("job '%s' is not followed, so its checkpoints in %s stay as they are", name, path);
         return PS_OK;
     }
-    PsJob *job = NULL;
-    TRY(engine_add_job(engine, name, &job, error));
+    PsJob *job = engine_adopt_job(engine, name);
     return loading_start_up(checkpointer_files(checkpoints_of(checkpoints, job)), &dir, error) == PS_OK
                ? PS_OK
                : error_prefix(error, "job '%s'", name);
@@ -125,7 +124,7 @@ static PsStatus check_owner(const char *directory, PsEngine *engine, bool has_jo
     return files_put(mark, "", 0, error);
 }
 
-PsStatus data_dir_open(PsCheckpoints *checkpoints, PsError *error)
+PsStatus data_dir_claim(PsCheckpoints *checkpoints, PsError *error)
 {
     const char *directory = checkpoints_settings(checkpoints)->directory;
     if (!directory)
@@ -136,8 +135,35 @@ PsStatus data_dir_open(PsCheckpoints *checkpoints, PsError *error)
     TRY(check_owner(directory, checkpoints_engine(checkpoints), jobs->len, error));
     if (checkpoints_engine(checkpoints)->shard.index == 0)
         TRY(known_followers_open(checkpoints_known_followers(checkpoints), directory, error));
+    return disk_state_open(checkpoints_disk(checkpoints), directory,
+                           checkpoints_engine(checkpoints)->shard.index, error);
+}
+
+PsStatus data_dir_load(PsCheckpoints *checkpoints, PsError *error)
+{
+    const char *directory = checkpoints_settings(checkpoints)->directory;
+    g_autoptr(GPtrArray) jobs = g_ptr_array_new_with_free_func(g_free);
+    if (directory)
+        TRY(list_jobs(directory, jobs, error));
     for (size_t i = 0; i < jobs->len; i++)
         TRY(load_job(checkpoints, jobs->pdata[i], error));
+    return PS_OK;
+}
+
+PsStatus data_dir_list(PsCheckpoints *checkpoints, GPtrArray *paths, PsError *error)
+{
+    const char *directory = checkpoints_settings(checkpoints)->directory;
+    g_autoptr(GPtrArray) jobs = g_ptr_array_new_with_free_func(g_free);
+    if (directory)
+        TRY(list_jobs(directory, jobs, error));
+    for (size_t i = 0; i < jobs->len; i++) {
+        g_autofree char *path =
+            checkpoint_dir_path_in(jobs->pdata[i], checkpoints_engine(checkpoints)->shard);
+        g_autoptr(GPtrArray) names = NULL;
+        TRY(files_list(path, &names, error));
+        if (names->len)
+            g_ptr_array_add(paths, g_steal_pointer(&path));
+    }
     return PS_OK;
 }
 
@@ -188,12 +214,14 @@ PsStatus data_dir_save_finals(PsCheckpoints *checkpoints, PsError *error)
         maintenance_give_up_staging(job_maintenance(node->data));
     }
     engine_finish_work(engine);
+    disk_state_await_turn(checkpoints_disk(checkpoints));
     PsStatus status = PS_OK;
-    for (GList *node = jobs; node; node = node->next) {
-        PsError failure;
+    PsError failure;
+    for (GList *node = jobs; node; node = node->next)
         if (save_final(checkpointer_files(checkpoints_of(checkpoints, node->data)), &failure) != PS_OK)
             status = error_set(error, failure.status, "job '%s' was not saved: %s", job_name(node->data),
                                failure.message);
-    }
+    if (disk_state_publish(checkpoints_disk(checkpoints), &failure) != PS_OK)
+        g_warning("the last save is only on this psd's disk: %s", failure.message);
     return status;
 }

@@ -1,10 +1,14 @@
-/* A server's data directory as a whole: what the main thread does before it serves, and after. Both do
+/* A server's data directory as a whole: what the main thread does before it serves, and after. They do
  * nothing if the server keeps no checkpoints. */
 #pragma once
 
 #include "server/checkpoint/checkpoints.h"
 
-/* Claims this shard's place in the directory, and loads every job. */
-PsStatus data_dir_open(PsCheckpoints *checkpoints, PsError *error);
+/* Claims this shard's place in the directory. */
+PsStatus data_dir_claim(PsCheckpoints *checkpoints, PsError *error);
+/* Then loads every job. */
+PsStatus data_dir_load(PsCheckpoints *checkpoints, PsError *error);
+/* Adds the paths of this shard's directories of checkpoints, one for each job that has any. */
+PsStatus data_dir_list(PsCheckpoints *checkpoints, GPtrArray *paths, PsError *error);
 /* Saves what every job has now, without the other shards. No operation may be running. */
 PsStatus data_dir_save_finals(PsCheckpoints *checkpoints, PsError *error);

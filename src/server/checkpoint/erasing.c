@@ -34,6 +34,7 @@ static PsStatus erase_from_disk(PsErasing *erasing, const PsIdMap *ids, PsError 
     g_autofree char *path = job_files_path(files), *job_directory = g_path_get_dirname(path);
     PsErasure erasure = {.table = erasing->name, .ids = ids, .budget = job_resources(files->job)->budget};
     g_auto(PsErasureReport) report = erasure_report_new();
+    disk_state_await_turn(files->disk);
     index_count_rewriting(files->index);
     erasure_run(&erasure, path, &report);
     index_count_rewriting(files->index);
@@ -49,7 +50,13 @@ static PsStatus erase_from_disk(PsErasing *erasing, const PsIdMap *ids, PsError 
     g_auto(PsCheckpointDir) dir = {0};
     if (job_files_read(files, &dir, error) == PS_OK)
         index_update(files->index, &dir);
-    return erasure_check(&report, "psd's log", error);
+    PsStatus copied = disk_state_publish(files->disk, error);
+    TRY(erasure_check(&report, "psd's log", error));
+    if (copied == PS_OK && disk_state_copying(files->disk) == COPIES_MISSING)
+        return error_set(error, PS_UNAVAILABLE,
+                         "the rows are erased here, but the partner is not in sync, and its checkpoints may "
+                         "have them; erase again when it is");
+    return copied;
 }
 
 static void set_activity(PsJob *job, PsActivity activity)
@@ -68,6 +75,7 @@ static uint64_t erase_from_memory(PsJob *job, PsPart *table, const PsIdMap *ids)
         maintenance_wake(job_maintenance(job)); /* readers may have found it closed */
     }
     gradients_erase(table, ids);
+    items_outdate(job_items(job), ITEM_GRADIENTS);
     uint64_t n_rows = part_erase(table, ids);
     part_reopen(table);
     return n_rows;

@@ -43,6 +43,7 @@ static PsCheckpointInfo describe(const PsCheckpointIndex *index, const PsCheckpo
     };
     if (manifest) {
         info.parent = manifest->parent;
+        info.checksum = manifest->checksum;
         info.bytes = manifest->file_size;
         info.step = manifest->step;
         info.time = manifest->time;

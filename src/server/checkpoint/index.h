@@ -16,6 +16,7 @@ typedef struct {
 
 typedef struct {
     uint64_t id, parent, bytes;
+    uint64_t checksum; /* of its manifest; 0 if that cannot be read */
     int64_t step, time;
     PsCheckpointState state;
     bool abandoned, readable, adopted;

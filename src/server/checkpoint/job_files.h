@@ -2,6 +2,7 @@
  * checkpointer owns the index. */
 #pragma once
 
+#include "server/checkpoint/disk_state.h"
 #include "server/checkpoint/index.h"
 #include "server/engine/jobs/job.h"
 
@@ -9,6 +10,7 @@ typedef struct {
     PsJob *job;
     const PsCheckpointSettings *settings;
     PsCheckpointIndex *index;
+    PsDiskState *disk;
 } PsJobFiles;
 
 /* The path of this shard's directory of checkpoints for the job. */

@@ -84,6 +84,12 @@ static bool has_finished_save(const PsCheckpointDir *dir)
     return false;
 }
 
+static void note_source(PsJob *job, uint64_t checkpoint)
+{
+    LOCK(job_mutex(job));
+    history_set_source(job_history(job), (PsSource){.checkpoint = checkpoint, .restarted = true});
+}
+
 static void note_start(const PsJobFiles *files, const PsCheckpointEntry *entry, bool fell_back)
 {
     PsJob *job = files->job;
@@ -97,9 +103,7 @@ static void note_start(const PsJobFiles *files, const PsCheckpointEntry *entry, 
                 "this shard has no save from a clean stop, so any update after checkpoint %" PRIu64
                 " is lost",
                 entry->id);
-    history_set_source(
-        job_history(job),
-        (PsSource){.checkpoint = entry->state == CHECKPOINT_FINAL ? 0 : entry->id, .restarted = true});
+    note_source(job, entry->state == CHECKPOINT_FINAL ? 0 : entry->id);
     if (entry->state != CHECKPOINT_SAVED)
         return;
     JOB_LOG(WARNING, job_name(job), "no checkpoint is committed here, so it starts from the uncommitted %s",
@@ -141,7 +145,7 @@ static PsStatus load_newest(const PsJobFiles *files, const PsCheckpointDir *dir,
 PsStatus loading_start_up(const PsJobFiles *files, const PsCheckpointDir *dir, PsError *error)
 {
     if (!job_following(files->job)) {
-        history_set_source(job_history(files->job), (PsSource){.restarted = true});
+        note_source(files->job, 0);
         TRY(load_newest(files, dir, error));
     }
     index_update(files->index, dir);

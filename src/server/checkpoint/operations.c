@@ -69,35 +69,42 @@ static char *directory_of(const PsJobFiles *files, uint64_t id)
     return NULL;
 }
 
-static PsStatus begin_fetch(PsSession *session, PsCheckpoints *checkpoints, PsFetch fetch, size_t size,
-                            PsError *error)
+PsStatus fetch_prepare(const PsJobFiles *files, PsFetch fetch, size_t size, PsWork *work, PsError *error)
 {
-    TRY(session_find_job(session, false, error));
-    TRY(session_await_background_slot(session));
-    char *directory = directory_of(files_of(session, checkpoints), fetch.id);
+    char *directory = directory_of(files, fetch.id);
     if (!directory)
         return error_set(error, PS_NOT_FOUND, "there is no checkpoint %" PRIu64, fetch.id);
     PsFileRead *read = g_malloc(sizeof *read + size);
-    *read = (PsFileRead){.charge = CHARGE(&session_engine(session)->budget, MEMORY_MANIFESTS),
+    *read = (PsFileRead){.charge = CHARGE(job_resources(files->job)->budget, MEMORY_MANIFESTS),
                          .directory = directory,
                          .file = fetch.manifest ? MANIFEST_FILE : DATA_FILE,
                          .offset = fetch.offset,
                          .size = size};
     charge_force(&read->charge, size);
-    session_start_background(session, (PsWork){read_file, read, free_read});
+    *work = (PsWork){read_file, read, free_read};
     return PS_OK;
+}
+
+void fetch_finish(const PsBackground *done, void *bytes, size_t *sizep)
+{
+    const PsFileRead *read = background_state(done);
+    *sizep = MIN(*sizep, read->size);
+    memcpy(bytes, read->bytes, *sizep);
 }
 
 PsStatus session_fetch(PsSession *session, PsCheckpoints *checkpoints, PsFetch fetch, void *bytes,
                        size_t *sizep, PsError *error)
 {
-    if (!session_has_background(session, read_file))
-        TRY(begin_fetch(session, checkpoints, fetch, *sizep, error));
+    if (!session_has_background(session, read_file)) {
+        TRY(session_find_job(session, false, error));
+        TRY(session_await_background_slot(session));
+        PsWork work;
+        TRY(fetch_prepare(files_of(session, checkpoints), fetch, *sizep, &work, error));
+        session_start_background(session, work);
+    }
     g_autoptr(PsBackground) done = NULL;
     TRY(session_poll_background(session, read_file, &done, error));
-    const PsFileRead *read = background_state(done);
-    *sizep = MIN(*sizep, read->size);
-    memcpy(bytes, read->bytes, *sizep);
+    fetch_finish(done, bytes, sizep);
     return PS_OK;
 }
 

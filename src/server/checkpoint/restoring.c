@@ -14,9 +14,14 @@ PsStatus restoring_verify(const PsJobFiles *files, PsCheckpointDir *dir, PsCheck
     return status;
 }
 
-/* Nobody can attach afterwards, until finish_loading(). */
-static void empty(const PsJobFiles *files, const char *notice)
+/* Nobody can attach afterwards, until finish_loading(). A standby's disk goes back before its memory does.
+ * `dir` may be NULL. */
+static void empty(const PsJobFiles *files, const PsCheckpointDir *dir, const char *notice)
 {
+    if (dir && disk_state_copying(files->disk) == COPIES_AWAITED) {
+        index_update(files->index, dir);
+        disk_state_publish(files->disk, &(PsError){0}); /* a failure comes again at the end of the task */
+    }
     {
         LOCK(job_mutex(files->job));
         maintenance_begin_loading(job_maintenance(files->job), files);
@@ -69,7 +74,7 @@ static PsStatus restore_as(const PsJobFiles *files, PsCheckpointDir *dir, PsChec
                 entry->manifest->step);
     g_autofree char *notice = g_strdup_printf(
         "the job was restored to checkpoint %" PRIu64 ", at step %" PRId64, entry->id, entry->manifest->step);
-    empty(files, notice);
+    empty(files, dir, notice);
     PsStatus status = loading_run(files, dir, entry->id, error);
     LOCK(job_mutex(job));
     finish_loading(job, status, chosen);
@@ -91,7 +96,7 @@ static PsStatus remove_all(const PsJobFiles *files, PsCheckpointDir *dir, const 
     index_set_base(files->index, (PsBase){0});
     if (dir)
         TRY(checkpoint_dir_drop_all(dir, error));
-    empty(files, notice);
+    empty(files, dir, notice);
     index_forget_failures(files->index);
     LOCK(job_mutex(files->job));
     PsGradientCounts *counts = stepper_counts(job_stepper(files->job));

@@ -2,6 +2,7 @@
 
 #include "common/base/thread.h"
 #include "server/cluster/follower.h"
+#include "server/frontend/listener.h"
 
 struct PsFollowers {
     size_t count;
@@ -27,14 +28,6 @@ PsStatus followers_add_jobs(const PsSettings *settings, PsService *service, PsEr
     return PS_OK;
 }
 
-/* A follower that listens on all addresses is reached by its host's name. */
-static char *public_address(const char *address)
-{
-    if (g_str_has_prefix(address, "0.0.0.0:") || g_str_has_prefix(address, "[::]:"))
-        return g_strconcat(g_get_host_name(), strrchr(address, ':'), NULL);
-    return g_strdup(address);
-}
-
 static void *run(void *follower)
 {
     follower_run(follower);
@@ -47,7 +40,7 @@ PsStatus followers_start(const PsSettings *settings, PsService *service, const c
     g_autoptr(GList) jobs = settings->follow ? engine_list_jobs(service->engine) : NULL;
     PsFollowers *followers = *followersp =
         g_malloc0(sizeof *followers + g_list_length(jobs) * sizeof *followers->running);
-    g_autofree char *own = public_address(address);
+    g_autofree char *own = listener_public_address(address);
     PsFollowerSettings following = {.address = own, .max_pin = time_from_seconds(settings->max_pin)};
     for (GList *node = jobs; node; node = node->next, followers->count++) {
         PsFollower *follower = NULL;

@@ -6,6 +6,7 @@
 #include <sys/resource.h>
 
 #include "server/daemon/mpi_relay.h"
+#include "server/daemon/partnership.h"
 #include "server/daemon/process.h"
 
 static void prepare_process(void)
@@ -60,6 +61,7 @@ int main(int argc, char **argv)
         join_mpi(&process, &shard, &error) != PS_OK)
         return fail(&error, 1);
     if (settings_place(&settings, process.mpi ? &shard : NULL, &error) != PS_OK ||
+        partnership_check(&settings, &process, &error) != PS_OK ||
         auth_load(&auth, settings.token_files, &error) != PS_OK ||
         tls_load(&tls, &settings.tls, &error) != PS_OK)
         return fail(&error, 2);

@@ -3,30 +3,15 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "common/base/pages.h"
 #include "server/checkpoint/data_dir.h"
 #include "server/daemon/followers.h"
 #include "server/daemon/log_queue.h"
+#include "server/daemon/stopping.h"
 #include "server/daemon/supervisor.h"
-#include "server/engine/jobs/drain.h"
-#include "server/frontend/grpc/server.h"
-#include "server/frontend/grpc/standard.h"
-#include "server/frontend/meter.h"
-#include "server/frontend/parking.h"
 #include "server/frontend/rings/connection.h"
 #include "server/frontend/tcp/connection.h"
 #include "server/metrics/metrics.h"
-
-#define LAST_ANSWERS (2 * SECOND) /* for the last answers to leave */
-#define STOP_POLL MILLISECOND     /* how often a stop looks whether it can go on */
-
-/* What the main thread has while it serves. */
-typedef struct {
-    const PsProcess *process;
-    PsService *service;
-    PsServer *server;
-    PsPoller *poller;
-    PsTime ticked_at;
-} PsLoop;
 
 sigset_t process_signals(void)
 {
@@ -38,142 +23,87 @@ sigset_t process_signals(void)
     return signals;
 }
 
-/* ---- Serving ---- */
+/* ---- The model ---- */
 
-static PsStatus load_again(const PsProcess *process, PsError *error)
+static PsStatus declare(const PsSettings *settings, PsEngine *engine, PsError *error)
 {
-    g_auto(PsSettings) settings = {0};
-    g_auto(PsAuth) fresh = AUTH_INIT;
-    TRY(settings_parse(&settings, process->argv, error));
-    TRY(auth_load(&fresh, settings.token_files, error));
-    if (auth_is_open(&fresh) && !auth_is_open(process->auth))
-        return error_set(error, PS_INVALID,
-                         "with no file of tokens everybody would be admitted, which needs a restart");
-    /* This is the last step that can fail, so that a reload is all or nothing. */
-    TRY(tls_load(process->tls, &settings.tls, error));
-    auth_swap(process->auth, &fresh);
-    log_set_level(settings.log_level);
+    HOLD_GATE(&engine->replication);
+    for (size_t i = 0; i < settings->declarations->len; i++)
+        if (declaration_apply(&g_array_index(settings->declarations, PsConfigDeclaration, i), engine,
+                              error) != PS_OK)
+            return error_prefix(error, "%s", settings->config);
     return PS_OK;
 }
 
-static void reload(const PsProcess *process)
+static PsStatus load(const PsSettings *settings, PsService *service, PsError *error)
 {
-    supervisor_reloading();
+    TRY(data_dir_load(service->checkpoints, error));
+    return declare(settings, service->engine, error);
+}
+
+/* ---- Serving ---- */
+
+/* Returns what is left for the caller to do. `*has_declaredp` is false at first. */
+static PsDuty do_duty(PsLoop *loop, bool *has_declaredp, PsError *error)
+{
+    const PsSettings *settings = loop->process->settings;
+    PsPairing *pairing = loop->partnership->pairing;
+    PsDuty duty = pairing ? pairing_duty(pairing) : DUTY_NONE;
+    if (duty == DUTY_LOAD && !loop->is_terminated) {
+        supervisor_saving(true);
+        PsStatus status = load(settings, loop->service, error);
+        supervisor_saving(false);
+        if (status != PS_OK)
+            return DUTY_EXIT;
+        *has_declaredp = true;
+        pairing_note_loaded(pairing);
+    } else if (!*has_declaredp && loop_leads(loop)) { /* it has taken over */
+        PsError failure;
+        if (declare(settings, loop->service->engine, &failure) != PS_OK)
+            g_warning("%s", failure.message);
+        *has_declaredp = true;
+    }
+    return duty == DUTY_LOAD ? DUTY_NONE : duty;
+}
+
+/* Asks for a stop if the shard has a cause of its own. Returns false if that is a fault of this psd alone. */
+static bool look_for_cause(PsLoop *loop)
+{
+    PsStop *stop = &loop->service->engine->stop;
     PsError error;
-    if (load_again(process, &error) == PS_OK) {
-        g_info("reloaded the log level, tokens and certificates");
-        supervisor_reloaded("reloaded");
-    } else {
-        error_prefix(&error, "the reload failed, and the old settings stay");
-        g_warning("%s", error.message);
-        supervisor_reloaded(error.message);
-    }
+    bool is_sound = checkpoints_check_sound(loop->service->checkpoints, &error) == PS_OK;
+    bool may_be_done =
+        loop->process->settings->exit_when_done && stop->requested == STOP_NONE && loop_leads(loop);
+    PsStatus status = !is_sound     ? error.status
+                      : may_be_done ? service_outcome(loop->service, &error)
+                                    : PS_PENDING;
+    if (status != PS_PENDING && status != PS_OK)
+        stop->cause = error;
+    if (status != PS_PENDING && is_sound)
+        stop_ask(stop, STOP_EXIT);
+    return is_sound;
 }
 
-/* Waits at most `wait` for a signal, and ticks if it is time. */
-static void keep_time(PsLoop *loop, PsTime wait)
+/* Returns whether another start is to follow. `error` is PS_OK at first. */
+static bool serve_until_end(PsLoop *loop, PsError *error)
 {
-    PsService *service = loop->service;
-    sigset_t signals = process_signals();
-    int signal = sigtimedwait(&signals, NULL, &(struct timespec){.tv_nsec = wait * 1000});
-    if (signal == SIGHUP)
-        reload(loop->process);
-    else if (signal > 0)
-        stop_ask(&service->engine->stop, STOP_EXIT);
-    PsTime now = g_get_monotonic_time();
-    if (now - loop->ticked_at < TICK)
-        return;
-    service_tick(service, now - loop->ticked_at);
-    server_tick(loop->server);
-    poller_tick(loop->poller);
-    supervisor_tick(thread_pool_busy_since(service->engine->pools.workers));
-    loop->ticked_at = now;
-}
-
-static void serve_until_stop(PsLoop *loop)
-{
-    PsEngine *engine = loop->service->engine;
-    while (engine->stop.requested == STOP_NONE) {
-        keep_time(loop, TICK);
-        PsError error;
-        PsStatus status = checkpoints_check_sound(loop->service->checkpoints, &error);
-        if (status == PS_OK)
-            status = loop->process->settings->exit_when_done && engine->stop.requested == STOP_NONE
-                         ? service_outcome(loop->service, &error)
-                         : PS_PENDING;
-        if (status != PS_PENDING && status != PS_OK)
-            engine->stop.cause = error;
-        if (status != PS_PENDING)
-            stop_ask(&engine->stop, STOP_EXIT);
-    }
-}
-
-/* ---- Stopping ---- */
-
-static void drain(PsLoop *loop)
-{
-    uint64_t seconds = loop->process->settings->drain_seconds;
-    PsTime end = time_after(g_get_monotonic_time(), time_from_seconds((double)seconds));
-    PsError waiting;
-    service_begin_drain(loop->service);
-    while (drain_check(loop->service->engine, &waiting) != PS_OK) {
-        if (g_get_monotonic_time() >= end) {
-            g_warning("the drain failed after %" PRIu64 " s, so a shard may skip a step: %s", seconds,
-                      waiting.message);
-            break;
+    PsStop *stop = &loop->service->engine->stop;
+    bool has_declared = !loop->partnership->pairing, is_leaving = false;
+    do {
+        while (stop->requested == STOP_NONE) {
+            loop_keep_time(loop, loop_leads(loop) ? TICK : TICK / 10);
+            PsDuty duty = do_duty(loop, &has_declared, error);
+            if (duty != DUTY_NONE)
+                return duty == DUTY_RESTART && !loop->is_terminated;
+            is_leaving = !look_for_cause(loop) || loop->is_terminated;
+            if (is_leaving && loop->partnership->pairing)
+                stopping_hand_over(loop);
+            if (is_leaving)
+                stop_ask(stop, STOP_EXIT);
         }
-        keep_time(loop, STOP_POLL);
-    }
-    service_end_drain(loop->service);
-}
-
-/* Waits for every operation that began before the stop, so that nothing is applied after the last snapshot.
- */
-static void await_threads(void)
-{
-    PsMeterReading reading;
-    for (PsTime now = g_get_monotonic_time(); meter_read(&reading), reading.busy_since <= now;)
-        g_usleep(200);
-}
-
-static void await_answers(void)
-{
-    PsMeterReading reading;
-    for (PsTime end = g_get_monotonic_time() + LAST_ANSWERS; g_get_monotonic_time() < end; g_usleep(200)) {
-        meter_read(&reading);
-        if (!parking_count() && !reading.n_busy && !health_is_watched() && !server_is_sending() &&
-            !tcp_connection_any_is_sending())
-            return;
-    }
-}
-
-/* Returns whether psd is to exit. `saved` says how the save went. */
-static bool stop(PsLoop *loop, PsError *saved)
-{
-    PsService *service = loop->service;
-    bool tentative = service->engine->stop.requested != STOP_EXIT;
-    if (!tentative)
-        supervisor_stopping();
-    g_info("stopping");
-    drain(loop);
-    health_wake_watchers();
-    await_threads();
-    supervisor_saving(true);
-    if (service_save(service, saved) == PS_OK)
-        *saved = (PsError){0};
-    supervisor_saving(false);
-    while (!service_resume(service)) {
-        if (service->engine->stop.requested != STOP_EXIT) {
-            keep_time(loop, STOP_POLL);
-            continue;
-        }
-        if (tentative)
-            supervisor_stopping();
-        await_answers();
-        return true;
-    }
-    g_warning("the shutdown is called off, and psd serves again: %s",
-              saved->status ? saved->message : "the client has withdrawn it");
+    } while (!stopping_stop(loop, error));
+    if (loop->partnership->pairing && !is_leaving)
+        stopping_dismiss_partner(loop);
     return false;
 }
 
@@ -205,33 +135,54 @@ static PsStatus open_ports(PsLoop *loop, PsListener *listener, PsError *error)
     return PS_OK;
 }
 
-static PsStatus serve(const PsProcess *process, PsService *service, PsError *error)
+/* The next start takes the same port, also if any was asked for. */
+static PsStatus start_metrics(PsProcess *process, PsService *service, PsMetrics **metricsp, PsError *error)
+{
+    PsSettings *settings = process->settings;
+    TRY(metrics_start(service, settings->metrics, metricsp, error));
+    if (!process->n_starts)
+        fprintf(stderr, "metrics on %s\n", metrics_address(*metricsp));
+    if (g_str_has_suffix(settings->metrics, ":0")) {
+        *strrchr(settings->metrics, ':') = '\0';
+        g_autofree char *host = settings->metrics;
+        settings->metrics = g_strconcat(host, strrchr(metrics_address(*metricsp), ':'), NULL);
+    }
+    return PS_OK;
+}
+
+static PsStatus serve(PsProcess *process, PsService *service, PsPartnership *partnership, bool *goes_onp,
+                      PsError *error)
 {
     const PsSettings *settings = process->settings;
     g_autoptr(PsPoller) poller = NULL;
     TRY(poller_start(&service->engine->clock, service->clients->n_threads, &poller, error));
     g_autoptr(PsMetrics) metrics = NULL;
-    if (settings->metrics) {
-        TRY(metrics_start(service, settings->metrics, &metrics, error));
-        fprintf(stderr, "metrics on %s\n", metrics_address(metrics));
-    }
-    PsLoop loop = {.process = process, .service = service, .poller = poller};
+    if (settings->metrics)
+        TRY(start_metrics(process, service, &metrics, error));
+    PsLoop loop = {.process = process, .service = service, .partnership = partnership, .poller = poller};
     g_auto(PsListener) listener = {0};
     TRY(open_ports(&loop, &listener, error));
     if (process->mpi)
         process->mpi->serve((PsMpiServer){adopt_ring, on_deserted, &loop});
     g_autoptr(PsFollowers) followers = NULL;
-    if (followers_start(settings, service, server_address(loop.server), &followers, error) != PS_OK) {
+    if (followers_start(settings, service, server_address(loop.server), &followers, error) != PS_OK ||
+        partnership_run(partnership, error) != PS_OK) {
         server_stop(loop.server);
         return error->status;
     }
-    fprintf(stderr, "listening on %s\n", server_address(loop.server));
-    supervisor_ready(server_address(loop.server));
+    if (!process->n_starts) {
+        fprintf(stderr, "listening on %s\n", server_address(loop.server));
+        supervisor_ready(server_address(loop.server));
+    }
+    supervisor_saving(false);
 
     loop.ticked_at = g_get_monotonic_time();
-    do
-        serve_until_stop(&loop);
-    while (!stop(&loop, error));
+    *error = (PsError){0};
+    *goes_onp = serve_until_end(&loop, error);
+    supervisor_saving(true);
+    stop_end_drain(&service->engine->stop);
+    stopping_await_answers(&loop);
+    partnership_stop(partnership);
     g_clear_pointer(&followers, followers_stop);
     if (process->mpi)
         process->mpi->stop();
@@ -239,17 +190,18 @@ static PsStatus serve(const PsProcess *process, PsService *service, PsError *err
     return error->status ?: (*error = service->engine->stop.cause).status;
 }
 
-static PsStatus restore_and_serve(const PsProcess *process, PsError *error)
+static PsService *make_service(const PsProcess *process)
 {
     const PsSettings *settings = process->settings;
-    g_autoptr(PsService) service = service_new(settings->shard, settings->memory, settings->transport_memory,
-                                               pools_new((unsigned)settings->n_workers));
+    PsService *service = service_new(settings->shard, settings->memory, settings->transport_memory,
+                                     pools_new((unsigned)settings->n_workers));
     PsEngine *engine = service->engine;
     service->clients->n_threads = (unsigned)settings->n_threads;
     service->tls = process->tls;
     service->ring_budget.limit = settings->ring_memory;
     service->buffer_budget.limit = settings->buffer_memory;
     engine->clock.stopwatch = g_get_monotonic_time;
+    engine->limits = settings->limits;
     thread_pool_start(engine->pools.workers);
     thread_pool_start(engine->pools.background);
     if (settings->paddle)
@@ -260,21 +212,36 @@ static PsStatus restore_and_serve(const PsProcess *process, PsError *error)
                           (PsCheckpointSettings){.directory = settings->data_directory,
                                                  .n_kept = (unsigned)settings->n_kept,
                                                  .full_every = (unsigned)settings->full_every});
-    TRY(followers_add_jobs(settings, service, error));
-    TRY(data_dir_open(service->checkpoints, error));
-    engine->limits = settings->limits; /* only now, so that stored jobs load whatever the limits are */
-    for (size_t i = 0; i < settings->declarations->len; i++)
-        if (declaration_apply(&g_array_index(settings->declarations, PsConfigDeclaration, i), engine,
-                              error) != PS_OK)
-            return error_prefix(error, "%s", settings->config);
-    return serve(process, service, error);
+    return service;
 }
 
-PsStatus process_run(const PsProcess *process, PsError *error)
+static PsStatus run_one_start(PsProcess *process, bool *goes_onp, PsError *error)
+{
+    g_autoptr(PsService) service = make_service(process);
+    TRY(followers_add_jobs(process->settings, service, error));
+    TRY(data_dir_claim(service->checkpoints, error));
+    g_auto(PsPartnership) partnership = {0};
+    TRY(partnership_configure(&partnership, process, service, false, error));
+    if (!partnership.pairing) {
+        /* What it writes without a partner is newer than what a former partner has. */
+        PsDiskState *disk = checkpoints_disk(service->checkpoints);
+        if (disk_state_version(disk).line)
+            disk_state_begin_term(disk, disk_state_version(disk).term + 1);
+        TRY(load(process->settings, service, error));
+    }
+    return serve(process, service, &partnership, goes_onp, error);
+}
+
+PsStatus process_run(PsProcess *process, PsError *error)
 {
     log_queue_start();
     supervisor_start();
-    PsStatus status = restore_and_serve(process, error);
+    PsStatus status = PS_OK;
+    for (bool goes_on = true; status == PS_OK && goes_on; process->n_starts++) {
+        status = run_one_start(process, &goes_on, error);
+        if (status == PS_OK && goes_on)
+            pages_trim();
+    }
     supervisor_stop();
     log_queue_stop();
     return status;

@@ -7,7 +7,6 @@
 #include "server/daemon/keys.h"
 #include "server/frontend/listener.h"
 
-#define DEFAULT_ADDRESS "127.0.0.1:7164"
 #define UNSET UINT64_MAX
 
 static bool read_address(const PsKey *key, const char *text, void *field)
@@ -72,6 +71,27 @@ static bool read_servers(const PsKey *key, const char *text, void *field)
     return servers_parse(text, &servers, &(PsError){0}) == PS_OK && key_text.read(key, text, field);
 }
 
+static bool read_partner(const PsKey *key, const char *text, void *field)
+{
+    return !strpbrk(text, ",|") && strlen(text) <= MAX_ADDRESS && read_servers(key, text, field);
+}
+
+static bool read_text(const PsKey *key, const char *text, void *field)
+{
+    return key_text.read(key, text, field);
+}
+
+static bool read_cluster(const PsKey *key, const char *text, void *field)
+{
+    return !strchr(text, '/') && text_check_name("cluster", text, &(PsError){0}) == PS_OK &&
+           key_text.read(key, text, field);
+}
+
+static bool read_takeover(const PsKey *key, const char *text, void *field)
+{
+    return key_number.read(key, text, field) && *(double *)field >= 0.1 && *(double *)field <= 3600;
+}
+
 static bool read_job(const PsKey *key, const char *text, void *field)
 {
     char ***jobsp = field;
@@ -100,6 +120,11 @@ static const PsKeyType servers = {read_servers, "SERVERS", "addresses in shard o
                        job = {read_job, "NAME", "a job's name", .is_list = true},
                        seconds = {read_seconds, "SECONDS", "0.001 to 1000000 seconds"},
                        storage = {read_storage, "DTYPE", "float32, bfloat16 or int8"};
+
+static const PsKeyType partner = {read_partner, "ADDR", "one HOST:PORT or unix:PATH", "unix:"},
+                       etcd = {read_text, "ADDRS", "a list of HOST:PORT", "unix:"},
+                       cluster = {read_cluster, "NAME", "a name without a slash", "/"},
+                       takeover = {read_takeover, "SECONDS", "0.1 to 3600 seconds"};
 
 static const PsKeyType address = {read_address, "ADDR", "HOST:PORT, [IPV6]:PORT, INTERFACE:PORT or unix:PATH",
                                   "unix:"},
@@ -133,6 +158,15 @@ static const PsKey keys[] = {
     {"keep", &key_count, AT(n_kept), "3", "Keep the last N checkpoints, beside the named ones", 1, 1000},
     {"full-every", &key_count, AT(full_every), "8",
      "Make every Nth checkpoint a full one, and the rest incremental", 1, 100},
+
+    {"partner", &partner, AT(partner), NULL,
+     "Be one of a pair with the psd at this address: the primary, or its standby"},
+    {"etcd", &etcd, AT(etcd.addresses), NULL, "Let the etcd at these addresses decide which is the primary"},
+    {"cluster", &cluster, AT(cluster), "default", "Keep this shard's key under /psd/NAME/ in etcd"},
+    {"takeover-after", &takeover, AT(takeover_after), "1", "Do without the partner after so long a silence"},
+    {"etcd-ca", &key_file, AT(etcd.ca), NULL, "Speak TLS with etcd, and trust these certificates in PEM"},
+    {"etcd-cert", &key_file, AT(etcd.cert), NULL, "Show etcd this chain of certificates in PEM"},
+    {"etcd-key", &key_file, AT(etcd.key), NULL, "The private key of that certificate, in PEM"},
 
     {"follow", &servers, AT(follow), NULL,
      "Be a follower: serve the values of these training shards to readers"},
@@ -290,6 +324,10 @@ static PsStatus check_pairs(const PsSettings *settings, PsError *error)
         return error_set(error, PS_INVALID,
                          "a follower has no trainers, so it takes no --paddle, no --exit-when-done, and no "
                          "variables in its config file");
+    if (settings->partner && (settings->follow || settings->transports.places[TRANSPORT_MPI]))
+        return error_set(error, PS_INVALID,
+                         "--partner is for a training shard, outside an MPI job; a follower's readers can "
+                         "list several followers");
     if (settings->max_message > settings->transport_memory / 2 && settings->max_message > 64 * MIB)
         return error_set(error, PS_INVALID, "--transport-memory must be at least twice --max-message");
     return PS_OK;
@@ -395,6 +433,23 @@ PsStatus settings_place(PsSettings *settings, const PsShard *in_mpi, PsError *er
     if (settings->buffer_memory == UNSET)
         settings->buffer_memory = settings->memory / 4;
     return check_safety(settings, error);
+}
+
+static void swap_texts(char **a, char **b)
+{
+    char *first = *a;
+    *a = *b;
+    *b = first;
+}
+
+void settings_take_pair(PsSettings *settings, PsSettings *reloaded)
+{
+    swap_texts(&settings->partner, &reloaded->partner);
+    swap_texts(&settings->cluster, &reloaded->cluster);
+    PsEtcdSettings former = settings->etcd;
+    settings->etcd = reloaded->etcd;
+    reloaded->etcd = former;
+    settings->takeover_after = reloaded->takeover_after;
 }
 
 void settings_clear(PsSettings *settings)

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "common/wire/transports.h"
+#include "server/cluster/etcd.h"
 #include "server/daemon/declarations.h"
 #include "server/daemon/log.h"
 #include "server/engine/jobs/limits.h"
@@ -28,6 +29,11 @@ typedef struct {
     char **followed_jobs; /* NULL for the default */
     double follow_every, max_pin;
     PsDtype follow_storage;
+    char *partner; /* or NULL */
+    PsEtcdSettings etcd;
+    char *cluster;
+    double takeover_after;
+
     PsAmount memory_wanted;
     uint64_t memory, transport_memory, ring_memory, buffer_memory, max_message;
     PsLimits limits;
@@ -51,6 +57,8 @@ PsStatus settings_parse(PsSettings *settings, char **argv, PsError *error);
 /* Settles the shard, the address, the memory and the threads, and checks that the address is safe. `in_mpi`
  * is NULL outside an MPI job. */
 PsStatus settings_place(PsSettings *settings, const PsShard *in_mpi, PsError *error);
+/* Takes what concerns the pair from the settings of a reload, which are then good only for clearing. */
+void settings_take_pair(PsSettings *settings, PsSettings *reloaded);
 void settings_clear(PsSettings *settings);
 
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(PsSettings, settings_clear)

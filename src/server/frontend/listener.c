@@ -348,6 +348,13 @@ char *listener_target(const PsListener *listener, size_t index)
     return g_uri_escape_string(address, ":/[]", false);
 }
 
+char *listener_public_address(const char *address)
+{
+    if (g_str_has_prefix(address, "0.0.0.0:") || g_str_has_prefix(address, "[::]:"))
+        return g_strconcat(g_get_host_name(), strrchr(address, ':'), NULL);
+    return g_strdup(address);
+}
+
 char *listener_describe(const PsListener *listener, int port)
 {
     const char *host = listener->hosts->pdata[0];

@@ -34,5 +34,7 @@ PsStatus listener_open_beside(const PsListener *listener, int *portp, GArray *so
 
 /* The address of one of the hosts as gRPC wants it. */
 char *listener_target(const PsListener *listener, size_t index);
+/* For another host. A psd that listens on all addresses is reached by its host's name. */
+char *listener_public_address(const char *address);
 /* The address as a client would write it, given the port that was bound. */
 char *listener_describe(const PsListener *listener, int port);

@@ -140,6 +140,21 @@ static GBytes *pack_with_job(Ps__V1__StatusReply reply, PsJob *job, PsTime now)
     return reply.job && job_run(job) ? pack_with_run(&reply, job, now) : message_pack(&reply);
 }
 
+Ps__V1__PairStatus report_pair(PsEngine *engine, PsPairStatus *status)
+{
+    *status = replication_status(&engine->replication);
+    Ps__V1__PairStatus message = PS__V1__PAIR_STATUS__INIT;
+    message.role = (Ps__V1__PairStatus__Role)status->role;
+    message.partner = status->partner;
+    message.has_standby = status->has_standby;
+    message.in_sync = status->is_in_sync;
+    message.is_stalled = status->is_stalled;
+    message.term = status->term;
+    message.takeovers = status->role == PAIR_PRIMARY ? engine->lineage.n_predecessors : 0;
+    message.trouble = status->trouble;
+    return message;
+}
+
 GBytes *report_status(PsClientTable *clients, const char *name)
 {
     PsEngine *engine = clients->engine;
@@ -168,6 +183,9 @@ GBytes *report_status(PsClientTable *clients, const char *name)
     reply.n_clients = connected->len;
     reply.jobs = (char **)names->pdata;
     reply.n_jobs = names->len;
+    PsPairStatus status;
+    Ps__V1__PairStatus pair = report_pair(engine, &status);
+    reply.pair = engine->replication.is_paired ? &pair : NULL;
     PsJob *job = engine_find_job(engine, name);
     return job ? pack_with_job(reply, job, engine->clock.now) : message_pack(&reply);
 }

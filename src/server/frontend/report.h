@@ -13,6 +13,8 @@ typedef struct {
 
 Ps__V1__Variable *report_variable(PsVariableReport *report, PsPart *part);
 
+/* The message borrows from `status`, which this fills. */
+Ps__V1__PairStatus report_pair(PsEngine *engine, PsPairStatus *status);
 Ps__V1__Version report_version(PsVersionInfo info, const PsClock *clock);
 /* The job is locked, and a follower's. The message borrows from it, and from `version`, which this fills. */
 Ps__V1__Following report_following(const PsJob *job, Ps__V1__Version *version);

@@ -2,6 +2,8 @@
 
 #include "server/checkpoint/data_dir.h"
 
+#include "server/engine/sessions/takeover.h"
+
 #define MIN_FRAME_BUDGET (16 * MIB)
 
 PsService *service_new(PsShard shard, size_t memory, size_t transport_memory, PsPools pools)
@@ -15,7 +17,7 @@ PsService *service_new(PsShard shard, size_t memory, size_t transport_memory, Ps
         .checkpoints = checkpoints,
         .clients = client_table_new(checkpoints),
         .unary_clients = unary_clients_new(engine),
-        .request_ids = request_ids_new(&engine->budget),
+        .request_ids = request_ids_new(engine),
         .transport_memory = transport_memory,
         .grpc_budget = frame_budget_new(for_frames),
         .tcp_budget = frame_budget_new(for_frames),
@@ -37,15 +39,58 @@ void service_free(PsService *service)
     g_free(service);
 }
 
-void service_tick(PsService *service, PsTime elapsed)
+static void forget_overdue(PsService *service)
 {
-    engine_tick(service->engine, MIN(elapsed, 2 * TICK));
+    HOLD_GATE(&service->engine->replication);
     client_table_tick(service->clients);
     unary_clients_tick(service->unary_clients);
-    PsTime now = service->engine->clock.now;
-    request_ids_tick(service->request_ids, now);
+    request_ids_tick(service->request_ids, service->engine->clock.now);
+}
+
+void service_tick(PsService *service, PsTime elapsed)
+{
+    PsEngine *engine = service->engine;
+    if (replication_runs_operations(&engine->replication)) {
+        engine_tick(engine, MIN(elapsed, 2 * TICK));
+    } else { /* the jobs stand still, and nobody's silence counts */
+        clock_advance(&engine->clock, MIN(elapsed, 2 * TICK));
+        client_table_renew_all(service->clients);
+        unary_clients_renew_all(service->unary_clients);
+    }
+    forget_overdue(service);
+    PsTime now = engine->clock.now;
     service->grpc_held = frame_budget_tick(service->grpc_budget, now);
     service->tcp_held = frame_budget_tick(service->tcp_budget, now);
+}
+
+PsStatus service_take_over(PsService *service, PsJob *job, PsReplica *replica,
+                           const PsPredecessor *predecessor, PsError *error)
+{
+    PsError loss;
+    if (takeover_begin(service->engine, job, replica, &loss) != PS_OK)
+        error_prefix(&loss,
+                     "the standby took over, and has no room for all of the run; recover, or connect again");
+    else
+        loss.status = PS_OK;
+    client_table_load(service->clients, replica);
+    request_ids_load(service->request_ids, replica, job_items(job));
+    bool has_unstamped = unary_clients_load(service->unary_clients, replica);
+    has_unstamped |= service->paddle && paddle_load(service->paddle, replica);
+    takeover_end(replica);
+    if (replica_is_bad(replica))
+        return error_set(error, PS_PROTOCOL, "what the primary has sent of job '%s' is malformed",
+                         job_name(job));
+
+    if (has_unstamped && !predecessor->is_certain)
+        error_format(&loss, PS_RESTARTED,
+                     "the standby was promoted, and may lack the last updates; recover, or connect again");
+    LOCK(job_mutex(job));
+    if (loss.status != PS_OK) {
+        loss.status = PS_RESTARTED;
+        job_note_loss(job, predecessor->start, &loss);
+    }
+    job_advance(job); /* a hold may have kept a step back */
+    return PS_OK;
 }
 
 void service_begin_drain(PsService *service)

@@ -35,6 +35,11 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(PsService, service_free)
 /* Call it every TICK. A longer gap means that the server itself stood still, and is held against no lease. */
 void service_tick(PsService *service, PsTime elapsed);
 
+/* For a standby that does not serve yet: makes the job and its clients of the replica, whose objects for the
+ * parts are set. After a failure the service is good only for freeing. */
+PsStatus service_take_over(PsService *service, PsJob *job, PsReplica *replica,
+                           const PsPredecessor *predecessor, PsError *error);
+
 /* The stages of a stop (engine/jobs/stop.h), for the thread that ticks. drain_check() says when the drain may
  * end. */
 void service_begin_drain(PsService *service);

@@ -81,6 +81,7 @@ static void collect_budget(PsPage *page, const PsBudget *budget)
         [MEMORY_MANIFESTS] = "manifests",
         [MEMORY_COPIES] = "copies",
         [MEMORY_SUBSCRIPTIONS] = "subscriptions",
+        [MEMORY_STANDBY] = "standby",
     };
     page_put(page, METRIC_MEMORY_USED, "", (double)budget_used(budget));
     page_put(page, METRIC_MEMORY_BUDGET, "", (double)budget->limit);

@@ -49,7 +49,7 @@ static void sum_up_captures(PsTracker *tracker)
 /* A subscriber gets the values, and what it needs to judge their expiry. */
 static unsigned choose_planes(const PsLayout *layout, const PsCopyQueue *queue)
 {
-    if (queue->is_for_checkpoint)
+    if (queue->is_for_checkpoint || queue->is_for_standby)
         return (1u << layout->n_planes) - 1;
     return 1u | 1u << layout_find(layout, STEP_PLANE) | 1u << layout_find(layout, SECOND_PLANE);
 }
@@ -135,7 +135,8 @@ static bool make_room(PsCapture *capture)
     PsCopyQueue *queue = capture->queue;
     if (capture->open && capture->open->batch->n_keys < capture->open->batch->capacity)
         return true;
-    if (!queue->is_for_checkpoint && !budget_allows_subscription_copies(queue->charge.budget)) {
+    if (!queue->is_for_checkpoint && !queue->is_for_standby &&
+        !budget_allows_subscription_copies(queue->charge.budget)) {
         queue->has_overflowed = true;
         return false;
     }

@@ -9,7 +9,8 @@
  * Making a copy never waits and never fails. A checkpoint needs every copy, so a write asks
  * tracker_await_write() before it begins, and is pending while a checkpoint's copies have used up their share
  * of the budget. They exceed it by at most the writes that are under way. A subscriber must slow nobody, so
- * its queue *overflows* instead, and gets no more copies.
+ * its queue *overflows* instead, and gets no more copies. A standby gets every copy too, and no write waits
+ * for it here: the answers do, which bounds what clients can write during one cut.
  *
  * While a capture is started, its counts change under the lock of the unit that is counted. */
 #pragma once
@@ -32,7 +33,7 @@ typedef struct {
 
 /* The copies that writers have left for one cut. */
 typedef struct {
-    bool is_for_checkpoint;
+    bool is_for_checkpoint, is_for_standby;
     PsShard share; /* the cut has only the keys that this shard would hold */
     PsCharge charge;
     GQueue copies; /* of PsCopies */
@@ -49,6 +50,8 @@ typedef struct {
     _Atomic PsEpoch epoch;                    /* the latest that any capture ends; 0 if there is none */
     _Atomic PsEpoch since;                    /* no capture wants an epoch before this one */
     _Atomic PsEpoch saved_epoch, saved_since; /* likewise, of a checkpoint's capture alone */
+    _Atomic PsEpoch standby_epoch;            /* a standby needs the changes after this one; 0 if none does */
+    atomic_bool is_on_standby; /* it has the part as of that epoch, and else is to get it whole */
 } PsTracker;
 
 /* One part's share of a cut. */

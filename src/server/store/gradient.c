@@ -81,6 +81,11 @@ float *gradient_claim(PsGradient *gradient, const PsSelection *selection)
     return place;
 }
 
+void gradient_list(const PsGradient *gradient, PsGradientViewer view, void *object)
+{
+    gradient->part->ops->gradients->list(gradient->buffer, view, object);
+}
+
 void gradients_erase(const PsPart *table, const PsIdMap *ids)
 {
     PsStore *store = table->tracker.store;
@@ -115,8 +120,10 @@ void merge_plan(PsMerge *merge, PsPart *part, float total_weight)
     merge->divisor = mean ? total_weight : 1;
     g_autoptr(PsEntered) entered =
         merge->divisor != 0 && part_takes_gradients(part) ? part_enter(part) : NULL;
-    if (entered)
-        part->ops->gradients->plan(part->storage, merge);
+    if (!entered)
+        return;
+    item_note_write(&part->item);
+    part->ops->gradients->plan(part->storage, merge);
 }
 
 PsStatus merge_apply(const PsMerge *merge, PsPart *part, uint32_t piece, PsWaiter *waiter,

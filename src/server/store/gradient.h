@@ -10,6 +10,7 @@ typedef struct PsGradient PsGradient;
 PsStatus gradient_new(PsPart *part, PsGradient **gradientp, PsError *error);
 PsGradient *gradient_ref(PsGradient *gradient);
 void gradient_unref(PsGradient *gradient);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(PsGradient, gradient_unref)
 
 /* Forgets what was added, so that the buffer can take the next step's gradient. */
 void gradient_empty(PsGradient *gradient);
@@ -21,6 +22,8 @@ PsStatus gradient_add(PsGradient *gradient, PsEntered *part, const PsSelection *
 /* As PsGradientOps.claim. */
 float *gradient_claim(PsGradient *gradient, const PsSelection *selection);
 
+/* As PsGradientOps.list. */
+void gradient_list(const PsGradient *gradient, PsGradientViewer view, void *object);
 /* Takes these ids out of every gradient that waits for the table. No step may be applied meanwhile, and no
  * writer be in the table. */
 void gradients_erase(const PsPart *table, const PsIdMap *ids);

@@ -4,8 +4,6 @@
 #include "server/store/table/row_format.h"
 #include "server/store/table/table_storage.h"
 
-static _Atomic uint64_t last_serial;
-
 PsStatus part_complete_definition(PsDefinition *definition, const PsOptimizer *optimizer, PsError *error)
 {
     const PsOptimizerKind *kind = optimizer->kind;
@@ -26,7 +24,7 @@ PsStatus part_new_bare(const PsDefinition *definition, PsShard shard, PsStore *s
     g_autoptr(PsPart) part = g_new(PsPart, 1);
     *part = (PsPart){.definition = *definition,
                      .shard = shard,
-                     .serial = ++last_serial,
+                     .serial = item_new_id(),
                      .tracker = {.store = store},
                      .charge = CHARGE(store->budget, MEMORY_MODEL),
                      .lock = PTHREAD_MUTEX_INITIALIZER,
@@ -136,6 +134,7 @@ void part_set_optimizer(PsPart *part, const PsOptimizer *optimizer)
 {
     LOCK(&part->lock);
     memcpy(part->optimizer.settings, optimizer->settings, sizeof optimizer->settings);
+    item_touch(&part->item, 0);
 }
 
 void part_init_updater(PsPart *part, PsUpdater *updater)
@@ -168,6 +167,37 @@ GArray *part_list_blocks(const PsPart *part)
     for (uint32_t block = 0; part->ops->block_at(part->storage, blocks->len, &block);)
         g_array_append_val(blocks, block);
     return blocks;
+}
+
+/* ---- For a standby ---- */
+
+static void image_tuning(PsImage *image, PsPart *part)
+{
+    IMAGE_NUMBER(image, part->tunes);
+    for (size_t i = 0; i < MAX_SETTINGS; i++)
+        image_double(image, &part->optimizer.settings[i]);
+}
+
+static void save(void *object, uint32_t index, PsImage *image)
+{
+    PsPart *part = object;
+    image_definition(image, &part->definition);
+    image_tuning(image, part);
+}
+
+const PsItemOps part_item_ops = {.kind = ITEM_PART, .save = save};
+
+void part_forget_standby(void *part)
+{
+    ((PsPart *)part)->tracker.is_on_standby = false;
+    ((PsPart *)part)->tracker.standby_epoch = 0;
+}
+
+void part_load(PsPart *part, const PsItemCopy *copy)
+{
+    PsImage image = copy_image(copy, 0);
+    image_definition(&image, &(PsDefinition){0});
+    image_tuning(&image, part);
 }
 
 /* ---- Its life ---- */
@@ -225,6 +255,7 @@ PsStatus part_update(PsEntered *part, const PsSelection *selection, float *gradi
     PsUpdater updater;
     part_init_updater(part, &updater);
     vector_scale(gradient, (float)part->definition.scale, 1, selection->n_elements);
+    item_note_write(&part->item);
     PsStatus status = part->ops->update(part->storage, selection, gradient, &updater, error);
     *n_overflowsp += updater.n_overflows;
     return status;
@@ -281,6 +312,7 @@ PsStatus part_write(PsEntered *part, const PsBatch *batch, PsError *error)
 {
     PsSelection selection;
     TRY(part_locate_batch(part, batch, &selection, error));
+    item_note_write(&part->item);
     return part->ops->load(part->storage, &selection, batch, error);
 }
 
@@ -289,16 +321,31 @@ PsStatus part_expect(PsEntered *part, uint64_t n_keys, PsError *error)
     return part->ops->expect ? part->ops->expect(part->storage, n_keys, error) : PS_OK;
 }
 
+static uint64_t count_swept(const PsPart *part)
+{
+    PsPartStats stats = part_stats(part);
+    return stats.expired + stats.evicted;
+}
+
+/* These two may run beside a standby's cut, so they note their removals afterwards. */
 void part_evict(PsEntered *part, uint64_t limit)
 {
-    if (part->ops->evict)
-        part->ops->evict(part->storage, limit);
+    if (!part->ops->evict)
+        return;
+    uint64_t before = count_swept(part);
+    part->ops->evict(part->storage, limit);
+    if (count_swept(part) != before)
+        item_note_write(&part->item);
 }
 
 void part_sweep(PsEntered *part, size_t effort)
 {
-    if (part->ops->sweep)
-        part->ops->sweep(part->storage, effort);
+    if (!part->ops->sweep)
+        return;
+    uint64_t before = count_swept(part);
+    part->ops->sweep(part->storage, effort);
+    if (count_swept(part) != before)
+        item_note_write(&part->item);
 }
 
 uint32_t part_age(PsEntered *part, uint32_t position, size_t effort)

@@ -6,6 +6,7 @@
  * never changes: an alteration makes a new part, the old one's *successor* (succession.h). */
 #pragma once
 
+#include "server/base/replica.h"
 #include "server/store/storage.h"
 
 /* Who may enter a part. */
@@ -28,6 +29,7 @@ typedef struct PsPart {
     PsInitializer initializer;
     PsTracker tracker;
     PsEpoch first_cut; /* the epoch of the first cut that had it; 0 before */
+    PsItem item;       /* while it is in its job's catalog; its id is the serial */
     PsCharge charge;
     pthread_mutex_t lock; /* guards the optimizer's settings */
     uint64_t tunes;       /* as in ps.v1.AlterTrial; the job's lock guards it */
@@ -92,6 +94,21 @@ PsTraffic part_traffic(const PsPart *part);
 void part_describe(PsPart *part, PsPartInfo *info);
 /* The numbers of the blocks that this shard has, as uint32_t. */
 GArray *part_list_blocks(const PsPart *part);
+
+/* ---- For a standby ---- */
+
+extern const PsItemOps part_item_ops;
+
+/* The standby is gone, and the next has nothing of the part. */
+void part_forget_standby(void *part);
+/* Reads the image of a part's item. It begins with the definition, which is all that this takes. */
+static inline void part_read_definition(PsImage image, PsDefinition *definition)
+{
+    *definition = (PsDefinition){0};
+    image_definition(&image, definition);
+}
+/* Gives the part the tuned settings that its item has. */
+void part_load(PsPart *part, const PsItemCopy *copy);
 
 /* ---- Its life ---- */
 
@@ -174,6 +191,7 @@ static inline void part_read(PsEntered *part, const PsSelection *selection, PsRe
 static inline PsStatus part_assign(PsEntered *part, const PsSelection *selection, const void *values,
                                    PsError *error)
 {
+    item_note_write(&part->item);
     return part->ops->assign(part->storage, selection, values, error);
 }
 
@@ -224,6 +242,7 @@ PsAdmission *part_admission(PsEntered *part);
 
 static inline uint64_t part_erase(PsEntered *part, const PsIdMap *ids)
 {
+    item_note_write(&part->item);
     return part->ops->erase(part->storage, ids);
 }
 

@@ -52,7 +52,8 @@ static void forget_surplus(PsRemovals *removals, const PsTracker *tracker, uint6
 {
     while (removals->end - removals->first > MIN_KEPT + n_rows / 4) {
         PsEpoch oldest = removals->entries[removals->first].epoch, needed = tracker->saved_since;
-        if (tracker->saved_epoch && needed && oldest >= needed)
+        PsEpoch sent = tracker->standby_epoch;
+        if ((tracker->saved_epoch && needed && oldest >= needed) || (sent && oldest > sent))
             break;
         removals->first = find_after(removals, oldest);
         removals->forgotten = oldest;

@@ -52,6 +52,8 @@ typedef struct {
     void *plan;
 } PsMerge;
 
+typedef void (*PsGradientViewer)(void *object, const PsSelection *selection, const float *values);
+
 /* A *buffer* sums what one trainer sends for a variable until the step is applied. One thread at a time uses
  * it. It is kept from step to step, outlives the discarding of its storage, and suits the storage that
  * succeeds that in an alteration. */
@@ -70,6 +72,8 @@ typedef struct {
     PsStatus (*add)(void *buffer, void *storage, const PsSelection *selection, const float *values,
                     PsError *error);
 
+    /* Shows all that has been added, a block or some rows at a time. */
+    void (*list)(const void *buffer, PsGradientViewer view, void *object);
     /* Takes these ids out of a table's buffer. */
     void (*erase)(void *buffer, const PsIdMap *ids);
 

@@ -7,12 +7,14 @@ typedef struct {
     uint64_t token;
     bool held;
     const PsLease *holder; /* NULL also if it is held, and anybody may take over */
+    PsItem item;
     char name[];
-} PsEntry;
+} PsName;
 
 struct PsCatalog {
     PsShard shard;
     PsStore *store;
+    PsItems *items;
     PsCharge charge;
     GTree *entries;
     GPtrArray *held;     /* the entries that have a holder */
@@ -28,19 +30,39 @@ static int compare_names(const void *a, const void *b, void *unused)
     return strcmp(a, b);
 }
 
+/* Takes over the reference. */
+static void put_part(PsCatalog *catalog, PsName *entry, PsPart *part)
+{
+    entry->part = part;
+    part->item.id = part->serial;
+    item_add(&part->item, catalog->items, &part_item_ops, part);
+    item_touch(&entry->item, 0);
+}
+
+/* Returns the reference, or NULL. */
+static PsPart *take_part(PsName *entry)
+{
+    if (entry->part)
+        item_remove(&entry->part->item);
+    item_touch(&entry->item, 0);
+    return g_steal_pointer(&entry->part);
+}
+
 static void free_entry(void *data)
 {
-    PsEntry *entry = data;
-    g_clear_pointer(&entry->part, part_unref);
+    PsName *entry = data;
+    part_unref(take_part(entry));
+    item_remove(&entry->item);
     g_free(entry);
 }
 
-PsCatalog *catalog_new(PsShard shard, PsStore *store)
+PsCatalog *catalog_new(PsShard shard, PsStore *store, PsItems *items)
 {
     PsCatalog *catalog = g_new(PsCatalog, 1);
     *catalog = (PsCatalog){
         .shard = shard,
         .store = store,
+        .items = items,
         .charge = CHARGE(store->budget, MEMORY_MODEL),
         .entries = g_tree_new_full(compare_names, NULL, NULL, free_entry),
         .held = g_ptr_array_new(),
@@ -75,7 +97,7 @@ uint32_t catalog_n_visible(const PsCatalog *catalog)
 
 PsPart *catalog_find(const PsCatalog *catalog, const char *name)
 {
-    const PsEntry *entry = g_tree_lookup(catalog->entries, name);
+    const PsName *entry = g_tree_lookup(catalog->entries, name);
     return entry && !entry->held ? entry->part : NULL;
 }
 
@@ -83,20 +105,49 @@ PsPart *catalog_find(const PsCatalog *catalog, const char *name)
 
 static size_t cost_of(const char *name)
 {
-    return sizeof(PsEntry) + strlen(name) + 1 + ENTRY_OVERHEAD;
+    return sizeof(PsName) + strlen(name) + 1 + ENTRY_OVERHEAD;
 }
 
-static PsEntry *add_entry(PsCatalog *catalog, const char *name)
+/* An entry as a standby gets it. Its part and its holder are the ids of their items, or 0. */
+typedef struct {
+    char name[MAX_NAME + 1];
+    uint64_t token, part, holder;
+    bool held;
+} PsNameImage;
+
+static void image_name(PsImage *image, PsNameImage *of)
 {
+    image_text(image, of->name, sizeof of->name);
+    IMAGE_NUMBER(image, of->token);
+    IMAGE_NUMBER(image, of->part);
+    IMAGE_NUMBER(image, of->holder);
+    IMAGE_NUMBER(image, of->held);
+}
+
+static void save_name(void *object, uint32_t index, PsImage *image)
+{
+    const PsName *entry = object;
+    PsNameImage of = {.token = entry->token,
+                      .part = entry->part ? entry->part->serial : 0,
+                      .holder = entry->holder ? entry->holder->item.id : 0,
+                      .held = entry->held};
+    g_strlcpy(of.name, entry->name, sizeof of.name);
+    image_name(image, &of);
+}
+
+static PsName *add_entry(PsCatalog *catalog, const char *name)
+{
+    static const PsItemOps item_ops = {.kind = ITEM_NAME, .save = save_name};
     size_t name_size = strlen(name) + 1;
-    PsEntry *entry = g_malloc0(sizeof *entry + name_size);
+    PsName *entry = g_malloc0(sizeof *entry + name_size);
     memcpy(entry->name, name, name_size);
     charge_force(&catalog->charge, cost_of(name));
     g_tree_replace(catalog->entries, entry->name, entry);
+    item_add(&entry->item, catalog->items, &item_ops, entry);
     return entry;
 }
 
-static void choose_sweeping(PsCatalog *catalog, PsEntry *entry)
+static void choose_sweeping(PsCatalog *catalog, PsName *entry)
 {
     const PsDefinition *definition = &entry->part->definition;
     if (definition_expires(definition) || definition->max_rows)
@@ -105,17 +156,19 @@ static void choose_sweeping(PsCatalog *catalog, PsEntry *entry)
         g_hash_table_remove(catalog->swept, entry);
 }
 
-static void make_visible(PsCatalog *catalog, PsEntry *entry)
+static void make_visible(PsCatalog *catalog, PsName *entry)
 {
     entry->held = false;
+    item_touch(&entry->item, 0);
     catalog->n_visible++;
     choose_sweeping(catalog, entry);
 }
 
-static void forget_holder(PsCatalog *catalog, PsEntry *entry)
+static void forget_holder(PsCatalog *catalog, PsName *entry)
 {
     if (!g_steal_pointer(&entry->holder))
         return;
+    item_touch(&entry->item, 0);
     g_ptr_array_remove_fast(catalog->held, entry);
     wait_queue_wake_range(&catalog->waiters, g_str_hash(entry->name), g_str_hash(entry->name));
     if (!catalog->held->len)
@@ -124,7 +177,7 @@ static void forget_holder(PsCatalog *catalog, PsEntry *entry)
 
 /* ---- Declaring ---- */
 
-static PsStatus found_in(const PsEntry *entry, bool created, PsFound *found)
+static PsStatus found_in(const PsName *entry, bool created, PsFound *found)
 {
     *found = (PsFound){.part = entry->part, .token = entry->token, .created = created, .held = entry->held};
     return PS_OK;
@@ -133,7 +186,7 @@ static PsStatus found_in(const PsEntry *entry, bool created, PsFound *found)
 PsStatus catalog_declare(PsCatalog *catalog, const PsDefinition *definition, uint64_t token,
                          const PsLease *holder, PsWaiter *waiter, PsFound *found, PsError *error)
 {
-    PsEntry *entry = g_tree_lookup(catalog->entries, definition->name);
+    PsName *entry = g_tree_lookup(catalog->entries, definition->name);
     if (entry && token && token < entry->token)
         return error_set(error, PS_TIMEOUT, "this declarer was too slow, and another has taken over");
     if (entry && !entry->held && token)
@@ -145,12 +198,12 @@ PsStatus catalog_declare(PsCatalog *catalog, const PsDefinition *definition, uin
 
     if (entry) {
         forget_holder(catalog, entry);
-        g_clear_pointer(&entry->part, part_unref);
+        part_unref(take_part(entry));
     }
     PsPart *part = NULL;
     TRY(part_new(definition, catalog->shard, catalog->store, &part, error));
     entry = entry ?: add_entry(catalog, definition->name);
-    entry->part = part;
+    put_part(catalog, entry, part);
     entry->token = token ?: entry->token + 1;
     entry->held = true;
     entry->holder = holder;
@@ -164,7 +217,7 @@ PsStatus catalog_declare(PsCatalog *catalog, const PsDefinition *definition, uin
 PsStatus catalog_open(PsCatalog *catalog, const char *name, uint64_t token, PsWaiter *waiter, PsFound *found,
                       PsError *error)
 {
-    PsEntry *entry = g_tree_lookup(catalog->entries, name);
+    PsName *entry = g_tree_lookup(catalog->entries, name);
     if (entry && entry->held && entry->part && entry->token == token) {
         forget_holder(catalog, entry);
         make_visible(catalog, entry);
@@ -181,19 +234,19 @@ PsStatus catalog_open(PsCatalog *catalog, const char *name, uint64_t token, PsWa
 void catalog_abandon(PsCatalog *catalog, const PsLease *holder, const char *name)
 {
     for (size_t i = catalog->held->len; i-- > 0;) {
-        PsEntry *entry = catalog->held->pdata[i];
+        PsName *entry = catalog->held->pdata[i];
         if (entry->holder != holder || (name && !g_str_equal(entry->name, name)))
             continue;
         forget_holder(catalog, entry);
         if (catalog->shard.index == 0) /* elsewhere it may be complete, and wait only to be released */
-            g_clear_pointer(&entry->part, part_unref);
+            part_unref(take_part(entry));
     }
 }
 
 void catalog_tick(PsCatalog *catalog, PsTime now)
 {
     for (size_t i = catalog->held->len; i-- > 0;) {
-        PsEntry *entry = catalog->held->pdata[i];
+        PsName *entry = catalog->held->pdata[i];
         if (entry->holder->is_revoked || lease_has_lapsed(entry->holder, now))
             forget_holder(catalog, entry);
     }
@@ -207,7 +260,7 @@ PsStatus catalog_await_released(PsCatalog *catalog, PsWaiter *waiter)
 const char *catalog_find_unpaused(const PsCatalog *catalog, PsTime now)
 {
     for (size_t i = 0; i < catalog->held->len; i++) {
-        const PsEntry *entry = catalog->held->pdata[i];
+        const PsName *entry = catalog->held->pdata[i];
         if (now < entry->holder->pauses_until)
             return entry->name;
     }
@@ -219,18 +272,53 @@ const char *catalog_find_unpaused(const PsCatalog *catalog, PsTime now)
 void catalog_add(PsCatalog *catalog, PsPart *part)
 {
     g_assert(!catalog_has_name(catalog, part->definition.name));
-    PsEntry *entry = add_entry(catalog, part->definition.name);
-    entry->part = part_ref(part);
+    PsName *entry = add_entry(catalog, part->definition.name);
+    put_part(catalog, entry, part_ref(part));
     entry->token = 1;
     make_visible(catalog, entry);
 }
 
-void catalog_replace(PsCatalog *catalog, PsPart *part)
+void catalog_replace(PsCatalog *catalog, const PsSuccession *succession)
 {
-    PsEntry *entry = g_tree_lookup(catalog->entries, part->definition.name);
+    PsPart *part = succession->part, *old = succession->old;
+    PsName *entry = g_tree_lookup(catalog->entries, part->definition.name);
+    item_replace(&old->item, &part->item, part);
+    if (succession->handover.moves) { /* the standby moves its rows too */
+        part->tracker.is_on_standby = old->tracker.is_on_standby;
+        part->tracker.standby_epoch = old->tracker.standby_epoch;
+    }
     part_unref(entry->part);
     entry->part = part_ref(part);
     choose_sweeping(catalog, entry);
+}
+
+static void load_entry(PsCatalog *catalog, const PsItemCopy *copy)
+{
+    PsNameImage of = {0};
+    PsImage image = copy_image(copy, 0);
+    image_name(&image, &of);
+    PsPart *part = replica_object(copy->replica, ITEM_PART, of.part);
+    bool suits = part ? !part->item.items && g_str_equal(part->definition.name, of.name) : of.held;
+    if (!suits || catalog_has_name(catalog, of.name)) {
+        replica_spoil(copy->replica);
+        return;
+    }
+    PsName *entry = add_entry(catalog, of.name);
+    entry->token = of.token;
+    entry->held = true;
+    if (part)
+        put_part(catalog, entry, part_ref(part));
+    if (!of.held)
+        make_visible(catalog, entry);
+    else if ((entry->holder = replica_object(copy->replica, ITEM_SESSION, of.holder)))
+        g_ptr_array_add(catalog->held, entry);
+}
+
+void catalog_load(PsCatalog *catalog, PsReplica *replica)
+{
+    g_autoptr(GPtrArray) copies = replica_list(replica, ITEM_NAME);
+    for (size_t i = 0; i < copies->len; i++)
+        load_entry(catalog, copies->pdata[i]);
 }
 
 static GPtrArray *new_list(void)
@@ -243,9 +331,9 @@ GPtrArray *catalog_remove(PsCatalog *catalog, const char *name)
     GPtrArray *parts = new_list();
     for (GTreeNode *node;
          (node = name ? g_tree_lookup_node(catalog->entries, name) : g_tree_node_first(catalog->entries));) {
-        PsEntry *entry = g_tree_node_value(node);
+        PsName *entry = g_tree_node_value(node);
         if (entry->part)
-            g_ptr_array_add(parts, g_steal_pointer(&entry->part));
+            g_ptr_array_add(parts, take_part(entry));
         catalog->n_visible -= !entry->held;
         forget_holder(catalog, entry);
         g_hash_table_remove(catalog->swept, entry);
@@ -260,7 +348,7 @@ GPtrArray *catalog_list(const PsCatalog *catalog, const char *after, size_t limi
     GPtrArray *parts = new_list();
     for (GTreeNode *node = g_tree_upper_bound(catalog->entries, after); node && parts->len < limit;
          node = g_tree_node_next(node)) {
-        PsEntry *entry = g_tree_node_value(node);
+        PsName *entry = g_tree_node_value(node);
         if (!entry->held)
             g_ptr_array_add(parts, part_ref(entry->part));
     }
@@ -272,7 +360,7 @@ GPtrArray *catalog_list_swept(const PsCatalog *catalog)
     GPtrArray *parts = new_list();
     GHashTableIter iterator;
     g_hash_table_iter_init(&iterator, catalog->swept);
-    for (PsEntry *entry; g_hash_table_iter_next(&iterator, (void **)&entry, NULL);)
+    for (PsName *entry; g_hash_table_iter_next(&iterator, (void **)&entry, NULL);)
         g_ptr_array_add(parts, part_ref(entry->part));
     return parts;
 }

@@ -7,7 +7,7 @@
 #pragma once
 
 #include "server/engine/steps/lease.h"
-#include "server/store/part.h"
+#include "server/store/succession.h"
 
 typedef struct PsCatalog PsCatalog;
 
@@ -18,7 +18,9 @@ typedef struct {
     bool created, held;
 } PsFound;
 
-PsCatalog *catalog_new(PsShard shard, PsStore *store);
+PsCatalog *catalog_new(PsShard shard, PsStore *store, PsItems *items);
+/* At a takeover. The replica's objects are the parts, and the sessions' leases. */
+void catalog_load(PsCatalog *catalog, PsReplica *replica);
 void catalog_free(PsCatalog *catalog);
 
 /* All that have a name here, also those that are held or were given up half way. */
@@ -48,8 +50,8 @@ const char *catalog_find_unpaused(const PsCatalog *catalog, PsTime now);
 
 /* Adds a part that is complete, under a name that is free. */
 void catalog_add(PsCatalog *catalog, PsPart *part);
-/* Puts the part in the place of the one with its name. */
-void catalog_replace(PsCatalog *catalog, PsPart *part);
+/* Puts the succession's part in the place of the old one. */
+void catalog_replace(PsCatalog *catalog, const PsSuccession *succession);
 
 /* These return references to parts. */
 

@@ -25,6 +25,8 @@ PsEngine *engine_new(PsShard shard, size_t memory, PsPools pools)
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .jobs = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, (GDestroyNotify)job_free),
     };
+    engine->lineage.origin = engine->start;
+    replication_init(&engine->replication, &engine->clock);
     return engine;
 }
 
@@ -120,19 +122,32 @@ PsStatus engine_add_job(PsEngine *engine, const char *name, PsJob **jobp, PsErro
                          name);
     if (!job || !exists(job))
         TRY(limit_check(count_jobs(engine), engine->limits.jobs, "jobs", "max-jobs", error));
-    LOCK(&engine->lock);
-    job = g_hash_table_lookup(engine->jobs, name);
-    if (!job) {
+    if (!job)
         TRY(limit_check_name(&engine->limits, name, error));
+    *jobp = job ?: engine_adopt_job(engine, name);
+    return PS_OK;
+}
+
+PsJob *engine_adopt_job(PsEngine *engine, const char *name)
+{
+    LOCK(&engine->lock);
+    PsJob *job = g_hash_table_lookup(engine->jobs, name);
+    if (!job) {
         job = job_new(name, &(PsResources){.shard = engine->shard,
                                            .budget = &engine->budget,
                                            .clock = &engine->clock,
+                                           .replication = &engine->replication,
                                            .workers = engine->pools.workers,
                                            .max_small_step = engine->max_small_step});
         g_hash_table_insert(engine->jobs, (char *)job_name(job), job);
     }
-    *jobp = job;
-    return PS_OK;
+    return job;
+}
+
+size_t engine_n_jobs(PsEngine *engine)
+{
+    LOCK(&engine->lock);
+    return g_hash_table_size(engine->jobs);
 }
 
 static int compare_names(const void *a, const void *b)

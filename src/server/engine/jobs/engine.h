@@ -3,6 +3,7 @@
  * thread itself: what takes long goes to the two pools that its owner gives it. */
 #pragma once
 
+#include "server/base/lineage.h"
 #include "server/engine/jobs/job.h"
 #include "server/engine/jobs/limits.h"
 #include "server/engine/jobs/stop.h"
@@ -39,6 +40,8 @@ typedef struct {
     PsBudget budget;
     PsClock clock;
     PsStop stop;
+    PsReplication replication;
+    PsLineage lineage;
     PsPools pools;
 
     /* The owner sets these before the first job or client, if at all. */
@@ -74,5 +77,9 @@ PsStatus engine_check_writable(const PsEngine *engine, const char *what, PsError
 /* NULL if there is none. A job that is found may still have no identity. */
 PsJob *engine_find_job(PsEngine *engine, const char *name);
 PsStatus engine_add_job(PsEngine *engine, const char *name, PsJob **jobp, PsError *error);
+/* Likewise whatever the limits are, for a job that has been stored, or that a primary has. */
+PsJob *engine_adopt_job(PsEngine *engine, const char *name);
+/* It never falls. */
+size_t engine_n_jobs(PsEngine *engine);
 /* All jobs, sorted by name. Free the list with g_list_free(). */
 GList *engine_list_jobs(PsEngine *engine);

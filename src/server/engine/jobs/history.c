@@ -3,7 +3,7 @@
 void history_init(PsHistory *history)
 {
     *history =
-        (PsHistory){.generation = FIRST_GENERATION, .retired = g_array_new(false, false, sizeof(uint32_t))};
+        (PsHistory){.generation = FIRST_GENERATION, .retired = g_array_new(false, true, sizeof(uint32_t))};
 }
 
 void history_clear(PsHistory *history)
@@ -37,6 +37,12 @@ void history_end_run(PsHistory *history, const PsRun *run, PsTime now)
     history->generation++;
 }
 
+void history_note_restart(PsHistory *history)
+{
+    history->source = (PsSource){.restarted = true};
+    history->generation++;
+}
+
 void history_end_restore(PsHistory *history)
 {
     history->generation++;
@@ -45,6 +51,28 @@ void history_end_restore(PsHistory *history)
 void history_set_source(PsHistory *history, PsSource source)
 {
     history->source = source;
+}
+
+void image_history(PsImage *image, PsHistory *history, PsTime now)
+{
+    IMAGE_NUMBER(image, history->generation);
+    IMAGE_NUMBER(image, history->source.checkpoint);
+    IMAGE_NUMBER(image, history->source.restarted);
+    IMAGE_NUMBER(image, history->source.rolled_back);
+    IMAGE_STEP(image, history->last_run);
+    IMAGE_NUMBER(image, history->was_sync);
+    image_error(image, &history->last_failure);
+    PsTime left = history->given_up_at ? CLAMP(history->given_up_at - now, 1, NEVER) : 0;
+    IMAGE_UP_TO(image, left, NEVER);
+    if (image_is_read(image))
+        history->given_up_at = left ? now + left : 0;
+}
+
+void image_retired(PsImage *image, PsHistory *history)
+{
+    g_array_set_size(history->retired, (guint)image_number(image, history->retired->len, MAX_TRAINERS));
+    for (size_t i = 0; i < history->retired->len; i++)
+        IMAGE_NUMBER(image, g_array_index(history->retired, uint32_t, i));
 }
 
 void history_forget_failure(PsHistory *history)

@@ -32,8 +32,13 @@ uint64_t history_begin_run(PsHistory *history, uint64_t number, const PsRules *r
 void history_end_run(PsHistory *history, const PsRun *run, PsTime now);
 /* Forgets where the values came from, and the last run's mode. */
 void history_start_afresh(PsHistory *history);
+/* The values are not as the last run left them, and are those of no checkpoint. */
+void history_note_restart(PsHistory *history);
 /* A restore has ended, well or not. */
 void history_end_restore(PsHistory *history);
 void history_set_source(PsHistory *history, PsSource source);
+/* The retired ranks are apart, since they change only when a run ends. */
+void image_history(PsImage *image, PsHistory *history, PsTime now);
+void image_retired(PsImage *image, PsHistory *history);
 /* The job has been dropped, and the next of its name is another. */
 void history_forget_failure(PsHistory *history);

@@ -9,9 +9,11 @@ struct PsJob {
     char *name;
     PsResources resources;
     PsCharge charge;
+    PsItem item;
     uint64_t identity;
     bool is_opened;
     uint64_t n_filled;
+    uint64_t lost_with; /* as in job_note_loss() */
     GArray *configured; /* of PsDefinition */
     GQueue attached;    /* of PsLease */
     GQueue subscriptions;
@@ -30,10 +32,46 @@ struct PsJob {
 static void on_applied(void *job)
 {
     job_advance(job);
+    items_note_change(job_items(job));
+}
+
+/* The images of the job's own item. */
+enum {
+    IMAGE_JOB,
+    IMAGE_STEPPER,
+    IMAGE_HISTORY,
+    IMAGE_RETIRED,
+    N_IMAGES,
+};
+
+static void image_job(void *object, uint32_t index, PsImage *image)
+{
+    PsJob *job = object;
+    if (index == IMAGE_JOB) {
+        IMAGE_NUMBER(image, job->identity);
+        IMAGE_NUMBER(image, job->is_opened);
+        IMAGE_NUMBER(image, job->n_filled);
+        IMAGE_UP_TO(image, job->store.uptime, NEVER);
+        IMAGE_NUMBER(image, job->lost_with);
+        image_maintenance(image, job->maintenance);
+    } else if (index == IMAGE_STEPPER) {
+        image_stepper(image, job->stepper);
+    } else if (index == IMAGE_HISTORY) {
+        image_history(image, &job->history, job->resources.clock->now);
+    } else {
+        image_retired(image, &job->history);
+    }
+}
+
+static void touch_retired(void *job)
+{
+    item_touch(&((PsJob *)job)->item, IMAGE_RETIRED);
 }
 
 PsJob *job_new(const char *name, const PsResources *resources)
 {
+    static const PsItemOps item_ops = {.kind = ITEM_JOB, .save = image_job, .renew = touch_retired};
+    PsItems *items = items_new(resources->replication, resources->budget);
     PsJob *job = g_new(PsJob, 1);
     *job = (PsJob){
         .lock = PTHREAD_MUTEX_INITIALIZER,
@@ -41,12 +79,14 @@ PsJob *job_new(const char *name, const PsResources *resources)
         .resources = *resources,
         .charge = CHARGE(resources->budget, MEMORY_MODEL),
         .configured = g_array_new(false, false, sizeof(PsDefinition)),
-        .maintenance = maintenance_new(),
+        .maintenance = maintenance_new(items),
     };
+    job->resources.items = items;
+    item_add(&job->item, items, &item_ops, job);
     PsStepperOwner owner = {.name = job->name, .lock = &job->lock, .applied = on_applied, .job = job};
-    job->stepper = stepper_new(owner, resources);
+    job->stepper = stepper_new(owner, &job->resources);
     store_init(&job->store, resources->budget, stepper_step(job->stepper));
-    job->catalog = catalog_new(resources->shard, &job->store);
+    job->catalog = catalog_new(resources->shard, &job->store, items);
     history_init(&job->history);
     return job;
 }
@@ -61,6 +101,8 @@ void job_free(PsJob *job)
     maintenance_free(job->maintenance);
     history_clear(&job->history);
     g_array_unref(job->configured);
+    item_remove(&job->item);
+    items_free(job->resources.items);
     charge_release(&job->charge);
     g_free(job->name);
     g_free(job);
@@ -84,6 +126,11 @@ const PsResources *job_resources(const PsJob *job)
 PsStore *job_store(PsJob *job)
 {
     return &job->store;
+}
+
+PsItems *job_items(const PsJob *job)
+{
+    return job ? job->resources.items : NULL;
 }
 
 PsCatalog *job_catalog(const PsJob *job)
@@ -253,6 +300,7 @@ static void end_run(PsJob *job)
     else
         JOB_LOG(INFO, job->name, "the run ended after step %" PRId64, job_step(job));
     history_end_run(&job->history, job->run, job->resources.clock->now);
+    touch_retired(job);
     g_clear_pointer(&job->run, run_free);
     stepper_end_run(job->stepper);
 }
@@ -327,8 +375,11 @@ static GPtrArray *age_rows(PsJob *job, PsTime elapsed)
     LOCK(&job->lock);
     if (maintenance_contents(job->maintenance) != CONTENTS_WHOLE || job->following)
         return g_ptr_array_new();
+    GPtrArray *tables = catalog_list_swept(job->catalog);
+    if (tables->len && (job->store.uptime + elapsed) / SECOND != job->store.uptime / SECOND)
+        items_note_change(job_items(job)); /* rows expire by the second */
     job->store.uptime += elapsed;
-    return catalog_list_swept(job->catalog);
+    return tables;
 }
 
 /* A table with an expiry loses all its rows once it is only read. */
@@ -360,6 +411,50 @@ void job_tick(PsJob *job, PsTime elapsed)
         part_sweep(table, SWEEP_EFFORT / tables->len + 1);
         warn_if_all_expired(job, table);
     }
+}
+
+/* ---- For a standby ---- */
+
+bool job_may_have_standby_cut(const PsJob *job)
+{
+    return !stepper_is_applying(job->stepper);
+}
+
+bool job_prepare_standby_cut(PsJob *job)
+{
+    if (stepper_is_applying(job->stepper) || maintenance_activity(job->maintenance) == ACTIVITY_CHANGING)
+        return false;
+    for (uint32_t index = 0; index < IMAGE_RETIRED; index++)
+        item_touch(&job->item, index);
+    if (job->run)
+        run_touch(job->run);
+    return true;
+}
+
+PsStatus job_load(PsJob *job, PsReplica *replica, PsError *error)
+{
+    const PsItemCopy *copy = replica_only(replica, ITEM_JOB);
+    for (uint32_t index = 0; copy && index < N_IMAGES; index++) {
+        PsImage image = copy_image(copy, index);
+        image_job(job, index, &image);
+    }
+    stepper_load_states(job->stepper, replica);
+    catalog_load(job->catalog, replica);
+    job->run = run_load(replica, job->name, &job->resources);
+    return claims_load(stepper_claims(job->stepper), replica, error);
+}
+
+void job_note_loss(PsJob *job, uint64_t start, const PsError *cause)
+{
+    if (job->lost_with == start)
+        return;
+    job->lost_with = start;
+    JOB_LOG(WARNING, job->name, "%s", cause->message);
+    QUEUE_EACH (node, &job->attached)
+        lease_revoke(node->data, cause);
+    job_fail_run(job, cause);
+    history_note_restart(&job->history);
+    items_note_change(job_items(job));
 }
 
 /* ---- For threads that may block ---- */

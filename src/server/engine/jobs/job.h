@@ -28,6 +28,8 @@ pthread_mutex_t *job_mutex(PsJob *job);
 const char *job_name(const PsJob *job);
 const PsResources *job_resources(const PsJob *job);
 PsStore *job_store(PsJob *job);
+/* NULL for no job. */
+PsItems *job_items(const PsJob *job);
 PsCatalog *job_catalog(const PsJob *job);
 PsStepper *job_stepper(const PsJob *job);
 PsMaintenance *job_maintenance(const PsJob *job);
@@ -84,6 +86,19 @@ void job_begin_cuts(PsJob *job);
 /* Ends the leases and the hold that have lapsed, and frees some expired or surplus rows. It takes the lock.
  */
 void job_tick(PsJob *job, PsTime elapsed);
+
+/* ---- For a standby ---- */
+
+/* A guess at the next function's result, which needs no lock. */
+bool job_may_have_standby_cut(const PsJob *job);
+/* Whether a cut can be taken for it now. If so, this touches what every cut has. */
+bool job_prepare_standby_cut(PsJob *job);
+/* At a takeover: gives a job that has nothing its variables, its step and its run. The replica's objects are
+ * as for catalog_load(). */
+PsStatus job_load(PsJob *job, PsReplica *replica, PsError *error);
+/* The job lacks something that the primary with this start has answered. Its clients are told, as after a
+ * restart, unless they have been for that start. */
+void job_note_loss(PsJob *job, uint64_t start, const PsError *cause);
 
 /* ---- For threads that may block ---- */
 

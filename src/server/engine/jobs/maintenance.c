@@ -5,6 +5,8 @@
 struct PsMaintenance {
     PsActivity activity;
     uint64_t ticket;
+    uint64_t last_hold, interrupted; /* tickets */
+    PsItems *items;
     int64_t hold_step;
     PsTime hold_until;
     bool holds_tunes;
@@ -15,9 +17,19 @@ struct PsMaintenance {
     PsWaitQueue waiters;
 };
 
-PsMaintenance *maintenance_new(void)
+PsMaintenance *maintenance_new(PsItems *items)
 {
-    return g_new0(PsMaintenance, 1);
+    return g_memdup2(&(PsMaintenance){.items = items}, sizeof(PsMaintenance));
+}
+
+void image_maintenance(PsImage *image, PsMaintenance *maintenance)
+{
+    IMAGE_NUMBER(image, maintenance->last_hold);
+    bool is_whole = image_number(image, maintenance->contents == CONTENTS_WHOLE, true);
+    if (!image_is_read(image))
+        return;
+    maintenance->interrupted = maintenance->last_hold;
+    maintenance->contents = is_whole ? CONTENTS_WHOLE : CONTENTS_INCOMPLETE;
 }
 
 void maintenance_free(PsMaintenance *maintenance)
@@ -57,6 +69,11 @@ void maintenance_set(PsMaintenance *maintenance, PsActivity activity, uint64_t t
         wait_queue_wake(&maintenance->waiters);
     maintenance->activity = activity;
     maintenance->ticket = ticket;
+    if (activity == ACTIVITY_HOLDING) {
+        maintenance->last_hold = ticket;
+        maintenance->interrupted = 0;
+    }
+    items_note_change(maintenance->items); /* what is done in the background ends here */
     maintenance->holds_tunes &= maintenance_keeps_step(maintenance);
 }
 
@@ -65,6 +82,11 @@ bool maintenance_is_held(const PsMaintenance *maintenance, uint64_t ticket)
     return maintenance_is(maintenance, ACTIVITY_HOLDING, ticket) ||
            maintenance_is(maintenance, ACTIVITY_STAGING, ticket) ||
            maintenance_is(maintenance, ACTIVITY_STAGED, ticket);
+}
+
+bool maintenance_was_interrupted(const PsMaintenance *maintenance, uint64_t ticket)
+{
+    return ticket && maintenance->interrupted == ticket;
 }
 
 void maintenance_hold_at(PsMaintenance *maintenance, int64_t step)
@@ -160,11 +182,13 @@ void maintenance_begin_loading(PsMaintenance *maintenance, const void *loader)
 {
     maintenance->contents = CONTENTS_LOADING;
     maintenance->loader = loader;
+    items_note_change(maintenance->items);
 }
 
 void maintenance_end_loading(PsMaintenance *maintenance, bool is_whole)
 {
     maintenance->contents = is_whole ? CONTENTS_WHOLE : CONTENTS_INCOMPLETE;
     maintenance->loader = NULL;
+    items_note_change(maintenance->items);
     wait_queue_wake(&maintenance->waiters);
 }

@@ -26,7 +26,9 @@ typedef enum {
     CONTENTS_INCOMPLETE, /* the loader gave up half way */
 } PsContents;
 
-PsMaintenance *maintenance_new(void);
+PsMaintenance *maintenance_new(PsItems *items);
+/* No activity outlasts a takeover, and a job that was being loaded is incomplete after one. */
+void image_maintenance(PsImage *image, PsMaintenance *maintenance);
 void maintenance_free(PsMaintenance *maintenance);
 
 /* Returns PS_PENDING, and wakes the waiter when an activity or a loading has ended. */
@@ -52,6 +54,8 @@ void maintenance_set(PsMaintenance *maintenance, PsActivity activity, uint64_t t
 
 /* Whether the activity is a hold with this ticket, or has gone on from one and lapses with it. */
 bool maintenance_is_held(const PsMaintenance *maintenance, uint64_t ticket);
+/* Whether the last hold before a takeover had this ticket. */
+bool maintenance_was_interrupted(const PsMaintenance *maintenance, uint64_t ticket);
 void maintenance_hold_at(PsMaintenance *maintenance, int64_t step);
 void maintenance_renew_hold(PsMaintenance *maintenance, PsTime now);
 bool maintenance_hold_has_lapsed(const PsMaintenance *maintenance, PsTime now);

@@ -3,11 +3,13 @@
 #pragma once
 
 #include "common/wire/mail.h"
-#include "server/base/budget.h"
+#include "server/base/replica.h"
 
 typedef struct PsCollective PsCollective;
 
-PsCollective *collective_new(PsBudget *budget);
+/* `key` is its owner's name for it, which it gives back when it is loaded at a takeover. */
+PsCollective *collective_new(PsBudget *budget, PsItems *items, uint64_t key);
+PsCollective *collective_load(PsBudget *budget, PsItems *items, const PsItemCopy *copy, uint64_t *keyp);
 void collective_free(PsCollective *collective);
 
 /* `values` is NULL in a broadcast, but for the root's. What goes wrong here fails all trainers alike. */

@@ -1,33 +1,9 @@
-#include "server/engine/mail/mailbox.h"
+#include "server/engine/mail/mailbox_private.h"
 
 #include "common/base/copy.h"
 #include "common/wire/rules.h"
 
-#define OVERHEAD ((size_t)512) /* of a parcel or a record, in memory and in a delivery */
-#define DELIVERY (256 * KIB)   /* takes small parcels up to this size */
-#define N_WAIT_QUEUES 256
-
-/* Counted references, from the post while it is not whole, and from its box or its take. */
-typedef struct {
-    PsEnvelope envelope; /* first, so that a take can show it */
-    PsMailbox *mailbox;
-    char *box;
-    uint8_t *body;
-    size_t n_arrived;
-    PsError *failure; /* once this is set, it has no body and lies in no box */
-} PsStoredParcel;
-
-struct PsMailbox {
-    PsCharge charge;
-    size_t capacity;
-    GHashTable *boxes;                  /* by name, queues of parcels that are never empty */
-    GHashTable *posts;                  /* by mail_id, the parcels that are not whole */
-    GHashTable *takes;                  /* by mail_id, queues of parcels */
-    GHashTable *open_calls;             /* by the mail_id of a call, the rank that owes its answer */
-    GHashTable *aborted;                /* by step, the reason */
-    GArray *loads;                      /* by account, bytes */
-    PsWaitQueue waiters[N_WAIT_QUEUES]; /* by topic, modulo their number */
-};
+#define DELIVERY (256 * KIB) /* takes small parcels up to this size */
 
 static void *mail_id_key(uint32_t rank, uint64_t mail_id)
 {
@@ -65,11 +41,6 @@ static size_t *load_of(PsMailbox *mailbox, const PsEnvelope *envelope)
     return &g_array_index(mailbox->loads, size_t, account);
 }
 
-static size_t cost_of(const PsEnvelope *envelope)
-{
-    return OVERHEAD + envelope->size;
-}
-
 /* ---- Who waits. A *topic* is the hash of a box's name, for takers, or an account, for senders. ---- */
 
 static PsStatus await(PsMailbox *mailbox, unsigned topic, PsWaiter *waiter)
@@ -95,14 +66,15 @@ static void drop_body(PsStoredParcel *parcel)
 {
     const PsEnvelope *envelope = &parcel->envelope;
     pages_give_back(parcel->body, envelope->size);
-    charge_refund(&parcel->mailbox->charge, cost_of(envelope));
-    *load_of(parcel->mailbox, envelope) -= cost_of(envelope);
+    charge_refund(&parcel->mailbox->charge, parcel_cost(envelope));
+    *load_of(parcel->mailbox, envelope) -= parcel_cost(envelope);
     announce(parcel->mailbox, account_of(envelope));
 }
 
 static void clear_parcel(void *object)
 {
     PsStoredParcel *parcel = object;
+    item_remove(&parcel->item);
     if (!parcel->failure)
         drop_body(parcel);
     g_free(parcel->failure);
@@ -111,32 +83,39 @@ static void clear_parcel(void *object)
     g_free((char *)parcel->envelope.key);
 }
 
-static void unref_parcel(void *parcel)
+void parcel_unref(void *parcel)
 {
     g_rc_box_release_full(parcel, clear_parcel);
 }
 
 static void free_parcels(void *queue)
 {
-    g_queue_free_full(queue, unref_parcel);
+    g_queue_free_full(queue, parcel_unref);
 }
 
-/* Its cost has been charged. Takes over `body`. */
-static PsStoredParcel *new_parcel(PsMailbox *mailbox, const PsEnvelope *envelope, uint8_t *body)
+PsStoredParcel *parcel_new(PsMailbox *mailbox, const PsEnvelope *envelope, uint8_t *body)
 {
     PsStoredParcel *parcel = g_rc_box_new(PsStoredParcel);
-    bool small = envelope->size <= SMALL_BODY;
-    *parcel = (PsStoredParcel){*envelope, mailbox, name_box(envelope), body, small ? envelope->size : 0};
+    *parcel =
+        (PsStoredParcel){.envelope = *envelope, .mailbox = mailbox, .box = name_box(envelope), .body = body};
     parcel->envelope.sender = g_strdup(envelope->sender);
     parcel->envelope.key = g_strdup(envelope->key);
-    parcel->envelope.body = small ? body : NULL;
-    if (parcel->n_arrived)
-        copy_values(body, envelope->body, envelope->size);
-    *load_of(mailbox, envelope) += cost_of(envelope);
+    parcel->envelope.body = envelope->size <= SMALL_BODY ? body : NULL;
+    *load_of(mailbox, envelope) += parcel_cost(envelope);
+    item_add(&parcel->item, mailbox->items, &parcel_item_ops, parcel);
     return parcel;
 }
 
-static GQueue *open_box(PsMailbox *mailbox, const char *name)
+void parcel_add_bytes(PsStoredParcel *parcel, const void *bytes, size_t size)
+{
+    if (!size)
+        return;
+    parcel_note_bytes(parcel, bytes, size);
+    copy_values(parcel->body + parcel->n_arrived, bytes, size);
+    parcel->n_arrived += size;
+}
+
+GQueue *mailbox_open_box(PsMailbox *mailbox, const char *name)
 {
     GQueue *box = g_hash_table_lookup(mailbox->boxes, name);
     if (!box)
@@ -145,12 +124,14 @@ static GQueue *open_box(PsMailbox *mailbox, const char *name)
     return box;
 }
 
-static void fail_parcel(PsStoredParcel *parcel, const PsError *why)
+void parcel_fail(PsStoredParcel *parcel, const PsError *why)
 {
     if (parcel->failure)
         return;
     PsMailbox *mailbox = parcel->mailbox;
     parcel->failure = g_memdup2(why, sizeof *why);
+    item_rewind(&parcel->item);
+    parcel->where.is_boxed = false;
     drop_body(parcel);
     announce(mailbox, g_str_hash(parcel->box));
     GQueue *box = g_hash_table_lookup(mailbox->boxes, parcel->box);
@@ -158,28 +139,31 @@ static void fail_parcel(PsStoredParcel *parcel, const PsError *why)
         return;
     if (!box->length)
         g_hash_table_remove(mailbox->boxes, parcel->box);
-    unref_parcel(parcel);
+    parcel_unref(parcel);
 }
 
-PsMailbox *mailbox_new(PsBudget *budget, size_t capacity)
+PsMailbox *mailbox_new(PsBudget *budget, PsItems *items, size_t capacity)
 {
     PsMailbox *mailbox = g_new(PsMailbox, 1);
     *mailbox = (PsMailbox){
         .charge = CHARGE(budget, MEMORY_CLIENTS),
         .capacity = capacity,
         .boxes = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, free_parcels),
-        .posts = g_hash_table_new_full(NULL, NULL, NULL, unref_parcel),
+        .posts = g_hash_table_new_full(NULL, NULL, NULL, parcel_unref),
         .takes = g_hash_table_new_full(NULL, NULL, NULL, free_parcels),
         .open_calls = g_hash_table_new(NULL, NULL),
         .aborted = g_hash_table_new_full(NULL, NULL, NULL, g_free),
         .loads = g_array_new(false, true, sizeof(size_t)),
+        .items = items,
     };
+    item_add(&mailbox->item, items, &mailbox_item_ops, mailbox);
     return mailbox;
 }
 
 void mailbox_free(PsMailbox *mailbox)
 {
     wake_all(mailbox);
+    item_remove(&mailbox->item);
     g_hash_table_unref(mailbox->boxes);
     g_hash_table_unref(mailbox->posts);
     g_hash_table_unref(mailbox->takes);
@@ -202,6 +186,7 @@ static bool is_owed(PsMailbox *mailbox, const PsEnvelope *answer)
 
 static void close_call(PsMailbox *mailbox, const void *key)
 {
+    item_touch(&mailbox->item, 0);
     if (g_hash_table_remove(mailbox->open_calls, key))
         charge_refund(&mailbox->charge, OVERHEAD);
 }
@@ -218,7 +203,11 @@ static void deliver(PsMailbox *mailbox, PsStoredParcel *parcel)
         g_hash_table_insert(mailbox->open_calls, mail_id_key(envelope->from, envelope->call),
                             GUINT_TO_POINTER(envelope->to)))
         charge_force(&mailbox->charge, OVERHEAD);
-    g_queue_push_tail(open_box(mailbox, parcel->box), g_rc_box_acquire(parcel));
+    if (envelope->kind == PARCEL_CALL)
+        item_touch(&mailbox->item, 0);
+    parcel_whereabouts(parcel)->is_boxed = true;
+    parcel->where.order = ++mailbox->last_order;
+    g_queue_push_tail(mailbox_open_box(mailbox, parcel->box), g_rc_box_acquire(parcel));
 }
 
 static void fail_call(PsMailbox *mailbox, const void *key, uint32_t callee, const PsError *why)
@@ -234,10 +223,11 @@ static void fail_call(PsMailbox *mailbox, const void *key, uint32_t callee, cons
         .size = strlen(why->message),
         .body = why->message,
     };
-    charge_force(&mailbox->charge, cost_of(&answer));
-    PsStoredParcel *parcel = new_parcel(mailbox, &answer, g_malloc(answer.size));
+    charge_force(&mailbox->charge, parcel_cost(&answer));
+    PsStoredParcel *parcel = parcel_new(mailbox, &answer, g_malloc(answer.size));
+    parcel_add_bytes(parcel, answer.body, answer.size);
     deliver(mailbox, parcel);
-    unref_parcel(parcel);
+    parcel_unref(parcel);
 }
 
 /* ---- Posting ---- */
@@ -258,12 +248,12 @@ static PsStatus find_room(PsMailbox *mailbox, const PsEnvelope *envelope, PsWait
                          "a tensor was put under this key and step before, and is untaken");
     /* An answer never waits: it is what its caller needs in order to go on. */
     size_t load = *load_of(mailbox, envelope);
-    if (envelope->kind != PARCEL_ANSWER && load && load + cost_of(envelope) > mailbox->capacity)
+    if (envelope->kind != PARCEL_ANSWER && load && load + parcel_cost(envelope) > mailbox->capacity)
         return await(mailbox, account_of(envelope), waiter);
-    TRY(charge_add(&mailbox->charge, cost_of(envelope), error));
+    TRY(charge_add(&mailbox->charge, parcel_cost(envelope), error));
     if ((*bodyp = pages_borrow(envelope->size)))
         return PS_OK;
-    charge_refund(&mailbox->charge, cost_of(envelope));
+    charge_refund(&mailbox->charge, parcel_cost(envelope));
     return error_no_memory(error, envelope->size);
 }
 
@@ -278,15 +268,21 @@ PsStatus mailbox_post(PsMailbox *mailbox, uint64_t mail_id, const PsEnvelope *en
         fail_call(mailbox, mail_id_key(envelope->to, envelope->call), envelope->from, error);
     TRY(status);
 
-    PsStoredParcel *parcel = new_parcel(mailbox, envelope, body);
+    PsStoredParcel *parcel = parcel_new(mailbox, envelope, body);
     if (envelope->kind == PARCEL_CALL)
         parcel->envelope.call = mail_id;
-    if (envelope->size <= SMALL_BODY || envelope->kind == PARCEL_TENSOR)
+    bool is_whole = envelope->size <= SMALL_BODY;
+    if (is_whole)
+        parcel_add_bytes(parcel, envelope->body, envelope->size);
+    if (is_whole || envelope->kind == PARCEL_TENSOR)
         deliver(mailbox, parcel);
-    if (envelope->size <= SMALL_BODY)
-        unref_parcel(parcel);
-    else
-        g_hash_table_insert(mailbox->posts, mail_id_key(envelope->from, mail_id), parcel);
+    if (is_whole) {
+        parcel_unref(parcel);
+        return PS_OK;
+    }
+    parcel->where.is_posted = true;
+    parcel->where.post = GPOINTER_TO_SIZE(mail_id_key(envelope->from, mail_id));
+    g_hash_table_insert(mailbox->posts, mail_id_key(envelope->from, mail_id), parcel);
     return PS_OK;
 }
 
@@ -305,30 +301,34 @@ PsStatus mailbox_post_block(PsMailbox *mailbox, uint32_t rank, uint64_t mail_id,
     if (block * BODY_BLOCK != parcel->n_arrived || size != body_block_size(parcel->envelope.size, block))
         return error_set(error, PS_PROTOCOL, "block %u is out of turn, or cannot have %zu bytes", block,
                          size);
-    copy_values(parcel->body + parcel->n_arrived, bytes, size);
-    parcel->n_arrived += size;
+    parcel_add_bytes(parcel, bytes, size);
     bool whole = parcel->n_arrived == parcel->envelope.size;
     if (parcel->envelope.kind == PARCEL_TENSOR)
         announce(mailbox, g_str_hash(parcel->box));
     else if (whole)
         deliver(mailbox, parcel);
-    if (whole)
+    if (whole) {
+        parcel_whereabouts(parcel)->is_posted = false;
         g_hash_table_remove(mailbox->posts, mail_id_key(rank, mail_id));
+    }
     return PS_OK;
 }
 
 /* ---- Taking ---- */
 
-static GQueue *draw(GQueue *box)
+static GQueue *draw(GQueue *box, const void *key)
 {
     GQueue *taken = g_queue_new();
     size_t size = 0;
-    for (const PsStoredParcel *next; (next = g_queue_peek_head(box));) {
+    for (PsStoredParcel *next; (next = g_queue_peek_head(box));) {
         bool alone = next->envelope.kind == PARCEL_TENSOR || next->envelope.size > SMALL_BODY;
-        size += cost_of(&next->envelope);
+        size += parcel_cost(&next->envelope);
         if (taken->length && (alone || size > DELIVERY))
             break;
         g_queue_push_tail_link(taken, g_queue_pop_head_link(box));
+        parcel_whereabouts(next)->is_boxed = false;
+        next->where.is_taken = true;
+        next->where.take = GPOINTER_TO_SIZE(key);
         if (alone)
             break;
     }
@@ -338,14 +338,15 @@ static GQueue *draw(GQueue *box)
 PsStatus mailbox_take(PsMailbox *mailbox, uint64_t mail_id, const PsEnvelope *wanted, PsWaiter *waiter,
                       const GQueue **takenp, PsError *error)
 {
-    GQueue *taken = g_hash_table_lookup(mailbox->takes, mail_id_key(wanted->to, mail_id));
+    void *key = mail_id_key(wanted->to, mail_id);
+    GQueue *taken = g_hash_table_lookup(mailbox->takes, key);
     if (!taken) {
         TRY(check_step(mailbox, wanted, error));
         g_autofree char *name = name_box(wanted);
         GQueue *box = g_hash_table_lookup(mailbox->boxes, name);
         if (!box)
             return await(mailbox, g_str_hash(name), waiter);
-        g_hash_table_insert(mailbox->takes, mail_id_key(wanted->to, mail_id), taken = draw(box));
+        g_hash_table_insert(mailbox->takes, key, taken = draw(box, key));
         if (!box->length)
             g_hash_table_remove(mailbox->boxes, name);
     }
@@ -380,7 +381,7 @@ static void give_up(PsStoredParcel *parcel)
     const PsEnvelope *envelope = &parcel->envelope;
     PsError why;
     error_format(&why, PS_CANCELLED, "its sender gave it up");
-    fail_parcel(parcel, &why);
+    parcel_fail(parcel, &why);
     error_format(&why, PS_HANDLER_FAILED, "its answer could not be sent");
     if (envelope->kind == PARCEL_ANSWER)
         fail_call(parcel->mailbox, mail_id_key(envelope->to, envelope->call), envelope->from, &why);
@@ -390,13 +391,19 @@ void mailbox_release(PsMailbox *mailbox, uint32_t rank, uint64_t mail_id, bool u
 {
     void *key = mail_id_key(rank, mail_id);
     PsStoredParcel *posted = g_hash_table_lookup(mailbox->posts, key);
-    if (posted)
+    if (posted) {
         give_up(posted);
+        parcel_whereabouts(posted)->is_posted = false;
+    }
     GQueue *taken = g_hash_table_lookup(mailbox->takes, key);
-    for (GList *node = taken && undone ? taken->tail : NULL; node; node = node->prev) {
+    for (GList *node = taken ? taken->tail : NULL; node; node = node->prev) {
         PsStoredParcel *parcel = node->data;
-        if (!parcel->failure)
-            g_queue_push_head(open_box(mailbox, parcel->box), g_rc_box_acquire(parcel));
+        parcel_whereabouts(parcel)->is_taken = false;
+        if (!undone || parcel->failure)
+            continue;
+        parcel->where.is_boxed = true;
+        parcel->where.order = --mailbox->first_order;
+        g_queue_push_head(mailbox_open_box(mailbox, parcel->box), g_rc_box_acquire(parcel));
     }
     g_hash_table_remove(mailbox->posts, key);
     g_hash_table_remove(mailbox->takes, key);
@@ -416,7 +423,7 @@ static void gather_one(void *key, void *parcel, void *all)
 /* A parcel may be listed twice. */
 static GPtrArray *list_parcels(PsMailbox *mailbox)
 {
-    GPtrArray *all = g_ptr_array_new_with_free_func(unref_parcel);
+    GPtrArray *all = g_ptr_array_new_with_free_func(parcel_unref);
     g_hash_table_foreach(mailbox->boxes, gather, all);
     g_hash_table_foreach(mailbox->takes, gather, all);
     g_hash_table_foreach(mailbox->posts, gather_one, all);
@@ -433,10 +440,11 @@ PsStatus mailbox_abort_step(PsMailbox *mailbox, int64_t step, const char *reason
     for (size_t i = 0; i < all->len; i++) {
         PsStoredParcel *parcel = all->pdata[i];
         if (parcel->envelope.kind == PARCEL_TENSOR && parcel->envelope.step == step)
-            fail_parcel(parcel, &why);
+            parcel_fail(parcel, &why);
     }
     TRY(charge_add(&mailbox->charge, strlen(reason) + OVERHEAD / 8, error));
     g_hash_table_insert(mailbox->aborted, GSIZE_TO_POINTER(step), g_strdup(reason));
+    mailbox_note_abort(mailbox, step, reason);
     wake_all(mailbox);
     return PS_OK;
 }
@@ -454,7 +462,7 @@ void mailbox_forget(PsMailbox *mailbox, uint32_t rank, const PsError *why)
     for (size_t i = 0; i < all->len; i++) {
         PsStoredParcel *parcel = all->pdata[i];
         if (parcel->envelope.kind != PARCEL_TENSOR && parcel->envelope.to == rank)
-            fail_parcel(parcel, why);
+            parcel_fail(parcel, why);
     }
     g_autoptr(GList) mail_ids =
         g_list_concat(g_hash_table_get_keys(mailbox->posts), g_hash_table_get_keys(mailbox->takes));

@@ -11,7 +11,7 @@
 #pragma once
 
 #include "common/wire/mail.h"
-#include "server/base/budget.h"
+#include "server/base/replica.h"
 
 typedef struct PsMailbox PsMailbox;
 
@@ -29,7 +29,9 @@ typedef struct {
 } PsEnvelope;
 
 /* Each box, and each trainer's tensors together, are full at so many bytes. */
-PsMailbox *mailbox_new(PsBudget *budget, size_t capacity);
+PsMailbox *mailbox_new(PsBudget *budget, PsItems *items, size_t capacity);
+/* At a takeover: fills a new mailbox. */
+void mailbox_load(PsMailbox *mailbox, PsReplica *replica);
 /* Wakes all who wait in it. */
 void mailbox_free(PsMailbox *mailbox);
 

@@ -5,6 +5,7 @@
 
 struct PsRounds {
     PsBudget *budget;
+    PsItems *items;
     GHashTable *collectives; /* by key_of() */
     int64_t passed[N_SERIES];
     bool has_departure; /* since the last round of a join */
@@ -15,11 +16,12 @@ static void *key_of(PsSeries series, int64_t number)
     return GSIZE_TO_POINTER(number * N_SERIES + series);
 }
 
-PsRounds *rounds_new(PsBudget *budget)
+PsRounds *rounds_new(PsBudget *budget, PsItems *items)
 {
     PsRounds *rounds = g_new(PsRounds, 1);
     *rounds = (PsRounds){
         .budget = budget,
+        .items = items,
         .collectives = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)collective_free),
     };
     return rounds;
@@ -31,6 +33,23 @@ void rounds_free(PsRounds *rounds)
     g_free(rounds);
 }
 
+void image_rounds(PsImage *image, PsRounds *rounds)
+{
+    for (PsSeries series = 0; series < N_SERIES; series++)
+        IMAGE_STEP(image, rounds->passed[series]);
+    IMAGE_NUMBER(image, rounds->has_departure);
+}
+
+void rounds_load(PsRounds *rounds, PsReplica *replica)
+{
+    g_autoptr(GPtrArray) copies = replica_list(replica, ITEM_ROUND);
+    for (size_t i = 0; i < copies->len; i++) {
+        uint64_t key = 0;
+        PsCollective *collective = collective_load(rounds->budget, rounds->items, copies->pdata[i], &key);
+        g_hash_table_insert(rounds->collectives, GSIZE_TO_POINTER(key), collective);
+    }
+}
+
 PsStatus rounds_add(PsRounds *rounds, PsSeries series, int64_t number, uint32_t rank, const PsTerms *terms,
                     const void *values, PsError *error)
 {
@@ -39,7 +58,8 @@ PsStatus rounds_add(PsRounds *rounds, PsSeries series, int64_t number, uint32_t 
         TRY(budget_check(rounds->budget, sizeof(PsError), error)); /* which is most of a round */
     if (!collective)
         g_hash_table_insert(rounds->collectives, key_of(series, number),
-                            collective = collective_new(rounds->budget));
+                            collective = collective_new(rounds->budget, rounds->items,
+                                                        GPOINTER_TO_SIZE(key_of(series, number))));
     collective_add(collective, rank, terms, values);
     return PS_OK;
 }

@@ -12,8 +12,11 @@ typedef enum {
 
 typedef struct PsRounds PsRounds;
 
-PsRounds *rounds_new(PsBudget *budget);
+PsRounds *rounds_new(PsBudget *budget, PsItems *items);
 void rounds_free(PsRounds *rounds);
+/* All but the open rounds, which are items of their own and are loaded afterwards. */
+void image_rounds(PsImage *image, PsRounds *rounds);
+void rounds_load(PsRounds *rounds, PsReplica *replica);
 
 /* As collective_add(). It fails only if the budget has no room for another round. */
 PsStatus rounds_add(PsRounds *rounds, PsSeries series, int64_t number, uint32_t rank, const PsTerms *terms,

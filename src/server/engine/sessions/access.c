@@ -61,11 +61,22 @@ PsStatus session_read(PsSession *session, const PsAccess *access, void *values, 
     return PS_OK;
 }
 
+static PsStatus check_position(PsTarget *target, uint32_t position, PsError *error)
+{
+    target->binding->is_inherited &= position && part_is_table(target->part);
+    if (target->binding->is_inherited)
+        return error_set(
+            error, PS_BUSY,
+            "the shard's standby has taken over, and has the rows in another order; begin again");
+    return PS_OK;
+}
+
 PsStatus session_scan(PsSession *session, uint32_t variable, uint32_t *positionp, size_t limit,
                       PsBatch **batchp, PsError *error)
 {
     g_auto(PsTarget) target = {0};
     TRY(session_enter(session, variable, false, &target.binding, &target.part, error));
+    TRY(check_position(&target, *positionp, error));
     PsBatch *batch = *batchp = batch_new(&target.part->definition, NULL);
     batch->capacity = MIN(batch->capacity, limit);
     return part_scan(target.part, positionp, batch, error);
@@ -77,6 +88,7 @@ PsStatus session_survey(PsSession *session, uint32_t variable, uint32_t *positio
     g_auto(PsTarget) target = {0};
     TRY(session_enter(session, variable, false, &target.binding, &target.part, error));
     TRY(definition_check_kind(&target.part->definition, true, error));
+    TRY(check_position(&target, *positionp, error));
     *positionp = part_survey(target.part, *positionp, survey);
     *trafficp = part_traffic(target.part);
     *definitionp = target.part->definition;
@@ -120,22 +132,30 @@ static PsStatus keep_for_step(PsSession *session, const PsAccess *access, PsTarg
                               const float *gradient, bool lends, PsError *error)
 {
     PsBinding *binding = target->binding;
-    bool counts = trainer_enlist(session_trainer(session), access->step, binding->gradient, &binding->batch);
+    PsTrainer *trainer = session_trainer(session);
+    uint64_t serial = target->part->serial;
+    bool counts = trainer_enlist(trainer, access->step, binding->gradient, &binding->batch);
     float *place = counts ? gradient_claim(binding->gradient, &target->selection) : NULL;
     if (place && lends && target->size >= MIN_LENT) {
-        PsGradient *kept = gradient_ref(binding->gradient);
+        g_autoptr(PsGradient) kept = gradient_ref(binding->gradient);
         PsLoan loan = lend(session, target);
         PsStatus status = fill_claim(target, place, gradient, error);
         reclaim(session, target, &loan);
-        gradient_unref(kept);
-        return status;
+        TRY(status);
+        trainer_note_values(trainer, serial, &target->selection, place);
+        return PS_OK;
     }
-    if (place)
-        return fill_claim(target, place, gradient, error);
-    gradient = target_own_values(access, target, gradient);
-    TRY(values_check_finite(target->part, &target->selection, gradient, error));
-    return counts ? gradient_add(binding->gradient, target->part, &target->selection, gradient, error)
-                  : PS_OK;
+    if (place) {
+        TRY(fill_claim(target, place, gradient, error));
+    } else {
+        gradient = target_own_values(access, target, gradient);
+        TRY(values_check_finite(target->part, &target->selection, gradient, error));
+        if (!counts)
+            return PS_OK;
+        TRY(gradient_add(binding->gradient, target->part, &target->selection, gradient, error));
+    }
+    trainer_note_values(trainer, serial, &target->selection, place ?: gradient);
+    return PS_OK;
 }
 
 static PsStatus report_overflows(PsSession *session, size_t n_overflows, PsError *error)

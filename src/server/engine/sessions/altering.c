@@ -167,7 +167,7 @@ static void publish(PsJob *job, PsSuccession *succession)
     const PsDefinition *definition = &succession->part->definition;
     g_autofree char *text = definition_describe_whole(definition);
     LOCK(job_mutex(job));
-    catalog_replace(job_catalog(job), succession->part);
+    catalog_replace(job_catalog(job), succession);
     succession_publish(succession);
     JOB_LOG(INFO, job_name(job), "after step %" PRId64 ", variable '%s' is altered to %s", job_step(job),
             definition->name, text);

@@ -54,7 +54,6 @@ void binding_clear(PsBinding *binding)
 {
     g_clear_pointer(&binding->gradient, gradient_unref);
     g_clear_pointer(&binding->part, part_unref);
-    g_clear_pointer(&binding->opened, part_unref);
     *binding = (PsBinding){0};
 }
 
@@ -79,10 +78,7 @@ static PsStatus follow(PsBinding *binding, bool is_sync, PsError *error)
     }
     PsPart *left = binding->part;
     binding->part = part_ref(part);
-    if (binding->opened)
-        part_unref(left);
-    else
-        binding->opened = left;
+    part_unref(left);
     return PS_OK;
 }
 
@@ -96,7 +92,8 @@ PsStatus binding_bind(PsBinding *binding, PsPart *part, bool is_sync, PsError *e
             TRY(gradient_new(part, &binding->gradient, error));
         binding->part = part_ref(part);
     }
-    g_clear_pointer(&binding->opened, part_unref);
+    binding->had_optimizer = part->optimizer.kind != NULL;
+    binding->was_on_arrival = part->definition.on_arrival;
     return PS_OK;
 }
 
@@ -124,12 +121,65 @@ PsStatus bindings_find(PsBindings *bindings, uint32_t number, bool is_sync, PsBi
 
 PsStatus binding_check_gradient(const PsBinding *binding, bool is_sync, PsError *error)
 {
-    const PsPart *known = binding->opened;
-    if (G_LIKELY(!known) || (known->optimizer.kind && (!is_sync || known->definition.on_arrival ==
-                                                                       binding->part->definition.on_arrival)))
+    if (G_LIKELY(binding->had_optimizer &&
+                 (!is_sync || binding->was_on_arrival == binding->part->definition.on_arrival)))
         return PS_OK;
     return error_set(error, PS_CONFLICT, "it has been altered to %s; open it again",
-                     known->optimizer.kind ? "another on_arrival" : "have an optimizer");
+                     binding->had_optimizer ? "another on_arrival" : "have an optimizer");
+}
+
+uint32_t bindings_count(const PsBindings *bindings)
+{
+    return bindings->by_number->len;
+}
+
+GHashTable *bindings_numbers(const PsBindings *bindings)
+{
+    GHashTable *numbers = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    for (uint32_t number = 0; number < bindings_count(bindings); number++) {
+        const PsPart *part = bindings_at(bindings, number)->part;
+        if (part)
+            g_hash_table_insert(numbers, g_strdup(part->definition.name), GUINT_TO_POINTER(number + 1));
+    }
+    return numbers;
+}
+
+/* The width is the client's. */
+static void image_binding(PsImage *image, PsBinding *binding, uint64_t *serialp, size_t *widthp)
+{
+    IMAGE_NUMBER(image, *serialp);
+    IMAGE_NUMBER(image, *widthp);
+    IMAGE_NUMBER(image, binding->is_filling);
+    IMAGE_NUMBER(image, binding->refused);
+    IMAGE_NUMBER(image, binding->had_optimizer);
+    IMAGE_NUMBER(image, binding->was_on_arrival);
+}
+
+void binding_save(const PsBinding *binding, PsImage *image)
+{
+    if (binding && binding->part)
+        image_binding(image, (PsBinding *)binding, &binding->part->serial,
+                      &(size_t){binding->stale_width ?: binding->part->definition.width});
+}
+
+PsStatus bindings_load(PsBindings *bindings, uint32_t number, PsImage image, PsReplica *replica, bool is_sync,
+                       PsError *error)
+{
+    PsBinding loaded = {.is_inherited = true};
+    uint64_t serial = 0;
+    size_t width = 0;
+    image_binding(&image, &loaded, &serial, &width);
+    PsPart *part = replica_object(replica, ITEM_PART, serial);
+    if (!part)
+        return PS_OK;
+    TRY(bindings_reserve(bindings, number, error));
+    PsBinding *binding = bindings_at(bindings, number);
+    *binding = loaded;
+    binding->part = part_ref(part);
+    binding_expect_width(binding, width);
+    return needs_gradient(part, is_sync) && !binding->stale_width
+               ? gradient_new(part, &binding->gradient, error)
+               : PS_OK;
 }
 
 const char *bindings_awaited(const PsBindings *bindings)

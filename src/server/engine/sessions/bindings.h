@@ -12,8 +12,9 @@ typedef struct {
     uint64_t batch;       /* for trainer_enlist(): the step's batch in which `gradient` was last added to */
     bool is_filling;      /* this session has declared it, and is still writing its first values */
     uint32_t refused;     /* a bit for each lane whose last write failed */
-    PsPart *opened;       /* the part as the client knows it, if it has been replaced since */
-    size_t stale_width;   /* 0, or the width of the client's buffers if the table no longer has it */
+    bool had_optimizer, was_on_arrival; /* as the client knows the part, which may have been replaced since */
+    bool is_inherited;                  /* from another primary, whose rows lay in another order */
+    size_t stale_width; /* 0, or the width of the client's buffers if the table no longer has it */
 } PsBinding;
 
 PsBindings *bindings_new(PsBudget *budget);
@@ -37,6 +38,19 @@ PsStatus bindings_find(PsBindings *bindings, uint32_t number, bool is_sync, PsBi
 /* Fails if the client would mistake what becomes of a gradient, since it has not seen an alteration. */
 PsStatus binding_check_gradient(const PsBinding *binding, bool is_sync, PsError *error);
 void binding_clear(PsBinding *binding);
+
+/* One above the highest number for which there is room. */
+uint32_t bindings_count(const PsBindings *bindings);
+
+/* A new table of the bound variables' names, each with its number plus 1. */
+GHashTable *bindings_numbers(const PsBindings *bindings);
+
+/* ---- For a standby ---- */
+
+void binding_save(const PsBinding *binding, PsImage *image);
+/* It stays unbound if its variable is no longer in the catalog. */
+PsStatus bindings_load(PsBindings *bindings, uint32_t number, PsImage image, PsReplica *replica, bool is_sync,
+                       PsError *error);
 
 /* The variable that an opening waits for somebody else to fill, or NULL. */
 const char *bindings_awaited(const PsBindings *bindings);

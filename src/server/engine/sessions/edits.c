@@ -22,8 +22,8 @@ static PsStatus begin_edit(PsSession *session, const PsBinding *binding, bool tu
     TRY(await_between_steps(session));
     *scopep = NULL;
     if (access_is_in_step(session, binding) && run_n_members(job_run(job)) > 1)
-        return claims_open(stepper_claims(job_stepper(job)), 2 * binding->part->serial + tunes, n_units,
-                           scopep, error);
+        return claims_open(stepper_claims(job_stepper(job)), binding->part->serial, tunes, n_units, scopep,
+                           error);
     return PS_OK;
 }
 
@@ -134,6 +134,7 @@ PsStatus session_tune(PsSession *session, uint32_t variable, int64_t step, const
     TRY(begin_edit(session, target.binding, true, MAX_SETTINGS, &scope, error));
     part->tunes +=
         hash_name(settings) + (session_trainer(session) ? trainer_rank(session_trainer(session)) : 0);
+    item_touch(&part->item, 0);
     PsOptimizer old = part_optimizer(part), tuned = old;
     unsigned named = 0;
     TRY(spec_amend(&tuned.kind->form, settings, tuned.settings, &named, error));

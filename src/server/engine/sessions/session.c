@@ -1,4 +1,4 @@
-#include "server/engine/sessions/session.h"
+#include "server/engine/sessions/session_private.h"
 
 #define MAX_OUTCOMES 8 /* of background work, that are kept; those of cancelled operations go this way */
 
@@ -7,25 +7,6 @@ typedef struct {
     PsWorkFunction *run;
     PsBackground *background;
 } PsStartedWork;
-
-struct PsSession {
-    PsEngine *engine;
-    char *job_name;
-    PsJob *job;
-    pthread_mutex_t *lock; /* NULL unless it is shared */
-    PsCharge charge;
-    PsLease lease;
-    bool is_attached, spreads, has_left;
-    PsTime applying_since;
-    PsBindings *bindings;
-    PsTrainer *trainer;
-    PsIdUpload *upload;
-    PsSubscription *subscription;
-    PsPins pins;
-
-    PsAttempt attempt;
-    GQueue started; /* of PsStartedWork, the newest last; all the others are done */
-};
 
 static void started_work_free(void *object)
 {
@@ -53,6 +34,7 @@ PsStatus session_new(PsEngine *engine, const char *job, PsTime lease, PsSession 
 void session_free(PsSession *session)
 {
     session_leave(session, NULL);
+    item_remove(&session->lease.item);
     wait_queue_wake(&session->lease.waiters);
     g_queue_clear_full(&session->started, started_work_free);
     g_clear_pointer(&session->trainer, trainer_free);
@@ -77,6 +59,7 @@ void session_leave(PsSession *session, const PsError *cause)
 {
     PsJob *job = session->job;
     session->has_left = true;
+    item_touch(&session->lease.item, 0);
     bindings_empty(session->bindings); /* a successor may need the room of its gradients */
     g_clear_pointer(&session->upload, id_upload_free);
     unsubscribe(session);
@@ -101,6 +84,23 @@ void session_leave(PsSession *session, const PsError *cause)
 void session_charge(PsSession *session, size_t bytes)
 {
     charge_force(&session->charge, bytes);
+}
+
+static void become_item(PsSession *session)
+{
+    if (session->is_lasting && !session->lease.item.id)
+        item_add(&session->lease.item, job_items(session->job), &session_item_ops, session);
+}
+
+void session_make_lasting(PsSession *session)
+{
+    session->is_lasting = true;
+    become_item(session);
+}
+
+uint64_t session_item_id(const PsSession *session)
+{
+    return session->lease.item.id;
 }
 
 void session_share(PsSession *session, pthread_mutex_t *lock)
@@ -227,6 +227,11 @@ PsBindings *session_bindings(const PsSession *session)
     return session->bindings;
 }
 
+void session_touch_binding(PsSession *session, uint32_t number)
+{
+    item_touch(&session->lease.item, FIRST_BINDING_IMAGE + number);
+}
+
 PsJob *session_job(const PsSession *session)
 {
     return session->job;
@@ -240,8 +245,9 @@ static PsStatus no_such_job(const PsSession *session, PsError *error)
 PsStatus session_find_job(PsSession *session, bool create, PsError *error)
 {
     if (create || (session->engine->is_follower && !session->job))
-        return engine_add_job(session->engine, session->job_name, &session->job, error);
+        TRY(engine_add_job(session->engine, session->job_name, &session->job, error));
     session->job = session->job ?: engine_find_job(session->engine, session->job_name);
+    become_item(session);
     return session->job ? PS_OK : no_such_job(session, error);
 }
 
@@ -250,8 +256,14 @@ bool session_is_attached(const PsSession *session)
     return session->is_attached;
 }
 
+bool session_has_left(const PsSession *session)
+{
+    return session->has_left;
+}
+
 void session_mark_attached(PsSession *session, bool spreads)
 {
+    item_touch(&session->lease.item, 0);
     if (!session->is_attached)
         job_attach(session->job, &session->lease);
     session->is_attached = true;

@@ -37,6 +37,11 @@ void session_leave(PsSession *session, const PsError *cause);
 /* Charges what its owner keeps for it, until it is freed. Any thread. */
 void session_charge(PsSession *session, size_t bytes);
 
+/* Its owner keeps it from call to call. So a standby gets it, from when it has found its job. Its owner then
+ * holds the gate (base/replication.h) for all that it does with it. */
+void session_make_lasting(PsSession *session);
+/* The id of its item; 0 if it is none yet. */
+uint64_t session_item_id(const PsSession *session);
 /* Several threads take turns at the session under this lock. From now on it lets go of the lock while it
  * reads or updates many values, so that those threads work side by side. */
 void session_share(PsSession *session, pthread_mutex_t *lock);
@@ -74,6 +79,8 @@ const char *session_job_name(const PsSession *session);
 PsLease *session_lease(PsSession *session);
 PsWaiter *session_waiter(const PsSession *session);
 PsBindings *session_bindings(const PsSession *session);
+/* Call it before that binding is changed. */
+void session_touch_binding(PsSession *session, uint32_t number);
 /* Where it keeps an upload, or NULL. */
 PsIdUpload **session_id_upload(PsSession *session);
 /* Likewise a subscription, which is in its job's list. */
@@ -88,6 +95,7 @@ PsJob *session_job(const PsSession *session);
 PsStatus session_find_job(PsSession *session, bool create, PsError *error);
 
 bool session_is_attached(const PsSession *session);
+bool session_has_left(const PsSession *session);
 /* The job is locked. `spreads` is as in PsAttach. */
 void session_mark_attached(PsSession *session, bool spreads);
 bool session_spreads_identity(const PsSession *session);

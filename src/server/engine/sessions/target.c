@@ -36,9 +36,10 @@ bool access_is_in_step(const PsSession *session, const PsBinding *binding)
 void access_note_outcome(PsSession *session, const PsAccess *access, PsStatus status)
 {
     PsBinding *binding = bindings_at(session_bindings(session), access->variable);
-    if (binding)
-        binding->refused = (binding->refused & ~(1u << access->lane)) | (uint32_t)(status != PS_OK)
-                                                                            << access->lane;
+    if (!binding || (binding->refused >> access->lane & 1) == (status != PS_OK))
+        return;
+    binding->refused ^= 1u << access->lane;
+    session_touch_binding(session, access->variable);
 }
 
 void *target_own_values(const PsAccess *access, PsTarget *target, const void *values)

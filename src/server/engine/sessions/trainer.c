@@ -16,15 +16,15 @@ struct PsTrainer {
 
     /* The gradients of its next step. */
     uint64_t batch; /* counts from 1 */
-    GPtrArray *sent;
+    PsGradientSet *sent;
     /* The last two steps that have lost a gradient, or -1. One step may still wait while the gradients of the
      * next are coming. */
     int64_t spoiled[2];
 };
 
-static GPtrArray *new_batch(size_t size)
+static void touch(const PsTrainer *trainer)
 {
-    return g_ptr_array_new_full((guint)size, (GDestroyNotify)gradient_unref);
+    item_touch(&trainer->lease->item, TRAINER_IMAGE);
 }
 
 PsTrainer *trainer_new(PsJob *job, PsLease *lease, uint32_t rank)
@@ -44,16 +44,61 @@ PsTrainer *trainer_new(PsJob *job, PsLease *lease, uint32_t rank)
         .barriers = run_passed(run, MARK_BARRIER),
         .first_rounds = {run_passed(run, MARK_COLLECTIVE), run_passed(run, MARK_JOIN)},
         .batch = 1,
-        .sent = new_batch(0),
+        .sent = gradient_set_new(0, lease->item.id),
         .spoiled = {-1, -1},
     };
+    touch(trainer);
     return trainer;
 }
 
 void trainer_free(PsTrainer *trainer)
 {
-    g_ptr_array_unref(trainer->sent);
+    gradient_set_free(trainer->sent);
     g_free(trainer);
+}
+
+static void image_trainer(PsImage *image, PsTrainer *trainer, uint64_t *setp)
+{
+    IMAGE_BELOW(image, trainer->rank, MAX_TRAINERS);
+    IMAGE_NUMBER(image, trainer->run_serial);
+    image_rules(image, &trainer->rules);
+    IMAGE_NUMBER(image, trainer->has_completed);
+    IMAGE_STEP(image, trainer->step);
+    IMAGE_STEP(image, trainer->barriers);
+    for (PsSeries series = 0; series < N_SERIES; series++)
+        IMAGE_STEP(image, trainer->first_rounds[series]);
+    IMAGE_NUMBER(image, trainer->spoiled[0]);
+    IMAGE_NUMBER(image, trainer->spoiled[1]);
+    IMAGE_NUMBER(image, *setp);
+}
+
+void trainer_save(PsTrainer *trainer, PsImage *image)
+{
+    if (image_number(image, trainer != NULL, true) && trainer)
+        image_trainer(image, trainer, &trainer->sent->item.id);
+}
+
+PsTrainer *trainer_load(PsJob *job, PsLease *lease, PsImage image, PsReplica *replica)
+{
+    if (!image_number(&image, 0, true))
+        return NULL;
+    PsTrainer *trainer = g_new(PsTrainer, 1);
+    *trainer = (PsTrainer){.job = job, .lease = lease, .job_step = job_step(job), .batch = 1};
+    uint64_t set = 0;
+    image_trainer(&image, trainer, &set);
+    bool is_active = trainer_is_active(trainer);
+    if (is_active && !(trainer_run(trainer) && run_restore_lease(job_run(job), trainer->rank, lease))) {
+        replica_spoil(replica);
+        trainer->has_completed = true;
+    }
+    trainer->sent = gradient_set_expect(replica, is_active ? set : 0, lease->item.id);
+    return trainer;
+}
+
+bool trainer_fills(const PsTrainer *trainer, const PsGradientSet *set, uint64_t *batchp)
+{
+    *batchp = trainer->batch;
+    return trainer->sent == set;
 }
 
 uint32_t trainer_rank(const PsTrainer *trainer)
@@ -139,10 +184,18 @@ bool trainer_enlist(PsTrainer *trainer, int64_t step, PsGradient *gradient, uint
     }
     if (*batchp != trainer->batch) {
         *batchp = trainer->batch;
-        gradient_empty(gradient);
-        g_ptr_array_add(trainer->sent, gradient_ref(gradient));
+        if (!trainer->sent->gradients->len)
+            touch(trainer);
+        gradient_set_add(trainer->sent, job_items(trainer->job), gradient);
     }
     return true;
+}
+
+void trainer_note_values(PsTrainer *trainer, uint64_t serial, const PsSelection *selection,
+                         const float *values)
+{
+    if (G_UNLIKELY(item_is_watched(&trainer->sent->item)))
+        gradient_set_note(trainer->sent, serial, selection, values);
 }
 
 static bool is_spoiled(const PsTrainer *trainer, int64_t step)
@@ -152,15 +205,17 @@ static bool is_spoiled(const PsTrainer *trainer, int64_t step)
 
 void trainer_spoil_step(PsTrainer *trainer, int64_t step)
 {
+    touch(trainer);
     if (step >= trainer->step && !is_spoiled(trainer, step))
         trainer->spoiled[trainer->spoiled[1] < trainer->spoiled[0]] = step;
 }
 
 /* Returns the gradients that were sent, and begins the batch that follows `step`. */
-static GPtrArray *next_batch(PsTrainer *trainer, int64_t step)
+static PsGradientSet *next_batch(PsTrainer *trainer, int64_t step)
 {
-    GPtrArray *sent = trainer->sent;
-    trainer->sent = new_batch(sent->len);
+    PsGradientSet *sent = trainer->sent;
+    touch(trainer);
+    trainer->sent = gradient_set_new(sent->gradients->len, sent->session);
     trainer->batch++;
     trainer->step = step;
     return sent;
@@ -174,8 +229,8 @@ static PsStatus move_to(PsTrainer *trainer, int64_t step, PsError *error)
     if (step < 0 || step > MAX_STEP)
         return error_set(error, PS_INVALID, "step %" PRId64 " is out of range", step);
     if (trainer_is_active(trainer) && step > trainer->step) {
-        g_autoptr(GPtrArray) stranded = next_batch(trainer, step);
-        count_dropped(trainer, stranded->len);
+        g_autoptr(PsGradientSet) stranded = next_batch(trainer, step);
+        count_dropped(trainer, stranded->gradients->len);
     }
     return PS_OK;
 }
@@ -225,15 +280,14 @@ PsStatus trainer_await_step(PsTrainer *trainer, int64_t step, PsAttempt *attempt
     return await_step(trainer, step, attempt, error);
 }
 
-/* Returns whether the open step has taken the gradients. Under a quorum it may have closed without them. */
-static bool contribute(PsTrainer *trainer, const PsStep *step, GPtrArray *gradients, float weight)
+/* Returns whether the open step has taken the set over. Under a quorum it may have closed without it. */
+static bool contribute(PsTrainer *trainer, const PsStep *step, PsGradientSet *set, float weight)
 {
     PsJob *job = trainer->job;
     if (trainer->rules.mode != MODE_SYNC || stepper_closed_step(job_stepper(job)) != step->step ||
         stepper_is_applying(job_stepper(job)) || run_has_contribution(job_run(job), trainer->rank))
         return false;
-    run_contribute(job_run(job),
-                   contribution_new(trainer->rank, weight, g_ptr_array_ref(gradients), step->state));
+    run_contribute(job_run(job), contribution_new(trainer->rank, weight, set, step->state));
     return true;
 }
 
@@ -247,11 +301,14 @@ PsStatus trainer_step(PsTrainer *trainer, const PsStep *step, PsAttempt *attempt
         TRY(await_step(trainer, step->step, attempt, error));
 
     bool skips = step->skip || is_spoiled(trainer, step->step), was_applying = stepper_is_applying(stepper);
-    g_autoptr(GPtrArray) gradients = next_batch(trainer, MAX(trainer->step, step->step + 1));
-    if (skips)
-        g_ptr_array_set_size(gradients, 0);
-    if (!contribute(trainer, step, gradients, skips ? 0 : (float)step->weight)) {
-        count_dropped(trainer, gradients->len);
+    PsGradientSet *set = next_batch(trainer, MAX(trainer->step, step->step + 1));
+    if (skips) {
+        g_ptr_array_set_size(set->gradients, 0);
+        item_rewind(&set->item);
+    }
+    if (!contribute(trainer, step, set, skips ? 0 : (float)step->weight)) {
+        count_dropped(trainer, set->gradients->len);
+        gradient_set_free(set);
         stepper_set_state(stepper, trainer->rank, step->state);
     }
     run_reach(job_run(trainer->job), trainer->rank, MARK_STEP, trainer->step);
@@ -284,12 +341,14 @@ PsStatus trainer_barrier(PsTrainer *trainer, int64_t number, PsAttempt *attempt,
     PsStatus status = run_await(run, MARK_BARRIER, number, attempt->waiter);
     TRY(run_all_reached(run, MARK_BARRIER, number) ? attempt_awaits_server(attempt, status) : status);
     trainer->barriers = MAX(trainer->barriers, number);
+    touch(trainer);
     return PS_OK;
 }
 
 void trainer_complete(PsTrainer *trainer, PsAttempt *attempt)
 {
     trainer->has_completed = true;
+    touch(trainer);
     run_complete(job_run(trainer->job), trainer->rank);
     job_advance(trainer->job);
     wait_queue_wake(&trainer->lease->waiters);

@@ -22,6 +22,16 @@ typedef struct {
 PsTrainer *trainer_new(PsJob *job, PsLease *lease, uint32_t rank);
 void trainer_free(PsTrainer *trainer);
 
+/* It is the second image of its session's item. */
+#define TRAINER_IMAGE 1
+/* `trainer` may be NULL. */
+void trainer_save(PsTrainer *trainer, PsImage *image);
+/* At a takeover, after job_load(). NULL if the session had none. Its gradients are loaded later. */
+PsTrainer *trainer_load(PsJob *job, PsLease *lease, PsImage image, PsReplica *replica);
+/* After that: whether its next step has gradients in this set. `*batchp` is then what trainer_enlist() would
+ * have noted. */
+bool trainer_fills(const PsTrainer *trainer, const PsGradientSet *set, uint64_t *batchp);
+
 /* ---- These need no lock ---- */
 
 uint32_t trainer_rank(const PsTrainer *trainer);
@@ -46,6 +56,9 @@ PsStatus trainer_await_step(PsTrainer *trainer, int64_t step, PsAttempt *attempt
 /* Makes the gradient part of the next step, and returns false if `step` shows that it is for a closed step.
  * `*batchp` is the caller's note of when that was last done, and starts as 0. */
 bool trainer_enlist(PsTrainer *trainer, int64_t step, PsGradient *gradient, uint64_t *batchp);
+/* As gradient_set_note(), for the gradient that has been enlisted. */
+void trainer_note_values(PsTrainer *trainer, uint64_t serial, const PsSelection *selection,
+                         const float *values);
 /* A gradient that was sent after `step` steps has been refused, so its step is to be skipped. */
 void trainer_spoil_step(PsTrainer *trainer, int64_t step);
 

@@ -79,6 +79,7 @@ static PsStatus bind(PsSession *session, uint32_t number, const char *name, PsSt
     bindings_set_awaited(session_bindings(session), status == PS_PENDING ? name : NULL);
     TRY(status);
     PsBinding *binding = bindings_at(session_bindings(session), number);
+    session_touch_binding(session, number);
     TRY(binding_bind(binding, found->part, session_is_sync(session), error));
     binding->is_filling = found->held;
     if (session_spreads_identity(session))
@@ -143,6 +144,7 @@ void session_abandon(PsSession *session, uint32_t number)
     LOCK(job_mutex(session_job(session)));
     catalog_abandon(job_catalog(session_job(session)), session_lease(session),
                     binding->part->definition.name);
+    session_touch_binding(session, number);
     binding_clear(binding);
 }
 

@@ -3,10 +3,11 @@
 #pragma once
 
 #include "common/base/id_map.h"
-#include "server/base/budget.h"
+#include "server/base/replica.h"
 
 typedef struct {
     PsCharge charge;
+    PsItems *items;
     GHashTable *scopes;
 } PsClaims;
 
@@ -14,13 +15,18 @@ typedef struct {
 typedef struct {
     PsIdMap units;
     uint32_t *ranks; /* by the number of the unit */
+    uint64_t key;
+    PsItem item;
 } PsClaimScope;
 
-void claims_init(PsClaims *claims, PsBudget *budget);
+void claims_init(PsClaims *claims, PsBudget *budget, PsItems *items);
 void claims_empty(PsClaims *claims);
 void claims_clear(PsClaims *claims);
 
-/* Finds the scope with this key, with room for `n_more` claims. */
-PsStatus claims_open(PsClaims *claims, uint64_t key, size_t n_more, PsClaimScope **scopep, PsError *error);
+/* At a takeover, after the catalog. */
+PsStatus claims_load(PsClaims *claims, PsReplica *replica, PsError *error);
+/* Finds the scope of the part with this serial, or of its settings, with room for `n_more` claims. */
+PsStatus claims_open(PsClaims *claims, uint64_t serial, bool tunes, size_t n_more, PsClaimScope **scopep,
+                     PsError *error);
 /* Returns whether `rank` may overwrite the unit. Anybody may if `scope` is NULL. */
 bool claims_win(PsClaimScope *scope, int64_t unit, uint32_t rank);

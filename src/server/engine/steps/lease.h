@@ -2,7 +2,7 @@
  * catalogs point to it while the job is locked, and the session's own thread reads it without the lock. */
 #pragma once
 
-#include "server/base/waiting.h"
+#include "server/base/items.h"
 
 typedef struct {
     _Atomic PsTime heard_at;
@@ -12,6 +12,7 @@ typedef struct {
     atomic_bool is_revoked;
     PsError cause;       /* written once, before `is_revoked` is set */
     PsWaitQueue waiters; /* all of the client's, whatever else they wait for */
+    PsItem item;         /* its session's, by which a standby knows the lease too */
 } PsLease;
 
 static inline bool lease_has_lapsed(const PsLease *lease, PsTime now)
@@ -25,6 +26,7 @@ static inline void lease_revoke(PsLease *lease, const PsError *cause)
     if (lease->is_revoked)
         return;
     lease->cause = *cause;
+    item_touch(&lease->item, 0);
     lease->is_revoked = true;
     wait_queue_wake(&lease->waiters);
 }

@@ -3,13 +3,15 @@
 
 #include "common/wire/placement.h"
 #include "server/base/budget.h"
-#include "server/base/clock.h"
+#include "server/base/replica.h"
 #include "server/base/thread_pool.h"
 
 typedef struct {
     PsShard shard;
     PsBudget *budget;
     PsClock *clock;
+    PsReplication *replication;
+    PsItems *items; /* the job's own, in its copy */
     PsThreadPool *workers;
     size_t max_small_step; /* the cost up to which a step is applied by the thread that closes it */
 } PsResources;

@@ -10,15 +10,18 @@ PsRun *run_new(const PsRunInfo *info, const PsResources *resources)
         .by_name = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
         .version = 1,
         .cut_off_step = INT64_MAX,
-        .rounds = rounds_new(resources->budget),
+        .items = resources->items,
+        .rounds = rounds_new(resources->budget, resources->items),
         .timed_since = clock_read_stopwatch(resources->clock),
     };
+    item_add(&run->item, run->items, &run_item_ops, run);
     run_add_ranks(run, info->rules.n_trainers, MEMBER_EXPECTED, info->first_step);
     return run;
 }
 
 void run_free(PsRun *run)
 {
+    item_remove(&run->item);
     wait_queue_wake(&run->version_waiters);
     wait_queue_wake(&run->connect_waiters);
     wait_queue_wake(&run->end_waiters);
@@ -63,7 +66,9 @@ PsStatus run_await_end(PsRun *run, PsWaiter *waiter)
 PsMailbox *run_mailbox(PsRun *run)
 {
     PsBudget *budget = run->charge.budget;
-    return run->mailbox = run->mailbox ?: mailbox_new(budget, budget->limit / 8 / run->info.rules.n_trainers);
+    return run->mailbox =
+               run->mailbox
+                   ?: mailbox_new(budget, run->items, budget->limit / 8 / run->info.rules.n_trainers);
 }
 
 bool run_has_call(const PsRun *run, uint32_t rank)
@@ -97,6 +102,7 @@ void run_add_ranks(PsRun *run, uint32_t n_ranks, PsMemberState state, int64_t st
         count_marks(run, &run->ranks[run->n_ranks].member, histogram_add);
         histogram_add(&run->steps, step);
         run->counts[state]++;
+        run_touch_member(run, run->n_ranks);
     }
 }
 
@@ -104,6 +110,7 @@ void run_set_state(PsRun *run, uint32_t rank, PsMemberState state)
 {
     PsMember *member = &run->ranks[rank].member;
     bool was_awaited = member_is_awaited(member), was_expected = member->state == MEMBER_EXPECTED;
+    run_touch_member(run, rank);
     count_marks(run, member, histogram_remove);
     run->counts[member->state]--;
     member->state = state;
@@ -128,11 +135,13 @@ void run_set_mark(PsRun *run, uint32_t rank, PsMark mark, int64_t number)
         histogram_add(&run->steps, number);
     }
     member->marks[mark] = number;
+    run_touch_member(run, rank);
 }
 
 void run_raise_version(PsRun *run, uint32_t rank)
 {
     run->ranks[rank].member.version = ++run->version;
+    run_touch_member(run, rank);
     wait_queue_wake(&run->version_waiters);
 }
 
@@ -300,6 +309,7 @@ void run_contribute(PsRun *run, PsContribution *contribution)
 {
     run->ranks[contribution->rank].contribution = contribution;
     run->n_contributions++;
+    run_touch_member(run, contribution->rank);
 }
 
 int64_t run_closable_step(const PsRun *run, int64_t job_step)
@@ -318,9 +328,12 @@ int64_t run_closable_step(const PsRun *run, int64_t job_step)
 GPtrArray *run_take_contributions(PsRun *run)
 {
     GPtrArray *contributions = g_ptr_array_new_full(run->n_contributions, (GDestroyNotify)contribution_free);
-    for (uint32_t rank = 0; contributions->len < run->n_contributions; rank++)
-        if (run->ranks[rank].contribution)
-            g_ptr_array_add(contributions, g_steal_pointer(&run->ranks[rank].contribution));
+    for (uint32_t rank = 0; contributions->len < run->n_contributions; rank++) {
+        if (!run->ranks[rank].contribution)
+            continue;
+        g_ptr_array_add(contributions, g_steal_pointer(&run->ranks[rank].contribution));
+        run_touch_member(run, rank);
+    }
     run->n_contributions = 0;
     return contributions;
 }

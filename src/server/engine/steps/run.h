@@ -6,8 +6,8 @@
  * many others there are. Only what happens once for all of them, such as closing a step, goes through all
  * members.
  *
- * run.c has the members and their marks, run_admission.c decides who may join, and run_waits.c times and
- * describes the waits. */
+ * run.c has the members and their marks, run_admission.c decides who may join, run_waits.c times and
+ * describes the waits, and run_image.c has what a standby gets. */
 #pragma once
 
 #include "common/wire/rules.h"
@@ -171,6 +171,17 @@ int64_t run_readable_step(const PsRun *run, int64_t job_step);
 int64_t run_awaited_step(const PsRun *run, int64_t job_step, int64_t reader_step);
 /* The step of the trainer that is furthest ahead. */
 int64_t run_leading_step(const PsRun *run);
+
+/* ---- For a standby ---- */
+
+/* Before each cut. */
+void run_touch(PsRun *run);
+/* At a takeover: the run with its mail, or NULL if there was none. Its active members have no leases yet. */
+PsRun *run_load(PsReplica *replica, const char *job, const PsResources *resources);
+/* Gives such a member its lease, and returns false if it is none. */
+bool run_restore_lease(PsRun *run, uint32_t rank, PsLease *lease);
+/* Whether all of them have theirs. */
+bool run_has_all_leases(const PsRun *run);
 
 /* ---- Waits, for people to read ---- */
 

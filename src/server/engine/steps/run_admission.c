@@ -53,6 +53,7 @@ static void give_up_name(PsRun *run, uint32_t rank)
     if (run_find_name(run, name, &holder) && holder == rank)
         g_hash_table_remove(run->by_name, name);
     *name = '\0';
+    run_touch_member(run, rank);
 }
 
 /* Shard 0 sees to it that names are distinct. A trainer that has left gives its name up. */

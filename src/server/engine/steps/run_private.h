@@ -39,6 +39,8 @@ struct PsRun {
     PsClock *clock;
     PsCharge charge;
     PsError failure;
+    PsItems *items;
+    PsItem item; /* each member's image is the one after its rank */
 
     PsRank *ranks;
     uint32_t n_ranks, counts[N_MEMBER_STATES];
@@ -62,6 +64,13 @@ struct PsRun {
     GArray *gone; /* NULL unless it is current */
     PsCachedPhrase phrases[N_PHRASES];
 };
+
+extern const PsItemOps run_item_ops;
+
+static inline void run_touch_member(PsRun *run, uint32_t rank)
+{
+    item_touch(&run->item, rank + 1);
+}
 
 /* In run.c. Adds ranks in that state until there are `n_ranks`. */
 void run_add_ranks(PsRun *run, uint32_t n_ranks, PsMemberState state, int64_t step);

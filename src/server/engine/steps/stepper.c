@@ -12,6 +12,7 @@ struct PsStepper {
     PsClaims claims;
     GHashTable *states;
     PsCharge charge; /* for the states */
+    PsItem item;     /* likewise; each rank's is the image after that number */
 
     /* The step that is being applied. */
     atomic_bool is_applying;
@@ -26,8 +27,26 @@ struct PsStepper {
     int64_t readable_step; /* as the readers were last told */
 };
 
+static void save_state(void *object, uint32_t index, PsImage *image)
+{
+    GBytes *state =
+        index ? g_hash_table_lookup(((PsStepper *)object)->states, GUINT_TO_POINTER(index - 1)) : NULL;
+    image_gbytes(image, &state);
+}
+
+static void touch_state(void *rank, void *state, void *stepper)
+{
+    item_touch(&((PsStepper *)stepper)->item, GPOINTER_TO_UINT(rank) + 1);
+}
+
+static void touch_states(void *stepper)
+{
+    g_hash_table_foreach(((PsStepper *)stepper)->states, touch_state, stepper);
+}
+
 PsStepper *stepper_new(PsStepperOwner owner, const PsResources *resources)
 {
+    static const PsItemOps item_ops = {.kind = ITEM_STATES, .save = save_state, .renew = touch_states};
     PsStepper *stepper = g_new(PsStepper, 1);
     *stepper = (PsStepper){
         .owner = owner,
@@ -35,12 +54,14 @@ PsStepper *stepper_new(PsStepperOwner owner, const PsResources *resources)
         .states = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_bytes_unref),
         .charge = CHARGE(resources->budget, MEMORY_MODEL),
     };
-    claims_init(&stepper->claims, resources->budget);
+    claims_init(&stepper->claims, resources->budget, resources->items);
+    item_add(&stepper->item, resources->items, &item_ops, stepper);
     return stepper;
 }
 
 void stepper_free(PsStepper *stepper)
 {
+    item_remove(&stepper->item);
     claims_clear(&stepper->claims);
     g_hash_table_unref(stepper->states);
     charge_release(&stepper->charge);
@@ -185,6 +206,7 @@ void stepper_reset(PsStepper *stepper, int64_t step, uint64_t n_skipped)
     stepper->step = step;
     stepper->n_skipped = n_skipped;
     stepper->lacks_step = false;
+    touch_states(stepper);
     g_hash_table_remove_all(stepper->states);
     charge_release(&stepper->charge);
 }
@@ -223,6 +245,36 @@ void stepper_set_state(PsStepper *stepper, uint32_t rank, GBytes *state)
         charge_refund(&stepper->charge, g_bytes_get_size(old) + STATE_OVERHEAD);
     charge_force(&stepper->charge, g_bytes_get_size(state) + STATE_OVERHEAD);
     g_hash_table_insert(stepper->states, GUINT_TO_POINTER(rank), g_bytes_ref(state));
+    item_touch(&stepper->item, rank + 1);
+}
+
+/* ---- For a standby ---- */
+
+void image_stepper(PsImage *image, PsStepper *stepper)
+{
+    IMAGE_STEP(image, stepper->step);
+    IMAGE_NUMBER(image, stepper->n_skipped);
+    IMAGE_NUMBER(image, stepper->lacks_step);
+    IMAGE_NUMBER(image, stepper->n_updates); /* receipts name it */
+    IMAGE_NUMBER(image, stepper->counts.n_dropped);
+    IMAGE_NUMBER(image, stepper->counts.n_refused);
+    IMAGE_NUMBER(image, stepper->counts.n_overflows);
+    if (image_is_read(image))
+        stepper->readable_step = stepper->due_step = -1;
+}
+
+void stepper_load_states(PsStepper *stepper, PsReplica *replica)
+{
+    const PsItemCopy *copy = replica_only(replica, ITEM_STATES);
+    for (uint32_t index = 1; copy && index < MIN(copy->images->len, MAX_TRAINERS + 1); index++) {
+        PsImage image = copy_image(copy, index);
+        g_autoptr(GBytes) state = NULL;
+        image_gbytes(&image, &state);
+        if (state && g_bytes_get_size(state) > PS_MAX_STATE)
+            replica_spoil(replica);
+        else
+            stepper_set_state(stepper, index - 1, state);
+    }
 }
 
 /* ---- Waiting ---- */

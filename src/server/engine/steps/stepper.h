@@ -72,6 +72,11 @@ GHashTable *stepper_states(const PsStepper *stepper);
 /* Does nothing if `state` is NULL. */
 void stepper_set_state(PsStepper *stepper, uint32_t rank, GBytes *state);
 
+/* Its step and its counts, between steps. */
+void image_stepper(PsImage *image, PsStepper *stepper);
+/* At a takeover. */
+void stepper_load_states(PsStepper *stepper, PsReplica *replica);
+
 /* ---- Waiting ---- */
 
 /* Returns PS_PENDING, and wakes the waiter when run_readable_step() has reached `step` or the run has ended.

@@ -53,19 +53,18 @@ struct PsUpdate {
     PsRunner runners[];
 };
 
-PsContribution *contribution_new(uint32_t rank, float weight, GPtrArray *gradients, GBytes *state)
+PsContribution *contribution_new(uint32_t rank, float weight, PsGradientSet *set, GBytes *state)
 {
     PsContribution *contribution = g_new(PsContribution, 1);
     *contribution = (PsContribution){
-        .rank = rank, .weight = weight, .gradients = gradients, .state = state ? g_bytes_ref(state) : NULL};
-    for (size_t i = 0; i < gradients->len; i++)
-        contribution->cost += gradient_cost(gradients->pdata[i]);
+        .rank = rank, .weight = weight, .set = set, .state = state ? g_bytes_ref(state) : NULL};
+    gradient_set_close(set);
     return contribution;
 }
 
 void contribution_free(PsContribution *contribution)
 {
-    g_ptr_array_unref(contribution->gradients);
+    gradient_set_free(contribution->set);
     g_bytes_unref(contribution->state);
     g_free(contribution);
 }
@@ -83,7 +82,7 @@ static GArray *find_merges(const PsUpdate *update, uint32_t *numbers)
     GArray *merges = g_array_new(false, false, sizeof(PsPartMerge));
     g_auto(PsIdMap) parts = {0};
     for (size_t i = 0; i < update->contributions->len; i++) {
-        const GPtrArray *gradients = contribution_at(update, i)->gradients;
+        const GPtrArray *gradients = contribution_at(update, i)->set->gradients;
         if (!id_map_reserve(&parts, parts.n_ids + gradients->len))
             g_error("the system refused the memory for the plan of a step");
         for (size_t j = 0; j < gradients->len; j++, numbers++) {
@@ -106,9 +105,9 @@ static void sort_terms(PsUpdate *update, size_t n_merges, const uint32_t *number
         update->merges[i].merge.terms = update->terms + (ends[i] = first);
     for (size_t i = 0; i < update->contributions->len; i++) {
         const PsContribution *contribution = contribution_at(update, i);
-        for (size_t j = 0; j < contribution->gradients->len; j++)
+        for (size_t j = 0; j < contribution->set->gradients->len; j++)
             update->terms[ends[*numbers++]++] =
-                gradient_term(contribution->gradients->pdata[j], contribution->weight);
+                gradient_term(contribution->set->gradients->pdata[j], contribution->weight);
     }
 }
 
@@ -117,7 +116,7 @@ static void plan(PsUpdate *update)
     size_t n_terms = 0;
     double total_weight = 0;
     for (size_t i = 0; i < update->contributions->len; i++) {
-        n_terms += contribution_at(update, i)->gradients->len;
+        n_terms += contribution_at(update, i)->set->gradients->len;
         total_weight += contribution_at(update, i)->weight;
     }
     update->is_planned = true;
@@ -200,7 +199,7 @@ static void resume(void *object)
 static void drop_gradients(PsUpdate *update)
 {
     for (size_t i = 0; i < update->contributions->len; i++)
-        g_ptr_array_set_size(contribution_at(update, i)->gradients, 0);
+        g_ptr_array_set_size(contribution_at(update, i)->set->gradients, 0);
 }
 
 static bool run_on_worker(void *object)
@@ -255,7 +254,7 @@ PsStatus update_apply(PsUpdate *update, size_t max_cost)
 {
     size_t cost = 0;
     for (size_t i = 0; i < update->contributions->len; i++)
-        cost += contribution_at(update, i)->cost;
+        cost += contribution_at(update, i)->set->cost;
     if (cost > max_cost) {
         thread_pool_submit(update->workers, &update->runners[0].task);
         return PS_PENDING;

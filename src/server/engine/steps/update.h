@@ -3,20 +3,19 @@
 #pragma once
 
 #include "server/base/thread_pool.h"
-#include "server/store/gradient.h"
+#include "server/engine/steps/gradient_set.h"
 
 /* What one trainer hands over with a sync step. The run keeps it until the step is applied, also if the
  * trainer leaves meanwhile. */
 typedef struct {
     uint32_t rank;
-    float weight;         /* 0 for a skipped step */
-    GPtrArray *gradients; /* of PsGradient */
-    GBytes *state;        /* or NULL */
-    size_t cost;          /* the sum of the gradients' */
+    float weight; /* 0 for a skipped step */
+    PsGradientSet *set;
+    GBytes *state; /* or NULL */
 } PsContribution;
 
-/* Takes over the gradients, and takes a reference to the state. */
-PsContribution *contribution_new(uint32_t rank, float weight, GPtrArray *gradients, GBytes *state);
+/* Takes over the set, and takes a reference to the state. */
+PsContribution *contribution_new(uint32_t rank, float weight, PsGradientSet *set, GBytes *state);
 void contribution_free(PsContribution *contribution);
 
 typedef struct PsUpdate PsUpdate;

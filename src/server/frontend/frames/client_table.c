@@ -2,33 +2,10 @@
 
 #include "common/wire/frame.h"
 #include "server/engine/sessions/returning.h"
+#include "server/frontend/frames/hello.h"
 
 #define REDIAL \
     (500 * MILLISECOND) /* the longest that a drain waits for a trainer whose connection has closed */
-
-static PsLane *new_lane(PsEngine *engine, uint32_t number)
-{
-    PsLane *lane = g_new(PsLane, 1);
-    *lane = (PsLane){
-        .lock = PTHREAD_MUTEX_INITIALIZER, .number = number, .receipts = receipts_new(&engine->budget)};
-    return lane;
-}
-
-static void free_lane(PsLane *lane)
-{
-    receipts_free(lane->receipts);
-    g_free(lane);
-}
-
-static void free_remote(void *data)
-{
-    PsRemoteClient *remote = data;
-    session_free(remote->session);
-    for (size_t i = 0; i < MAX_LANES; i++)
-        g_clear_pointer(&remote->lanes[i], free_lane);
-    g_free(remote->job);
-    g_free(remote);
-}
 
 PsClientTable *client_table_new(PsCheckpoints *checkpoints)
 {
@@ -42,7 +19,7 @@ PsClientTable *client_table_new(PsCheckpoints *checkpoints)
 
 static void forget_until(PsClientTable *clients, PsTime time)
 {
-    GPtrArray *forgotten = g_ptr_array_new_with_free_func(free_remote);
+    GPtrArray *forgotten = g_ptr_array_new_with_free_func((GDestroyNotify)remote_free);
     {
         LOCK(&clients->lock);
         GHashTableIter iterator;
@@ -68,6 +45,29 @@ void client_table_free(PsClientTable *clients)
 void client_table_tick(PsClientTable *clients)
 {
     forget_until(clients, clients->engine->clock.now);
+}
+
+static void renew(void *id, void *object, void *unused)
+{
+    PsRemoteClient *remote = object;
+    if (remote->any_role)
+        return;
+    remote->forget_at += session_overdue(remote->session) + session_lease(remote->session)->duration;
+    session_renew(remote->session);
+}
+
+void client_table_renew_all(PsClientTable *clients)
+{
+    LOCK(&clients->lock);
+    g_hash_table_foreach(clients->by_id, renew, NULL);
+}
+
+void client_table_load(PsClientTable *clients, PsReplica *replica)
+{
+    g_autoptr(GPtrArray) lanes = replica_list(replica, ITEM_LANE);
+    LOCK(&clients->lock);
+    for (size_t i = 0; i < lanes->len; i++)
+        lane_load(lanes->pdata[i], clients->by_id);
 }
 
 void client_table_wake_all(PsClientTable *clients)
@@ -114,55 +114,6 @@ PsStatus client_table_admit(PsClientTable *clients, const char *token, PsRole *r
     return clients->auth ? auth_admit(clients->auth, token, rolep, error) : PS_OK;
 }
 
-static PsStatus report_restart(PsEngine *engine, const char *name, PsError *error)
-{
-    PsJob *job = engine_find_job(engine, job_or_default(name));
-    if (job) {
-        LOCK(job_mutex(job));
-        if (job_is_trained(job))
-            return error_set(error, PS_RESTARTED,
-                             "the server restarted, and is at step %" PRId64 "; recover, or connect again",
-                             job_step(job));
-    }
-    return error_set(
-        error, PS_RESTARTED,
-        "the server restarted without the job, so it went back to step 0; recover, or connect again");
-}
-
-static bool is_returning_reader(const PsEngine *engine, const Ps__V1__Hello *hello)
-{
-    return hello->recovers || (engine->is_follower && hello->was_with_follower);
-}
-
-static PsStatus check_hello(PsEngine *engine, const Ps__V1__Hello *hello, PsOrigin origin, PsError *error)
-{
-    if (hello->protocol < 1 || !hello->client)
-        return error_set(error, PS_PROTOCOL, "the handshake lacks a protocol version or the client's id");
-    /* PS_UNAVAILABLE makes the client dial again, and reach the server's next start. Known clients may still
-     * reconnect during a drain, which waits for them. */
-    if (engine->stop.stopping || (engine->stop.drain && hello->start != engine->start))
-        return error_set(error, PS_UNAVAILABLE, "the server is shutting down");
-    if (origin.client && origin.client != hello->client)
-        return error_set(error, PS_PROTOCOL, "the secret was another client's");
-    if (hello->lane >= MAX_LANES)
-        return error_set(error, PS_PROTOCOL, "a client has at most %d lanes", MAX_LANES);
-    if (hello->shard != engine->shard.index || hello->shards != engine->shard.count)
-        return error_set(
-            error, PS_CONFLICT,
-            "it is shard %u/%u, but stands in the list of servers as %u/%u; list them all, in shard "
-            "order",
-            engine->shard.index, engine->shard.count, hello->shard, hello->shards);
-    /* A client that this follower has welcomed before may be moving to a better transport, or asking for its
-     * status. */
-    bool is_welcome = hello->start == engine->start && engine->is_follower;
-    if (!is_welcome &&
-        (is_returning_reader(engine, hello) || (engine->is_follower && hello->has_alternatives)))
-        return returning_check_ready(engine, hello->job, error);
-    if (hello->start && hello->start != engine->start)
-        return report_restart(engine, hello->job, error);
-    return PS_OK;
-}
-
 /* Clients that have left stay listed until the next tick, but do not count against --max-clients. */
 static uint64_t count_present(PsClientTable *clients)
 {
@@ -175,20 +126,12 @@ static uint64_t count_present(PsClientTable *clients)
     return count;
 }
 
-bool hello_names(const Ps__V1__Hello *hello, PsTransportKind kind)
-{
-    for (size_t i = 0; i < hello->n_transports; i++)
-        if (g_str_equal(hello->transports[i], transport_names[kind]))
-            return true;
-    return false;
-}
-
 static PsStatus find_or_add(PsClientTable *clients, const Ps__V1__Hello *hello, PsOrigin origin,
                             PsRemoteClient **remotep, PsLane **lanep, PsError *error)
 {
     LOCK(&clients->lock);
     PsRemoteClient *remote = g_hash_table_lookup(clients->by_id, &hello->client);
-    if (!remote && hello->start && !is_returning_reader(clients->engine, hello))
+    if (!remote && hello_needs_session(clients->engine, hello))
         return error_set(error, PS_EXPELLED,
                          "this client was away for longer than its lease, and is forgotten");
     if (!remote) {
@@ -196,23 +139,13 @@ static PsStatus find_or_add(PsClientTable *clients, const Ps__V1__Hello *hello, 
                         error));
         PsSession *session = NULL;
         TRY(session_new(clients->engine, hello->job, time_from_seconds(hello->lease), &session, error));
-        session_charge(session, sizeof *remote);
-        remote = g_new(PsRemoteClient, 1);
-        *remote = (PsRemoteClient){
-            .lock = PTHREAD_MUTEX_INITIALIZER,
-            .session = session,
-            .job = g_strdup(job_or_default(hello->job)),
-            .rank = -1,
-            .id = hello->client,
-            .pauses = hello->features & FEATURE_PAUSE,
-        };
+        remote = remote_new(session, (PsClientTraits){.id = hello->client,
+                                                      .pauses = hello->features & FEATURE_PAUSE,
+                                                      .knows_pairs = hello->features & FEATURE_PAIRS,
+                                                      .any_role = hello->any_role});
         g_hash_table_insert(clients->by_id, &remote->id, remote);
     }
-    if (!remote->lanes[hello->lane]) {
-        session_charge(remote->session, sizeof(PsLane));
-        remote->lanes[hello->lane] = new_lane(clients->engine, hello->lane);
-    }
-    PsLane *lane = *lanep = remote->lanes[hello->lane];
+    PsLane *lane = *lanep = remote_lane(remote, hello->lane);
     lane->transport = origin.transport;
     lane->accepts_network =
         hello_names(hello, TRANSPORT_GRPC) || (hello_names(hello, TRANSPORT_TCP) && clients->tcp_port);
@@ -226,7 +159,6 @@ PsStatus client_table_connect(PsClientTable *clients, const Ps__V1__Hello *hello
                               const PsWaiter *connection, PsRemoteClient **remotep, PsLane **lanep,
                               PsError *error)
 {
-    TRY(check_hello(clients->engine, hello, origin, error));
     TRY(find_or_add(clients, hello, origin, remotep, lanep, error));
     PsRemoteClient *remote = *remotep;
     PsLane *lane = *lanep;
@@ -241,7 +173,7 @@ PsStatus client_table_connect(PsClientTable *clients, const Ps__V1__Hello *hello
     else
         session_expect_pause(remote->session, remote->pauses ? NEVER : 0);
     session_renew(remote->session);
-    if (is_returning_reader(clients->engine, hello))
+    if (hello_is_returning_reader(clients->engine, hello) && !remote->any_role)
         returning_attach(remote->session);
     return PS_OK;
 }

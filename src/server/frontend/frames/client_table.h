@@ -7,37 +7,16 @@
 #include "server/checkpoint/checkpoints.h"
 #include "server/engine/sessions/session.h"
 #include "server/frontend/auth.h"
+#include "server/frontend/frames/lane.h"
 #include "server/frontend/frames/mappings.h"
 
-/* One of a client's connections, and those that came before it. Lanes have slots of their own. */
+struct PsOperation;
+
+/* The way to cluster/pairing.h, which lies above. */
 typedef struct {
-    pthread_mutex_t lock; /* held while it is served, and taken before its client's */
-    uint32_t number;
-    PsReceipts *receipts;    /* by slot */
-    const PsWaiter *current; /* the connection that speaks for it; earlier ones are fenced off */
-
-    /* Guarded by the lock of PsClientTable. */
-    unsigned n_connections;
-    PsTransportKind transport;
-    char secret[SHM_SECRET_LENGTH + 1]; /* to shared memory, until it is used */
-    bool accepts_network;               /* its last hello said that it can do without shared memory */
-} PsLane;
-
-typedef struct {
-    pthread_mutex_t lock; /* guards the session */
-    PsSession *session;
-    char *job;
-    uint64_t id;
-    bool pauses;     /* for a drain */
-    atomic_int rank; /* -1 until it has joined a run */
-    atomic_bool has_left;
-    uint64_t awaited_save; /* for stop_request() */
-
-    /* Guarded by the lock of PsClientTable. */
-    PsLane *lanes[MAX_LANES];
-    unsigned n_connections;
-    PsTime forget_at;
-} PsRemoteClient;
+    PsStatus (*serve)(void *object, struct PsOperation *operation, const void *message, PsError *error);
+    void *object;
+} PsPairHandler;
 
 typedef struct {
     PsEngine *engine;
@@ -45,6 +24,7 @@ typedef struct {
     char *shm_offer;    /* without its secret; NULL if there is none. It is set before any client comes. */
     int tcp_port;       /* likewise; 0 if there is none */
     unsigned n_threads; /* that serve gRPC, and again rings and tcp; likewise */
+    PsPairHandler pair; /* it is set before the engine is paired */
     pthread_mutex_t lock;
     GHashTable *by_id;
     PsAuth *auth; /* NULL admits everybody. It is set before any client comes. */
@@ -63,6 +43,10 @@ void client_table_free(PsClientTable *clients);
 /* Forgets the clients that have been away for too long. */
 void client_table_tick(PsClientTable *clients);
 
+/* While the shard does not serve, no client's silence counts. */
+void client_table_renew_all(PsClientTable *clients);
+/* At a takeover, after takeover_begin(). */
+void client_table_load(PsClientTable *clients, PsReplica *replica);
 /* Wakes every connection. Only the thread that ticks may call this. */
 void client_table_wake_all(PsClientTable *clients);
 /* Whether this client is connected, and has been heard from within its lease. */
@@ -72,9 +56,7 @@ bool client_table_have_trainer(PsClientTable *clients);
 
 /* As auth_admit(). */
 PsStatus client_table_admit(PsClientTable *clients, const char *token, PsRole *rolep, PsError *error);
-/* Whether the client would use that transport. */
-bool hello_names(const Ps__V1__Hello *hello, PsTransportKind kind);
-/* Checks a handshake, and makes `connection` the current one of the client's lane. */
+/* Makes `connection` the current one of the client's lane, after hello_check(). */
 PsStatus client_table_connect(PsClientTable *clients, const Ps__V1__Hello *hello, PsOrigin origin,
                               const PsWaiter *connection, PsRemoteClient **remotep, PsLane **lanep,
                               PsError *error);

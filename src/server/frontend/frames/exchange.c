@@ -12,13 +12,19 @@
  * the parked operations before it reads on.
  *
  * exchange_run() holds the lane's lock throughout, which fences an old connection off from a new one, and the
- * session's lock for each attempt. */
+ * session's lock for each attempt.
+ *
+ * On a psd of a pair, a frame of answers is then held until the standby has what it reveals (held_frames.h),
+ * and the connection is read on meanwhile. Pulses do not wait, and so go in frames of their own. A connection
+ * that holds all that it may is *blocked*, and is kept alive as a stalled one is. One whose psd does not
+ * serve is closed, so that its client tries the partner. */
 #include "server/frontend/frames/exchange.h"
 
 #include "common/wire/frame_buffer.h"
 #include "server/engine/sessions/access.h"
 #include "server/engine/sessions/steps.h"
 #include "server/frontend/frames/handshake.h"
+#include "server/frontend/frames/held_frames.h"
 #include "server/frontend/frames/operations.h"
 #include "server/frontend/frames/parked_queue.h"
 #include "server/frontend/meter.h"
@@ -37,6 +43,13 @@ struct PsExchange {
     PsTime input_at, arrived_at; /* when `input` came, and the operation at hand */
     bool is_stalled;
     PsTime pulse_due; /* while stalled, when to send the next pulse */
+
+    bool wants_pulse;
+    unsigned n_partners; /* as of the client's last news of the partner */
+
+    PsHeldFrames held;
+    atomic_bool may_release; /* a held frame */
+    bool is_blocked;
 
     PsRecord quiet[MAX_QUIET]; /* answers that wait for a frame */
     size_t n_quiet;
@@ -61,6 +74,13 @@ static void on_woken(void *object)
     exchange->wake(exchange->object);
 }
 
+static void on_held_woken(void *object)
+{
+    PsExchange *exchange = object;
+    exchange->may_release = true;
+    exchange->wake(exchange->object);
+}
+
 PsExchange *exchange_new(PsClientTable *clients, PsOrigin origin, void (*wake)(void *object), void *object)
 {
     PsEngine *engine = clients->engine;
@@ -76,6 +96,8 @@ PsExchange *exchange_new(PsClientTable *clients, PsOrigin origin, void (*wake)(v
     };
     charge_force(&exchange->charge, sizeof *exchange);
     parked_queue_init(&exchange->parked);
+    held_frames_init(&exchange->held, &engine->replication, &engine->budget,
+                     (PsWaiter){.wake = on_held_woken, .object = exchange});
     clock_await(&engine->clock, HELLO_TIMEOUT, &exchange->waiter);
     return exchange;
 }
@@ -83,6 +105,7 @@ PsExchange *exchange_new(PsClientTable *clients, PsOrigin origin, void (*wake)(v
 void exchange_free(PsExchange *exchange)
 {
     waiter_cancel(&exchange->waiter);
+    held_frames_clear(&exchange->held);
     handshake_clear(&exchange->handshake);
     parked_queue_clear(&exchange->parked);
     charge_release(&exchange->charge);
@@ -97,6 +120,12 @@ static PsSession *session_of(const PsExchange *exchange)
 static PsReceipts *receipts_of(const PsExchange *exchange)
 {
     return exchange->handshake.lane->receipts;
+}
+
+/* Whether its answers may have to wait for a standby. */
+static bool is_paired(const PsExchange *exchange)
+{
+    return G_UNLIKELY(exchange->engine->replication.is_paired) && !exchange->handshake.remote->any_role;
 }
 
 bool exchange_has_client(const PsExchange *exchange)
@@ -145,6 +174,8 @@ static void answer(PsExchange *exchange, PsFrameWriter *out, const PsRecord *rec
                    const PsOutcome *outcome)
 {
     meter_count_answer(record->op, outcome->status, exchange->arrived_at);
+    if (record->op == OP_CUT && outcome->status == PS_OK) /* its cut is confirmed as a whole */
+        return;
     if (record->flags & RECORD_QUIET && outcome->status == PS_OK && !outcome->size &&
         exchange->n_quiet < MAX_QUIET) {
         exchange->quiet[exchange->n_quiet] = *record;
@@ -153,7 +184,7 @@ static void answer(PsExchange *exchange, PsFrameWriter *out, const PsRecord *rec
         write_answer(out, *record, outcome);
     }
     if (receipt && (receipt->is_done || !record_info(record)->reads))
-        receipts_keep(receipts_of(exchange), receipt, outcome);
+        lane_keep_receipt(exchange->handshake.lane, record->slot, outcome);
 }
 
 /* For an operation that has not run. If that is a gradient, its step is skipped. */
@@ -183,6 +214,8 @@ static PsAttempt run(PsExchange *exchange, PsOperation *operation, PsMilestone m
                           (record->sequence * MAX_SLOTS + record->slot) * MAX_LANES + operation->lane);
     *statusp = milestone_is_set(milestone) ? session_await_answerable(session, milestone, error)
                                            : operation_run(operation, error);
+    if (G_UNLIKELY(!exchange->handshake.lane->item.id))
+        lane_become_item(exchange->handshake.lane);
     exchange->job_step = session_attempt(session)->version ?: session_job_step(session);
     if (*statusp == PS_PENDING && !exchange->is_watching) {
         session_watch(session);
@@ -257,7 +290,7 @@ static bool attempt(PsExchange *exchange, const PsRecord *record, PsReceipt *rec
         return true;
     }
     outcome.answerable = found.answerable;
-    receipts_keep(receipts_of(exchange), receipt, &outcome);
+    lane_keep_receipt(exchange->handshake.lane, record->slot, &outcome);
     return try_to_answer(exchange, record, receipt, out);
 }
 
@@ -317,14 +350,16 @@ static void cancel(PsExchange *exchange, const PsRecord *record, PsFrameWriter *
 /* ---- Serving ---- */
 
 /* A frame that came over tcp is psd's own. In a ring, the client could change what has been checked, so a
- * payload is copied to `scratch`. The exception is a gradient, which the engine checks as it uses it. */
+ * payload is copied to `scratch`. The exceptions are a gradient, which the engine checks as it uses it, and a
+ * piece of a cut, which is copied anyway. */
 static PsStatus next_record(PsExchange *exchange, PsRecord *record, uint8_t *scratch, PsPayload *payload,
                             PsError *error)
 {
     PsReader bytes;
     TRY(frame_next(&exchange->input, record, &bytes, error));
     bool is_own = exchange->handshake.origin.transport == TRANSPORT_TCP;
-    bool may_stay = is_own || (record_info(record)->gradient && !(record->flags & RECORD_IN_REGION));
+    bool may_stay = is_own || record->op == OP_CUT ||
+                    (record_info(record)->gradient && !(record->flags & RECORD_IN_REGION));
     struct iovec first = may_stay && bytes.size ? reader_peek(&bytes) : (struct iovec){scratch};
     if (first.iov_len == bytes.size && !((uintptr_t)first.iov_base % 8)) {
         *payload = (PsPayload){first.iov_base, .is_foreign = !is_own && bytes.size};
@@ -344,6 +379,9 @@ static PsStatus serve_record(PsExchange *exchange, uint8_t *scratch, PsFrameWrit
     if (record_info(&record)->slotless) {
         if (record.op == OP_CANCEL)
             cancel(exchange, &record, out);
+        else if (record.op == OP_PING && is_paired(exchange) &&
+                 !session_lease(session_of(exchange))->is_revoked)
+            exchange->wants_pulse = true;
         else if (record.op != OP_HELLO)
             attempt(exchange, &record, NULL, payload, out);
         return PS_OK;
@@ -368,23 +406,28 @@ static bool has_input(const PsExchange *exchange)
     return frame_has_more(&exchange->input) && !exchange->is_stalled;
 }
 
-/* A trainer is told when a drain begins, or is called off. */
+/* A trainer is told when a drain begins, or is called off, and every client when the partner changes. */
 static bool owes_pulse(const PsExchange *exchange)
 {
-    const PsHandshake *handshake = &exchange->handshake;
-    return exchange->drain != exchange->engine->stop.drain && handshake->remote &&
-           handshake->remote->pauses && !handshake->lane->number;
+    const PsRemoteClient *remote = exchange->handshake.remote;
+    if (!remote || exchange->handshake.lane->number)
+        return exchange->wants_pulse;
+    return exchange->wants_pulse || (remote->pauses && exchange->drain != exchange->engine->stop.drain) ||
+           (remote->knows_pairs && exchange->n_partners != exchange->engine->replication.n_partners);
 }
 
 bool exchange_has_work(const PsExchange *exchange)
 {
-    return has_input(exchange) || parked_queue_is_in_pass(&exchange->parked) || exchange->is_woken ||
-           owes_pulse(exchange);
+    bool has_operations =
+        has_input(exchange) || parked_queue_is_in_pass(&exchange->parked) || exchange->is_woken;
+    return (has_operations && !exchange->is_blocked) || exchange->may_release || owes_pulse(exchange);
 }
 
-/* Answers a ping that nobody has sent. */
 static void send_pulse(PsExchange *exchange, PsFrameWriter *out)
 {
+    exchange->wants_pulse = false;
+    exchange->drain = exchange->engine->stop.drain;
+    exchange->n_partners = exchange->engine->replication.n_partners;
     PsError error;
     PsStatus status = PS_OK;
     PsRecord record = {.op = OP_PING};
@@ -395,16 +438,18 @@ static void send_pulse(PsExchange *exchange, PsFrameWriter *out)
 }
 
 /* Keeps a stalled client and the server from taking each other for dead. */
-static void keep_alive(PsExchange *exchange, PsFrameWriter *out)
+static void keep_alive(PsExchange *exchange, PsWaiter *waiter)
 {
     PsClock *clock = &exchange->engine->clock;
     PsTime interval = MIN(session_lease(session_of(exchange))->duration / 8, SECOND);
+    if (is_paired(exchange))
+        interval = MIN(interval, replication_status(&exchange->engine->replication).takeover_after / 4);
     session_renew(session_of(exchange));
-    if (clock->now >= exchange->pulse_due && !frame_is_full(out)) {
-        exchange->pulse_due = clock->now + interval;
-        send_pulse(exchange, out);
+    if (clock->now >= exchange->pulse_due) {
+        exchange->pulse_due = clock->now + MAX(interval, 1);
+        exchange->wants_pulse = true;
     }
-    clock_await(clock, exchange->pulse_due - clock->now, &exchange->waiter);
+    clock_await(clock, exchange->pulse_due - clock->now, waiter);
 }
 
 static PsStatus serve(PsExchange *exchange, uint8_t *scratch, PsFrameWriter *out, PsError *error)
@@ -413,16 +458,14 @@ static PsStatus serve(PsExchange *exchange, uint8_t *scratch, PsFrameWriter *out
     if (exchange->handshake.lane->current != &exchange->waiter)
         return error_set(error, PS_UNAVAILABLE, "this client has connected again");
     TRY(handshake_check_token(&exchange->handshake, error));
-    if (owes_pulse(exchange)) {
-        exchange->drain = exchange->engine->stop.drain;
+    if (owes_pulse(exchange) && !is_paired(exchange))
         send_pulse(exchange, out);
-    }
     retry_parked(exchange, out);
     exchange->arrived_at = exchange->input_at;
     while (has_input(exchange) && !frame_is_full(out))
         TRY(serve_record(exchange, scratch, out, error));
     if (exchange->is_stalled)
-        keep_alive(exchange, out);
+        keep_alive(exchange, &exchange->waiter);
     if (frame_is_full(out)) /* a client that takes a long answer is alive, though its pings queue behind it */
         session_renew(session_of(exchange));
     while (exchange->n_quiet && out->n_records && !frame_is_full(out)) {
@@ -432,8 +475,58 @@ static PsStatus serve(PsExchange *exchange, uint8_t *scratch, PsFrameWriter *out
     return PS_OK;
 }
 
+/* Makes a frame of answers, which may then be held. */
+static PsStatus serve_and_hold(PsExchange *exchange, uint8_t *scratch, PsFrameWriter *out, size_t *sizep,
+                               PsError *error)
+{
+    PsReplication *replication = &exchange->engine->replication;
+    HOLD_GATE(replication);
+    if (!replication_runs_operations(replication)) /* a handover's last cut is behind this */
+        return exchange->held.frames.length && replication_serves(replication)
+                   ? PS_PENDING
+                   : replication_refuse(replication, error);
+    TRY(serve(exchange, scratch, out, error));
+    if (!out->n_records)
+        return PS_OK;
+    PsItems *items = exchange->handshake.lane->item.items;
+    bool is_stamped = items && exchange->handshake.remote->knows_pairs;
+    if (is_stamped)
+        frame_add(out, &(PsRecord){.op = OP_STAMP});
+    *sizep = frame_finish(out);
+    return held_frames_add(&exchange->held, items, out->buffer, sizep, is_stamped, error);
+}
+
+static PsStatus serve_paired(PsExchange *exchange, uint8_t *scratch, PsFrameWriter *out, size_t *sizep,
+                             PsError *error)
+{
+    PsReplication *replication = &exchange->engine->replication;
+    if (!replication_serves(replication))
+        return replication_refuse(replication, error);
+    if (owes_pulse(exchange)) {
+        send_pulse(exchange, out);
+        *sizep = frame_finish(out);
+        return PS_OK;
+    }
+    exchange->may_release = false;
+    PsStatus status = held_frames_take(&exchange->held, out->buffer, sizep, error);
+    if (status != PS_PENDING) {
+        exchange->may_release = exchange->held.frames.length > 0;
+        exchange->is_blocked = false;
+        session_renew(session_of(exchange));
+        return status;
+    }
+    status = held_frames_are_full(&exchange->held) ? PS_PENDING
+                                                   : serve_and_hold(exchange, scratch, out, sizep, error);
+    exchange->is_blocked = status == PS_PENDING;
+    if (exchange->is_blocked)
+        keep_alive(exchange, &exchange->held.waiter);
+    return exchange->is_blocked ? PS_OK : status;
+}
+
 static PsStatus greet(PsExchange *exchange, uint8_t *scratch, PsFrameWriter *out, PsError *error)
 {
+    HOLD_GATE(&exchange->engine->replication);
+    exchange->n_partners = exchange->engine->replication.n_partners;
     PsRecord record;
     PsPayload payload;
     TRY(next_record(exchange, &record, scratch, &payload, error));
@@ -461,14 +554,19 @@ PsStatus exchange_run(PsExchange *exchange, uint8_t *out, size_t *sizep, PsError
     PsTime now = meter_begin();
     exchange->input_at = exchange->input_at ?: now;
     PsStatus status = PS_OK;
-    if (exchange->handshake.remote)
+    bool may_hold = exchange->handshake.remote && is_paired(exchange);
+    *sizep = 0;
+    if (may_hold)
+        status = serve_paired(exchange, scratch, &writer, sizep, error);
+    else if (exchange->handshake.remote)
         status = serve(exchange, scratch, &writer, error);
     else if (exchange->engine->clock.now >= exchange->hello_due)
         status = error_set(error, PS_UNAVAILABLE, "no hello was accepted within %g s",
                            time_to_seconds(HELLO_TIMEOUT));
     else if (frame_has_more(&exchange->input))
         status = greet(exchange, scratch, &writer, error);
-    *sizep = frame_finish(&writer);
+    if (!may_hold)
+        *sizep = frame_finish(&writer);
     meter_count_bytes(exchange->handshake.origin.transport, 0, *sizep);
     meter_end();
     return status;

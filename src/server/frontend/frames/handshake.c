@@ -1,5 +1,7 @@
 #include "server/frontend/frames/handshake.h"
 
+#include "server/frontend/frames/hello.h"
+
 #define CREDIT (16 * MIB) /* the bytes that a client may have unanswered on one lane */
 
 void handshake_clear(PsHandshake *handshake)
@@ -27,6 +29,8 @@ PsStatus handshake_greet(PsHandshake *handshake, const Ps__V1__Hello *hello, uin
     g_free(handshake->token);
     handshake->token = g_strndup(hello->token, MIN(strlen(hello->token), 8 * KIB));
     TRY(show_token(handshake, error));
+    PsEngine *engine = handshake->clients->engine;
+    TRY(hello_check(engine, hello, handshake->origin.client, handshake->role, error));
     TRY(client_table_connect(handshake->clients, hello, handshake->origin, handshake->waiter,
                              &handshake->remote, &handshake->lane, error));
     PsClientTable *clients = handshake->clients;
@@ -45,6 +49,14 @@ PsStatus handshake_greet(PsHandshake *handshake, const Ps__V1__Hello *hello, uin
     welcome.credit = CREDIT;
     welcome.is_follower = clients->engine->is_follower;
     welcome.threads = clients->n_threads;
+    PsPairStatus pair = replication_status(&engine->replication);
+    if (!hello->any_role) { /* a standby's lineage may still be on its way */
+        const PsPredecessor *predecessor = lineage_find(&engine->lineage, hello->start);
+        welcome.origin = engine->lineage.origin;
+        welcome.inherited_cut = predecessor ? predecessor->last_cut : 0;
+        welcome.partner = pair.partner;
+        welcome.takeover_after = time_to_seconds(pair.takeover_after);
+    }
     welcome.offers = offers + !shm;
     welcome.n_offers = (shm != NULL) + (tcp != NULL);
     *sizep = ps__v1__welcome__pack(&welcome, answer);

@@ -5,7 +5,7 @@
 #include "common/wire/frame.h"
 #include "server/frontend/frames/client_table.h"
 
-typedef struct {
+typedef struct PsOperation {
     PsClientTable *clients;
     PsRemoteClient *remote; /* locked */
     uint32_t lane;
@@ -13,7 +13,7 @@ typedef struct {
     const PsRecord *record;
     PsMappings *mappings; /* NULL unless it came through shared memory */
     uint8_t *payload;     /* aligned to 8 */
-    bool is_foreign;      /* the client may still change the payload; only for a gradient */
+    bool is_foreign;      /* the client may still change the payload; only for a gradient or a cut */
     size_t region_size;   /* the bytes that it has moved in a region; starts at 0 */
     uint8_t *answer;      /* room for FRAME_MAX_PAYLOAD bytes, aligned to 8 */
     size_t answer_size;   /* starts at 0 */

@@ -15,6 +15,8 @@
 #include "server/frontend/frames/versions.h"
 #include "server/frontend/report.h"
 
+#include "pair.pb-c.h"
+
 #define LIST_PAGE 512 /* so many of the longest definitions fit one answer */
 
 static PsStatus serve_tune(PsOperation *operation, const void *request, PsError *error)
@@ -235,6 +237,11 @@ static PsStatus serve_ping(PsOperation *operation, const void *unused, PsError *
     answer.waiting = waiting;
     answer.drain = operation->clients->engine->stop.drain;
     answer.progress = session_lengthy_progress(operation->remote->session);
+    PsPairStatus pair = {0};
+    if (operation->clients->engine->replication.is_paired && !operation->remote->any_role)
+        pair = replication_status(&operation->clients->engine->replication);
+    answer.partner = pair.partner;
+    answer.takeover_after = time_to_seconds(pair.takeover_after);
     answer.called = session_is_called(operation->remote->session);
     answer.gone = (uint32_t *)gone->data;
     answer.n_gone = gone->len;
@@ -250,6 +257,16 @@ static PsStatus serve_unmap(PsOperation *operation, const void *unused, PsError 
 {
     mappings_remove(operation->mappings, operation->record->variable);
     return PS_OK;
+}
+
+static PsStatus serve_pair(PsOperation *operation, const void *message, PsError *error)
+{
+    const PsClientTable *clients = operation->clients;
+    if (!clients->engine->replication.is_paired)
+        return error_set(error, PS_MISUSE, "this psd is not one of a pair; see its --partner");
+    if (!operation->remote->any_role)
+        return error_set(error, PS_MISUSE, "this operation needs a hello with any_role");
+    return clients->pair.serve(clients->pair.object, operation, message, error);
 }
 
 static const struct {
@@ -304,6 +321,11 @@ static const struct {
     [OP_PIN] = {ROLE_READ, serve_pin, &ps__v1__pin__descriptor},
     [OP_FOLLOW] = {ROLE_ADMIN, serve_follow, &ps__v1__follow__descriptor},
     [OP_REBIND] = {ROLE_READ, serve_rebind, &ps__v1__rebind__descriptor},
+    [OP_BEAT] = {ROLE_ADMIN, serve_pair, &ps__v1__beat__descriptor},
+    [OP_CUT] = {ROLE_ADMIN, serve_pair},
+    [OP_CONFIRM] = {ROLE_ADMIN, serve_pair},
+    [OP_COPY_DISK] = {ROLE_ADMIN, serve_pair, &ps__v1__disk_request__descriptor},
+    [OP_PAIR] = {ROLE_ADMIN, serve_pair, &ps__v1__pair_request__descriptor},
 };
 
 /* A follower does what a reader may, unless that needs the training shards' storage, and manages its own
@@ -316,13 +338,20 @@ static bool runs_on_follower(unsigned op)
            op == OP_ERASE;
 }
 
+/* These concern the psd and no job, so a standby need not hear of them. */
+static bool runs_in_any_role(unsigned op)
+{
+    return handlers[op].run == serve_pair || op == OP_PING || op == OP_STATUS || op == OP_LEAVE ||
+           op == OP_SHUTDOWN;
+}
+
 /* A change that has begun in the background is finished and saved by a stop, so it is answered truly. */
 static bool runs_during_stop(const PsOperation *operation)
 {
     unsigned op = operation->record->op;
     if (op == OP_DROP || op == OP_ALTER || op == OP_ERASE || op == OP_REPLACE)
         return session_has_any_background(operation->remote->session);
-    return ops[op].slotless || op == OP_LEAVE || op == OP_SHUTDOWN;
+    return ops[op].slotless || op == OP_LEAVE || op == OP_SHUTDOWN || op == OP_COPY_DISK;
 }
 
 PsStatus operation_run(PsOperation *operation, PsError *error)
@@ -333,6 +362,9 @@ PsStatus operation_run(PsOperation *operation, PsError *error)
     TRY(role_check(operation->role, handlers[record->op].role, ops[record->op].name, error));
     if (!runs_on_follower(record->op))
         TRY(engine_check_writable(operation->clients->engine, ops[record->op].name, error));
+    if (G_UNLIKELY(operation->remote->any_role) && operation->clients->engine->replication.is_paired &&
+        !runs_in_any_role(record->op))
+        return error_set(error, PS_MISUSE, "this psd is one of a pair, which this client can only manage");
     if (!runs_during_stop(operation))
         TRY(stop_check_running(&operation->clients->engine->stop, error));
     if (!handlers[record->op].type)

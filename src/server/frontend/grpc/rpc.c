@@ -172,6 +172,7 @@ static void free_rpc(PsRpc *rpc)
     g_array_unref(rpc->pieces);
     gpr_free(rpc->method);
     g_free(rpc->token);
+    g_free(rpc->request_id);
     grpc_call_unref(rpc->call);
     rpc->freed(rpc->object);
     g_free(rpc);
@@ -225,16 +226,17 @@ static void stop_nothing(PsRpc *rpc)
 
 const PsRpcKind rpc_kind_unknown = {.advance = refuse_unknown_method, .stop = stop_nothing};
 
-static char *token_of(const grpc_metadata_array *metadata)
+/* The first value of that key which has the prefix, without the prefix; or "". */
+static char *find_value(const grpc_metadata_array *metadata, const char *key, const char *prefix)
 {
     for (size_t i = 0; i < metadata->count; i++) {
-        if (grpc_slice_str_cmp(metadata->metadata[i].key, "authorization") != 0)
+        if (grpc_slice_str_cmp(metadata->metadata[i].key, key) != 0)
             continue;
         grpc_slice value = metadata->metadata[i].value;
         g_autofree char *text =
             g_strndup((const char *)GRPC_SLICE_START_PTR(value), GRPC_SLICE_LENGTH(value));
-        if (text && g_ascii_strncasecmp(text, BEARER, strlen(BEARER)) == 0)
-            return g_strstrip(g_strdup(text + strlen(BEARER)));
+        if (text && g_ascii_strncasecmp(text, prefix, strlen(prefix)) == 0)
+            return g_strstrip(g_strdup(text + strlen(prefix)));
     }
     return g_strdup("");
 }
@@ -247,7 +249,8 @@ void rpc_begin(PsService *service, const PsRpcKind *kind, grpc_call *call, grpc_
         .service = service,
         .kind = kind,
         .method = grpc_slice_to_c_string(details->method),
-        .token = token_of(metadata),
+        .token = find_value(metadata, "authorization", BEARER),
+        .request_id = find_value(metadata, "ps-request-id", ""),
         .began_at = g_get_monotonic_time(),
         .deadline = details->deadline,
         .call = call,

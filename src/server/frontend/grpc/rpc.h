@@ -34,6 +34,7 @@ struct PsRpc {
     void *state;           /* belongs to the kind */
     char *method;          /* the method's path */
     char *token;           /* from the call's metadata, or "" */
+    char *request_id;      /* likewise */
     PsTime began_at;
     gpr_timespec deadline;
     grpc_byte_buffer *received;

@@ -1,5 +1,5 @@
-/* Carries grpc.health.v1.Health. All services share one health: they serve until the engine stops, and on a
- * follower once it has a version of each job. */
+/* Carries grpc.health.v1.Health. All services serve until the engine stops, and on a follower once it has a
+ * version of each job. On a psd of a pair, the parameter server's own serve only while it is the primary. */
 #include "server/frontend/grpc/schema.h"
 #include "server/frontend/grpc/standard.h"
 #include "standard/health.pb-c.h"
@@ -9,32 +9,44 @@
 
 typedef Grpc__Health__V1__HealthCheckResponse PsHealth;
 
+/* What a caller has asked about. */
+typedef enum {
+    SUBJECT_UNKNOWN,
+    SUBJECT_PROCESS, /* the empty name, or one of gRPC's standard services */
+    SUBJECT_SHARD,
+} PsSubject;
+
 typedef struct {
     GList node;
-    bool known; /* whether psd has the service that the caller asked for */
+    PsSubject subject;
     PsHealth told;
 } PsWatcher;
 
 static pthread_mutex_t watchers_lock = PTHREAD_MUTEX_INITIALIZER;
 static GQueue watchers; /* of PsRpc */
 
-static PsStatus read_request(PsRpc *rpc, bool *knownp, PsError *error)
+static PsStatus read_request(PsRpc *rpc, PsSubject *subjectp, PsError *error)
 {
     UNPACKED(Grpc__Health__V1__HealthCheckRequest)
     request = standard_read(rpc, &grpc__health__v1__health_check_request__descriptor, error);
     if (!request)
         return error->status;
     g_autoptr(PsSchema) schema = *request->service ? schema_new(rpc->service) : NULL;
-    *knownp = !schema ||
-              g_ptr_array_find_with_equal_func(schema_services(schema), request->service, g_str_equal, NULL);
+    bool is_known = !schema || g_ptr_array_find_with_equal_func(schema_services(schema), request->service,
+                                                                g_str_equal, NULL);
+    bool is_standard = !schema || g_str_has_prefix(request->service, "grpc.");
+    *subjectp = !is_known ? SUBJECT_UNKNOWN : is_standard ? SUBJECT_PROCESS : SUBJECT_SHARD;
     return PS_OK;
 }
 
-static PsHealth health_of(bool known, PsEngine *engine)
+static PsHealth health_of(PsSubject subject, PsEngine *engine)
 {
     PsHealth health = GRPC__HEALTH__V1__HEALTH_CHECK_RESPONSE__INIT;
-    bool serves = !engine->stop.stopping && engine_has_versions(engine);
-    health.status = !known ? HEALTH(SERVICE_UNKNOWN) : serves ? HEALTH(SERVING) : HEALTH(NOT_SERVING);
+    bool serves = !engine->stop.stopping && engine_has_versions(engine) &&
+                  (subject != SUBJECT_SHARD || replication_runs_operations(&engine->replication));
+    health.status = subject == SUBJECT_UNKNOWN ? HEALTH(SERVICE_UNKNOWN)
+                    : serves                   ? HEALTH(SERVING)
+                                               : HEALTH(NOT_SERVING);
     return health;
 }
 
@@ -45,24 +57,24 @@ static void advance_check(PsRpc *rpc, unsigned events)
         return;
     }
     PsError error;
-    bool known = false;
-    PsStatus status = read_request(rpc, &known, &error);
-    if (status == PS_OK && !known)
+    PsSubject subject = SUBJECT_UNKNOWN;
+    PsStatus status = read_request(rpc, &subject, &error);
+    if (status == PS_OK && subject == SUBJECT_UNKNOWN)
         status = error_set(&error, PS_NOT_FOUND, "psd has no such service");
-    PsHealth health = health_of(known, rpc->service->engine);
+    PsHealth health = health_of(subject, rpc->service->engine);
     g_autoptr(GBytes) reply = status == PS_OK ? message_pack(&health) : NULL;
     rpc_finish(rpc, status == PS_OK ? NULL : &error, reply);
 }
 
 static PsStatus begin_watch(PsRpc *rpc, PsError *error)
 {
-    bool known = false;
-    TRY(read_request(rpc, &known, error));
+    PsSubject subject = SUBJECT_UNKNOWN;
+    TRY(read_request(rpc, &subject, error));
     LOCK(&watchers_lock);
     if (watchers.length >= MAX_WATCHERS)
         return error_set(error, PS_EXHAUSTED, "%d calls watch this server's health already", MAX_WATCHERS);
     PsWatcher *watcher = rpc->state = g_new0(PsWatcher, 1);
-    watcher->known = known;
+    watcher->subject = subject;
     queue_append(&watchers, &watcher->node, rpc);
     return PS_OK;
 }
@@ -82,7 +94,7 @@ static void advance_watch(PsRpc *rpc, unsigned events)
         return;
     PsWatcher *watcher = rpc->state;
     bool stopping = rpc->service->engine->stop.stopping;
-    PsHealth health = health_of(watcher->known, rpc->service->engine);
+    PsHealth health = health_of(watcher->subject, rpc->service->engine);
     if (health.status != watcher->told.status) {
         watcher->told = health;
         standard_send(rpc, &health);

@@ -25,6 +25,11 @@ static bool is_write(const void *unary)
     return ((const PsUnary *)unary)->method->op == OP_SEND;
 }
 
+static const char *job(const void *unary)
+{
+    return unary_job(unary);
+}
+
 static PsStatus read_request(void *unary, PsReader request, PsError *error)
 {
     return unary_read_request(unary, request, error);
@@ -59,6 +64,7 @@ static void advance(PsRpc *rpc, unsigned events)
         .create = create,
         .admit = admit,
         .is_write = is_write,
+        .job = job,
         .read = read_request,
         .attempt = attempt,
         .time_out = time_out,

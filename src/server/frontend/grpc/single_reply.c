@@ -13,7 +13,13 @@ typedef struct {
         STAGE_UNASKED, /* for its request */
         STAGE_RECEIVING,
         STAGE_PENDING,
+        STAGE_HELD, /* it is done, and its answer waits for the standby */
     } stage;
+
+    /* While it is held. */
+    PsError outcome;
+    PsItems *items;
+    uint64_t cut;
 } PsSingleReply;
 
 static PsStatus ask_for_request(PsRpc *rpc, PsSingleReply *state, PsError *error)
@@ -53,6 +59,33 @@ static PsStatus proceed(PsRpc *rpc, PsSingleReply *state, unsigned events, PsErr
     return status == PS_PENDING && rpc_is_due(rpc) ? protocol->time_out(state->call, error) : status;
 }
 
+static PsStatus await_standby(PsRpc *rpc, PsSingleReply *state, PsError *error)
+{
+    PsStatus status =
+        items_await_cut(state->items, &rpc->service->engine->replication, state->cut, &state->waiter, error);
+    if (status == PS_OK)
+        return (*error = state->outcome).status;
+    return status == PS_PENDING ? status : error_prefix(error, "the call may have been applied");
+}
+
+static PsStatus proceed_paired(PsRpc *rpc, PsSingleReply *state, unsigned events, PsError *error)
+{
+    PsEngine *engine = rpc->service->engine;
+    if (state->stage == STAGE_HELD)
+        return await_standby(rpc, state, error);
+    HOLD_GATE(&engine->replication);
+    TRY(replication_check(&engine->replication, error));
+    PsStatus status = proceed(rpc, state, events, error);
+    if (status == PS_PENDING)
+        return wait_queue_add(&engine->replication.waiters, &state->waiter, 0);
+    state->stage = STAGE_HELD;
+    state->outcome = status == PS_OK ? (PsError){0} : *error;
+    state->items = job_items(engine_find_job(engine, state->protocol->job(state->call)));
+    state->cut = items_covering_cut(state->items);
+    engine->replication.n_held++;
+    return await_standby(rpc, state, error);
+}
+
 /* The engine's clock may lag, so the call looks at its deadline half way there. */
 static void set_alarm(PsRpc *rpc, PsSingleReply *state)
 {
@@ -72,12 +105,13 @@ void single_reply_advance(PsRpc *rpc, unsigned events, const PsSingleReplyOps *p
     }
     PsError error;
     meter_begin();
-    PsStatus status = proceed(rpc, state, events, &error);
+    bool is_paired = rpc->service->engine->replication.is_paired && protocol->job(state->call);
+    PsStatus status = (is_paired ? proceed_paired : proceed)(rpc, state, events, &error);
     if (status != PS_PENDING) {
         g_autoptr(GBytes) reply = protocol->end(state->call, status, rpc->began_at) ?: g_bytes_new(NULL, 0);
         single_reply_stop(rpc); /* before the caller can make its next call */
         rpc_finish(rpc, status == PS_OK ? NULL : &error, status == PS_OK ? reply : NULL);
-    } else if (state->stage != STAGE_RECEIVING) {
+    } else if (state->stage != STAGE_RECEIVING && state->stage != STAGE_HELD) {
         set_alarm(rpc, state);
     }
     meter_end();
@@ -89,5 +123,8 @@ void single_reply_stop(PsRpc *rpc)
     if (!state)
         return;
     waiter_cancel(&state->waiter);
+    PsReplication *replication = &rpc->service->engine->replication;
+    replication->n_held -= state->stage == STAGE_HELD;
+    HOLD_GATE(replication);
     state->protocol->free(state->call);
 }

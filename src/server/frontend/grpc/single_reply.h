@@ -1,5 +1,6 @@
 /* Carries a call that has one request and one reply, of ps.v1 or of Paddle's protocol: it asks for the
  * request, makes attempts whenever the call is woken, and answers shortly before the deadline at the latest.
+ * On a psd of a pair, the answer then waits for the standby.
  */
 #pragma once
 
@@ -12,6 +13,8 @@ typedef struct {
      */
     PsStatus (*admit)(void *call, const char *token, PsError *error);
     bool (*is_write)(const void *call);
+    /* As unary_job(). A call that has none is served by either psd of a pair. */
+    const char *(*job)(const void *call);
     PsStatus (*read)(void *call, PsReader request, PsError *error);
     PsStatus (*attempt)(void *call, PsError *error);
     PsStatus (*time_out)(void *call, PsError *error);

@@ -70,7 +70,7 @@ static PsStatus send_for_step(PsPaddle *paddle, PsAttempt *attempt, PsPaddleRequ
         part->definition.reduce == PS_REDUCE_MEAN) /* the mean is over a number of ranks that never changes */
         vector_scale(request->values, (float)paddle->n_trainers, 1, request->n_values);
     TRY(paddle_send_gradient(session, access, part, request, error));
-    g_hash_table_add(paddle->sent, g_strdup(request->message->varname));
+    paddle_note_sent(paddle, request->message->varname);
     return PS_OK;
 }
 
@@ -160,12 +160,13 @@ static const struct {
     PsStatus (*serve)(PsPaddleCall *call, PsError *error);
     PsOp op;
     bool creates_job; /* a server that holds no variable hears barriers too */
+    bool counts;      /* a repeat must not run again; its reply is empty */
 } servers[] = {
-    [ASKS_SEND] = {serve_send, OP_SEND},
-    [ASKS_BATCH_BARRIER] = {serve_barrier, OP_STEP, true},
-    [ASKS_COMPLETE] = {serve_complete, OP_COMPLETE, true},
+    [ASKS_SEND] = {serve_send, OP_SEND, .counts = true},
+    [ASKS_BATCH_BARRIER] = {serve_barrier, OP_STEP, .creates_job = true, .counts = true},
+    [ASKS_COMPLETE] = {serve_complete, OP_COMPLETE, .creates_job = true, .counts = true},
     [ASKS_GET] = {serve_get, OP_GET},
-    [ASKS_FETCH_BARRIER] = {serve_barrier, OP_BARRIER, true},
+    [ASKS_FETCH_BARRIER] = {serve_barrier, OP_BARRIER, .creates_job = true, .counts = true},
     [ASKS_GET_AT_ONCE] = {serve_get, OP_GET},
     [ASKS_PREFETCH] = {serve_prefetch, OP_PREFETCH},
     [ASKS_CHECKPOINT] = {serve_checkpoint, OP_CHECKPOINT},
@@ -192,12 +193,26 @@ static void give_up(PsPaddleCall *call, const char *why, PsError *error)
     paddle_give_up(call->paddle, &call->place, why, error);
 }
 
-static PsStatus attempt(PsPaddleCall *call, PsError *error)
+static PsStatus run(void *object, PsMilestone *answerablep, PsError *error)
 {
+    PsPaddleCall *call = object;
     TRY(stop_check_running(&call->paddle->engine->stop, error));
     PsAttach attach = {.create = servers[call->request.asks].creates_job};
     TRY(session_attach(call->place.observer, &attach, &(PsAttachment){0}, error));
     return servers[call->request.asks].serve(call, error);
+}
+
+static PsStatus attempt(PsPaddleCall *call, PsError *error)
+{
+    PsMilestone answerable = {0};
+    if (!*call->request_id || !servers[call->request.asks].counts)
+        return run(call, &answerable, error);
+    TRY(text_check_name("request id", call->request_id, error));
+    g_autofree char *key = g_strconcat("Paddle\n", call->request_id, NULL);
+    PsStatus status =
+        request_ids_run_once(call->request_ids, DEFAULT_JOB, key, run, call, &answerable, error);
+    call->place.waits &= status != PS_OK; /* a repeat has overtaken it */
+    return status;
 }
 
 PsStatus paddle_call_attempt(PsPaddleCall *call, PsError *error)
@@ -233,7 +248,9 @@ void paddle_call_count(const PsPaddleCall *call, PsStatus status, PsTime arrived
 
 void paddle_call_clear(PsPaddleCall *call)
 {
-    if (call->place.waits)
+    /* A call that a pair's psd has turned away comes again, here or at the partner. */
+    if (call->place.waits && !call->is_turned_away &&
+        replication_runs_operations(&call->paddle->engine->replication))
         give_up(call, "a trainer went away while it waited", &(PsError){0});
     g_clear_pointer(&call->file, table_file_free);
     g_clear_pointer(&call->place.observer, session_free);

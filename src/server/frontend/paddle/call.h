@@ -5,11 +5,15 @@
 #include "server/frontend/paddle/phases.h"
 #include "server/frontend/paddle/request.h"
 #include "server/frontend/paddle/table_file.h"
+#include "server/frontend/unary/request_ids.h"
 
 typedef struct {
     PsPaddle *paddle;
     PsPaddleMethod method;
     PsWaiter *waiter;
+    PsRequestIds *request_ids;
+    const char *request_id; /* that a proxy has given it; or "" */
+    bool is_turned_away;
     PsPaddleRequest request;
     PsPaddlePlace place;
 

@@ -2,6 +2,7 @@
 
 #include "server/engine/sessions/joining.h"
 #include "server/engine/sessions/steps.h"
+#include "server/engine/sessions/takeover.h"
 #include "server/engine/sessions/variables.h"
 
 /* All ranks join at once, so this is only how long --exit-when-done waits for a run after one that failed. */
@@ -25,12 +26,101 @@ PsPaddle *paddle_new(PsCheckpoints *checkpoints, PsPaddleEra era, uint32_t n_tra
     return paddle;
 }
 
+/* ---- For a standby ---- */
+
+static void image_turn(PsImage *image, PsPaddle *paddle)
+{
+    IMAGE_NUMBER(image, paddle->sync);
+    IMAGE_UP_TO(image, paddle->turn, TURN_GET);
+    IMAGE_UP_TO(image, paddle->n_active, paddle->n_trainers);
+    IMAGE_UP_TO(image, paddle->n_barriers, paddle->n_trainers);
+}
+
+static void save(void *object, uint32_t index, PsImage *image)
+{
+    PsPaddle *paddle = object;
+    image_number(image, paddle->sessions->len, MAX_TRAINERS);
+    for (guint rank = 0; rank < paddle->sessions->len; rank++)
+        image_number(image, session_item_id(paddle->sessions->pdata[rank]), UINT64_MAX);
+    image_turn(image, paddle);
+}
+
+static void save_name(const void *name, PsImage *image)
+{
+    image_bytes(image, &name, &(size_t){strlen(name)});
+}
+
+static void append_name(void *name, void *same, void *paddle)
+{
+    item_append(&((PsPaddle *)paddle)->item, strlen(name), save_name, name);
+}
+
+static void renew(void *paddle)
+{
+    g_hash_table_foreach(((PsPaddle *)paddle)->sent, append_name, paddle);
+}
+
+void paddle_note_sent(PsPaddle *paddle, const char *name)
+{
+    g_hash_table_add(paddle->sent, g_strdup(name));
+    append_name((char *)name, NULL, paddle);
+}
+
+/* Takes over the session of the next rank. */
+static void add_session(PsPaddle *paddle, PsSession *session)
+{
+    static const PsItemOps item_ops = {.kind = ITEM_PADDLE, .save = save, .renew = renew};
+    session_make_lasting(session);
+    if (!paddle->sessions->len)
+        item_add(&paddle->item, job_items(session_job(session)), &item_ops, paddle);
+    g_ptr_array_add(paddle->sessions, session);
+    item_touch(&paddle->item, 0);
+}
+
+static void adopt_number(void *name, void *number, void *paddle)
+{
+    g_hash_table_insert(((PsPaddle *)paddle)->numbers, g_strdup(name), number);
+}
+
+/* A psd with another --paddle-trainers leaves the sessions unclaimed, which fails their run. */
+bool paddle_load(PsPaddle *paddle, PsReplica *replica)
+{
+    const PsItemCopy *copy = replica_only(replica, ITEM_PADDLE);
+    PsImage image = copy ? copy_image(copy, 0) : (PsImage){0};
+    LOCK(&paddle->lock);
+    if (!copy || paddle->sessions->len || image_number(&image, 0, MAX_TRAINERS) != paddle->n_trainers)
+        return false;
+    for (PsSession *session;
+         paddle->sessions->len < paddle->n_trainers &&
+         (session = takeover_claim_session(replica, image_number(&image, 0, UINT64_MAX)));) {
+        add_session(paddle, session);
+        g_autoptr(GHashTable) numbers = bindings_numbers(session_bindings(session));
+        g_hash_table_foreach(numbers, adopt_number, paddle);
+        paddle->n_numbers = MAX(paddle->n_numbers, bindings_count(session_bindings(session)));
+    }
+    if (paddle->sessions->len < paddle->n_trainers)
+        replica_spoil(replica);
+    image_turn(&image, paddle);
+    for (uint32_t index = 1; index < copy->images->len; index++) {
+        const void *name = NULL;
+        size_t size = 0;
+        image = copy_image(copy, index);
+        image_bytes(&image, &name, &size);
+        g_hash_table_add(paddle->sent, g_strndup(name, size));
+    }
+    return true;
+}
+
+/* ---- The run ---- */
+
 /* Unless the sessions have completed, the engine fails their run and logs the ending. */
 static void end_run(PsPaddle *paddle, const PsError *ending)
 {
     for (guint rank = 0; rank < paddle->sessions->len; rank++)
         session_leave(paddle->sessions->pdata[rank], ending);
+    item_remove(&paddle->item);
     g_ptr_array_set_size(paddle->sessions, 0);
+    paddle->n_numbers = 0;
     g_hash_table_remove_all(paddle->numbers);
     g_hash_table_remove_all(paddle->sent);
     paddle->ending = *ending;
@@ -95,7 +185,7 @@ static PsStatus join(PsPaddle *paddle, PsAttempt *attempt, PsError *error)
         if (status == PS_PENDING)
             return error_set(error, PS_CONFLICT, "other clients are training or restoring the default job");
         TRY(status);
-        g_ptr_array_add(paddle->sessions, g_steal_pointer(&session));
+        add_session(paddle, g_steal_pointer(&session));
     }
     return PS_OK;
 }
@@ -150,12 +240,14 @@ PsStatus paddle_await_turn(PsPaddle *paddle, PsPaddlePlace *place, PsPaddleTurn 
  * goes on dividing by the number that it began with. */
 static PsStatus end_turn_if_due(PsPaddle *paddle, PsError *error)
 {
+    item_touch(&paddle->item, 0);
     if (!paddle->sync || paddle->n_barriers < paddle->n_active)
         return PS_OK;
     bool steps = paddle->turn == TURN_SEND;
     paddle->turn = steps ? TURN_GET : TURN_SEND;
     paddle->n_barriers = 0;
     wait_queue_wake_range(&paddle->turn_waiters, paddle->turn, paddle->turn);
+    item_rewind(&paddle->item);
     g_hash_table_remove_all(paddle->sent);
     for (guint rank = 0; steps && rank < paddle->sessions->len; rank++) {
         PsSession *session = paddle->sessions->pdata[rank];
@@ -194,8 +286,7 @@ PsStatus paddle_open(PsPaddle *paddle, uint32_t rank, const char *name, PsAccess
 {
     PsSession *session = paddle->sessions->pdata[rank];
     if (!g_hash_table_contains(paddle->numbers, name))
-        g_hash_table_insert(paddle->numbers, g_strdup(name),
-                            GUINT_TO_POINTER(g_hash_table_size(paddle->numbers) + 1));
+        g_hash_table_insert(paddle->numbers, g_strdup(name), GUINT_TO_POINTER(++paddle->n_numbers));
     *access =
         (PsAccess){GPOINTER_TO_UINT(g_hash_table_lookup(paddle->numbers, name)) - 1, session_steps(session)};
     PsFound found;

@@ -37,7 +37,9 @@ typedef struct {
     uint32_t n_active;        /* trainers that have not completed */
     uint32_t n_barriers;      /* of this turn */
     GHashTable *numbers;      /* by which the sessions know the variables: by name, plus 1 */
-    GHashTable *sent;         /* the names of this step's gradients */
+    uint32_t n_numbers;
+    PsItem item;      /* during a run; the names in `sent` are appended */
+    GHashTable *sent; /* the names of this step's gradients */
 } PsPaddle;
 
 /* One call's place in the run. */
@@ -51,6 +53,9 @@ PsPaddle *paddle_new(PsCheckpoints *checkpoints, PsPaddleEra era, uint32_t n_tra
 /* After all calls, and before the engine. */
 void paddle_free(PsPaddle *paddle);
 
+/* At a takeover, after takeover_begin(). Returns whether there is a run. */
+bool paddle_load(PsPaddle *paddle, PsReplica *replica);
+
 /* ---- These expect the lock to be held ---- */
 
 /* PS_PENDING until `turn` has come. An async run has no turns, and never waits. */
@@ -63,6 +68,8 @@ PsStatus paddle_complete(PsPaddle *paddle, PsPaddlePlace *place, PsError *error)
 PsStatus paddle_open(PsPaddle *paddle, uint32_t rank, const char *name, PsAccess *access, PsPart **partp,
                      PsError *error);
 
+/* The gradient with this name has come for this step. */
+void paddle_note_sent(PsPaddle *paddle, const char *name);
 /* Ends the run, since Paddle's trainers do not survive a failed call. `why` says what became of the one that
  * waited. Sets the error to how far the step had come. */
 void paddle_give_up(PsPaddle *paddle, PsPaddlePlace *place, const char *why, PsError *error);

@@ -10,14 +10,16 @@ typedef struct {
 } PsBucket;
 
 struct PsRequestIds {
+    PsEngine *engine;
     PsBucket buckets[N_BUCKETS];
 };
 
-PsRequestIds *request_ids_new(PsBudget *budget)
+PsRequestIds *request_ids_new(PsEngine *engine)
 {
     PsRequestIds *ids = g_new(PsRequestIds, 1);
+    ids->engine = engine;
     for (size_t i = 0; i < N_BUCKETS; i++)
-        ids->buckets[i] = (PsBucket){PTHREAD_MUTEX_INITIALIZER, receipts_new(budget)};
+        ids->buckets[i] = (PsBucket){PTHREAD_MUTEX_INITIALIZER, receipts_new(&engine->budget)};
     return ids;
 }
 
@@ -43,7 +45,21 @@ static PsBucket *bucket_of(PsRequestIds *ids, const char *key)
     return &ids->buckets[g_str_hash(key) % N_BUCKETS];
 }
 
-PsStatus request_ids_run_once(PsRequestIds *ids, const char *key, PsTime now, PsUnaryAttempt attempt,
+void request_ids_load(PsRequestIds *ids, PsReplica *replica, PsItems *items)
+{
+    g_autoptr(GPtrArray) copies = replica_list(replica, ITEM_REQUEST_ID);
+    for (size_t i = 0; i < copies->len; i++) {
+        PsOutcome outcome = {0};
+        PsImage image = copy_image(copies->pdata[i], 0);
+        g_autofree char *key = receipt_read_named(&image, &outcome);
+        PsBucket *bucket = bucket_of(ids, key);
+        LOCK(&bucket->lock);
+        if (!receipts_find(bucket->receipts, key))
+            receipts_add(bucket->receipts, key, ids->engine->clock.now, &outcome, items);
+    }
+}
+
+PsStatus request_ids_run_once(PsRequestIds *ids, const char *job, const char *key, PsUnaryAttempt attempt,
                               void *object, PsMilestone *answerablep, PsError *error)
 {
     PsBucket *bucket = bucket_of(ids, key);
@@ -60,7 +76,8 @@ PsStatus request_ids_run_once(PsRequestIds *ids, const char *key, PsTime now, Ps
         return status;
     PsOutcome outcome = outcome_of(status, error);
     outcome.answerable = *answerablep;
-    receipts_add(bucket->receipts, key, now, &outcome);
+    receipts_add(bucket->receipts, key, ids->engine->clock.now, &outcome,
+                 job_items(engine_find_job(ids->engine, job)));
     return status;
 }
 

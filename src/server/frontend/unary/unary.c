@@ -41,6 +41,13 @@ PsStatus unary_read_request(PsUnary *unary, PsReader bytes, PsError *error)
                               field_of(unary->request, "trainer"), &unary->client, error);
 }
 
+const char *unary_job(const PsUnary *unary)
+{
+    if (unary->method->op == OP_STATUS)
+        return NULL;
+    return unary->client ? session_job_name(unary->client->session) : "";
+}
+
 static PsStatus name_variable(const PsUnary *unary, PsError *error)
 {
     const char *variable = unary->method->unattached ? NULL : field_of(unary->request, "name");
@@ -115,8 +122,8 @@ static PsStatus attempt_once(PsUnary *unary, PsError *error)
     if (!key)
         return attempt(unary, &unary->answerable, error);
     TRY(text_check_name("request id", field_of(unary->request, "request_id"), error));
-    return request_ids_run_once(unary->request_ids, key, unary->unary_clients->engine->clock.now, attempt,
-                                unary, &unary->answerable, error);
+    return request_ids_run_once(unary->request_ids, unary_job(unary), key, attempt, unary, &unary->answerable,
+                                error);
 }
 
 PsStatus unary_attempt(PsUnary *unary, PsError *error)

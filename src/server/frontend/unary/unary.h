@@ -11,6 +11,9 @@ const PsUnaryMethod *unary_find_method(const char *name);
  * the token may have been revoked. */
 PsStatus unary_admit(PsUnary *unary, const char *token, PsError *error);
 PsStatus unary_read_request(PsUnary *unary, PsReader bytes, PsError *error);
+/* The name of the job that it works on; "" before its request is read, and NULL if it only asks for the
+ * status. */
+const char *unary_job(const PsUnary *unary);
 /* After PS_PENDING, call it again when the waiter is woken. */
 PsStatus unary_attempt(PsUnary *unary, PsError *error);
 /* The PS_TIMEOUT with which a pending call ends, or PS_PENDING if it only waits to be answerable. */

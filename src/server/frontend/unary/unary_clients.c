@@ -2,14 +2,44 @@
 
 #include "server/engine/sessions/joining.h"
 #include "server/engine/sessions/serving.h"
+#include "server/engine/sessions/takeover.h"
 #include "server/engine/sessions/variables.h"
 #include "server/frontend/parking.h"
 
 /* A trainer that is out of its run is told so if it calls again within this time. */
 #define PATIENCE (600 * SECOND)
 
+static char *key_of(const char *job, uint32_t rank)
+{
+    return g_strdup_printf("%u %s", rank, job);
+}
+
+/* Takes over the session. `rules` is NULL for an observer. */
+static PsUnaryClient *add_client(PsUnaryClients *unary_clients, PsSession *session, const PsRules *rules,
+                                 uint32_t rank)
+{
+    PsUnaryClient *client = g_new(PsUnaryClient, 1);
+    *client = (PsUnaryClient){
+        .lock = PTHREAD_MUTEX_INITIALIZER,
+        .session = session,
+        .numbers = bindings_numbers(session_bindings(session)),
+        .n_numbers = bindings_count(session_bindings(session)),
+        .is_trainer = rules != NULL,
+        .rank = rank,
+    };
+    session_charge(session, sizeof *client);
+    if (!rules)
+        return client;
+    client->rules = *rules;
+    client->key = key_of(session_job_name(session), rank);
+    session_make_lasting(session);
+    g_hash_table_insert(unary_clients->by_key, client->key, client);
+    return client;
+}
+
 static void free_client(PsUnaryClient *client)
 {
+    item_remove(&client->item);
     session_free(client->session);
     g_hash_table_unref(client->numbers);
     g_free(client->key);
@@ -44,7 +74,7 @@ void unary_clients_free(PsUnaryClients *unary_clients)
     g_free(unary_clients);
 }
 
-static void renew_all(PsUnaryClients *unary_clients)
+void unary_clients_renew_all(PsUnaryClients *unary_clients)
 {
     LOCK(&unary_clients->lock);
     GHashTableIter iterator;
@@ -57,7 +87,7 @@ void unary_clients_tick(PsUnaryClients *unary_clients)
 {
     /* Sends are being left unread, so any trainer that seems silent may be waiting for the server. */
     if (parking_is_full(unary_clients->engine))
-        renew_all(unary_clients);
+        unary_clients_renew_all(unary_clients);
     forget_overdue(unary_clients, PATIENCE);
 }
 
@@ -78,7 +108,7 @@ PsStatus unary_clients_take(PsUnaryClients *unary_clients, const char *job, cons
         TRY(message_to_rules(trainer->rules, &rules, error));
         TRY(rules_check(&rules, trainer->rank, error));
     }
-    g_autofree char *key = trainer ? g_strdup_printf("%u %s", trainer->rank, job_or_default(job)) : NULL;
+    g_autofree char *key = trainer ? key_of(job_or_default(job), trainer->rank) : NULL;
 
     LOCK(&unary_clients->lock);
     PsUnaryClient *client = key ? g_hash_table_lookup(unary_clients->by_key, key) : NULL;
@@ -95,19 +125,7 @@ PsStatus unary_clients_take(PsUnaryClients *unary_clients, const char *job, cons
                             "unary trainers", "max-clients", error));
         PsSession *session = NULL;
         TRY(session_new(unary_clients->engine, job, rules.lease, &session, error));
-        session_charge(session, sizeof *client);
-        client = g_new(PsUnaryClient, 1);
-        *client = (PsUnaryClient){
-            .lock = PTHREAD_MUTEX_INITIALIZER,
-            .session = session,
-            .numbers = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
-            .is_trainer = trainer != NULL,
-            .rules = rules,
-            .rank = trainer ? trainer->rank : 0,
-            .key = g_steal_pointer(&key),
-        };
-        if (client->key)
-            g_hash_table_insert(unary_clients->by_key, client->key, client);
+        client = add_client(unary_clients, session, trainer ? &rules : NULL, trainer ? trainer->rank : 0);
     }
     client->n_users++;
     *clientp = client;
@@ -121,12 +139,58 @@ void unary_clients_give(PsUnaryClients *unary_clients, PsUnaryClient *client, bo
         if (forget && client->key) {
             g_hash_table_remove(unary_clients->by_key, client->key);
             g_clear_pointer(&client->key, g_free);
+            item_remove(&client->item);
         }
         if (--client->n_users || client->key)
             return;
     }
     free_client(client);
 }
+
+/* ---- For a standby ---- */
+
+static void image_trainer(PsImage *image, PsUnaryClient *client, uint64_t *sessionp)
+{
+    IMAGE_NUMBER(image, *sessionp);
+    IMAGE_BELOW(image, client->rank, MAX_TRAINERS);
+    image_rules(image, &client->rules);
+}
+
+static void save(void *object, uint32_t index, PsImage *image)
+{
+    PsUnaryClient *client = object;
+    image_trainer(image, client, &(uint64_t){session_item_id(client->session)});
+}
+
+static void mark_attached(PsUnaryClient *client)
+{
+    static const PsItemOps item_ops = {.kind = ITEM_UNARY_TRAINER, .save = save};
+    client->attached = true;
+    if (client->is_trainer)
+        item_add(&client->item, job_items(session_job(client->session)), &item_ops, client);
+}
+
+bool unary_clients_load(PsUnaryClients *unary_clients, PsReplica *replica)
+{
+    g_autoptr(GPtrArray) copies = replica_list(replica, ITEM_UNARY_TRAINER);
+    bool has_trainer = false;
+    LOCK(&unary_clients->lock);
+    for (size_t i = copies->len; i-- > 0;) { /* of two under one rank, the older was about to be forgotten */
+        PsUnaryClient loaded = {0};
+        uint64_t id = 0;
+        PsImage image = copy_image(copies->pdata[i], 0);
+        image_trainer(&image, &loaded, &id);
+        g_autoptr(PsSession) session = takeover_claim_session(replica, id);
+        g_autofree char *key = session ? key_of(session_job_name(session), loaded.rank) : NULL;
+        if (!key || g_hash_table_contains(unary_clients->by_key, key))
+            continue;
+        has_trainer |= session_is_trainer(session);
+        mark_attached(add_client(unary_clients, g_steal_pointer(&session), &loaded.rules, loaded.rank));
+    }
+    return has_trainer;
+}
+
+/* ---- With the client locked ---- */
 
 PsStatus unary_client_attach(PsUnaryClient *client, bool create, PsError *error)
 {
@@ -139,7 +203,7 @@ PsStatus unary_client_attach(PsUnaryClient *client, bool create, PsError *error)
     PsAttachment attachment;
     bool is_follower = session_engine(client->session)->is_follower;
     TRY((is_follower ? serving_attach : session_attach)(client->session, &attach, &attachment, error));
-    client->attached = true;
+    mark_attached(client);
     return PS_OK;
 }
 
@@ -147,11 +211,11 @@ PsStatus unary_client_open(PsUnaryClient *client, const char *name, uint32_t *nu
                            PsError *error)
 {
     uint32_t known = GPOINTER_TO_UINT(g_hash_table_lookup(client->numbers, name));
-    *numberp = known ? known - 1 : g_hash_table_size(client->numbers);
+    *numberp = known ? known - 1 : client->n_numbers;
     PsFound found;
     TRY(session_open(client->session, *numberp, name, 0, &found, error));
     if (!known)
-        g_hash_table_insert(client->numbers, g_strdup(name), GUINT_TO_POINTER(*numberp + 1));
+        g_hash_table_insert(client->numbers, g_strdup(name), GUINT_TO_POINTER(++client->n_numbers));
     *partp = found.part;
     return PS_OK;
 }

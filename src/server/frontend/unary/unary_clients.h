@@ -10,6 +10,8 @@ typedef struct {
     pthread_mutex_t lock; /* guards the session and the numbers */
     PsSession *session;
     GHashTable *numbers; /* of the variables, by name, plus 1 */
+    uint32_t n_numbers;
+    PsItem item; /* a trainer's, while it is in `by_key` and its session is one */
     bool is_trainer, attached;
     PsRules rules;
     uint32_t rank;
@@ -28,6 +30,11 @@ PsUnaryClients *unary_clients_new(PsEngine *engine);
 void unary_clients_free(PsUnaryClients *unary_clients);
 /* Forgets the trainers that have been away for too long. */
 void unary_clients_tick(PsUnaryClients *unary_clients);
+
+/* While the shard does not serve, no trainer's silence counts. */
+void unary_clients_renew_all(PsUnaryClients *unary_clients);
+/* At a takeover, after takeover_begin(). Returns whether some trainer is in a run. */
+bool unary_clients_load(PsUnaryClients *unary_clients, PsReplica *replica);
 
 /* `trainer` is NULL for an observer. */
 PsStatus unary_clients_take(PsUnaryClients *unary_clients, const char *job, const Ps__V1__Trainer *trainer,

@@ -68,6 +68,18 @@ static PsStatus add(void *buffer, void *dense, const PsSelection *selection, con
     return PS_OK;
 }
 
+static void list(const void *buffer, PsGradientViewer view, void *object)
+{
+    const PsDenseGradient *gradient = buffer;
+    const PsDense *dense = gradient->dense;
+    for (uint32_t place = 0; place < dense->n_blocks; place++) {
+        PsSelection selection = {.block = dense->blocks[place].number,
+                                 .n_elements = dense_block_elements(dense, place)};
+        if (gradient->sent[place])
+            view(object, &selection, gradient->values + place * BLOCK_ELEMENTS);
+    }
+}
+
 static void plan(void *storage, PsMerge *merge)
 {
     merge->n_pieces = ((PsDense *)storage)->n_blocks;
@@ -116,6 +128,7 @@ const PsGradientOps dense_gradients = {
     .empty = empty,
     .claim = claim,
     .add = add,
+    .list = list,
     .plan = plan,
     .apply = apply,
 };

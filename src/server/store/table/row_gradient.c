@@ -92,6 +92,20 @@ static PsStatus add(void *buffer, void *table, const PsSelection *selection, con
     return PS_OK;
 }
 
+static void list(const void *buffer, PsGradientViewer view, void *object)
+{
+    const PsRowGradient *gradient = buffer;
+    size_t most = BLOCK_ELEMENTS / gradient->width;
+    for (size_t first = 0; first < gradient->ids.n_ids; first += most) {
+        size_t count = MIN(gradient->ids.n_ids - first, most);
+        PsSelection selection = {.rows = true,
+                                 .ids = gradient->ids.ids + first,
+                                 .n_ids = count,
+                                 .n_elements = count * gradient->width};
+        view(object, &selection, gradient->values + first * gradient->width);
+    }
+}
+
 static void erase(void *buffer, const PsIdMap *erased)
 {
     PsRowGradient *gradient = buffer;
@@ -244,6 +258,7 @@ const PsGradientOps row_gradients = {
     .clear = clear,
     .empty = empty,
     .add = add,
+    .list = list,
     .erase = erase,
     .plan = plan,
     .apply = apply,

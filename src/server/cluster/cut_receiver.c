@@ -1,0 +1,364 @@
+#include "server/cluster/cut_receiver.h"
+
+#include "common/base/copy.h"
+#include "common/base/pages.h"
+#include "common/base/text.h"
+#include "server/cluster/standby_job.h"
+
+#define MAX_SMALL_CUT (64 * KIB) /* handing one to another thread would cost more than applying it */
+
+/* Entries that have yet to be applied. Each ENTRY_WHOLE among them stands for the next of the parts. */
+typedef struct {
+    GQueue entries; /* of PsBlob */
+    GQueue parts;
+} PsStaged;
+
+typedef struct {
+    PsStandbyJob *standby;
+    PsStaged uncommitted; /* of cuts that count only with the next */
+} PsReceivedJob;
+
+typedef struct {
+    PsReceivedJob *job;
+    bool seeds, commits;
+    uint64_t number;
+    size_t size;
+    PsStaged staged;
+} PsReceivedCut;
+
+struct PsCutReceiver {
+    PsService *service;
+    PsCharge charge;
+    void (*failed)(void *object, const PsError *error);
+    void *object;
+    PsPoolTask task;
+
+    pthread_mutex_t input_lock; /* guards the following, and is taken first */
+    bool is_closed;
+    uint64_t n_bytes;
+    PsEntry head;
+    size_t n_head;      /* the bytes of it that have come */
+    PsBlob *entry;      /* that is coming, once its head has */
+    PsReceivedCut *cut; /* likewise */
+    GHashTable *whole;  /* that cut's whole parts, by id */
+    GHashTable *jobs;   /* of PsReceivedJob, by PsJob */
+    PsLineage lineage;
+
+    pthread_mutex_t lock;           /* guards the rest */
+    GQueue cuts;                    /* that have come whole, and wait to be applied */
+    bool is_applying;               /* one thread is at that, and alone uses the jobs */
+    uint64_t n_received, n_applied; /* the numbers of the last cuts */
+    PsError failure;
+    PsWaitQueue waiters;
+};
+
+static void clear_staged(PsCutReceiver *receiver, PsStaged *staged)
+{
+    for (PsBlob *blob; (blob = queue_shift(&staged->entries)); g_free(blob))
+        charge_refund(&receiver->charge, blob->capacity);
+    g_queue_clear_full(&staged->parts, (GDestroyNotify)part_unref);
+}
+
+static void free_cut(PsCutReceiver *receiver, PsReceivedCut *cut)
+{
+    if (cut)
+        clear_staged(receiver, &cut->staged);
+    g_free(cut);
+}
+
+/* ---- Applying ---- */
+
+static PsStatus apply_staged(PsCutReceiver *receiver, PsStandbyJob *standby, PsStaged *staged, PsError *error)
+{
+    for (PsBlob *blob; (blob = queue_shift(&staged->entries));) {
+        charge_refund(&receiver->charge, blob->capacity);
+        const PsEntry *entry = (const PsEntry *)blob->bytes;
+        if (entry->type != ENTRY_WHOLE) {
+            TRY(standby_job_apply(standby, blob, error));
+            continue;
+        }
+        standby_job_put_part(standby, entry->id, g_queue_pop_head(&staged->parts));
+        g_free(blob);
+    }
+    return PS_OK;
+}
+
+static PsStatus apply_cut(PsCutReceiver *receiver, PsReceivedCut *cut, PsError *error)
+{
+    PsStaged *all = &cut->job->uncommitted;
+    for (PsBlob *blob; (blob = queue_shift(&cut->staged.entries));)
+        queue_append(&all->entries, &blob->node, blob);
+    while (cut->staged.parts.length)
+        g_queue_push_tail(&all->parts, g_queue_pop_head(&cut->staged.parts));
+    return cut->commits ? apply_staged(receiver, cut->job->standby, all, error) : PS_OK;
+}
+
+/* Returns the next cut. If there is none, the caller is no longer the one that applies. */
+static PsReceivedCut *end_applying(PsCutReceiver *receiver, uint64_t applied, const PsError *failure)
+{
+    LOCK(&receiver->lock);
+    receiver->n_applied = MAX(receiver->n_applied, applied);
+    if (failure)
+        receiver->failure = *failure;
+    PsReceivedCut *next = receiver->failure.status == PS_OK ? g_queue_pop_head(&receiver->cuts) : NULL;
+    receiver->is_applying = next != NULL;
+    wait_queue_wake(&receiver->waiters);
+    return next;
+}
+
+static bool apply_cuts(void *object)
+{
+    PsCutReceiver *receiver = object;
+    for (PsReceivedCut *cut = end_applying(receiver, 0, NULL); cut;) {
+        PsError error;
+        PsStatus status = apply_cut(receiver, cut, &error);
+        uint64_t number = cut->number;
+        free_cut(receiver, cut);
+        if (status != PS_OK)
+            receiver->failed(receiver->object, &error);
+        cut = end_applying(receiver, number, status == PS_OK ? NULL : &error);
+    }
+    return false;
+}
+
+/* Returns whether the caller is to see to it that it is applied. */
+static bool queue_cut(PsCutReceiver *receiver, PsReceivedCut *cut)
+{
+    LOCK(&receiver->lock);
+    receiver->n_received = cut->number;
+    g_queue_push_tail(&receiver->cuts, cut);
+    bool was_idle = !receiver->is_applying;
+    receiver->is_applying = true;
+    return was_idle;
+}
+
+static bool is_applying(PsCutReceiver *receiver, PsWaiter *waiter)
+{
+    LOCK(&receiver->lock);
+    return receiver->is_applying && wait_queue_add(&receiver->waiters, waiter, 0) == PS_PENDING;
+}
+
+static void await_applied(PsCutReceiver *receiver)
+{
+    g_auto(PsSleeper) sleeper;
+    sleeper_init(&sleeper);
+    while (is_applying(receiver, &sleeper.waiter))
+        if (!thread_pool_run_one(
+                receiver->service->engine->pools.workers)) /* in a simulation nobody else would */
+            sleeper_sleep(&sleeper);
+}
+
+/* ---- Entries, with the input locked ---- */
+
+static PsStatus take_lineage(PsCutReceiver *receiver, const PsEntry *entry, PsError *error)
+{
+    bool is_bad = false;
+    PsImage image = image_to_read((const uint8_t *)(entry + 1), entry->size, &is_bad);
+    image_lineage(&image, &receiver->lineage);
+    return is_bad ? error_set(error, PS_PROTOCOL, "the lineage is malformed") : PS_OK;
+}
+
+static PsStatus begin_cut(PsCutReceiver *receiver, const PsEntry *entry, PsError *error)
+{
+    g_autofree char *name = g_strndup((const char *)(entry + 1), entry->size);
+    TRY(text_check_name("job", name, error));
+    if (entry->index && is_applying(receiver, NULL))
+        return error_set(error, PS_PROTOCOL, "a cut that seeds follows an exact one");
+    PsJob *job = engine_adopt_job(receiver->service->engine, name);
+    PsReceivedJob *received = g_hash_table_lookup(receiver->jobs, job);
+    if (!received) {
+        g_hash_table_insert(receiver->jobs, job, received = g_new0(PsReceivedJob, 1));
+        received->standby = standby_job_new(job);
+    }
+    receiver->cut =
+        g_memdup2(&(PsReceivedCut){.job = received, .seeds = entry->index}, sizeof(PsReceivedCut));
+    return PS_OK;
+}
+
+static void end_cut(PsCutReceiver *receiver, const PsEntry *entry)
+{
+    PsReceivedCut *cut = g_steal_pointer(&receiver->cut);
+    cut->number = entry->id;
+    cut->commits = entry->index;
+    g_hash_table_remove_all(receiver->whole);
+    receiver->service->engine->replication.n_cuts++;
+    bool is_small = cut->size <= MAX_SMALL_CUT;
+    if (!queue_cut(receiver, cut))
+        return;
+    if (is_small)
+        apply_cuts(receiver);
+    else
+        thread_pool_submit(receiver->service->engine->pools.workers, &receiver->task);
+}
+
+/* Takes over the blob, also after a failure. */
+static PsStatus stage(PsCutReceiver *receiver, PsBlob *blob, PsError *error)
+{
+    PsReceivedCut *cut = receiver->cut;
+    const PsEntry *entry = (const PsEntry *)blob->bytes;
+    charge_force(&receiver->charge, blob->capacity);
+    queue_append(&cut->staged.entries, &blob->node, blob);
+    /* Freeing a part may take long. */
+    cut->size += entry->kind == ITEM_PART && entry->type == ENTRY_CLEAR ? MAX_SMALL_CUT : blob->size;
+    if (entry->type == ENTRY_WHOLE) {
+        PsPart *part = NULL;
+        TRY(standby_make_part(standby_job_job(cut->job->standby), entry, &part, error));
+        g_queue_push_tail(&cut->staged.parts, part);
+        g_hash_table_insert(receiver->whole, GSIZE_TO_POINTER(entry->id), part_ref(part));
+        cut->size += MAX_SMALL_CUT;
+    }
+    if (!cut->seeds)
+        return PS_OK;
+    cut->size = 0;
+    return apply_staged(receiver, cut->job->standby, &cut->staged, error);
+}
+
+static PsStatus take_entry(PsCutReceiver *receiver, PsError *error)
+{
+    g_autofree PsBlob *blob = g_steal_pointer(&receiver->entry);
+    const PsEntry *entry = (const PsEntry *)blob->bytes;
+    bool is_outside = entry->type == ENTRY_LINEAGE || entry->type == ENTRY_BEGIN;
+    if (is_outside == (receiver->cut != NULL) || !entry->type || entry->type > ENTRY_END)
+        return error_set(error, PS_PROTOCOL, "an entry of type %u is out of place", entry->type);
+    if (is_outside)
+        return entry->type == ENTRY_BEGIN ? begin_cut(receiver, entry, error)
+                                          : take_lineage(receiver, entry, error);
+    if (entry->type == ENTRY_END) {
+        end_cut(receiver, entry);
+        return PS_OK;
+    }
+    PsPart *whole =
+        entry->type == ENTRY_BATCH ? g_hash_table_lookup(receiver->whole, GSIZE_TO_POINTER(entry->id)) : NULL;
+    return whole ? standby_write_batch(whole, entry, error) : stage(receiver, g_steal_pointer(&blob), error);
+}
+
+/* Cuts lie beside the memory budget, and may take as much again. */
+static PsStatus begin_entry(PsCutReceiver *receiver, PsError *error)
+{
+    const PsBudget *budget = receiver->charge.budget;
+    uint64_t size = receiver->head.size;
+    if (size > budget->limit - MIN(budget->by_class[MEMORY_STANDBY], budget->limit))
+        return error_set(error, PS_EXHAUSTED,
+                         "the cuts and gradients that it would hold are more than its --memory of %s",
+                         text_of_size(budget->limit).text);
+    size_t capacity = sizeof(PsEntry) + frame_padded(size);
+    if (!(receiver->entry = g_try_malloc(sizeof(PsBlob) + capacity)))
+        return error_no_memory(error, capacity);
+    *receiver->entry = (PsBlob){.size = sizeof(PsEntry), .capacity = capacity};
+    memcpy(receiver->entry->bytes, &receiver->head, sizeof(PsEntry));
+    receiver->n_head = 0;
+    return PS_OK;
+}
+
+static PsStatus take_bytes(PsCutReceiver *receiver, PsReader bytes, PsError *error)
+{
+    while (bytes.size) {
+        PsBlob *blob = receiver->entry;
+        size_t *sizep = blob ? &blob->size : &receiver->n_head;
+        size_t size = MIN(bytes.size, (blob ? blob->capacity : sizeof(PsEntry)) - *sizep);
+        reader_read(&bytes, (blob ? blob->bytes : (uint8_t *)&receiver->head) + *sizep, size);
+        *sizep += size;
+        if (receiver->n_head == sizeof(PsEntry))
+            TRY(begin_entry(receiver, error));
+        if (receiver->entry && receiver->entry->size == receiver->entry->capacity)
+            TRY(take_entry(receiver, error));
+    }
+    return PS_OK;
+}
+
+/* ---- For its owner ---- */
+
+PsCutReceiver *cut_receiver_new(PsService *service, void (*failed)(void *object, const PsError *error),
+                                void *object)
+{
+    PsCutReceiver *receiver = g_new(PsCutReceiver, 1);
+    *receiver = (PsCutReceiver){
+        .service = service,
+        .charge = CHARGE(&service->engine->budget, MEMORY_STANDBY),
+        .failed = failed,
+        .object = object,
+        .task = {.run = apply_cuts, .object = receiver},
+        .input_lock = PTHREAD_MUTEX_INITIALIZER,
+        .whole = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)part_unref),
+        .jobs = g_hash_table_new(NULL, NULL),
+        .lock = PTHREAD_MUTEX_INITIALIZER,
+    };
+    return receiver;
+}
+
+/* Drops what has not come whole. Afterwards the caller alone has the jobs. */
+static void close_input(PsCutReceiver *receiver)
+{
+    LOCK(&receiver->input_lock);
+    receiver->is_closed = true;
+    g_clear_pointer(&receiver->entry, g_free);
+    free_cut(receiver, g_steal_pointer(&receiver->cut));
+    g_hash_table_remove_all(receiver->whole);
+    await_applied(receiver);
+    GHashTableIter iterator;
+    g_hash_table_iter_init(&iterator, receiver->jobs);
+    for (PsReceivedJob *job; g_hash_table_iter_next(&iterator, NULL, (void **)&job);)
+        clear_staged(receiver, &job->uncommitted);
+}
+
+static gboolean free_job(void *key, void *job, void *unused)
+{
+    standby_job_free(((PsReceivedJob *)job)->standby);
+    g_free(job);
+    return true;
+}
+
+void cut_receiver_free(PsCutReceiver *receiver)
+{
+    close_input(receiver);
+    while (receiver->cuts.length)
+        free_cut(receiver, g_queue_pop_head(&receiver->cuts));
+    g_hash_table_foreach_remove(receiver->jobs, free_job, NULL);
+    g_hash_table_unref(receiver->jobs);
+    g_hash_table_unref(receiver->whole);
+    wait_queue_wake(&receiver->waiters);
+    g_free(receiver);
+}
+
+PsStatus cut_receiver_take(PsCutReceiver *receiver, uint64_t offset, const uint8_t *bytes, size_t size,
+                           PsError *error)
+{
+    LOCK(&receiver->input_lock);
+    if (receiver->is_closed || offset != receiver->n_bytes)
+        return error_set(error, PS_CONFLICT, "it takes no more of these cuts");
+    receiver->n_bytes += size;
+    receiver->service->engine->replication.n_bytes += size;
+    PsStatus status = take_bytes(receiver, reader_of_piece(&(struct iovec){(void *)bytes, size}), error);
+    receiver->is_closed = status != PS_OK;
+    if (status != PS_OK)
+        receiver->failed(receiver->object, error);
+    return status;
+}
+
+PsStatus cut_receiver_confirm(PsCutReceiver *receiver, uint64_t number, PsWaiter *waiter, PsError *error)
+{
+    LOCK(&receiver->lock);
+    if (receiver->failure.status != PS_OK)
+        return (*error = receiver->failure).status;
+    if (number > receiver->n_received)
+        return error_set(error, PS_CONFLICT, "it does not have cut %" PRIu64, number);
+    return number <= receiver->n_applied + 1 ? PS_OK : wait_queue_add(&receiver->waiters, waiter, 0);
+}
+
+PsStatus cut_receiver_take_over(PsCutReceiver *receiver, PsPredecessor *predecessor, PsError *error)
+{
+    close_input(receiver);
+    if (receiver->failure.status != PS_OK)
+        return (*error = receiver->failure).status;
+    PsEngine *engine = receiver->service->engine;
+    predecessor->last_cut = receiver->n_received;
+    engine->lineage = receiver->lineage;
+    lineage_add(&engine->lineage, *predecessor);
+
+    GHashTableIter iterator;
+    g_hash_table_iter_init(&iterator, receiver->jobs);
+    for (PsReceivedJob *job; g_hash_table_iter_next(&iterator, NULL, (void **)&job);)
+        TRY(standby_job_take_over(job->standby, receiver->service, predecessor, error));
+    g_hash_table_foreach_remove(receiver->jobs, free_job, NULL);
+    return PS_OK;
+}

@@ -1,0 +1,162 @@
+/* What keeps a pair from being in sync: the checks that pair.c goes by, with the words for its operator. */
+#include "server/cluster/pair.h"
+
+#include "common/base/text.h"
+
+#define TO_PROMOTE "if it is gone for good, run psctl promote with this psd's address"
+
+static PsStatus check_disks(const PsBeat *own, const PsBeat *partner, PsError *error)
+{
+    if (own->has_disk != partner->has_disk)
+        return error_set(error, PS_CONFLICT, "only one of the two psds has a --data-dir");
+    bool are_related = own->disk.line && own->disk.line == partner->disk.line;
+    if (own->role != PAIR_PRIMARY && partner->role != PAIR_PRIMARY)
+        return are_related || !own->has_checkpoints || !partner->has_checkpoints
+                   ? PS_OK
+                   : error_set(error, PS_CONFLICT,
+                               "both psds have checkpoints, and neither has copied the other's; empty one "
+                               "--data-dir");
+    const PsBeat *primary = own->role == PAIR_PRIMARY ? own : partner,
+                 *other = primary == own ? partner : own;
+    if (!other->has_checkpoints || (are_related && disk_versions_compare(other->disk, primary->disk) <= 0))
+        return PS_OK;
+    return error_set(error, PS_CONFLICT,
+                     "%s has checkpoints that the primary's would replace, and that are %s; move them out of "
+                     "its --data-dir, and restart it",
+                     other->from.address, are_related ? "newer" : "not this pair's");
+}
+
+PsStatus pair_check_partner(const PsPair *pair, PsError *error)
+{
+    const PsBeat *own = &pair->own, *partner = &pair->partner;
+    if (!partner->from.start)
+        return error_set(error, PS_UNAVAILABLE, "the partner does not answer%s%s",
+                         *pair->partner_fault ? ": " : "", pair->partner_fault);
+    if (partner->from.start == own->from.start)
+        return error_set(error, PS_CONFLICT, "its --partner is this psd itself");
+    if (memcmp(&partner->shard, &own->shard, sizeof own->shard) != 0)
+        return error_set(error, PS_CONFLICT, "the partner is shard %u/%u, and this psd %u/%u",
+                         partner->shard.index, partner->shard.count, own->shard.index, own->shard.count);
+    if (partner->format != own->format)
+        return error_set(error, PS_CONFLICT, "the partner's release has format %u of cuts, and this one %u",
+                         partner->format, own->format);
+    if (!g_str_equal(partner->key, own->key))
+        return error_set(error, PS_CONFLICT,
+                         "the two psds differ in --etcd or --cluster: the key is '%s' here, and '%s' there",
+                         own->key, partner->key);
+    if (partner->sees != own->from.start)
+        return error_set(error, PS_UNAVAILABLE,
+                         "the partner does not reach this psd at its own --partner%s%s",
+                         *partner->trouble ? "; it says: " : "", partner->trouble);
+    return check_disks(own, partner, error);
+}
+
+/* An address has one psd at a time. The partner's answer must be later than the key, or it could be that of
+ * an earlier start. */
+static bool is_gone(const PsPair *pair, const PsStarted *named)
+{
+    const PsStarted *own = &pair->own.from, *partner = &pair->partner.from;
+    if (!named->start)
+        return true;
+    if (named->start == own->start || named->start == partner->start || !partner->start ||
+        pair->partner_asked_at < pair->key_changed_at)
+        return false;
+    return g_str_equal(named->address, own->address) || g_str_equal(named->address, partner->address);
+}
+
+PsStatus pair_check_key_is_free(const PsPair *pair, PsError *error)
+{
+    if (!pair->has_key)
+        return error_set(error, PS_UNAVAILABLE, "etcd has not answered yet");
+    const PsStarted *named = is_gone(pair, &pair->key.primary) ? &pair->key.standby : &pair->key.primary;
+    if (is_gone(pair, named))
+        return PS_OK;
+    return error_set(error, PS_CONFLICT,
+                     "etcd's key %s names %s, which may be running; give this cluster a --cluster of its "
+                     "own, or, " TO_PROMOTE,
+                     pair->own.key, named->address);
+}
+
+static PsStatus check_etcd(const PsPair *pair, PsError *error)
+{
+    return *pair->key_fault ? error_set(error, PS_UNAVAILABLE, "etcd does not answer: %s", pair->key_fault)
+                            : PS_OK;
+}
+
+static PsStatus check_primary(const PsPair *pair, PsError *error)
+{
+    if (pair->stage == STANDBY_GOING_OUT && !pair_uses_etcd(pair))
+        return error_set(error, PS_UNAVAILABLE,
+                         "its standby was lost in a handover, and may have taken over; " TO_PROMOTE);
+    if (pair->stage == STANDBY_GOING_OUT && *pair->key_fault && !pair->is_vouched_for)
+        return error_set(error, PS_UNAVAILABLE,
+                         "its standby is lost, and it cannot go on alone while etcd does not answer: %s",
+                         pair->key_fault);
+    TRY(check_etcd(pair, error));
+    if (pair->stage == STANDBY_SEEDING || pair->stage == STANDBY_AWAITED)
+        return *pair->partner.trouble ? error_set(error, PS_IO, "the standby says: %s", pair->partner.trouble)
+                                      : PS_OK;
+    if (pair->stage != STANDBY_NONE)
+        return PS_OK;
+    if (pair->partner.from.start != pair->own.from.start && role_leads(pair->partner.role))
+        return error_set(error, PS_CONFLICT,
+                         "its partner is a primary too; restart the one whose model is to be given up");
+    TRY(pair_check_partner(pair, error));
+    if (pair_uses_etcd(pair) && !pair->is_registered)
+        TRY(pair_check_key_is_free(pair, error));
+    return pair->seed_pause ? error_set(error, PS_IO, "the last seeding failed: %s", pair->standby_fault)
+                            : PS_OK;
+}
+
+static PsStatus check_standby(const PsPair *pair, PsTime now, PsError *error)
+{
+    TRY(check_etcd(pair, error));
+    if (now - pair->heard_at < pair->patience || !pair->own.is_whole)
+        return *pair->own.trouble ? error_set(error, PS_IO, "%s", pair->own.trouble) : PS_OK;
+    if (!pair_uses_etcd(pair))
+        return error_set(error, PS_UNAVAILABLE, "its primary is silent; " TO_PROMOTE);
+    if (!pair_is_named(pair))
+        return error_set(error, PS_UNAVAILABLE,
+                         "its primary is silent, and had gone on without it; " TO_PROMOTE);
+    return PS_OK;
+}
+
+static PsStatus check_no_role(const PsPair *pair, PsError *error)
+{
+    if (pair_check_partner(pair, error) != PS_OK && !pair->partner.from.start) {
+        PsError silent = *error;
+        return error_set(error, PS_UNAVAILABLE, "%s; " TO_PROMOTE, silent.message);
+    }
+    TRY(pair_check_partner(pair, error));
+    TRY(check_etcd(pair, error));
+    if (pair->partner.role == PAIR_STANDBY && !pair_uses_etcd(pair))
+        return error_set(error, PS_UNAVAILABLE,
+                         "its partner is the standby of an earlier start, and waits for psctl promote");
+    return pair->partner.role == PAIR_NO_ROLE && pair_uses_etcd(pair) ? pair_check_key_is_free(pair, error)
+                                                                      : PS_OK;
+}
+
+void pair_describe(const PsPair *pair, PsTime now, PsPairStatus *status)
+{
+    PsPairRole role = pair->own.role;
+    bool is_heard = now - pair->heard_at < pair->patience;
+    *status = (PsPairStatus){
+        .role = role,
+        .takeover_after = pair->own.takeover_after,
+        .has_standby =
+            role == PAIR_PRIMARY && pair->stage != STANDBY_NONE && pair->stage != STANDBY_GOING_OUT,
+        .is_in_sync = role == PAIR_PRIMARY ? pair->stage == STANDBY_IN
+                                           : role == PAIR_STANDBY && pair->own.is_whole && is_heard &&
+                                                 (!pair_uses_etcd(pair) || pair_is_named(pair)),
+        .is_stalled = role == PAIR_PRIMARY && now >= pair_serves_until(pair),
+        .uses_etcd = pair_uses_etcd(pair),
+        .etcd_answers = pair->has_key && !*pair->key_fault,
+        .term = pair->own.term,
+    };
+    PsError trouble;
+    PsStatus found = role == PAIR_PRIMARY   ? check_primary(pair, &trouble)
+                     : role == PAIR_STANDBY ? check_standby(pair, now, &trouble)
+                     : role == PAIR_NO_ROLE ? check_no_role(pair, &trouble)
+                                            : PS_OK;
+    text_copy(status->trouble, found == PS_OK ? "" : trouble.message, sizeof status->trouble);
+}

@@ -1,0 +1,25 @@
+/* What the main thread has while one start of the service lasts, and how it keeps the time: it takes signals,
+ * reloads, and ticks. */
+#pragma once
+
+#include "server/daemon/partnership.h"
+#include "server/daemon/process.h"
+#include "server/frontend/grpc/server.h"
+#include "server/frontend/poller.h"
+
+typedef struct {
+    PsProcess *process;
+    PsService *service;
+    PsPartnership *partnership;
+    PsServer *server;
+    PsPoller *poller;
+    PsTime ticked_at;
+    bool is_terminated; /* by a signal */
+} PsLoop;
+
+/* Waits at most `wait` for a signal, and ticks if it is time. */
+void loop_keep_time(PsLoop *loop, PsTime wait);
+/* Waits for every operation that has begun. */
+void loop_await_threads(void);
+/* Whether the model is this psd's: it has no partner, or is the primary. */
+bool loop_leads(const PsLoop *loop);

@@ -1,0 +1,103 @@
+#include "server/daemon/stopping.h"
+
+#include "server/daemon/supervisor.h"
+#include "server/engine/jobs/drain.h"
+#include "server/frontend/grpc/standard.h"
+#include "server/frontend/meter.h"
+#include "server/frontend/parking.h"
+#include "server/frontend/tcp/connection.h"
+
+#define LAST_ANSWERS (2 * SECOND) /* for the last answers to leave */
+#define STOP_POLL MILLISECOND     /* how often a stop looks whether it can go on */
+
+void stopping_hand_over(PsLoop *loop)
+{
+    PsPairing *pairing = loop->partnership->pairing;
+    while (!pairing_leave(pairing))
+        loop_keep_time(loop, STOP_POLL);
+    uint64_t order = 0;
+    while (loop_leads(loop) && !(order = pairing_order(pairing, ORDER_SWITCHOVER)))
+        loop_keep_time(loop, STOP_POLL);
+    PsError error;
+    PsStatus status = PS_OK;
+    while (order && (status = pairing_await_order(pairing, order, NULL, &error)) == PS_PENDING)
+        loop_keep_time(loop, STOP_POLL);
+    if (status != PS_OK)
+        g_warning("it cannot hand over, so the shard stops: %s", error.message);
+}
+
+static void drain(PsLoop *loop)
+{
+    PsEngine *engine = loop->service->engine;
+    uint64_t seconds = loop->process->settings->drain_seconds;
+    PsTime end = time_after(g_get_monotonic_time(), time_from_seconds((double)seconds));
+    PsError waiting;
+    service_begin_drain(loop->service);
+    while (loop_leads(loop) && drain_check(engine, &waiting) != PS_OK) {
+        if (g_get_monotonic_time() >= end) {
+            g_warning("the drain failed after %" PRIu64 " s, so a shard may skip a step: %s", seconds,
+                      waiting.message);
+            break;
+        }
+        loop_keep_time(loop, STOP_POLL);
+    }
+    service_end_drain(loop->service);
+}
+
+/* Nothing is applied after the last snapshot. Only a primary has anything to save. */
+static void save(PsLoop *loop, PsError *saved)
+{
+    loop_await_threads();
+    *saved = (PsError){0};
+    supervisor_saving(true);
+    if (!loop_leads(loop))
+        stop_end_save(&loop->service->engine->stop, NULL);
+    else if (service_save(loop->service, saved) == PS_OK)
+        *saved = (PsError){0};
+    supervisor_saving(false);
+}
+
+bool stopping_stop(PsLoop *loop, PsError *saved)
+{
+    PsService *service = loop->service;
+    bool tentative = service->engine->stop.requested != STOP_EXIT;
+    if (!tentative)
+        supervisor_stopping();
+    g_info("stopping");
+    drain(loop);
+    health_wake_watchers();
+    save(loop, saved);
+    while (!service_resume(service)) {
+        if (service->engine->stop.requested != STOP_EXIT) {
+            loop_keep_time(loop, STOP_POLL);
+            continue;
+        }
+        if (tentative)
+            supervisor_stopping();
+        return true;
+    }
+    g_warning("the shutdown is called off, and psd serves again: %s",
+              saved->status ? saved->message : "the client has withdrawn it");
+    return false;
+}
+
+void stopping_dismiss_partner(PsLoop *loop)
+{
+    for (PsTime end = g_get_monotonic_time() + LAST_ANSWERS; !pairing_dismiss(loop->partnership->pairing);
+         g_usleep(200))
+        if (g_get_monotonic_time() >= end) {
+            g_warning("the partner has not heard that the shard stops, and may go on");
+            return;
+        }
+}
+
+void stopping_await_answers(const PsLoop *loop)
+{
+    PsMeterReading reading;
+    for (PsTime end = g_get_monotonic_time() + LAST_ANSWERS; g_get_monotonic_time() < end; g_usleep(200)) {
+        meter_read(&reading);
+        if (!parking_count() && !reading.n_busy && !health_is_watched() && !server_is_sending() &&
+            !tcp_connection_any_is_sending() && !loop->service->engine->replication.n_held)
+            return;
+    }
+}

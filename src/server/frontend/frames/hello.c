@@ -1,0 +1,98 @@
+#include "server/frontend/frames/hello.h"
+
+#include "common/wire/frame.h"
+#include "server/engine/sessions/returning.h"
+
+bool hello_names(const Ps__V1__Hello *hello, PsTransportKind kind)
+{
+    for (size_t i = 0; i < hello->n_transports; i++)
+        if (g_str_equal(hello->transports[i], transport_names[kind]))
+            return true;
+    return false;
+}
+
+bool hello_is_returning_reader(const PsEngine *engine, const Ps__V1__Hello *hello)
+{
+    return hello->recovers || (engine->is_follower && hello->was_with_follower);
+}
+
+/* A standby has only the sessions that have found their job, and only their answers are stamped. */
+bool hello_needs_session(const PsEngine *engine, const Ps__V1__Hello *hello)
+{
+    bool has_nothing_to_lose =
+        hello->start != engine->start && hello->features & FEATURE_PAIRS && !hello->cut;
+    return hello->start && !has_nothing_to_lose && !hello_is_returning_reader(engine, hello);
+}
+
+static bool is_known(const PsEngine *engine, uint64_t start)
+{
+    return start == engine->start || lineage_find(&engine->lineage, start);
+}
+
+static PsStatus report_restart(PsEngine *engine, const char *name, PsError *error)
+{
+    PsJob *job = engine_find_job(engine, job_or_default(name));
+    if (job) {
+        LOCK(job_mutex(job));
+        if (job_is_trained(job))
+            return error_set(error, PS_RESTARTED,
+                             "the server restarted, and is at step %" PRId64 "; recover, or connect again",
+                             job_step(job));
+    }
+    return error_set(
+        error, PS_RESTARTED,
+        "the server restarted without the job, so it went back to step 0; recover, or connect again");
+}
+
+/* For a client that was last with another start. One that shows a loss ends the run for all, unless it only
+ * reads. */
+static PsStatus check_inheritance(PsEngine *engine, const Ps__V1__Hello *hello, PsRole role, PsError *error)
+{
+    const PsPredecessor *predecessor = hello->any_role ? NULL : lineage_find(&engine->lineage, hello->start);
+    if (!predecessor)
+        return report_restart(engine, hello->job, error);
+    if (hello->features & FEATURE_PAIRS ? hello->cut <= predecessor->last_cut : predecessor->is_certain)
+        return PS_OK;
+    error_format(error, PS_RESTARTED,
+                 "the standby was promoted, and %s the last updates; recover, or connect again",
+                 hello->cut ? "lacks" : "may lack");
+    PsJob *job = engine_find_job(engine, job_or_default(hello->job));
+    if (job && role >= ROLE_TRAIN && !predecessor->is_certain) {
+        LOCK(job_mutex(job));
+        job_note_loss(job, hello->start, error);
+    }
+    return error->status;
+}
+
+PsStatus hello_check(PsEngine *engine, const Ps__V1__Hello *hello, uint64_t vouched, PsRole role,
+                     PsError *error)
+{
+    if (hello->protocol < 1 || !hello->client)
+        return error_set(error, PS_PROTOCOL, "the handshake lacks a protocol version or the client's id");
+    /* PS_UNAVAILABLE makes the client dial again, and reach the server's next start. Known clients may still
+     * reconnect during a drain, which waits for them. */
+    bool is_aside = hello->any_role && engine->replication.is_paired;
+    if (!is_aside)
+        TRY(replication_check(&engine->replication, error));
+    if (!is_aside && (engine->stop.stopping || (engine->stop.drain && !is_known(engine, hello->start))))
+        return error_set(error, PS_UNAVAILABLE, "the server is shutting down");
+    if (vouched && vouched != hello->client)
+        return error_set(error, PS_PROTOCOL, "the secret was another client's");
+    if (hello->lane >= MAX_LANES)
+        return error_set(error, PS_PROTOCOL, "a client has at most %d lanes", MAX_LANES);
+    bool takes_any_shard = hello->any_role && !hello->shards;
+    if (!takes_any_shard && (hello->shard != engine->shard.index || hello->shards != engine->shard.count))
+        return error_set(
+            error, PS_CONFLICT,
+            "it is shard %u/%u, but stands in the list of servers as %u/%u; list them all, in shard "
+            "order",
+            engine->shard.index, engine->shard.count, hello->shard, hello->shards);
+    /* A client that this follower has welcomed before may be moving to a better transport, or asking for its
+     * status. */
+    bool is_welcome = hello->start == engine->start && engine->is_follower;
+    if (!is_welcome &&
+        (hello_is_returning_reader(engine, hello) || (engine->is_follower && hello->has_alternatives)))
+        return returning_check_ready(engine, hello->job, error);
+    return hello->start && hello->start != engine->start ? check_inheritance(engine, hello, role, error)
+                                                         : PS_OK;
+}
