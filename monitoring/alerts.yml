@@ -98,6 +98,34 @@ groups:
         annotations:
           summary: "job {{ $labels.psd_job }} has no trainers, and its shards are at different steps; see psctl status"
 
+      - alert: PsdNoStandby
+        expr: psd_pair_primary == 1 and psd_pair_in_sync == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has no standby in sync, so losing it would lose updates; psctl status says why"
+
+      - alert: PsdNoPrimary
+        expr: |
+          max by (job, shard) ((psd_pair_primary - psd_pair_stalled) * on (job, instance) group_left (shard) psd_info) == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "no psd serves shard {{ $labels.shard }}; psctl status says why"
+
+      - alert: PsdTakeover
+        expr: increase(psd_pair_takeovers_total[30m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has taken over from its primary; see what became of that"
+
+      - alert: PsdEtcdDown
+        expr: psd_pair_etcd_up == 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} does not reach etcd, so losing either psd of its pair would stall the shard"
+
       - alert: PsdFollowerStale
         expr: |
           (psd_follower_age_seconds > 60 + 2 * psd_follower_interval_seconds or psd_follower_versions_total == 0)

@@ -4,7 +4,7 @@ import signal
 
 import pytest
 from counting import Counters, counts, jobs, train_to
-from service.guarded import Caller, await_line
+from support.guarded import Caller, await_line
 from support.stock import trainer
 from support.waiting import until
 

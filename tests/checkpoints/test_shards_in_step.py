@@ -7,12 +7,12 @@ from pathlib import Path
 
 import pytest
 from counting import N_ROWS, Counters, counts, jobs, train_to
-from service.guarded import Caller, await_line
+from support.guarded import Caller, await_line
 from support.processes import SANITIZED, TIMEOUT
 from support.stock import refusal, trainer
 from support.waiting import until
 
-from monitoring.scraping import WITH_METRICS, Page
+from support.scraping import WITH_METRICS, Page
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import re
 from faults.test_who_waits import Puppet
 from support.processes import TIMEOUT, run
 
-from monitoring.scraping import WITH_METRICS, Page
+from support.scraping import WITH_METRICS, Page
 
 
 def flags_of(*command):

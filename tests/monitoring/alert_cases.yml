@@ -160,6 +160,37 @@ tests:
         expr: count by (alertname, instance) (ALERTS{alertname=~"PsdFollower.*", alertstate="firing"})
         exp_samples: [{labels: '{alertname="PsdFollowerHeld", instance="held"}', value: 1}]
 
+  - name: a pair that is not whole is named, and one that is is not
+    interval: 1m
+    input_series:
+      - {series: 'psd_info{job="psd", instance="0a", shard="0"}', values: 1x60}
+      - {series: 'psd_pair_primary{job="psd", instance="0a"}', values: 1x60}
+      - {series: 'psd_pair_in_sync{job="psd", instance="0a"}', values: 1x60}
+      - {series: 'psd_pair_stalled{job="psd", instance="0a"}', values: 0x60}
+      - {series: 'psd_info{job="psd", instance="0b", shard="0"}', values: 1x60}
+      - {series: 'psd_pair_primary{job="psd", instance="0b"}', values: 0x60}
+      - {series: 'psd_pair_stalled{job="psd", instance="0b"}', values: 0x60}
+      - {series: 'psd_info{job="psd", instance="1b", shard="1"}', values: 1x60}
+      - {series: 'psd_pair_primary{job="psd", instance="1b"}', values: 0 1x60}
+      - {series: 'psd_pair_in_sync{job="psd", instance="1b"}', values: 1 0x60}
+      - {series: 'psd_pair_stalled{job="psd", instance="1b"}', values: 0x60}
+      - {series: 'psd_pair_takeovers_total{job="psd", instance="1b"}', values: 0 1x60}
+      - {series: 'psd_info{job="psd", instance="2a", shard="2"}', values: 1x60}
+      - {series: 'psd_pair_primary{job="psd", instance="2a"}', values: 1x60}
+      - {series: 'psd_pair_stalled{job="psd", instance="2a"}', values: 1x60}
+      - {series: 'psd_pair_etcd_up{job="psd", instance="2a"}', values: 0x60}
+    promql_expr_test:
+      - eval_time: 15m
+        expr: count by (alertname, instance, shard) (ALERTS{alertstate="firing"})
+        exp_samples:
+          - {labels: '{alertname="PsdNoStandby", instance="1b"}', value: 1}
+          - {labels: '{alertname="PsdTakeover", instance="1b"}', value: 1}
+          - {labels: '{alertname="PsdNoPrimary", shard="2"}', value: 1}
+          - {labels: '{alertname="PsdEtcdDown", instance="2a"}', value: 1}
+      - eval_time: 50m
+        expr: count(ALERTS{alertname="PsdTakeover"})
+        exp_samples: []
+
   - name: a shard that is down or nearly full is named
     interval: 1m
     input_series:

@@ -9,7 +9,7 @@ import urllib.error
 
 import pytest
 from faults.test_who_waits import Puppet
-from scraping import WITH_METRICS, Page, fetch, metrics_address
+from support.scraping import WITH_METRICS, Page, fetch, metrics_address
 from support.processes import TIMEOUT, run
 from support.stock import refusal, trainer
 from support.waiting import until

@@ -7,7 +7,7 @@ import urllib.parse
 from pathlib import Path
 
 import pytest
-from scraping import MONITORING, WITH_METRICS, Page, call, fetch, metrics_address, program
+from support.scraping import MONITORING, WITH_METRICS, Page, call, fetch, metrics_address, program
 from support.processes import ROOT, TIMEOUT
 from support.stock import refusal, trainer
 from support.waiting import until

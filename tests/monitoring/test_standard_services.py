@@ -6,7 +6,7 @@ import signal
 import grpc
 import pytest
 from google.protobuf import descriptor_pb2, descriptor_pool, empty_pb2, message_factory
-from scraping import call
+from support.scraping import call
 from support.processes import TIMEOUT
 from support.stock import floats, refusal
 

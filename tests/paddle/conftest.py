@@ -1,5 +1,5 @@
 import pytest
-from players import Server
+from support.players import Server
 
 
 @pytest.fixture

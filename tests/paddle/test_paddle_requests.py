@@ -1,7 +1,7 @@
 """What psd refuses of Paddle's calls, and what CheckpointNotify writes."""
 
 import numpy as np
-from players import Message, Player, selected, sendrecv, tensor, values_of
+from support.players import Message, Player, selected, sendrecv, tensor, values_of
 from support.stock import refusal
 from table_files import read_table
 

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import grpc
 import numpy as np
 import pytest
-from players import Message, selected, tensor, values_of
+from support.players import Message, selected, tensor, values_of
 from support.processes import TIMEOUT
 from support.stock import refusal
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import grpc
 import pytest
-from guarded import Caller
+from support.guarded import Caller
 from impostor import Impostor
 from support.frames import Op, Status, frame_of
 from support.processes import Processes

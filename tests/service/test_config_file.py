@@ -5,7 +5,7 @@ import re
 import signal
 
 import pytest
-from guarded import Caller, Secrets
+from support.guarded import Caller, Secrets
 from support.processes import run
 
 MODEL = """

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy
 import pytest
-from guarded import Caller
+from support.guarded import Caller
 from safetensors.numpy import load_file, save_file
 from support.hosts import needs_ipv6
 from support.waiting import until

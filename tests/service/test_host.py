@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import pytest
-from guarded import Bearer, isolated
+from support.guarded import Bearer, isolated
 from support.preloading import preload
 from support.processes import BUILD
 from support.waiting import until

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import grpc
 import pytest
-from guarded import Caller
+from support.guarded import Caller
 from support.frames import Op, Record, Status, Stream
 from support.processes import SANITIZED, TIMEOUT, Cluster
 from support.stock import control, floats, pb, refusal, trainer

@@ -9,7 +9,7 @@ import struct
 import sys
 
 import pytest
-from guarded import Bearer, await_line, isolated
+from support.guarded import Bearer, await_line, isolated
 from support.frames import Op, Record, Stream
 from support.processes import BUILD, TIMEOUT, run
 from support.stock import control, pb

@@ -6,7 +6,7 @@ import signal
 import time
 
 import pytest
-from guarded import await_line
+from support.guarded import await_line
 from support.frames import Op, Record, Stream
 from support.notifying import PATIENCE, Manager
 from support.preloading import preload

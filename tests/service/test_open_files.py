@@ -9,7 +9,7 @@ import socket
 import urllib.request
 
 import pytest
-from guarded import Caller, await_line
+from support.guarded import Caller, await_line
 from support.hosts import port_of
 from support.processes import TIMEOUT, Cluster
 from support.waiting import until

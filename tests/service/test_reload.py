@@ -3,7 +3,7 @@
 import shutil
 
 import pytest
-from guarded import Caller, Secrets, reload
+from support.guarded import Caller, Secrets, reload
 from support.stock import refusal, trainer
 from support.waiting import until
 

@@ -4,7 +4,7 @@ import os
 import shutil
 
 import pytest
-from guarded import Caller, Secrets, certify, reload
+from support.guarded import Caller, Secrets, certify, reload
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import shutil
 import signal
 
 import pytest
-from guarded import Caller
+from support.guarded import Caller
 from support.frames import Stream
 from support.preloading import preload
 from support.processes import TIMEOUT, Cluster

@@ -8,7 +8,7 @@ import subprocess
 from dataclasses import replace
 
 import pytest
-from guarded import Caller, Secrets, await_line, certify, reload
+from support.guarded import Caller, Secrets, await_line, certify, reload
 from impostor import Impostor
 from support.frames import Op, Record, Status, Stream
 from support.hosts import needs_ipv6, port_of

@@ -1,7 +1,7 @@
 """Certificates on both sides, and where psd agrees to listen."""
 
 import pytest
-from guarded import Caller, Secrets
+from support.guarded import Caller, Secrets
 from support.processes import SANITIZED, Cluster, Processes, run
 from support.stock import floats, pb, refusal, trainer
 

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from guarded import ROLES, Caller, Secrets
+from support.guarded import ROLES, Caller, Secrets
 from support.frames import Op, Status, Stream
 from support.processes import Cluster, Processes
 from support.stock import control, floats, pb, refusal, trainer

@@ -6,12 +6,12 @@ import signal
 import grpc
 import numpy as np
 import pytest
-from following import catch_up, model_of, standing
+from support.following import catch_up, model_of, standing
 from support.processes import BUILD, SANITIZED, Cluster, run
 from support.stock import pb, refusal, trainer
 from support.waiting import until
 
-from monitoring.scraping import WITH_METRICS, Page
+from support.scraping import WITH_METRICS, Page
 
 BRIEFLY = f"--timeout={5 if SANITIZED else 2}"  # for what never answers, beside what does
 

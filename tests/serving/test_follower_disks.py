@@ -5,7 +5,7 @@ import struct
 import time
 
 import pytest
-from following import catch_up, model_of, standing
+from support.following import catch_up, model_of, standing
 from support.frames import Op, Stream
 from support.processes import run
 from support.stock import control, pb

@@ -6,7 +6,7 @@ import select
 import numpy as np
 import pytest
 from generations import crash, listed, save_generations, serve, shelf, whole_generation
-from service.guarded import Caller
+from support.guarded import Caller
 from support.preloading import preload
 from support.processes import TIMEOUT
 from support.stock import Client

@@ -67,28 +67,49 @@ class Host:
             text=True,
             timeout=TIMEOUT,
         )
-        assert done.returncode == status, done.stderr
+        assert status in (None, done.returncode), done.stderr
         return done
 
     def reaches(self, address):
         return self.psctl(address, "--timeout", 20, "declare", "w", "--shape", 1)
 
 
+def make_host(processes):
+    host = Host(processes)
+    if subprocess.run(f"ip netns add {host.name}", shell=True, capture_output=True).returncode:
+        pytest.skip("network namespaces cannot be made here; that takes root and iproute2")
+    processes.kept.callback(subprocess.run, ["ip", "netns", "delete", host.name], check=True)
+    host.ip("link set lo up")  # gRPC uses IPv6 only where ::1 exists
+    return host
+
+
 @pytest.fixture
 def hosts(processes):
     """A server and a client, joined by a veth pair whose ends are called `wire` and `cable`."""
-    made = []
-    try:
-        for host in Host(processes), Host(processes):
-            if subprocess.run(f"ip netns add {host.name}", shell=True, capture_output=True).returncode:
-                pytest.skip("network namespaces cannot be made here; that takes root and iproute2")
-            made.append(host)
-            host.ip("link set lo up")  # gRPC uses IPv6 only where ::1 exists
-        made[0].ip(f"link add wire type veth peer name cable netns {made[1].name}")
-        yield made
-    finally:
-        for host in made:
-            subprocess.run(["ip", "netns", "delete", host.name], check=True)
+    made = [make_host(processes), make_host(processes)]
+    made[0].ip(f"link add wire type veth peer name cable netns {made[1].name}")
+    return made
+
+
+class Mesh:
+    """A host for each letter, with a wire between any two. A cut wire loses packets in silence."""
+
+    def __init__(self, processes, letters):
+        self.hosts = {letter: make_host(processes) for letter in letters}
+        self.addresses = {letter: f"192.0.2.{number}" for number, letter in enumerate(letters, 1)}
+        for one, other in itertools.combinations(letters, 2):
+            self.hosts[one].ip(f"link add to-{other} type veth peer name to-{one} netns {self.hosts[other].name}")
+        for one, other in itertools.permutations(letters, 2):
+            self.hosts[one].ip(f"address add {self.addresses[one]} peer {self.addresses[other]} dev to-{other}")
+            self.hosts[one].ip(f"link set to-{other} up")
+
+    def cut(self, wires):
+        for one, other in [*wires, *(wire[::-1] for wire in wires)]:
+            self.hosts[one].ip(f"neighbour replace {self.addresses[other]} lladdr 2:0:0:0:0:1 dev to-{other}")
+
+    def mend(self, wires):
+        for one, other in [*wires, *(wire[::-1] for wire in wires)]:
+            self.hosts[one].ip(f"neighbour delete {self.addresses[other]} dev to-{other}")
 
 
 @pytest.fixture

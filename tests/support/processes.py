@@ -13,7 +13,7 @@ BUILD = Path(os.environ.get("PSD_BUILD", ROOT / "build"))
 SANITIZED = BUILD.name in ("build-address", "build-thread")
 _OPTIONS = json.loads((BUILD / "meson-info/intro-buildoptions.json").read_text())
 HIDES_GRPC = next(option["value"] for option in _OPTIONS if option["name"] == "hide_grpc")
-TIMEOUT = 900 if SANITIZED else 180  # turns a hang into a failure
+TIMEOUT = int(os.environ.get("PSD_TEST_TIMEOUT", 900 if SANITIZED else 180))  # turns a hang into a failure
 
 
 def environment(**variables):
@@ -22,7 +22,7 @@ def environment(**variables):
 
 
 def run(program, *arguments, status=0, stdin=None, **variables):
-    """Runs a built program, and checks its exit status. Keywords in capitals go into its environment."""
+    """Runs a built program, and checks its exit status unless that is None. Capitals go into its environment."""
     done = subprocess.run(
         [BUILD / program, *map(str, arguments)],
         env=environment(**variables),
@@ -31,7 +31,7 @@ def run(program, *arguments, status=0, stdin=None, **variables):
         text=True,
         timeout=TIMEOUT,
     )
-    assert done.returncode == status, done.stderr
+    assert status in (None, done.returncode), done.stderr
     return done
 
 
@@ -102,6 +102,8 @@ class Processes:
 
     def __init__(self, directory):
         self.directory, self.started, self.shards = directory, [], []
+        self.psds = []  # of pairs
+        self.kept =contextlib.ExitStack()  # until all have ended
 
     def start(self, program, *arguments, **variables):
         process = subprocess.Popen(
@@ -138,8 +140,8 @@ class Processes:
 
     def __exit__(self, *failure):
         try:
-            for shard in self.shards:
-                if shard.process.returncode is None:
+            for shard in self.shards + self.psds:
+                if shard.process and shard.process.poll() is None:
                     shard.stop()
         finally:
             for shard in self.shards:
@@ -148,3 +150,4 @@ class Processes:
                 process.kill()
                 with process:
                     pass
+            self.kept.close()

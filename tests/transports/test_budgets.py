@@ -13,7 +13,7 @@ from support.frames import Op, Status
 from support.processes import SANITIZED, TIMEOUT
 from support.waiting import until
 
-from monitoring.scraping import WITH_METRICS, Page
+from support.scraping import WITH_METRICS, Page
 
 MIB = 1 << 20
 PAGE = mmap.PAGESIZE

@@ -77,9 +77,6 @@ static PsStatus give_order(PsInvocation *invocation, const char *address, Ps__V1
                           ?: each_shard_ask(invocation->client, OP_PAIR, &request,
                                             &ps__v1__pair_status__descriptor, NULL, &answers, error);
     invocation_disconnect(invocation);
-    if (status != PS_OK && g_str_has_prefix(error->message, "shard 0 at ")) /* it may be any */
-        memmove(error->message, error->message + strlen("shard 0 at "),
-                strlen(error->message) + 1 - strlen("shard 0 at "));
     return status;
 }
 

@@ -381,6 +381,8 @@ PsTime link_advance(PsLink *link, PsTime now, bool alive)
 
 char *link_describe(const PsLink *link)
 {
+    if (link->config->any_shard)
+        return g_strdup(link->stats->address);
     return g_strdup_printf("shard %u at %s", link->dialer.caller->shard, link->stats->address);
 }
 

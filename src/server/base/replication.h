@@ -24,9 +24,10 @@ typedef struct {
     PsPairRole role;
     char partner[MAX_ADDRESS + 1]; /* "" if it has none */
     PsTime takeover_after;
-    bool has_standby; /* a primary's partner is one, or is being seeded */
-    bool is_in_sync;  /* this psd's standby is, or this psd as a standby */
-    bool is_stalled;  /* a primary can neither reach its standby nor go on without it */
+    bool has_standby;    /* a primary's partner is one, or is being seeded */
+    bool is_in_sync;     /* this psd's standby is, or this psd as a standby */
+    bool is_stalled;     /* a primary can neither reach its standby nor go on without it */
+    bool has_taken_over; /* from a primary that had not handed over */
     bool uses_etcd, etcd_answers;
     uint64_t term;     /* rises with each new primary */
     char trouble[600]; /* what stands between the pair and being in sync; or "" */

@@ -149,6 +149,7 @@ void pair_describe(const PsPair *pair, PsTime now, PsPairStatus *status)
                                            : role == PAIR_STANDBY && pair->own.is_whole && is_heard &&
                                                  (!pair_uses_etcd(pair) || pair_is_named(pair)),
         .is_stalled = role == PAIR_PRIMARY && now >= pair_serves_until(pair),
+        .has_taken_over = pair->rises_at && !pair->from_disk && !pair->is_released,
         .uses_etcd = pair_uses_etcd(pair),
         .etcd_answers = pair->has_key && !*pair->key_fault,
         .term = pair->own.term,

@@ -342,6 +342,7 @@ PsStatus pairing_new(PsService *service, const PsPairingSettings *settings, PsPa
     text_copy(pairing->address, settings->partner, sizeof pairing->address);
     pair_init(&pairing->pair, &own, settings->is_primary, pairing_now(pairing));
     pairing->seen = pairing->pair;
+    pairing->trouble_since = pairing_now(pairing);
 
     service->clients->pair = (PsPairHandler){pairing_serve, pairing};
     replication->changed = kick;

@@ -93,6 +93,20 @@ static void collect_budget(PsPage *page, const PsBudget *budget)
     page_put(page, METRIC_DELAYED_WRITES, "", (double)budget->n_writes_delayed);
 }
 
+static void collect_pair(PsPage *page, PsReplication *replication)
+{
+    PsPairStatus status = replication_status(replication);
+    page_put(page, METRIC_PAIR_PRIMARY, "", status.role == PAIR_PRIMARY);
+    page_put(page, METRIC_PAIR_IN_SYNC, "", status.is_in_sync);
+    page_put(page, METRIC_PAIR_STALLED, "", status.is_stalled);
+    page_put(page, METRIC_PAIR_TERM, "", (double)status.term);
+    page_put(page, METRIC_PAIR_TAKEOVERS, "", status.has_taken_over);
+    if (status.uses_etcd)
+        page_put(page, METRIC_PAIR_ETCD, "", status.etcd_answers);
+    page_put(page, METRIC_PAIR_CUTS, "", (double)replication->n_cuts);
+    page_put(page, METRIC_PAIR_BYTES, "", (double)replication->n_bytes);
+}
+
 void collect_service(PsPage *page, PsService *service)
 {
     const PsEngine *engine = service->engine;
@@ -109,6 +123,8 @@ void collect_service(PsPage *page, PsService *service)
     page_put(page, METRIC_KEEPS_CHECKPOINTS, "",
              checkpoints_settings(service->checkpoints)->directory != NULL);
     page_put(page, METRIC_THREADS, "", service->clients->n_threads);
+    if (engine->replication.is_paired)
+        collect_pair(page, &service->engine->replication);
 
     PsMeterReading reading;
     meter_read(&reading);

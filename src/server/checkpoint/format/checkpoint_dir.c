@@ -143,9 +143,11 @@ PsStatus checkpoint_dir_find(const PsCheckpointDir *dir, uint64_t id, PsCheckpoi
                              PsError *error)
 {
     for (size_t i = 0; i < dir->entries->len; i++) {
-        *entryp = dir->entries->pdata[i];
-        if ((*entryp)->id == id && (*entryp)->state != CHECKPOINT_PARTIAL)
+        PsCheckpointEntry *entry = dir->entries->pdata[i];
+        if (entry->id == id && entry->state != CHECKPOINT_PARTIAL) {
+            *entryp = entry;
             return PS_OK;
+        }
     }
     g_autofree char *path = checkpoint_dir_entry_path(dir->directory, id, CHECKPOINT_COMMITTED);
     return error_set(error, PS_NOT_FOUND, "%s is missing", path);

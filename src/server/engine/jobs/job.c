@@ -289,9 +289,12 @@ void job_begin_run(PsJob *job, uint64_t number, const PsRules *rules, int64_t st
     JOB_LOG(INFO, job->name, "a run begins after step %" PRId64 ": %s", info.first_step, description);
 }
 
-static void end_run(PsJob *job)
+/* A psd that has given up its role only drops its copy of the run, which goes on elsewhere. */
+static void log_end_of_run(const PsJob *job)
 {
     const PsError *failure = run_failure(job->run);
+    if (!replication_serves(job->resources.replication))
+        return;
     if (failure->status == PS_STOPPED)
         JOB_LOG(INFO, job->name, "the run ended after step %" PRId64 ": %s", job_step(job), failure->message);
     else if (failure->status != PS_OK)
@@ -299,6 +302,11 @@ static void end_run(PsJob *job)
                 failure->message);
     else
         JOB_LOG(INFO, job->name, "the run ended after step %" PRId64, job_step(job));
+}
+
+static void end_run(PsJob *job)
+{
+    log_end_of_run(job);
     history_end_run(&job->history, job->run, job->resources.clock->now);
     touch_retired(job);
     g_clear_pointer(&job->run, run_free);

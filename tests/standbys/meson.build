@@ -1,0 +1,1 @@
+executable('counter', 'counter.c', dependencies: psclient)
