@@ -115,4 +115,4 @@ def test_the_demo_ends_with_the_same_bits_though_psds_are_killed_at_random(proce
         time.sleep(max(0, due - time.monotonic()))  # the pace of the fault
     assert bits_after(cluster, trainers, tmp_path / "paired.safetensors") == expected
     assert any(status["pair"]["takeovers"] for status in cluster.json("status"))
-    assert cluster.json("checkpoints")[0]["step"] == 468 * epochs // 100 * 100
+    assert max(each["step"] for each in cluster.json("checkpoints")) == 468 * epochs // 100 * 100

@@ -25,6 +25,12 @@ static char *address_of(const PsLocalShards *shards, int psd)
     return g_strdup_printf("unix:%s/%d%s", shards->plan.sockets, psd / shards->width, side);
 }
 
+static char *second_directory(const PsLocalPlan *plan)
+{
+    g_autofree char *first = g_canonicalize_filename(plan->data, NULL);
+    return g_strconcat(first, ".standby", NULL);
+}
+
 static PsStatus start_psd(PsLocalShards *shards, int psd, PsError *error)
 {
     const PsLocalPlan *plan = &shards->plan;
@@ -34,8 +40,8 @@ static PsStatus start_psd(PsLocalShards *shards, int psd, PsError *error)
     g_ptr_array_add(flags, g_strdup_printf("--shard=%d/%d", psd / shards->width, plan->n_shards));
     g_ptr_array_add(flags, g_strdup("--log-level=warning"));
     if (plan->data) {
-        g_autofree char *data = g_canonicalize_filename(plan->data, NULL);
-        g_ptr_array_add(flags, g_strconcat("--data-dir=", data, psd % shards->width ? ".standby" : "", NULL));
+        g_autofree char *second = second_directory(plan);
+        g_ptr_array_add(flags, g_strconcat("--data-dir=", psd % shards->width ? second : plan->data, NULL));
     }
     if (plan->has_standbys) {
         g_ptr_array_add(flags, g_strconcat("--partner=", partner, NULL));
@@ -57,9 +63,7 @@ static PsInvocation invocation_of(const PsLocalShards *shards)
 /* PS_PENDING while a pair is on its way there. */
 static PsStatus check_in_sync(PsLocalShards *shards, PsError *error)
 {
-    for (int psd = 0; psd < shards->n_psds; psd++)
-        if (daemon_has_ended(&shards->psds[psd]))
-            return error_set(error, PS_UNAVAILABLE, "shard %d ended", psd / shards->width);
+    TRY(local_shards_mend(shards, error));
     PsInvocation invocation = invocation_of(shards);
     g_autoptr(GPtrArray) servers = NULL;
     PsStatus status = survey_statuses(&invocation, &servers, error);
@@ -92,6 +96,10 @@ PsStatus local_shards_start(const PsLocalPlan *plan, PsLocalShards **shardsp, Ps
     int width = plan->has_standbys ? 2 : 1, n_psds = width * plan->n_shards;
     PsLocalShards *shards = *shardsp = g_malloc0(sizeof *shards + (size_t)n_psds * sizeof(PsDaemon));
     *shards = (PsLocalShards){.plan = *plan, .n_psds = n_psds, .width = width, .servers = g_string_new(NULL)};
+    g_autofree char *second = plan->data && !plan->has_standbys ? second_directory(plan) : NULL;
+    if (second && g_file_test(second, G_FILE_TEST_IS_DIR))
+        return error_set(error, PS_CONFLICT, "%s may have the newer model; give --standbys, or remove it",
+                         second);
     for (int psd = 0; psd < n_psds; psd++) {
         TRY(start_psd(shards, psd, error));
         g_string_append_printf(shards->servers, "%s%s",
@@ -114,7 +122,7 @@ const char *local_shards_servers(const PsLocalShards *shards)
 static PsStatus replace(PsLocalShards *shards, int psd, PsError *error)
 {
     const PsDaemon *partner = &shards->psds[psd ^ 1];
-    if (!shards->plan.has_standbys || daemon_has_ended(partner))
+    if (!shards->plan.has_standbys || !shards->have_served || daemon_has_ended(partner))
         return error_set(error, PS_UNAVAILABLE, "shard %d ended", psd / shards->width);
     int ending = daemon_stop(&shards->psds[psd], 0);
     PsInvocation invocation = invocation_of(shards);
@@ -150,9 +158,9 @@ static PsStatus shut_pairs_down(PsLocalShards *shards, PsError *error)
 }
 
 /* They save side by side. */
-PsStatus local_shards_stop(PsLocalShards *shards, PsError *error)
+PsStatus local_shards_stop(PsLocalShards *shards, bool are_running, PsError *error)
 {
-    if (shards->plan.has_standbys && shards->have_served && shards->plan.data)
+    if (shards->plan.has_standbys && shards->have_served && are_running && shards->plan.data)
         shut_pairs_down(shards, error); /* what that does not stop, the signal does */
     int signal = shards->plan.has_standbys && !shards->plan.data ? SIGKILL : SIGTERM;
     for (int psd = 0; psd < shards->n_psds; psd++)

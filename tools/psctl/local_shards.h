@@ -19,5 +19,6 @@ PsStatus local_shards_start(const PsLocalPlan *plan, PsLocalShards **shardsp, Ps
 const char *local_shards_servers(const PsLocalShards *shards);
 /* Call it when a child has ended. Fails if a shard is gone. */
 PsStatus local_shards_mend(PsLocalShards *shards, PsError *error);
-/* Frees them. Fails if they have not saved. */
-PsStatus local_shards_stop(PsLocalShards *shards, PsError *error);
+/* Frees them. Fails if they have not saved. `are_running` is false if some may be stopping already, as at a
+ * Ctrl-C. */
+PsStatus local_shards_stop(PsLocalShards *shards, bool are_running, PsError *error);

@@ -163,11 +163,12 @@ static void stop_trainers(PsCluster *cluster)
 }
 
 /* Shards that save stop first, while the trainers can still finish the step that they have begun. */
-static PsStatus stop(PsCluster *cluster, PsError *error)
+static PsStatus stop(PsCluster *cluster, PsStatus outcome, PsError *error)
 {
     if (!data_directory)
         stop_trainers(cluster);
-    PsStatus result = local_shards_stop(cluster->shards, error);
+    PsStatus result =
+        local_shards_stop(cluster->shards, outcome == PS_OK || outcome == PS_TRAINER_LOST, error);
     stop_trainers(cluster);
     for (int i = 0; i < n_followers; i++)
         daemon_stop(&cluster->followers[i], SIGKILL); /* it has nothing to save */
@@ -207,7 +208,7 @@ static PsStatus run(PsInvocation *invocation, PsError *error)
 
     PsStatus status = start(&cluster, invocation, error) ?: supervise(&cluster, error);
     PsError unsaved;
-    if (stop(&cluster, &unsaved) == PS_OK)
+    if (stop(&cluster, status, &unsaved) == PS_OK)
         return status;
     if (status != PS_OK)
         error_prefix(&unsaved, "%s", error->message);

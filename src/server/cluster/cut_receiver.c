@@ -66,6 +66,12 @@ static void free_cut(PsCutReceiver *receiver, PsReceivedCut *cut)
     g_free(cut);
 }
 
+static void fail(PsCutReceiver *receiver, PsError *error)
+{
+    error_prefix(error, "the standby cannot keep what the primary sends");
+    receiver->failed(receiver->object, error);
+}
+
 /* ---- Applying ---- */
 
 static PsStatus apply_staged(PsCutReceiver *receiver, PsStandbyJob *standby, PsStaged *staged, PsError *error)
@@ -115,7 +121,7 @@ static bool apply_cuts(void *object)
         uint64_t number = cut->number;
         free_cut(receiver, cut);
         if (status != PS_OK)
-            receiver->failed(receiver->object, &error);
+            fail(receiver, &error);
         cut = end_applying(receiver, number, status == PS_OK ? NULL : &error);
     }
     return false;
@@ -331,7 +337,7 @@ PsStatus cut_receiver_take(PsCutReceiver *receiver, uint64_t offset, const uint8
     PsStatus status = take_bytes(receiver, reader_of_piece(&(struct iovec){(void *)bytes, size}), error);
     receiver->is_closed = status != PS_OK;
     if (status != PS_OK)
-        receiver->failed(receiver->object, error);
+        fail(receiver, error);
     return status;
 }
 

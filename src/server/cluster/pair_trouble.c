@@ -83,7 +83,7 @@ static PsStatus check_etcd(const PsPair *pair, PsError *error)
                             : PS_OK;
 }
 
-static PsStatus check_primary(const PsPair *pair, PsError *error)
+static PsStatus check_primary(const PsPair *pair, PsTime now, PsError *error)
 {
     if (pair->stage == STANDBY_GOING_OUT && !pair_uses_etcd(pair))
         return error_set(error, PS_UNAVAILABLE,
@@ -93,19 +93,18 @@ static PsStatus check_primary(const PsPair *pair, PsError *error)
                          "its standby is lost, and it cannot go on alone while etcd does not answer: %s",
                          pair->key_fault);
     TRY(check_etcd(pair, error));
-    if (pair->stage == STANDBY_SEEDING || pair->stage == STANDBY_AWAITED)
-        return *pair->partner.trouble ? error_set(error, PS_IO, "the standby says: %s", pair->partner.trouble)
-                                      : PS_OK;
+    bool is_seeding = pair->stage == STANDBY_SEEDING || pair->stage == STANDBY_AWAITED;
+    if (is_seeding && *pair->partner.trouble)
+        return error_set(error, PS_IO, "the standby says: %s", pair->partner.trouble);
+    if (pair->seed_pause && (is_seeding || (pair->stage == STANDBY_NONE && now < pair->seed_at)))
+        return error_set(error, PS_IO, "the last seeding failed: %s", pair->standby_fault);
     if (pair->stage != STANDBY_NONE)
         return PS_OK;
     if (pair->partner.from.start != pair->own.from.start && role_leads(pair->partner.role))
         return error_set(error, PS_CONFLICT,
                          "its partner is a primary too; restart the one whose model is to be given up");
     TRY(pair_check_partner(pair, error));
-    if (pair_uses_etcd(pair) && !pair->is_registered)
-        TRY(pair_check_key_is_free(pair, error));
-    return pair->seed_pause ? error_set(error, PS_IO, "the last seeding failed: %s", pair->standby_fault)
-                            : PS_OK;
+    return pair_uses_etcd(pair) && !pair->is_registered ? pair_check_key_is_free(pair, error) : PS_OK;
 }
 
 static PsStatus check_standby(const PsPair *pair, PsTime now, PsError *error)
@@ -155,7 +154,7 @@ void pair_describe(const PsPair *pair, PsTime now, PsPairStatus *status)
         .term = pair->own.term,
     };
     PsError trouble;
-    PsStatus found = role == PAIR_PRIMARY   ? check_primary(pair, &trouble)
+    PsStatus found = role == PAIR_PRIMARY   ? check_primary(pair, now, &trouble)
                      : role == PAIR_STANDBY ? check_standby(pair, now, &trouble)
                      : role == PAIR_NO_ROLE ? check_no_role(pair, &trouble)
                                             : PS_OK;

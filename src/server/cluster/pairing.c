@@ -63,9 +63,8 @@ static void on_broken(void *object, const PsError *why)
 static void on_receiver_failed(void *object, const PsError *error)
 {
     PsPairing *pairing = object;
-    g_autofree char *why = g_strconcat("it cannot keep what the primary sends: ", error->message, NULL);
     LOCK(&pairing->lock);
-    pair_retire(&pairing->pair, why);
+    pair_retire(&pairing->pair, error->message);
     pairing_wake(pairing);
 }
 
@@ -145,8 +144,10 @@ static void take_over(PsPairing *pairing, const PsPair *pair)
             &(PsError){PS_RESTARTED,
                        "a standby that was out of sync has been promoted; recover, or connect again"});
     }
-    if (status != PS_OK)
+    if (status != PS_OK) {
+        error_prefix(&error, "it cannot take over");
         on_receiver_failed(pairing, &error);
+    }
     LOCK(&pairing->lock);
     pair_note_risen(&pairing->pair);
     pairing->has_news = true;

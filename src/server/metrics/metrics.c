@@ -17,14 +17,15 @@ struct PsMetrics {
     PsService *service;
     struct MHD_Daemon *daemon;
     char *address;
-    double start_time;
 };
+
+static double start_time; /* of the first; one of a pair makes another for each role */
 
 static GString *scrape(const PsMetrics *metrics)
 {
     PsPage page;
     page_init(&page);
-    page_put(&page, METRIC_START_TIME, "", metrics->start_time);
+    page_put(&page, METRIC_START_TIME, "", start_time);
     collect_process(&page);
     collect_service(&page, metrics->service);
     collect_jobs(&page, metrics->service);
@@ -119,7 +120,8 @@ PsStatus metrics_start(PsService *service, const char *address, PsMetrics **metr
         return error_set(error, PS_INVALID,
                          "metrics: Prometheus cannot scrape a Unix socket; give HOST:PORT");
     g_autoptr(PsMetrics) metrics = g_new(PsMetrics, 1);
-    *metrics = (PsMetrics){service, .start_time = (double)g_get_real_time() / SECOND};
+    *metrics = (PsMetrics){service};
+    start_time = start_time ?: (double)g_get_real_time() / SECOND;
     PsListener listener;
     PsStatus status = start(metrics, &listener, address, error);
     listener_clear(&listener);

@@ -468,7 +468,7 @@ static PsStatus serve(PsExchange *exchange, uint8_t *scratch, PsFrameWriter *out
         keep_alive(exchange, &exchange->waiter);
     if (frame_is_full(out)) /* a client that takes a long answer is alive, though its pings queue behind it */
         session_renew(session_of(exchange));
-    while (exchange->n_quiet && out->n_records && !frame_is_full(out)) {
+    while (exchange->n_quiet && (out->n_records || exchange->wants_pulse) && !frame_is_full(out)) {
         const PsRecord *record = &exchange->quiet[--exchange->n_quiet];
         write_answer(out, *record, &(PsOutcome){.step = record->step});
     }
