@@ -45,7 +45,10 @@ psctl = executable('psctl', psctl_sources, link_with: manage_code,
 psbench = executable('psbench', psbench_sources, c_args: vectorise, dependencies: [psclient, server_inside, support],
                      install_rpath: finds_library, install: true)
 hiredis = dependency('hiredis', required: get_option('tests'), disabler: true, include_type: 'system')
-executable('bench-redis', 'tools/psbench/redis.c', bench_sources, dependencies: [psclient, server_inside, support, hiredis])
+foreach name, source : {'bench-redis': 'redis.c', 'bench-redis-wait': 'redis_wait.c'}
+  executable(name, 'tools/psbench' / source, 'tools/psbench/redis_server.c', bench_sources,
+             dependencies: [psclient, server_inside, support, hiredis])
+endforeach
 executable('redis-feed', 'examples/redis_feed.c', dependencies: [psclient, hiredis])
 executable('tutorial', 'examples/tutorial.c', dependencies: psclient)
 fashion_mnist = executable('fashion-mnist', 'examples/fashion_mnist.c', 'examples/images.c', 'examples/network.c',

@@ -185,6 +185,7 @@ server_sources = files(
   'store/table/table_storage.c',
   'store/table/table_survey.c',
   'store/table/table_sweep.c',
+  'store/table/write_list.c',
 )
 
 # The format of checkpoints, which src/manage also reads and writes.

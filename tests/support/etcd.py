@@ -8,7 +8,7 @@ import subprocess
 import tempfile
 
 import pytest
-from support.processes import TIMEOUT
+from support.processes import ROOT, TIMEOUT
 from support.waiting import until
 
 
@@ -21,7 +21,8 @@ def reserve_port(processes):
 
 
 def program(name):
-    return shutil.which(name) or pytest.skip(f"{name} is not installed")
+    places = os.pathsep.join([os.environ["PATH"], f"{ROOT}/build/programs/etcd/usr/bin"])
+    return shutil.which(name, path=places) or pytest.skip(f"{name} is not installed")
 
 
 class Member:

@@ -1,7 +1,9 @@
 #include "psbench/bench.h"
 
 #include <ftw.h>
+#include <netinet/in.h>
 #include <time.h>
+#include <unistd.h>
 
 #include "common/wire/placement.h"
 
@@ -128,6 +130,17 @@ static int remove_entry(const char *path, const struct stat *status, int type, s
 void bench_remove_directory(const char *path)
 {
     nftw(path, remove_entry, 16, FTW_DEPTH | FTW_PHYS);
+}
+
+int bench_free_port(void)
+{
+    struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
+    int fd = socket(AF_INET, SOCK_STREAM, 0);
+    if (bind(fd, (void *)&address, sizeof address) != 0 ||
+        getsockname(fd, (void *)&address, &(socklen_t){sizeof address}) != 0)
+        bench_fail("cannot find a free port");
+    close(fd);
+    return ntohs(address.sin_port);
 }
 
 void bench_start_psd(PsDaemon *daemon, const char *const *flags)

@@ -80,6 +80,8 @@ void bench_draw_ids(uint64_t *state, int64_t *ids, size_t n_ids, uint64_t n_rows
 char *bench_make_directory(void);
 void bench_remove_directory(const char *path);
 
+/* A port of 127.0.0.1 that is free now. */
+int bench_free_port(void);
 /* One shard on a free port. `flags` end with NULL, and may be NULL. */
 void bench_start_psd(PsDaemon *daemon, const char *const *flags);
 /* A line of /proc/PID/status, such as "VmHWM:". */
@@ -114,5 +116,6 @@ void suite_recommender(void);
 void suite_tables(void);
 void suite_altering(void);
 void suite_following(void);
+void suite_standbys(void);
 void suite_memory(void);
 void suite_peers(void);

@@ -6,6 +6,8 @@ static void step_send(void *object)
 {
     PsLoad *load = object;
     ps_send(load->variables[0], load->gradient, load->workload.size, NULL);
+    if (load->is_sync)
+        ps_step(load->client, NULL);
     bench_check(ps_wait(load->client));
     load->n_steps++;
 }
@@ -54,6 +56,8 @@ static void step_sparse(void *object)
     ps_prefetch(load->variables[0], load->ids, n_ids, load->values, NULL);
     bench_check(ps_wait(load->client));
     ps_send_rows(load->variables[0], load->ids, n_ids, load->gradient, NULL);
+    if (load->is_sync)
+        ps_step(load->client, NULL);
     bench_check(ps_wait(load->client));
     load->n_steps++;
 }
@@ -141,7 +145,9 @@ void load_free(PsLoad *load)
 
 PsTask load_task(PsLoad *load)
 {
-    return (PsTask){load->workload.step, load};
+    return (PsTask){load->is_sync && load->workload.step == step_send_and_get ? load_step_sync
+                                                                              : load->workload.step,
+                    load};
 }
 
 static void check_values(const PsLoad *load, const float *values, size_t count, size_t n_updates)

@@ -31,6 +31,7 @@ typedef struct {
     int64_t *ids;
     uint64_t random;
     size_t n_steps;
+    bool is_sync; /* its task is for a sync run; the caller sets it */
 } PsLoad;
 
 /* Declares the variables. Rank 0 fills a table, which the others must wait for. */

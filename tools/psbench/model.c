@@ -16,14 +16,22 @@ void model_step(void *object)
     bench_check(ps_wait(model->client));
     for (PsFeature *feature = model->features; feature < end; feature++)
         ps_send_rows(feature->variable, feature->ids, model->shape.n_ids, model->gradient, NULL);
+    if (model->is_sync)
+        ps_step(model->client, NULL);
     bench_check(ps_wait(model->client));
     model->n_steps++;
 }
 
 void model_open(PsModel *model, PsShape shape, const PsDaemon *daemon)
 {
+    model_open_in(model, shape, daemon->address, "async");
+}
+
+void model_open_in(PsModel *model, PsShape shape, const char *servers, const char *mode)
+{
     *model = (PsModel){.shape = shape,
-                       .client = bench_connect(daemon, "async"),
+                       .is_sync = g_str_equal(mode, "sync"),
+                       .client = bench_join(servers, NULL, mode, 0, 1),
                        .gradient = bench_floats(shape.n_ids * shape.width, 1)};
     for (size_t i = 0; i < shape.n_tables; i++)
         model->features[i] = (PsFeature){

@@ -18,10 +18,12 @@ typedef struct {
     PsFeature features[MAX_TABLES];
     float *gradient;
     size_t n_steps;
+    bool is_sync;
 } PsModel;
 
 /* Connects, and fills the tables. */
 void model_open(PsModel *model, PsShape shape, const PsDaemon *daemon);
+void model_open_in(PsModel *model, PsShape shape, const char *servers, const char *mode);
 /* As PsTask.step. */
 void model_step(void *model);
 /* Draws all steps' ids again, and checks the last step's rows as `reader` has them. Returns how many

@@ -1,17 +1,12 @@
 /* Lookups on a follower beside Redis's MGET of the same rows, both over TCP on this host. Each ends with the
  * rows in one array. The argument is the path of Redis's server; a second divides the sizes, for a quick
  * look. */
-#include <hiredis/hiredis.h>
-#include <netinet/in.h>
 #include <signal.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
+#include "psbench/redis_server.h"
 #include "psbench/served.h"
 
 enum {
-    MOST_IDS = 2000,
-    ROW_SIZE = SPARSE_WIDTH * sizeof(float),
     N_ROUNDS = 5,
     MOST_TIMES = 1 << 20,
 };
@@ -24,7 +19,7 @@ typedef struct {
     uint64_t random;
     int64_t ids[MOST_IDS];
     float rows[MOST_IDS][SPARSE_WIDTH];
-    redisContext *redis;
+    PsRedis redis;
     PsClient *reader;
     PsVariable *table;
 } PsLookup;
@@ -38,60 +33,6 @@ static void check_last_row(const PsLookup *lookup)
 
 /* ---- Redis ---- */
 
-static int find_free_port(void)
-{
-    struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
-    int fd = socket(AF_INET, SOCK_STREAM, 0);
-    if (bind(fd, (void *)&address, sizeof address) != 0 ||
-        getsockname(fd, (void *)&address, &(socklen_t){sizeof address}) != 0)
-        bench_fail("cannot find a free port");
-    close(fd);
-    return ntohs(address.sin_port);
-}
-
-static redisContext *start_redis(char *program, GPid *pidp)
-{
-    int port = find_free_port();
-    g_autofree char *port_text = g_strdup_printf("%d", port);
-    char *command[] = {program,   "redis-server", "--bind", "127.0.0.1", "--port",
-                       port_text, "--save",       "",       NULL};
-    g_autoptr(GError) failure = NULL;
-    if (!g_spawn_async(NULL, command, NULL,
-                       G_SPAWN_FILE_AND_ARGV_ZERO | G_SPAWN_STDOUT_TO_DEV_NULL | G_SPAWN_DO_NOT_REAP_CHILD,
-                       child_prepare, NULL, pidp, &failure))
-        bench_fail("%s", failure->message);
-    while (!waitpid(*pidp, NULL, WNOHANG)) {
-        redisContext *redis = redisConnect("127.0.0.1", port);
-        if (!redis->err)
-            return redis;
-        redisFree(redis);
-        g_usleep(10000);
-    }
-    bench_fail("Redis did not start");
-}
-
-/* A key is an id's eight bytes, and a value a row's. `rows` is NULL for MGET. */
-static redisReply *ask_redis(redisContext *redis, const int64_t *ids, size_t n_ids,
-                             float (*rows)[SPARSE_WIDTH])
-{
-    const char *words[1 + 2 * MOST_IDS];
-    size_t sizes[1 + 2 * MOST_IDS], n_words = 0;
-    words[n_words] = rows ? "MSET" : "MGET";
-    sizes[n_words++] = 4;
-    for (size_t i = 0; i < n_ids; i++) {
-        words[n_words] = (const char *)&ids[i];
-        sizes[n_words++] = sizeof *ids;
-        if (rows) {
-            words[n_words] = (const char *)rows[i];
-            sizes[n_words++] = ROW_SIZE;
-        }
-    }
-    redisReply *reply = redisCommandArgv(redis, (int)n_words, words, sizes);
-    if (!reply || reply->type == REDIS_REPLY_ERROR)
-        bench_fail("Redis: %s", reply ? reply->str : redis->errstr);
-    return reply;
-}
-
 static void fill_redis(PsLookup *lookup)
 {
     for (size_t first = 0; first < lookup->n_rows; first += MOST_IDS) {
@@ -100,7 +41,8 @@ static void fill_redis(PsLookup *lookup)
             lookup->ids[i] = (int64_t)(first + i);
         bench_check(ps_prefetch(lookup->table, lookup->ids, count, *lookup->rows, NULL)
                         ?: ps_wait(lookup->reader));
-        freeReplyObject(ask_redis(lookup->redis, lookup->ids, count, lookup->rows));
+        redis_ask_rows(&lookup->redis, lookup->ids, count, lookup->rows);
+        freeReplyObject(redis_reply(&lookup->redis));
     }
 }
 
@@ -108,7 +50,8 @@ static void look_up_in_redis(void *object)
 {
     PsLookup *lookup = object;
     served_draw_ids(&lookup->random, lookup->ids, lookup->n_ids, lookup->n_rows);
-    redisReply *reply = ask_redis(lookup->redis, lookup->ids, lookup->n_ids, NULL);
+    redis_ask_rows(&lookup->redis, lookup->ids, lookup->n_ids, NULL);
+    redisReply *reply = redis_reply(&lookup->redis);
     for (size_t i = 0; i < lookup->n_ids; i++)
         memcpy(lookup->rows[i], reply->element[i]->str, ROW_SIZE);
     freeReplyObject(reply);
@@ -208,8 +151,7 @@ int main(int argc, char **argv)
     g_autofree PsLookup *lookup = g_new0(PsLookup, 1);
     lookup->n_rows = writer.n_rows;
     bench_check(ps_open(lookup->reader = served.reader, "table", &lookup->table));
-    GPid redis = 0;
-    lookup->redis = start_redis(argv[1], &redis);
+    redis_start(&lookup->redis, argv[1]);
     fill_redis(lookup);
 
     for (const size_t *n_ids = (const size_t[]){100, MOST_IDS, 0}; *n_ids; n_ids++) {
@@ -221,16 +163,14 @@ int main(int argc, char **argv)
         bench_report_of(name, "speedup", times.ratio, "times");
         compare_tails(name, lookup, &writer, &served);
     }
-    double redis_mib = bench_own_mib(redis);
+    double redis_mib = bench_own_mib(lookup->redis.pid);
     bench_report_of("Redis", "memory", redis_mib, "MiB");
     compare_memory("float32", &served, redis_mib);
     served_start(&narrow, &shard, "--follow-storage=int8");
     served_catch_up(&narrow); /* the first version has been settled */
     compare_memory("int8", &narrow, redis_mib);
 
-    redisFree(lookup->redis);
-    kill(redis, SIGKILL);
-    waitpid(redis, NULL, 0);
+    redis_stop(&lookup->redis);
     served_stop(&narrow);
     served_stop(&served);
     bench_leave(writer.client);

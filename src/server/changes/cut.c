@@ -200,7 +200,9 @@ static void take_values(PsCut *cut, PsEntered *part, PsCutPiece *piece)
 {
     size_t index = cut->n_walked;
     PsCapture *capture = &cut->captures[index];
-    size_t most = cut->queue.is_for_checkpoint ? capture->n_keys : capture->end;
+    size_t most = cut->queue.is_for_checkpoint ? capture->n_keys
+                  : capture->listed            ? capture->listed->len - capture->n_listed_taken
+                                               : capture->end;
     cut->batch = cut->batch ?: charged(cut, capture_new_batch(capture, most));
     bool has_more = most && part_walk(part, capture, cut->batch);
     if (!has_more || batch_is_full(cut->batch))

@@ -145,7 +145,7 @@ bool pair_advance(PsPair *pair, PsTime now, PsSwap *swap);
 
 static inline PsTime pair_beat_interval(const PsPair *pair)
 {
-    return pair->own.takeover_after / 8;
+    return MIN(pair->own.takeover_after / 8, 125 * MILLISECOND);
 }
 
 /* ---- What it has decided ---- */

@@ -80,6 +80,7 @@ void capture_stop(PsCapture *capture)
     PsTracker *tracker = capture->tracker;
     if (!tracker)
         return;
+    g_clear_pointer(&capture->listed, g_array_unref);
     LOCK(&tracker->store->lock);
     queue_unlink(&tracker->captures, &capture->node);
     sum_up_captures(tracker);

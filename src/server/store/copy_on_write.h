@@ -65,6 +65,9 @@ typedef struct {
 
     _Atomic uint32_t counted, taken; /* its reader has passed the units below these */
     _Atomic uint64_t n_keys, n_elements;
+    /* Storage may list the wanted units here. The reader then takes those, and leaves `taken` at 0. */
+    GArray *listed;
+    size_t n_listed_taken;
 
     /* Guarded by the store's lock. */
     GList node;

@@ -46,6 +46,7 @@ void table_discard(PsTable *table)
         segment_clear(&stripe->only, &table->arena);
         stripe->segments = &stripe->only;
         stripe->segment_mask = 0;
+        write_list_clear(&stripe->written, &table->charge);
     }
     slabs_clear(&table->slabs);
     arena_clear(&table->arena);

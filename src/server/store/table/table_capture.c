@@ -2,6 +2,7 @@
  * that the change map points it to. */
 #include "server/store/table/table_private.h"
 
+#define AHEAD 8     /* listed rows that are being fetched */
 #define WALKED 2048 /* row numbers that one stretch of a walk looks at */
 
 static PsUnit unit_of(const PsTable *table, uint32_t number, const PsRow *row)
@@ -16,6 +17,20 @@ static PsUnit unit_of(const PsTable *table, uint32_t number, const PsRow *row)
     };
 }
 
+void table_mark(PsTable *table, uint32_t number, PsRow *row, PsEpoch epoch)
+{
+    row->stamp = epoch_stamp(epoch);
+    slabs_mark(&table->slabs, number, epoch);
+    if (G_LIKELY(!table->has_write_lists))
+        return;
+    PsWriteList *list = &table->stripes[table_stripe_of(table, row->id)].written;
+    uint32_t most = table->slabs.end / N_STRIPES / GROUP_ROWS; /* with more, the map is as good */
+    if (table->tracker->standby_epoch)
+        write_list_add(list, number, epoch, most, &table->charge);
+    else if (list->since)
+        write_list_clear(list, &table->charge);
+}
+
 void table_stamp(PsTable *table, uint32_t number, PsRow *row, PsEpoch epoch)
 {
     PsEpoch written = epoch_of_stamp(row->stamp, epoch);
@@ -23,15 +38,33 @@ void table_stamp(PsTable *table, uint32_t number, PsRow *row, PsEpoch epoch)
         PsUnit unit = unit_of(table, number, row);
         tracker_keep(table->tracker, &unit, written, epoch);
     }
-    row->stamp = epoch_stamp(epoch);
-    slabs_mark(&table->slabs, number, epoch);
+    table_mark(table, number, row, epoch);
+}
+
+/* Settles the stripes. A write of the number 0 follows each stripe's. */
+static GArray *list_writes(PsTable *table, const PsCapture *capture)
+{
+    g_autoptr(GArray) writes = g_array_new(false, false, sizeof(PsWrite));
+    bool are_all = table->has_write_lists = true;
+    for (PsStripe *stripe = table->stripes; stripe < table->stripes + N_STRIPES; stripe++) {
+        LOCK(&stripe->lock);
+        guint n_before = writes->len;
+        are_all &=
+            write_list_take(&stripe->written, capture->since, capture->epoch, table_now(table).epoch, writes);
+        if (writes->len > n_before)
+            g_array_append_val(writes, (PsWrite){0});
+    }
+    return are_all ? g_steal_pointer(&writes) : NULL;
 }
 
 void table_settle(PsTable *table, PsCapture *capture)
 {
-    for (size_t i = 0; i < N_STRIPES; i++) {
-        LOCK(&table->stripes[i].lock);
-    }
+    if (capture->queue->is_for_standby)
+        capture->listed = list_writes(table, capture);
+    else
+        for (size_t i = 0; i < N_STRIPES; i++) {
+            LOCK(&table->stripes[i].lock);
+        }
     capture->end = table->slabs.end;
 }
 
@@ -73,8 +106,39 @@ static size_t walk_run(PsTable *table, PsCapture *capture, uint32_t first, PsBat
     return n_seen;
 }
 
+/* Takes listed rows of one stripe. One that has been written again is listed again, or has left a copy. */
+static void walk_listed_stripe(PsTable *table, PsCapture *capture, PsBatch *batch)
+{
+    const PsWrite *writes = (const PsWrite *)capture->listed->data;
+    size_t i = capture->n_listed_taken, end = capture->listed->len;
+    LOCK(&stripe_of_row(table, writes[i].number)->lock);
+    for (; writes[i].number && !is_full(batch); i++) {
+        const char *ahead = (const char *)table_row(table, writes[MIN(i + AHEAD, end - 1)].number);
+        for (size_t offset = 0; offset < MIN(table->format.size, 512); offset += 64)
+            __builtin_prefetch(ahead + offset);
+        const PsRow *row = table_row(table, writes[i].number);
+        if (row->stamp == writes[i].stamp &&
+            capture_wants(capture, epoch_of_stamp(row->stamp, capture->epoch))) {
+            PsUnit unit = unit_of(table, writes[i].number, row);
+            capture_visit(capture, &unit, batch);
+        }
+    }
+    capture->n_listed_taken = i + !writes[i].number;
+}
+
+static bool walk_listed(PsTable *table, PsCapture *capture, PsBatch *batch)
+{
+    table->n_calls++;
+    while (capture->n_listed_taken < capture->listed->len && !is_full(batch))
+        walk_listed_stripe(table, capture, batch);
+    table->n_calls--;
+    return capture->n_listed_taken < capture->listed->len;
+}
+
 bool table_walk(PsTable *table, PsCapture *capture, PsBatch *batch)
 {
+    if (capture->listed)
+        return walk_listed(table, capture, batch);
     _Atomic uint32_t *cursor = batch ? &capture->taken : &capture->counted;
     table->n_calls++; /* so that calls on ids do not lock all stripes at once */
     for (size_t n_seen = 0; *cursor < capture->end && n_seen < WALKED && !is_full(batch);) {

@@ -22,6 +22,7 @@
 #include "server/store/table/segment.h"
 #include "server/store/table/slabs.h"
 #include "server/store/table/table.h"
+#include "server/store/table/write_list.h"
 
 #define N_SEGMENTS 32 /* in a stripe that has split */
 
@@ -35,6 +36,7 @@ typedef struct {
     /* Added to the table's counters when the stripe is unlocked, since threads would fight over those. */
     int32_t n_more_rows, n_more_places;
     PsSegment only;
+    PsWriteList written;
 } PsStripe;
 
 /* The store's epoch, and the job's step and uptime, as read under a stripe's lock. */
@@ -64,10 +66,11 @@ struct PsTable {
     PsCharge charge;
     _Atomic uint64_t n_rows, n_places, n_unadmitted, n_expired, n_evicted;
     _Atomic uint64_t n_reads, n_misses, n_writes;
-    _Atomic uint32_t tick;      /* counts the writes, which tells how recently a row was used */
-    bool has_caught_up;         /* `tick` has been set from a checkpoint; the sweeper's lock guards this */
-    atomic_uint n_calls;        /* calls on ids that are under way */
-    atomic_uint n_updates_open; /* while there are any, the tick evicts nothing: it might hit their rows */
+    _Atomic uint32_t tick;       /* counts the writes, which tells how recently a row was used */
+    bool has_caught_up;          /* `tick` has been set from a checkpoint; the sweeper's lock guards this */
+    atomic_bool has_write_lists; /* it has been cut for a standby */
+    atomic_uint n_calls;         /* calls on ids that are under way */
+    atomic_uint n_updates_open;  /* while there are any, the tick evicts nothing: it might hit their rows */
     PsSlabs slabs;
     PsArena arena;
     PsAdmission *admission; /* NULL if every id is admitted */
@@ -153,6 +156,8 @@ PsStatus table_reserve_cell(PsTable *table, PsProbe probe, PsError *error);
 /* The new row has its id, and anything in its planes. */
 PsStatus table_add(PsTable *table, PsProbe probe, int64_t id, uint32_t *numberp, PsError *error);
 void table_remove(PsTable *table, uint32_t number, PsMoment now);
+/* Stamps a row that no cut needs a copy of, and notes where it lies. */
+void table_mark(PsTable *table, uint32_t number, PsRow *row, PsEpoch epoch);
 /* As table_touch(), for the row's first write in this epoch. */
 void table_stamp(PsTable *table, uint32_t number, PsRow *row, PsEpoch epoch);
 

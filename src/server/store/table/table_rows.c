@@ -115,8 +115,7 @@ static PsStatus begin_row(PsTable *table, PsWriting *writing, PsSpot *spot, bool
     TRY(table_add(table, spot->probe, spot->id, &spot->number, error));
     PsRow *row = spot->row = table_row(table, spot->number);
     row->n_updates = 0;
-    row->stamp = epoch_stamp(spot->now.epoch);
-    slabs_mark(&table->slabs, spot->number, spot->now.epoch);
+    table_mark(table, spot->number, row, spot->now.epoch);
     memset(row->planes + format->offsets[1], 0, format->state_size);
     row_mark_used(format, row, spot->now, writing->tick);
     if (!has_values)
