@@ -256,13 +256,19 @@ static PsStatus begin_entry(PsCutReceiver *receiver, PsError *error)
     return PS_OK;
 }
 
-static PsStatus take_bytes(PsCutReceiver *receiver, PsReader bytes, PsError *error)
+static PsStatus take_bytes(PsCutReceiver *receiver, const uint8_t *bytes, size_t n_bytes, PsError *error)
 {
-    while (bytes.size) {
+    while (n_bytes) {
         PsBlob *blob = receiver->entry;
         size_t *sizep = blob ? &blob->size : &receiver->n_head;
-        size_t size = MIN(bytes.size, (blob ? blob->capacity : sizeof(PsEntry)) - *sizep);
-        reader_read(&bytes, (blob ? blob->bytes : (uint8_t *)&receiver->head) + *sizep, size);
+        size_t size = MIN(n_bytes, (blob ? blob->capacity : sizeof(PsEntry)) - *sizep);
+        uint8_t *place = (blob ? blob->bytes : (uint8_t *)&receiver->head) + *sizep;
+        if (blob && receiver->cut && receiver->cut->size > MIN_UNCACHED)
+            copy_uncached(place, bytes, size);
+        else
+            copy_values(place, bytes, size);
+        bytes += size;
+        n_bytes -= size;
         *sizep += size;
         if (receiver->n_head == sizeof(PsEntry))
             TRY(begin_entry(receiver, error));
@@ -334,7 +340,7 @@ PsStatus cut_receiver_take(PsCutReceiver *receiver, uint64_t offset, const uint8
         return error_set(error, PS_CONFLICT, "it takes no more of these cuts");
     receiver->n_bytes += size;
     receiver->service->engine->replication.n_bytes += size;
-    PsStatus status = take_bytes(receiver, reader_of_piece(&(struct iovec){(void *)bytes, size}), error);
+    PsStatus status = take_bytes(receiver, bytes, size, error);
     receiver->is_closed = status != PS_OK;
     if (status != PS_OK)
         fail(receiver, error);

@@ -161,11 +161,6 @@ bool cut_sender_is_flushed(PsCutSender *sender)
     return !sender->unconfirmed.length;
 }
 
-bool cut_sender_awaits_answer(const PsCutSender *sender)
-{
-    return sender->unconfirmed.length > 0;
-}
-
 static void begin_round(PsCutSender *sender, PsTime now)
 {
     sender->round_began = now;

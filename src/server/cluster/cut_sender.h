@@ -24,8 +24,6 @@ void cut_sender_make_exact(PsCutSender *sender);
 bool cut_sender_has_caught_up(const PsCutSender *sender);
 /* Whether it has all that has happened. No operation may begin any more. */
 bool cut_sender_is_flushed(PsCutSender *sender);
-bool cut_sender_awaits_answer(const PsCutSender *sender);
-
 /* Returns whether there is something to write, and for that may begin a cut. */
 bool cut_sender_prepare(PsCutSender *sender, PsTime now);
 /* Adds about a frame's worth. */

@@ -2,7 +2,7 @@
  * that the change map points it to. */
 #include "server/store/table/table_private.h"
 
-#define AHEAD 8     /* listed rows that are being fetched */
+#define AHEAD 12    /* listed rows that are being fetched */
 #define WALKED 2048 /* row numbers that one stretch of a walk looks at */
 
 static PsUnit unit_of(const PsTable *table, uint32_t number, const PsRow *row)
@@ -24,7 +24,8 @@ void table_mark(PsTable *table, uint32_t number, PsRow *row, PsEpoch epoch)
     if (G_LIKELY(!table->has_write_lists))
         return;
     PsWriteList *list = &table->stripes[table_stripe_of(table, row->id)].written;
-    uint32_t most = table->slabs.end / N_STRIPES / GROUP_ROWS; /* with more, the map is as good */
+    uint32_t n_rows = table->slabs.end / N_STRIPES;
+    uint32_t most = MAX(n_rows / GROUP_ROWS, MIN(2 * n_rows, 256)); /* with more, the map is as good */
     if (table->tracker->standby_epoch)
         write_list_add(list, number, epoch, most, &table->charge);
     else if (list->since)
@@ -114,7 +115,7 @@ static void walk_listed_stripe(PsTable *table, PsCapture *capture, PsBatch *batc
     LOCK(&stripe_of_row(table, writes[i].number)->lock);
     for (; writes[i].number && !is_full(batch); i++) {
         const char *ahead = (const char *)table_row(table, writes[MIN(i + AHEAD, end - 1)].number);
-        for (size_t offset = 0; offset < MIN(table->format.size, 512); offset += 64)
+        for (size_t offset = 0; offset < MIN(table->format.size, 512) + 56; offset += 64)
             __builtin_prefetch(ahead + offset);
         const PsRow *row = table_row(table, writes[i].number);
         if (row->stamp == writes[i].stamp &&
