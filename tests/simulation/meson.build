@@ -11,10 +11,13 @@ recovering = executable('test_recovery_simulation', 'recovery/actors.c', 'recove
   'recovery/test_recovery_simulation.c', dependencies: with_disks)
 serving = executable('test_serving_simulation', 'serving/cast.c', 'serving/test_serving_simulation.c',
   dependencies: with_disks)
+pairing = executable('test_pair_simulation', 'pairs/counters.c', 'pairs/etcd.c', 'pairs/psds.c',
+  'pairs/test_pair_simulation.c', dependencies: simulated)
 crowding = executable('test_crowd_simulation', 'test_crowd.c', link_args: '-Wl,--wrap=operation_run',
   dependencies: simulated)
 test('crowd_simulation', crowding, kwargs: test_setup)
 test('simulation', training, kwargs: test_setup)
 test('recovery_simulation', recovering, kwargs: test_setup)
 test('serving_simulation', serving, kwargs: test_setup)
+test('pair_simulation', pairing, kwargs: test_setup)
 test('mail_simulation', mailing, kwargs: test_setup)

@@ -17,6 +17,7 @@ typedef struct {
     PsDirection up, down;
     uint64_t client;
     PsTime heard_at; /* by the server */
+    GQueue unread;   /* of PsPacket, while the server is stopped */
 } PsConnection;
 
 /* A frame, or with no bytes the news that the connection has ended. */
@@ -47,6 +48,7 @@ static PsPacket *post(PsConnection *connection, PsDirection *direction, size_t s
     *packet = (PsPacket){connection, PS_UNAVAILABLE, {memcpy(packet + 1, outgoing, size), size}, world->now};
     PsTime sent_at =
         MAX(world->now, direction == &connection->up ? connection->host->process->stopped_until : 0);
+    sent_at = MAX(sent_at, connection->host->parted_until[connection->shard]);
     direction->busy_until = MAX(direction->busy_until, sent_at + delay);
     world_at(world, direction->busy_until, direction == &connection->up ? reach_server : reach_client,
              packet);
@@ -113,9 +115,22 @@ static void close_exchange(PsConnection *connection, PsStatus status)
         post(connection, &connection->down, 0, draw_delay(connection->network))->status = status;
 }
 
+/* Returns whether the server is stopped, and then does the action again when it goes on. */
+static bool is_put_off(const PsNetwork *network, uint32_t server, PsAction action, void *object)
+{
+    const PsProcess *process = network->processes[server];
+    if (!process || process->stopped_until <= network->world->now)
+        return false;
+    if (action)
+        world_at(network->world, process->stopped_until, action, object);
+    return true;
+}
+
 static void serve(void *object)
 {
     PsConnection *connection = object;
+    if (is_put_off(connection->network, connection->shard, serve, connection))
+        return;
     while (connection->exchange && exchange_has_work(connection->exchange)) {
         PsError error;
         size_t size = 0;
@@ -159,9 +174,8 @@ static bool is_overtaken(const PsPacket *packet)
     return packet->sent_at < *newest && !connection->hung_up;
 }
 
-static void reach_server(void *object)
+static void read_packet(PsPacket *packet)
 {
-    PsPacket *packet = object;
     PsConnection *connection = packet->connection;
     if (!connection->exchange || !packet->bytes.iov_len) {
         close_exchange(connection, PS_UNAVAILABLE);
@@ -179,11 +193,26 @@ static void reach_server(void *object)
     serve(connection);
 }
 
+static void read_packets(void *object)
+{
+    PsConnection *connection = object;
+    while (connection->unread.length &&
+           !is_put_off(connection->network, connection->shard, read_packets, connection))
+        read_packet(g_queue_pop_head(&connection->unread));
+}
+
+static void reach_server(void *object)
+{
+    PsPacket *packet = object;
+    g_queue_push_tail(&packet->connection->unread, packet);
+    read_packets(packet->connection);
+}
+
 static void tick(void *object)
 {
     PsNetwork *network = object;
     for (uint32_t shard = 0; shard < MAX_SIMULATED_SERVERS; shard++)
-        if (network->shards[shard])
+        if (network->shards[shard] && !is_put_off(network, shard, NULL, NULL))
             service_tick(network->shards[shard], TICK);
     world_at(network->world, network->world->now + TICK, tick, network);
 }
@@ -239,6 +268,8 @@ void network_clear(PsNetwork *network)
 {
     for (uint32_t shard = 0; shard < network->plan->n_shards; shard++)
         stop_shard(network, shard);
+    for (size_t i = 0; i < network->connections->len; i++)
+        g_queue_clear(&((PsConnection *)network->connections->pdata[i])->unread);
     g_ptr_array_unref(network->connections);
 }
 
@@ -372,7 +403,9 @@ static void host_wait(PsTransport *transport, PsTime timeout, bool eager)
     if (host->congested)
         timeout = MIN(timeout, host->network->plan->latency);
     bool dying = host->process->killed && host->client->runtime.schedule.fatal.status == PS_OK;
-    process_sleep(host->process, host_now(transport) + (host->inbox.length || dying ? 0 : MAX(timeout, 0)));
+    bool has_news = host->inbox.length || dying || (host->is_kicked && !host->client);
+    process_sleep(host->process, host_now(transport) + (has_news ? 0 : MAX(timeout, 0)));
+    host->is_kicked = false;
 }
 
 static void host_dispatch(PsTransport *transport)
@@ -400,7 +433,10 @@ static void host_dispatch(PsTransport *transport)
 
 static void host_kick(PsTransport *transport)
 {
-    process_wake(((PsHost *)transport)->process);
+    PsHost *host = (PsHost *)transport;
+    if (!host->is_kicked || host->client)
+        process_wake(host->process);
+    host->is_kicked = true;
 }
 
 static void host_free(PsTransport *transport)
@@ -441,7 +477,7 @@ PsOptions host_options(const PsHost *host, int rank)
 {
     const PsPlan *plan = host->network->plan;
     PsOptions options = PS_OPTIONS_INIT;
-    options.servers = list_servers(host->network);
+    options.servers = plan->n_shards ? list_servers(host->network) : NULL;
     options.job = DEFAULT_JOB;
     options.rank = rank;
     options.trainers = (int)plan->rules.n_trainers;

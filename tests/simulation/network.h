@@ -25,6 +25,8 @@ typedef struct {
     PsService *shards[MAX_SIMULATED_SERVERS]; /* NULL where none listens */
     PsThreads *workers[MAX_SIMULATED_SHARDS], *background[MAX_SIMULATED_SHARDS];
     unsigned n_starts[MAX_SIMULATED_SHARDS];
+    /* Where the caller gives a server a process, the server stands still while that is stopped. */
+    PsProcess *processes[MAX_SIMULATED_SERVERS];
     GPtrArray *connections;
     bool healed; /* no more faults */
     unsigned n_silent_drops;
@@ -39,6 +41,9 @@ typedef struct {
     PsClient *client; /* may stay NULL if the process is never killed */
     GQueue inbox;
     bool congested; /* until the next dispatch */
+    bool is_kicked; /* since its last wait */
+    /* Frames to and from a server are held up until then, as by a partition. */
+    PsTime parted_until[MAX_SIMULATED_SERVERS];
 
     /* These count down the frames that it sends, and those with a step. The frame that brings one to 0 meets
      * a fault: it is held up while the process is stopped for `pause`, or with no pause the process is

@@ -63,7 +63,9 @@ PsSeeds seeds_choose(uint32_t n_schedules)
 {
     uint32_t replayed = setting("SIMULATION_SEED", 0);
     puts("");
-    return (PsSeeds){replayed ?: 1, replayed ?: setting("SIMULATION_SCHEDULES", n_schedules), replayed != 0};
+    uint32_t first = replayed ?: setting("SIMULATION_FIRST", 1);
+    return (PsSeeds){first, replayed ?: first - 1 + setting("SIMULATION_SCHEDULES", n_schedules),
+                     replayed != 0};
 }
 
 void seeds_blame(uint32_t seed)

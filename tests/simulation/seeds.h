@@ -1,7 +1,8 @@
 /* Which schedules a simulation runs, and how to replay one that fails or crashes.
  *
  *   SIMULATION_SEED=17           replays that schedule alone, and prints its events
- *   SIMULATION_SCHEDULES=100000  runs the seeds from 1 to that number */
+ *   SIMULATION_SCHEDULES=100000  runs so many seeds
+ *   SIMULATION_FIRST=100001      begins at that seed, and not at 1 */
 #pragma once
 
 #include "common/base/base.h"

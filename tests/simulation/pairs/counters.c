@@ -1,0 +1,110 @@
+/* In each step a trainer adds 1 to a variable and to rows on every shard, and reads them. They must show
+ * every gradient that anybody has had an answer for, and none that nobody has sent. */
+#include "simulation/pairs/stage.h"
+
+#define N_ROWS 6
+static int64_t sum_of(const PsStage *stage, size_t offset)
+{
+    int64_t sum = 0;
+    for (uint32_t rank = 0; rank < stage->plan.rules.n_trainers; rank++)
+        sum += G_STRUCT_MEMBER(int64_t, &stage->counters[rank], offset);
+    return sum;
+}
+
+static PsStatus pass_message(PsCounter *counter)
+{
+    PsClient *client = counter->host.client;
+    PsParcel message = PS_PARCEL_INIT, *received = NULL;
+    message.type = (int)counter->n_sent;
+    PsFuture *future = NULL;
+    PsCallOptions options = PS_CALL_OPTIONS_INIT;
+    options.future = &future;
+    TRY(ps_post(client, !counter->rank, &message, NULL) ?: ps_receive(client, &received, &options));
+    PsStatus status = ps_future_wait(future, PS_FOREVER);
+    ps_future_free(future);
+    if (status == PS_OK && received->type != message.type)
+        world_fail(&counter->stage->world, "%s got message %d for %d", counter->process.name, received->type,
+                   message.type);
+    counter->stage->counts.messages += status == PS_OK;
+    ps_parcel_free(received);
+    return ps_wait(client) ?: status;
+}
+
+static PsStatus take_step(PsCounter *counter, PsVariable *dense, PsVariable *table)
+{
+    static const int64_t ids[N_ROWS] = {0, 1, 2, 3, 4, 5};
+    static const float ones[N_ROWS] = {1, 1, 1, 1, 1, 1};
+    PsStage *stage = counter->stage;
+    PsClient *client = counter->host.client;
+    counter->n_sent++;
+    ps_send(dense, ones, 1, NULL);
+    ps_send_rows(table, ids, N_ROWS, ones, NULL);
+    if (world_chance(&stage->world, 50))
+        TRY(ps_wait(client));
+    TRY(ps_step(client, NULL) ?: ps_wait(client));
+    counter->n_answered++;
+    host_compute(&counter->host, stage->plan.computation);
+
+    int64_t least = stage->is_sync ? counter->n_sent * stage->plan.rules.n_trainers
+                                   : sum_of(stage, offsetof(PsCounter, n_answered));
+    float values[1 + N_ROWS];
+    ps_get(dense, values, 1, NULL);
+    ps_prefetch(table, ids, N_ROWS, values + 1, NULL);
+    TRY(ps_wait(client));
+    int64_t most = stage->is_sync ? least : sum_of(stage, offsetof(PsCounter, n_sent));
+    for (size_t i = 0; i < G_N_ELEMENTS(values); i++)
+        if (!(values[i] >= (float)least && values[i] <= (float)most))
+            world_fail(&stage->world, "%s read %g, and not %" PRId64 " to %" PRId64, counter->process.name,
+                       values[i], least, most);
+    stage->counts.steps++;
+    return stage->plan.rules.n_trainers > 1 ? pass_message(counter) : PS_OK;
+}
+
+static PsStatus count(PsCounter *counter)
+{
+    PsStage *stage = counter->stage;
+    PsClient *client = counter->host.client;
+    PsVariable *dense = NULL, *table = NULL;
+    PsSpec spec = PS_SPEC_INIT;
+    spec.optimizer = "add";
+    spec.reduce = PS_REDUCE_SUM;
+    TRY(ps_declare_dense(client, "w", (int64_t[]){1}, 1, &spec, &dense)
+            ?: ps_declare_table(client, "t", 1, &spec, &table));
+    /* Rank 0 decides on the last step, which the other cannot have passed. */
+    while (counter->n_sent < stage->plan.n_steps) {
+        if (counter->rank == 0 && stage->n_faults_ahead)
+            stage->plan.n_steps = counter->n_sent + 3;
+        TRY(take_step(counter, dense, table));
+    }
+    return ps_complete(client);
+}
+
+static void run_counter(void *object)
+{
+    static const char *const lists[] = {"0.invalid:1|1.invalid:1",
+                                        "0.invalid:1|1.invalid:1,3.invalid:1|2.invalid:1"};
+    PsCounter *counter = object;
+    PsStage *stage = counter->stage;
+    PsOptions options = host_options(&counter->host, counter->rank);
+    options.servers = lists[stage->n_pairs - 1];
+    options.mode = stage->is_sync ? "sync" : "async";
+    PsError error;
+    counter->outcome = client_new(&options, &counter->host.transport, &counter->host.client, &error)
+                           ?: client_join(counter->host.client, &error) ?: checked(count(counter), &error);
+    if (counter->outcome != PS_OK && !stage->is_over &&
+        !(stage->may_lose && counter->outcome == PS_RESTARTED))
+        world_fail(&stage->world, "%s got %s: %s", counter->process.name, status_name(error.status),
+                   error.message);
+    ps_close(counter->host.client);
+}
+
+void counters_start(PsStage *stage)
+{
+    for (int rank = 0; rank < (int)stage->plan.rules.n_trainers; rank++) {
+        PsCounter *counter = &stage->counters[rank];
+        *counter = (PsCounter){.stage = stage, .rank = rank};
+        g_snprintf(counter->process.name, sizeof counter->process.name, "rank %d", rank);
+        host_init(&counter->host, &stage->network, &counter->process);
+        process_start(&counter->process, &stage->world, stage->world.now, run_counter, counter);
+    }
+}
