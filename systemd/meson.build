@@ -26,7 +26,7 @@ endforeach
 install_data('psd.sysusers', rename: 'psd.conf', install_dir: 'lib/sysusers.d')
 
 # install_data() would overwrite what the operator has written.
-foreach name : ['psd.conf', 'checkpoint.env', 'follower.conf', 'follower.env']
+foreach name : ['psd.conf', 'psd.env', 'checkpoint.env', 'follower.conf', 'follower.env']
   meson.add_install_script('sh', '-c', '[ -e "$DESTDIR$2" ] || install -D -m 644 "$1" "$DESTDIR$2"', 'sh',
                            files(name), confdir / name)
 endforeach

@@ -100,8 +100,8 @@ typedef enum {
 /* A field left at its default is read from the environment variable beside it. */
 typedef struct {
     size_t size;
-    const char *servers;  /* PS_SERVERS: "HOST:PORT,unix:PATH,...", in shard order, and "A|B" for followers
-                           * that stand in for each other; 127.0.0.1:7164 */
+    const char *servers;  /* PS_SERVERS: "HOST:PORT,unix:PATH,...", in shard order, and "A|B" for a pair, or
+                           * for  followers that stand in for each other; 127.0.0.1:7164 */
     const char *job;      /* PS_JOB: "default" */
     int rank;             /* PS_RANK, then the launcher's; 0 if alone, else PS_ANY_RANK */
     int trainers;         /* PS_TRAINERS, then the launcher's; 1 */

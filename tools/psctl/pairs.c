@@ -5,6 +5,7 @@
 #include "pair.pb-c.h"
 #include "psctl/output.h"
 
+#define SYNC_POLL (50 * MILLISECOND)
 #define ROLE(name) PS__V1__PAIR_STATUS__ROLE__ROLE_##name
 #define ACTION(name) PS__V1__PAIR_REQUEST__ACTION__ACTION_##name
 
@@ -65,6 +66,36 @@ void pair_print(const Ps__V1__PairStatus *pair)
                *pair->trouble ? pair->trouble : "it has not heard from its standby");
 }
 
+static PsStatus check_in_sync(const PsSurveyed *server, PsError *error)
+{
+    const Ps__V1__PairStatus *pair = surveyed_pair(server);
+    if (!server->answer)
+        return (*error = server->failure).status;
+    if (!pair)
+        return error_set(error, PS_CONFLICT, "shard %u at %s has no --partner", server->shard,
+                         server->address);
+    if (!surveyed_leads(server))
+        return error_set(error, PS_UNAVAILABLE, "shard %u has no primary among the listed servers",
+                         server->shard);
+    if (!pair->in_sync)
+        return error_set(error, PS_CONFLICT, "shard %u has no standby that is in sync%s%s", server->shard,
+                         *pair->trouble ? ": " : "", pair->trouble);
+    return PS_OK;
+}
+
+PsStatus pairs_await_sync(PsInvocation *invocation, GPtrArray **serversp, PsError *error)
+{
+    TRY(invocation_create_clients(invocation, error));
+    for (PsTime deadline = client_deadline(invocation->client);; g_usleep(SYNC_POLL)) {
+        PsStatus status = survey_statuses(invocation, serversp, error);
+        for (size_t i = 0; status == PS_OK && i < (*serversp)->len; i++)
+            status = check_in_sync((*serversp)->pdata[i], error);
+        if (status == PS_OK || !*serversp || g_get_monotonic_time() >= deadline)
+            return status;
+        g_clear_pointer(serversp, g_ptr_array_unref);
+    }
+}
+
 /* ---- Orders ---- */
 
 static PsStatus give_order(PsInvocation *invocation, const char *address, Ps__V1__PairRequest__Action action,
@@ -108,23 +139,6 @@ static const GOptionEntry switchover_flags[] = {
     {NULL},
 };
 
-static PsStatus check_can_switch(const PsSurveyed *server, PsError *error)
-{
-    const Ps__V1__PairStatus *pair = surveyed_pair(server);
-    if (!server->answer)
-        return (*error = server->failure).status;
-    if (!pair)
-        return error_set(error, PS_CONFLICT, "shard %u at %s has no --partner", server->shard,
-                         server->address);
-    if (!surveyed_leads(server))
-        return error_set(error, PS_UNAVAILABLE, "shard %u has no primary among the listed servers",
-                         server->shard);
-    if (!pair->in_sync)
-        return error_set(error, PS_CONFLICT, "shard %u has no standby that is in sync%s%s", server->shard,
-                         *pair->trouble ? ": " : "", pair->trouble);
-    return PS_OK;
-}
-
 /* Leaves the primaries of the chosen shards, if all of those can hand over. */
 static PsStatus choose_primaries(PsInvocation *invocation, GPtrArray **serversp, PsError *error)
 {
@@ -140,7 +154,7 @@ static PsStatus choose_primaries(PsInvocation *invocation, GPtrArray **serversp,
         if (shard_text && ((PsSurveyed *)(*serversp)->pdata[i])->shard != shard)
             g_ptr_array_remove_index(*serversp, i);
     for (size_t i = 0; i < (*serversp)->len; i++)
-        TRY(check_can_switch((*serversp)->pdata[i], error));
+        TRY(check_in_sync((*serversp)->pdata[i], error));
     return PS_OK;
 }
 

@@ -232,10 +232,19 @@ static void print_shard(const PsSurveyed *server, const char *job_name)
         print_run(job->run);
 }
 
+static gboolean awaits_sync;
+
+static const GOptionEntry flags[] = {
+    {"in-sync", 0, 0, G_OPTION_ARG_NONE, &awaits_sync,
+     "First wait until every shard has a standby in sync, or fail at the timeout"},
+    {NULL},
+};
+
 static PsStatus status(PsInvocation *invocation, PsError *error)
 {
     g_autoptr(GPtrArray) servers = NULL;
-    PsStatus outcome = survey_statuses(invocation, &servers, error);
+    PsStatus outcome = awaits_sync ? pairs_await_sync(invocation, &servers, error)
+                                   : survey_statuses(invocation, &servers, error);
     if (!servers)
         return outcome;
     g_autoptr(JsonArray) shards = json_array_new();
@@ -269,4 +278,5 @@ static PsStatus status(PsInvocation *invocation, PsError *error)
 }
 
 const PsCommand command_status = {
-    "status", "", "Show each shard, each trainer's step, and who waits for whom", 0, 0, NULL, status};
+    "status", "[--in-sync]", "Show each shard, each trainer's step, and who waits for whom", 0, 0,
+    flags,    status};
