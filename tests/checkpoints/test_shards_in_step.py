@@ -9,10 +9,9 @@ import pytest
 from counting import N_ROWS, Counters, counts, jobs, train_to
 from support.guarded import Caller, await_line
 from support.processes import SANITIZED, TIMEOUT
+from support.scraping import WITH_METRICS, Page
 from support.stock import refusal, trainer
 from support.waiting import until
-
-from support.scraping import WITH_METRICS, Page
 
 
 @pytest.mark.parametrize(

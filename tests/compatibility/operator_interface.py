@@ -3,8 +3,8 @@
 import re
 
 from faults.test_who_waits import Puppet
+from support.pairs import Pairs, lone_psd
 from support.processes import TIMEOUT, run
-
 from support.scraping import WITH_METRICS, Page
 
 
@@ -82,6 +82,9 @@ def psctl_json(processes):
     ]
     paths = {path for command in commands for path in paths_in(cluster.json(*command), command[0])}
     assert cluster.shards[0].process.wait(TIMEOUT) == 0
+    pair = Pairs(processes).start()
+    for command in ("status",), ("promote", pair.await_sync()[0][0].address), ("switchover",):
+        paths |= set(paths_in(pair.json(*command), command[0]))
     return paths
 
 
@@ -91,7 +94,9 @@ def metrics(processes):
     follower.psctl("ls")  # it waits for a version
     page = Page(cluster.shards[0])
     types = dict(re.findall(r"^# TYPE (\S+) (\S+)", page.text, re.MULTILINE))
-    samples = page.samples + Page(follower.shards[0]).samples
+    samples = (
+        page.samples + Page(follower.shards[0]).samples + Page(lone_psd(processes, *WITH_METRICS)).samples
+    )
     labels_of = {name.removesuffix("_bucket"): sorted(labels) for name, labels, _ in samples}
     return {" ".join([name, kind, *labels_of[name]]) for name, kind in types.items()}
 

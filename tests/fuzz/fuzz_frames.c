@@ -1,8 +1,9 @@
 /* Frames into a real engine, on four connections: two trainers and an observer who have declared variables,
  * and one that has not said hello. The first piece picks the rules, or makes the engine a follower with three
  * readers. Each further one begins with a byte that has the connection in its low two bits, and the action in
- * the next two. */
-#include "stage.h"
+ * the next two. The first piece may also give the engine a standby, which gets cuts at each wait, and takes
+ * over at each reconnect; the rest of such a piece damages the cuts. */
+#include "standby.h"
 
 #define N_CONNECTIONS 4
 
@@ -16,6 +17,7 @@ enum {
 typedef struct {
     PsService *service;
     PsExchange *exchanges[N_CONNECTIONS];
+    PsStandby *standby; /* or NULL */
     size_t n_failures;
 } PsScene;
 
@@ -48,6 +50,22 @@ static void deliver(PsScene *scene, unsigned who, PsInput frame, size_t first_si
     serve(scene, who);
 }
 
+static void take_over(PsScene *scene, PsInput damage)
+{
+    standby_catch_up(scene->standby, damage);
+    PsService *next = standby_take_over(scene->standby);
+    for (unsigned who = 0; who < N_CONNECTIONS; who++)
+        g_clear_pointer(&scene->exchanges[who], exchange_free);
+    service_free(scene->service);
+    scene->service = next ?: stage_service((PsShard){0, 1});
+    scene->standby = standby_new(scene->service);
+    for (unsigned who = 0; who < N_CONNECTIONS; who++) {
+        reconnect(scene, who);
+        if (who <= STAGE_TRAINERS)
+            deliver(scene, who, (PsInput){request, stage_return(request, who)}, 0);
+    }
+}
+
 static void act(PsScene *scene, PsInput piece, uint64_t sequence)
 {
     uint8_t command = input_byte(&piece), number = command >> 4;
@@ -60,7 +78,10 @@ static void act(PsScene *scene, PsInput piece, uint64_t sequence)
         deliver(scene, who, piece, 7 * number);
         break;
     case ACTION_RECONNECT:
-        reconnect(scene, who);
+        if (scene->standby)
+            take_over(scene, piece);
+        else
+            reconnect(scene, who);
         break;
     default:
         engine_finish_work(scene->service->engine);
@@ -68,6 +89,8 @@ static void act(PsScene *scene, PsInput piece, uint64_t sequence)
             stage_next_version(scene->service, number);
         for (unsigned i = 0; i <= number; i++)
             service_tick(scene->service, 2 * TICK);
+        if (scene->standby)
+            standby_catch_up(scene->standby, piece);
     }
     for (unsigned other = 0; other < N_CONNECTIONS; other++)
         serve(scene, other);
@@ -77,12 +100,12 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     PsInput input = {data, size}, head = input_piece(&input);
     uint8_t variety = input_byte(&head);
-    g_autoptr(PsService) service = stage_service((PsShard){0, 1});
+    PsService *service = stage_service((PsShard){0, 1});
     if (variety & 8)
         service->engine->max_small_step = 0;
     if (variety & 16)
         stage_begin_following(service);
-    PsScene scene = {service};
+    PsScene scene = {service, .standby = (variety & 48) == 32 ? standby_new(service) : NULL};
     for (unsigned who = 0; who < N_CONNECTIONS; who++) {
         reconnect(&scene, who);
         if (who <= STAGE_TRAINERS)
@@ -95,7 +118,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 
     for (uint64_t sequence = 2; input.size; sequence++)
         act(&scene, input_piece(&input), sequence);
+    PsService *last = scene.standby ? standby_take_over(scene.standby) : NULL;
+    g_clear_pointer(&last, service_free);
     for (unsigned who = 0; who < N_CONNECTIONS; who++)
         exchange_free(scene.exchanges[who]);
+    service_free(scene.service);
     return 0;
 }

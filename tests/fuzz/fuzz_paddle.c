@@ -64,7 +64,8 @@ static void begin(PsPaddle *paddle, PsPaddleCall *call, PsWaiter *waiter, PsInpu
         paddle_call_time_out(call, &(PsError){0});
     end(call);
     *waiter = (PsWaiter){.wake = wake_nobody};
-    *call = (PsPaddleCall){.paddle = paddle, .method = command % 8 % N_PADDLE_METHODS, .waiter = waiter};
+    *call = (PsPaddleCall){
+        .paddle = paddle, .method = command % 8 % N_PADDLE_METHODS, .waiter = waiter, .request_id = ""};
     g_auto(PsScattered) copy = {0};
     if (paddle_call_read(call, scattered_init(&copy, piece, command / 8), &(PsError){0}) != PS_OK)
         end(call);

@@ -1,6 +1,6 @@
 # `tools/dev fuzz` links these with libFuzzer. Any other build gets a main() that replays inputs.
 fuzzing = '-fsanitize=fuzzer-no-link' in get_option('c_args')
-fuzz_base = static_library('fuzz', 'fuzz.c', 'stage.c', dependencies: server_inside)
+fuzz_base = static_library('fuzz', 'fuzz.c', 'stage.c', 'standby.c', dependencies: server_inside)
 
 foreach name, flags : {
   'checkpoint': ['-Wl,--wrap=XXH3_64bits', '-Wl,--wrap=XXH3_64bits_digest'],

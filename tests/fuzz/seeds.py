@@ -170,6 +170,8 @@ def frames():
     for script in mail(wait):
         yield [b"\x00", *script]
         yield [b"\x04", *script]  # in an elastic run
+    for script in [training, *scripts, *changes(wait), *mail(wait)]:  # with a takeover after each piece
+        yield [b"\x20", *(each for piece in script for each in (piece, reconnect))]
 
 
 def changes(wait):

@@ -95,6 +95,14 @@ static void add_hello(PsFrameWriter *writer, unsigned number)
     add_message(writer, OP_HELLO, 0, &hello);
 }
 
+size_t stage_return(uint8_t *out, unsigned rank)
+{
+    PsFrameWriter writer;
+    frame_writer_init(&writer, out);
+    add_hello(&writer, rank);
+    return frame_finish(&writer);
+}
+
 size_t stage_readers_entrance(uint8_t *out, unsigned number)
 {
     PsFrameWriter writer;

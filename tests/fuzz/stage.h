@@ -23,7 +23,9 @@ void stage_next_version(PsService *service, int64_t id);
  * run's rules. The variables are 0, dense with Adam; 1, a table of width 2 with every policy; 2, plain int16
  * storage; and 3, a table of width 2 with none. */
 size_t stage_entrance(uint8_t *out, unsigned rank, uint8_t variety);
-/* Likewise for a follower's reader, which opens them. */
+/* The hello alone, of a client that has made its entrance before. */
+size_t stage_return(uint8_t *out, unsigned rank);
+/* The entrance of a follower's reader, which opens the variables. */
 size_t stage_readers_entrance(uint8_t *out, unsigned number);
 /* One operation, which is well framed whatever the piece holds: an op, flags, a slot, a variable and an index
  * of a byte each, a step of 8 bytes, and the payload. */

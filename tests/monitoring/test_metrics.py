@@ -9,8 +9,8 @@ import urllib.error
 
 import pytest
 from faults.test_who_waits import Puppet
-from support.scraping import WITH_METRICS, Page, fetch, metrics_address
 from support.processes import TIMEOUT, run
+from support.scraping import WITH_METRICS, Page, fetch, metrics_address
 from support.stock import refusal, trainer
 from support.waiting import until
 

@@ -7,8 +7,9 @@ import urllib.parse
 from pathlib import Path
 
 import pytest
-from support.scraping import MONITORING, WITH_METRICS, Page, call, fetch, metrics_address, program
+from support.pairs import lone_psd
 from support.processes import ROOT, TIMEOUT
+from support.scraping import MONITORING, WITH_METRICS, Page, call, fetch, metrics_address, program
 from support.stock import refusal, trainer
 from support.waiting import until
 
@@ -79,8 +80,9 @@ def test_the_alerts_fire_when_they_should_and_not_otherwise():
     assert "SUCCESS" in call("promtool", "test", "rules", Path(__file__).with_name("alert_cases.yml"))
 
 
-def test_the_dashboard_and_the_rules_name_only_metrics_that_exist(trained, follower):
-    existing = {name for name, _, _ in Page(trained[0]).samples + Page(follower).samples}
+def test_the_dashboard_and_the_rules_name_only_metrics_that_exist(processes, trained, follower):
+    psds = trained[0], follower, lone_psd(processes, *WITH_METRICS)
+    existing = {name for psd in psds for name, _, _ in Page(psd).samples}
     for file in ("dashboard.json", "alerts.yml"):
         named = names_in((MONITORING / file).read_text())
         assert len(named) > 10 and not named - existing

@@ -6,8 +6,8 @@ import signal
 import grpc
 import pytest
 from google.protobuf import descriptor_pb2, descriptor_pool, empty_pb2, message_factory
-from support.scraping import call
 from support.processes import TIMEOUT
+from support.scraping import call
 from support.stock import floats, refusal
 
 SERVICES = [

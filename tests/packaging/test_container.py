@@ -1,6 +1,7 @@
 """The image that `tools/dev image` built last, under buildah and Kubernetes, as docs/kubernetes.md says."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -93,14 +94,14 @@ spec:
 
 @pytest.fixture
 def cluster(node, tmp_path):
-    """A namespace for restricted pods only, with the Secrets, and two volumes like a fresh ext4."""
+    """A namespace for restricted pods only, with the Secrets, and four volumes like a fresh ext4."""
     namespace = tmp_path.name.replace("_", "-")
     node.run(
         f"kubectl create namespace {namespace}; "
         f"kubectl config set-context --current --namespace {namespace}; "
         f"kubectl label namespace {namespace} pod-security.kubernetes.io/enforce=restricted"
     )
-    for volume in f"{namespace}-a", f"{namespace}-b":
+    for volume in (f"{namespace}-{letter}" for letter in "abcd"):
         node.write("/root/volume.yaml", VOLUME.replace("NAME", volume))
         node.run(f"mkdir -p -m 700 /mnt/{volume}/lost+found; kubectl apply -f volume.yaml")
     node.write(f"/root/{MANIFEST}", (ROOT / MANIFEST).read_text())
@@ -159,6 +160,41 @@ def train_to_the_end(cluster):
     (log,) = {cluster.run(f"kubectl logs {pod}") for pod in pods}
     assert log.endswith("step 10: from 10 to 10\n")
     return int(log.split()[2])
+
+
+def test_trainers_notice_neither_a_killed_primary_nor_a_rolling_restart_of_the_pairs(cluster):
+    pairs = (ROOT / "examples/launchers/kubernetes-pairs.yaml").read_text()
+    servers = re.search(r'PS_SERVERS, value: (".*")', pairs)[1]
+    node = get(cluster, "nodes")["items"][0]["status"]["addresses"][0]["address"]
+    cluster.run(
+        "systemd-run /opt/kubernetes/bin/etcd --data-dir /root/psd-etcd "
+        "--listen-peer-urls http://127.0.0.1:2480 "
+        f"--listen-client-urls http://{node}:2479 --advertise-client-urls http://{node}:2479"
+    )
+    secrets = block("kubernetes.md", "create secret").replace(
+        "DNS:psd-1.psd", "DNS:psd-1.psd,DNS:psd-2.psd,DNS:psd-3.psd"
+    )
+    cluster.run(f"kubectl delete secret psd-server psd-client\n{secrets}")
+    for_one_node = pairs.replace("kubernetes.io/hostname", "absent").replace("8Gi}", "1Gi}")
+    trainers = (
+        (ROOT / MANIFEST).read_text().rpartition("---")[2].replace("psd:latest # replace", "counter:latest #")
+    )
+    trainers = re.sub(r'"psd-0.*"', servers, trainers).replace("[tutorial]", "[trainer, /run/secrets/psd/go]")
+    cluster.write("/root/pairs.yaml", f"{for_one_node.replace('etcd:2379', f'{node}:2479')}---{trainers}")
+    cluster.run("kubectl apply -f pairs.yaml")
+    cluster.wait(f"(($(kubectl logs {TRAINERS} | grep -c 'step 5: from 5 to 5') == 4))")
+
+    def statuses():
+        return json.loads(cluster.run("kubectl exec psd-3 -- psctl --json --timeout 200 status --in-sync"))
+
+    kill(cluster, f"--field-selector metadata.name={statuses()[0]['primary'].partition('.')[0]}")
+    assert statuses()[0]["pair"]["takeovers"] == 1
+    cluster.run("kubectl rollout restart statefulset/psd; kubectl rollout status statefulset/psd")
+    assert all(status["pair"]["takeovers"] for status in statuses())
+    cluster.run("""kubectl patch secret psd-client --patch '{"stringData": {"go": ""}}'""")
+    cluster.wait("kubectl get job/trainers --no-headers | grep -E 'Complete|Fail'")
+    assert "failed" not in get(cluster, "job/trainers")["status"]
+    assert cluster.run(f"kubectl logs {TRAINERS}").count("step 10: from 10 to 10\n") == 4
 
 
 def evict(cluster, selection):

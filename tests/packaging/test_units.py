@@ -9,6 +9,8 @@ import urllib.request
 
 import pytest
 from installing import find, install, output
+from support.etcd import Etcd, reserve_port
+from support.hosts import port_of
 from support.processes import BUILD, SANITIZED, TIMEOUT
 
 pytestmark = pytest.mark.skipif(SANITIZED, reason="a sanitizer makes system calls of its own")
@@ -112,11 +114,14 @@ def test_the_sandbox_allows_every_system_call_of_a_real_run(root, processes, tmp
 
     def sample(pattern):
         text = re.sub(r"^#(?=\S)", "", find(root, pattern).read_text(), flags=re.M)
-        return text.replace("/etc/psd", str(tmp_path))
+        text = re.sub("(?m)^partner=.*", f"partner={reserve_port(processes)}", text)
+        return re.sub("(?m)^etcd=.*", f"etcd={etcd.addresses}", text).replace("/etc/psd", str(tmp_path))
+
+    etcd, port = Etcd(processes), port_of(reserve_port(processes))
 
     (tmp_path / "psd.conf").write_text(sample("etc/psd/psd.conf"))
     strace = [shutil.which("strace"), "--daemonize", "--follow-forks", "--output"]
-    flags = ["--config", "psd.conf", "--data-dir", "data", "--listen", "lo:0", "--metrics", "127.0.0.1:0"]
+    flags = ["--config", "psd.conf", "--data-dir", "data", "--listen", f"lo:{port}", "--metrics", "127.0.0.1:0"]
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager:
         manager.bind(str(tmp_path / "notify"))
         manager.settimeout(TIMEOUT)
@@ -141,6 +146,7 @@ def test_the_sandbox_allows_every_system_call_of_a_real_run(root, processes, tmp
         hear(b"READY=1")
         client = dict(re.findall(r"^(PS_\w+)=(.*)", sample("checkpoint.env"), re.M))
         client["PS_SERVERS"] = f"127.0.0.1:{ports['listening']}"
+        run("psctl", "promote", client["PS_SERVERS"], **client | {"PS_TOKEN_FILE": tmp_path / "admin.tokens"})
         for transport in "grpc", "tcp", "shm":
             settings = client | {"PS_TRANSPORTS": transport}
             output(

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import grpc
 import pytest
-from support.guarded import Caller
 from impostor import Impostor
 from support.frames import Op, Status, frame_of
+from support.guarded import Caller
 from support.processes import Processes
 from support.stock import Client, control, floats, pb
 

@@ -60,7 +60,9 @@ def test_every_flag_is_a_key(config):
     }
     assert len(keys) > 25
     keys |= {"shard": "0/1", "tls-cert": "good.pem", "tls-key": "good.key", "tls-client-ca": "ca.pem"}
-    for left_out in ["follow"], ["paddle", "exit-when-done"]:  # these exclude each other
+    keys |= {"listen": "127.0.0.1:1", "partner": "a:1", "etcd": "b:1,c:1", "cluster": "one"}
+    keys |= {"etcd-cert": "good.pem", "etcd-key": "good.key", "etcd-ca": "ca.pem"}
+    for left_out in ["follow"], ["paddle", "exit-when-done", "partner"]:  # these exclude each other
         lines = [
             f"{name} = {value}\n" for name, value in keys.items() if not name.startswith(tuple(left_out))
         ]

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy
 import pytest
-from support.guarded import Caller
 from safetensors.numpy import load_file, save_file
+from support.guarded import Caller
 from support.hosts import needs_ipv6
 from support.waiting import until
 

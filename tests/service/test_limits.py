@@ -6,8 +6,8 @@ from pathlib import Path
 
 import grpc
 import pytest
-from support.guarded import Caller
 from support.frames import Op, Record, Status, Stream
+from support.guarded import Caller
 from support.processes import SANITIZED, TIMEOUT, Cluster
 from support.stock import control, floats, pb, refusal, trainer
 from support.waiting import until

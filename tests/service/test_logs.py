@@ -9,8 +9,8 @@ import struct
 import sys
 
 import pytest
-from support.guarded import Bearer, await_line, isolated
 from support.frames import Op, Record, Stream
+from support.guarded import Bearer, await_line, isolated
 from support.processes import BUILD, TIMEOUT, run
 from support.stock import control, pb
 

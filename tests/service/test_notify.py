@@ -6,8 +6,8 @@ import signal
 import time
 
 import pytest
-from support.guarded import await_line
 from support.frames import Op, Record, Stream
+from support.guarded import await_line
 from support.notifying import PATIENCE, Manager
 from support.preloading import preload
 from support.processes import TIMEOUT

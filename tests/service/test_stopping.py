@@ -5,8 +5,8 @@ import shutil
 import signal
 
 import pytest
-from support.guarded import Caller
 from support.frames import Stream
+from support.guarded import Caller
 from support.preloading import preload
 from support.processes import TIMEOUT, Cluster
 from support.stock import control, refusal, trainer

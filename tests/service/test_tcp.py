@@ -8,9 +8,9 @@ import subprocess
 from dataclasses import replace
 
 import pytest
-from support.guarded import Caller, Secrets, await_line, certify, reload
 from impostor import Impostor
 from support.frames import Op, Record, Status, Stream
+from support.guarded import Caller, Secrets, await_line, certify, reload
 from support.hosts import needs_ipv6, port_of
 from support.processes import TIMEOUT, Cluster, run
 from support.stock import control, floats

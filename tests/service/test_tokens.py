@@ -3,8 +3,8 @@
 import json
 
 import pytest
-from support.guarded import ROLES, Caller, Secrets
 from support.frames import Op, Status, Stream
+from support.guarded import ROLES, Caller, Secrets
 from support.processes import Cluster, Processes
 from support.stock import control, floats, pb, refusal, trainer
 

@@ -8,10 +8,9 @@ import numpy as np
 import pytest
 from support.following import catch_up, model_of, standing
 from support.processes import BUILD, SANITIZED, Cluster, run
+from support.scraping import WITH_METRICS, Page
 from support.stock import pb, refusal, trainer
 from support.waiting import until
-
-from support.scraping import WITH_METRICS, Page
 
 BRIEFLY = f"--timeout={5 if SANITIZED else 2}"  # for what never answers, beside what does
 

@@ -14,9 +14,8 @@ import numpy as np
 import pytest
 from support.following import catch_up
 from support.processes import HIDES_GRPC, ROOT, TIMEOUT, run
-from support.waiting import until
-
 from support.scraping import fetch
+from support.waiting import until
 
 REDIS = shutil.which("redis-check-rdb")  # in Debian's redis-tools; under the name redis-server it is that
 with_redis = pytest.mark.skipif(not REDIS, reason="redis-tools is not installed")

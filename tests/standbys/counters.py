@@ -8,9 +8,15 @@ from support.processes import BUILD, TIMEOUT
 
 class Counters:
     def __init__(self, cluster, n_trainers=1, burst=1, mail=False, prefix=(), **variables):
-        variables = {"PS_SERVERS": cluster.servers, "PS_TRAINERS": n_trainers, "PS_TIMEOUT": TIMEOUT} | variables
+        variables = {
+            "PS_SERVERS": cluster.servers,
+            "PS_TRAINERS": n_trainers,
+            "PS_TIMEOUT": TIMEOUT,
+        } | variables
         command = [*prefix, BUILD / "tests/standbys/counter", burst, *["mail"] * mail]
-        self.trainers = [cluster.processes.start(*command, PS_RANK=rank, **variables) for rank in range(n_trainers)]
+        self.trainers = [
+            cluster.processes.start(*command, PS_RANK=rank, **variables) for rank in range(n_trainers)
+        ]
 
     def tell(self, line, trainers):
         for trainer in trainers:

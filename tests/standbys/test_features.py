@@ -83,7 +83,9 @@ def test_a_standby_that_has_too_little_memory_says_so_and_the_primary_goes_on(pa
     cluster.await_sync()
     counters = Counters(cluster)
     cluster.psctl("declare", "large", "--shape", 4_000_000, "--init", "normal")
-    until(lambda: "cannot keep what the primary sends" in (cluster.json("status")[0]["pair"]["trouble"] or ""))
+    until(
+        lambda: "cannot keep what the primary sends" in (cluster.json("status")[0]["pair"]["trouble"] or "")
+    )
     assert counters.run(10) == 10
 
 

@@ -53,7 +53,10 @@ def test_without_etcd_a_pair_goes_on_and_losing_either_stalls_it_until_etcd_is_b
     assert "etcd does not answer" in cluster.psctl("switchover", status=1).stderr
     counters.begin(10, victim)
     victim.await_exit()
-    until(lambda: "etcd" in cluster.psctl("--timeout", 1, "status", status=None).stdout and not cluster.statuses())
+    until(
+        lambda: "etcd" in cluster.psctl("--timeout", 1, "status", status=None).stdout
+        and not cluster.statuses()
+    )
     assert "etcd does not answer" in cluster.psctl("--timeout", 1, "get", "w", status=1).stderr
     etcd.start()
     assert counters.value() == 20

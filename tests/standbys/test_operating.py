@@ -20,14 +20,24 @@ def test_status_names_the_primary_and_the_standby_and_does_not_wait_for_a_dead_o
     cluster = pairs()
     [[primary, standby]] = cluster.await_sync()
     [status] = cluster.json("status")
-    assert (status["primary"], status["standby"]) == (primary.address, {"address": standby.address, "in_sync": True})
+    assert (status["primary"], status["standby"]) == (
+        primary.address,
+        {"address": standby.address, "in_sync": True},
+    )
     assert f"the standby at {standby.address} is in sync" in cluster.psctl("status").stdout
-    assert f"standby of {primary.address}; in sync" in run("psctl", "--servers", standby.address, "status").stdout
-    assert [each["address"] for each in cluster.json("top", "--interval", 0.01)["shards"]] == [primary.address]
+    assert (
+        f"standby of {primary.address}; in sync"
+        in run("psctl", "--servers", standby.address, "status").stdout
+    )
+    assert [each["address"] for each in cluster.json("top", "--interval", 0.01)["shards"]] == [
+        primary.address
+    ]
     standby.kill()
     until(lambda: "NO STANDBY" in cluster.psctl("--timeout", 10 * TIMEOUT, "status").stdout)
     assert "no standby that is in sync" in cluster.psctl("switchover", status=1).stderr
-    assert "no standby that is in sync" in cluster.psctl("--timeout", 1, "status", "--in-sync", status=1).stderr
+    assert (
+        "no standby that is in sync" in cluster.psctl("--timeout", 1, "status", "--in-sync", status=1).stderr
+    )
     standby.start()
     assert cluster.json("--timeout", TIMEOUT, "status", "--in-sync")[0]["standby"]["in_sync"]
     assert "has no --partner" in plain.psctl("switchover", status=1).stderr
@@ -56,7 +66,9 @@ def test_a_running_shard_is_given_a_standby_and_then_another(processes, etcd, tm
     first, second, third = (Psd(processes, name) for name in ("first", "second", "third"))
 
     def pair_up(running, added):
-        cluster = Pairs(processes, etcd=etcd, disks=True, psds=[[Psd(processes, "unused", running.address), added]])
+        cluster = Pairs(
+            processes, etcd=etcd, disks=True, psds=[[Psd(processes, "unused", running.address), added]]
+        )
         (tmp_path / f"{running.name}.conf").write_text(
             f"[psd]\npartner = {added.address}\netcd = {etcd.addresses}\ntakeover-after = {TAKEOVER_AFTER}\n"
         )
@@ -99,7 +111,9 @@ def test_a_pair_reaches_any_member_of_an_etcd_with_tls(processes, tmp_path):
 
 def test_a_pair_with_tls_and_tokens_takes_over(processes, etcd, tmp_path):
     secrets = Secrets(tmp_path)
-    cluster = Pairs(processes, 1, *secrets.tls_flags(mutual=True), *secrets.token_flags(), etcd=etcd, disks=True)
+    cluster = Pairs(
+        processes, 1, *secrets.tls_flags(mutual=True), *secrets.token_flags(), etcd=etcd, disks=True
+    )
     admin, psctl = secrets.variables("admin", "good"), cluster.psctl
     cluster.psctl = lambda *arguments, **options: psctl(*arguments, **admin | options)
     for psd in cluster.psds[0]:
@@ -201,7 +215,17 @@ def test_bad_settings_of_a_pair_are_refused(flags, words):
 
 
 def test_psctl_run_promotes_and_restarts_for_its_pairs_and_keeps_the_model(processes, tmp_path):
-    command = ["run", "-s", 2, "--standbys", "--data-dir", tmp_path / "model", "--", BUILD / "tests/standbys/counter", 1]
+    command = [
+        "run",
+        "-s",
+        2,
+        "--standbys",
+        "--data-dir",
+        tmp_path / "model",
+        "--",
+        BUILD / "tests/standbys/counter",
+        1,
+    ]
     psctl = processes.start("psctl", *command)
 
     def order(line):
@@ -209,7 +233,9 @@ def test_psctl_run_promotes_and_restarts_for_its_pairs_and_keeps_the_model(proce
         return psctl.stdout.readline().strip()
 
     def child(socket):
-        found = subprocess.run(["pgrep", "-P", str(psctl.pid), "-xf", f".*psd --listen=[^ ]*/{socket} .*"], capture_output=True)
+        found = subprocess.run(
+            ["pgrep", "-P", str(psctl.pid), "-xf", f".*psd --listen=[^ ]*/{socket} .*"], capture_output=True
+        )
         return int(found.stdout or 0)
 
     assert order("5") == "ok 5"

@@ -84,7 +84,9 @@ def test_a_trainer_that_was_told_only_of_the_primary_finds_the_standby(pairs):
 
 def train_demo(processes, cluster, epochs, **variables):
     variables |= {"PS_SERVERS": cluster.servers, "PS_TRAINERS": 2}
-    return [processes.start("fashion-mnist", "--epochs", epochs, PS_RANK=rank, **variables) for rank in range(2)]
+    return [
+        processes.start("fashion-mnist", "--epochs", epochs, PS_RANK=rank, **variables) for rank in range(2)
+    ]
 
 
 def bits_after(cluster, trainers, path):
@@ -98,13 +100,17 @@ def bits_after(cluster, trainers, path):
     ("transport", "epochs", "period"),
     [("shm", 1, 0.1), *(pytest.param(name, 5, 2, marks=pytest.mark.slow) for name in ("shm", "tcp", "grpc"))],
 )
-def test_the_demo_ends_with_the_same_bits_though_psds_are_killed_at_random(processes, pairs, tmp_path, transport, epochs, period):
+def test_the_demo_ends_with_the_same_bits_though_psds_are_killed_at_random(
+    processes, pairs, tmp_path, transport, epochs, period
+):
     if SANITIZED:
         pytest.skip("it would take minutes")
     plain = processes.cluster(2)
     expected = bits_after(plain, train_demo(processes, plain, epochs), tmp_path / "plain.safetensors")
     cluster, chance, n_kills = pairs(2, disks=True), random.Random(transport), 0
-    trainers = train_demo(processes, cluster, epochs, PS_TRANSPORTS=transport, PS_LANES=2, PS_CHECKPOINT_STEPS=100)
+    trainers = train_demo(
+        processes, cluster, epochs, PS_TRANSPORTS=transport, PS_LANES=2, PS_CHECKPOINT_STEPS=100
+    )
     until(lambda: (cluster.json("status")[0]["job"] or {}).get("step"))
     while trainers[0].poll() is None:
         due = time.monotonic() + period

@@ -10,10 +10,9 @@ from support.guarded import Caller, await_line
 from support.notifying import Manager
 from support.preloading import preload
 from support.processes import TIMEOUT, Cluster
+from support.scraping import WITH_METRICS, Page
 from support.stock import floats, pb
 from support.waiting import until
-
-from support.scraping import WITH_METRICS, Page
 
 MIB = 1 << 20
 BUDGET = 160 * MIB

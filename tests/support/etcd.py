@@ -51,16 +51,29 @@ class Member:
 
 
 class Etcd:
-    """`addresses` are as for --etcd. Given a host, it listens there at `address`. `tls` is (ca, cert, key), which clients show too."""
+    """Given a host, it listens there at `address`. `tls` is (ca, cert, key), which clients show too."""
 
     def __init__(self, processes, n_members=1, host=None, address=None, tls=None):
-        self.processes, self.prefix, self.flags, self.client_flags = processes, host.prefix if host else [], [], []
+        self.processes, self.prefix, self.flags, self.client_flags = (
+            processes,
+            host.prefix if host else [],
+            [],
+            [],
+        )
         # Its disk is not under test, and a busy one would make it slow.
         self.directory = processes.kept.enter_context(tempfile.TemporaryDirectory(dir="/dev/shm"))
         self.scheme = "https://" if tls else "http://"
         if tls:
             ca, cert, key = tls
-            self.flags = ["--cert-file", cert, "--key-file", key, "--trusted-ca-file", ca, "--client-cert-auth"]
+            self.flags = [
+                "--cert-file",
+                cert,
+                "--key-file",
+                key,
+                "--trusted-ca-file",
+                ca,
+                "--client-cert-auth",
+            ]
             self.client_flags = ["--cacert", ca, "--cert", cert, "--key", key]
         self.members = [
             Member(self, f"m{i}", address or reserve_port(processes), reserve_port(processes))
@@ -81,7 +94,14 @@ class Etcd:
     def ctl(self, *arguments, check=True):
         endpoints = ",".join(self.scheme + member.address for member in self.members)
         done = subprocess.run(
-            [*self.prefix, program("etcdctl"), "--endpoints", endpoints, *map(str, self.client_flags), *arguments],
+            [
+                *self.prefix,
+                program("etcdctl"),
+                "--endpoints",
+                endpoints,
+                *map(str, self.client_flags),
+                *arguments,
+            ],
             env={"PATH": os.environ["PATH"]},
             capture_output=True,
             text=True,

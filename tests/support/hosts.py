@@ -98,9 +98,13 @@ class Mesh:
         self.hosts = {letter: make_host(processes) for letter in letters}
         self.addresses = {letter: f"192.0.2.{number}" for number, letter in enumerate(letters, 1)}
         for one, other in itertools.combinations(letters, 2):
-            self.hosts[one].ip(f"link add to-{other} type veth peer name to-{one} netns {self.hosts[other].name}")
+            self.hosts[one].ip(
+                f"link add to-{other} type veth peer name to-{one} netns {self.hosts[other].name}"
+            )
         for one, other in itertools.permutations(letters, 2):
-            self.hosts[one].ip(f"address add {self.addresses[one]} peer {self.addresses[other]} dev to-{other}")
+            self.hosts[one].ip(
+                f"address add {self.addresses[one]} peer {self.addresses[other]} dev to-{other}"
+            )
             self.hosts[one].ip(f"link set to-{other} up")
 
     def cut(self, wires):

@@ -56,6 +56,13 @@ class Psd:
         return (json.loads(done.stdout or "[{}]")[0]).get("pair") or {}
 
 
+def lone_psd(processes, *flags):
+    """One of a pair, whose partner and etcd are not there."""
+    psd = Psd(processes, "lone")
+    psd.start("--partner", reserve_port(processes), "--etcd", reserve_port(processes), *flags)
+    return psd
+
+
 class Pairs(Cluster):
     """`psds[shard]` are that shard's two. With `disks`, each has a data directory."""
 

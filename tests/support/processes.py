@@ -22,7 +22,7 @@ def environment(**variables):
 
 
 def run(program, *arguments, status=0, stdin=None, **variables):
-    """Runs a built program, and checks its exit status unless that is None. Capitals go into its environment."""
+    """Runs a built program, which must exit with `status` unless that is None. Capitals are variables."""
     done = subprocess.run(
         [BUILD / program, *map(str, arguments)],
         env=environment(**variables),
@@ -103,7 +103,7 @@ class Processes:
     def __init__(self, directory):
         self.directory, self.started, self.shards = directory, [], []
         self.psds = []  # of pairs
-        self.kept =contextlib.ExitStack()  # until all have ended
+        self.kept = contextlib.ExitStack()  # until all have ended
 
     def start(self, program, *arguments, **variables):
         process = subprocess.Popen(

@@ -19,7 +19,9 @@ class Proxy(grpc.GenericRpcHandler):
     """For unary calls. Each gets a ps-request-id, which its retries keep. `n_retries` counts those."""
 
     def __init__(self, processes, addresses):
-        self.channels = [processes.kept.enter_context(grpc.insecure_channel(each, OPTIONS)) for each in addresses]
+        self.channels = [
+            processes.kept.enter_context(grpc.insecure_channel(each, OPTIONS)) for each in addresses
+        ]
         self.n_retries = self.turn = 0
         server = grpc.server(ThreadPoolExecutor(16), [self], options=[("grpc.so_reuseport", 0)])
         self.address = f"127.0.0.1:{server.add_insecure_port('127.0.0.1:0')}"

@@ -3,9 +3,8 @@
 import numpy as np
 import pytest
 from safetensors.numpy import save_file
-from table_jobs import send, spelled, take_steps
-
 from support.scraping import WITH_METRICS, Page
+from table_jobs import send, spelled, take_steps
 
 QUANTILES = {"min": 0, "p10": 0.1, "median": 0.5, "p90": 0.9, "p99": 0.99, "max": 1}
 

@@ -11,9 +11,8 @@ import pytest
 from rings import CLIENT, FRAME_CAPACITY, N_SENT, N_SLOTS, SERVER, WANTS_ROOM, Ring, offer
 from support.frames import Op, Status
 from support.processes import SANITIZED, TIMEOUT
-from support.waiting import until
-
 from support.scraping import WITH_METRICS, Page
+from support.waiting import until
 
 MIB = 1 << 20
 PAGE = mmap.PAGESIZE

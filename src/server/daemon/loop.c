@@ -3,6 +3,16 @@
 #include "server/daemon/supervisor.h"
 #include "server/frontend/meter.h"
 
+sigset_t loop_signals(void)
+{
+    sigset_t signals;
+    sigemptyset(&signals);
+    sigaddset(&signals, SIGTERM);
+    sigaddset(&signals, SIGINT);
+    sigaddset(&signals, SIGHUP);
+    return signals;
+}
+
 void loop_await_threads(void)
 {
     PsMeterReading reading;
@@ -61,7 +71,7 @@ static void reload(PsLoop *loop)
 void loop_keep_time(PsLoop *loop, PsTime wait)
 {
     PsService *service = loop->service;
-    sigset_t signals = process_signals();
+    sigset_t signals = loop_signals();
     int signal = sigtimedwait(&signals, NULL, &(struct timespec){.tv_nsec = wait * 1000});
     if (signal == SIGHUP)
         reload(loop);

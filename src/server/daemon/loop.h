@@ -2,8 +2,9 @@
  * reloads, and ticks. */
 #pragma once
 
+#include <signal.h>
+
 #include "server/daemon/partnership.h"
-#include "server/daemon/process.h"
 #include "server/frontend/grpc/server.h"
 #include "server/frontend/poller.h"
 
@@ -17,6 +18,8 @@ typedef struct {
     bool is_terminated; /* by a signal */
 } PsLoop;
 
+/* The signals that the main thread waits for. Every thread must have them blocked. */
+sigset_t loop_signals(void);
 /* Waits at most `wait` for a signal, and ticks if it is time. */
 void loop_keep_time(PsLoop *loop, PsTime wait);
 /* Waits for every operation that has begun. */

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <sys/resource.h>
 
+#include "server/daemon/loop.h"
 #include "server/daemon/mpi_relay.h"
 #include "server/daemon/partnership.h"
 #include "server/daemon/process.h"
@@ -12,7 +13,7 @@
 static void prepare_process(void)
 {
     setlocale(LC_CTYPE, "");
-    sigset_t signals = process_signals();
+    sigset_t signals = loop_signals();
     pthread_sigmask(SIG_BLOCK, &signals, NULL);
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN); /* a limit on file size is then an error like a full disk */

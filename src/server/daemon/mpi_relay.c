@@ -12,7 +12,7 @@
 #include <unistd.h>
 
 #include "common/base/descriptors.h"
-#include "server/daemon/process.h"
+#include "server/daemon/loop.h"
 
 typedef struct {
     PsError outcome;
@@ -55,7 +55,7 @@ G_GNUC_NORETURN static void be_relay(pid_t shard)
     PsJoining joining = {0};
     PsError *error = &joining.outcome;
     const PsMpiModule *module = NULL;
-    sigset_t wanted = process_signals();
+    sigset_t wanted = loop_signals();
     int signals = signalfd(-1, &wanted, SFD_NONBLOCK | SFD_CLOEXEC);
     if (signals < 0)
         error_format(error, PS_IO, "cannot start the mpi transport: %s", g_strerror(errno));

@@ -11,6 +11,6 @@
 #include "common/wire/mpi_module.h"
 
 /* The mpi module as the shard sees it, without dial(). Call join() before there is a second thread, and with
- * the signals of process_signals() blocked. join() forks, and returns only in the process that is the shard.
+ * the signals of loop_signals() blocked. join() forks, and returns only in the process that is the shard.
  * The rings that the server is handed have been accepted already. */
 extern const PsMpiModule mpi_relay;

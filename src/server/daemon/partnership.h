@@ -3,7 +3,7 @@
 #pragma once
 
 #include "server/cluster/pairing.h"
-#include "server/daemon/process.h"
+#include "server/daemon/setup.h"
 
 typedef struct {
     PsPairing *pairing; /* NULL until psd has been given a partner */

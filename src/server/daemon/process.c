@@ -13,16 +13,6 @@
 #include "server/frontend/tcp/connection.h"
 #include "server/metrics/metrics.h"
 
-sigset_t process_signals(void)
-{
-    sigset_t signals;
-    sigemptyset(&signals);
-    sigaddset(&signals, SIGTERM);
-    sigaddset(&signals, SIGINT);
-    sigaddset(&signals, SIGHUP);
-    return signals;
-}
-
 /* ---- The model ---- */
 
 static PsStatus declare(const PsSettings *settings, PsEngine *engine, PsError *error)

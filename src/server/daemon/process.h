@@ -5,22 +5,6 @@
  * whenever it gives up its role. */
 #pragma once
 
-#include <signal.h>
-
-#include "common/wire/mpi_module.h"
-#include "server/daemon/settings.h"
-
-typedef struct {
-    char **argv; /* to be read again at a reload */
-    PsSettings *settings;
-    PsAuth *auth;
-    PsTls *tls;
-    const PsMpiModule *mpi; /* NULL outside an MPI job */
-    bool is_paired;         /* it has had a partner, so it takes no role unasked, even if it has none now */
-    unsigned n_starts;      /* that have ended */
-} PsProcess;
-
-/* The signals that the main thread waits for. Every thread must have them blocked. */
-sigset_t process_signals(void);
+#include "server/daemon/setup.h"
 
 PsStatus process_run(PsProcess *process, PsError *error);

@@ -64,6 +64,9 @@ static PsStatus count(PsCounter *counter)
 {
     PsStage *stage = counter->stage;
     PsClient *client = counter->host.client;
+    /* One that has connected only after a loss cannot be told of it, and has no sums to go by. */
+    if (stage->may_lose)
+        return PS_CANCELLED;
     PsVariable *dense = NULL, *table = NULL;
     PsSpec spec = PS_SPEC_INIT;
     spec.optimizer = "add";
@@ -91,8 +94,11 @@ static void run_counter(void *object)
     PsError error;
     counter->outcome = client_new(&options, &counter->host.transport, &counter->host.client, &error)
                            ?: client_join(counter->host.client, &error) ?: checked(count(counter), &error);
-    if (counter->outcome != PS_OK && !stage->is_over &&
-        !(stage->may_lose && counter->outcome == PS_RESTARTED))
+    bool quits = stage->may_lose &&
+                 (counter->outcome == PS_RESTARTED || (counter->outcome == PS_CANCELLED && !counter->n_sent));
+    stage->has_quitter |= quits;
+    if (counter->outcome != PS_OK && !stage->is_over && !quits &&
+        !(stage->has_quitter && counter->outcome == PS_TRAINER_LOST))
         world_fail(&stage->world, "%s got %s: %s", counter->process.name, status_name(error.status),
                    error.message);
     ps_close(counter->host.client);

@@ -51,9 +51,10 @@ struct PsStage {
     PsTime etcd_down_until;
     unsigned lateness; /* the percentage of writes that take longer than their timeout */
 
-    GArray *killed;  /* of starts */
-    bool may_lose;   /* a key has named none but those */
-    bool is_founded; /* faults may begin */
+    GArray *killed;   /* of starts */
+    bool may_lose;    /* a key has named none but those */
+    bool has_quitter; /* a trainer has left for that reason */
+    bool is_founded;  /* faults may begin */
     unsigned n_faults_ahead;
     bool is_over;
     PsPairCounts counts;

@@ -47,7 +47,8 @@ static PsStatus choose_run(PsJob *job, const PsAttach *attach, PsError *error)
         return PS_OK;
     /* An elastic run may have emptied here a moment before it would have on shard 0. */
     if (run || (attach->follows && attach->run + attach->rules->elastic <= history->last_run))
-        return error_set(error, PS_TRAINER_LOST, "the run has ended on this shard already%s%s",
+        return error_set(error, history->last_failure.status == PS_RESTARTED ? PS_RESTARTED : PS_TRAINER_LOST,
+                         "the run has ended on this shard already%s%s",
                          history->last_failure.status ? ": " : "",
                          history->last_failure.status ? history->last_failure.message : "");
     uint64_t loaded = history->source.checkpoint;
