@@ -11,7 +11,7 @@ import pytest
 from installing import find, install, output
 from support.etcd import Etcd, reserve_port
 from support.hosts import port_of
-from support.processes import BUILD, SANITIZED, TIMEOUT
+from support.processes import BUILD, SANITIZED, TIMEOUT, run
 
 pytestmark = pytest.mark.skipif(SANITIZED, reason="a sanitizer makes system calls of its own")
 SERVICES = [

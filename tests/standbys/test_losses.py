@@ -123,9 +123,24 @@ def test_without_etcd_a_standby_waits_to_be_promoted_and_then_nothing_is_lost(pr
     primary.await_exit()
     primary.start()
     until(lambda: "waits for psctl promote" in trouble_of(primary))
+    assert "has the newer model" in cluster.psctl("promote", primary.address, status=1).stderr
     cluster.psctl("promote", standby.address)
     assert counters.value() == 20
     assert cluster.await_sync() == [[standby, primary]]
+
+
+def test_a_primary_that_was_deposed_does_not_come_back_through_an_etcd_that_has_lost_its_key(pairs, etcd):
+    cluster = pairs()
+    [[old, new]] = cluster.await_sync()
+    assert Counters(cluster).run(10, old, signal.SIGSTOP) == 10
+    new.process.send_signal(signal.SIGSTOP)
+    etcd.ctl("del", "--prefix", "/psd/")
+    old.process.send_signal(signal.SIGCONT)
+    until(lambda: "etcd has lost its key" in trouble_of(old))
+    assert old.pair_status()["stalled"]
+    new.process.send_signal(signal.SIGCONT)
+    assert cluster.await_sync() == [[new, old]]
+    assert cluster.json("get", "w")[0] == 10
 
 
 def test_a_psd_whose_partner_is_gone_for_good_is_promoted_with_what_its_disk_has(pairs):

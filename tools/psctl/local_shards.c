@@ -8,6 +8,7 @@
 #include "support/daemon.h"
 
 #define TAKEOVER_AFTER "--takeover-after=0.5"
+#define MAX_TROUBLE (5 * SECOND)
 #define SYNC_POLL (10 * MILLISECOND)
 
 struct PsLocalShards {
@@ -16,6 +17,7 @@ struct PsLocalShards {
     int width;
     GString *servers;
     bool have_served;
+    PsTime untroubled_at; /* when no primary had a reason to give for lacking its standby */
     PsDaemon psds[];
 };
 
@@ -68,22 +70,28 @@ static PsStatus check_in_sync(PsLocalShards *shards, PsError *error)
     g_autoptr(GPtrArray) servers = NULL;
     PsStatus status = survey_statuses(&invocation, &servers, error);
     invocation_disconnect(&invocation);
-    bool is_under_way = false;
+    bool is_under_way = false, is_troubled = false;
     for (size_t i = 0; servers && i < servers->len; i++) {
         const PsSurveyed *server = servers->pdata[i];
         const Ps__V1__PairStatus *pair = surveyed_pair(server);
-        if (pair && pair->role == PS__V1__PAIR_STATUS__ROLE__ROLE_NONE && *pair->trouble && status != PS_OK)
+        if (pair && *pair->trouble && !pair->in_sync) {
             error_format(error, PS_CONFLICT, "shard %u: %s", server->shard, pair->trouble);
+            is_troubled = true;
+        }
         is_under_way |= pair && (pair->role == PS__V1__PAIR_STATUS__ROLE__ROLE_RISING ||
                                  (surveyed_leads(server) && !pair->in_sync));
     }
-    return is_under_way ? PS_PENDING : status;
+    PsTime now = g_get_monotonic_time();
+    if (!is_troubled || !shards->untroubled_at)
+        shards->untroubled_at = now;
+    return !is_under_way ? status : now - shards->untroubled_at < MAX_TROUBLE ? PS_PENDING : PS_CONFLICT;
 }
 
 /* Also ends at a signal, which stays pending. */
 static PsStatus await_sync(PsLocalShards *shards, PsError *error)
 {
     PsStatus status = PS_OK;
+    shards->untroubled_at = 0;
     for (sigset_t pending; shards->plan.has_standbys && (status = check_in_sync(shards, error)) == PS_PENDING;
          g_usleep(SYNC_POLL))
         if (sigpending(&pending) == 0 && (sigismember(&pending, SIGINT) || sigismember(&pending, SIGTERM)))

@@ -221,7 +221,9 @@ PsStatus data_dir_save_finals(PsCheckpoints *checkpoints, PsError *error)
         if (save_final(checkpointer_files(checkpoints_of(checkpoints, node->data)), &failure) != PS_OK)
             status = error_set(error, failure.status, "job '%s' was not saved: %s", job_name(node->data),
                                failure.message);
+    if (!replication_serves(&engine->replication)) /* it is stalled, and its standby will not come */
+        disk_state_set_copying(checkpoints_disk(checkpoints), COPIES_MISSING);
     if (disk_state_publish(checkpoints_disk(checkpoints), &failure) != PS_OK)
-        g_warning("the last save is only on this psd's disk: %s", failure.message);
+        g_warning("the last save may count for less than the partner's checkpoints: %s", failure.message);
     return status;
 }

@@ -53,7 +53,9 @@ PsStatus disk_state_open(PsDiskState *disk, const char *directory, uint32_t shar
         return error_set(error, PS_CORRUPT, "cannot read %s: %s", disk->path, failure->message);
     disk->version = (PsDiskVersion){.line = g_key_file_get_uint64(file, GROUP, "line", NULL),
                                     .term = g_key_file_get_uint64(file, GROUP, "term", NULL),
-                                    .n_changes = g_key_file_get_uint64(file, GROUP, "changes", NULL)};
+                                    .n_changes = g_key_file_get_uint64(file, GROUP, "changes", NULL),
+                                    .last_alone = g_key_file_get_uint64(file, GROUP, "last-alone", NULL),
+                                    .n_copied = g_key_file_get_uint64(file, GROUP, "copied", NULL)};
     return disk->version.line ? PS_OK : error_set(error, PS_CORRUPT, "%s lacks its line", disk->path);
 }
 
@@ -63,18 +65,24 @@ PsDiskVersion disk_state_version(PsDiskState *disk)
     return disk->version;
 }
 
-static PsStatus write_file(PsDiskState *disk, PsError *error)
+/* With the file locked. */
+static PsStatus write_version(PsDiskState *disk, PsDiskVersion version, PsError *error)
 {
-    LOCK(&disk->file_lock);
-    PsDiskVersion version = disk_state_version(disk);
     if (!disk->path || !version.line)
         return PS_OK;
     g_autofree char *text =
-        g_strdup_printf("[" GROUP "]\nline=%" PRIu64 "\nterm=%" PRIu64 "\nchanges=%" PRIu64 "\n",
-                        version.line, version.term, version.n_changes);
+        g_strdup_printf("[" GROUP "]\nline=%" PRIu64 "\nterm=%" PRIu64 "\nchanges=%" PRIu64
+                        "\nlast-alone=%" PRIu64 "\ncopied=%" PRIu64 "\n",
+                        version.line, version.term, version.n_changes, version.last_alone, version.n_copied);
     g_autofree char *next = g_strconcat(disk->path, ".new", NULL);
     TRY(files_put(next, text, strlen(text), error));
     return files_rename(next, disk->path, error);
+}
+
+static PsStatus write_file(PsDiskState *disk, PsError *error)
+{
+    LOCK(&disk->file_lock);
+    return write_version(disk, disk_state_version(disk), error);
 }
 
 /* ---- On a primary ---- */
@@ -87,6 +95,12 @@ void disk_state_begin_term(PsDiskState *disk, uint64_t term)
     disk->has_term = true;
 }
 
+PsStatus disk_state_found(PsDiskState *disk, PsError *error)
+{
+    disk_state_begin_term(disk, 0);
+    return write_file(disk, error);
+}
+
 void disk_state_await_turn(PsDiskState *disk)
 {
     LOCK(&disk->copy_lock);
@@ -96,6 +110,16 @@ static uint64_t count_change(PsDiskState *disk)
 {
     LOCK(&disk->lock);
     return ++disk->version.n_changes;
+}
+
+/* Returns whether that is news. */
+static bool note_if_alone(PsDiskState *disk, uint64_t change)
+{
+    LOCK(&disk->lock);
+    bool is_news = disk->copying < COPIES_AWAITED && disk->version.last_alone < change;
+    if (is_news)
+        disk->version.last_alone = change;
+    return is_news;
 }
 
 static PsStatus await_copy(PsDiskState *disk, uint64_t change, PsError *error)
@@ -119,9 +143,13 @@ static PsStatus await_copy(PsDiskState *disk, uint64_t change, PsError *error)
 PsStatus disk_state_publish(PsDiskState *disk, PsError *error)
 {
     uint64_t change = count_change(disk);
-    if (write_file(disk, error) != PS_OK) /* the disk may be full, and this change be what makes room */
-        g_warning("the data directory may pass for older than it is: %s", error->message);
-    return disk->path ? await_copy(disk, change, error) : PS_OK;
+    note_if_alone(disk, change);
+    PsError failure;
+    PsStatus written = write_file(disk, &failure);
+    TRY(disk->path ? await_copy(disk, change, error) : PS_OK);
+    if (note_if_alone(disk, change)) /* the standby was given up meanwhile */
+        written = write_file(disk, &failure);
+    return written == PS_OK ? PS_OK : (*error = failure).status;
 }
 
 void disk_state_set_copying(PsDiskState *disk, PsCopying copying)
@@ -182,11 +210,17 @@ pthread_mutex_t *disk_state_copy_lock(PsDiskState *disk)
 
 PsStatus disk_state_adopt(PsDiskState *disk, PsDiskVersion version, PsError *error)
 {
+    version.last_alone = 0;
+    version.n_copied = version.n_changes;
+    LOCK(&disk->file_lock);
     {
         LOCK(&disk->lock);
         if (disk->has_term || memcmp(&disk->version, &version, sizeof version) == 0)
             return PS_OK;
-        disk->version = version;
     }
-    return write_file(disk, error);
+    TRY(write_version(disk, version, error));
+    LOCK(&disk->lock);
+    version.term = MAX(version.term, disk->has_term ? disk->version.term : 0);
+    disk->version = version;
+    return PS_OK;
 }

@@ -10,7 +10,7 @@
 
 /* As ps.v1.DiskVersion. */
 typedef struct {
-    uint64_t line, term, n_changes;
+    uint64_t line, term, n_changes, last_alone, n_copied;
 } PsDiskVersion;
 
 /* For two of the same line. */
@@ -18,6 +18,13 @@ static inline int disk_versions_compare(PsDiskVersion a, PsDiskVersion b)
 {
     return a.term != b.term ? (a.term > b.term ? 1 : -1)
                             : (a.n_changes > b.n_changes) - (a.n_changes < b.n_changes);
+}
+
+/* Whether replacing a directory by one of the same line could lose a checkpoint that was reported as taken.
+ */
+static inline bool disk_version_has_more(PsDiskVersion replaced, PsDiskVersion by)
+{
+    return disk_versions_compare(replaced, by) > 0 || replaced.last_alone > by.n_copied;
 }
 
 typedef struct PsDiskState PsDiskState;
@@ -30,6 +37,8 @@ PsDiskVersion disk_state_version(PsDiskState *disk);
 
 /* ---- On a primary ---- */
 
+/* Before a standby can copy it: gives the directory a line, unless it has one. */
+PsStatus disk_state_found(PsDiskState *disk, PsError *error);
 /* It does not block, and the file follows with the next change. */
 void disk_state_begin_term(PsDiskState *disk, uint64_t term);
 /* Before a change: blocks while this psd, which has taken over, is still copying for its last primary. */
@@ -42,6 +51,7 @@ typedef enum {
     COPIES_NONE,    /* the psd has no partner */
     COPIES_MISSING, /* it has one, and no standby that keeps up */
     COPIES_AWAITED,
+    COPIES_OVER, /* the psd has given up its role, so what it still writes is reported to nobody */
 } PsCopying;
 
 /* Going to any but COPIES_AWAITED forgets what has been copied. */

@@ -8,14 +8,19 @@ Ps__V1__DiskVersion message_of_disk_version(PsDiskVersion version)
     message.line = version.line;
     message.term = version.term;
     message.changes = version.n_changes;
+    message.last_alone = version.last_alone;
+    message.copied = version.n_copied;
     return message;
 }
 
 PsDiskVersion disk_version_of_message(const Ps__V1__DiskVersion *message)
 {
-    return message
-               ? (PsDiskVersion){.line = message->line, .term = message->term, .n_changes = message->changes}
-               : (PsDiskVersion){0};
+    return message ? (PsDiskVersion){.line = message->line,
+                                     .term = message->term,
+                                     .n_changes = message->changes,
+                                     .last_alone = message->last_alone,
+                                     .n_copied = message->copied}
+                   : (PsDiskVersion){0};
 }
 
 size_t beat_pack(const PsBeat *beat, uint8_t *bytes)

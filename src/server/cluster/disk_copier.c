@@ -11,6 +11,7 @@
 #include "server/cluster/beat.h"
 #include "server/cluster/partner.h"
 
+#define MAX_MISSES 4 /* before one is reported; the primary may just have been renaming or removing it */
 #define RETRY (200 * MILLISECOND) /* after the primary has refused a listing */
 
 typedef Ps__V1__DiskListing__Checkpoint PsListed;
@@ -25,6 +26,7 @@ struct PsDiskCopier {
     atomic_bool is_stopped;
     bool has_copied;
     PsDiskVersion copied;
+    unsigned n_misses; /* rounds in a row in which a listed checkpoint could not be read */
 };
 
 static bool is_stopped(void *copier)
@@ -117,11 +119,11 @@ static PsStatus copy_entry(PsDiskCopier *copier, const PsJobFiles *files, const 
     if (listed->checksum && !(own && own->manifest && own->manifest->checksum == listed->checksum)) {
         index_note_begun(files->index, listed->id, (PsBase){0});
         PsStatus status = replace_entry(copier, job_name(files->job), listed, dir, own, error);
-        if (status ==
-            PS_NOT_FOUND) /* it is gone, and the next listing says so; or it is of no use there either */
-            JOB_LOG(INFO, job_name(files->job), "checkpoint %" PRIu64 " is not copied: %s", listed->id,
-                    error->message);
-        return status == PS_NOT_FOUND ? PS_OK : status;
+        return status == PS_NOT_FOUND
+                   ? error_prefix(error,
+                                  "checkpoint %" PRIu64 " cannot be read on the primary; mend it or drop it",
+                                  listed->id)
+                   : status;
     }
     if (!own)
         return PS_OK;
@@ -257,16 +259,22 @@ static void copy_next(PsDiskCopier *copier, PsError *failure)
     PsDiskVersion version = {0};
     PsError error;
     if (list_all(copier, request, pages, jobs, &version, &error) != PS_OK) {
+        copier->trouble(copier->object, error.message);
         g_usleep(copier->is_stopped ? 0 : RETRY);
         return;
     }
     for (size_t i = 0; i < jobs->len; i++)
         copy_followers(copier, jobs->pdata[i]);
-    if (copier->has_copied && memcmp(&version, &copier->copied, sizeof version) == 0)
-        return;
-    copier->has_copied = copy_all(copier, jobs, version, &error) == PS_OK;
-    copier->copied = version;
-    *failure = copier->has_copied ? (PsError){0} : error;
+    if (!copier->has_copied || memcmp(&version, &copier->copied, sizeof version) != 0) {
+        PsStatus status = copy_all(copier, jobs, version, &error);
+        copier->has_copied = status == PS_OK;
+        copier->copied = version;
+        copier->n_misses = status == PS_NOT_FOUND ? copier->n_misses + 1 : 0;
+        bool tries_again = copier->n_misses && copier->n_misses < MAX_MISSES;
+        *failure = status == PS_OK || tries_again ? (PsError){0} : error;
+        if (tries_again)
+            g_usleep(copier->n_misses * RETRY / 4);
+    }
     copier->trouble(copier->object, failure->message);
 }
 

@@ -50,7 +50,7 @@ static PsStatus read_piece(PsDiskGiver *giver, PsOperation *operation, const Ps_
         giver->reading = background_start(giver->thread, work);
     }
     PsStatus status = background_poll(giver->reading, session_waiter(operation->remote->session), error);
-    if (status != PS_OK) /* the standby tells this from a failure of its own */
+    if (status != PS_OK) /* the standby tells this from a failure of its own, and lists again */
         return status == PS_PENDING ? status : (error->status = PS_NOT_FOUND);
     operation->answer_size = FRAME_MAX_PAYLOAD;
     fetch_finish(giver->reading, operation->answer, &operation->answer_size);

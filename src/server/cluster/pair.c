@@ -140,10 +140,15 @@ static void hear_acknowledgement(PsPair *pair, PsTime now, const PsBeat *answer,
         pair->stage = pair_uses_etcd(pair) ? STANDBY_GOING_IN : STANDBY_IN;
 }
 
+static bool has_succeeded(const PsPair *pair, const PsBeat *other)
+{
+    return role_leads(other->role) && other->origin == pair->own.origin && other->term > pair->own.term;
+}
+
 static void hear_as_primary(PsPair *pair, PsTime now, const PsBeat *answer, PsTime sent_at)
 {
     bool is_peer = answer->from.start == pair->peer.start;
-    if (role_leads(answer->role) && answer->origin == pair->own.origin && answer->term > pair->own.term)
+    if (has_succeeded(pair, answer))
         pair_retire(pair, "its partner has taken over");
     else if (is_peer && answer->role == PAIR_STANDBY && answer->peer == own_start(pair) && pair->has_stream)
         hear_acknowledgement(pair, now, answer, sent_at);
@@ -248,8 +253,10 @@ static bool wants_to_write_as_primary(PsPair *pair, PsPairKey *value)
         return pair->partner.from.start && !role_leads(pair->partner.role) &&
                pair_check_key_is_free(pair, &(PsError){0}) == PS_OK;
     }
+    if (pair->key.primary.start != own_start(pair)) /* rule 8 */
+        return pair->advanced_at < pair_serves_until(pair);
     return pair->stage == STANDBY_GOING_IN || pair->stage == STANDBY_GOING_OUT ||
-           pair->key.primary.start != own_start(pair) || pair->key.standby.start != value->standby.start;
+           pair->key.standby.start != value->standby.start;
 }
 
 static void advance_primary(PsPair *pair, PsTime now)
@@ -292,6 +299,16 @@ void pair_note_risen(PsPair *pair)
     end_order(pair, ORDER_PROMOTE, NULL);
 }
 
+/* For a psd with no role. */
+static bool partner_has_more(const PsPair *pair)
+{
+    const PsBeat *own = &pair->own, *partner = &pair->partner;
+    if (partner->role == PAIR_STANDBY)
+        return partner->is_whole;
+    return partner->has_checkpoints && own->disk.line == partner->disk.line &&
+           disk_versions_compare(partner->disk, own->disk) > 0;
+}
+
 /* Whether an operator has vouched that the partner is gone, and nothing since has shown otherwise. */
 static bool is_promoted(PsPair *pair, PsTime now)
 {
@@ -307,6 +324,10 @@ static bool is_promoted(PsPair *pair, PsTime now)
              (is_standby && pair->heard_at > pair->ordered_at + pair->patience))
         FAIL_ORDER(pair, ORDER_PROMOTE, PS_CONFLICT,
                    "its partner is the primary, and still answers; see psctl switchover");
+    else if (!is_standby && partner_has_more(pair))
+        FAIL_ORDER(pair, ORDER_PROMOTE, PS_CONFLICT,
+                   "its partner %s still answers, and has the newer model; promote that one",
+                   pair->partner.from.address);
     else if (*pair->key_fault && now - pair->ordered_at > MAX(ETCD_PATIENCE, 2 * pair->patience))
         FAIL_ORDER(pair, ORDER_PROMOTE, PS_UNAVAILABLE, "it needs etcd: %s", pair->key_fault);
     return pair->order && !partner_leads && (!is_standby || now - pair->heard_at >= pair->patience);
@@ -418,6 +439,8 @@ static void hear_own_primary(PsPair *pair, PsTime now, const PsBeat *beat)
 
 void pair_hear_beat(PsPair *pair, PsTime now, const PsBeat *beat)
 {
+    if (pair->own.role == PAIR_PRIMARY && has_succeeded(pair, beat))
+        pair_retire(pair, "its partner has taken over");
     bool is_partner = beat->from.start == pair->partner.from.start,
          is_peer = beat->from.start == pair->peer.start;
     if (beat->role != PAIR_PRIMARY || pair->own.role > PAIR_STANDBY || !beat->from.start ||
@@ -504,6 +527,7 @@ static bool choose_swap(PsPair *pair, PsTime now, bool rises, PsSwap *swap)
     if (swap->writes)
         begin_write(pair, &swap->value);
     pair->is_swapping = true;
+    pair->swap_writes = swap->writes;
     pair->swap_sent_at = now;
     return true;
 }

@@ -13,6 +13,7 @@
  * 6. A psd starts with no role. When all that the key names are gone, the one with the newer disk swaps
  * itself in.
  * 7. Without an answer from etcd a healthy pair goes on, and losing either stalls the shard.
+ * 8. A primary writes its key again if etcd has lost it, but not while its standby may have taken over.
  *
  * A *swap* changes the key if its revision is still the one that was read, and returns the key either way.
  * Without etcd there is no key: a primary goes on alone at once, and a standby takes over only when it is
@@ -99,6 +100,7 @@ typedef struct {
     PsTime key_changed_at; /* when this revision was first seen */
     PsTime key_asked_at;   /* when the swap was sent that was answered last */
     PsTime swap_sent_at;
+    bool swap_writes;
     bool is_swapping;         /* one at a time */
     int64_t written_revision; /* that the last write named */
     char key_fault[300];      /* why the last swap had no answer; or "" */

@@ -10,20 +10,24 @@ static PsStatus check_disks(const PsBeat *own, const PsBeat *partner, PsError *e
     if (own->has_disk != partner->has_disk)
         return error_set(error, PS_CONFLICT, "only one of the two psds has a --data-dir");
     bool are_related = own->disk.line && own->disk.line == partner->disk.line;
-    if (own->role != PAIR_PRIMARY && partner->role != PAIR_PRIMARY)
-        return are_related || !own->has_checkpoints || !partner->has_checkpoints
+    bool has_primary = own->role == PAIR_PRIMARY || partner->role == PAIR_PRIMARY;
+    if (!has_primary && !are_related)
+        return !own->has_checkpoints || !partner->has_checkpoints
                    ? PS_OK
                    : error_set(error, PS_CONFLICT,
                                "both psds have checkpoints, and neither has copied the other's; empty one "
                                "--data-dir");
-    const PsBeat *primary = own->role == PAIR_PRIMARY ? own : partner,
-                 *other = primary == own ? partner : own;
-    if (!other->has_checkpoints || (are_related && disk_versions_compare(other->disk, primary->disk) <= 0))
+    bool leads =
+        has_primary ? own->role == PAIR_PRIMARY : disk_versions_compare(own->disk, partner->disk) >= 0;
+    const PsBeat *primary = leads ? own : partner, *other = leads ? partner : own;
+    if (!other->has_checkpoints || (are_related && (!disk_versions_compare(other->disk, primary->disk) ||
+                                                    !disk_version_has_more(other->disk, primary->disk))))
         return PS_OK;
     return error_set(error, PS_CONFLICT,
-                     "%s has checkpoints that the primary's would replace, and that are %s; move them out of "
-                     "its --data-dir, and restart it",
-                     other->from.address, are_related ? "newer" : "not this pair's");
+                     "%s has checkpoints that those of %s would replace, and that %s; move them out of its "
+                     "--data-dir, and restart it",
+                     other->from.address, primary->from.address,
+                     are_related ? "were taken without that psd" : "are not this pair's");
 }
 
 PsStatus pair_check_partner(const PsPair *pair, PsError *error)
@@ -93,6 +97,10 @@ static PsStatus check_primary(const PsPair *pair, PsTime now, PsError *error)
                          "its standby is lost, and it cannot go on alone while etcd does not answer: %s",
                          pair->key_fault);
     TRY(check_etcd(pair, error));
+    if (pair->stage == STANDBY_GOING_OUT && pair->key.primary.start != pair->own.from.start &&
+        !pair->is_vouched_for)
+        return error_set(error, PS_UNAVAILABLE,
+                         "etcd has lost its key, and its standby may have taken over; " TO_PROMOTE);
     bool is_seeding = pair->stage == STANDBY_SEEDING || pair->stage == STANDBY_AWAITED;
     if (is_seeding && *pair->partner.trouble)
         return error_set(error, PS_IO, "the standby says: %s", pair->partner.trouble);
@@ -130,7 +138,8 @@ static PsStatus check_no_role(const PsPair *pair, PsError *error)
     TRY(check_etcd(pair, error));
     if (pair->partner.role == PAIR_STANDBY && !pair_uses_etcd(pair))
         return error_set(error, PS_UNAVAILABLE,
-                         "its partner is the standby of an earlier start, and waits for psctl promote");
+                         "its partner is the standby of an earlier start, and waits for psctl promote %s",
+                         pair->partner.from.address);
     return pair->partner.role == PAIR_NO_ROLE && pair_uses_etcd(pair) ? pair_check_key_is_free(pair, error)
                                                                       : PS_OK;
 }

@@ -112,11 +112,12 @@ static void steer_stream(PsPairing *pairing, const PsPair *pair, bool has_partne
     if (pairing->sender && pair->stage >= STANDBY_AWAITED)
         cut_sender_make_exact(pairing->sender);
 
-    PsCopying copying = !has_partner                                        ? COPIES_NONE
-                        : pairing->sender && pair->stage >= STANDBY_AWAITED ? COPIES_AWAITED
-                                                                            : COPIES_MISSING;
-    if (is_new || copying != disk_state_copying(disk_of(pairing)))
-        disk_state_set_copying(disk_of(pairing), copying);
+    PsCopying copying = pair->own.role == PAIR_RETIRED ? COPIES_OVER
+                        : pair_waits(pair)             ? COPIES_AWAITED
+                        : has_partner                  ? COPIES_MISSING
+                                                       : COPIES_NONE;
+    if (is_new || copying != pairing->copying)
+        disk_state_set_copying(disk_of(pairing), pairing->copying = copying);
 }
 
 static void steer_copier(PsPairing *pairing, const PsPair *pair, const char *partner)
@@ -294,7 +295,7 @@ void pairing_run(PsPairing *pairing)
     pair_retire(&pair, "psd is stopping");
     steer_answers(pairing, &pair);
     g_clear_pointer(&pairing->sender, cut_sender_free);
-    disk_state_set_copying(disk_of(pairing), COPIES_MISSING);
+    disk_state_set_copying(disk_of(pairing), COPIES_OVER);
     partner_set_address(pairing->partner, "");
 }
 
@@ -414,8 +415,7 @@ bool pairing_leave(PsPairing *pairing)
     const PsPair *pair = &pairing->pair;
     pairing->pair.own.is_leaving = true;
     pairing_wake(pairing);
-    bool may_win =
-        pair->own.role == PAIR_STANDBY && pair->is_swapping && pair->written_revision == pair->key.revision;
+    bool may_win = pair->own.role == PAIR_STANDBY && pair->is_swapping && pair->swap_writes;
     return !may_win && (pair->own.role != PAIR_RISING || pair->from_disk) &&
            pair->own.role == replication_status(pairing->replication).role;
 }

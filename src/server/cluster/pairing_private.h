@@ -36,6 +36,7 @@ struct PsPairing {
     PsCutSender *sender; /* while the standby's stream lasts */
     uint64_t last_cut;   /* the number */
     PsDiskCopier *copier;
+    PsCopying copying;
 };
 
 static inline PsTime pairing_now(const PsPairing *pairing)

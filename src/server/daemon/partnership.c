@@ -28,6 +28,8 @@ PsStatus partnership_configure(PsPartnership *partnership, PsProcess *process, P
                                bool has_served, PsError *error)
 {
     const PsSettings *settings = process->settings;
+    if (has_served && settings->partner && !process->is_paired)
+        TRY(disk_state_found(checkpoints_disk(service->checkpoints), error));
     process->is_paired |= settings->partner != NULL;
     if (!process->is_paired)
         return PS_OK;

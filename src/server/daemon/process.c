@@ -41,7 +41,8 @@ static PsDuty do_duty(PsLoop *loop, bool *has_declaredp, PsError *error)
     PsDuty duty = pairing ? pairing_duty(pairing) : DUTY_NONE;
     if (duty == DUTY_LOAD && !loop->is_terminated) {
         supervisor_saving(true);
-        PsStatus status = load(settings, loop->service, error);
+        PsStatus status = load(settings, loop->service, error)
+                              ?: disk_state_found(checkpoints_disk(loop->service->checkpoints), error);
         supervisor_saving(false);
         if (status != PS_OK)
             return DUTY_EXIT;

@@ -24,6 +24,9 @@ void stopping_hand_over(PsLoop *loop)
         loop_keep_time(loop, STOP_POLL);
     if (status != PS_OK)
         g_warning("it cannot hand over, so the shard stops: %s", error.message);
+    PsPairStatus pair = replication_status(&loop->service->engine->replication);
+    if (pair.role == PAIR_STANDBY && *pair.trouble)
+        g_warning("a standby saves nothing, so what only this one has is lost: %s", pair.trouble);
 }
 
 static void drain(PsLoop *loop)
