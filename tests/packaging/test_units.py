@@ -121,7 +121,16 @@ def test_the_sandbox_allows_every_system_call_of_a_real_run(root, processes, tmp
 
     (tmp_path / "psd.conf").write_text(sample("etc/psd/psd.conf"))
     strace = [shutil.which("strace"), "--daemonize", "--follow-forks", "--output"]
-    flags = ["--config", "psd.conf", "--data-dir", "data", "--listen", f"lo:{port}", "--metrics", "127.0.0.1:0"]
+    flags = [
+        "--config",
+        "psd.conf",
+        "--data-dir",
+        "data",
+        "--listen",
+        f"lo:{port}",
+        "--metrics",
+        "127.0.0.1:0",
+    ]
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager:
         manager.bind(str(tmp_path / "notify"))
         manager.settimeout(TIMEOUT)

@@ -1,8 +1,12 @@
 """What the other features have done survives a takeover."""
 
+import json
+import signal
+
 import pytest
 from counters import Counters
 from support.following import model_of
+from support.processes import TIMEOUT
 from support.waiting import until
 
 
@@ -87,6 +91,33 @@ def test_a_standby_that_has_too_little_memory_says_so_and_the_primary_goes_on(pa
         lambda: "cannot keep what the primary sends" in (cluster.json("status")[0]["pair"]["trouble"] or "")
     )
     assert counters.run(10) == 10
+
+
+def test_gradients_that_accumulate_take_no_more_room_on_the_standby_than_their_sum(pairs):
+    cluster = pairs(1, "--memory", "8M")
+    [[primary, _]] = cluster.await_sync()
+    assert Counters(cluster, burst=30_000).run(1, primary) == 30_000  # 22 MB before the kill
+    primary.await_exit()
+
+
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM])
+def test_a_checkpoint_that_one_shard_has_saved_is_taken_again_when_the_other_is_taken_over(
+    processes, pairs, how
+):
+    cluster = pairs(2, disks=True)
+    [_, [primary, _]] = cluster.await_sync()
+    cluster.psctl("declare", "w", "--shape", 20_000_000, "--init", "normal")
+    for attempt in range(10):
+        taking = processes.start("psctl", "--servers", cluster.servers, "--json", "checkpoint")
+        until(lambda: any(primary.data.glob("*/*/*.partial")) or taking.poll() is not None)  # noqa: B023
+        primary.stop(how)
+        output, errors = taking.communicate(timeout=TIMEOUT)
+        assert (taking.returncode, errors) == (0, "")
+        if json.loads(output)["id"] > attempt + 1:
+            return
+        primary.start()
+        [_, [primary, _]] = cluster.await_sync()
+    raise AssertionError("no takeover fell into a save")
 
 
 @pytest.mark.parametrize("elastic", [0, 1])

@@ -185,6 +185,17 @@ def test_two_psds_that_cannot_be_a_pair_say_why(processes, etcd, flags, words):
     until(lambda: words in (one.pair_status().get("trouble") or ""))
 
 
+def test_a_second_cluster_cannot_be_promoted_into_the_key_of_the_first(processes, pairs, etcd):
+    first = pairs()
+    key = first.key()
+    strangers = [Psd(processes, name) for name in ("one", "other")]
+    second = Pairs(processes, etcd=etcd, psds=[strangers])
+    for psd in strangers:
+        psd.start()
+    assert "a --cluster of its own" in second.psctl("promote", strangers[0].address, status=1).stderr
+    assert first.key() == key
+
+
 def test_a_standby_does_not_give_up_checkpoints_that_are_not_its_pairs(processes, pairs):
     cluster = pairs(disks=True)
     [[_, standby]] = cluster.await_sync()

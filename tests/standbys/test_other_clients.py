@@ -82,6 +82,20 @@ def test_paddle_trainers_behind_a_proxy_lose_nothing(processes, pairs, pool, era
     assert [cluster.json("get", "w")[0]] * 2 == steps
 
 
+@pytest.mark.parametrize("flags", [[], ["--on-arrival"]], ids=["sync", "async"])
+def test_a_paddle_run_is_taken_over_before_each_trainer_has_sent(processes, pairs, flags):
+    cluster = pairs(1, "--paddle", "2018", "--paddle-trainers", 2)
+    cluster.psctl("declare", "w", "--shape", 1, "--optimizer", "sgd(lr=1)", *flags)
+    proxy = Proxy(processes, [psd.address for psd in cluster.psds[0]])
+    player = Player(SimpleNamespace(shard=proxy, era="2018", n_trainers=2), 0)
+    with player.channel:
+        player.send("w", tensor([-1]))
+        cluster.await_sync()[0][0].kill()
+        player.send("w", tensor([-1]))
+    assert cluster.json("get", "w") == [2 if flags else 0]
+    assert cluster.json("status")[0]["job"]["last_failure"] is None
+
+
 def test_a_follower_follows_takeovers_and_its_readers_notice_nothing(processes, pairs, tmp_path):
     cluster = pairs(2)
     counters, follower = Counters(cluster, 2), processes.followers(cluster)

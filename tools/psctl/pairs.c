@@ -56,7 +56,7 @@ void pair_print(const Ps__V1__PairStatus *pair)
     else if (pair->role == ROLE(PRIMARY))
         printf("  primary in term %" PRIu64 "; NO STANDBY\n", pair->term);
     else if (pair->role == ROLE(STANDBY))
-        printf("  standby of %s; %s\n", pair->partner, pair->in_sync ? "in sync" : "NOT IN SYNC");
+        printf("  standby of %s; %s\n", pair->partner, pair->in_sync ? "in sync" : "NOT KNOWN to be in sync");
     else
         printf("  %s; its partner is %s\n",
                pair->role == ROLE(RISING) ? "about to be the primary" : "NO ROLE yet",

@@ -92,7 +92,7 @@ static PsStatus settle_shard(GPtrArray *servers, size_t *indexp, PsError *error)
     *indexp = primary ? first + 1 : end;
     if (primary && surveyed_pair(primary)->is_stalled)
         return error_set(error, PS_UNAVAILABLE, "shard %u is stalled", shard);
-    if (primary || (paired && is_alone))
+    if (primary || (paired && is_alone && surveyed_pair(paired)->in_sync))
         return PS_OK;
     if (paired)
         return error_set(error, PS_UNAVAILABLE, "shard %u has no primary", shard);

@@ -106,6 +106,8 @@ static PsStatus finish(PsCheckpointing *checkpoint, PsError *error)
         PsTime sliding = checkpoint->timeout_slides ? checkpoint->timeout : 0;
         if (error->status != PS_BUSY || !client_back_off(client, &checkpoint->deadline, sliding, error))
             return error->status;
+        checkpoint->request.ticket =
+            random_identity(); /* or shards would answer with the last try's outcomes */
         PsCall *call = call_of_phase(checkpoint, PHASE(PREPARE));
         call->unordered = true;
         TRY(client_ask_begin(client, call, deadline_of_phase(checkpoint), &checkpoint->prepared, error));

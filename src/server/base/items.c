@@ -334,8 +334,26 @@ static void save_change(const PsItemChange *change, PsBlob **blobp)
             save_image(item, indexes[i], blobp);
 }
 
+static GSList *list_bloated(PsItems *items)
+{
+    GSList *bloated = NULL;
+    LOCK(&items->lock);
+    QUEUE_EACH (node, &items->changes) {
+        const PsItemChange *change = node->data;
+        PsItem *item = change->item;
+        if (change->appended.length && item->ops->is_bloated && item->ops->is_bloated(item->node.data))
+            bloated = g_slist_prepend(bloated, item);
+    }
+    return bloated;
+}
+
 uint64_t items_take(PsItems *items, GQueue *blobs, GPtrArray *written)
 {
+    for (GSList *node = list_bloated(items); node; node = g_slist_delete_link(node, node)) {
+        PsItem *item = node->data;
+        item_rewind(item);
+        item->ops->renew(item->node.data);
+    }
     for (unsigned kinds = atomic_exchange(&items->outdated, 0) & items->replication->kinds; kinds;
          kinds &= kinds - 1)
         renew_kind(items, (PsItemKind)__builtin_ctz(kinds));

@@ -45,6 +45,8 @@ typedef struct {
     /* Optional, for a standby that has nothing of the item: touches or appends every image after the first.
      */
     void (*renew)(void *object);
+    /* Optional, for an item that appends: whether renewing it would leave a standby with much less. */
+    bool (*is_bloated)(const void *object);
 } PsItemOps;
 
 typedef struct PsItems PsItems;

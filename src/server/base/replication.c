@@ -21,6 +21,8 @@ PsStatus replication_refuse(PsReplication *replication, PsError *error)
         [PAIR_RETIRED] = "this psd has given up its role",
     };
     PsPairStatus status = replication_status(replication);
+    if (status.role == PAIR_STANDBY && !*status.trouble)
+        return error_set(error, PS_UNAVAILABLE, "this psd is the standby of %s", status.partner);
     return error_set(error, PS_UNAVAILABLE, "%s%s%s",
                      replication->is_handing_over ? "this psd is handing over to its standby"
                                                   : reasons[status.role],

@@ -243,7 +243,7 @@ static PsStatus begin_entry(PsCutReceiver *receiver, PsError *error)
 {
     const PsBudget *budget = receiver->charge.budget;
     uint64_t size = receiver->head.size;
-    if (size > budget->limit - MIN(budget->by_class[MEMORY_STANDBY], budget->limit))
+    if (size >= budget->limit - MIN(budget->by_class[MEMORY_STANDBY], budget->limit))
         return error_set(error, PS_EXHAUSTED,
                          "the cuts and gradients that it would hold are more than its --memory of %s",
                          text_of_size(budget->limit).text);

@@ -261,7 +261,8 @@ static bool wants_to_write_as_primary(PsPair *pair, PsPairKey *value)
 
 static void advance_primary(PsPair *pair, PsTime now)
 {
-    PsTime patience = MAX(pair->own.takeover_after, pair->stage == STANDBY_SEEDING ? SEEDING_PATIENCE : 0);
+    PsTime patience =
+        MAX(pair_patience_with_standby(pair), pair->stage == STANDBY_SEEDING ? SEEDING_PATIENCE : 0);
     if (now - pair->heard_at >= patience)
         drop_standby(pair, now, "the standby has fallen silent");
     if (pair->stage == STANDBY_NONE)
@@ -309,6 +310,17 @@ static bool partner_has_more(const PsPair *pair)
            disk_versions_compare(partner->disk, own->disk) > 0;
 }
 
+/* Whether it may be another cluster's, whose primary would give up its model. */
+static bool is_key_foreign(const PsPair *pair)
+{
+    const char *ours[] = {pair->own.from.address, pair->partner_address, pair->partner.from.address};
+    for (size_t i = 0; i < G_N_ELEMENTS(ours); i++)
+        if (*ours[i] && (g_str_equal(pair->key.primary.address, ours[i]) ||
+                         g_str_equal(pair->key.standby.address, ours[i])))
+            return false;
+    return pair->key.primary.start != 0;
+}
+
 /* Whether an operator has vouched that the partner is gone, and nothing since has shown otherwise. */
 static bool is_promoted(PsPair *pair, PsTime now)
 {
@@ -328,6 +340,11 @@ static bool is_promoted(PsPair *pair, PsTime now)
         FAIL_ORDER(pair, ORDER_PROMOTE, PS_CONFLICT,
                    "its partner %s still answers, and has the newer model; promote that one",
                    pair->partner.from.address);
+    else if (!is_standby && pair->key_asked_at >= pair->ordered_at && is_key_foreign(pair))
+        FAIL_ORDER(pair, ORDER_PROMOTE, PS_CONFLICT,
+                   "etcd's key names %s, which is neither of this pair; give this cluster a --cluster of its "
+                   "own, or, if that psd is gone, run etcdctl del %s",
+                   pair->key.primary.address, pair->own.key);
     else if (*pair->key_fault && now - pair->ordered_at > MAX(ETCD_PATIENCE, 2 * pair->patience))
         FAIL_ORDER(pair, ORDER_PROMOTE, PS_UNAVAILABLE, "it needs etcd: %s", pair->key_fault);
     return pair->order && !partner_leads && (!is_standby || now - pair->heard_at >= pair->patience);
@@ -372,7 +389,7 @@ static void advance_standby(PsPair *pair, PsTime now)
         pair_retire(pair, "its primary has gone before the seeding was done");
     else if (is_orphaned && pair_uses_etcd(pair) && pair->key_asked_at > pair->partner_since &&
              !pair_is_named(pair) && !pair->is_swapping && !pair->order)
-        pair_retire(pair, "its primary had gone on without it, and has restarted");
+        pair_retire(pair, "its primary has no role any more, and etcd does not name it as the standby");
 }
 
 /* ---- Events ---- */
@@ -412,19 +429,19 @@ void pair_hear_answer(PsPair *pair, PsTime now, const PsBeat *answer, PsTime sen
         hear_as_primary(pair, now, answer, sent_at);
 }
 
-static void forget_partner(PsPair *pair, const char *why)
+static void forget_partner(PsPair *pair, const PsError *why)
 {
     pair->partner = (PsBeat){0};
     pair->own.sees = 0;
-    SET_TEXT(pair->partner_fault, why);
+    pair->partner_fault = *why;
 }
 
-void pair_lose_partner(PsPair *pair, PsTime now, const char *why)
+void pair_lose_partner(PsPair *pair, PsTime now, const PsError *why)
 {
     forget_partner(pair, why);
     pair->has_stream = false;
     if (pair->own.role == PAIR_PRIMARY)
-        drop_standby(pair, now, why);
+        drop_standby(pair, now, why->message);
 }
 
 static void hear_own_primary(PsPair *pair, PsTime now, const PsBeat *beat)
@@ -536,7 +553,7 @@ bool pair_advance(PsPair *pair, PsTime now, PsSwap *swap)
 {
     excuse_own_pause(pair, now);
     if (pair->partner.from.start && now - pair->partner_asked_at > 2 * pair->own.takeover_after)
-        forget_partner(pair, "it has fallen silent");
+        forget_partner(pair, &(PsError){PS_UNAVAILABLE, "it has fallen silent"});
     if (pair->own.role == PAIR_PRIMARY)
         advance_primary(pair, now);
     else if (pair->own.role == PAIR_STANDBY)

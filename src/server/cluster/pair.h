@@ -84,16 +84,17 @@ typedef enum {
     ORDER_PROMOTE,
 } PsOrder;
 
-/* The owner reads any field. It writes only those of `own` that describe the disk, and `is_leaving` and
- * `dismisses`. */
+/* The owner reads any field. It writes only `partner_address`, those of `own` that describe the disk, and
+ * `is_leaving` and `dismisses`. */
 typedef struct {
     PsBeat own;
     PsTime advanced_at;
 
-    PsBeat partner;          /* as it last answered; its start is 0 while it does not */
-    PsTime partner_since;    /* when that start first answered */
-    PsTime partner_asked_at; /* when the beat was sent that it answered last */
-    char partner_fault[300]; /* why it does not answer */
+    char partner_address[MAX_ADDRESS + 1]; /* as it is dialled */
+    PsBeat partner;                        /* as it last answered; its start is 0 while it does not */
+    PsTime partner_since;                  /* when that start first answered */
+    PsTime partner_asked_at;               /* when the beat was sent that it answered last */
+    PsError partner_fault;                 /* why it does not answer */
 
     PsPairKey key;
     bool has_key;          /* etcd has answered */
@@ -150,6 +151,13 @@ static inline PsTime pair_beat_interval(const PsPair *pair)
     return MIN(pair->own.takeover_after / 8, 125 * MILLISECOND);
 }
 
+/* After so much silence a primary gives its standby up. That is before its lease ends, so that it goes on
+ * serving. */
+static inline PsTime pair_patience_with_standby(const PsPair *pair)
+{
+    return pair->own.takeover_after * 3 / 4;
+}
+
 /* ---- What it has decided ---- */
 
 /* False while a beat would only keep the standby from taking over. */
@@ -167,7 +175,7 @@ void pair_miss_key(PsPair *pair, const char *why);
 /* The partner's answer to the beat that was sent at `sent_at`. */
 void pair_hear_answer(PsPair *pair, PsTime now, const PsBeat *answer, PsTime sent_at);
 /* The connection to the partner has ended. */
-void pair_lose_partner(PsPair *pair, PsTime now, const char *why);
+void pair_lose_partner(PsPair *pair, PsTime now, const PsError *why);
 /* A beat that somebody has sent. Answer it with `own`. */
 void pair_hear_beat(PsPair *pair, PsTime now, const PsBeat *beat);
 /* Returns whether this start's cuts are to be taken. */
@@ -192,7 +200,6 @@ PsStatus pair_order(PsPair *pair, PsTime now, PsOrder order, PsError *error);
 PsStatus pair_check_partner(const PsPair *pair, PsError *error);
 /* Fails unless all that the key names are known to be gone. */
 PsStatus pair_check_key_is_free(const PsPair *pair, PsError *error);
-/* Fills in all but the partner's address. */
 void pair_describe(const PsPair *pair, PsTime now, PsPairStatus *status);
 
 static inline bool pair_uses_etcd(const PsPair *pair)

@@ -33,9 +33,12 @@ static PsStatus check_disks(const PsBeat *own, const PsBeat *partner, PsError *e
 PsStatus pair_check_partner(const PsPair *pair, PsError *error)
 {
     const PsBeat *own = &pair->own, *partner = &pair->partner;
+    const PsError *fault = &pair->partner_fault;
+    if (!partner->from.start && fault->status && fault->status != PS_UNAVAILABLE)
+        return error_set(error, PS_CONFLICT, "the partner refuses this psd: %s", fault->message);
     if (!partner->from.start)
-        return error_set(error, PS_UNAVAILABLE, "the partner does not answer%s%s",
-                         *pair->partner_fault ? ": " : "", pair->partner_fault);
+        return error_set(error, PS_UNAVAILABLE, "the partner does not answer%s%s", fault->status ? ": " : "",
+                         fault->message);
     if (partner->from.start == own->from.start)
         return error_set(error, PS_CONFLICT, "its --partner is this psd itself");
     if (memcmp(&partner->shard, &own->shard, sizeof own->shard) != 0)
@@ -76,9 +79,9 @@ PsStatus pair_check_key_is_free(const PsPair *pair, PsError *error)
     if (is_gone(pair, named))
         return PS_OK;
     return error_set(error, PS_CONFLICT,
-                     "etcd's key %s names %s, which may be running; give this cluster a --cluster of its "
-                     "own, or, " TO_PROMOTE,
-                     pair->own.key, named->address);
+                     "etcd's key names %s, which may be running; give this cluster a --cluster of its own, "
+                     "or, if that psd is gone, run etcdctl del %s",
+                     named->address, pair->own.key);
 }
 
 static PsStatus check_etcd(const PsPair *pair, PsError *error)
@@ -102,11 +105,11 @@ static PsStatus check_primary(const PsPair *pair, PsTime now, PsError *error)
         return error_set(error, PS_UNAVAILABLE,
                          "etcd has lost its key, and its standby may have taken over; " TO_PROMOTE);
     bool is_seeding = pair->stage == STANDBY_SEEDING || pair->stage == STANDBY_AWAITED;
-    if (is_seeding && *pair->partner.trouble)
+    if ((is_seeding || pair->stage == STANDBY_IN) && *pair->partner.trouble)
         return error_set(error, PS_IO, "the standby says: %s", pair->partner.trouble);
     if (pair->seed_pause && (is_seeding || (pair->stage == STANDBY_NONE && now < pair->seed_at)))
         return error_set(error, PS_IO, "the last seeding failed: %s", pair->standby_fault);
-    if (pair->stage != STANDBY_NONE)
+    if (pair->stage != STANDBY_NONE || !*pair->partner_address)
         return PS_OK;
     if (pair->partner.from.start != pair->own.from.start && role_leads(pair->partner.role))
         return error_set(error, PS_CONFLICT,
@@ -120,8 +123,10 @@ static PsStatus check_standby(const PsPair *pair, PsTime now, PsError *error)
     TRY(check_etcd(pair, error));
     if (now - pair->heard_at < pair->patience || !pair->own.is_whole)
         return *pair->own.trouble ? error_set(error, PS_IO, "%s", pair->own.trouble) : PS_OK;
-    if (!pair_uses_etcd(pair))
-        return error_set(error, PS_UNAVAILABLE, "its primary is silent; " TO_PROMOTE);
+    if (!pair_uses_etcd(pair) || !pair->key.revision)
+        return error_set(
+            error, PS_UNAVAILABLE,
+            "its primary is silent; it has every update unless that had gone on without it; " TO_PROMOTE);
     if (!pair_is_named(pair))
         return error_set(error, PS_UNAVAILABLE,
                          "its primary is silent, and had gone on without it; " TO_PROMOTE);
@@ -130,7 +135,7 @@ static PsStatus check_standby(const PsPair *pair, PsTime now, PsError *error)
 
 static PsStatus check_no_role(const PsPair *pair, PsError *error)
 {
-    if (pair_check_partner(pair, error) != PS_OK && !pair->partner.from.start) {
+    if (pair_check_partner(pair, error) == PS_UNAVAILABLE && !pair->partner.from.start) {
         PsError silent = *error;
         return error_set(error, PS_UNAVAILABLE, "%s; " TO_PROMOTE, silent.message);
     }
@@ -167,5 +172,6 @@ void pair_describe(const PsPair *pair, PsTime now, PsPairStatus *status)
                      : role == PAIR_STANDBY ? check_standby(pair, now, &trouble)
                      : role == PAIR_NO_ROLE ? check_no_role(pair, &trouble)
                                             : PS_OK;
+    text_copy(status->partner, pair->partner_address, sizeof status->partner);
     text_copy(status->trouble, found == PS_OK ? "" : trouble.message, sizeof status->trouble);
 }

@@ -55,7 +55,7 @@ static void on_broken(void *object, const PsError *why)
     PsPairing *pairing = object;
     g_clear_pointer(&pairing->sender, cut_sender_free);
     LOCK(&pairing->lock);
-    pair_lose_partner(&pairing->pair, pairing_now(pairing), why->message);
+    pair_lose_partner(&pairing->pair, pairing_now(pairing), why);
     pairing->has_news = true;
     pairing->beat_at = 0;
 }
@@ -185,7 +185,7 @@ static bool beats_differ(const PsBeat *a, const PsBeat *b)
 }
 
 /* Returns a copy of the state, which is carried out with the lock released. */
-static PsPair advance_pair(PsPairing *pairing, PsTime now, char *partner)
+static PsPair advance_pair(PsPairing *pairing, PsTime now)
 {
     PsDiskVersion disk = disk_state_version(disk_of(pairing));
     PsSwap swap;
@@ -195,7 +195,6 @@ static PsPair advance_pair(PsPairing *pairing, PsTime now, char *partner)
     bool swaps = pair_advance(&pairing->pair, now, &swap);
     PsPair pair = pairing->pair;
     PsKeyStore *store = pairing->store;
-    g_strlcpy(partner, pairing->address, sizeof pairing->address);
     pthread_mutex_unlock(&pairing->lock);
     if (swaps)
         store->swap(store, pair.own.key, &swap, MAX(pair.own.takeover_after, MIN_SWAP_TIMEOUT), on_swapped,
@@ -205,14 +204,14 @@ static PsPair advance_pair(PsPairing *pairing, PsTime now, char *partner)
 
 static void decide(PsPairing *pairing, PsTime now)
 {
-    char partner[MAX_ADDRESS + 1];
-    PsPair pair = advance_pair(pairing, now, partner);
+    PsPair pair = advance_pair(pairing, now);
+    const char *partner = pair.partner_address;
     if (role_leads(pair.own.role))
         disk_state_begin_term(disk_of(pairing), pair.own.term);
     steer_copier(pairing, &pair, partner);
     steer_answers(pairing, &pair);
     steer_stream(pairing, &pair, *partner);
-    pairing_report(pairing, &pair, partner, now);
+    pairing_report(pairing, &pair, now);
     if (pair.n_outcomes != pairing->seen.n_outcomes || pair.own.role == PAIR_RETIRED) {
         LOCK(&pairing->lock);
         pairing->has_retired = pair.own.role == PAIR_RETIRED;
@@ -225,8 +224,9 @@ static void decide(PsPairing *pairing, PsTime now)
     partner_set_address(pairing->partner, partner);
 
     pairing->decide_at = now + pair_beat_interval(&pair);
-    if (pair.own.role == PAIR_STANDBY && pair.heard_at + pair.patience > now)
-        pairing->decide_at = MIN(pairing->decide_at, pair.heard_at + pair.patience);
+    PsTime patience = pair.own.role == PAIR_STANDBY ? pair.patience : pair_patience_with_standby(&pair);
+    if (pair.heard_at + patience > now)
+        pairing->decide_at = MIN(pairing->decide_at, pair.heard_at + patience);
     if (pair.own.role != PAIR_RISING || pair.from_disk)
         return;
     if (now >= pair.rises_at)
@@ -341,8 +341,8 @@ PsStatus pairing_new(PsService *service, const PsPairingSettings *settings, PsPa
     pairing->transport = partner_transport(pairing->partner);
     pairing->receiver = cut_receiver_new(service, on_receiver_failed, pairing);
     pairing->giver = disk_giver_new(service->checkpoints);
-    text_copy(pairing->address, settings->partner, sizeof pairing->address);
     pair_init(&pairing->pair, &own, settings->is_primary, pairing_now(pairing));
+    text_copy(pairing->pair.partner_address, settings->partner, sizeof pairing->pair.partner_address);
     pairing->seen = pairing->pair;
     pairing->trouble_since = pairing_now(pairing);
 
@@ -351,7 +351,7 @@ PsStatus pairing_new(PsService *service, const PsPairingSettings *settings, PsPa
     replication->object = pairing;
     replication->cut = pairing->last_cut;
     replication->serves_until = pair_serves_until(&pairing->pair);
-    pairing_report(pairing, &pairing->pair, pairing->address, pairing_now(pairing));
+    pairing_report(pairing, &pairing->pair, pairing_now(pairing));
     replication->is_paired = true;
     *pairingp = g_steal_pointer(&pairing);
     return PS_OK;
@@ -379,7 +379,7 @@ void pairing_free(PsPairing *pairing)
 void pairing_set_partner(PsPairing *pairing, const char *address)
 {
     LOCK(&pairing->lock);
-    text_copy(pairing->address, address, sizeof pairing->address);
+    text_copy(pairing->pair.partner_address, address, sizeof pairing->pair.partner_address);
     pairing_wake(pairing);
 }
 

@@ -34,19 +34,18 @@ static void log_standby(const PsPair *pair, const PsPair *seen)
         g_info("the standby %s is in sync", pair->peer.address);
 }
 
-void pairing_report(PsPairing *pairing, const PsPair *pair, const char *partner, PsTime now)
+void pairing_report(PsPairing *pairing, const PsPair *pair, PsTime now)
 {
     PsPairStatus status;
     pair_describe(pair, now, &status);
-    text_copy(status.partner, partner, sizeof status.partner);
-    if (!*partner && status.role == PAIR_PRIMARY && !status.is_stalled)
-        *status.trouble = '\0';
     replication_publish(pairing->replication, &status);
 
     if (pair->own.role != pairing->seen.own.role)
         log_role(pair);
-    else if (pair->own.role == PAIR_PRIMARY)
+    else if (pair->own.role == PAIR_PRIMARY && !pair->own.dismisses)
         log_standby(pair, &pairing->seen);
+    else if (pair->own.role == PAIR_STANDBY && pair->own.is_whole && !pairing->seen.own.is_whole)
+        g_info("it has caught up with its primary");
     if (!*status.trouble || status.role != pairing->status.role) {
         pairing->trouble_since = now;
         pairing->has_logged_trouble = false;

@@ -22,9 +22,8 @@ struct PsPairing {
     pthread_mutex_t lock; /* guards the following; it is a leaf but for the wait queues */
     PsPair pair;
     PsKeyStore *store;
-    char address[MAX_ADDRESS + 1]; /* the partner's */
-    uint64_t n_reported;           /* outcomes of orders whose effects have been carried out */
-    bool has_retired;              /* likewise */
+    uint64_t n_reported; /* outcomes of orders whose effects have been carried out */
+    bool has_retired;    /* likewise */
     PsWaitQueue order_waiters;
 
     /* The rest is the thread's own. */
@@ -54,4 +53,4 @@ static inline void pairing_wake(PsPairing *pairing)
 /* As PsPairHandler.serve. */
 PsStatus pairing_serve(void *object, PsOperation *operation, const void *message, PsError *error);
 /* In pairing_log.c: logs what has changed since `seen`, and publishes the status. */
-void pairing_report(PsPairing *pairing, const PsPair *pair, const char *partner, PsTime now);
+void pairing_report(PsPairing *pairing, const PsPair *pair, PsTime now);

@@ -105,6 +105,7 @@ static PsStatus catch_up_on_alterations(PsStandbyJob *standby, const PsItemCopy 
     g_autoptr(PsSuccession) succession = succession_new(*partp, part);
     if (!part_is_table(part) || !part_is_table(*partp) || !succession->handover.moves)
         return error_set(error, PS_PROTOCOL, "variable '%s' has changed without its values", definition.name);
+    succession->handover.has_expired = true; /* the primary has sent those removals */
     succession_begin(succession);
     TRY(succession_prepare(succession, &(atomic_bool){false}, error));
     succession_commit(succession);

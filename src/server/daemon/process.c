@@ -216,8 +216,12 @@ static PsStatus run_one_start(PsProcess *process, bool *goes_onp, PsError *error
     if (!partnership.pairing) {
         /* What it writes without a partner is newer than what a former partner has. */
         PsDiskState *disk = checkpoints_disk(service->checkpoints);
-        if (disk_state_version(disk).line)
+        if (disk_state_version(disk).line) {
+            g_warning("%s has been one of a pair's, and this psd has no --partner; if the other still runs, "
+                      "the shard now has TWO MODELS",
+                      process->settings->data_directory);
             disk_state_begin_term(disk, disk_state_version(disk).term + 1);
+        }
         TRY(load(process->settings, service, error));
     }
     return serve(process, service, &partnership, goes_onp, error);

@@ -66,29 +66,32 @@ void service_tick(PsService *service, PsTime elapsed)
 PsStatus service_take_over(PsService *service, PsJob *job, PsReplica *replica,
                            const PsPredecessor *predecessor, PsError *error)
 {
-    PsError loss;
-    if (takeover_begin(service->engine, job, replica, &loss) != PS_OK)
-        error_prefix(&loss,
-                     "the standby took over, and has no room for all of the run; recover, or connect again");
-    else
-        loss.status = PS_OK;
+    PsError loss = {0};
+    PsStatus status = takeover_begin(service->engine, job, replica, error);
+    if (status == PS_PROTOCOL) {
+        takeover_end(replica);
+        return status;
+    }
+    if (status != PS_OK)
+        error_format(
+            &loss, PS_RESTARTED,
+            "the standby took over, and could not keep all of the run; recover, or connect again: %s",
+            error->message);
     client_table_load(service->clients, replica);
     request_ids_load(service->request_ids, replica, job_items(job));
     bool has_unstamped = unary_clients_load(service->unary_clients, replica);
     has_unstamped |= service->paddle && paddle_load(service->paddle, replica);
     takeover_end(replica);
-    if (replica_is_bad(replica))
-        return error_set(error, PS_PROTOCOL, "what the primary has sent of job '%s' is malformed",
-                         job_name(job));
-
-    if (has_unstamped && !predecessor->is_certain)
+    if (replica_is_bad(replica)) /* that is no reason to give the values up */
+        error_format(
+            &loss, PS_RESTARTED,
+            "the standby took over, and what it had of the clients was malformed; recover, or connect again");
+    else if (has_unstamped && !predecessor->is_certain)
         error_format(&loss, PS_RESTARTED,
                      "the standby was promoted, and may lack the last updates; recover, or connect again");
     LOCK(job_mutex(job));
-    if (loss.status != PS_OK) {
-        loss.status = PS_RESTARTED;
+    if (loss.status != PS_OK)
         job_note_loss(job, predecessor->start, &loss);
-    }
     job_advance(job); /* a hold may have kept a step back */
     return PS_OK;
 }

@@ -14,6 +14,7 @@ typedef struct {
     float start;        /* what the first state of a column has before its first gradient */
     bool checks_finite; /* the old values may have a NaN or an infinity, and the new ones must not */
     bool moves;         /* rows lie the same in both tables, so they change hands and are not copied */
+    bool has_expired;   /* the rows that the old expiry removes are gone already */
     const atomic_bool *is_given_up; /* any thread may set it, and the copying then fails soon */
 } PsHandover;
 

@@ -125,6 +125,8 @@ PsStatus engine_add_job(PsEngine *engine, const char *name, PsJob **jobp, PsErro
     if (!job)
         TRY(limit_check_name(&engine->limits, name, error));
     *jobp = job ?: engine_adopt_job(engine, name);
+    if (!job) /* now that a standby's sender can find it */
+        items_note_change(job_items(*jobp));
     return PS_OK;
 }
 

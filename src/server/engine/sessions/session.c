@@ -88,8 +88,10 @@ void session_charge(PsSession *session, size_t bytes)
 
 static void become_item(PsSession *session)
 {
-    if (session->is_lasting && !session->lease.item.id)
-        item_add(&session->lease.item, job_items(session->job), &session_item_ops, session);
+    if (!session->is_lasting || session->lease.item.id)
+        return;
+    item_add(&session->lease.item, job_items(session->job), &session_item_ops, session);
+    session_item_ops.renew(session); /* it may have a trainer and bindings already */
 }
 
 void session_make_lasting(PsSession *session)

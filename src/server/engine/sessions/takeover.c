@@ -104,6 +104,9 @@ PsStatus takeover_begin(PsEngine *engine, PsJob *job, PsReplica *replica, PsErro
     for (size_t i = 0; i < sessions->len; i++)
         load_session(engine, job, sessions->pdata[i]);
     PsStatus status = job_load(job, replica, error);
+    if (replica_is_bad(replica))
+        return error_set(error, PS_PROTOCOL, "what the primary has sent of job '%s' is malformed",
+                         job_name(job));
     for (size_t i = 0; i < sessions->len; i++) {
         const PsItemCopy *copy = sessions->pdata[i];
         session_of(copy->object)->trainer =

@@ -5,7 +5,8 @@
 #include "server/engine/sessions/session.h"
 
 /* The replica's objects for the parts are set. Whatever the outcome, call takeover_end() afterwards. It fails
- * for want of memory, and the job is then sound, but its run lacks something. */
+ * with PS_PROTOCOL if the job itself is malformed. After any other failure the job is sound, but its run
+ * lacks something. */
 PsStatus takeover_begin(PsEngine *engine, PsJob *job, PsReplica *replica, PsError *error);
 /* Hands the session that had this id to its front end, once. NULL if there is none. */
 PsSession *takeover_claim_session(PsReplica *replica, uint64_t id);

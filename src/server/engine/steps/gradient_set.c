@@ -43,10 +43,16 @@ static void save_addition(const void *object, PsImage *image)
     image_addition(image, &addition);
 }
 
+static size_t size_of(const PsSelection *selection)
+{
+    return sizeof(PsBlob) + selection->n_ids * sizeof(int64_t) + selection->n_elements * sizeof(float);
+}
+
 void gradient_set_note(PsGradientSet *set, uint64_t serial, const PsSelection *selection, const float *values)
 {
-    item_append(&set->item, selection->n_ids * sizeof(int64_t) + selection->n_elements * sizeof(float),
-                save_addition, &(PsAddition){.serial = serial, .selection = *selection, .values = values});
+    set->n_noted += size_of(selection);
+    item_append(&set->item, size_of(selection), save_addition,
+                &(PsAddition){.serial = serial, .selection = *selection, .values = values});
 }
 
 static void save(void *object, uint32_t index, PsImage *image)
@@ -68,15 +74,31 @@ static void note_listed(void *object, const PsSelection *selection, const float 
 static void renew(void *object)
 {
     PsGradientSet *set = object;
+    set->n_noted = 0;
     for (size_t i = 0; i < set->gradients->len; i++) {
         const PsGradient *gradient = set->gradients->pdata[i];
         gradient_list(gradient, note_listed, &(PsListing){set, gradient_part(gradient)->serial});
     }
 }
 
+static void count_listed(void *sizep, const PsSelection *selection, const float *values)
+{
+    *(size_t *)sizep += size_of(selection);
+}
+
+static bool is_bloated(const void *object)
+{
+    const PsGradientSet *set = object;
+    size_t size = MIB / 2;
+    for (size_t i = 0; i < set->gradients->len && set->n_noted > 2 * size; i++)
+        gradient_list(set->gradients->pdata[i], count_listed, &size);
+    return set->n_noted > 2 * size;
+}
+
 void gradient_set_add(PsGradientSet *set, PsItems *items, PsGradient *gradient)
 {
-    static const PsItemOps item_ops = {.kind = ITEM_GRADIENTS, .save = save, .renew = renew};
+    static const PsItemOps item_ops = {
+        .kind = ITEM_GRADIENTS, .save = save, .renew = renew, .is_bloated = is_bloated};
     if (!set->item.items)
         item_add(&set->item, items, &item_ops, set);
     gradient_empty(gradient);

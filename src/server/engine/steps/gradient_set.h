@@ -2,16 +2,18 @@
  * run with its step. One thread at a time uses it.
  *
  * A standby gets each block and each batch of rows once, as it came, and adds them up in the same order if it
- * takes over. */
+ * takes over. When a trainer has sent the same values' gradients several times, the standby gets their sums
+ * in their place. */
 #pragma once
 
 #include "server/store/gradient.h"
 
 typedef struct {
-    GPtrArray *gradients; /* of PsGradient */
-    PsItem item;          /* once it has any */
-    uint64_t session;     /* the id of its trainer's */
-    size_t cost;          /* the sum of the gradients', as of gradient_set_close() */
+    GPtrArray *gradients;  /* of PsGradient */
+    PsItem item;           /* once it has any */
+    uint64_t session;      /* the id of its trainer's */
+    size_t cost;           /* the sum of the gradients', as of gradient_set_close() */
+    atomic_size_t n_noted; /* the bytes of additions that a standby has */
 } PsGradientSet;
 
 /* `size` is how many it is likely to get. */

@@ -214,7 +214,7 @@ static PsAttempt run(PsExchange *exchange, PsOperation *operation, PsMilestone m
                           (record->sequence * MAX_SLOTS + record->slot) * MAX_LANES + operation->lane);
     *statusp = milestone_is_set(milestone) ? session_await_answerable(session, milestone, error)
                                            : operation_run(operation, error);
-    if (G_UNLIKELY(!exchange->handshake.lane->item.id))
+    if (G_UNLIKELY(!exchange->handshake.lane->item.id) && record->op != OP_PING) /* a pulse has no gate */
         lane_become_item(exchange->handshake.lane);
     exchange->job_step = session_attempt(session)->version ?: session_job_step(session);
     if (*statusp == PS_PENDING && !exchange->is_watching) {

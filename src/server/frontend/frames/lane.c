@@ -106,8 +106,10 @@ void lane_become_item(PsLane *lane)
 {
     static const PsItemOps item_ops = {.kind = ITEM_LANE, .save = save, .renew = renew};
     const PsSession *session = lane->remote->session;
-    if (session_item_id(session))
-        item_add(&lane->item, job_items(session_job(session)), &item_ops, lane);
+    if (!session_item_id(session))
+        return;
+    item_add(&lane->item, job_items(session_job(session)), &item_ops, lane);
+    renew(lane);
 }
 
 static PsRemoteClient *load_remote(PsReplica *replica, const PsLaneImage *of, GHashTable *by_id)

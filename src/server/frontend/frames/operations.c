@@ -351,6 +351,8 @@ static bool runs_during_stop(const PsOperation *operation)
     unsigned op = operation->record->op;
     if (op == OP_DROP || op == OP_ALTER || op == OP_ERASE || op == OP_REPLACE)
         return session_has_any_background(operation->remote->session);
+    if (op == OP_PAIR)
+        return operation->remote->awaited_pair != 0;
     return ops[op].slotless || op == OP_LEAVE || op == OP_SHUTDOWN || op == OP_COPY_DISK;
 }
 

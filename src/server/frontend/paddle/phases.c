@@ -70,7 +70,6 @@ void paddle_note_sent(PsPaddle *paddle, const char *name)
 static void add_session(PsPaddle *paddle, PsSession *session)
 {
     static const PsItemOps item_ops = {.kind = ITEM_PADDLE, .save = save, .renew = renew};
-    session_make_lasting(session);
     if (!paddle->sessions->len)
         item_add(&paddle->item, job_items(session_job(session)), &item_ops, paddle);
     g_ptr_array_add(paddle->sessions, session);
@@ -176,6 +175,7 @@ static PsStatus join(PsPaddle *paddle, PsAttempt *attempt, PsError *error)
     while (paddle->sessions->len < paddle->n_trainers) {
         g_autoptr(PsSession) session = NULL;
         TRY(session_new(paddle->engine, DEFAULT_JOB, MAX_LEASE, &session, error));
+        session_make_lasting(session);
         PsAttach attach = {.create = true, .rules = &rules, .rank = paddle->sessions->len};
         session_begin_attempt(session, attempt->waiter, 0);
         PsStatus status = session_attach(session, &attach, &(PsAttachment){0}, error);

@@ -143,7 +143,7 @@ PsStatus table_prepare(PsTable *table, PsTable *old, const PsHandover *handover,
     bool keeps_expiry = table->definition->expire_steps == old->definition->expire_steps &&
                         table->definition->expire_seconds == old->definition->expire_seconds;
     /* A longer expiry must not bring back the rows that have expired, and are not freed yet. */
-    if (old->format.expires && !(handover->moves && keeps_expiry))
+    if (old->format.expires && !handover->has_expired && !(handover->moves && keeps_expiry))
         table_expire_all(old);
     return handover->moves ? PS_OK : copy_rows(table, old, handover, error);
 }
