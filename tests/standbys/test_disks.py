@@ -69,6 +69,7 @@ def test_a_directory_from_before_the_pair_belongs_to_it_at_once(processes, etcd,
     assert cluster.json("get", "w") == [3]
 
 
+@pytest.mark.slow
 def test_psctl_run_gives_up_on_a_standby_that_cannot_get_in_sync(processes, tmp_path):
     alone = processes.cluster(1, "--data-dir", "model")
     alone.psctl("declare", "w", "--shape", 1)

@@ -41,6 +41,7 @@ def test_a_primary_goes_on_without_a_standby_that_is_stopped_and_seeds_it_again(
     primary.await_exit()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("role", ["primary", "standby"])
 def test_without_etcd_a_pair_goes_on_and_losing_either_stalls_it_until_etcd_is_back(pairs, etcd, role):
     cluster = pairs()

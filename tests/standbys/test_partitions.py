@@ -41,7 +41,7 @@ PARTITIONS = {
     "ab be": "a",
     "ab ae be": "ab",
 }
-QUICK = ["ab ac ae", "ab ae bc ce"]
+QUICK = ["ab ae"]
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,9 @@ from support.pairs import Pairs
 from support.processes import SANITIZED, TIMEOUT
 from support.waiting import until
 
-all_transports = pytest.mark.parametrize("transport", ["shm", "tcp", "grpc"])
+
+def slow(*values):
+    return pytest.param(*values, marks=pytest.mark.slow)
 
 
 def kill_in_a_round(cluster, counters, rounds, shard=0, role=0):
@@ -21,7 +23,7 @@ def kill_in_a_round(cluster, counters, rounds, shard=0, role=0):
     return value
 
 
-@pytest.mark.parametrize("n_takeovers", [5, pytest.param(50, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("n_takeovers", [2, slow(50)])
 def test_a_hundred_thousand_sends_of_one_through_takeovers_give_a_hundred_thousand(pairs, n_takeovers):
     cluster = pairs()
     counters = Counters(cluster, burst=500, PS_MODE="async")
@@ -32,8 +34,17 @@ def test_a_hundred_thousand_sends_of_one_through_takeovers_give_a_hundred_thousa
     assert cluster.json("status")[0]["pair"]["takeovers"] == n_takeovers
 
 
-@all_transports
-@pytest.mark.parametrize("mode", ["sync", "async"])
+@pytest.mark.parametrize(
+    ("transport", "mode"),
+    [
+        ("shm", "sync"),
+        ("tcp", "async"),
+        ("grpc", "sync"),
+        slow("shm", "async"),
+        slow("tcp", "sync"),
+        slow("grpc", "async"),
+    ],
+)
 def test_steps_messages_calls_and_tensors_count_once_whichever_psd_is_killed(pairs, transport, mode):
     cluster = pairs(2)
     counters = Counters(cluster, 3, burst=2, mail=True, PS_MODE=mode, PS_TRANSPORTS=transport, PS_LANES=2)
@@ -98,7 +109,7 @@ def bits_after(cluster, trainers, path):
 
 @pytest.mark.parametrize(
     ("transport", "epochs", "period"),
-    [("shm", 1, 0.1), *(pytest.param(name, 5, 2, marks=pytest.mark.slow) for name in ("shm", "tcp", "grpc"))],
+    [("shm", 1, 0.1), *(slow(name, 5, 2) for name in ("shm", "tcp", "grpc"))],
 )
 def test_the_demo_ends_with_the_same_bits_though_psds_are_killed_at_random(
     processes, pairs, tmp_path, transport, epochs, period

@@ -67,7 +67,9 @@ static bool take_cut(PsScene *scene)
         }
     }
     cut_free(cut);
-    CHECK(memcmp(scene->received, expected, sizeof scene->received) == 0);
+    for (size_t id = 0; id < N_IDS; id++)
+        if (scene->received[id] != expected[id])
+            FAIL("the row %zu is %g, and not %g", id, scene->received[id], expected[id]);
     return is_listed;
 }
 

@@ -277,7 +277,7 @@ static void begin(PsSchedule *schedule, uint64_t identity)
     for (uint32_t shard = 0; shard < schedule->n_shards; shard++)
         schedule->callers[shard] =
             (PsCaller){.shard = shard, .client = identity, .route = schedule->callers[shard].route};
-    for (uint32_t link = 0; link < schedule->n_links; link++) {
+    for (uint32_t link = 0; schedule->n_shards && link < schedule->n_links; link++) {
         uint32_t shard = link % schedule->n_shards;
         link_init(&schedule->links[link], schedule->transport, schedule->config, &schedule->callers[shard],
                   link / schedule->n_shards, &schedule->stats[shard],

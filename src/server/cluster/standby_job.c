@@ -85,10 +85,11 @@ PsStatus standby_job_apply(PsStandbyJob *standby, PsBlob *blob, PsError *error)
         g_hash_table_remove(standby->parts, GSIZE_TO_POINTER(entry->id));
     if (entry->type != ENTRY_BATCH)
         return replica_apply(standby->replica, blob, error);
-    g_autofree PsBlob *owned = blob;
     PsPart *part = g_hash_table_lookup(standby->parts, GSIZE_TO_POINTER(entry->id));
-    return part ? standby_write_batch(part, entry, error)
-                : error_set(error, PS_PROTOCOL, "a batch is for no variable");
+    PsStatus status = part ? standby_write_batch(part, entry, error)
+                           : error_set(error, PS_PROTOCOL, "a batch is for no variable");
+    g_free(blob);
+    return status;
 }
 
 /* An alteration that has moved the rows on the primary has sent none. They lie the same, so it can wait until
@@ -107,7 +108,8 @@ static PsStatus catch_up_on_alterations(PsStandbyJob *standby, const PsItemCopy 
         return error_set(error, PS_PROTOCOL, "variable '%s' has changed without its values", definition.name);
     succession->handover.has_expired = true; /* the primary has sent those removals */
     succession_begin(succession);
-    TRY(succession_prepare(succession, &(atomic_bool){false}, error));
+    static const atomic_bool is_given_up;
+    TRY(succession_prepare(succession, &is_given_up, error));
     succession_commit(succession);
     succession_finish(succession);
     standby_job_put_part(standby, copy->id, *partp = part_ref(part));

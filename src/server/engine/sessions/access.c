@@ -137,7 +137,7 @@ static PsStatus keep_for_step(PsSession *session, const PsAccess *access, PsTarg
     bool counts = trainer_enlist(trainer, access->step, binding->gradient, &binding->batch);
     float *place = counts ? gradient_claim(binding->gradient, &target->selection) : NULL;
     if (place && lends && target->size >= MIN_LENT) {
-        g_autoptr(PsGradient) kept = gradient_ref(binding->gradient);
+        G_GNUC_UNUSED g_autoptr(PsGradient) kept = gradient_ref(binding->gradient);
         PsLoan loan = lend(session, target);
         PsStatus status = fill_claim(target, place, gradient, error);
         reclaim(session, target, &loan);

@@ -259,8 +259,10 @@ void image_stepper(PsImage *image, PsStepper *stepper)
     IMAGE_NUMBER(image, stepper->counts.n_dropped);
     IMAGE_NUMBER(image, stepper->counts.n_refused);
     IMAGE_NUMBER(image, stepper->counts.n_overflows);
-    if (image_is_read(image))
-        stepper->readable_step = stepper->due_step = -1;
+    if (image_is_read(image)) {
+        stepper->readable_step = -1;
+        stepper->due_step = -1;
+    }
 }
 
 void stepper_load_states(PsStepper *stepper, PsReplica *replica)

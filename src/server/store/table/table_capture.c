@@ -46,7 +46,8 @@ void table_stamp(PsTable *table, uint32_t number, PsRow *row, PsEpoch epoch)
 static GArray *list_writes(PsTable *table, const PsCapture *capture)
 {
     g_autoptr(GArray) writes = g_array_new(false, false, sizeof(PsWrite));
-    bool are_all = table->has_write_lists = true;
+    table->has_write_lists = true;
+    bool are_all = true;
     for (PsStripe *stripe = table->stripes; stripe < table->stripes + N_STRIPES; stripe++) {
         LOCK(&stripe->lock);
         guint n_before = writes->len;
