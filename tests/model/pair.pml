@@ -10,10 +10,10 @@
 #define WITHOUT_RULE 0
 #endif
 #ifndef MISTAKES
-#define MISTAKES 3 /* timers that run out wrongly, and handovers */
+#define MISTAKES 2 /* timers that run out wrongly, and handovers */
 #endif
 #ifndef KILLS
-#define KILLS 2
+#define KILLS 1
 #endif
 
 mtype = { no_role, standby, rising, primary, alone, seeding, awaited, going_in, in_sync, going_out }

@@ -17,7 +17,7 @@ typedef struct {
     PsDirection up, down;
     uint64_t client;
     PsTime heard_at; /* by the server */
-    GQueue unread;   /* of PsPacket, while the server is stopped */
+    GQueue unread;   /* of PsPacket, while the server is stopped or does not read */
 } PsConnection;
 
 /* A frame, or with no bytes the news that the connection has ended. */
@@ -126,6 +126,13 @@ static bool is_put_off(const PsNetwork *network, uint32_t server, PsAction actio
     return true;
 }
 
+static bool is_ready_to_read(const PsConnection *connection)
+{
+    return !connection->exchange || exchange_wants_frame(connection->exchange);
+}
+
+static void read_packets(void *object);
+
 static void serve(void *object)
 {
     PsConnection *connection = object;
@@ -143,6 +150,8 @@ static void serve(void *object)
             transmit(connection, &connection->down, size);
         }
     }
+    if (connection->unread.length && is_ready_to_read(connection))
+        world_at(connection->network->world, 0, read_packets, connection);
 }
 
 static void wake_exchange(void *object)
@@ -196,7 +205,7 @@ static void read_packet(PsPacket *packet)
 static void read_packets(void *object)
 {
     PsConnection *connection = object;
-    while (connection->unread.length &&
+    while (connection->unread.length && is_ready_to_read(connection) &&
            !is_put_off(connection->network, connection->shard, read_packets, connection))
         read_packet(g_queue_pop_head(&connection->unread));
 }

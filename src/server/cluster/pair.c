@@ -321,6 +321,17 @@ static bool is_key_foreign(const PsPair *pair)
     return pair->key.primary.start != 0;
 }
 
+/* An operator vouches only for what was before the order. The partner may have come back since, and won a
+ * swap. */
+static bool has_new_primary(const PsPair *pair)
+{
+    uint64_t named = pair->key.primary.start;
+    if (!pair->has_key_since_order || !named)
+        return false;
+    return named != pair->ordered_over ||
+           (named == pair->partner.from.start && pair->partner_asked_at > pair->ordered_at);
+}
+
 /* Whether an operator has vouched that the partner is gone, and nothing since has shown otherwise. */
 static bool is_promoted(PsPair *pair, PsTime now)
 {
@@ -336,6 +347,9 @@ static bool is_promoted(PsPair *pair, PsTime now)
              (is_standby && pair->heard_at > pair->ordered_at + pair->patience))
         FAIL_ORDER(pair, ORDER_PROMOTE, PS_CONFLICT,
                    "its partner is the primary, and still answers; see psctl switchover");
+    else if (has_new_primary(pair))
+        FAIL_ORDER(pair, ORDER_PROMOTE, PS_CONFLICT, "%s has become the primary meanwhile",
+                   pair->key.primary.address);
     else if (!is_standby && partner_has_more(pair))
         FAIL_ORDER(pair, ORDER_PROMOTE, PS_CONFLICT,
                    "its partner %s still answers, and has the newer model; promote that one",
@@ -398,6 +412,10 @@ void pair_hear_key(PsPair *pair, PsTime now, const PsPairKey *key, bool has_writ
 {
     if (!pair->has_key || key->revision != pair->key.revision)
         pair->key_changed_at = now;
+    if (pair->order && !pair->has_key_since_order && pair->swap_sent_at >= pair->ordered_at) {
+        pair->has_key_since_order = true;
+        pair->ordered_over = key->primary.start;
+    }
     pair->key = *key;
     pair->has_key = true;
     pair->is_swapping = false;
@@ -492,6 +510,7 @@ PsStatus pair_order(PsPair *pair, PsTime now, PsOrder order, PsError *error)
         return error_set(error, PS_BUSY, "it is changing its role already");
     pair->order = order;
     pair->ordered_at = now;
+    pair->has_key_since_order = false;
     if (order == ORDER_SWITCHOVER)
         begin_handover(pair, now);
     return PS_OK;

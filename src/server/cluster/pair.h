@@ -132,6 +132,8 @@ typedef struct {
 
     PsOrder order; /* that is under way */
     PsTime ordered_at;
+    bool has_key_since_order;
+    uint64_t ordered_over; /* the primary that the key named when it was first read after that */
     uint64_t n_outcomes;
     PsError outcome; /* of the last order */
 } PsPair;

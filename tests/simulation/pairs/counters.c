@@ -94,8 +94,9 @@ static void run_counter(void *object)
     PsError error;
     counter->outcome = client_new(&options, &counter->host.transport, &counter->host.client, &error)
                            ?: client_join(counter->host.client, &error) ?: checked(count(counter), &error);
-    bool quits = stage->may_lose &&
-                 (counter->outcome == PS_RESTARTED || (counter->outcome == PS_CANCELLED && !counter->n_sent));
+    /* One that connects after a loss is also refused if the shard is empty beside a trained one. */
+    bool is_refusal = counter->outcome == PS_CANCELLED || counter->outcome == PS_CONFLICT;
+    bool quits = stage->may_lose && (counter->outcome == PS_RESTARTED || (is_refusal && !counter->n_sent));
     stage->has_quitter |= quits;
     if (counter->outcome != PS_OK && !stage->is_over && !quits &&
         !(stage->has_quitter && counter->outcome == PS_TRAINER_LOST))

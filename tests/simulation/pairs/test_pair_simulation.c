@@ -83,6 +83,7 @@ static void strike(void *object)
         stage->counts.outages++;
         stage->etcd_down_until = world->now + duration;
     } else {
+        world_trace(world, "shard %u is to switch over", psd->number / 2);
         for (int side = 0; side < 2; side++, psd = psd_partner(psd))
             stage->counts.switchovers +=
                 psd->pairing && psd_replication(psd)->waits && pairing_order(psd->pairing, ORDER_SWITCHOVER);
