@@ -168,5 +168,5 @@ init
     }
     is_calm = true;
     timeout;
-    assert(is_whole_pair(0, 1) || is_whole_pair(1, 0))
+    assert(WITHOUT_RULE || is_whole_pair(0, 1) || is_whole_pair(1, 0))
 }

@@ -6,7 +6,7 @@ import signal
 import pytest
 from counters import Counters
 from support.following import model_of
-from support.processes import TIMEOUT
+from support.processes import TIMEOUT, slow
 from support.waiting import until
 
 
@@ -100,7 +100,7 @@ def test_gradients_that_accumulate_take_no_more_room_on_the_standby_than_their_s
     primary.await_exit()
 
 
-@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM])
+@pytest.mark.parametrize("how", [signal.SIGKILL, slow(signal.SIGTERM)])
 def test_a_checkpoint_that_one_shard_has_saved_is_taken_again_when_the_other_is_taken_over(
     processes, pairs, how
 ):
@@ -120,6 +120,7 @@ def test_a_checkpoint_that_one_shard_has_saved_is_taken_again_when_the_other_is_
     raise AssertionError("no takeover fell into a save")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("elastic", [0, 1])
 def test_a_trainer_that_dies_around_a_takeover_is_found_lost(pairs, elastic):
     cluster = pairs()

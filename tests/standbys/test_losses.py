@@ -5,6 +5,7 @@ import signal
 import pytest
 from counters import Counters
 from support.pairs import Pairs
+from support.processes import slow
 from support.stock import refusal
 from support.waiting import until
 
@@ -13,7 +14,7 @@ def trouble_of(psd):
     return psd.pair_status().get("trouble") or ""
 
 
-@pytest.mark.parametrize("transport", ["shm", "tcp", "grpc"])
+@pytest.mark.parametrize("transport", ["shm", slow("tcp"), slow("grpc")])
 def test_a_primary_that_was_stopped_answers_nothing_when_it_goes_on(pairs, stock, transport):
     cluster = pairs()
     [[old, new]] = cluster.await_sync()

@@ -94,6 +94,7 @@ def test_a_running_shard_is_given_a_standby_and_then_another(processes, etcd, tm
     assert cluster.json("get", "w")[0] == 10
 
 
+@pytest.mark.slow
 def test_a_pair_reaches_any_member_of_an_etcd_with_tls(processes, tmp_path):
     secrets = Secrets(tmp_path)
     ca, cert, key = (secrets / name for name in ("ca.pem", "good.pem", "good.key"))

@@ -8,6 +8,7 @@ import pytest
 from counters import Counters
 from support.following import catch_up, model_of, standing
 from support.players import Player, tensor
+from support.processes import slow
 from support.proxy import Proxy
 from support.stock import trainer
 
@@ -34,7 +35,7 @@ def pool():
         yield threads
 
 
-@pytest.mark.parametrize("mode", ["sync", "async"])
+@pytest.mark.parametrize("mode", ["sync", slow("async")])
 def test_unary_trainers_behind_a_proxy_lose_nothing(processes, pairs, stock, pool, mode):
     cluster = pairs()
     cluster.psctl("declare", "w", "--shape", 2, "--optimizer", "sgd(lr=1)", "--reduce", "sum")
@@ -56,7 +57,7 @@ def test_unary_trainers_behind_a_proxy_lose_nothing(processes, pairs, stock, poo
     assert cluster.json("get", "w")[0] == sum(steps)
 
 
-@pytest.mark.parametrize("era", ["2018", "1.x"])
+@pytest.mark.parametrize("era", [slow("2018"), "1.x"])
 def test_paddle_trainers_behind_a_proxy_lose_nothing(processes, pairs, pool, era):
     cluster = pairs(1, "--paddle", era, "--paddle-trainers", 2)
     cluster.psctl("declare", "w", "--shape", 2, "--optimizer", "sgd(lr=1)")

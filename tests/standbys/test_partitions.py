@@ -41,12 +41,10 @@ PARTITIONS = {
     "ab be": "a",
     "ab ae be": "ab",
 }
-QUICK = ["ab ae"]
 
 
-@pytest.mark.parametrize(
-    "wires", [pytest.param(wires, marks=[] if wires in QUICK else pytest.mark.slow) for wires in PARTITIONS]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("wires", PARTITIONS)
 def test_a_partition_loses_nothing_and_leaves_one_primary(processes, wires):
     cut, winners = wires.split(), PARTITIONS[wires]
     cluster = Spread(processes).start()

@@ -7,12 +7,8 @@ import time
 import pytest
 from counters import Counters
 from support.pairs import Pairs
-from support.processes import SANITIZED, TIMEOUT
+from support.processes import SANITIZED, TIMEOUT, slow
 from support.waiting import until
-
-
-def slow(*values):
-    return pytest.param(*values, marks=pytest.mark.slow)
 
 
 def kill_in_a_round(cluster, counters, rounds, shard=0, role=0):

@@ -8,12 +8,19 @@ import socket
 import subprocess
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("PSD_BUILD", ROOT / "build"))
 SANITIZED = BUILD.name in ("build-address", "build-thread")
 _OPTIONS = json.loads((BUILD / "meson-info/intro-buildoptions.json").read_text())
 HIDES_GRPC = next(option["value"] for option in _OPTIONS if option["name"] == "hide_grpc")
 TIMEOUT = int(os.environ.get("PSD_TEST_TIMEOUT", 900 if SANITIZED else 180))  # turns a hang into a failure
+
+
+def slow(*values):
+    """A case of a test that only the slow suite runs."""
+    return pytest.param(*values, marks=pytest.mark.slow)
 
 
 def environment(**variables):
