@@ -7,9 +7,9 @@
 #include "common/wire/grpc_glue.h"
 #include "common/wire/message.h"
 #include "common/wire/servers.h"
-#include "etcd.pb-c.h"
 #include "server/base/thread_pool.h"
 #include "server/cluster/key_text.h"
+#include "standard/etcd.pb-c.h"
 
 #define COMPARE_MOD_REVISION 2
 
