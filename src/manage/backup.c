@@ -22,7 +22,8 @@ static PsStatus copy_file(PsClient *client, uint32_t shard, Ps__V1__Fetch reques
         TRY(file_write(&file, request.offset, bytes, size, error));
         progress_add(bar, size);
     }
-    return file_sync(&file, error) ?: files_sync_parent(path, error);
+    TRY(file_sync(&file, error));
+    return request.manifest ? files_sync_parent(path, error) : PS_OK; /* the manifest is the last file */
 }
 
 /* One shard's part of the checkpoint and its ancestors, the oldest first. */
@@ -112,10 +113,11 @@ static PsStatus copy_all(PsClient *client, const GPtrArray *listings, uint64_t i
     return PS_OK;
 }
 
-/* Links from before and after an erasure would each verify, and together give rows of another step. So it
- * removes its copy and is PS_PENDING if an erasure has come between, or a takeover, after which it cannot
- * tell. */
-static PsStatus copy_undisturbed(PsClient *client, uint64_t id, const GPtrArray *paths, PsError *error)
+/* Links from before and after an erasure would each verify, and together give rows of another step. So the
+ * copy is *disturbed*, and removed, if an erasure has come between, or a takeover, which hides whether one
+ * has. */
+static PsStatus try_copy(PsClient *client, uint64_t id, const GPtrArray *paths, bool *is_disturbedp,
+                         PsError *error)
 {
     g_autoptr(GPtrArray) listings = NULL, later = NULL;
     TRY(list_between_erasures(client, &listings, error));
@@ -126,7 +128,8 @@ static PsStatus copy_undisturbed(PsClient *client, uint64_t id, const GPtrArray 
         is_disturbed |= rewritings_of(listings, shard) != rewritings_of(later, shard);
     for (uint32_t shard = 0; is_disturbed && shard < client->n_shards; shard++)
         TRY(files_remove(paths->pdata[shard], error));
-    return is_disturbed ? PS_PENDING : copied ?: listed;
+    *is_disturbedp = is_disturbed;
+    return is_disturbed ? PS_OK : copied ?: listed;
 }
 
 PsStatus backup_run(PsClient *client, uint64_t id, const char *directory, PsError *error)
@@ -140,14 +143,13 @@ PsStatus backup_run(PsClient *client, uint64_t id, const char *directory, PsErro
     for (uint32_t shard = 0; shard < client->n_shards; shard++)
         g_ptr_array_add(paths, checkpoint_dir_path_in(job_directory, (PsShard){shard, client->n_shards}));
 
-    PsStatus status = PS_PENDING;
-    for (int n_copies = 0; n_copies < MAX_COPIES && status == PS_PENDING; n_copies++)
-        status = copy_undisturbed(client, id, paths, error);
-    if (status == PS_PENDING)
+    bool is_disturbed = true;
+    for (int n_copies = 0; n_copies < MAX_COPIES && is_disturbed; n_copies++)
+        TRY(try_copy(client, id, paths, &is_disturbed, error));
+    if (is_disturbed)
         return error_set(error, PS_BUSY,
                          "an erasure or a takeover came between in each of %d tries to copy the checkpoint",
                          MAX_COPIES);
-    TRY(status);
     for (uint32_t shard = 0; shard < client->n_shards; shard++) {
         g_autofree char *saved = checkpoint_dir_entry_path(paths->pdata[shard], id, CHECKPOINT_SAVED);
         g_autofree char *committed = checkpoint_dir_entry_path(paths->pdata[shard], id, CHECKPOINT_COMMITTED);

@@ -3,6 +3,7 @@
 That release's own tests are programs that were written against it, and what they expect is what it promised.
 """
 
+import re
 import shutil
 import subprocess
 import sys
@@ -111,6 +112,15 @@ def test_a_trainer_that_comes_later_does_not_end_a_run_whose_shard_0_is_of_the_f
     for trainer in trainers:
         trainer.wait()
     assert [status["job"]["step"] for status in cluster.json("status")] == [1, 1]
+
+
+@pytest.mark.parametrize("releases", [["first"], ["today", "first"], ["today", "today"]])
+def test_a_declaration_warns_of_each_shard_that_is_too_old_for_a_policy(processes, releases):
+    declared = cluster_of(processes, releases).psctl(
+        "declare", "t", "--width=1", "--optimizer=add", "--expire-seconds=60", "--max-rows=100"
+    )
+    ignored = re.findall(r"shard (\d) ignores its (\w+)", declared.stderr)
+    assert ignored == [(str(i), "expire_seconds") for i, release in enumerate(releases) if release == "first"]
 
 
 def test_its_checkpoints_open_whole_and_training_goes_on_from_them_with_the_same_bits(processes, tmp_path):

@@ -1,5 +1,5 @@
-simulated = declare_dependency(sources: files('disks.c', 'network.c', 'plan.c', 'process.c', 'seeds.c',
-                                              'threads.c', 'world.c'),
+simulated = declare_dependency(sources: files('disks.c', 'host.c', 'network.c', 'plan.c', 'process.c', 'seeds.c',
+                                              'threads.c', 'wire.c', 'world.c'),
   link_args: '-Wl,--wrap=getrandom', dependencies: from_inside)
 training = executable('test_simulation', 'audit.c', 'cells.c', 'ledger.c', 'simulation.c', 'test_simulation.c',
   'trainer.c', dependencies: simulated)

@@ -1,110 +1,6 @@
 #include "simulation/network.h"
 
-#include "server/frontend/frames/exchange.h"
-
-typedef struct {
-    PsTime busy_until; /* when its last frame arrives */
-    bool cut;
-} PsDirection;
-
-typedef struct {
-    PsHost *host;
-    PsNetwork *network;
-    uint32_t shard;
-    PsChannelOwner owner;
-    PsExchange *exchange; /* NULL once the server has closed it */
-    bool hung_up;         /* the owner hears no more */
-    PsDirection up, down;
-    uint64_t client;
-    PsTime heard_at; /* by the server */
-    GQueue unread;   /* of PsPacket, while the server is stopped or does not read */
-} PsConnection;
-
-/* A frame, or with no bytes the news that the connection has ended. */
-typedef struct {
-    PsConnection *connection;
-    PsStatus status; /* with which it has */
-    struct iovec bytes;
-    PsTime sent_at;
-} PsPacket;
-
-static _Alignas(8) uint8_t outgoing[FRAME_CAPACITY];
-
-/* ---- The wire ---- */
-
-static void reach_server(void *packet);
-static void reach_client(void *packet);
-
-static PsTime draw_delay(PsNetwork *network)
-{
-    bool stalls = !network->healed && world_chance(network->world, network->plan->stalls);
-    return world_between(network->world, 10, stalls ? network->plan->longest_stall : network->plan->latency);
-}
-
-static PsPacket *post(PsConnection *connection, PsDirection *direction, size_t size, PsTime delay)
-{
-    PsWorld *world = connection->network->world;
-    PsPacket *packet = world_allocate(world, sizeof *packet + size);
-    *packet = (PsPacket){connection, PS_UNAVAILABLE, {memcpy(packet + 1, outgoing, size), size}, world->now};
-    PsTime sent_at =
-        MAX(world->now, direction == &connection->up ? connection->host->process->stopped_until : 0);
-    sent_at = MAX(sent_at, connection->host->parted_until[connection->shard]);
-    direction->busy_until = MAX(direction->busy_until, sent_at + delay);
-    world_at(world, direction->busy_until, direction == &connection->up ? reach_server : reach_client,
-             packet);
-    return packet;
-}
-
-static void drop(PsConnection *connection)
-{
-    PsNetwork *network = connection->network;
-    bool silent = network->n_silent_drops && world_chance(network->world, 30);
-    world_trace(network->world, "    the frame is dropped%s", silent ? " silently" : "");
-    network->counts.drops++;
-    network->n_silent_drops -= silent;
-    connection->up.cut = connection->down.cut = true;
-    post(connection, &connection->up, 0, silent ? 20 * SECOND : draw_delay(network));
-    if (!silent)
-        post(connection, &connection->down, 0, draw_delay(network));
-}
-
-/* Sends what is in `outgoing`. */
-static void transmit(PsConnection *connection, PsDirection *direction, size_t size)
-{
-    PsNetwork *network = connection->network;
-    if (direction->cut)
-        return;
-    if (!network->healed && world_chance(network->world, network->plan->drops)) {
-        drop(connection);
-        return;
-    }
-    post(connection, direction, size, draw_delay(network));
-    if (!network->healed && world_chance(network->world, network->plan->duplicates)) {
-        network->counts.duplicates++;
-        post(connection, direction, size, draw_delay(network));
-    }
-}
-
-/* Traces the frame's records, and returns whether one is a step. */
-static bool inspect(const PsConnection *connection, const struct iovec *bytes, const char *way)
-{
-    PsWorld *world = connection->network->world;
-    PsFrameReader frame;
-    PsRecord record;
-    PsReader payload;
-    PsError error;
-    bool has_step = false;
-    frame_open(&frame, reader_of_piece(bytes), &error);
-    while (frame_has_more(&frame) && frame_next(&frame, &record, &payload, &error) == PS_OK) {
-        has_step |= record.op == OP_STEP;
-        world_trace(world, "  %s %s shard %u: %s #%" PRIu64 ", step %" PRId64 " %s",
-                    connection->host->process->name, way, connection->shard, ops[record.op].name,
-                    record.sequence, record.step, record.status ? status_name(record.status) : "");
-    }
-    return has_step;
-}
-
-/* ---- The servers' end ---- */
+#include "simulation/wire.h"
 
 static void close_exchange(PsConnection *connection, PsStatus status)
 {
@@ -112,7 +8,7 @@ static void close_exchange(PsConnection *connection, PsStatus status)
         return;
     exchange_free(g_steal_pointer(&connection->exchange));
     if (!connection->down.cut)
-        post(connection, &connection->down, 0, draw_delay(connection->network))->status = status;
+        wire_post(connection, &connection->down, 0, wire_draw_delay(connection->network))->status = status;
 }
 
 /* Returns whether the server is stopped, and then does the action again when it goes on. */
@@ -141,13 +37,13 @@ static void serve(void *object)
     while (connection->exchange && exchange_has_work(connection->exchange)) {
         PsError error;
         size_t size = 0;
-        if (exchange_run(connection->exchange, outgoing, &size, &error) != PS_OK) {
+        if (exchange_run(connection->exchange, wire_outgoing, &size, &error) != PS_OK) {
             if (error.status != PS_UNAVAILABLE)
                 world_fail(connection->network->world, "shard %u closed a connection of %s: %s",
                            connection->shard, connection->host->process->name, error.message);
             close_exchange(connection, error.status);
         } else if (size) {
-            transmit(connection, &connection->down, size);
+            wire_transmit(connection, &connection->down, size);
         }
     }
     if (connection->unread.length && is_ready_to_read(connection))
@@ -160,6 +56,18 @@ static void wake_exchange(void *object)
     PsWorld *world = network->world;
     network->counts.wake_ups++;
     world_at(world, world->now + world_between(world, 0, MILLISECOND), serve, object);
+}
+
+void network_accept(PsConnection *connection)
+{
+    PsNetwork *network = connection->network;
+    const PsService *server = network->shards[connection->shard];
+    if (server)
+        connection->exchange =
+            exchange_new(server->clients, (PsOrigin){TRANSPORT_GRPC}, wake_exchange, connection);
+    else
+        wire_post(connection, &connection->down, 0, wire_draw_delay(network));
+    g_ptr_array_add(network->connections, connection);
 }
 
 static bool is_superseded(const PsConnection *connection)
@@ -191,7 +99,7 @@ static void read_packet(PsPacket *packet)
         return;
     }
     if (connection->network->world->traced)
-        inspect(connection, &packet->bytes, "reaches");
+        wire_inspect(connection, &packet->bytes, "reaches");
     connection->network->counts.overtaken_frames += is_overtaken(packet);
     connection->heard_at = connection->network->world->now;
     connection->network->counts.late_frames += connection->hung_up && is_superseded(connection);
@@ -210,7 +118,7 @@ static void read_packets(void *object)
         read_packet(g_queue_pop_head(&connection->unread));
 }
 
-static void reach_server(void *object)
+void network_receive(void *object)
 {
     PsPacket *packet = object;
     g_queue_push_tail(&packet->connection->unread, packet);
@@ -328,188 +236,4 @@ bool network_has_heard(const PsNetwork *network, uint32_t shard, uint64_t client
             return true;
     }
     return false;
-}
-
-static const char *list_servers(const PsNetwork *network)
-{
-    static const char *const lists[MAX_SIMULATED_SHARDS] = {"0.invalid:1", "0.invalid:1,1.invalid:1",
-                                                            "0.invalid:1,1.invalid:1,2.invalid:1"};
-    return lists[network->plan->n_shards - 1];
-}
-
-/* ---- The clients' end ---- */
-
-static void reach_client(void *object)
-{
-    PsPacket *packet = object;
-    PsHost *host = packet->connection->host;
-    if (packet->connection->hung_up)
-        return;
-    g_queue_push_tail(&host->inbox, packet);
-    process_wake(host->process);
-}
-
-static void *host_dial(PsTransport *transport, const char *address, PsChannelOwner owner)
-{
-    PsHost *host = (PsHost *)transport;
-    PsNetwork *network = host->network;
-    PsConnection *connection = world_allocate(network->world, sizeof *connection);
-    *connection = (PsConnection){host, network, (uint32_t)g_ascii_digit_value(*address), owner};
-    connection->client = host->client ? host->client->runtime.schedule.shards[0]->caller.client : 0;
-    const PsService *server = network->shards[connection->shard];
-    if (server)
-        connection->exchange =
-            exchange_new(server->clients, (PsOrigin){TRANSPORT_GRPC}, wake_exchange, connection);
-    else
-        post(connection, &connection->down, 0, draw_delay(network));
-    g_ptr_array_add(network->connections, connection);
-    return connection;
-}
-
-static uint8_t *host_reserve(PsTransport *transport, void *channel)
-{
-    PsHost *host = (PsHost *)transport;
-    host->congested = host->congested || world_chance(host->network->world, host->network->plan->congestion);
-    return host->congested ? NULL : outgoing;
-}
-
-static void host_send(PsTransport *transport, void *channel, size_t size)
-{
-    PsHost *host = (PsHost *)transport;
-    PsConnection *connection = channel;
-    if (!size || host->process->killed)
-        return;
-    bool has_step = inspect(connection, &(struct iovec){outgoing, size}, "sends to");
-    bool struck = --host->frame_fuse == 0 || (has_step && --host->step_fuse == 0);
-    if (struck && host->pause) {
-        process_stop(host->process, host->pause);
-    } else if (struck) {
-        host->network->counts.split_steps += has_step && host->n_steps_sent % host->network->plan->n_shards;
-        host_kill(host);
-        return;
-    }
-    host->n_steps_sent += has_step;
-    transmit(connection, &connection->up, size);
-}
-
-static void host_hang_up(PsTransport *transport, void *channel)
-{
-    PsConnection *connection = channel;
-    connection->hung_up = true;
-    if (!connection->up.cut)
-        post(connection, &connection->up, 0, draw_delay(connection->network));
-    connection->up.cut = true;
-}
-
-static PsTime host_now(PsTransport *transport)
-{
-    return ((PsHost *)transport)->network->world->now;
-}
-
-static void host_wait(PsTransport *transport, PsTime timeout, bool eager)
-{
-    PsHost *host = (PsHost *)transport;
-    if (host->congested)
-        timeout = MIN(timeout, host->network->plan->latency);
-    bool dying =
-        host->process->killed && host->client && host->client->runtime.schedule.fatal.status == PS_OK;
-    bool has_news = host->inbox.length || dying || (host->is_kicked && !host->client);
-    process_sleep(host->process, host_now(transport) + (has_news ? 0 : MAX(timeout, 0)));
-    host->is_kicked = false;
-}
-
-static void host_dispatch(PsTransport *transport)
-{
-    PsHost *host = (PsHost *)transport;
-    host->congested = false;
-    for (PsPacket *packet; (packet = g_queue_pop_head(&host->inbox));) {
-        PsConnection *connection = packet->connection;
-        if (connection->hung_up)
-            continue;
-        if (packet->bytes.iov_len) {
-            if (host->network->world->traced)
-                inspect(connection, &packet->bytes, "hears from");
-            connection->owner.received(connection->owner.object, reader_of_piece(&packet->bytes));
-        } else {
-            world_trace(host->network->world, "  %s loses shard %u", host->process->name, connection->shard);
-            connection->hung_up = true;
-            connection->owner.broken(connection->owner.object, &(PsError){packet->status, "it broke"},
-                                     BLAME_ALL);
-        }
-    }
-    if (host->process->killed && host->client)
-        schedule_leave(&host->client->runtime.schedule, &(PsError){PS_MISUSE, "killed"});
-}
-
-static void host_kick(PsTransport *transport)
-{
-    PsHost *host = (PsHost *)transport;
-    if (!host->is_kicked || host->client)
-        process_wake(host->process);
-    host->is_kicked = true;
-}
-
-static void host_free(PsTransport *transport)
-{
-    g_queue_clear(&((PsHost *)transport)->inbox);
-}
-
-static bool is_killed(const void *process)
-{
-    return ((const PsProcess *)process)->killed;
-}
-
-void host_compute(PsHost *host, PsTime longest)
-{
-    PsWorld *world = host->network->world;
-    LOCK(&host->client->runtime.lock);
-    runtime_await(&host->client->runtime, is_killed, host->process,
-                  world->now + world_between(world, 0, longest));
-}
-
-void host_init(PsHost *host, PsNetwork *network, PsProcess *process)
-{
-    static const PsTransportOps table = {
-        .dial = host_dial,
-        .reserve = host_reserve,
-        .send = host_send,
-        .hang_up = host_hang_up,
-        .wait = host_wait,
-        .dispatch = host_dispatch,
-        .kick = host_kick,
-        .now = host_now,
-        .free = host_free,
-    };
-    *host = (PsHost){{&table}, network, process};
-}
-
-PsOptions host_options(const PsHost *host, int rank)
-{
-    const PsPlan *plan = host->network->plan;
-    PsOptions options = PS_OPTIONS_INIT;
-    options.servers = plan->n_shards ? list_servers(host->network) : NULL;
-    options.job = DEFAULT_JOB;
-    options.rank = rank;
-    options.trainers = (int)plan->rules.n_trainers;
-    options.mode = "sync";
-    options.observer = 0;
-    options.elastic = plan->rules.elastic;
-    options.resend = plan->resend;
-    options.timeout = time_to_seconds(LONG_TIMEOUT);
-    options.lease = time_to_seconds(plan->rules.lease);
-    options.join_timeout = time_to_seconds(plan->rules.join_timeout);
-    options.faults = "";
-    options.transports = "grpc";
-    options.lanes = (int)plan->n_lanes;
-    return options;
-}
-
-void host_kill(PsHost *host)
-{
-    process_kill(host->process);
-    for (size_t i = 0; i < host->network->connections->len; i++) {
-        PsConnection *connection = host->network->connections->pdata[i];
-        if (connection->host == host)
-            host_hang_up(&host->transport, connection);
-    }
 }

@@ -6,6 +6,7 @@ import signal
 import pytest
 from support.counters import Counters
 from support.following import model_of
+from support.moving import is_stopped, stopping_at
 from support.processes import TIMEOUT, slow
 from support.waiting import until
 
@@ -77,6 +78,33 @@ def test_an_erased_id_leaves_the_disks_of_both_or_the_erasure_says_that_it_has_n
     cluster.await_sync()
     cluster.psctl("erase", "t", "--ids", secret)
     assert holders() == 0
+
+
+@pytest.mark.parametrize(
+    "command, logged, rows",
+    [
+        (["alter", "t", "--optimizer=sgd(lr=2)"], "is altered to", [-1, 0, 1, 2]),
+        (["erase", "t", "--ids=1,2,3"], "erased ", [1, 1, 1, 5]),
+    ],
+    ids=["alter", "erase"],
+)
+def test_a_change_whose_primary_dies_before_it_answers_is_done_again(processes, pairs, command, logged, rows):
+    cluster = pairs(2)
+    cluster.psctl("declare", "t", "--width=1", "--optimizer=add")
+    cluster.psctl("assign", "t", "--ids=1,2,3,4", [1, 2, 3, 4])
+    _, doomed = cluster.await_sync()[1]
+    doomed.stop()
+    doomed.start(**stopping_at(logged))
+    cluster.await_sync()
+    cluster.psctl("switchover", "--shard=1")
+    assert cluster.await_sync()[1][0] is doomed
+
+    changing = processes.start("psctl", "--servers", cluster.servers, *command, PS_TIMEOUT=TIMEOUT)
+    until(lambda: is_stopped(doomed))
+    doomed.process.kill()
+    assert changing.wait(TIMEOUT) == 0, changing.stderr.read()
+    cluster.psctl("send", "t", "--ids=1,2,3,4", [1] * 4)
+    assert cluster.json("prefetch", "t", "--ids=1,2,3,4") == rows
 
 
 def test_a_standby_that_has_too_little_memory_says_so_and_the_primary_goes_on(pairs):

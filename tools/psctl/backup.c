@@ -20,7 +20,7 @@ static PsStatus backup(PsInvocation *invocation, PsError *error)
 static PsStatus verify_entry(const PsCheckpointDir *dir, const PsCheckpointEntry *entry, PsError *error)
 {
     if (!entry->manifest)
-        return (*error = entry->problem).status;
+        return error_pass(error, &entry->problem);
     PsCheckpointEntry *parent = NULL; /* which has its own turn */
     if (entry->manifest->parent)
         TRY(checkpoint_dir_find(dir, entry->manifest->parent, &parent, error));

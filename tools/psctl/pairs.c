@@ -70,7 +70,7 @@ static PsStatus check_in_sync(const PsSurveyed *server, PsError *error)
 {
     const Ps__V1__PairStatus *pair = surveyed_pair(server);
     if (!server->answer)
-        return (*error = server->failure).status;
+        return error_pass(error, &server->failure);
     if (!pair)
         return error_set(error, PS_CONFLICT, "shard %u at %s has no --partner", server->shard,
                          server->address);

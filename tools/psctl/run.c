@@ -216,7 +216,7 @@ static PsStatus run(PsInvocation *invocation, PsError *error)
         return status;
     if (status != PS_OK)
         error_prefix(&unsaved, "%s", error->message);
-    return (*error = unsaved).status;
+    return error_pass(error, &unsaved);
 }
 
 const PsCommand command_run = {

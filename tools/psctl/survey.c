@@ -43,7 +43,7 @@ static PsStatus ask_all(PsInvocation *invocation, PsOp op, const void *request,
         if (pending[i].future)
             pending_ask_end_one(&pending[i], server->shard, type, &server->answer, &server->failure);
         if (server->failure.status == PS_MOVED || (status == PS_OK && server->failure.status != PS_OK))
-            status = (*error = server->failure).status;
+            status = error_pass(error, &server->failure);
     }
     if (status == PS_MOVED) {
         invocation_follow_map(invocation);
@@ -104,7 +104,7 @@ static PsStatus settle_shard(GPtrArray *servers, size_t *indexp, PsError *error)
         return PS_OK;
     if (paired)
         return error_set(error, PS_UNAVAILABLE, "shard %u has no primary", shard);
-    return failed ? (*error = failed->failure).status : PS_OK;
+    return failed ? error_pass(error, &failed->failure) : PS_OK;
 }
 
 static PsStatus settle(GPtrArray *servers, PsError *error)

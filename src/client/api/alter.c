@@ -154,8 +154,8 @@ static PsStatus alter_held(const PsHold *hold, void *object, PsError *error)
     }
     TRY(ask_to_commit(hold, true, error)); /* a shard may have stopped while the others were staging */
     if (altering->has_committed && hold->client->n_shards > 1)
-        api_warn("a takeover cut the alteration of variable '%s' short, so its shards may change at "
-                 "different steps",
+        api_warn("the alteration of variable '%s' was cut short, as by a takeover, and is repeated; its "
+                 "shards may change at different steps",
                  altering->name);
     altering->has_committed = true;
     if (ask_to_commit(hold, false, error) != PS_OK)

@@ -90,7 +90,7 @@ static PsStatus complete(PsClient *client, PsError *error)
             error, PS_MISUSE,
             "this trainer has completed, but no step followed its last gradients, so they were dropped; "
             "in a sync run, end each batch with a step");
-    return waited == PS_OK ? PS_OK : (*error = earlier).status;
+    return waited == PS_OK ? PS_OK : error_pass(error, &earlier);
 }
 
 PsStatus ps_complete(PsClient *client)

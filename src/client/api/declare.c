@@ -29,7 +29,7 @@ static PsStatus look_up_one(PsClient *client, PsLookup *lookup, PsVariable **var
     REQUIRE(variablep);
     TRY(look_up(client, lookup, 1, error));
     if (lookup->error.status != PS_OK)
-        return (*error = lookup->error).status;
+        return error_pass(error, &lookup->error);
     *variablep = lookup->variable;
     return PS_OK;
 }
@@ -86,7 +86,7 @@ static PsStatus declare_some(PsClient *client, const PsDeclaration *declarations
     TRY(look_up(client, lookups, count, error));
     for (size_t i = 0; i < count; i++) {
         if (lookups[i].error.status != PS_OK)
-            return (*error = lookups[i].error).status;
+            return error_pass(error, &lookups[i].error);
         lookups[i].variable->travels_narrow = wires[i] == PS_BFLOAT16;
         variables[first + i] = lookups[i].variable;
     }
@@ -202,7 +202,7 @@ PsStatus client_reopen(PsClient *client, PsError *error)
         PsStatus status = count ? look_up(client, lookups, count, error) : PS_OK;
         for (size_t i = 0; status == PS_OK && i < count; i++)
             if (lookups[i].error.status != PS_NOT_FOUND)
-                status = (*error = lookups[i].error).status;
+                status = error_pass(error, &lookups[i].error);
         if (status != PS_OK && status != PS_NOT_FOUND)
             return status;
     }

@@ -3,7 +3,7 @@
  * followers an erasure has missed. */
 #include "client/api/erase.h"
 
-#include "client/api/hold.h"
+#include "client/api/each_shard.h"
 #include "client/api/view.h"
 #include "client/api/warnings.h"
 #include "common/base/id_map.h"
@@ -18,13 +18,14 @@ typedef struct {
     PsErased erased;
     bool found;
     GPtrArray *erasures; /* of ps.v1.Erasure, from each try that succeeded */
-} PsErasing;
+} PsEraseProgress;
 
 /* Every shard gets every id, since after a change of their number each has the admission counts of all. */
-static PsStatus upload(const PsHold *hold, void *erasing, PsError *error)
+static PsStatus upload(const PsHold *hold, void *object, PsError *error)
 {
-    const int64_t *ids = ((PsErasing *)erasing)->order->ids;
-    size_t n_ids = ((PsErasing *)erasing)->order->n_ids;
+    const PsEraseProgress *progress = object;
+    const int64_t *ids = progress->order->ids;
+    size_t n_ids = progress->order->n_ids;
     Ps__V1__Erase request = PS__V1__ERASE__INIT;
     request.ticket = hold->ticket;
     size_t first = 0;
@@ -48,8 +49,8 @@ static void add_failure(PsError *first, const PsError *failure)
 /* Every shard goes on to its end, and all are heard. */
 static PsStatus erase_on_each(const PsHold *hold, void *object, PsError *error)
 {
-    PsErasing *erasing = object;
-    const PsEraseOrder *order = erasing->order;
+    PsEraseProgress *progress = object;
+    const PsEraseOrder *order = progress->order;
     Ps__V1__Erase request = PS__V1__ERASE__INIT;
     request.ticket = hold->ticket;
     request.name = (char *)order->table;
@@ -57,42 +58,33 @@ static PsStatus erase_on_each(const PsHold *hold, void *object, PsError *error)
     request.total = order->n_ids;
     request.forget = order->forget;
     request.n_forget = order->forget ? g_strv_length(order->forget) : 0;
-    uint32_t n_shards = hold->client->n_shards;
-    g_autofree PsPendingAsk *asks = g_new0(PsPendingAsk, n_shards);
-    g_autofree PsError *failures = g_new0(PsError, n_shards);
-    g_autoptr(GPtrArray) answers = g_ptr_array_new_with_free_func(message_free);
-    for (uint32_t shard = 0; shard < n_shards; shard++)
-        client_ask_begin(hold->client, call_new_control(OP_ERASE, shard, shard + 1, &request), &asks[shard],
-                         &failures[shard]);
+    g_auto(PsShardAnswers) answers = {0};
+    each_shard_ask_held(hold, OP_ERASE, &request, &ps__v1__erasure__descriptor, &answers, error);
+    uint32_t n_shards = answers.messages->len;
+    bool counts_rows = !progress->erasures->len; /* followers have the same rows as the training shards */
     for (uint32_t shard = 0; shard < n_shards; shard++) {
-        Ps__V1__Erasure *erasure = NULL;
-        if (!asks[shard].future)
+        const Ps__V1__Erasure *erasure = answers.messages->pdata[shard];
+        if (!erasure)
             continue;
-        hold_await(hold, &asks[shard]);
-        if (pending_ask_end_one(&asks[shard], shard, &ps__v1__erasure__descriptor, (void **)&erasure,
-                                &failures[shard]) != PS_OK)
-            continue;
-        g_ptr_array_add(answers, erasure);
-        erasing->found |= erasure->found;
-        erasing->erased.n_rows +=
-            erasing->erasures->len ? 0 : erasure->rows; /* followers have the same rows */
-        erasing->erased.n_rewritten += erasure->rewritten;
+        progress->found |= erasure->found;
+        progress->erased.n_rows += counts_rows ? erasure->rows : 0;
+        progress->erased.n_rewritten += erasure->rewritten;
     }
     for (uint32_t shard = 0; shard < n_shards; shard++)
-        if (failures[shard].status == PS_BUSY)
-            return error_pass(error, &failures[shard]);
+        if (answers.failures[shard].status == PS_BUSY)
+            return error_pass(error, &answers.failures[shard]);
     error->status = PS_OK;
     for (uint32_t shard = 0; shard < n_shards; shard++)
-        if (failures[shard].status != PS_OK)
-            add_failure(error, &failures[shard]);
+        if (answers.failures[shard].status != PS_OK)
+            add_failure(error, &answers.failures[shard]);
     if (error->status == PS_OK)
-        g_ptr_array_extend_and_steal(erasing->erasures, g_steal_pointer(&answers));
+        g_ptr_array_extend_and_steal(progress->erasures, g_steal_pointer(&answers.messages));
     return error->status;
 }
 
-static PsStatus erase_on(PsClient *client, PsErasing *erasing, PsError *error)
+static PsStatus erase_on(PsClient *client, PsEraseProgress *progress, PsError *error)
 {
-    return hold_run(client, (PsHeldWork){upload, erase_on_each, erasing}, error);
+    return hold_run(client, (PsHeldWork){upload, erase_on_each, progress}, error);
 }
 
 /* The client's timeout is for the disks' work, and far too long for a follower that is down. */
@@ -115,7 +107,7 @@ static PsStatus list_followers(const char *text, GPtrArray *lists, PsError *erro
     return PS_OK;
 }
 
-static PsStatus erase_on_followers(PsClient *client, const GPtrArray *lists, PsErasing *erasing,
+static PsStatus erase_on_followers(PsClient *client, const GPtrArray *lists, PsEraseProgress *progress,
                                    PsError *error)
 {
     error->status = PS_OK;
@@ -123,7 +115,7 @@ static PsStatus erase_on_followers(PsClient *client, const GPtrArray *lists, PsE
         PsClient *observer = NULL;
         PsError failure;
         if (client_new_observer(client, lists->pdata[i], &observer, &failure) != PS_OK ||
-            reach(observer, &failure) != PS_OK || erase_on(observer, erasing, &failure) != PS_OK) {
+            reach(observer, &failure) != PS_OK || erase_on(observer, progress, &failure) != PS_OK) {
             error_prefix(&failure, "on the followers");
             add_failure(error, &failure);
         }
@@ -184,13 +176,13 @@ PsStatus client_erase(PsClient *client, const PsEraseOrder *order, PsErased *era
     g_autoptr(GPtrArray) lists = g_ptr_array_new_with_free_func((GDestroyNotify)g_strfreev);
     TRY(list_followers(client->config.followers, lists, error));
     g_autoptr(GPtrArray) erasures = g_ptr_array_new_with_free_func(message_free);
-    PsErasing erasing = {.order = order, .erasures = erasures};
-    if (erase_on(client, &erasing, error) != PS_OK ||
-        erase_on_followers(client, lists, &erasing, error) != PS_OK ||
+    PsEraseProgress progress = {.order = order, .erasures = erasures};
+    if (erase_on(client, &progress, error) != PS_OK ||
+        erase_on_followers(client, lists, &progress, error) != PS_OK ||
         check_followers(erasures, error) != PS_OK)
         return error_prefix(error, "the erasure is incomplete, and has to be run again");
-    *erased = erasing.erased;
-    if (!erasing.found)
+    *erased = progress.erased;
+    if (!progress.found)
         return error_set(error, PS_NOT_FOUND, "job '%s' has no table '%s', nor has any of its checkpoints",
                          client->config.job, order->table);
     return PS_OK;

@@ -121,10 +121,22 @@ static void note_torn(PsLookup *lookup, uint32_t shard, const PsDefinition *defi
         definition->name, first, other, shard);
 }
 
+/* A psd skips the policies that are newer than it is, and says nothing. */
+static void warn_of_ignored_policies(const PsDefinition *declared, const PsDefinition *found, uint32_t shard)
+{
+    for (const PsPolicy *policy = policies; policy < policies + N_POLICIES; policy++)
+        if (definition_policy(declared, policy) && !definition_policy(found, policy))
+            api_warn("table '%s': shard %u ignores its %s, since that psd is older than this library",
+                     declared->name, shard, policy->name);
+}
+
 static PsStatus take_binding(PsLookup *lookup, uint32_t shard, const Ps__V1__Binding *answer, PsError *error)
 {
     PsDefinition definition;
     TRY(description_read_definition(answer->variable, &definition, error));
+    if (lookup->stage <= STAGE_DECLARE_REST && !*answer->warning &&
+        (shard == 0 || definition.revision == lookup->definition.revision))
+        warn_of_ignored_policies(&lookup->definition, &definition, shard);
     if (shard == 0) {
         lookup->definition = definition;
         lookup->token = answer->token;
@@ -164,7 +176,7 @@ static bool has_other_width(const PsLookup *lookup)
 static PsStatus keep_handle(PsClient *client, PsLookup *lookup, PsError *error)
 {
     if (lookup->torn.status == PS_CONFLICT)
-        return (*error = lookup->torn).status;
+        return error_pass(error, &lookup->torn);
     lookup->variable = lookup->refreshed;
     if (has_other_width(lookup))
         return PS_OK;

@@ -93,7 +93,7 @@ void runtime_run_detached(const char *name, void *(*run)(void *object), void *ob
 PsStatus runtime_check_trainer(const PsRuntime *runtime, const char *what, PsError *error)
 {
     if (runtime->schedule.fatal.status != PS_OK)
-        return (*error = runtime->schedule.fatal).status;
+        return error_pass(error, &runtime->schedule.fatal);
     if (runtime->schedule.is_trainer)
         return PS_OK;
     return error_set(error, PS_MISUSE, "%s is for trainers, and this client %s", what,

@@ -29,9 +29,9 @@ static PsStatus await_admission(PsRuntime *runtime, const PsCall *call, PsError 
                    ?: error_set(error, PS_TIMEOUT,
                                 "timed out behind earlier calls, which fill PS_MAX_QUEUED");
     if (runtime->schedule.fatal.status != PS_OK)
-        return (*error = runtime->schedule.fatal).status;
+        return error_pass(error, &runtime->schedule.fatal);
     if (call->is_bound && !schedule_has_view(&runtime->schedule, call->view))
-        return (*error = moved_error).status;
+        return error_pass(error, &moved_error);
     if (runtime->config->auto_recover && !op_suits_any_session(call->op))
         return error_set(error, PS_MISUSE, "a client with PS_AUTO_RECOVER only reads, so it cannot %s",
                          ops[call->op].name);

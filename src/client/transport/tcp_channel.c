@@ -182,7 +182,7 @@ static PsStatus fetch(PsSocketChannel *base, PsReader *framep, PsError *error)
     if (events & POLLOUT && !channel->has_failed_write)
         flush(channel);
     PsStatus status = events & ~POLLOUT || has_news(base) ? read_frame(channel, framep, error) : PS_PENDING;
-    return status == PS_PENDING && channel->has_failed_write ? (*error = channel->write_failure).status
+    return status == PS_PENDING && channel->has_failed_write ? error_pass(error, &channel->write_failure)
                                                              : status;
 }
 

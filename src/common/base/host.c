@@ -107,5 +107,5 @@ unsigned host_cores(void)
 PsStatus host_check_cores(PsError *error)
 {
     host_cores();
-    return (*error = quota_failure).status;
+    return error_pass(error, &quota_failure);
 }

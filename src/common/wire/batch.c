@@ -88,9 +88,13 @@ PsBatch *batch_share(const PsBatch *batch, const PsRowPlan *plan, uint32_t shard
         return NULL;
     for (size_t i = 0; i < MAX_PLANES; i++)
         of_key += batch->sizes[i] / batch->n_keys;
-    PsBatch *share = g_malloc(sizeof *share + n_keys * of_key + (MAX_PLANES + 1) * sizeof(int64_t));
+    size_t allocated = sizeof(PsBatch) + n_keys * of_key + (MAX_PLANES + 1) * sizeof(int64_t);
+    PsBatch *share = g_malloc(allocated);
     uint8_t *next = (uint8_t *)(share + 1);
-    *share = (PsBatch){n_keys, gather(plan, shard, batch->keys, sizeof(int64_t), &next),
+    *share = (PsBatch){.n_keys = n_keys,
+                       .keys = gather(plan, shard, batch->keys, sizeof(int64_t), &next),
+                       .capacity = n_keys,
+                       .allocated = allocated,
                        .removes = batch->removes};
     share->updates = batch->updates ? gather(plan, shard, batch->updates, sizeof(uint32_t), &next) : NULL;
     for (size_t i = 0; i < MAX_PLANES; i++) {

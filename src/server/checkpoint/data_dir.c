@@ -17,7 +17,7 @@ static PsStatus load_dir(PsCheckpoints *checkpoints, const char *path, PsError *
     for (size_t i = 0; i < dir.entries->len; i++) {
         const PsCheckpointEntry *entry = dir.entries->pdata[i];
         if (entry->problem.status == PS_PROTOCOL) /* a newer format is no reason to fall back */
-            return (*error = entry->problem).status;
+            return error_pass(error, &entry->problem);
         name = entry->manifest ? entry->manifest->job : name;
         if (!problem && entry->problem.status != PS_OK)
             problem = &entry->problem;

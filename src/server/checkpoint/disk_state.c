@@ -146,7 +146,7 @@ PsStatus disk_state_publish(PsDiskState *disk, PsError *error)
     TRY(disk->path ? await_copy(disk, change, error) : PS_OK);
     if (note_if_alone(disk, change)) /* the standby was given up meanwhile */
         written = write_file(disk, &failure);
-    return written == PS_OK ? PS_OK : (*error = failure).status;
+    return written == PS_OK ? PS_OK : error_pass(error, &failure);
 }
 
 void disk_state_set_copying(PsDiskState *disk, PsCopying copying)

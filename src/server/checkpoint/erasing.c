@@ -172,7 +172,7 @@ static PsStatus begin(PsSession *session, PsCheckpoints *checkpoints, const PsEr
     LOCK(job_mutex(job));
     TRY(hold_reach(job, request->ticket, request->step, session_waiter(session), error));
     PsIdUpload *upload = NULL;
-    TRY(id_upload_take(session_id_upload(session), request->ticket, request->n_ids, &upload, error));
+    TRY(id_uploads_take(session_id_uploads(session), request->ticket, request->n_ids, &upload, error));
     PsPart *part = catalog_find(job_catalog(job), request->table);
     PsErasing *erasing = g_new(PsErasing, 1);
     *erasing = (PsErasing){.files = files,

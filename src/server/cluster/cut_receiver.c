@@ -413,7 +413,7 @@ PsStatus cut_receiver_confirm(PsCutReceiver *receiver, uint64_t number, PsWaiter
 {
     LOCK(&receiver->lock);
     if (receiver->failure.status != PS_OK)
-        return (*error = receiver->failure).status;
+        return error_pass(error, &receiver->failure);
     if (number > receiver->n_received)
         return error_set(error, PS_CONFLICT, "it does not have cut %" PRIu64, number);
     bool has_room = number <= receiver->n_applied + 1 || receiver->backlog <= MAX_BACKLOG;
@@ -424,7 +424,7 @@ PsStatus cut_receiver_take_over(PsCutReceiver *receiver, PsPredecessor *predeces
 {
     close_input(receiver);
     if (receiver->failure.status != PS_OK)
-        return (*error = receiver->failure).status;
+        return error_pass(error, &receiver->failure);
     PsEngine *engine = receiver->service->engine;
     predecessor->last_cut = receiver->n_received;
     engine->lineage = receiver->lineage;

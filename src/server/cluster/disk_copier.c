@@ -220,7 +220,7 @@ static PsStatus find_earlier_jobs(PsDiskCopier *copier, PsError *error)
 {
     g_autoptr(GPtrArray) paths = g_ptr_array_new_with_free_func(g_free);
     g_autoptr(GHashTable) names = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-    TRY(data_layout_list_earlier(checkpoints_settings(copier->checkpoints)->directory, NULL, paths, error));
+    TRY(data_layout_list_earlier_jobs(checkpoints_settings(copier->checkpoints)->directory, paths, error));
     g_array_set_size(copier->earlier_jobs, 0);
     for (size_t i = 0; i < paths->len; i++) {
         char *name = g_path_get_basename(paths->pdata[i]);

@@ -205,7 +205,7 @@ static PsStatus reserve(PsMoving *moving, PsError *error)
     PsStatus status = check_jobs(moving, check_idle, error);
     PsError copied;
     if (status == PS_PENDING && copy(moving, &copied) > PS_PENDING)
-        return (*error = copied).status;
+        return error_pass(error, &copied);
     return status;
 }
 

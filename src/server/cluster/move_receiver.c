@@ -253,7 +253,7 @@ static PsStatus found_job(PsService *service, PsJob *job, PsReplica *replica, Ps
     job_store(job)->uptime = uptime;
     renew_for_standby(job, ITEM_JOB, N_ITEM_KINDS);
     if (job_run(job) && run_failure(job_run(job))->status != PS_OK)
-        return (*error = *run_failure(job_run(job))).status;
+        return error_pass(error, run_failure(job_run(job)));
     bool had_run = replica_only(replica, ITEM_RUN) != NULL;
     return had_run && !job_run(job) ? error_set(error, PS_EXHAUSTED, "its run cannot go on here: %s",
                                                 job_history(job)->last_failure.message)

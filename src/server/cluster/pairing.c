@@ -457,7 +457,7 @@ PsStatus pairing_await_order(PsPairing *pairing, uint64_t number, PsWaiter *wait
         return wait_queue_add(&pairing->order_waiters, waiter, 0);
     if (pairing->pair.n_outcomes > number)
         return error_set(error, PS_BUSY, "another order has followed this one; see psctl status");
-    return (*error = pairing->pair.outcome).status;
+    return error_pass(error, &pairing->pair.outcome);
 }
 
 bool pairing_dismiss(PsPairing *pairing)

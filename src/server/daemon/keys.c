@@ -102,27 +102,33 @@ static PsStatus refuse_key(const PsKey *keys, const char *name, PsError *error)
                      keys_nearest(name, (const char *const *)names->pdata));
 }
 
-/* A path is relative to the config file, also in a list of sockets. Quotes or a comment in a path are taken
- * for a mistake. */
+/* Makes the path in `*itemp` absolute, if that has one after `prefix`. Quotes or a comment in a path are
+ * taken for a mistake. */
+static PsStatus resolve_path(char **itemp, const char *prefix, const char *directory, PsError *error)
+{
+    const char *given = g_str_has_prefix(*itemp, prefix) ? *itemp + strlen(prefix) : "";
+    if (!*given)
+        return PS_OK;
+    if (strchr("\"'~", *given) || strstr(given, " #") || strstr(given, "\t#"))
+        return error_set(error, PS_INVALID,
+                         "takes a path with no quotes, no ~ and no comment after it, not %s", *itemp);
+    g_autofree char *path = g_canonicalize_filename(given, directory);
+    g_free(*itemp);
+    *itemp = g_strconcat(prefix, path, NULL);
+    return PS_OK;
+}
+
+/* A path is relative to the config file, also in a list of sockets. */
 static PsStatus read_in_file(const PsKey *key, const char *text, const char *directory, void *object,
                              PsError *error)
 {
     const char *prefix = key->type->path_prefix;
     if (!prefix)
         return key_read(key, text, object, error);
-    g_auto(GStrv) items =
-        g_regex_split_simple(g_str_equal(prefix, "unix:") ? "([,|] *)" : "(?!)", text, 0, 0);
-    for (char **item = items; *item; item++) {
-        const char *given = g_str_has_prefix(*item, prefix) ? *item + strlen(prefix) : "";
-        if (!*given)
-            continue;
-        if (strchr("\"'~", *given) || strstr(given, " #") || strstr(given, "\t#"))
-            return error_set(error, PS_INVALID,
-                             "takes a path with no quotes, no ~ and no comment after it, not %s", text);
-        g_autofree char *path = g_canonicalize_filename(given, directory);
-        g_free(*item);
-        *item = g_strconcat(prefix, path, NULL);
-    }
+    g_auto(GStrv) items = g_str_equal(prefix, "unix:") ? g_regex_split_simple("([,|] *)", text, 0, 0)
+                                                       : g_strdupv((char *[]){(char *)text, NULL});
+    for (char **item = items; *item; item++)
+        TRY(resolve_path(item, prefix, directory, error));
     g_autofree char *whole = g_strjoinv("", items);
     return key_read(key, whole, object, error);
 }

@@ -200,7 +200,7 @@ static PsStatus serve(PsProcess *process, PsService *service, PsMover *mover, Ps
     if (process->mpi)
         process->mpi->stop();
     server_stop(loop.server);
-    return error->status ?: (*error = service->engine->stop.cause).status;
+    return error->status ?: error_pass(error, &service->engine->stop.cause);
 }
 
 static PsService *make_service(const PsProcess *process)

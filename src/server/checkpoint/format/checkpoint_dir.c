@@ -188,7 +188,7 @@ PsStatus checkpoint_dir_chain(const PsCheckpointDir *dir, uint64_t id, GPtrArray
         PsCheckpointEntry *entry = NULL;
         TRY(checkpoint_dir_find(dir, id, &entry, error));
         if (!entry->manifest)
-            return (*error = entry->problem).status;
+            return error_pass(error, &entry->problem);
         g_ptr_array_add(chain, entry->manifest);
         id = entry->manifest->parent;
     } while (id);
@@ -297,7 +297,7 @@ PsStatus checkpoint_dir_prune(PsCheckpointDir *dir, unsigned n_kept, PsError *er
         PsCheckpointEntry *entry = dir->entries->pdata[i];
         const PsManifest *manifest = entry->manifest;
         if (entry->problem.status == PS_IO) /* the entry may be good, and build on any older one */
-            return (*error = entry->problem).status;
+            return error_pass(error, &entry->problem);
         bool keep = entry->state != CHECKPOINT_PARTIAL;
         if (keep && manifest) { /* an unreadable entry is left for a person to look at */
             bool committed = entry->state == CHECKPOINT_COMMITTED;

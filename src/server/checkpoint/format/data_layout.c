@@ -19,7 +19,7 @@ PsStatus data_layout_list_jobs(const char *directory, GPtrArray *jobs, PsError *
     return PS_OK;
 }
 
-PsStatus data_layout_list_earlier(const char *directory, const char *job, GPtrArray *jobs, PsError *error)
+static PsStatus list_earlier_maps(const char *directory, GPtrArray *maps, PsError *error)
 {
     g_autoptr(GPtrArray) names = NULL;
     TRY(files_list(directory, &names, error));
@@ -28,13 +28,29 @@ PsStatus data_layout_list_earlier(const char *directory, const char *job, GPtrAr
         PsFileKind kind = FILE_ABSENT;
         if (g_str_has_prefix(names->pdata[i], EARLIER_MAP_PREFIX))
             TRY(files_look(path, &kind, error));
-        if (kind != FILE_DIRECTORY)
-            continue;
-        g_autofree char *own = job ? checkpoint_dir_job_path(path, job) : NULL;
-        if (!own)
-            TRY(data_layout_list_jobs(path, jobs, error));
-        else if (!files_known_absent(own))
-            g_ptr_array_add(jobs, g_steal_pointer(&own));
+        if (kind == FILE_DIRECTORY)
+            g_ptr_array_add(maps, g_steal_pointer(&path));
+    }
+    return PS_OK;
+}
+
+PsStatus data_layout_list_earlier_jobs(const char *directory, GPtrArray *jobs, PsError *error)
+{
+    g_autoptr(GPtrArray) maps = g_ptr_array_new_with_free_func(g_free);
+    TRY(list_earlier_maps(directory, maps, error));
+    for (size_t i = 0; i < maps->len; i++)
+        TRY(data_layout_list_jobs(maps->pdata[i], jobs, error));
+    return PS_OK;
+}
+
+PsStatus data_layout_list_earlier(const char *directory, const char *job, GPtrArray *paths, PsError *error)
+{
+    g_autoptr(GPtrArray) maps = g_ptr_array_new_with_free_func(g_free);
+    TRY(list_earlier_maps(directory, maps, error));
+    for (size_t i = 0; i < maps->len; i++) {
+        g_autofree char *path = checkpoint_dir_job_path(maps->pdata[i], job);
+        if (!files_known_absent(path))
+            g_ptr_array_add(paths, g_steal_pointer(&path));
     }
     return PS_OK;
 }

@@ -10,7 +10,9 @@
 
 /* Adds the paths of the jobs' directories. */
 PsStatus data_layout_list_jobs(const char *directory, GPtrArray *jobs, PsError *error);
-/* Adds the paths of the jobs' directories under earlier maps. With `job`, only that one's. */
-PsStatus data_layout_list_earlier(const char *directory, const char *job, GPtrArray *jobs, PsError *error);
+/* Adds the paths of all jobs' directories under earlier maps. */
+PsStatus data_layout_list_earlier_jobs(const char *directory, GPtrArray *jobs, PsError *error);
+/* Adds the paths of one job's directories under earlier maps. */
+PsStatus data_layout_list_earlier(const char *directory, const char *job, GPtrArray *paths, PsError *error);
 /* The PsShard of each directory of checkpoints in a job's directory. */
 PsStatus data_layout_list_shards(const char *job_directory, GArray **shardsp, PsError *error);

@@ -224,7 +224,7 @@ PsStatus data_reader_read(PsDataReader *reader, const PsBatchSink *sink, PsError
         read_with_helpers(&reading);
     cursors_clear(reading.cursors);
     if (reading.error.status != PS_OK)
-        return (*error = reading.error).status;
+        return error_pass(error, &reading.error);
 
     EACH_TENSOR (t, variable)
         if (reading.cursors[t].left || reading.cursors[t].checksum != variable->checksums[t])

@@ -46,7 +46,7 @@ static PsStatus erase_entry(const PsErasure *erasure, const PsCheckpointEntry *e
                             PsErasureReport *report, PsError *error)
 {
     if (!entry->manifest)
-        return (*error = entry->problem).status;
+        return error_pass(error, &entry->problem);
     /* Without its removals, the rows that its parent still has would come back. */
     if (g_hash_table_contains(missed, GSIZE_TO_POINTER(entry->manifest->parent)))
         return error_set(error, PS_CONFLICT, "it builds on %" PRIu64 ", which was missed",

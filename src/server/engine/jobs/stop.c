@@ -17,7 +17,7 @@ PsStatus stop_request(PsStop *stop, PsStopKind kind, uint64_t client, uint64_t *
     if (stop->n_saves < *awaitedp)
         return PS_PENDING;
     *awaitedp = 0;
-    return (*error = stop->outcome).status;
+    return error_pass(error, &stop->outcome);
 }
 
 void stop_withdraw(PsStop *stop)

@@ -220,7 +220,7 @@ PsStatus collective_read(PsCollective *collective, uint32_t rank, void *values, 
         combine(collective, &collective->failure);
     g_clear_pointer(&collective->shares, g_ptr_array_unref);
     if (collective->failure.status != PS_OK)
-        return (*error = collective->failure).status;
+        return error_pass(error, &collective->failure);
     *sizep = terms_size(&collective->terms);
     memcpy(values, collective->result, *sizep);
     return PS_OK;

@@ -290,7 +290,7 @@ static PsStatus check_block(const PsStoredParcel *parcel, uint32_t block, PsErro
 {
     if (!parcel || block >= body_n_blocks(parcel->envelope.size))
         return error_set(error, PS_PROTOCOL, "the mail id has no parcel with a block %u", block);
-    return parcel->failure ? (*error = *parcel->failure).status : PS_OK;
+    return parcel->failure ? error_pass(error, parcel->failure) : PS_OK;
 }
 
 PsStatus mailbox_post_block(PsMailbox *mailbox, uint32_t rank, uint64_t mail_id, uint32_t block,
@@ -352,7 +352,7 @@ PsStatus mailbox_take(PsMailbox *mailbox, uint64_t mail_id, const PsEnvelope *wa
     }
     const PsStoredParcel *first = g_queue_peek_head(taken);
     *takenp = taken;
-    return first->failure ? (*error = *first->failure).status : PS_OK;
+    return first->failure ? error_pass(error, first->failure) : PS_OK;
 }
 
 PsStatus mailbox_take_block(PsMailbox *mailbox, uint32_t rank, uint64_t mail_id, uint32_t block,

@@ -42,7 +42,7 @@ static void keep(void *freed_already)
 
 PsStatus session_release_hold(PsSession *session, uint64_t ticket, PsError *error)
 {
-    id_upload_give_up(session_id_upload(session), ticket);
+    id_uploads_give_up(session_id_uploads(session), ticket);
     PsJob *job = session_job(session);
     if (job && !session_has_background(session, free_staged)) {
         PsMaintenance *maintenance = job_maintenance(job);

@@ -7,15 +7,20 @@
 
 typedef struct PsIdUpload PsIdUpload;
 
-/* `*uploadp` may be NULL. An upload under another ticket is given up. */
-PsStatus id_upload_add(PsIdUpload **uploadp, PsBudget *budget, uint64_t ticket, const int64_t *ids,
-                       size_t n_ids, PsError *error);
-/* Moves the upload from `*fromp` to `*top`. Fails unless it has this ticket, and all `n_ids` have come. */
-PsStatus id_upload_take(PsIdUpload **fromp, uint64_t ticket, uint64_t n_ids, PsIdUpload **top,
-                        PsError *error);
-/* Frees the upload, if there is one with this ticket. */
-void id_upload_give_up(PsIdUpload **uploadp, uint64_t ticket);
-void id_upload_free(PsIdUpload *upload);
+/* A session's uploads. Each of the client's threads may have one under way. All zeros is none. */
+typedef struct {
+    GHashTable *by_ticket;
+} PsIdUploads;
 
+PsStatus id_uploads_add(PsIdUploads *uploads, PsBudget *budget, uint64_t ticket, const int64_t *ids,
+                        size_t n_ids, PsError *error);
+/* Hands the upload with this ticket to the caller. Fails unless all its `n_ids` have come. */
+PsStatus id_uploads_take(PsIdUploads *uploads, uint64_t ticket, uint64_t n_ids, PsIdUpload **uploadp,
+                         PsError *error);
+/* Frees the upload with this ticket, if there is one. */
+void id_uploads_give_up(PsIdUploads *uploads, uint64_t ticket);
+void id_uploads_clear(PsIdUploads *uploads);
+
+void id_upload_free(PsIdUpload *upload);
 /* Takes long. The upload is charged for the map already. */
 PsStatus id_upload_make_map(const PsIdUpload *upload, PsIdMap *map, PsError *error);

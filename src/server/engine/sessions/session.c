@@ -61,7 +61,7 @@ void session_leave(PsSession *session, const PsError *cause)
     session->has_left = true;
     item_touch(&session->lease.item, 0);
     bindings_empty(session->bindings); /* a successor may need the room of its gradients */
-    g_clear_pointer(&session->upload, id_upload_free);
+    id_uploads_clear(&session->uploads);
     unsubscribe(session);
     if (session_mirror(session))
         mirror_unpin_all(session_mirror(session), &session->pins);
@@ -204,9 +204,9 @@ PsWaiter *session_waiter(const PsSession *session)
     return session->attempt.waiter;
 }
 
-PsIdUpload **session_id_upload(PsSession *session)
+PsIdUploads *session_id_uploads(PsSession *session)
 {
-    return &session->upload;
+    return &session->uploads;
 }
 
 PsSubscription **session_subscription(PsSession *session)

@@ -82,8 +82,7 @@ PsWaiter *session_waiter(const PsSession *session);
 PsBindings *session_bindings(const PsSession *session);
 /* Call it before that binding is changed. */
 void session_touch_binding(PsSession *session, uint32_t number);
-/* The address of its pointer to an upload. That pointer is NULL while it has none. */
-PsIdUpload **session_id_upload(PsSession *session);
+PsIdUploads *session_id_uploads(PsSession *session);
 /* Likewise a subscription, which is in its job's list. */
 PsSubscription **session_subscription(PsSession *session);
 PsPins *session_pins(PsSession *session);

@@ -18,7 +18,7 @@ struct PsSession {
     PsTime applying_since;
     PsBindings *bindings;
     PsTrainer *trainer;
-    PsIdUpload *upload;
+    PsIdUploads uploads;
     PsSubscription *subscription;
     PsPins pins;
     PsAttempt attempt;

@@ -123,8 +123,8 @@ PsStatus serve_erase(PsOperation *operation, const void *message, PsError *error
     const Ps__V1__Erase *request = message;
     PsSession *session = operation->remote->session;
     if (!*request->name)
-        return id_upload_add(session_id_upload(session), &session_engine(session)->budget, request->ticket,
-                             request->ids, request->n_ids, error);
+        return id_uploads_add(session_id_uploads(session), &session_engine(session)->budget, request->ticket,
+                              request->ids, request->n_ids, error);
     PsEraseRequest erasure = {
         .ticket = request->ticket, .step = request->step, .table = request->name, .n_ids = request->total};
     PsEraseResult result;

@@ -64,7 +64,7 @@ static PsStatus await_standby(PsRpc *rpc, PsSingleReply *state, PsError *error)
     PsStatus status =
         items_await_cut(state->items, &rpc->service->engine->replication, state->cut, &state->waiter, error);
     if (status == PS_OK)
-        return (*error = state->outcome).status;
+        return error_pass(error, &state->outcome);
     return status == PS_PENDING ? status : error_prefix(error, "the call may have been applied");
 }
 

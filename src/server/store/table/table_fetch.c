@@ -345,7 +345,7 @@ static PsStatus await_room(const PsAwaiting *awaiting, PsError *error)
         return PS_OK;
     routine_request(&cache->upkeep);
     if (cache->failure.status != PS_OK)
-        return (*error = cache->failure).status;
+        return error_pass(error, &cache->failure);
     return wait_queue_add(&cache->room_waiters, awaiting->waiter, 0);
 }
 
@@ -389,7 +389,7 @@ static PsStatus decide(const PsAwaiting *awaiting, PsLook *look, PsError *error)
     PsTable *table = awaiting->table;
     const PsFetch *fetched = awaiting->fetched;
     if (look->locations && fetched && fetched->failure.status != PS_OK)
-        return (*error = fetched->failure).status;
+        return error_pass(error, &fetched->failure);
     bool adds_rows = look->n_absent && (look->use == USE_WRITE || look->use == USE_STEP);
     bool may_wait = !fetched && look->use != USE_REMOVE && look->use != USE_APPLY;
     if (may_wait && (look->locations || adds_rows))

@@ -182,7 +182,7 @@ static void copy_to_memory(PsTable *old, void *call, uint32_t number, PsRow *row
 static PsStatus end_stretch(PsCopying *copying, PsError *error)
 {
     if (copying->failure.status != PS_OK)
-        return (*error = copying->failure).status;
+        return error_pass(error, &copying->failure);
     slabs_prepare_pages(&copying->table->slabs);
     if (copying->table->cache)
         TRY(spill_flush(copying->table->cache->spill, error));
