@@ -33,8 +33,9 @@ def weights(cluster):
     return tuple(cluster.psctl("get", name).stdout for name in ("b1", "b2", "w1", "w2"))
 
 
-@pytest.mark.parametrize("epochs", [1, pytest.param(5, marks=pytest.mark.slow)])
-@pytest.mark.parametrize("decay", [pytest.param(False, marks=pytest.mark.slow), True])
+@pytest.mark.slow
+@pytest.mark.parametrize("epochs", [1, 5])
+@pytest.mark.parametrize("decay", [False, True])
 def test_the_weights_have_the_same_bits_on_1_2_and_3_shards_however_they_travel(processes, epochs, decay):
     last_rate = 2e-3 / (epochs * (60000 // 128)) if decay else 1e-3
     models = set()

@@ -62,10 +62,9 @@ class Demo:
         return [self.cluster.psctl("get", name).stdout for name in LAYERS]
 
 
-@pytest.mark.parametrize("epochs", [1, pytest.param(5, marks=slow)])
-@pytest.mark.parametrize(
-    "transports", [pytest.param("grpc", marks=slow), "tcp", pytest.param("tcp,grpc", marks=slow)]
-)
+@slow
+@pytest.mark.parametrize("epochs", [1, 5])
+@pytest.mark.parametrize("transports", ["grpc", "tcp", "tcp,grpc"])
 def test_cutting_every_connection_every_200_ms_changes_no_bit(processes, epochs, transports):
     calm = Demo(processes, 2, epochs)
     calm.start()
@@ -124,6 +123,7 @@ def test_the_others_learn_which_trainer_was_lost_and_a_new_run_carries_on(proces
     demo.wait_for_step(step + 20)
 
 
+@slow
 @by_signal
 def test_an_elastic_run_goes_on_and_the_lost_trainer_rejoins(processes, how):
     demo = Demo(processes, 3, 1000, PS_LEASE=LEASE, PS_ELASTIC=1)

@@ -22,7 +22,7 @@ static void check_both_directions_were_cut(PsRelay *relay, unsigned at_least)
 
 NETWORK_TEST(ten_thousand_sends_through_random_cuts_add_up_to_ten_thousand)
 {
-    for (uint32_t seed = 1; seed <= 3; seed++) {
+    for (uint32_t seed = 1; seed <= REPEATS(3); seed++) {
         g_autoptr(PsCluster) cluster = cluster_start(1, NULL);
         g_autoptr(PsRelay) relay = relay_to(cluster, 0, transports);
         relay_cut_at_random(relay, seed, 8000);

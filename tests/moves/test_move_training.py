@@ -19,7 +19,7 @@ def await_steps(cluster, count=2):
 @pytest.mark.parametrize(
     "variables",
     [
-        {"PS_MODE": "sync"},
+        slow({"PS_MODE": "sync"}),
         {"PS_MODE": "sync", "PS_LANES": 3, "PS_TRANSPORTS": "tcp"},
         {"PS_MODE": "stale:1", "PS_TRANSPORTS": "grpc"},
         slow({"PS_MODE": "async", "PS_LANES": 2}),

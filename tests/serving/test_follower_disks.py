@@ -7,7 +7,7 @@ import time
 import pytest
 from support.following import catch_up, model_of, standing
 from support.frames import Op, Stream
-from support.processes import run
+from support.processes import run, slow
 from support.stock import control, pb
 from support.waiting import until
 
@@ -45,7 +45,7 @@ def start(cluster):
         shard.start()
 
 
-@pytest.mark.parametrize(("storage", "shares"), [("float32", 1), ("bfloat16", 3), ("int8", 2)])
+@pytest.mark.parametrize(("storage", "shares"), [("float32", 1), slow("bfloat16", 3), ("int8", 2)])
 def test_it_starts_from_its_last_version_while_no_shard_is_up(processes, shards, storage, shares, tmp_path):
     follower = start_follower(processes, shards, "--follow-storage", storage, shares=shares)
     served = model_of(follower, tmp_path)

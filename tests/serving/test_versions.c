@@ -169,7 +169,7 @@ static int64_t read_pinned(PsModel *model, size_t n_ids, bool reads_dense)
 static void read_pinned_often(PsModel *model)
 {
     int64_t last = -1;
-    for (int n_reads = 0, n_steps = 0; n_reads < 10000 || n_steps < 20; n_reads++) {
+    for (int n_reads = 0, n_steps = 0; n_reads < REPEATS(10000) || n_steps < 20; n_reads++) {
         int64_t step = read_pinned(model, n_reads % 100 ? N_FEW : N_IDS, !(n_reads % 20));
         CHECK(step >= last);
         n_steps += step > last;

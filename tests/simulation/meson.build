@@ -24,6 +24,5 @@ simulating = test_setup + {'env': test_setup['env'] + {'TMPDIR': '/dev/shm'}}
 foreach name, program : {'recovery_simulation': recovering, 'simulation': training, 'pair_simulation': pairing,
                          'serving_simulation': serving, 'move_simulation': moving, 'mail_simulation': mailing,
                          'crowd_simulation': crowding}
-  # The two longest begin first, and keep the cores busy while other tests wait.
-  test(name, program, priority: name in ['recovery_simulation', 'simulation'] ? 1 : 0, kwargs: simulating)
+  test(name, program, suite: 'simulation', kwargs: simulating)
 endforeach

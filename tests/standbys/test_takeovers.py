@@ -36,7 +36,7 @@ def test_a_hundred_thousand_sends_of_one_through_takeovers_give_a_hundred_thousa
     [
         ("shm", "sync"),
         ("tcp", "async"),
-        ("grpc", "sync"),
+        slow("grpc", "sync"),
         slow("shm", "async"),
         slow("tcp", "sync"),
         slow("grpc", "async"),

@@ -129,7 +129,7 @@ def test_while_the_disk_stands_still_only_writes_wait_and_none_fails(full, stock
     assert "stuck" not in full.shard.log
 
 
-@pytest.mark.parametrize("mode", ["sync", "async"])
+@pytest.mark.parametrize("mode", ["sync", pytest.param("async", marks=pytest.mark.slow)])
 def test_training_that_makes_new_rows_goes_on_through_a_checkpoint_on_a_slow_disk(full, stock, mode):
     trainer = start_trainer(full, PS_MODE=mode)
     begin_step(trainer)

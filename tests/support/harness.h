@@ -15,6 +15,13 @@
     }                                                              \
     static void name(void)
 
+/* The number of times that a trial is repeated. ThreadSanitizer makes each trial many times as slow. */
+#ifdef __SANITIZE_THREAD__
+#define REPEATS(n) (((n) + 4) / 5)
+#else
+#define REPEATS(n) (n)
+#endif
+
 /* Each of these ends the test if it fails. */
 #define CHECK(condition) \
     ((condition) ? (void)harness_pass() : harness_fail(__FILE__, __LINE__, "%s", #condition))

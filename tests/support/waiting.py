@@ -6,9 +6,11 @@ from support.processes import TIMEOUT
 
 
 def until(probe):
-    """Returns the first true value that `probe` gives."""
-    deadline = time.monotonic() + TIMEOUT
+    """Returns the first true value that `probe` gives. One that is costly, as psctl is, runs less often."""
+    began = time.monotonic()
+    deadline = began + TIMEOUT
     while not (value := probe()):
         assert time.monotonic() < deadline, "the awaited state did not come"
-        time.sleep(0.01)
+        time.sleep(min(0.01 + 2 * (time.monotonic() - began), 0.1))
+        began = time.monotonic()
     return value

@@ -201,7 +201,7 @@ CASE(cancelled_calls_give_their_buffers_back_and_spoil_no_other)
     float *buffers = mmap(NULL, 2 * size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     int n_cancelled = 0;
     /* On a busy machine, the calls may end before this thread gets to cancel them. */
-    for (int round = 1; round <= 30 || (!n_cancelled && round <= 1000); round++) {
+    for (int round = 1; round <= REPEATS(30) || (!n_cancelled && round <= 1000); round++) {
         CHECK_INT(mprotect(buffers, 2 * size, PROT_READ | PROT_WRITE), 0);
         PsFuture *futures[2];
         PsCallOptions options = PS_CALL_OPTIONS_INIT;

@@ -7,7 +7,7 @@
 
 #define N_IDS 5000
 #define WIDTH 3
-#define N_SEEDS 10
+#define N_SEEDS REPEATS(10)
 #define N_VERSIONS 40
 
 typedef struct {
@@ -211,6 +211,6 @@ TEST(each_version_has_exactly_its_rows_while_the_next_is_staged_served_and_settl
 
 TEST(so_it_has_with_a_cache_of_a_tenth_of_the_rows)
 {
-    for (uint32_t seed = 1; seed <= 3; seed++)
+    for (uint32_t seed = 1; seed <= REPEATS(3); seed++)
         run_trial(seed, 32 * KIB);
 }
