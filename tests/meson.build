@@ -1,6 +1,7 @@
 cunit = dependency('cunit')
 harness = declare_dependency(
-  link_with: static_library('harness', 'support/harness.c', 'support/cluster.c', dependencies: [support, cunit]),
+  link_with: static_library('harness', 'support/harness.c', 'support/cluster.c', 'support/vectors.c',
+                            dependencies: [support, cunit]),
   include_directories: include_directories('.'),
   dependencies: [support, cunit])
 
@@ -12,6 +13,9 @@ test_setup = {
   'depends': [psd, psctl],
   'timeout': 600,
 }
+
+# The programs that use REPEATS add themselves, and run again in the slow suite.
+repeating = {}
 
 subdir('unit')
 subdir('library')
@@ -32,3 +36,8 @@ subdir('transports')
 subdir('soak')
 subdir('fuzz')
 subdir('packaging')
+
+foreach name, program : repeating
+  test(name + '_in_full', program, suite: 'slow',
+       kwargs: test_setup + {'env': test_setup['env'] + {'ALL_REPEATS': '1'}})
+endforeach

@@ -45,10 +45,8 @@ def test_a_run_that_continues_after_a_shard_was_killed_reaches_86_percent(proces
     assert accuracy >= 0.86
 
 
-@pytest.mark.parametrize(
-    ("epochs", "victims"),
-    [pytest.param(1, [1], id="once"), pytest.param(5, [0, 1, 2, 0], id="often", marks=pytest.mark.slow)],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize(("epochs", "victims"), [(1, [1]), (5, [0, 1, 2, 0])], ids=["once", "often"])
 def test_a_run_that_rolls_back_ends_with_the_bits_of_an_undisturbed_one(processes, epochs, victims):
     _, calm = train(processes, epochs)
     _, rough = train(processes, epochs, "roll-back", victims)

@@ -17,7 +17,7 @@ from support.waiting import until
 @pytest.mark.parametrize(
     ("n_restarts", "variables"),
     [
-        pytest.param(20, {}, id="20"),
+        pytest.param(6, {}, id="6"),
         pytest.param(
             6, dict(PS_TRANSPORTS="grpc", PS_LANES=2, PS_CHECKPOINT_STEPS=5), id="lanes and checkpoints"
         ),

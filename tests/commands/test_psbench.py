@@ -99,6 +99,7 @@ def test_memory_is_measured_with_many_tables_and_through_checkpoints_that_leave_
     assert not any(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_the_crowd_is_measured_at_the_chosen_sizes_and_against_16_trainers():
     figures = figures_of("crowd", "--only", "16,64", "--shrink", 50)
     assert figures.keys() == {"16 trainers", "64 trainers", "64 against 16"}
@@ -107,12 +108,14 @@ def test_the_crowd_is_measured_at_the_chosen_sizes_and_against_16_trainers():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("only", ["adam", "criteo", "criteo-large"])
 def test_a_sync_step_is_timed_with_one_worker_and_with_two(only):
     figures = figures_of("workers", "--only", only, "--shrink", 64)
     assert all(figures[f"{only} {name}"] > 0 for name in ["with 1 worker", "with 2 workers", "speedup of 2"])
 
 
+@pytest.mark.slow
 def test_a_checkpoint_is_measured_on_a_full_server():
     figures = figures_of("full", "--shrink", 8)
     assert 90 <= figures["full"] < 95 and figures["steps"] > 0 and figures["failed steps"] == 0

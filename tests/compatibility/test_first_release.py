@@ -114,13 +114,20 @@ def test_a_trainer_that_comes_later_does_not_end_a_run_whose_shard_0_is_of_the_f
     assert [status["job"]["step"] for status in cluster.json("status")] == [1, 1]
 
 
-@pytest.mark.parametrize("releases", [["first"], ["today", "first"], ["today", "today"]])
-def test_a_declaration_warns_of_each_shard_that_is_too_old_for_a_policy(processes, releases):
-    declared = cluster_of(processes, releases).psctl(
-        "declare", "t", "--width=1", "--optimizer=add", "--expire-seconds=60", "--max-rows=100"
-    )
-    ignored = re.findall(r"shard (\d) ignores its (\w+)", declared.stderr)
-    assert ignored == [(str(i), "expire_seconds") for i, release in enumerate(releases) if release == "first"]
+@pytest.mark.parametrize(
+    "releases, warned",
+    [
+        (["first", "first"], [("expire_seconds", "any", "0")]),
+        (["first", "today"], [("expire_seconds", "any", "0")]),
+        (["today", "first"], [("expire_seconds", "one", "1")]),
+        (["today", "today"], []),
+    ],
+)
+def test_a_declaration_warns_of_a_policy_that_a_shard_is_too_old_for(processes, releases, warned):
+    cluster, declaration = cluster_of(processes, releases), ["declare", "t", "--width=1", "--optimizer=add"]
+    said = cluster.psctl(*declaration, "--expire-seconds=60").stderr
+    assert re.findall(r"has no (\w+) on (\w+) shard, since the psd of shard (\d) is too old", said) == warned
+    assert releases[0] == "today" or "too old" not in cluster.psctl(*declaration, "--max-rows=100").stderr
 
 
 def test_its_checkpoints_open_whole_and_training_goes_on_from_them_with_the_same_bits(processes, tmp_path):

@@ -8,4 +8,5 @@ foreach name : ['injection', 'membership', 'modes', 'partition', 'peer_faults', 
                 'restarts', 'round_trips', 'statistics', 'stopped_server']
   program = executable('test_' + name, 'test_@0@.c'.format(name), link_with: fault_support, dependencies: through_library)
   test(name, program, kwargs: test_setup + {'depends': test_setup['depends'] + peer})
+  repeating += name == 'resends' ? {name: program} : {}
 endforeach

@@ -115,6 +115,7 @@ def go_on_and_rejoin(demo, how):
     return demo.wait_for_state(1, "active")
 
 
+@slow
 @by_signal
 def test_the_others_learn_which_trainer_was_lost_and_a_new_run_carries_on(processes, how):
     demo = Demo(processes, 3, 1000, PS_LEASE=LEASE)

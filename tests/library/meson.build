@@ -1,4 +1,4 @@
-team = static_library('team', 'team.c', '../support/vectors.c', dependencies: through_library)
+team = static_library('team', 'team.c', dependencies: through_library)
 
 foreach name : ['bfloat16', 'callbacks', 'calls', 'connect', 'declare', 'errors', 'lanes', 'large', 'mixtures',
                 'optimizers', 'refusals', 'runs', 'step_bits', 'steps', 'values']

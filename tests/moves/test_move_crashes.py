@@ -191,6 +191,7 @@ def test_a_clean_stop_during_a_move_loses_nothing(shards, connect, phase):
     check_whole(connect(cluster).open("rows"), N_ROWS)
 
 
+@pytest.mark.slow
 def test_a_standby_that_is_added_with_the_old_flags_takes_over_under_the_new_map(shards, connect):
     cluster = shards(1, disks=True, paired=True)
     table = fill(connect(cluster), N_ROWS)

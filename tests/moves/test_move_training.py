@@ -21,7 +21,7 @@ def await_steps(cluster, count=2):
     [
         slow({"PS_MODE": "sync"}),
         {"PS_MODE": "sync", "PS_LANES": 3, "PS_TRANSPORTS": "tcp"},
-        {"PS_MODE": "stale:1", "PS_TRANSPORTS": "grpc"},
+        slow({"PS_MODE": "stale:1", "PS_TRANSPORTS": "grpc"}),
         slow({"PS_MODE": "async", "PS_LANES": 2}),
         slow({"PS_MODE": "sync", "PS_ELASTIC": 1}),
     ],
@@ -61,7 +61,8 @@ def test_the_demo_ends_with_the_same_bits_from_two_shards_to_three_five_and_one(
     assert bits_after(cluster, trainers, tmp_path / "moved.safetensors") == expected
 
 
-@pytest.mark.parametrize("n_moves", [4, slow(20)])
+@pytest.mark.slow
+@pytest.mark.parametrize("n_moves", [4, 20])
 def test_sends_of_one_add_up_exactly_through_moves_over_cut_links(shards, n_moves):
     cluster = shards(2)
     counters = Counters(cluster, burst=10, PS_MODE="async", PS_FAULTS="step:drop=1,get:fail=1")

@@ -351,6 +351,7 @@ def test_a_scan_gives_each_row_once_though_the_table_is_altered_between_its_page
     assert sorted(seen) == ids[ids % 3 > 0].tolist()
 
 
+@pytest.mark.slow
 def test_two_million_rows_get_an_optimizer(client):
     table, ids = client.declare_table("t", 3), np.arange(2_000_000)
     table.assign(ids, rows_of(ids))

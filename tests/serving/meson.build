@@ -1,3 +1,4 @@
 # Under TSan it is the longest, so it begins first.
-test('versions', executable('test_versions', 'test_versions.c', dependencies: through_library), priority: 1,
-     kwargs: test_setup)
+versions = executable('test_versions', 'test_versions.c', dependencies: through_library)
+test('versions', versions, priority: 1, kwargs: test_setup)
+repeating += {'versions': versions}

@@ -152,6 +152,7 @@ def test_hold_and_resume_reach_every_alternative(processes, shards, follower):
         assert "only one of" in both.psctl(command, status=2).stderr
 
 
+@pytest.mark.slow
 def test_status_top_and_the_metrics_show_both_sides(processes, shards, follower):
     address = follower.servers
     assert f"follower at {address}: step 0" in shards.psctl("status").stdout

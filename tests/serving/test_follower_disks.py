@@ -59,6 +59,7 @@ def test_it_starts_from_its_last_version_while_no_shard_is_up(processes, shards,
     assert model_of(follower, tmp_path)["t"].keys() == {2, DOOMED}
 
 
+@pytest.mark.slow
 def test_a_version_keeps_its_age_and_its_narrow_rows_through_a_checkpoint(processes, shards):
     shards.psctl("declare", "n", "--width=8", "--storage=bfloat16", "--init=normal")
     shards.psctl("assign", "n", "--ids=1", [0.1] * 8)

@@ -205,14 +205,14 @@ static void read_through_versions(PsModel *model, int n_versions)
         n_versions -= (step = read_at_once(model)) != last;
 }
 
-TEST(ten_thousand_pinned_reads_each_see_one_step_on_one_follower)
+TEST(thousands_of_pinned_reads_each_see_one_step_on_one_follower)
 {
     g_autoptr(PsScene) scene = scene_start();
     g_autoptr(PsModel) model = open_reader(scene, start_follower(scene, 0, "127.0.0.1:0", NULL), NULL);
     read_pinned_often(model);
 }
 
-TEST(ten_thousand_pinned_reads_each_see_one_step_on_each_of_two_followers_that_share_the_model)
+TEST(thousands_of_pinned_reads_each_see_one_step_on_each_of_two_followers_that_share_the_model)
 {
     g_autoptr(PsScene) scene = scene_start();
     g_autofree char *servers = g_strjoin(",", start_follower(scene, 0, "127.0.0.1:0", "--shard=0/2"),

@@ -1,5 +1,6 @@
-simulated = declare_dependency(sources: files('disks.c', 'host.c', 'network.c', 'plan.c', 'process.c', 'seeds.c',
-                                              'threads.c', 'wire.c', 'world.c'),
+simulated = declare_dependency(
+  link_whole: static_library('simulated', 'disks.c', 'host.c', 'network.c', 'plan.c', 'process.c', 'seeds.c',
+                             'threads.c', 'wire.c', 'world.c', dependencies: from_inside),
   link_args: '-Wl,--wrap=getrandom', dependencies: from_inside)
 training = executable('test_simulation', 'audit.c', 'cells.c', 'ledger.c', 'simulation.c', 'test_simulation.c',
   'trainer.c', dependencies: simulated)
@@ -24,5 +25,7 @@ simulating = test_setup + {'env': test_setup['env'] + {'TMPDIR': '/dev/shm'}}
 foreach name, program : {'recovery_simulation': recovering, 'simulation': training, 'pair_simulation': pairing,
                          'serving_simulation': serving, 'move_simulation': moving, 'mail_simulation': mailing,
                          'crowd_simulation': crowding}
-  test(name, program, suite: 'simulation', kwargs: simulating)
+  # The two longest begin first, and keep the cores busy while other tests wait.
+  test(name, program, priority: name in ['recovery_simulation', 'simulation'] ? 1 : 0, kwargs: simulating)
 endforeach
+repeating += {'simulation': training}

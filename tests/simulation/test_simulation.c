@@ -9,7 +9,7 @@
 #ifdef __SANITIZE_ADDRESS__
 #define N_SCHEDULES 1000
 #else
-#define N_SCHEDULES 4000
+#define N_SCHEDULES REPEATS(10000)
 #endif
 
 static PsVerdict run_seed(uint32_t seed, bool traced)

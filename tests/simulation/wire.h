@@ -41,7 +41,8 @@ void wire_transmit(PsConnection *connection, PsDirection *direction, size_t size
 /* Traces the frame's records, and returns whether one is a step. */
 bool wire_inspect(const PsConnection *connection, const struct iovec *bytes, const char *way);
 
-/* What the two ends do for the wire. `object` is a PsPacket that has arrived. */
+/* Hands a new connection to its server, or breaks it if none listens. */
 void network_accept(PsConnection *connection);
+/* Each takes the PsPacket that has arrived at its end. */
 void network_receive(void *object);
 void host_receive(void *object);

@@ -192,6 +192,7 @@ def test_a_psd_without_a_spill_directory_loads_no_older_checkpoint_instead(clust
     assert "start psd with --spill-dir" in stderr
 
 
+@pytest.mark.slow
 def test_reading_rows_in_the_order_of_a_scan_takes_no_more_memory_than_in_any_other(cluster, table):
     before, pages = model_memory(cluster.shards[0]), [ids.copy() for ids, _ in table.scan(500)]
     for ids in pages:

@@ -140,6 +140,7 @@ def test_reads_that_fail_refuse_the_calls_that_need_them_and_change_no_row(shard
     check_whole(table, N_ROWS)
 
 
+@pytest.mark.slow
 def test_a_damaged_row_is_never_served_or_saved(shard, connect):
     client = connect(shard)
     table, _ = fill_and_warm(shard, client)

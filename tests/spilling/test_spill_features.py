@@ -8,7 +8,7 @@ from row_counting import N_COUNTED, Counting, trainer_of
 from safetensors.numpy import load_file
 from spilled import CACHE, N_ROWS, SPILLING, contents, model_memory, spill_files
 from support.filling import WIDTH, check_whole, fill, rows_of
-from support.processes import HIDES_GRPC, slow
+from support.processes import HIDES_GRPC
 from support.scraping import Page
 from support.stock import pb
 from support.waiting import until
@@ -75,7 +75,8 @@ def test_an_erasure_leaves_nothing_of_its_rows_in_the_spill_files_of_a_pair(shar
     assert contents(table) == (left.tobytes(), rows_of(left).tobytes())
 
 
-@pytest.mark.parametrize("n_kills", [3, slow(40)])
+@pytest.mark.slow
+@pytest.mark.parametrize("n_kills", [3, 40])
 def test_a_standby_is_seeded_and_takes_over_with_nothing_lost(shards, connect, n_kills):
     cluster = shards(1, *SPILLING, paired=True)
     counting = Counting(trainer_of(connect, cluster))
@@ -105,7 +106,8 @@ def test_a_standby_follows_alterations_of_the_cache(shards, connect):
     counting.check(counting.table)
 
 
-@pytest.mark.parametrize("paired", [False, slow(True)])
+@pytest.mark.slow
+@pytest.mark.parametrize("paired", [False, True])
 def test_shards_are_added_and_removed(shards, connect, paired):
     cluster = shards(2, *SPILLING, paired=paired)
     counting = Counting(trainer_of(connect, cluster))
@@ -182,6 +184,7 @@ def test_other_alterations_give_what_they_give_in_memory(processes, connect):
     assert models[0] == models[1]
 
 
+@pytest.mark.slow
 def test_a_scan_gives_each_row_once_while_rows_move_and_is_told_when_its_order_is_gone(processes, connect):
     cluster = processes.cluster(1, *SPILLING)
     counting = Counting(trainer_of(connect, cluster))

@@ -53,6 +53,7 @@ def do_everything(cluster, between):
             )
 
 
+@pytest.mark.slow
 def test_a_pair_that_is_taken_over_between_commands_ends_as_a_plain_shard_does(processes, pairs, tmp_path):
     plain, paired = processes.cluster(2, "--data-dir", "plain"), pairs(2, disks=True)
     plain.directory = paired.directory = tmp_path

@@ -25,7 +25,8 @@ def test_status_names_the_primary_and_the_standby_and_does_not_wait_for_a_dead_o
         {"address": standby.address, "in_sync": True},
     )
     assert f"the standby at {standby.address} is in sync" in cluster.psctl("status").stdout
-    own_view = ["psctl", "--servers", standby.address, "status"]  # it hears of the swap after the primary
+    # The standby hears of etcd's swap later than the primary does.
+    own_view = ["psctl", "--servers", standby.address, "status"]
     until(lambda: f"standby of {primary.address}; in sync" in run(*own_view, status=None).stdout)
     run(*own_view)
     assert [each["address"] for each in cluster.json("top", "--interval", 0.01)["shards"]] == [

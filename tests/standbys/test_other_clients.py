@@ -57,7 +57,8 @@ def test_unary_trainers_behind_a_proxy_lose_nothing(processes, pairs, stock, poo
     assert cluster.json("get", "w")[0] == sum(steps)
 
 
-@pytest.mark.parametrize("era", [slow("2018"), "1.x"])
+@pytest.mark.slow
+@pytest.mark.parametrize("era", ["2018", "1.x"])
 def test_paddle_trainers_behind_a_proxy_lose_nothing(processes, pairs, pool, era):
     cluster = pairs(1, "--paddle", era, "--paddle-trainers", 2)
     cluster.psctl("declare", "w", "--shape", 2, "--optimizer", "sgd(lr=1)")
@@ -97,6 +98,7 @@ def test_a_paddle_run_is_taken_over_before_each_trainer_has_sent(processes, pair
     assert cluster.json("status")[0]["job"]["last_failure"] is None
 
 
+@pytest.mark.slow
 def test_a_follower_follows_takeovers_and_its_readers_notice_nothing(processes, pairs, tmp_path):
     cluster = pairs(2)
     counters, follower = Counters(cluster, 2), processes.followers(cluster)

@@ -20,7 +20,8 @@ def kill_in_a_round(cluster, counters, rounds, shard=0, role=0):
     return value
 
 
-@pytest.mark.parametrize("n_takeovers", [2, slow(50)])
+@pytest.mark.slow
+@pytest.mark.parametrize("n_takeovers", [2, 50])
 def test_a_hundred_thousand_sends_of_one_through_takeovers_give_a_hundred_thousand(pairs, n_takeovers):
     cluster = pairs()
     counters = Counters(cluster, burst=500, PS_MODE="async")
@@ -51,6 +52,7 @@ def test_steps_messages_calls_and_tensors_count_once_whichever_psd_is_killed(pai
     assert cluster.json("get", "w") == [3 * 2 * 80] * 300
 
 
+@pytest.mark.slow
 def test_both_psds_of_every_pair_are_restarted_in_turn_under_load(pairs):
     cluster = pairs(2, disks=True)
     counters = Counters(cluster, 2, mail=True, PS_CHECKPOINT_STEPS=200)
@@ -90,9 +92,9 @@ def test_a_trainer_that_was_told_only_of_the_primary_finds_the_standby(pairs):
     assert primary.await_exit() == -signal.SIGKILL
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
-    ("transport", "epochs", "period"),
-    [("shm", 1, 0.1), *(slow(name, 5, 2) for name in ("shm", "tcp", "grpc"))],
+    ("transport", "epochs", "period"), [("shm", 1, 0.1), *((name, 5, 2) for name in ("shm", "tcp", "grpc"))]
 )
 def test_the_demo_ends_with_the_same_bits_though_psds_are_killed_at_random(
     processes, pairs, tmp_path, transport, epochs, period

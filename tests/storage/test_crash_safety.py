@@ -152,7 +152,7 @@ def test_a_save_writes_then_syncs_then_renames_then_syncs_the_directory_and_prun
     "scene, action",
     [
         ("full", "checkpoint"),
-        ("incremental", "SIGTERM"),
+        pytest.param("incremental", "SIGTERM", marks=slow),
         pytest.param("incremental", "checkpoint", marks=slow),
         pytest.param("full", "SIGTERM", marks=slow),
         pytest.param("first", "checkpoint", marks=slow),
@@ -187,9 +187,8 @@ def test_killed_at_every_file_operation_psd_comes_back_with_the_previous_or_the_
         crash(cluster)
 
 
-@pytest.mark.parametrize(
-    "scene", ["incremental", pytest.param("full", marks=slow), pytest.param("first", marks=slow)]
-)
+@slow
+@pytest.mark.parametrize("scene", ["incremental", "full", "first"])
 def test_a_failure_of_any_file_operation_is_told_with_its_cause_and_psd_goes_on(processes, scene):
     stage = Stage(processes, SCENES[scene])
     operations, new = stage.rehearse(ACTIONS["checkpoint"]), stage.scene.previous + 1

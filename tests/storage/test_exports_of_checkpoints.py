@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import pytest
 from checkpoints.counting import Counters
 from generations import entry
 from safetensors import safe_open
@@ -30,6 +31,7 @@ def offline(*arguments, **options):
     return run("psctl", "--servers=unix:/nonexistent", *arguments, **options)
 
 
+@pytest.mark.slow
 def test_a_chain_is_exported_as_the_live_model_was_at_each_of_its_checkpoints(processes, tmp_path):
     cluster, dice = processes.cluster(2, "--data-dir=data/{}", "--keep=100"), np.random.default_rng(3)
     policies = [

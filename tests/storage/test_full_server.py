@@ -94,7 +94,7 @@ def complete(trainer):
     [
         ("sync", "shm", 1),
         pytest.param("async", "shm", 1, marks=pytest.mark.slow),
-        ("async", "grpc", 2),
+        pytest.param("async", "grpc", 2, marks=pytest.mark.slow),
         pytest.param("async", "tcp", 1, marks=pytest.mark.slow),
     ],
 )
@@ -129,7 +129,8 @@ def test_while_the_disk_stands_still_only_writes_wait_and_none_fails(full, stock
     assert "stuck" not in full.shard.log
 
 
-@pytest.mark.parametrize("mode", ["sync", pytest.param("async", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("mode", ["sync", "async"])
 def test_training_that_makes_new_rows_goes_on_through_a_checkpoint_on_a_slow_disk(full, stock, mode):
     trainer = start_trainer(full, PS_MODE=mode)
     begin_step(trainer)

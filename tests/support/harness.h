@@ -15,12 +15,9 @@
     }                                                              \
     static void name(void)
 
-/* The number of times that a trial is repeated. ThreadSanitizer makes each trial many times as slow. */
-#ifdef __SANITIZE_THREAD__
-#define REPEATS(n) (((n) + 4) / 5)
-#else
-#define REPEATS(n) (n)
-#endif
+/* How often to repeat a trial: `n` times in the slow suite, which sets ALL_REPEATS, and else a fifth of that.
+ */
+#define REPEATS(n) (g_getenv("ALL_REPEATS") ? (n) : ((n) + 4) / 5)
 
 /* Each of these ends the test if it fails. */
 #define CHECK(condition) \

@@ -6,7 +6,7 @@ from support.processes import TIMEOUT
 
 
 def until(probe):
-    """Returns the first true value that `probe` gives. One that is costly, as psctl is, runs less often."""
+    """Returns the first true value that `probe` gives. A costly probe, such as psctl, runs less often."""
     began = time.monotonic()
     deadline = began + TIMEOUT
     while not (value := probe()):

@@ -14,7 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from safetensors.numpy import load_file
 from support.preloading import preload
-from support.processes import BUILD, TIMEOUT, Cluster, environment, run
+from support.processes import BUILD, TIMEOUT, Cluster, environment, run, slow
 from support.scraping import WITH_METRICS, Page
 from support.waiting import until
 from table_jobs import exported, found, restart, send, spelled, take_steps
@@ -48,7 +48,7 @@ def live_a_life(cluster):
     return saved
 
 
-@pytest.mark.parametrize("directory", ["data/shared", "data/{}"])
+@pytest.mark.parametrize("directory", [slow("data/shared"), "data/{}"])
 def test_no_file_has_the_bytes_of_an_erased_id_and_no_restore_brings_it_back(processes, tmp_path, directory):
     cluster = processes.cluster(2, "--data-dir", directory, "--keep=100")
     saved = live_a_life(cluster)

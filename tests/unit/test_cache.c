@@ -277,6 +277,34 @@ TEST(a_cold_row_is_not_taken_for_changed_after_any_number_of_epochs)
     take_cut(scene, (PsCutOrder){.purpose = CUT_FOR_CHECKPOINT}, followed);
 }
 
+TEST(a_call_that_is_tried_again_and_again_does_not_keep_the_room_that_it_waits_for)
+{
+    g_autoptr(PsScene) scene = scene_new(1);
+    write_all(scene);
+    PsTable *table = scene->part->storage;
+    PsCache *cache = table->cache;
+    PsSelection many = {.rows = true, .ids = scene->ids, .n_ids = N_IDS, .n_elements = (size_t)N_IDS * WIDTH};
+    routine_pause(&cache->upkeep);
+    while (table_run_upkeep(table))
+        continue;
+    read_rows(scene, (PsSelection){
+                         .rows = true, .ids = scene->ids, .n_ids = 1000, .n_elements = (size_t)1000 * WIDTH});
+    CHECK(table_n_hot_rows(table) > 2 * cache->capacity);
+
+    many.is_missed = true;
+    for (int n_turns = 0; table_n_hot_rows(table) > cache->capacity; n_turns++) {
+        CHECK(n_turns < 100);
+        /* Another call's guard covers the marks that are made meanwhile. */
+        PsSelection other = {.rows = true, .ids = scene->ids, .n_ids = 1, .is_missed = true};
+        await(scene, &other, USE_READ);
+        CHECK_INT(part_await(scene->part, &many, USE_READ, NULL, &(PsError){0}), PS_PENDING);
+        table_run_upkeep(table);
+        part_release(scene->part, &other);
+    }
+    routine_resume(&cache->upkeep);
+    read_rows(scene, many);
+}
+
 TEST(a_step_is_applied_also_to_rows_that_were_not_brought_in_for_it)
 {
     g_autoptr(PsScene) scene = scene_new(2);

@@ -13,7 +13,8 @@ void each_shard_clear(PsShardAnswers *answers);
 
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(PsShardAnswers, each_shard_clear)
 
-/* `skipped` is by shard, or NULL to ask all. Returns the first shard's failure. */
+/* `skipped` is by shard, or NULL to ask all. Returns PS_MOVED if any shard did, and else the failure of the
+ * lowest shard that failed. */
 PsStatus each_shard_ask(PsClient *client, PsOp op, const void *request,
                         const ProtobufCMessageDescriptor *type, const bool *skipped, PsShardAnswers *answers,
                         PsError *error);

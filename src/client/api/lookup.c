@@ -121,20 +121,23 @@ static void note_torn(PsLookup *lookup, uint32_t shard, const PsDefinition *defi
         definition->name, first, other, shard);
 }
 
-/* A psd skips the policies that are newer than it is, and says nothing. */
+/* A psd of release 0.1.0 skips these policies, and says nothing. The other shards get shard 0's definition.
+ */
 static void warn_of_ignored_policies(const PsDefinition *declared, const PsDefinition *found, uint32_t shard)
 {
-    for (const PsPolicy *policy = policies; policy < policies + N_POLICIES; policy++)
-        if (definition_policy(declared, policy) && !definition_policy(found, policy))
-            api_warn("table '%s': shard %u ignores its %s, since that psd is older than this library",
-                     declared->name, shard, policy->name);
+    const char *ignored[] = {declared->expire_seconds && !found->expire_seconds ? "expire_seconds" : NULL,
+                             declared->cache_bytes && !found->cache_bytes ? "cache" : NULL};
+    for (size_t i = 0; i < G_N_ELEMENTS(ignored); i++)
+        if (ignored[i])
+            api_warn("table '%s' has no %s on %s shard, since the psd of shard %u is too old for that",
+                     declared->name, ignored[i], shard ? "one" : "any", shard);
 }
 
 static PsStatus take_binding(PsLookup *lookup, uint32_t shard, const Ps__V1__Binding *answer, PsError *error)
 {
     PsDefinition definition;
     TRY(description_read_definition(answer->variable, &definition, error));
-    if (lookup->stage <= STAGE_DECLARE_REST && !*answer->warning &&
+    if (lookup->stage <= STAGE_DECLARE_REST && !lookup->handle_width && !*answer->warning &&
         (shard == 0 || definition.revision == lookup->definition.revision))
         warn_of_ignored_policies(&lookup->definition, &definition, shard);
     if (shard == 0) {

@@ -102,7 +102,7 @@ static PsStatus refuse_key(const PsKey *keys, const char *name, PsError *error)
                      keys_nearest(name, (const char *const *)names->pdata));
 }
 
-/* Makes the path in `*itemp` absolute, if that has one after `prefix`. Quotes or a comment in a path are
+/* If `*itemp` is `prefix` followed by a path, makes the path absolute. Quotes or a comment in a path are
  * taken for a mistake. */
 static PsStatus resolve_path(char **itemp, const char *prefix, const char *directory, PsError *error)
 {

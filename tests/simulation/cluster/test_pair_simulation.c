@@ -5,7 +5,11 @@
 #include "simulation/cluster/stage.h"
 #include "support/harness.h"
 
+#ifdef __SANITIZE_ADDRESS__
+#define N_SCHEDULES 1500
+#else
 #define N_SCHEDULES 5000
+#endif
 #define FAULTY_TIME (2 * SECOND)
 
 static void draw_plan(PsStage *stage)

@@ -28,9 +28,12 @@ static PsIdUpload *begin(PsIdUploads *uploads, PsBudget *budget, uint64_t ticket
     return upload;
 }
 
-PsStatus id_uploads_add(PsIdUploads *uploads, PsBudget *budget, uint64_t ticket, const int64_t *ids,
-                        size_t n_ids, PsError *error)
+PsStatus id_uploads_add(PsIdUploads *uploads, PsBudget *budget, uint32_t n_shards, uint64_t ticket,
+                        const int64_t *ids, size_t n_ids, PsError *error)
 {
+    if (uploads->n_shards != n_shards)
+        id_uploads_clear(uploads);
+    uploads->n_shards = n_shards;
     PsIdUpload *upload = find(uploads, ticket);
     size_t cost = n_ids * BYTES_PER_ID + (upload ? 0 : OVERHEAD);
     upload = upload ?: begin(uploads, budget, ticket);

@@ -83,7 +83,8 @@ PsBindings *session_bindings(const PsSession *session);
 /* Call it before that binding is changed. */
 void session_touch_binding(PsSession *session, uint32_t number);
 PsIdUploads *session_id_uploads(PsSession *session);
-/* Likewise a subscription, which is in its job's list. */
+/* The address of the session's pointer to its subscription, which is NULL while it has none. A subscription
+ * is also in its job's list. */
 PsSubscription **session_subscription(PsSession *session);
 PsPins *session_pins(PsSession *session);
 /* NULL unless it has found its job, and the server is a follower. */

@@ -122,9 +122,10 @@ PsStatus serve_erase(PsOperation *operation, const void *message, PsError *error
 {
     const Ps__V1__Erase *request = message;
     PsSession *session = operation->remote->session;
+    PsEngine *engine = session_engine(session);
     if (!*request->name)
-        return id_uploads_add(session_id_uploads(session), &session_engine(session)->budget, request->ticket,
-                              request->ids, request->n_ids, error);
+        return id_uploads_add(session_id_uploads(session), &engine->budget, shard_now(&engine->shard).count,
+                              request->ticket, request->ids, request->n_ids, error);
     PsEraseRequest erasure = {
         .ticket = request->ticket, .step = request->step, .table = request->name, .n_ids = request->total};
     PsEraseResult result;

@@ -216,6 +216,7 @@ bool table_run_fetcher(void *object)
 
 typedef struct {
     PsUse use;
+    bool leaves_no_marks;
     GArray *locations; /* of the cold rows; NULL if there is none */
     size_t n_hot, n_absent, n_marked;
     uint32_t step;
@@ -252,12 +253,12 @@ static void look_at_cells(PsTable *table, PsLook *look, const PsSpot *spot)
 {
     const PsSegment *segment = segment_of(table, spot->probe);
     for (PsCell *cell = segment_first(segment, spot->probe.tag); cell; cell = segment_next(segment, cell)) {
-        if (!(cell->row & COLD)) {
+        if (cell->row & COLD) {
+            look->locations = look->locations ?: g_array_new(false, false, sizeof(uint32_t));
+            g_array_append_val(look->locations, (uint32_t){cell->row - COLD});
+        } else if (!look->leaves_no_marks) {
             row_cache_mark(table_row(table, cell->row))->time = table->cache->clock;
-            continue;
         }
-        look->locations = look->locations ?: g_array_new(false, false, sizeof(uint32_t));
-        g_array_append_val(look->locations, (uint32_t){cell->row - COLD});
     }
     look->n_absent += !spot->may_be_cold;
 }
@@ -266,10 +267,10 @@ ALWAYS_INLINE PsStatus look_at_id(PsTable *table, void *call, PsSpot *spot, PsEr
 {
     PsLook *look = call;
     look->n_hot += spot->number != 0;
-    if (spot->number)
-        mark_row(table, look, table_row(table, spot->number));
-    else
+    if (!spot->number)
         look_at_cells(table, look, spot);
+    else if (!look->leaves_no_marks)
+        mark_row(table, look, table_row(table, spot->number));
     return PS_OK;
 }
 
@@ -336,6 +337,16 @@ static PsStatus begin_attempt(PsAwaiting *awaiting)
     return PS_OK;
 }
 
+static bool may_wait(const PsAwaiting *awaiting, PsUse use)
+{
+    return !awaiting->fetched && use != USE_REMOVE && use != USE_APPLY;
+}
+
+static bool needs_room(const PsLook *look)
+{
+    return look->locations || (look->n_absent && (look->use == USE_WRITE || look->use == USE_STEP));
+}
+
 /* ---- Its outcome, with the cache locked up to end_attempt() ---- */
 
 static PsStatus await_room(const PsAwaiting *awaiting, PsError *error)
@@ -390,11 +401,9 @@ static PsStatus decide(const PsAwaiting *awaiting, PsLook *look, PsError *error)
     const PsFetch *fetched = awaiting->fetched;
     if (look->locations && fetched && fetched->failure.status != PS_OK)
         return error_pass(error, &fetched->failure);
-    bool adds_rows = look->n_absent && (look->use == USE_WRITE || look->use == USE_STEP);
-    bool may_wait = !fetched && look->use != USE_REMOVE && look->use != USE_APPLY;
-    if (may_wait && (look->locations || adds_rows))
+    if (may_wait(awaiting, look->use) && needs_room(look))
         TRY(await_room(awaiting, error));
-    if (may_wait && look->locations) {
+    if (may_wait(awaiting, look->use) && look->locations) {
         TRY(check_overdraft(table, look->locations->len, look->use, error));
         TRY(tracker_await_write(table->tracker, awaiting->waiter)); /* a row that moves may leave a copy */
     }
@@ -426,6 +435,25 @@ static PsStatus end_attempt(const PsAwaiting *awaiting, PsLook *look, PsError *e
     return status;
 }
 
+/* A call that waits for room must not mark its hot rows. If it were tried again often enough, its marks would
+ * stay fresh, and keep the upkeep from making that room. */
+static PsStatus await_room_before_marking(const PsAwaiting *awaiting, PsUse use, PsError *error)
+{
+    PsSelection *selection = awaiting->selection;
+    PsCache *cache = awaiting->table->cache;
+    if (!may_wait(awaiting, use) || has_room(awaiting->table))
+        return PS_OK;
+    g_auto(PsLook) look = {.use = use, .leaves_no_marks = true};
+    look_at_ids(awaiting->table, selection->ids, selection->n_ids, &look);
+    LOCK(&cache->lock);
+    PsStatus status = needs_room(&look) ? await_room(awaiting, error) : PS_OK;
+    if (status != PS_OK) {
+        release_guard(cache, selection->guard);
+        selection->guard = 0;
+    }
+    return status;
+}
+
 PsStatus table_await(PsTable *table, PsSelection *selection, PsUse use, PsWaiter *waiter, PsError *error)
 {
     if (use_writes(use))
@@ -437,6 +465,7 @@ PsStatus table_await(PsTable *table, PsSelection *selection, PsUse use, PsWaiter
         return PS_OK;
     PsAwaiting awaiting = {.table = table, .selection = selection, .waiter = waiter};
     TRY(begin_attempt(&awaiting));
+    TRY(await_room_before_marking(&awaiting, use, error));
     g_auto(PsLook) look = {.use = use};
     look_at_ids(table, selection->ids, selection->n_ids, &look);
     PsStatus status = end_attempt(&awaiting, &look, error);
