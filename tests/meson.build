@@ -39,5 +39,6 @@ subdir('packaging')
 
 foreach name, program : repeating
   test(name + '_in_full', program, suite: 'slow',
-       kwargs: test_setup + {'env': test_setup['env'] + {'ALL_REPEATS': '1'}})
+       kwargs: test_setup + {'env': test_setup['env'] + {'ALL_REPEATS': '1'},
+                             'depends': test_setup['depends'] + [peer, adder]})
 endforeach

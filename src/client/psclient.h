@@ -841,8 +841,8 @@ typedef struct {
 
 typedef struct {
     size_t size;
-    const char *address;
-    uint64_t calls; /* that concerned this shard */
+    const char *address; /* it lasts until ps_close */
+    uint64_t calls;      /* that concerned this shard */
     uint64_t errors;
     uint64_t bytes_sent;
     uint64_t bytes_received;

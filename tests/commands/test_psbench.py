@@ -121,6 +121,12 @@ def test_a_checkpoint_is_measured_on_a_full_server():
     assert 90 <= figures["full"] < 95 and figures["steps"] > 0 and figures["failed steps"] == 0
 
 
+def test_a_suite_that_fails_leaves_no_files(tmp_path):
+    done = run("psbench", "full", status=1, PSD=tmp_path / "missing", TMPDIR=tmp_path)
+    assert "missing" in done.stderr
+    assert not list(tmp_path.iterdir())
+
+
 def test_an_interrupted_run_removes_its_job(processes):
     cluster = processes.cluster()
     bench = processes.start("psbench", "--servers", cluster.servers, "--trainers", 2)

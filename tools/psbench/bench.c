@@ -13,6 +13,12 @@ enum {
 
 PsFlags bench_flags = {.n_trainers = 1, .shrink = 1};
 
+/* The directories that a failure removes, unless it is that of a forked trainer. */
+static struct {
+    GSList *paths;
+    pid_t owner;
+} directories;
+
 bool bench_wants(const char *workload)
 {
     return !bench_flags.only || g_strv_contains((const char *const *)bench_flags.only, workload);
@@ -30,6 +36,8 @@ void bench_fail(const char *format, ...)
     g_autofree char *message = g_strdup_vprintf(format, arguments);
     va_end(arguments);
     fprintf(stderr, "psbench: %s\n", message);
+    for (GSList *path = directories.paths; path && directories.owner == getpid(); path = path->next)
+        bench_remove_directory(path->data);
     exit(1);
 }
 
@@ -119,6 +127,8 @@ char *bench_make_directory(void)
     char *path = g_dir_make_tmp("psbench-XXXXXX", &failure);
     if (!path)
         bench_fail("cannot make a directory: %s", failure->message);
+    directories.paths = g_slist_prepend(directories.paths, g_strdup(path));
+    directories.owner = getpid();
     return path;
 }
 

@@ -76,7 +76,7 @@ float *bench_floats(size_t count, float value);
 /* The next ids of a fixed random sequence below `n_rows`, which is a multiple of SPARSE_ROWS. */
 void bench_draw_ids(uint64_t *state, int64_t *ids, size_t n_ids, uint64_t n_rows);
 
-/* A new directory under $TMPDIR. Free its path with g_free(). */
+/* A new directory under $TMPDIR, which bench_fail() removes. Free its path with g_free(). */
 char *bench_make_directory(void);
 void bench_remove_directory(const char *path);
 

@@ -121,16 +121,13 @@ static void note_torn(PsLookup *lookup, uint32_t shard, const PsDefinition *defi
         definition->name, first, other, shard);
 }
 
-/* A psd of release 0.1.0 skips these policies, and says nothing. The other shards get shard 0's definition.
- */
+/* A psd skips a policy that is newer than it, and says nothing. The other shards get shard 0's definition. */
 static void warn_of_ignored_policies(const PsDefinition *declared, const PsDefinition *found, uint32_t shard)
 {
-    const char *ignored[] = {declared->expire_seconds && !found->expire_seconds ? "expire_seconds" : NULL,
-                             declared->cache_bytes && !found->cache_bytes ? "cache" : NULL};
-    for (size_t i = 0; i < G_N_ELEMENTS(ignored); i++)
-        if (ignored[i])
+    for (const PsPolicy *policy = policies; policy < policies + N_POLICIES; policy++)
+        if (definition_policy(declared, policy) && !definition_policy(found, policy))
             api_warn("table '%s' has no %s on %s shard, since the psd of shard %u is too old for that",
-                     declared->name, ignored[i], shard ? "one" : "any", shard);
+                     declared->name, policy->name, shard ? "one" : "any", shard);
 }
 
 static PsStatus take_binding(PsLookup *lookup, uint32_t shard, const Ps__V1__Binding *answer, PsError *error)

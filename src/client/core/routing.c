@@ -2,9 +2,9 @@
 
 void routing_init(PsRouting *routing, char *const *servers)
 {
-    *routing = (PsRouting){.servers = g_ptr_array_new()};
+    *routing = (PsRouting){.servers = g_ptr_array_new(), .addresses = g_string_chunk_new(256)};
     for (char *const *server = servers; *server; server++)
-        g_ptr_array_add(routing->servers, (char *)g_intern_string(*server));
+        g_ptr_array_add(routing->servers, g_string_chunk_insert_const(routing->addresses, *server));
     routing->tag = map_tag(0, routing->servers->len);
 }
 
@@ -13,6 +13,7 @@ void routing_clear(PsRouting *routing)
     message_free(routing->map);
     message_free(routing->next);
     g_ptr_array_unref(routing->servers);
+    g_string_chunk_free(routing->addresses);
 }
 
 bool routing_keeps(const PsRouting *routing, uint32_t shard)
@@ -27,9 +28,10 @@ static void take_next(PsRouting *routing)
 {
     GPtrArray *servers = g_ptr_array_new();
     for (uint32_t shard = 0; shard < routing->next->n_servers; shard++)
-        g_ptr_array_add(servers, routing_keeps(routing, shard)
-                                     ? routing->servers->pdata[shard]
-                                     : (char *)g_intern_string(routing->next->servers[shard]));
+        g_ptr_array_add(servers,
+                        routing_keeps(routing, shard)
+                            ? routing->servers->pdata[shard]
+                            : g_string_chunk_insert_const(routing->addresses, routing->next->servers[shard]));
     g_ptr_array_unref(routing->servers);
     routing->servers = servers;
     message_free(routing->map);

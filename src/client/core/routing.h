@@ -6,9 +6,10 @@
 
 typedef struct {
     PsMap *map;
-    GPtrArray *servers; /* by shard, as this client knows them. The strings are interned */
-    uint32_t tag;       /* for the records */
-    uint64_t n_changes; /* it rises when calls are split anew */
+    GPtrArray *servers;      /* by shard, as this client knows them */
+    GStringChunk *addresses; /* owns the strings of `servers`, of every map so far: users may keep them */
+    uint32_t tag;            /* for the records */
+    uint64_t n_changes;      /* it rises when calls are split anew */
 
     bool has_heard_first; /* shard 0 has welcomed the client, and would have told it of a newer map */
 

@@ -414,6 +414,13 @@ static PsStatus decide(const PsAwaiting *awaiting, PsLook *look, PsError *error)
     return PS_OK;
 }
 
+static void give_up_guard(const PsAwaiting *awaiting)
+{
+    if (awaiting->selection->guard)
+        release_guard(awaiting->table->cache, awaiting->selection->guard);
+    awaiting->selection->guard = 0;
+}
+
 static PsStatus end_attempt(const PsAwaiting *awaiting, PsLook *look, PsError *error)
 {
     PsCache *cache = awaiting->table->cache;
@@ -428,10 +435,8 @@ static PsStatus end_attempt(const PsAwaiting *awaiting, PsLook *look, PsError *e
         free_fetch(cache, awaiting->fetched);
     cache->has_fetches = g_hash_table_size(cache->fetches) > 0;
 
-    if (status != PS_OK && awaiting->selection->guard) {
-        release_guard(cache, awaiting->selection->guard);
-        awaiting->selection->guard = 0;
-    }
+    if (status != PS_OK)
+        give_up_guard(awaiting);
     return status;
 }
 
@@ -447,10 +452,8 @@ static PsStatus await_room_before_marking(const PsAwaiting *awaiting, PsUse use,
     look_at_ids(awaiting->table, selection->ids, selection->n_ids, &look);
     LOCK(&cache->lock);
     PsStatus status = needs_room(&look) ? await_room(awaiting, error) : PS_OK;
-    if (status != PS_OK) {
-        release_guard(cache, selection->guard);
-        selection->guard = 0;
-    }
+    if (status != PS_OK)
+        give_up_guard(awaiting);
     return status;
 }
 
