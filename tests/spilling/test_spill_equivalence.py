@@ -51,7 +51,7 @@ def act(dice, tables):
             getattr(table, action)(ids, *[values] * (action in ("send", "assign")))
 
 
-@pytest.mark.parametrize("seed", [*range(2), *map(slow, range(2, 100))])
+@pytest.mark.parametrize("seed", [*range(len(SPECS)), *map(slow, range(len(SPECS), 100))])
 def test_any_calls_give_the_same_answers_and_rows(processes, connect, seed):
     dice, spec = np.random.default_rng(seed), SPECS[seed % len(SPECS)]
     cluster = processes.cluster(1 + seed // 4 % 2, *SPILLING)

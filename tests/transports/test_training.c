@@ -212,7 +212,7 @@ CASE(cancelled_calls_give_their_buffers_back_and_spoil_no_other)
         CHECK_OK(ps_get(dropped, buffers + LENGTH, LENGTH, &options));
         CHECK_OK(ps_send(kept, one, LENGTH, NULL));
         CHECK_OK(ps_get(kept, values, LENGTH, NULL));
-        ps_future_wait(futures[1], round <= 30 ? (round - 1) * 1e-4 : 0);
+        ps_future_wait(futures[1], round <= REPEATS(30) ? (round - 1) * 3e-3 / REPEATS(30) : 0);
         for (int i = 0; i < 2; i++) {
             ps_future_cancel(futures[i]);
             n_cancelled += ps_future_wait(futures[i], PS_FOREVER) == PS_CANCELLED;

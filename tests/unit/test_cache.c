@@ -277,21 +277,45 @@ TEST(a_cold_row_is_not_taken_for_changed_after_any_number_of_epochs)
     take_cut(scene, (PsCutOrder){.purpose = CUT_FOR_CHECKPOINT}, followed);
 }
 
+static PsSelection first_ids(const PsScene *scene, size_t count)
+{
+    return (PsSelection){.rows = true, .ids = scene->ids, .n_ids = count, .n_elements = count * WIDTH};
+}
+
+/* Leaves the first 1,000 rows hot, and the upkeep paused. */
+static PsTable *overfill_cache(PsScene *scene)
+{
+    write_all(scene);
+    PsTable *table = scene->part->storage;
+    routine_pause(&table->cache->upkeep);
+    while (table_run_upkeep(table))
+        continue;
+    read_rows(scene, first_ids(scene, 1000));
+    CHECK(table_n_hot_rows(table) > 2 * table->cache->capacity);
+    return table;
+}
+
+TEST(a_gradient_that_waits_for_room_for_a_new_row_keeps_its_other_rows_hot)
+{
+    g_autoptr(PsScene) scene = scene_new(1);
+    PsTable *table = overfill_cache(scene);
+    write_rows(scene, first_ids(scene, 1), true);
+    PsSelection sent = first_ids(scene, 1000);
+    CHECK_INT(part_await(scene->part, &sent, USE_STEP, NULL, &(PsError){0}), PS_PENDING);
+    while (table_run_upkeep(table))
+        continue;
+    CHECK_INT(part_await(scene->part, &sent, USE_STEP, NULL, &(PsError){0}), PS_OK);
+    part_release(scene->part, &sent);
+    routine_resume(&table->cache->upkeep);
+    read_rows(scene, first_ids(scene, N_IDS));
+}
+
 TEST(a_call_that_is_tried_again_and_again_does_not_keep_the_room_that_it_waits_for)
 {
     g_autoptr(PsScene) scene = scene_new(1);
-    write_all(scene);
-    PsTable *table = scene->part->storage;
+    PsTable *table = overfill_cache(scene);
     PsCache *cache = table->cache;
-    PsSelection many = {.rows = true, .ids = scene->ids, .n_ids = N_IDS, .n_elements = (size_t)N_IDS * WIDTH};
-    routine_pause(&cache->upkeep);
-    while (table_run_upkeep(table))
-        continue;
-    read_rows(scene, (PsSelection){
-                         .rows = true, .ids = scene->ids, .n_ids = 1000, .n_elements = (size_t)1000 * WIDTH});
-    CHECK(table_n_hot_rows(table) > 2 * cache->capacity);
-
-    many.is_missed = true;
+    PsSelection many = first_ids(scene, N_IDS);
     for (int n_turns = 0; table_n_hot_rows(table) > cache->capacity; n_turns++) {
         CHECK(n_turns < 100);
         /* Another call's guard covers the marks that are made meanwhile. */

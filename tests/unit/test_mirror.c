@@ -7,7 +7,8 @@
 
 #define N_IDS 5000
 #define WIDTH 3
-#define N_SEEDS REPEATS(10)
+#define N_KINDS 3 /* the first seeds give each storage, and each spacing of ids */
+#define N_SEEDS MAX(N_KINDS, REPEATS(10))
 #define N_VERSIONS 40
 
 typedef struct {
@@ -211,6 +212,6 @@ TEST(each_version_has_exactly_its_rows_while_the_next_is_staged_served_and_settl
 
 TEST(so_it_has_with_a_cache_of_a_tenth_of_the_rows)
 {
-    for (uint32_t seed = 1; seed <= REPEATS(3); seed++)
+    for (uint32_t seed = 1; seed <= N_KINDS; seed++)
         run_trial(seed, 32 * KIB);
 }

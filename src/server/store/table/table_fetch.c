@@ -441,12 +441,12 @@ static PsStatus end_attempt(const PsAwaiting *awaiting, PsLook *look, PsError *e
 }
 
 /* A call that waits for room must not mark its hot rows. If it were tried again often enough, its marks would
- * stay fresh, and keep the upkeep from making that room. */
+ * stay fresh, and keep the upkeep from making that room. A step's marks are different: they make room. */
 static PsStatus await_room_before_marking(const PsAwaiting *awaiting, PsUse use, PsError *error)
 {
     PsSelection *selection = awaiting->selection;
     PsCache *cache = awaiting->table->cache;
-    if (!may_wait(awaiting, use) || has_room(awaiting->table))
+    if (use == USE_STEP || !may_wait(awaiting, use) || has_room(awaiting->table))
         return PS_OK;
     g_auto(PsLook) look = {.use = use, .leaves_no_marks = true};
     look_at_ids(awaiting->table, selection->ids, selection->n_ids, &look);
@@ -463,8 +463,9 @@ PsStatus table_await(PsTable *table, PsSelection *selection, PsUse use, PsWaiter
         TRY(tracker_await_write(table->tracker, waiter));
     if (!table->cache || !selection->n_ids)
         return PS_OK;
-    /* A read that comes back for its fetch has to take that away. */
-    if (use == USE_READ && !selection->is_missed && !table->cache->has_fetches)
+    /* A read first tries its rows unguarded, and counts their uses as it goes. But a read that comes back for
+     * its fetch has to take that away, and a read that may have to wait for room must count no uses. */
+    if (use == USE_READ && !selection->is_missed && !table->cache->has_fetches && has_room(table))
         return PS_OK;
     PsAwaiting awaiting = {.table = table, .selection = selection, .waiter = waiter};
     TRY(begin_attempt(&awaiting));
