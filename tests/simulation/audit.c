@@ -28,8 +28,8 @@ static bool check_batch(PsLedger *ledger, PsJob *job, uint32_t shard, const PsSt
 {
     const PsCells *applied = ledger->shards[shard].applied;
     bool begun = batch->cells[DENSE] & applied[DENSE] || batch->cells[TABLE] & applied[TABLE];
-    bool due = batch->step && !batch->spoiled && job_history(job)->last_run == batch->runs[shard] &&
-               job_step(job) >= batch->step;
+    bool due = batch->step && !batch->spoiled && !batch->is_in_doubt &&
+               job_history(job)->last_run == batch->runs[shard] && job_step(job) >= batch->step;
     bool dropped = false;
     for (int variable = DENSE; variable <= TABLE; variable++) {
         PsCells cells = ledger_holds(ledger, shard, variable) ? batch->cells[variable] : 0;

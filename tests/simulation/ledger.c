@@ -184,6 +184,17 @@ void ledger_explain(PsLedger *ledger, const PsProcess *process, PsStatus status,
                    status_name(status), message);
 }
 
+/* With one shard, a step leaves right behind its sends. The error of a send says so, if anyone is left to
+ * read it. */
+static void note_failed_send(const PsLedger *ledger, const PsNote *send, const char *message)
+{
+    bool may_have_left = ledger->plan->n_shards == 1 && send->batch->closed;
+    if (may_have_left && (send->tenure->process->killed || strstr(message, "its step had left")))
+        send->batch->is_in_doubt = true;
+    else
+        send->batch->spoiled = true;
+}
+
 void ledger_complete(PsLedger *ledger, PsNote *call, int64_t steps, PsStatus status, const char *message)
 {
     const PsProcess *process = call->tenure->process;
@@ -209,7 +220,7 @@ void ledger_complete(PsLedger *ledger, PsNote *call, int64_t steps, PsStatus sta
     else
         ledger_explain(ledger, process, status, message);
     if (status != PS_OK && ops[call->op].gradient && ledger_waits_for_step(ledger, call->variable))
-        call->batch->spoiled = true;
+        note_failed_send(ledger, call, message);
     for (size_t i = 0; i < G_N_ELEMENTS(call->values); i++)
         call->values[i] = POISON;
 }

@@ -32,9 +32,10 @@ typedef struct {
 typedef struct PsStepSends {
     const PsTenure *tenure;
     PsCells cells[N_VARIABLES];
-    bool closed;  /* by a step */
-    bool spoiled; /* that step skips it, or one of its sends failed */
-    int64_t step; /* its number, once that has been acknowledged */
+    bool closed;      /* by a step */
+    bool spoiled;     /* that step skips it, or one of its sends failed */
+    bool is_in_doubt; /* a send failed after the step had left, so it is applied whole or skipped whole */
+    int64_t step;     /* its number, once that has been acknowledged */
     uint64_t runs[MAX_SIMULATED_SHARDS];
 } PsStepSends;
 
