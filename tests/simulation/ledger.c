@@ -184,12 +184,13 @@ void ledger_explain(PsLedger *ledger, const PsProcess *process, PsStatus status,
                    status_name(status), message);
 }
 
-/* With one shard, a step leaves right behind its sends. The error of a send says so, if anyone is left to
- * read it. */
+/* With one shard, a step leaves right behind its sends. A send's error says so, unless the client has failed
+ * as a whole, and its step with it. */
 static void note_failed_send(const PsLedger *ledger, const PsNote *send, const char *message)
 {
     bool may_have_left = ledger->plan->n_shards == 1 && send->batch->closed;
-    if (may_have_left && (send->tenure->process->killed || strstr(message, "its step had left")))
+    bool has_client_failed = send->tenure->process->killed || status_is_fatal(send->status);
+    if (may_have_left && (has_client_failed || strstr(message, "its step had left")))
         send->batch->is_in_doubt = true;
     else
         send->batch->spoiled = true;

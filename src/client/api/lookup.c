@@ -125,7 +125,8 @@ static void note_torn(PsLookup *lookup, uint32_t shard, const PsDefinition *defi
 static void warn_of_ignored_policies(const PsDefinition *declared, const PsDefinition *found, uint32_t shard)
 {
     for (const PsPolicy *policy = policies; policy < policies + N_POLICIES; policy++)
-        if (definition_policy(declared, policy) && !definition_policy(found, policy))
+        if (policy->may_be_unknown && definition_policy(declared, policy) &&
+            !definition_policy(found, policy))
             api_warn("table '%s' has no %s on %s shard, since the psd of shard %u is too old for that",
                      declared->name, policy->name, shard ? "one" : "any", shard);
 }

@@ -7,15 +7,16 @@
 #define MAX_EXPIRY (1u << 30)
 #define MAX_CACHE_BYTES (UINT64_C(1) << 48)
 
-#define POLICY(policy)                                                                       \
-    {                                                                                        \
-        .name = #policy, .in_definition = offsetof(PsDefinition, policy),                    \
-        .in_spec = offsetof(PsSpec, policy), .in_alteration = offsetof(PsAlteration, policy) \
+#define POLICY(policy, ...)                                                                               \
+    {                                                                                                     \
+        .name = #policy, .in_definition = offsetof(PsDefinition, policy),                                 \
+        .in_spec = offsetof(PsSpec, policy), .in_alteration = offsetof(PsAlteration, policy), __VA_ARGS__ \
     }
 
 const PsPolicy policies[N_POLICIES] = {
-    POLICY(admit_after),    POLICY(admit_memory), POLICY(expire_steps),
-    POLICY(expire_seconds), POLICY(max_rows),     POLICY(cache_bytes),
+    POLICY(admit_after),  POLICY(admit_memory),
+    POLICY(expire_steps), POLICY(expire_seconds, .may_be_unknown = true),
+    POLICY(max_rows),     POLICY(cache_bytes, .may_be_unknown = true),
 };
 
 static PsStatus set_shape(PsDefinition *definition, const int64_t *shape, size_t n_dims, PsError *error)

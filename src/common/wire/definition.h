@@ -53,6 +53,7 @@ typedef struct {
 typedef struct {
     const char *name;
     size_t in_definition, in_spec, in_alteration;
+    bool may_be_unknown; /* to a psd of an earlier release */
 } PsPolicy;
 
 #define N_POLICIES 6
