@@ -25,7 +25,7 @@ from support.waiting import until
 if HIDES_GRPC:  # or it cannot be loaded, and `connect` skips the test
     import psclient
 
-CLEANING = "move: dropping the rows that have moved"
+BEFORE_CLEANING = "the shards have changed"  # the thread that logs this then drops the rows that have moved
 COLD = np.arange(1000)
 ONES = np.ones((len(COLD), WIDTH), np.float32)
 
@@ -193,7 +193,7 @@ def test_a_primary_that_cannot_read_what_its_standby_lacks_makes_way_for_it(proc
 
 @pytest.mark.slow
 def test_a_move_ends_though_a_row_that_has_moved_is_damaged_on_its_old_shard(shards, connect):
-    cluster = shards(1, *SPILLING, variables={0: stopping_at(CLEANING)})
+    cluster = shards(1, *SPILLING, variables={0: stopping_at(BEFORE_CLEANING)})
     fill(connect(cluster), N_ROWS, cache_bytes=CACHE)
     psctl = cluster.begin_reshard(2)
     stopped = cluster.await_stop(0)
