@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import tempfile
 from pathlib import Path
@@ -19,11 +20,9 @@ def start(processes):
     """Returns psctl once each of two trainers has printed a line. It must leave no file behind."""
     with tempfile.TemporaryDirectory() as directory:
 
-        def start(script, on_hangup=signal.SIG_DFL):
-            command = ["run", "-n", 2, "-s", 2, "--", "sh", "-c", script]
-            ours = signal.signal(signal.SIGHUP, on_hangup)
-            psctl = processes.start("psctl", *command, TMPDIR=directory)
-            signal.signal(signal.SIGHUP, ours)
+        def start(script, hangup="default"):
+            command = [f"--{hangup}-signal=HUP", PSCTL, "run", "-n", 2, "-s", 2, "--", "sh", "-c", script]
+            psctl = processes.start(shutil.which("env"), *command, TMPDIR=directory)
             return psctl, [psctl.stdout.readline().strip() for _ in range(2)]
 
         yield start
@@ -93,7 +92,7 @@ def test_a_signal_ends_everything(start, how):
 
 
 def test_under_nohup_a_hangup_ends_nothing(start):
-    psctl, _ = start(WRAPPER, on_hangup=signal.SIG_IGN)
+    psctl, _ = start(WRAPPER, hangup="ignore")
     psctl.send_signal(signal.SIGHUP)
     assert psctl.communicate("\n", TIMEOUT)[1] == "psctl: rank 0 exited with status 3\n"
 

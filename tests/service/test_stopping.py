@@ -17,7 +17,9 @@ OP_SHUTDOWN = 28
 
 def ending(shard):
     shard.log += shard.process.stderr.read()
-    return shard.process.wait(TIMEOUT)
+    status = shard.process.wait(TIMEOUT)
+    shard.keep_port()
+    return status
 
 
 def stop(cluster, how):
