@@ -169,6 +169,55 @@ def test_a_checkpoint_during_the_copying_has_only_a_shards_own_rows(shards, conn
     check_whole(connect(cluster).open("rows"), 200_000)
 
 
+def hold_steps_in_a_move(shards, connect, n_trainers):
+    """Returns a cluster that refuses checkpoints and holds gradients back, its trainers, and what ends that."""
+    cluster = shards(1, disks=True, variables={1: stopping_at("waiting for the jobs to finish their steps")})
+    trainers = [connect(cluster, rank=rank, trainers=n_trainers) for rank in range(n_trainers)]
+    weight = trainers[0].declare_dense("w", 1, optimizer="add")
+    psctl = cluster.begin_reshard(2)
+    stopped = cluster.await_stop(1)
+
+    def finish_move():
+        stopped.process.send_signal(signal.SIGCONT)
+        assert psctl.wait(TIMEOUT) == 0, psctl.stderr.read()
+
+    return cluster, trainers, weight, finish_move
+
+
+def test_a_checkpoint_that_is_tried_again_does_not_overtake_the_trainers_step(shards, connect):
+    _, [trainer], weight, finish_move = hold_steps_in_a_move(shards, connect, 1)
+
+    def await_refusals(count):
+        before = trainer.stats().shards[0].errors
+        until(lambda: trainer.stats().shards[0].errors >= before + count)
+
+    saved = trainer.checkpoint(detached=True)
+    await_refusals(1)
+    weight.send(np.ones(1, np.float32))
+    trainer.step()
+    value = weight.get()
+    await_refusals(3)
+    finish_move()
+    assert value.result() == [1]
+    saved.result()
+
+
+def test_a_checkpoint_has_the_steps_before_it_though_a_move_comes_between(shards, connect):
+    cluster, [trainer, other], weight, finish_move = hold_steps_in_a_move(shards, connect, 2)
+    for _ in range(3):
+        weight.send(np.ones(1, np.float32))
+        trainer.step()
+    saved = trainer.checkpoint("mine", detached=True)
+    finish_move()
+    other.step()
+    with pytest.raises(TimeoutError):
+        saved.result(timeout=0.5)
+    other.step()
+    other.step()
+    saved.result()
+    assert [each["step"] for each in cluster.json("checkpoints") if each["name"] == "mine"] == [3]
+
+
 def test_dropping_a_variable_undoes_the_move_and_says_why(shards, connect):
     cluster = shards(1)
     fill(connect(cluster), 200_000)

@@ -206,7 +206,8 @@ class Soak:
                 shutil.rmtree(directory)
 
     def steps(self):
-        return [client.step() for client in (self.reader, *(t for job in JOBS for t in self.trainers[job]))]
+        """The reader comes last, since it also fails for a trainer's fault."""
+        return [client.step() for client in (*(t for job in JOBS for t in self.trainers[job]), self.reader)]
 
     def play_round(self, chance):
         chores, fault = chance.sample(self.CHORES, chance.randint(1, 3)), chance.choice(self.FAULTS)

@@ -11,6 +11,7 @@ typedef struct {
     PsTime began, timeout, deadline;
     bool timeout_slides; /* as in PsCall; otherwise the deadline is for all phases together */
     PsPendingAsk prepared;
+    bool has_had_turn; /* the calls before it are done, so further tries may overtake calls */
     PsFuture *future;
     bool periodic;
 } PsCheckpointing;
@@ -53,11 +54,11 @@ static uint64_t new_ticket(const PsClient *client)
                                : random_identity();
 }
 
-static PsStatus prepare(PsCheckpointing *checkpoint, bool is_ordered, PsError *error)
+static PsStatus prepare(PsCheckpointing *checkpoint, PsError *error)
 {
     /* With the last try's ticket, the shards would answer with that try's outcomes. */
     checkpoint->request.ticket = new_ticket(checkpoint->client);
-    return (is_ordered ? client_ask_begin_in_turn : client_ask_begin)(
+    return (checkpoint->has_had_turn ? client_ask_begin : client_ask_begin_in_turn)(
         checkpoint->client, call_of_phase(checkpoint, PHASE(PREPARE)), &checkpoint->prepared, error);
 }
 
@@ -73,13 +74,13 @@ static PsStatus begin(PsCheckpointing *checkpoint, PsClient *client, const char 
     checkpoint->timeout_slides = timeout == 0;
     checkpoint->began = runtime_now(&client->runtime);
     checkpoint->deadline = time_after(checkpoint->began, checkpoint->timeout);
-    return WITHIN_VIEW(client, error, prepare(checkpoint, true, error));
+    return WITHIN_VIEW(client, error, prepare(checkpoint, error));
 }
 
 static PsStatus save_and_commit(PsCheckpointing *checkpoint, PsError *error)
 {
     if (!checkpoint->prepared.future)
-        TRY(prepare(checkpoint, false, error));
+        TRY(prepare(checkpoint, error));
     /* A shard answers when it has applied this trainer's last step, and the other shards have to keep their
      * holds meanwhile. */
     hold_await(&(PsHold){.client = checkpoint->client, .ticket = checkpoint->request.ticket},
@@ -87,7 +88,11 @@ static PsStatus save_and_commit(PsCheckpointing *checkpoint, PsError *error)
     checkpoint->request.step = 0; /* an earlier attempt's step may be from before a restore */
     checkpoint->request.mixed = false;
     g_autoptr(GPtrArray) replies = NULL;
-    TRY(pending_ask_end(&checkpoint->prepared, &ps__v1__checkpoint_reply__descriptor, &replies, error));
+    PsStatus status =
+        pending_ask_end(&checkpoint->prepared, &ps__v1__checkpoint_reply__descriptor, &replies, error);
+    /* A move also ends calls that still wait for their turn. */
+    checkpoint->has_had_turn |= status != PS_MOVED;
+    TRY(status);
     for (size_t shard = 0; shard < replies->len; shard++) {
         const Ps__V1__CheckpointReply *reply = replies->pdata[shard];
         checkpoint->request.id = MAX(checkpoint->request.id, reply->id);

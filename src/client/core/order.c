@@ -7,6 +7,8 @@
  * - A step is *early* if it leaves as soon as the writes before it have left, which saves a round trip. That
  *   is allowed if no gradient waits for it, or if the only shard skips it by itself after a refusal.
  * - Calls after a step wait until the step is released. The server keeps their order from there.
+ * - An *unordered* call leaves at once, and may overtake a step. So it counts only the steps that are
+ * answered. A shard that heard of a later step first would take it for skipped, and drop its gradients.
  * - A block, or a table's part on a shard, always takes one lane, and other operations take the first. Lanes
  *   overtake each other, so the calls on a variable that takes others wait until the step or tune before them
  *   is done.
@@ -31,11 +33,17 @@ void order_put_on_links(PsSchedule *schedule, PsCall *call)
     }
 }
 
+/* At most one step is open, since a step is a fence. */
+static int64_t steps_before(const PsSchedule *schedule, const PsCall *call)
+{
+    return call->unordered && schedule->n_open_steps ? schedule->step_told - 1 : schedule->step;
+}
+
 static void release(PsSchedule *schedule, PsCall *call)
 {
     call->state = CALL_RELEASED;
     if (!ops[call->op].mail)
-        call->step = call->op == OP_BARRIER ? schedule->barriers + 1 : schedule->step;
+        call->step = call->op == OP_BARRIER ? schedule->barriers + 1 : steps_before(schedule, call);
     if (ops[call->op].gradient)
         schedule->step_begun |= !call->variable->on_arrival;
     /* A trainer that has never taken a step may never take one, and a drain must not wait for that step. */
