@@ -170,7 +170,7 @@ def test_a_checkpoint_during_the_copying_has_only_a_shards_own_rows(shards, conn
 
 
 def hold_steps_in_a_move(shards, connect, n_trainers):
-    """Returns a cluster that refuses checkpoints and holds gradients back, its trainers, and what ends that."""
+    """The cluster refuses checkpoints and holds gradients back, until `finish_move` is called."""
     cluster = shards(1, disks=True, variables={1: stopping_at("waiting for the jobs to finish their steps")})
     trainers = [connect(cluster, rank=rank, trainers=n_trainers) for rank in range(n_trainers)]
     weight = trainers[0].declare_dense("w", 1, optimizer="add")
