@@ -169,9 +169,9 @@ def test_a_checkpoint_during_the_copying_has_only_a_shards_own_rows(shards, conn
     check_whole(connect(cluster).open("rows"), 200_000)
 
 
-def hold_steps_in_a_move(shards, connect, n_trainers):
+def hold_steps_in_a_move(shards, connect, n_trainers, phase="waiting for the jobs to finish their steps"):
     """The cluster refuses checkpoints and holds gradients back, until `finish_move` is called."""
-    cluster = shards(1, disks=True, variables={1: stopping_at("waiting for the jobs to finish their steps")})
+    cluster = shards(1, disks=True, variables={1: stopping_at(phase)})
     trainers = [connect(cluster, rank=rank, trainers=n_trainers) for rank in range(n_trainers)]
     weight = trainers[0].declare_dense("w", 1, optimizer="add")
     psctl = cluster.begin_reshard(2)
@@ -216,6 +216,17 @@ def test_a_checkpoint_has_the_steps_before_it_though_a_move_comes_between(shards
     other.step()
     saved.result()
     assert [each["step"] for each in cluster.json("checkpoints") if each["name"] == "mine"] == [3]
+
+
+def test_a_checkpoint_that_a_move_interrupts_does_not_wait_for_a_later_barrier(shards, connect):
+    _, [trainer, other], _, finish_move = hold_steps_in_a_move(shards, connect, 2, "passing on the rest")
+    saved = trainer.checkpoint(detached=True)
+    passed = trainer.barrier()
+    assert not saved.done()
+    finish_move()
+    saved.result()
+    other.barrier().result()
+    passed.result()
 
 
 def test_dropping_a_variable_undoes_the_move_and_says_why(shards, connect):

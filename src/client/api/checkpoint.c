@@ -85,14 +85,11 @@ static PsStatus save_and_commit(PsCheckpointing *checkpoint, PsError *error)
      * holds meanwhile. */
     hold_await(&(PsHold){.client = checkpoint->client, .ticket = checkpoint->request.ticket},
                &checkpoint->prepared);
+    checkpoint->has_had_turn |= checkpoint->prepared.future->was_released; /* a move may end it earlier */
     checkpoint->request.step = 0; /* an earlier attempt's step may be from before a restore */
     checkpoint->request.mixed = false;
     g_autoptr(GPtrArray) replies = NULL;
-    PsStatus status =
-        pending_ask_end(&checkpoint->prepared, &ps__v1__checkpoint_reply__descriptor, &replies, error);
-    /* A move also ends calls that still wait for their turn. */
-    checkpoint->has_had_turn |= status != PS_MOVED;
-    TRY(status);
+    TRY(pending_ask_end(&checkpoint->prepared, &ps__v1__checkpoint_reply__descriptor, &replies, error));
     for (size_t shard = 0; shard < replies->len; shard++) {
         const Ps__V1__CheckpointReply *reply = replies->pdata[shard];
         checkpoint->request.id = MAX(checkpoint->request.id, reply->id);

@@ -18,7 +18,8 @@ struct PsFuture {
 
     PsStatus status;
     char *message;
-    bool counted; /* by ps_wait() */
+    bool was_released; /* its call had its turn before it ended */
+    bool counted;      /* by ps_wait() */
     PsCallback callback;
     void *userdata;
     PsWorkItem work; /* runs the callback */

@@ -147,6 +147,7 @@ void submit_report(void *object, PsCall *call, const PsError *error)
     }
     let_go(runtime, call, !error);
     if (call->future) {
+        call->future->was_released = call->state == CALL_RELEASED;
         future_end(call->future, error);
         return;
     }
