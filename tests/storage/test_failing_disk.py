@@ -40,9 +40,13 @@ class Tracer:
     def paths(self, directory):
         return sorted(set(re.findall(rf'["<]({re.escape(str(directory))}[^">]*)', self.output.read_text())))
 
+    def calls(self):
+        """Each call's thread and name."""
+        return re.findall(r"^(\d+) +(\w+)\(", self.output.read_text(), re.MULTILINE)
+
     def faults(self):
         """Each call's name and number. strace counts the calls of each thread apart."""
-        counts = collections.Counter(re.findall(r"^(\d+) +(\w+)\(", self.output.read_text(), re.MULTILINE))
+        counts = collections.Counter(self.calls())
         return sorted({(name, number + 1) for (_, name), count in counts.items() for number in range(count)})
 
     def has_struck(self):
@@ -122,24 +126,28 @@ def restore_under(processes, directory, tracer):
     return cluster, done
 
 
+def restore_on_one_thread(processes, directory, tracer):
+    """psd checks a checkpoint and then loads it, at times on two threads. That would renumber the calls."""
+    for _ in range(50):
+        renew(directory, directory.parent / "original")
+        cluster, done = restore_under(processes, directory, tracer)
+        if len({thread for thread, _ in tracer.calls()}) == 1:
+            return cluster, done
+        crash(cluster)
+    pytest.fail("each restore was spread over several threads")
+
+
 @pytest.mark.parametrize(
     "calls", ["pread64", pytest.param(r"(?!pread64)\w+", marks=pytest.mark.slow, id="others")]
 )
 def test_a_restore_leaves_a_whole_model_or_psd_exits_whichever_call_fails(processes, directory, calls):
-    original = directory.parent / "original"
+    before = contents(directory)
     crash(restore_under(processes, directory, tracer := Tracer(directory))[0])
     paths = tracer.paths(directory)
-    renew(directory, original)
-    crash(restore_under(processes, directory, tracer := Tracer(directory, paths))[0])
+    crash(restore_on_one_thread(processes, directory, tracer := Tracer(directory, paths))[0])
     endings = collections.Counter()
     for fault in [fault for fault in tracer.faults() if re.fullmatch(calls, fault[0])]:
-        for _ in range(20):  # which of psd's threads makes a call, and so its number, is not always the same
-            renew(directory, original)
-            before = contents(directory)
-            cluster, done = restore_under(processes, directory, tracer := Tracer(directory, paths, fault))
-            if tracer.has_struck():
-                break
-            crash(cluster)
+        cluster, done = restore_on_one_thread(processes, directory, tracer := Tracer(directory, paths, fault))
         assert tracer.has_struck(), fault
         assert not done.returncode or f"{directory}" in done.stderr, fault
         (shard,) = cluster.shards
