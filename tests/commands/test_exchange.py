@@ -98,6 +98,20 @@ def test_a_resend_on_a_new_connection_is_answered_and_not_applied(client, dial):
     assert client.get("n") == [1]
 
 
+def test_gradients_whose_step_never_comes_are_dropped_with_a_warning(processes, stock):
+    client = stock(shard := processes.shard())
+    client.declare("w", shape=[1], optimizer="sgd(lr=1)")
+    stream = Stream(client)
+    enter(stream, "w", rules=trainer(0, 1).rules)
+    stream.do(Op.SEND, floats([1]))
+    assert stream.do(Op.GET, step=1) == floats([0])
+    assert stream.do(Op.GET, step=2) == floats([0])
+    assert client.call("Status").job.dropped_gradients == 1
+    stream.finish()
+    shard.stop()
+    assert "rank 0 went on without taking step 1 here" in shard.log and "taking step 2" not in shard.log
+
+
 def test_a_parked_operation_lets_others_pass_explains_itself_and_can_be_cancelled(dial):
     stream = dial()
     enter(stream, "w", rules=trainer(0, 2).rules)

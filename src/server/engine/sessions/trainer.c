@@ -235,10 +235,14 @@ static PsStatus move_to(PsTrainer *trainer, int64_t step, PsError *error)
 {
     if (step < 0 || step > MAX_STEP)
         return error_set(error, PS_INVALID, "step %" PRId64 " is out of range", step);
-    if (trainer_is_active(trainer) && step > trainer->step) {
-        g_autoptr(PsGradientSet) stranded = next_batch(trainer, step);
-        count_dropped(trainer, stranded->gradients->len);
-    }
+    if (!trainer_is_active(trainer) || step <= trainer->step)
+        return PS_OK;
+    if (trainer->sent->gradients->len && !trainer->rules.quorum)
+        JOB_LOG(WARNING, job_name(trainer->job),
+                "rank %u went on without taking step %" PRId64 " here, so its gradients for it are dropped",
+                trainer->rank, trainer->step + 1);
+    g_autoptr(PsGradientSet) stranded = next_batch(trainer, step);
+    count_dropped(trainer, stranded->gradients->len);
     return PS_OK;
 }
 
