@@ -21,6 +21,11 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "slow: outside the default suite")
 
 
+def pytest_collection_modifyitems(items):
+    """The soaks take longest, so each starts at once, on a worker of its own."""
+    items.sort(key=lambda item: not (item.path.parent.name == "soak" and item.get_closest_marker("slow")))
+
+
 @pytest.fixture
 def processes(tmp_path):
     with Processes(tmp_path) as owned:

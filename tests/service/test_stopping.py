@@ -8,18 +8,11 @@ import pytest
 from support.frames import Stream
 from support.guarded import Caller
 from support.preloading import preload
-from support.processes import TIMEOUT, Cluster, suspend
+from support.processes import Cluster, suspend
 from support.stock import control, refusal, trainer
 from support.waiting import until
 
 OP_SHUTDOWN = 28
-
-
-def ending(shard):
-    shard.log += shard.process.stderr.read()
-    status = shard.process.wait(TIMEOUT)
-    shard.keep_port()
-    return status
 
 
 def stop(cluster, how):
@@ -28,7 +21,7 @@ def stop(cluster, how):
             shard.process.terminate()
     else:
         cluster.psctl("shutdown", PS_TRANSPORTS=how)
-    assert [ending(shard) for shard in cluster.shards] == [0] * len(cluster.shards)
+    assert [shard.await_exit() for shard in cluster.shards] == [0] * len(cluster.shards)
 
 
 def n_waiting(client, job="default"):
@@ -95,7 +88,7 @@ def test_every_write_that_was_answered_is_in_the_final_checkpoint_and_no_other(p
     n_answered = 1
     while (status := caller.attempt("send")[0]) == "PS_OK":
         n_answered += 1
-    assert ending(cluster.shards[0]) == 0
+    assert cluster.shards[0].await_exit() == 0
     cluster.shards[0].start()
     assert cluster.json("get", "w") == [-n_answered], status
 
@@ -112,7 +105,7 @@ def test_shutdown_leaves_every_shard_running_if_one_cannot_save(processes, tmp_p
     assert caller.do("recover send step get") == -2
     if then == "forced":
         assert "job 'default' was not saved" in cluster.psctl("shutdown", "--force", status=1).stderr
-        assert [ending(shard) for shard in cluster.shards] == [0, 1]
+        assert [shard.await_exit() for shard in cluster.shards] == [0, 1]
         return
     (tmp_path / "data1").unlink()
     stop(cluster, "grpc")
@@ -128,7 +121,7 @@ def test_a_shard_that_has_saved_exits_if_psctl_goes_away(processes, stock):
     stream.do(OP_SHUTDOWN, control.Shutdown(phase="PHASE_SAVE"))
     assert cluster.shards[0].process.poll() is None
     stream.finish()
-    assert ending(cluster.shards[0]) == 0
+    assert cluster.shards[0].await_exit() == 0
 
 
 def test_shutdown_outwaits_a_drain_that_is_longer_than_its_timeout(processes):
@@ -137,7 +130,7 @@ def test_shutdown_outwaits_a_drain_that_is_longer_than_its_timeout(processes):
     frozen.do("connect")
     suspend(frozen.process)
     cluster.psctl("--timeout=1", "shutdown")
-    assert all(ending(shard) == 0 and "the drain failed" in shard.log for shard in cluster.shards)
+    assert all(shard.await_exit() == 0 and "the drain failed" in shard.log for shard in cluster.shards)
 
 
 def test_a_shutdown_that_times_out_on_a_disk_is_called_off_there_too(processes, tmp_path):
@@ -155,7 +148,7 @@ def test_a_forced_shutdown_stops_the_shards_that_answer(processes):
     cluster = processes.cluster(2)
     cluster.shards[0].stop()
     assert "shard 0 at" in cluster.psctl("--timeout=1", "shutdown", "--force", status=1).stderr
-    assert ending(cluster.shards[1]) == 0
+    assert cluster.shards[1].await_exit() == 0
 
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGSTOP], ids=["dead", "frozen"])
@@ -190,7 +183,7 @@ def test_exit_when_done_waits_for_the_last_trainer_and_saves(processes):
             cluster.psctl("status")
             assert caller.do("get") == expected
             caller.close()
-        assert [ending(shard) for shard in cluster.shards] == [0, 0]
+        assert [shard.await_exit() for shard in cluster.shards] == [0, 0]
         for shard in cluster.shards:
             shard.start()
 
@@ -201,7 +194,7 @@ def test_exit_when_done_fails_once_the_trainers_of_a_failed_run_stay_away(proces
     caller = Caller(processes, shard.address, PS_JOIN_TIMEOUT=0.5, PS_ELASTIC=elastic)
     caller.do("connect declare send step get")
     caller.close()
-    assert ending(shard) == 1
+    assert shard.await_exit() == 1
     assert "job 'default': its run failed, and no other began" in shard.log
     shard.start()
     assert "at step 1" in shard.log
@@ -213,4 +206,4 @@ def test_exit_when_done_succeeds_if_a_second_run_completes(processes):
         caller = Caller(processes, shard.address)
         caller.do(words)
         caller.close()
-    assert ending(shard) == 0
+    assert shard.await_exit() == 0

@@ -88,17 +88,21 @@ class Shard:
             self.log += (line := self.process.stderr.readline())
             assert line, self.log
 
-    def stop(self, how=signal.SIGTERM):
-        self.process.send_signal(
-            signal.SIGCONT
-        )  # first, or it could cancel the stop that LeakSanitizer needs
-        self.process.send_signal(how)
+    def await_exit(self):
+        """Returns the exit status."""
         overdue = threading.Timer(TIMEOUT, self.process.kill)
         overdue.start()
         self.log += self.process.stderr.read()
         overdue.cancel()
         status = self.process.wait(TIMEOUT)
         self.keep_port()
+        return status
+
+    def stop(self, how=signal.SIGTERM):
+        # SIGCONT goes first, or it could cancel the stop that LeakSanitizer needs.
+        self.process.send_signal(signal.SIGCONT)
+        self.process.send_signal(how)
+        status = self.await_exit()
         assert how != signal.SIGTERM or status == 0, self.log
 
 

@@ -104,6 +104,11 @@ static PsSelection draw(PsScene *scene, int64_t ids[MOST_IN_CALL])
     return (PsSelection){.rows = true, .ids = ids, .n_ids = count, .n_elements = count * WIDTH};
 }
 
+static PsSelection first_ids(const PsScene *scene, size_t count)
+{
+    return (PsSelection){.rows = true, .ids = scene->ids, .n_ids = count, .n_elements = count * WIDTH};
+}
+
 static void await(PsScene *scene, PsSelection *selection, PsUse use)
 {
     CHECK_INT(SLEEP_ON(waiter, part_await(scene->part, selection, use, waiter, &(PsError){0})), PS_OK);
@@ -256,8 +261,7 @@ TEST(a_row_that_is_removed_twice_leaves_the_cold_rows_with_its_tag)
     }
     write_rows(scene, (PsSelection){.rows = true, .ids = twice, .n_ids = 2, .n_elements = (size_t)2 * WIDTH},
                true);
-    read_rows(scene,
-              (PsSelection){.rows = true, .ids = scene->ids, .n_ids = 2, .n_elements = (size_t)2 * WIDTH});
+    read_rows(scene, first_ids(scene, 2));
 }
 
 TEST(a_cold_row_is_not_taken_for_changed_after_any_number_of_epochs)
@@ -275,11 +279,6 @@ TEST(a_cold_row_is_not_taken_for_changed_after_any_number_of_epochs)
     }
     CHECK(scene->store.epoch > (PsEpoch)3 << 31);
     take_cut(scene, (PsCutOrder){.purpose = CUT_FOR_CHECKPOINT}, followed);
-}
-
-static PsSelection first_ids(const PsScene *scene, size_t count)
-{
-    return (PsSelection){.rows = true, .ids = scene->ids, .n_ids = count, .n_elements = count * WIDTH};
 }
 
 /* Leaves the first 1,000 rows hot, and the upkeep paused. */
@@ -341,7 +340,7 @@ TEST(a_step_is_applied_also_to_rows_that_were_not_brought_in_for_it)
         scene->written[i] += 2;
     }
     PsError error;
-    PsSelection all = {.rows = true, .ids = scene->ids, .n_ids = N_IDS, .n_elements = (size_t)N_IDS * WIDTH};
+    PsSelection all = first_ids(scene, N_IDS);
     g_autoptr(PsGradient) first = NULL, second = NULL;
     CHECK_INT(gradient_new(scene->part, &first, &error) ?: gradient_new(scene->part, &second, &error), PS_OK);
     CHECK_INT(gradient_add(first, scene->part, &all, ones, &error)

@@ -8,7 +8,7 @@
  *   is allowed if no gradient waits for it, or if the only shard skips it by itself after a refusal.
  * - Calls after a step wait until the step is released. The server keeps their order from there.
  * - An *unordered* call leaves at once, and may overtake a step. So it counts only the steps that are
- * answered. A shard that heard of a later step first would take it for skipped, and drop its gradients.
+ *   answered. A shard that heard of a later step first would take it for skipped, and drop its gradients.
  * - A block, or a table's part on a shard, always takes one lane, and other operations take the first. Lanes
  *   overtake each other, so the calls on a variable that takes others wait until the step or tune before them
  *   is done.
