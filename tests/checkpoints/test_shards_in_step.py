@@ -150,6 +150,9 @@ def test_a_quorum_that_outruns_a_trainer_skips_no_step(processes, stock):
     counters.await_steps(stock(cluster.shards[0]), 3000)
     assert counters.finish() == [0] * 3
     assert min(jobs(cluster, "dropped_gradients")) > 0 and jobs(cluster, "skipped_steps") == [0, 0]
+    for shard in cluster.shards:
+        shard.stop()
+        assert "went on without" not in shard.log
 
 
 def test_a_drain_lets_an_async_trainer_finish_its_batch(processes):

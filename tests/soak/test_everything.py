@@ -285,4 +285,4 @@ def test_every_value_is_right_while_all_features_run_at_once_and_psds_are_killed
 
     logs = "".join(psd.log for psd in processes.psds)
     print(dict(soak.counts))
-    assert "TAKES OVER" in logs and "SKIPPED" not in logs
+    assert "TAKES OVER" in logs and "SKIPPED" not in logs and "went on without" not in logs

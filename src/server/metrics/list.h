@@ -53,7 +53,8 @@ METRIC(RUN_FAILED, "psd_job_failed", "gauge",
        "1 from the failure of a run until the next begins, and else 0.")
 METRIC(REFUSED, "psd_job_refused_gradients_total", "counter",
        "Gradients that were refused, such as for a NaN.")
-METRIC(DROPPED, "psd_job_dropped_gradients_total", "counter", "Gradients that came too late for their step.")
+METRIC(DROPPED, "psd_job_dropped_gradients_total", "counter",
+       "Gradients that came too late for their step, or whose step never came.")
 METRIC(OVERFLOWS, "psd_job_overflows_total", "counter",
        "Elements left unchanged because their update was not finite.")
 METRIC(SKIPPED, "psd_job_skipped_steps", "gauge", "Steps that this shard's values lack, wholly or in part.")

@@ -237,7 +237,7 @@ static PsStatus move_to(PsTrainer *trainer, int64_t step, PsError *error)
         return error_set(error, PS_INVALID, "step %" PRId64 " is out of range", step);
     if (!trainer_is_active(trainer) || step <= trainer->step)
         return PS_OK;
-    if (trainer->sent->gradients->len && !trainer->rules.quorum)
+    if (trainer->sent->gradients->len)
         JOB_LOG(WARNING, job_name(trainer->job),
                 "rank %u went on without taking step %" PRId64 " here, so its gradients for it are dropped",
                 trainer->rank, trainer->step + 1);
