@@ -201,9 +201,10 @@ def test_any_command_with_either_list_reaches_a_shard_that_has_lost_the_map(shar
 def test_top_goes_on_when_a_shard_is_added(shards):
     cluster = shards(1)
     counters = Counters(cluster)
+    counters.run(1)
     counters.begin()
     top = cluster.processes.start("psctl", "--servers", cluster.servers, "top", "--once", "--interval", 3)
-    until(lambda: len(cluster.json("status")[0]["clients"]) > 2)
+    until(lambda: len(cluster.json("status")[0]["clients"]) > 2 or top.poll() is not None)
     cluster.reshard(3)
     assert top.wait(TIMEOUT) == 0, top.stderr.read()
     counters.end()

@@ -7,12 +7,15 @@ import numpy as np
 import pytest
 from support.players import Message, selected, tensor, values_of
 from support.processes import TIMEOUT
+from support.scraping import Page
 from support.stock import refusal
+from support.waiting import until
 
 both_eras = pytest.mark.parametrize("era", ["2018", "1.x"])
 
 
-def assert_waits(future):
+def assert_waits(server, future, n_parked=1):
+    until(lambda: Page(server.shard)("psd_parked_calls") >= n_parked)
     with pytest.raises(grpc.FutureTimeoutError):
         future.result(timeout=0.15)
 
@@ -59,7 +62,7 @@ def test_three_trainers_average_and_go_on_dividing_by_three_when_one_completes_e
         player.batch_barrier()
     reads = [player.start_get("w") for player in (first, last)]
     if leaves == "while the others wait":
-        assert_waits(reads[0].future)
+        assert_waits(server, reads[0].future, len(reads))
         leaver.complete()
     assert [read() for read in reads] == [[-7, -1]] * 2
     for player in (first, last):
@@ -98,7 +101,7 @@ def test_a_get_waits_for_a_step_that_a_checkpoint_holds_back(serve, stock):
     player.send("w", tensor([1]))
     player.batch_barrier()
     read = player.start_get("w")
-    assert_waits(read.future)
+    assert_waits(server, read.future)
     keeper.call("Checkpoint", phase="PHASE_ABORT", ticket=1)
     assert read() == [-1]
 
@@ -120,7 +123,7 @@ def test_in_1x_gradients_wait_until_every_trainer_has_fetched_the_starting_value
     assert fast.get("w") == [0]
     fast.fetch_barrier()
     sending = fast.start_send("w", tensor([4]))
-    assert_waits(sending)
+    assert_waits(server, sending)
     assert slow.get("w") == [0]
     slow.fetch_barrier()
     sending.result()
@@ -134,7 +137,7 @@ def test_in_2018_a_get_waits_for_the_first_step_and_one_without_a_barrier_does_n
     fast.send("w", tensor([4]))
     fast.batch_barrier()
     read = fast.start_get("w")
-    assert_waits(read.future)
+    assert_waits(server, read.future)
     assert slow.peek("w") == [0]
     slow.send("w", tensor([2]))
     slow.batch_barrier()
@@ -246,7 +249,7 @@ def test_a_step_that_never_completes_ends_with_the_count_of_barriers_and_the_nex
         player.send("w", tensor([300]))
         player.batch_barrier()
     patient = server.players[1].start_get("w")
-    assert_waits(patient.future)
+    assert_waits(server, patient.future)
     assert refusal(server.players[0].get, "w", timeout=1)[0] == "DEADLINE_EXCEEDED"
     code, message = refusal(patient)
     assert code == "ABORTED" and "2 of 3 batch barriers came for step 1" in message
@@ -262,7 +265,7 @@ def test_the_run_ends_when_a_trainer_dies_while_it_waits(serve):
     for player in server.players[:2]:
         player.fetch_barrier()
         sends.append(player.start_send("w", tensor([1])))
-        assert_waits(sends[-1])
+        assert_waits(server, sends[-1], len(sends))
     sends[0].cancel()
     assert "went away while it waited, and 2 of 3 fetch barriers came" in refusal(sends[1].result)[1]
 
@@ -272,7 +275,7 @@ def test_stopping_ends_a_wait_and_logs_the_count_of_barriers(serve):
     server.declare("w", "--shape", "1")
     server.players[0].batch_barrier()
     read = server.players[0].start_get("w")
-    assert_waits(read.future)
+    assert_waits(server, read.future)
     assert "1 of 2 batch barriers came for step 1" in server.log()
     assert refusal(read) == ("UNAVAILABLE", "'w': the server is shutting down")
 

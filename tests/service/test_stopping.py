@@ -8,7 +8,7 @@ import pytest
 from support.frames import Stream
 from support.guarded import Caller
 from support.preloading import preload
-from support.processes import Cluster, suspend
+from support.processes import BRIEFLY, Cluster, suspend
 from support.stock import control, refusal, trainer
 from support.waiting import until
 
@@ -125,11 +125,11 @@ def test_a_shard_that_has_saved_exits_if_psctl_goes_away(processes, stock):
 
 
 def test_shutdown_outwaits_a_drain_that_is_longer_than_its_timeout(processes):
-    cluster = processes.cluster(2, "--drain=3")
+    cluster = processes.cluster(2, f"--drain={BRIEFLY + 2}")
     frozen = Caller(processes, cluster.servers)
     frozen.do("connect")
     suspend(frozen.process)
-    cluster.psctl("--timeout=1", "shutdown")
+    cluster.psctl(f"--timeout={BRIEFLY}", "shutdown")
     assert all(shard.await_exit() == 0 and "the drain failed" in shard.log for shard in cluster.shards)
 
 
@@ -137,7 +137,7 @@ def test_a_shutdown_that_times_out_on_a_disk_is_called_off_there_too(processes, 
     os.mkfifo(pipe := tmp_path / "pipe")
     cluster = Cluster([processes.shard("--data-dir=data", **preload("service/slow_disk"), DISK_PIPE=pipe)])
     cluster.psctl("declare", "w", "--shape=1")
-    assert "called off" in cluster.psctl("--timeout=1", "shutdown", status=1).stderr
+    assert "called off" in cluster.psctl(f"--timeout={BRIEFLY}", "shutdown", status=1).stderr
     with open(pipe, "r+b", buffering=0) as disk:
         disk.write(bytes(1000))
         assert cluster.json("get", "w") == [0]
@@ -147,7 +147,7 @@ def test_a_shutdown_that_times_out_on_a_disk_is_called_off_there_too(processes, 
 def test_a_forced_shutdown_stops_the_shards_that_answer(processes):
     cluster = processes.cluster(2)
     cluster.shards[0].stop()
-    assert "shard 0 at" in cluster.psctl("--timeout=1", "shutdown", "--force", status=1).stderr
+    assert "shard 0 at" in cluster.psctl(f"--timeout={BRIEFLY}", "shutdown", "--force", status=1).stderr
     assert cluster.shards[1].await_exit() == 0
 
 
@@ -167,7 +167,7 @@ def test_status_reports_the_shards_that_answer_and_names_the_others(processes, h
 def test_shutdown_stops_no_shard_unless_it_reaches_all(processes, stock):
     cluster = processes.cluster(2)
     cluster.shards[1].stop()
-    assert "shard 1 at" in cluster.psctl("--timeout=1", "shutdown", status=1).stderr
+    assert "shard 1 at" in cluster.psctl(f"--timeout={BRIEFLY}", "shutdown", status=1).stderr
     assert stock(cluster.shards[0]).call("Status").shard == 0
 
 

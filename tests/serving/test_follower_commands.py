@@ -7,12 +7,10 @@ import grpc
 import numpy as np
 import pytest
 from support.following import catch_up, model_of, standing
-from support.processes import BUILD, SANITIZED, Cluster, run
+from support.processes import BRIEFLY, BUILD, Cluster, run
 from support.scraping import WITH_METRICS, Page
 from support.stock import pb, refusal, trainer
 from support.waiting import until
-
-BRIEFLY = f"--timeout={5 if SANITIZED else 2}"  # for what never answers, beside what does
 
 
 @pytest.fixture
@@ -121,7 +119,7 @@ def test_it_is_healthy_only_with_a_version_and_says_what_it_waits_for(processes,
     assert not is_serving(client)
     assert "NO VERSION" in follower.psctl("status").stdout
     assert Page(follower.shards[0])("psd_follower_versions_total") == 0
-    assert "no version" in follower.psctl(BRIEFLY, "get", "w", status=1).stderr
+    assert "no version" in follower.psctl(f"--timeout={BRIEFLY}", "get", "w", status=1).stderr
     with pytest.raises(grpc.RpcError):
         client.start("Get", name="w", timeout=0.3).result()
 
@@ -170,9 +168,9 @@ def test_status_top_and_the_metrics_show_both_sides(processes, shards, follower)
 
     lost = processes.followers(shards)
     lost.shards[0].stop()
-    listed = either(lost, follower).json(BRIEFLY, "status", status=1)
+    listed = either(lost, follower).json(f"--timeout={BRIEFLY}", "status", status=1)
     assert [server["error"] is None for server in listed] == [False, True]
-    assert "NO ANSWER" in either(lost, follower).psctl(BRIEFLY, *top).stdout
+    assert "NO ANSWER" in either(lost, follower).psctl(f"--timeout={BRIEFLY}", *top).stdout
 
 
 def test_it_follows_the_jobs_that_it_is_given_and_no_other(processes, shards):

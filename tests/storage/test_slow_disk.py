@@ -8,7 +8,7 @@ import pytest
 from generations import crash, listed, save_generations, serve, shelf, whole_generation
 from support.guarded import Caller
 from support.preloading import preload
-from support.processes import TIMEOUT
+from support.processes import BRIEFLY, TIMEOUT
 from support.stock import Client
 from support.waiting import until
 
@@ -72,7 +72,7 @@ def test_a_save_on_a_disk_that_stands_still_times_out_and_leaves_nothing(process
     os.mkfifo(pipe := tmp_path / "pipe")
     cluster = serve(processes, tmp_path / "data", **preload("service/slow_disk"), DISK_PIPE=pipe)
     cluster.psctl("declare", "w", "--shape=1")
-    assert "waiting for the disk" in cluster.psctl("--timeout=1", "checkpoint", status=1).stderr
+    assert "waiting for the disk" in cluster.psctl(f"--timeout={BRIEFLY}", "checkpoint", status=1).stderr
     with open(pipe, "r+b", buffering=0) as disk:
         disk.write(bytes(1000))
         cluster.psctl("checkpoint")
@@ -82,7 +82,7 @@ def test_a_save_on_a_disk_that_stands_still_times_out_and_leaves_nothing(process
 
 def test_the_saves_of_another_job_are_no_progress(processes, stock, tmp_path):
     cluster = serve(processes, tmp_path)
-    stuck = Caller(processes, cluster.servers, PS_TRAINERS=2, PS_RANK=0, PS_TIMEOUT=1)
+    stuck = Caller(processes, cluster.servers, PS_TRAINERS=2, PS_RANK=0, PS_TIMEOUT=BRIEFLY)
     stuck.do("connect declare step")
     stuck.begin("checkpoint")
     other = stock(cluster.shards[0], job="other")

@@ -3,6 +3,7 @@
 import grpc
 import numpy as np
 from support.processes import TIMEOUT, Cluster
+from support.scraping import WITH_METRICS
 from support.stock import sendrecv
 
 Message = sendrecv.VariableMessage
@@ -132,7 +133,7 @@ class Server(Cluster):
 
     def __init__(self, processes, era, n_trainers, *flags):
         self.era, self.n_trainers = era, n_trainers
-        self.shard = processes.shard("--paddle", era, "--paddle-trainers", n_trainers, *flags)
+        self.shard = processes.shard("--paddle", era, "--paddle-trainers", n_trainers, *WITH_METRICS, *flags)
         super().__init__([self.shard])
         self.players = [Player(self, rank) for rank in range(n_trainers)]
 

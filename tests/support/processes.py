@@ -17,6 +17,7 @@ SANITIZED = BUILD.name in ("build-address", "build-thread")
 _OPTIONS = json.loads((BUILD / "meson-info/intro-buildoptions.json").read_text())
 HIDES_GRPC = next(option["value"] for option in _OPTIONS if option["name"] == "hide_grpc")
 TIMEOUT = int(os.environ.get("PSD_TEST_TIMEOUT", 900 if SANITIZED else 180))  # turns a hang into a failure
+BRIEFLY = 5 if SANITIZED else 2  # the timeout of a call that never ends, after others that must succeed
 
 
 def slow(*values):
