@@ -61,6 +61,7 @@ server_sources = files(
   'daemon/settings.c',
   'daemon/stopping.c',
   'daemon/supervisor.c',
+  'daemon/timekeeper.c',
   'engine/jobs/catalog.c',
   'engine/jobs/drain.c',
   'engine/jobs/engine.c',

@@ -9,7 +9,7 @@ from row_counting import Counting, trainer_of
 from spilled import CACHE, N_ROWS, SPILLING, FaultyDisk, await_spilled, contents, damage, spill_files
 from support.filling import check_whole, fill, rows_of
 from support.following import catch_up, standing
-from support.processes import HIDES_GRPC, TIMEOUT, Cluster, slow
+from support.processes import HIDES_GRPC, TIMEOUT, Cluster, slow, suspend
 from support.scraping import Page
 from support.waiting import until
 
@@ -267,10 +267,13 @@ def test_it_stops_though_a_call_never_comes_back_for_its_rows(connect, filled, f
         table.prefetch(range(1000), detached=True)
         faulty.disk.await_strike()
         before = Page(psd)("psd_follower_received_bytes_total")
+        suspend(psd.process)
         filled.table.assign(range(N_ROWS), rows_of(range(N_ROWS))).result()
+        psd.process.send_signal(signal.SIGCONT)
         until(lambda: Page(psd)("psd_follower_received_bytes_total") > before)
         with pytest.raises(psclient.Error):
             table.client.close(0)
+        until(lambda: not Page(psd)("psd_parked_calls"))
         psd.process.terminate()
         psd.await_log("stopping")
     assert psd.process.wait(TIMEOUT) == 0

@@ -10,6 +10,7 @@
 #include "server/daemon/log_queue.h"
 #include "server/daemon/stopping.h"
 #include "server/daemon/supervisor.h"
+#include "server/daemon/timekeeper.h"
 #include "server/frontend/maps.h"
 #include "server/frontend/rings/connection.h"
 #include "server/frontend/tcp/connection.h"
@@ -194,7 +195,6 @@ static PsStatus serve(PsProcess *process, PsService *service, PsMover *mover, Ps
     while (mover && !mover_stop(mover))
         g_usleep(MILLISECOND);
     stopping_await_answers(&loop);
-    spill_directory_end_calls(&service->engine->spill);
     partnership_stop(partnership);
     g_clear_pointer(&followers, followers_stop);
     if (process->mpi)
@@ -219,7 +219,7 @@ static PsService *make_service(const PsProcess *process)
     thread_pool_start(engine->pools.background);
     if (settings->spill_directory) {
         spill_directory_init(&engine->spill, settings->spill_directory, settings->spill_limit,
-                             &engine->clock);
+                             timekeeper_clock());
         thread_pool_start(engine->spill.pool);
     }
     if (settings->paddle)
@@ -271,6 +271,8 @@ static PsStatus run_one_start(PsProcess *process, bool *goes_onp, PsError *error
 
 PsStatus process_run(PsProcess *process, PsError *error)
 {
+    if (process->settings->spill_directory)
+        TRY(timekeeper_start(error));
     log_queue_start();
     supervisor_start();
     PsStatus status = PS_OK;

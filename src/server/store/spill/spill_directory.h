@@ -10,14 +10,13 @@ typedef struct {
     char *path; /* NULL if psd has none */
     uint64_t limit;
     PsThreadPool *pool; /* its tasks never wait for each other */
-    PsClock *clock;
+    PsClock *clock;     /* it must run while any thread waits for room in a cache */
 
     _Atomic uint64_t n_bytes;  /* that the files have */
     _Atomic uint64_t n_needed; /* that they would have with all rows cold, and no dead records */
     _Atomic uint64_t n_faults; /* reads and writes that have failed, and rows that were found damaged */
     _Atomic PsTime quiet_until;
     PsWaitQueue compactors; /* are woken when a table finds no space */
-    atomic_bool have_calls_ended;
 } PsSpillDirectory;
 
 /* Makes the directory if it is missing, and checks that it suits. A `*limitp` of 0 becomes most of the disk's
@@ -27,14 +26,6 @@ PsStatus spill_directory_check(const char *path, uint64_t *limitp, PsError *erro
 void spill_directory_init(PsSpillDirectory *directory, const char *path, uint64_t limit, PsClock *clock);
 /* After all its tables. It accepts one that is all zeros. */
 void spill_directory_clear(PsSpillDirectory *directory);
-
-/* At a stop, after which the clock stands still: no client's call comes back for the rows that it has had
- * fetched, so they are not kept for it. */
-static inline void spill_directory_end_calls(PsSpillDirectory *directory)
-{
-    directory->have_calls_ended = true;
-    wait_queue_wake(&directory->compactors);
-}
 
 /* A file for direct I/O. It has no name, so it goes with the process however that ends. */
 PsStatus spill_directory_open(const PsSpillDirectory *directory, int *fdp, PsError *error);

@@ -24,7 +24,6 @@ typedef struct {
     GArray *locations;
     size_t n_taken, n_done;
     PsTime done_at;
-    bool is_after_calls; /* begun after spill_directory_end_calls(), by a thread that will come back for it */
     PsError failure;
     PsWaitQueue waiters;
 } PsFetch;
@@ -94,8 +93,7 @@ static void request_fetchers(PsCache *cache)
 static PsFetch *start_fetch(PsCache *cache, GArray *locations, uint32_t guard)
 {
     PsFetch *fetch = g_new(PsFetch, 1);
-    *fetch = (PsFetch){
-        .guard = guard, .locations = locations, .is_after_calls = cache->directory->have_calls_ended};
+    *fetch = (PsFetch){.guard = guard, .locations = locations};
     queue_append(guard ? &cache->demanded : &cache->expected, &fetch->node, fetch);
     *(guard ? &cache->n_demanded : &cache->n_expected) += locations->len;
     request_fetchers(cache);
@@ -113,9 +111,7 @@ static bool has_room(const PsTable *table)
 static gboolean free_if_lapsed(void *key, void *object, void *cache)
 {
     PsFetch *fetch = object;
-    const PsSpillDirectory *directory = ((PsCache *)cache)->directory;
-    bool is_abandoned = directory->have_calls_ended && !fetch->is_after_calls;
-    if (!is_done(fetch) || (!is_abandoned && directory->clock->now - fetch->done_at < FETCH_KEPT))
+    if (!is_done(fetch) || ((PsCache *)cache)->directory->clock->now - fetch->done_at < FETCH_KEPT)
         return false;
     free_fetch(cache, fetch);
     return true;

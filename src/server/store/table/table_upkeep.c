@@ -7,8 +7,7 @@
 #define N_CANDIDATES 16  /* of which a stripe spills the least used */
 #define MAX_PASSED 1024  /* of its places, in which it looks for those */
 
-/* A table that finds no space waits so long for the others to compact their files. It does not go by the
- * engine's clock, which stands still while psd loads a checkpoint. */
+/* A table that finds no space waits so long for the others to compact their files. */
 #define MAX_FULL_TURNS 100
 #define FULL_REST (20 * MILLISECOND)
 
