@@ -134,6 +134,7 @@ def test_its_checkpoints_during_training_each_have_one_step_and_it_starts_from_t
 def test_rows_that_are_removed_or_that_a_restore_lacks_leave_its_disk(processes, connect, filled):
     filled.psctl("checkpoint", "few")
     followers = processes.followers(filled, *FOLLOWING)
+    catch_up(followers)
     for removal in "delete", "restore":
         table = fill(connect(filled), 2 * N_ROWS, first=N_ROWS, cache_bytes=CACHE)
         await_spilled(followers.shards[0], 3 * N_ROWS - 2500)
