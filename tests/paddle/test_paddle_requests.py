@@ -1,8 +1,15 @@
 """What psd refuses of Paddle's calls, and what CheckpointNotify writes."""
 
+import os
+
 import numpy as np
+import pytest
+from support.frames import OP_ALTER, OP_HOLD, Stream
 from support.players import Message, Player, selected, sendrecv, tensor, values_of
-from support.stock import refusal
+from support.preloading import preload
+from support.scraping import Page
+from support.stock import control, refusal
+from support.waiting import until
 from table_files import read_table
 
 W, EMB, GOOD = "w@GRAD.trainer_0", "emb@GRAD.trainer_0", tensor([[1, 2], [3, 4]])
@@ -113,6 +120,35 @@ def test_checkpoint_notify_writes_only_inside_the_data_directory(serve, tmp_path
     assert "cannot rename" in refusal(player.checkpoint, f"{tmp_path}/outside")[1]
     assert not list(tmp_path.glob("**/*.partial"))
     assert [path.name for path in tmp_path.iterdir()] == ["data"]
+
+
+@pytest.mark.slow
+def test_a_stop_ends_an_alteration_that_keeps_a_table_file_from_its_cold_rows(serve, stock, tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    server = serve("1.x", 1, "--data-dir=data", "--spill-dir=spill", "--drain=0.1")
+    server.shard.stop()
+    server.shard.start(**preload("service/slow_disk"), DISK_PIPE=pipe, DISK_PATH="/default/paddle/")
+    server.declare("emb", "--width=2", "--cache=100K")
+    client, ids = stock(server.shard), range(20_000)
+    client.send("emb", [1, 2] * len(ids), ids=ids, assign=True)
+    until(lambda: Page(server.shard)("psd_table_cold_rows") > len(ids) / 2)
+    writing = server.players[0].start("CheckpointNotify", varname="SAVE@CHECKPOINTNOTIFY", out_varname="emb")
+    until(lambda: list(tmp_path.glob("data/default/paddle/.*.partial")))
+    stream = Stream(client)
+    stream.hello(1)
+    stream.do(OP_HOLD, control.Hold(ticket=5))
+    trial = stream.do(OP_ALTER, control.Alter(ticket=5, name="emb", trial=True))
+    definition = control.AlterTrial.FromString(trial).definition
+    definition.width, definition.revision = 4, 1
+    stream.do(OP_ALTER, control.Alter(ticket=5, definition=definition))
+    with open(pipe, "r+b", buffering=0) as disk:
+        disk.write(bytes(1000))
+        until(lambda: Page(server.shard)("psd_table_cache_misses_total"))
+        assert not writing.done()
+        assert "a variable is being altered" in server.log()
+    stream.outgoing.put(None)
+    server.shard.start()
+    assert server.json("prefetch", "emb", "--ids=7") == [1, 2]
 
 
 def test_checkpoint_notify_needs_a_data_directory(serve):

@@ -6,13 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from safetensors.numpy import save_file
-from support.frames import Op, Stream
+from support.frames import OP_ALTER, OP_HOLD, Op, Stream
 from support.processes import Cluster
 from support.stock import control
 from support.waiting import until
 from table_jobs import delete, described, exported, found, memory_used, restart, send, spelled, take_steps
 
-OP_ALTER, OP_HOLD = 39, 42
 MOMENTUM = "sgd(lr=1, momentum=1)"
 
 

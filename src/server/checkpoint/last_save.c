@@ -48,8 +48,8 @@ PsStatus last_save_write(PsCheckpoints *checkpoints, PsError *error)
         PsCheckpointer *checkpointer = checkpoints_of(checkpoints, node->data);
         LOCK(job_mutex(node->data));
         checkpointer_give_up_save(checkpointer);
-        maintenance_give_up_staging(job_maintenance(node->data));
     }
+    engine_give_up_alterations(engine);
     engine_finish_work(engine);
     disk_state_await_turn(checkpoints_disk(checkpoints));
     PsStatus status = PS_OK;

@@ -200,6 +200,7 @@ static PsStatus serve(PsProcess *process, PsService *service, PsMover *mover, Ps
     if (process->mpi)
         process->mpi->stop();
     server_stop(loop.server);
+    engine_give_up_alterations(service->engine);
     return error->status ?: error_pass(error, &service->engine->stop.cause);
 }
 

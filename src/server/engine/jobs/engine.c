@@ -33,6 +33,18 @@ PsEngine *engine_new(PsShard shard, size_t memory, PsPools pools)
     return engine;
 }
 
+void engine_give_up_alterations(PsEngine *engine)
+{
+    g_autoptr(GList) jobs = engine_list_jobs(engine);
+    for (GList *node = jobs; node; node = node->next) {
+        PsMaintenance *maintenance = job_maintenance(node->data);
+        LOCK(job_mutex(node->data));
+        maintenance_give_up_staging(maintenance);
+        if (maintenance_activity(maintenance) == ACTIVITY_STAGED)
+            succession_free(maintenance_end_hold(maintenance));
+    }
+}
+
 /* Background work may close a step, and so give the workers more. Those may wait for cold rows, and go on
  * when the spill directory's threads have read them. */
 void engine_finish_work(PsEngine *engine)

@@ -58,7 +58,9 @@ typedef struct {
 
 /* Takes over the pools. */
 PsEngine *engine_new(PsShard shard, size_t memory, PsPools pools);
-/* Blocks until no pool has anything to do. No operation may be running. */
+/* Undoes every alteration that is not committed. One that is staged keeps background work from cold rows. */
+void engine_give_up_alterations(PsEngine *engine);
+/* Blocks until the pools have done all but a cache's periodic upkeep. No operation may be running. */
 void engine_finish_work(PsEngine *engine);
 /* After all sessions, and after engine_finish_work(). */
 void engine_free(PsEngine *engine);

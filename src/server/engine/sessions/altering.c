@@ -87,21 +87,28 @@ static PsStatus prepare(const PsStaging *staging, PsSuccession **successionp, Ps
     return succession_prepare(succession, staging->is_given_up, error);
 }
 
+/* Whoever gives an alteration up holds the job's lock, so none becomes staged afterwards. */
+static PsStatus keep_staged(PsJob *job, PsSuccession *succession, PsError *error)
+{
+    LOCK(job_mutex(job));
+    TRY(handover_go_on(&succession->handover, error));
+    maintenance_stage(job_maintenance(job), succession);
+    return PS_OK;
+}
+
 static PsStatus stage(void *object, PsError *error)
 {
     const PsStaging *staging = object;
     PsJob *job = staging->job;
     PsSuccession *succession = NULL;
-    PsStatus status = prepare(staging, &succession, error);
-    if (status != PS_OK && succession) {
+    PsStatus status = prepare(staging, &succession, error) ?: keep_staged(job, succession, error);
+    if (status == PS_OK)
+        return PS_OK;
+    if (succession) {
         succession_give_up(succession);
         succession_free(succession);
     }
     LOCK(job_mutex(job));
-    if (status == PS_OK) {
-        maintenance_stage(job_maintenance(job), succession);
-        return PS_OK;
-    }
     maintenance_set(job_maintenance(job), ACTIVITY_NONE, 0);
     job_advance(job);
     return status;
