@@ -85,8 +85,7 @@ def test_top_names_the_trainer_that_is_made_slow(processes, mode):
     cluster = processes.cluster(2)
     trainers = [Puppet(processes, cluster, rank, 3, PS_MODE=mode, PS_TRANSPORTS="shm") for rank in range(3)]
     with training(trainers, [0.002, 0.25, 0.002]):
-        # A busy machine can make another trainer slow for a second.
-        picture = until(lambda: len((each := cluster.json("top"))["stragglers"]) < 2 and each)
+        picture = cluster.json("top")
     assert picture["stragglers"] == [1]
     assert [(trainer["rank"], trainer["transport"]) for trainer in picture["trainers"]] == [
         (1, "shm"),

@@ -204,7 +204,7 @@ def test_top_goes_on_when_a_shard_is_added(shards):
     counters.run(1)
     counters.begin()
     top = cluster.processes.start("psctl", "--servers", cluster.servers, "top", "--once", "--interval", 3)
-    until(lambda: len(cluster.json("status")[0]["clients"]) > 2 or top.poll() is not None)
+    until(lambda: len(cluster.json("status")[0]["clients"]) > 2)
     cluster.reshard(3)
     assert top.wait(TIMEOUT) == 0, top.stderr.read()
     counters.end()
