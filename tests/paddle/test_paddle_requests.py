@@ -4,11 +4,11 @@ import os
 
 import numpy as np
 import pytest
-from support.frames import OP_ALTER, OP_HOLD, Stream
+from support.frames import Stream
 from support.players import Message, Player, selected, sendrecv, tensor, values_of
 from support.preloading import preload
 from support.scraping import Page
-from support.stock import control, refusal
+from support.stock import refusal
 from support.waiting import until
 from table_files import read_table
 
@@ -136,11 +136,7 @@ def test_a_stop_ends_an_alteration_that_keeps_a_table_file_from_its_cold_rows(se
     until(lambda: list(tmp_path.glob("data/default/paddle/.*.partial")))
     stream = Stream(client)
     stream.hello(1)
-    stream.do(OP_HOLD, control.Hold(ticket=5))
-    trial = stream.do(OP_ALTER, control.Alter(ticket=5, name="emb", trial=True))
-    definition = control.AlterTrial.FromString(trial).definition
-    definition.width, definition.revision = 4, 1
-    stream.do(OP_ALTER, control.Alter(ticket=5, definition=definition))
+    stream.stage_width("emb", 4, ticket=5)
     with open(pipe, "r+b", buffering=0) as disk:
         disk.write(bytes(1000))
         until(lambda: Page(server.shard)("psd_table_cache_misses_total"))

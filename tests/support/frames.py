@@ -97,3 +97,11 @@ class Stream:
         return self.ask(
             Op.HELLO, control.Hello(**dict(protocol=1, client=client, shards=1, lease=60) | fields)
         )
+
+    def stage_width(self, table, width, ticket):
+        """Holds the job and stages a table's first alteration, which the ticket can then commit."""
+        self.do(OP_HOLD, control.Hold(ticket=ticket))
+        trial = self.do(OP_ALTER, control.Alter(ticket=ticket, name=table, trial=True))
+        definition = control.AlterTrial.FromString(trial).definition
+        definition.width, definition.revision = width, 1
+        self.do(OP_ALTER, control.Alter(ticket=ticket, definition=definition))

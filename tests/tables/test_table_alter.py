@@ -283,10 +283,7 @@ def test_a_staged_alteration_lets_reads_in_and_is_undone_unless_it_is_committed(
     stream.do(Op.ATTACH, control.Attach())
     stream.do(Op.OPEN, control.Open(name="t"))
     before = memory_used(client)
-    stream.do(OP_HOLD, control.Hold(ticket=5))
-    trial = control.AlterTrial.FromString(stream.do(OP_ALTER, control.Alter(ticket=5, name="t", trial=True)))
-    trial.definition.width, trial.definition.revision = 512, 1
-    stream.do(OP_ALTER, control.Alter(ticket=5, definition=trial.definition))
+    stream.stage_width("t", 512, ticket=5)
     assert memory_used(client) > before + 1000 * 2048
     assert stream.do(Op.PREFETCH, bytes(8), index=1) == np.ones(256, "f").tobytes()
     writing = client.start("Send", name="t", ids=[0], values=np.ones(256, "f").tobytes())
@@ -307,10 +304,7 @@ def test_a_stop_waits_for_the_commit_of_what_it_has_staged(cluster, client):
     client.declare("t", width=1, optimizer="add")
     stream = Stream(client)
     stream.hello(1)
-    stream.do(OP_HOLD, control.Hold(ticket=5))
-    trial = control.AlterTrial.FromString(stream.do(OP_ALTER, control.Alter(ticket=5, name="t", trial=True)))
-    trial.definition.width, trial.definition.revision = 2, 1
-    stream.do(OP_ALTER, control.Alter(ticket=5, definition=trial.definition))
+    stream.stage_width("t", 2, ticket=5)
     (shard,) = cluster.shards
     shard.process.terminate()
     shard.await_log("stopping")

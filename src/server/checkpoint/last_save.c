@@ -7,8 +7,7 @@ static PsSnapshot *take_final(const PsJobFiles *files)
 {
     PsJob *job = files->job;
     LOCK(job_mutex(job));
-    PsSuccession *given_up = maintenance_end_hold(job_maintenance(job)); /* nothing else can be left */
-    g_clear_pointer(&given_up, succession_free);
+    maintenance_end_hold(job_maintenance(job)); /* nothing is staged: engine_give_up_alterations() has run */
     job_advance(job);
     job_await_applied(job); /* a trainer that leaves an elastic run closes a step, also during a stop */
     g_autoptr(GArray) earlier = index_list(files->index);
