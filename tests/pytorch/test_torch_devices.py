@@ -407,6 +407,20 @@ def test_a_gradient_from_another_stream_is_waited_for(client, send_in_backward):
 
 
 @needs_cuda
+def test_a_tables_gradient_from_another_stream_is_waited_for(client):
+    table, ids, side = pst.Embedding(None, 2, init="zeros").cuda(), torch.tensor([3]), torch.cuda.Stream()
+    optimizer = pst.SGD(client, table, lr=1)
+    earlier = table(ids)  # keeps the weight's accumulator on this stream, as DistributedDataParallel does
+    for factor in 1, 2, 4:
+        with torch.cuda.stream(side):
+            loss = Late.apply(table(ids)).sum()
+        torch.cuda.current_stream().wait_stream(side)
+        (loss * factor).backward()
+        optimizer.step()
+    assert (table(ids) - earlier).tolist() == [[-7, -7]]
+
+
+@needs_cuda
 def test_backward_may_send_from_the_cpu_and_a_gpu_at_once(client, monkeypatch):
     """Autograd has a thread for each device."""
     monkeypatch.setattr(pst._early, "BUCKET", 1 << 14)

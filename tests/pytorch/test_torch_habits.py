@@ -11,7 +11,7 @@ import random
 import warnings
 
 import pytest
-from support.pytorch import Job, psclient, pst, torch
+from support.pytorch import Job, data_parallel, psclient, pst, torch
 from torch.optim.swa_utils import AveragedModel
 
 nn = torch.nn
@@ -171,7 +171,7 @@ class Side:
         setattr(
             self.model,
             name,
-            module.module if isinstance(module, nn.DataParallel) else nn.DataParallel(module),
+            module.module if isinstance(module, nn.DataParallel) else data_parallel(module),
         )
 
     def save(self, draw):

@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 import pytest
-from support.pytorch import assert_close, psclient, pst, torch
+from support.pytorch import assert_close, data_parallel, psclient, pst, torch
 
 nn, tensor = torch.nn, torch.tensor
 
@@ -99,7 +99,7 @@ for each in model, saved_again, torch.export.load(sys.argv[2]).module():
 def test_it_is_saved_and_exported_and_runs_without_psclient(client, tmp_path, count):
     expected = trained(client, model := Model(count))
     model.top = torch.compile(model.top)
-    plain = pst.materialize(nn.DataParallel(model).eval())
+    plain = pst.materialize(data_parallel(model).eval())
     torch.save((plain, SERVED, expected), tmp_path / "model.pt")
     batch, length = (
         torch.export.Dim("batch", min=2, max=1 << 20),

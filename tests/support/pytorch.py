@@ -21,6 +21,13 @@ pst = importlib.import_module("psclient.torch")
 torch.set_num_threads(1)
 
 
+def data_parallel(module):
+    """A DataParallel that leaves its module on the CPU, also on a machine with a GPU."""
+    wrapper = torch.nn.DataParallel(torch.nn.Identity())
+    wrapper.module, wrapper.device_ids = module, []
+    return wrapper
+
+
 class Job:
     """A job on two real shards."""
 

@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.utils.hooks import RemovableHandle
 
 from psclient import Client, MisuseError
+from psclient.torch._staging import stream_of
 
 BUCKET = 8 << 20  # bytes
 GIVE_UP = "To give up this batch, call step(skip=True)."
@@ -46,7 +47,7 @@ class EarlySender:
 
     def __init__(self, client: Client, parameters: Iterable[Tensor], send: Callable[[Any], None]) -> None:
         self._client, self._send = client, weakref.WeakMethod(send)
-        self._bucket: list[tuple[Tensor, Tensor]] = []
+        self._bucket: list[tuple[Tensor, Tensor, Any]] = []  # a parameter, its gradient, and their stream
         self._bucket_size = 0
         self._n_recoveries = client._n_recoveries
         self._taken: dict[Tensor, bool] = {}  # in this step: whether each has its _Sent yet
@@ -97,7 +98,7 @@ class EarlySender:
                 "outside a sync run, send_in_backward makes an update of each backward(); to accumulate "
                 "gradients, leave send_in_backward out"
             )
-        self._bucket.append((parameter, gradient))
+        self._bucket.append((parameter, gradient, stream_of(gradient)))
         if gradient.is_cpu:
             self._kept[parameter] = gradient
         self._bucket_size += parameter.nbytes
@@ -105,9 +106,12 @@ class EarlySender:
             self.flush()
 
     def flush(self) -> None:
+        """Each gradient may still be being written on its own stream, which a copy does not wait for."""
         bucket, self._bucket, self._bucket_size = self._bucket, [], 0
+        for stream in {stream for _, _, stream in bucket} - {None}:
+            stream.synchronize()
         if bucket and (send := self._send()):
-            send(bucket)
+            send([(parameter, gradient) for parameter, gradient, _ in bucket])
 
     def _end_backward(self) -> None:
         self.flush()

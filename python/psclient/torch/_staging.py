@@ -2,6 +2,7 @@
 
 import mmap
 from collections.abc import Iterable
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -14,6 +15,13 @@ MIN_SHARED = 64 << 10  # bytes; the library copies smaller values anyway
 def to_host(tensor: Tensor) -> Tensor:
     """For the library to read: the tensor's own memory, if that is contiguous and on the CPU."""
     return tensor.detach().cpu().contiguous()
+
+
+def stream_of(tensor: Tensor) -> Any:
+    """This thread's stream on the tensor's device, or None if the device has no streams."""
+    backend = None if tensor.is_cpu else getattr(torch, tensor.device.type, None)
+    current_stream = getattr(backend, "current_stream", None)
+    return current_stream(tensor.device) if current_stream else None
 
 
 def check_output(name: str, tensor: Tensor) -> None:

@@ -25,6 +25,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from psclient import InvalidError, MisuseError
 from psclient.torch._gradient import RowGradient
 from psclient.torch._rows import Rows
+from psclient.torch._staging import stream_of
 
 _ON_ITSELF = {
     *"__get__ __set__ __dir__ __hash__ requires_grad_ retain_grad share_memory_ dim ndimension".split(),
@@ -57,6 +58,9 @@ class Lookup(torch.autograd.Function):
             ids, gradient = ids[trained], gradient[trained.to(gradient.device)]
         if len(ids):
             rows.gradient.add((ids, gradient.contiguous()), context.next_functions[0][0])
+        # Autograd waits only for the streams of gradients that it accumulates, and this one goes past it.
+        if (stream := stream_of(gradient)) is not None:
+            stream.synchronize()
         return None, None, None, None
 
 
@@ -374,6 +378,9 @@ def _captured(rows: Rows) -> Tensor | None:
     if not (total := rows.gradient.sum()) or rows.count is None:
         return total[1] if total else None
     ids, values = total
-    return torch.sparse_coo_tensor(
-        ids[None].to(values.device), values, (rows.count, rows.width), check_invariants=False
+    # In PyTorch 2.11, torch.sparse_coo_tensor() warns of unchecked invariants whatever it is told.
+    indices, shape = ids[None].to(values.device), (rows.count, rows.width)
+    gradient: Tensor = _aten._sparse_coo_tensor_unsafe(
+        indices, values, shape, dtype=values.dtype, layout=torch.sparse_coo, device=values.device
     )
+    return gradient
