@@ -3,6 +3,7 @@
 import copy
 import functools
 import io
+import types
 
 import pytest
 from support.pytorch import assert_close, no_warnings, psclient, pst, run_in_processes, torch
@@ -430,3 +431,35 @@ def test_backward_may_send_from_the_cpu_and_a_gpu_at_once(client, monkeypatch):
         sum(parameter.sum().cpu() for parameter in model).backward()
         optimizer.step()
     assert torch.cat([parameter.cpu() for parameter in model]).unique().tolist() == [-20]
+
+
+def test_a_bucket_may_leave_while_a_gradient_is_being_taken(client, monkeypatch):
+    """As when the thread of another device fills the bucket."""
+    model = nn.ParameterList(torch.zeros(2) for _ in range(3))
+    optimizer, flushes = pst.SGD(client, model, lr=1, send_in_backward=True), []
+    monkeypatch.setattr(pst._early, "stream_of", lambda gradient: flushes.append(optimizer._early.flush()))
+    sum(parameter.sum() for parameter in model).backward()
+    optimizer.step()
+    assert len(flushes) == 3
+    assert [parameter.tolist() for parameter in model] == [[-1, -1]] * 3
+
+
+def test_each_gradient_waits_for_the_stream_that_it_was_made_on(client, monkeypatch):
+    """The lazy device is given streams, of which none is ever current twice."""
+    init_lazy_device()
+    made, waited = [], []
+
+    class Stream:
+        def __init__(self):
+            made.append(self)
+
+        def synchronize(self):
+            waited.append(self)
+
+    model = nn.Sequential(pst.Embedding(None, 2), nn.Linear(2, 1)).to("lazy")
+    optimizer = pst.SGD(client, model, lr=1, send_in_backward=True)
+    monkeypatch.setattr(torch, "lazy", types.SimpleNamespace(current_stream=Stream), raising=False)
+    model(torch.tensor([3])).sum().backward()
+    assert len(made) == 3  # the rows, the weight and the bias
+    assert set(waited) == set(made)
+    optimizer.step()

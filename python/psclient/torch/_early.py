@@ -4,6 +4,7 @@ They leave in buckets, since Python that runs between two layers finds the cache
 come last in a backward pass, so there is nothing to overlap them with, and they leave in the step.
 """
 
+import threading
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
@@ -49,6 +50,7 @@ class EarlySender:
         self._client, self._send = client, weakref.WeakMethod(send)
         self._bucket: list[tuple[Tensor, Tensor, Any]] = []  # a parameter, its gradient, and their stream
         self._bucket_size = 0
+        self._bucket_lock = threading.Lock()  # autograd has a thread for each device
         self._n_recoveries = client._n_recoveries
         self._taken: dict[Tensor, bool] = {}  # in this step: whether each has its _Sent yet
         self._markers: dict[Tensor, Tensor] = {}
@@ -98,16 +100,19 @@ class EarlySender:
                 "outside a sync run, send_in_backward makes an update of each backward(); to accumulate "
                 "gradients, leave send_in_backward out"
             )
-        self._bucket.append((parameter, gradient, stream_of(gradient)))
+        stream = stream_of(gradient)
+        with self._bucket_lock:
+            self._bucket.append((parameter, gradient, stream))
+            self._bucket_size += parameter.nbytes
         if gradient.is_cpu:
             self._kept[parameter] = gradient
-        self._bucket_size += parameter.nbytes
         if self._bucket_size >= BUCKET:
             self.flush()
 
     def flush(self) -> None:
         """Each gradient may still be being written on its own stream, which a copy does not wait for."""
-        bucket, self._bucket, self._bucket_size = self._bucket, [], 0
+        with self._bucket_lock:
+            bucket, self._bucket, self._bucket_size = self._bucket, [], 0
         for stream in {stream for _, _, stream in bucket} - {None}:
             stream.synchronize()
         if bucket and (send := self._send()):

@@ -17,11 +17,11 @@ def to_host(tensor: Tensor) -> Tensor:
     return tensor.detach().cpu().contiguous()
 
 
-def stream_of(tensor: Tensor) -> Any:
-    """This thread's stream on the tensor's device, or None if the device has no streams."""
-    backend = None if tensor.is_cpu else getattr(torch, tensor.device.type, None)
+def stream_of(gradient: Tensor) -> Any:
+    """The stream of the autograd node that is running, or None if the gradient's device has no streams."""
+    backend = None if gradient.is_cpu else getattr(torch, gradient.device.type, None)
     current_stream = getattr(backend, "current_stream", None)
-    return current_stream(tensor.device) if current_stream else None
+    return current_stream() if current_stream else None
 
 
 def check_output(name: str, tensor: Tensor) -> None:
